@@ -1,0 +1,60 @@
+"""batchfit's real study and step schedule, run on the replay's stand-in device."""
+
+from __future__ import annotations
+
+from device import Device, OutOfMemory
+
+from batchfit import Spec
+from batchfit._names import DTYPES
+from batchfit._search.bench import Point, Question
+from batchfit._search.sizes import Sizes
+from batchfit._search.study import Outcome, search
+from batchfit_probe.messages import Block, Failure, WarmUp
+
+
+class ReplayBench:
+    """Like the real probe, it reveals a block's total time and not its steps'."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def elapsed(self) -> float:
+        return self._device.clock
+
+    def warm_up(self, point: Point, accumulation: int, fresh: bool) -> WarmUp:
+        self._point = point
+        first = self.run(1)
+        return WarmUp(first.seconds, first.peak_memory_bytes)
+
+    def run(self, steps: int) -> Block:
+        try:
+            done = [self._device.step(*self._point) for _ in range(steps)]
+        except OutOfMemory:
+            raise Failure("oom", "out of memory") from None
+        seconds = sum(step.seconds for step in done)
+        peak = max(step.peak_memory_bytes for step in done)
+        return Block(steps, steps * self._point.batch_size, seconds, peak)
+
+    def calls(self, count: int) -> list[float]:
+        return [self.run(1).seconds for _ in range(count)]
+
+    def check(self, point: Point, reference_size: int) -> None:
+        """Recorded curves have no results to check, but the check's step is paid for."""
+        self.warm_up(point, 1, fresh=False)
+
+
+def run(device: Device, confirm: bool, **overrides: object) -> Outcome:
+    # The recorded steps take up to minutes, and no peer has a time limit.
+    limits = {"min_batch_size": device.min_batch_size, "time": "720h"}
+    spec = Spec.load({"model": "python:recorded:curve", "limits": limits}, overrides)
+    dtypes = tuple(sorted(device.dtypes, key=DTYPES.index))
+    question = Question(spec, Sizes.allowed(spec), dtypes, device.memory_budget, confirm=confirm)
+    return search(ReplayBench(device), question)
+
+
+def policy(device: Device) -> tuple[int, str]:
+    return run(device, confirm=False, **{"tolerance": 0, "limits.headroom": 0}).answer
+
+
+def policy_with_defaults(device: Device) -> tuple[int, str]:
+    return run(device, confirm=True).answer

@@ -1,0 +1,122 @@
+"""From a finished search to a recommendation, or to the reason why there is none."""
+
+from __future__ import annotations
+
+import math
+
+from batchfit._errors import JobError
+from batchfit._report import BaselineResult, Recommendation, Trial
+from batchfit._search.bench import Point
+from batchfit._search.history import PASSED
+from batchfit._search.statistics import half_width
+from batchfit._search.study import Outcome, job_error
+from batchfit._units import format_bytes, format_rate
+
+
+def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
+    history, question, point = outcome.outlook.history, outcome.outlook.question, outcome.answer
+    assert point is not None
+    trial = _best_evidence(outcome, point)
+    assert trial is not None
+    assert trial.samples_per_second is not None
+    rate, spread = trial.samples_per_second, half_width(trial, history.trials)
+    before = _best_evidence(outcome, question.baseline)
+    baseline = speedup = None
+    if before and before.samples_per_second:
+        speedup = rate / before.samples_per_second
+        baseline = BaselineResult(
+            **question.baseline._asdict(), samples_per_second=before.samples_per_second
+        )
+    accumulation = question.accumulation(point.batch_size)
+    per_update = point.batch_size * accumulation * question.spec.world_size
+    visits = [visit for visit in history.visits(point) if visit.status in PASSED]
+    return Recommendation(
+        **point._asdict(),
+        device=question.device,
+        confirmed=outcome.confirmed,
+        accumulation_steps=accumulation,
+        samples_per_second=rate,
+        samples_per_second_interval=(
+            None if spread is None else (rate * math.exp(-spread), rate * math.exp(spread))
+        ),
+        peak_memory_bytes=trial.peak_memory_bytes,
+        latency_ms=next((v.latency_ms for v in (trial, *visits) if v.latency_ms), None),
+        speedup=speedup,
+        baseline=baseline,
+        steps_per_epoch=math.ceil(dataset_size / per_update) if dataset_size else None,
+        reason=_sentence(outcome, trial, speedup, spread),
+    )
+
+
+def _best_evidence(outcome: Outcome, point: Point) -> Trial | None:
+    """The point's long run if it had one, else its longest; None if it ever failed."""
+    visits = outcome.outlook.history.visits(point)
+    # A baseline over a limit still ran, and is what the user has today.
+    timed = [visit for visit in visits if visit.timings and visit.status != "numerics"]
+    return max(
+        timed,
+        key=lambda t: (t.purpose in ("confirm", "baseline"), sum(b.steps for b in t.timings)),
+        default=None,
+    )
+
+
+def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: float | None) -> str:
+    question, size = outcome.outlook.question, trial.batch_size
+    baseline, is_largest = question.baseline, question.spec.objective == "largest"
+    setting = f"batch size {size} in {trial.dtype} on {trial.device}"
+    if (accumulation := question.accumulation(size)) > 1:
+        setting += f" with {accumulation} accumulation steps"
+    figures = f"{format_rate(trial.samples_per_second or 0)} samples/s"
+    if trial.peak_memory_bytes:
+        figures += f" in {format_bytes(trial.peak_memory_bytes)}"
+    if outcome.answer == baseline and not is_largest:
+        return f"Keep {setting}: {figures}; there is no gain over your baseline."
+    opening = f"Use {setting}{', the largest that fits' if is_largest else ''}: {figures}"
+    if speedup is None:
+        return f"{opening}."
+    before = f"your baseline (batch size {baseline.batch_size} in {baseline.dtype})"
+    # The two ran back to back, so they share most of the drift that the interval allows for.
+    if abs(math.log(speedup)) <= max(spread or 0, question.spec.tolerance):
+        return f"{opening}, with no gain over {before} beyond the noise ({speedup:.2f}x)."
+    return f"{opening}, {speedup:.2f}x the speed of {before}."
+
+
+def explain_failure(outcome: Outcome) -> JobError:
+    history, question = outcome.outlook.history, outcome.outlook.question
+    failed = [t for t in history.trials if t.status not in PASSED and t.batch_size >= history.floor]
+    smallest = min(trial.batch_size for trial in failed)
+    limit = question.spec.limits.latency_ms
+    short = [t for t in failed if t.status in ("oom", "over_budget") and t.batch_size == smallest]
+    if slow := [t for t in short if limit and t.latency_ms and t.latency_ms.p95 > limit]:
+        fastest = min(trial.latency_ms.p95 for trial in slow if trial.latency_ms)
+        return JobError(
+            "latency_unreachable",
+            f"batch size {smallest}, the smallest, has a p95 latency of {fastest:.3g} ms; "
+            f"raise limits.latency_ms ({limit:g}) or use a faster device",
+        )
+    if short:
+        return JobError("nothing_fits", _shortfall(outcome, short))
+    codes = {"numerics": "numerics", "unsupported": "unsupported", "timeout": "timeout"}
+    first = next((trial for trial in failed if trial.status == "numerics"), failed[0])
+    error = job_error(outcome.failures[first.number], codes.get(first.status, "model_error"))
+    where = f"batch size {first.batch_size} in {first.dtype} failed"
+    return JobError(error.code, f"{where}: {error.message}")
+
+
+def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
+    question = outcome.outlook.question
+    over = [t for t in trials if (t.peak_memory_bytes or 0) > question.memory_target]
+    trial = min(over, key=lambda t: t.peak_memory_bytes or 0, default=trials[0])
+    subject = f"batch size {trial.batch_size} in {trial.dtype}, the smallest,"
+    budget = format_bytes(question.memory_budget)
+    if not over or not trial.peak_memory_bytes:
+        return (
+            f"{subject} needs more than the {budget} available ({trial.message}); "
+            "free some memory, or use a smaller model or a larger device"
+        )
+    headroom = question.spec.limits.headroom
+    return (
+        f"{subject} needs {format_bytes(trial.peak_memory_bytes)}, and the budget is {budget} "
+        f"less {headroom:.0%} headroom; set limits.memory to at least "
+        f"{format_bytes(1.02 * trial.peak_memory_bytes / (1 - headroom))}"
+    )

@@ -1,0 +1,77 @@
+"""Which devices there are, and which one a descriptor means."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from batchfit._errors import JobError
+from batchfit._host import available_memory
+from batchfit._names import DEVICE_KINDS
+from batchfit._process.launcher import Launcher
+from batchfit._process.probe import Watch
+from batchfit._report import Device
+from batchfit_probe.messages import DeviceInfo, Failure, Runtime
+
+_LISTING_SECONDS = 120
+
+
+def list_devices(framework: str = "torch", interpreter: str | None = None) -> list[Device]:
+    """Ask a probe; the preferred device comes first."""
+    host_memory = available_memory()
+    with Launcher(framework, {}, None, interpreter) as launcher:
+        probe = launcher.fresh()
+        try:
+            found = probe.call("devices", deadline(_LISTING_SECONDS))
+        except Failure as failure:
+            raise JobError(failure.code or "broken_framework", failure.message) from None
+        finally:
+            probe.close()
+    runtime = Runtime(**found["runtime"])
+    return [public(DeviceInfo(**info), runtime, host_memory) for info in found["devices"]]
+
+
+def deadline(seconds: float) -> Watch:
+    end = time.monotonic() + seconds
+
+    def watch() -> None:
+        if time.monotonic() > end:
+            raise Failure("timeout", f"the probe gave no answer for {seconds:.0f} s")
+
+    return watch
+
+
+def public(info: DeviceInfo, runtime: Runtime, host_memory: int) -> Device:
+    fields = asdict(info) | asdict(runtime)
+    if info.shares_host_memory:
+        fields["free_memory_bytes"] = min(host_memory, info.total_memory_bytes or host_memory)
+    return Device(**fields)
+
+
+def is_card_name(request: str) -> bool:
+    return request.partition(":")[0] not in ("auto", "gpu", *DEVICE_KINDS)
+
+
+def matching(request: str, devices: Sequence[Device]) -> list[Device]:
+    """The devices that would do, the preferred one first."""
+    kind, _, index = request.partition(":")
+    if request == "auto":
+        found = list(devices[:1])
+    elif kind == "gpu":
+        found = [device for device in devices if device.kind != "cpu"][int(index) :][:1]
+    elif is_card_name(request):
+        words = _words(request)
+        found = [device for device in devices if set(words) <= set(_words(device.name))]
+    else:
+        found = [device for device in devices if device.id == request]
+    if not found:
+        have = ", ".join(f"{device.id} ({device.name})" for device in devices)
+        message = f"there is no device {request!r} here; choose from {have}"
+        raise JobError("device_not_found", message)
+    return found
+
+
+def _words(name: str) -> list[str]:
+    """Whole words, so that `A10` does not find an A100."""
+    return "".join(letter if letter.isalnum() else " " for letter in name.lower()).split()

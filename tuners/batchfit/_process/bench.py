@@ -1,0 +1,221 @@
+"""The search's bench, on real probes."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from batchfit._process.launcher import Launcher
+from batchfit._process.probe import Probe
+from batchfit._process.watchdog import Watchdog
+from batchfit._search.bench import Point, Stop
+from batchfit._spec import Spec
+from batchfit._units import MIB
+from batchfit_probe.messages import (
+    POSSIBLY_OOM,
+    Block,
+    DataInfo,
+    DeviceInfo,
+    Failure,
+    ModelInfo,
+    Note,
+    Runtime,
+    WarmUp,
+)
+
+# Memory that outlives a trial would count against the next, so beyond this the probe is replaced.
+_RESIDUE_SHARE, _MIN_RESIDUE = 0.02, 48 * MIB
+# Silence is a hang after this many times the expected time, or this share of the job's time.
+_HANG_FACTOR, _HANG_SHARE_FIRST_STEP, _HANG_SHARE = 10, 0.25, 0.1
+
+
+class ProbeBench:
+    device: DeviceInfo
+    runtime: Runtime
+    free_memory: int
+    memory_budget: int
+
+    def __init__(
+        self,
+        spec: Spec,
+        launcher: Launcher,
+        kind: str,
+        allowed: list[str] | None,
+        started: float,
+        is_cancelled: Callable[[], bool],
+    ) -> None:
+        self._spec = spec
+        self._launcher = launcher
+        self._kind = kind
+        self._allowed = allowed
+        self._started = started
+        self._is_cancelled = is_cancelled
+        self._probe: Probe | None = None
+        self._is_used = False
+        self._cap: int | None = None
+        self._residues: dict[str, int] = {}
+        self._point = Point(0, "")
+        self._slowest_warm_up = 0.0
+        self._step_seconds: dict[Point, float] = {}
+        self.data: DataInfo | None = None
+        self.model: ModelInfo | None = None
+        self.notes: list[Note] = []
+        self.startup_seconds = 0.0
+
+    def open(self, host_memory: int) -> None:
+        """Start the first probe, and learn the device and the budget from it."""
+        opened = self._start(fresh=False)
+        self.startup_seconds = self.elapsed()
+        self.device, self.runtime = DeviceInfo(**opened["device"]), Runtime(**opened["runtime"])
+        free = self.device.free_memory_bytes or self.device.total_memory_bytes or host_memory
+        self.free_memory = min(free, host_memory) if self.device.shares_host_memory else free
+        self.memory_budget = min(self._spec.limits.memory or self.free_memory, self.free_memory)
+
+    def load(self) -> DataInfo:
+        known = self.data and asdict(self.data)
+        job = self._launcher.greeting["job"]
+        self.data = DataInfo(**self._call("load", job=job, allowed=self._allowed, data=known))
+        return self.data
+
+    def close(self) -> None:
+        if self._probe:
+            self.notes += self._probe.notes
+            self._probe.close()
+            self._probe = None
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def warm_up(self, point: Point, accumulation: int, fresh: bool) -> WarmUp:
+        self._begin(point, fresh)
+        start = self.elapsed()
+        args = {**point._asdict(), "accumulation": accumulation}
+        result = WarmUp(**self._call("warm_up", self._first_step_patience(point), **args))
+        self._slowest_warm_up = max(self._slowest_warm_up, self.elapsed() - start)
+        self._step_seconds.setdefault(point, result.first_step_seconds)
+        if self.model is None:
+            self.model = ModelInfo(**self._call("describe"))
+        if self.device.shares_host_memory:
+            self._watchdog.read_workers()
+        return replace(result, peak_memory_bytes=self._total(result.peak_memory_bytes))
+
+    def run(self, steps: int) -> Block:
+        block = Block(**self._call("run", self._patience(steps), steps=steps))
+        self._step_seconds[self._point] = block.seconds / block.steps
+        return replace(block, peak_memory_bytes=self._total(block.peak_memory_bytes))
+
+    def calls(self, count: int) -> list[float]:
+        return list(self._call("calls", self._patience(count), count=count))
+
+    def check(self, point: Point, reference_size: int) -> None:
+        # The reference needs more memory than the run it checks, so it may have to shrink.
+        smaller = [size for size in (reference_size // 4, 2) if 2 <= size < reference_size]
+        for size in dict.fromkeys((reference_size, *smaller, None)):
+            self._begin(point, fresh=False)
+            try:
+                args = {**point._asdict(), "reference_size": size}
+                notes = self._call("check", 4 * self._first_step_patience(point), **args)
+            except Failure as failure:
+                if failure.status in ("numerics", "timeout"):
+                    raise
+                cause = failure.message[:200]
+                if failure.status not in ("oom", "over_budget", POSSIBLY_OOM):
+                    self.notes.append(_partial(f"could not be checked ({cause})"))
+                    return
+                continue
+            self.notes += [Note(**note) for note in notes]
+            if size != point.batch_size and point.dtype not in ("fp32", "fp64", "as-is"):
+                extent = f"on {size} samples only" if size else "on no samples"
+                finding = f"are finite, and were compared with fp32 {extent}, as more did not fit"
+                self.notes.append(_partial(finding))
+            self.close()
+            return
+        self.notes.append(_partial("could not be checked within the memory budget"))
+
+    def _begin(self, point: Point, fresh: bool) -> None:
+        if fresh or (self._probe and self._is_used and self._has_residue()):
+            self.close()
+        if self._probe is None:
+            self._start(fresh)
+            self.load()
+        self._point, self._is_used = point, True
+        self._watchdog.begin_trial()
+        # Until something has run, only free memory bounds the probe: if nothing fits the budget,
+        # the report can then say how much is needed.
+        cap = self.memory_budget if self._step_seconds else self.free_memory
+        if cap != self._cap:
+            self._call("cap", size=cap)
+            self._cap = cap
+            self._watchdog.cap = cap if self.device.shares_host_memory else None
+
+    def _start(self, fresh: bool) -> Any:
+        self._probe = self._launcher.fresh() if fresh else self._launcher.quick(self._check_clock)
+        self._watchdog = Watchdog(self._probe.pid)
+        self._is_used, self._cap = False, None
+        return self._call("open", kind=self._kind)
+
+    def _has_residue(self) -> bool:
+        try:
+            residue = self._call("release", self._patience(1))
+        except Failure:
+            return True
+        if residue is None:
+            return False
+        least = self._residues[self._point.dtype] = min(
+            residue, self._residues.get(self._point.dtype, residue)
+        )
+        return bool(residue - least > max(_MIN_RESIDUE, _RESIDUE_SHARE * self.memory_budget))
+
+    def _call(self, op: str, patience: float = math.inf, /, **args: object) -> Any:
+        assert self._probe is not None
+        deadline = self.elapsed() + patience
+
+        def watch() -> None:
+            self._check_clock()
+            self._watchdog.check()
+            if self.elapsed() > deadline:
+                raise Failure("timeout", f"no answer for {patience:.0f} s; it probably hangs")
+
+        try:
+            self._check_clock()
+            return self._probe.call(op, watch, **args)
+        except BaseException:
+            # Whatever went wrong may have poisoned the process.
+            self.close()
+            raise
+
+    def _check_clock(self) -> None:
+        if self._is_cancelled():
+            raise Stop("cancelled")
+        if self.elapsed() > self._spec.limits.time:
+            raise Stop("time_limit")
+
+    def _first_step_patience(self, point: Point) -> float:
+        """Kernel search and compilation take long, so a first step gets ample time."""
+        if not self._step_seconds:
+            return math.inf
+        known, seconds = max(self._step_seconds.items())
+        expected = self._slowest_warm_up + seconds * max(1, point.batch_size / known.batch_size)
+        limit = self._spec.limits.time
+        patience = max(_HANG_FACTOR * expected, _HANG_SHARE_FIRST_STEP * limit)
+        # Leave time to go on below a hang.
+        return min(patience, max(3 * expected, (limit - self.elapsed()) / 2))
+
+    def _patience(self, steps: int) -> float:
+        expected = steps * self._step_seconds.get(self._point, 0) + self._slowest_warm_up
+        return max(_HANG_FACTOR * expected, _HANG_SHARE * self._spec.limits.time)
+
+    def _total(self, peak: int | None) -> int | None:
+        if peak is None or not self.device.shares_host_memory:
+            return peak
+        return max(peak, self._watchdog.own_peak) + self._watchdog.workers_peak
+
+
+def _partial(finding: str) -> Note:
+    return Note(
+        "numerics_partial",
+        f"The results {finding}. Compare a short run's loss with fp32 before relying on them.",
+    )

@@ -1,0 +1,45 @@
+"""The environment that a probe starts in: one visible card, and none of our secrets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+_PRIVATE = ("BATCHFIT_TOKEN", "BATCHFIT_DATABASE")
+
+
+def probe_environment(inherited: Mapping[str, str], device: str | None) -> dict[str, str]:
+    """`device` is `cpu`, `auto` or `KIND[:N]`; None leaves every card visible."""
+    environment = {name: value for name, value in inherited.items() if name not in _PRIVATE}
+    environment["PYTHONUNBUFFERED"] = "1"
+    if device is None:
+        return environment
+    kind, _, number = device.partition(":")
+    index = int(number or 0)
+    any_vendor = kind in ("auto", "gpu")
+    if kind == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+    if kind == "cuda" or any_vendor:
+        environment["CUDA_VISIBLE_DEVICES"] = _narrow(inherited.get("CUDA_VISIBLE_DEVICES"), index)
+    if kind == "rocm" or any_vendor:
+        # HIP's mask overrides CUDA's, and counts within what ROCR_VISIBLE_DEVICES leaves.
+        mask = inherited.get("HIP_VISIBLE_DEVICES", inherited.get("CUDA_VISIBLE_DEVICES"))
+        environment["HIP_VISIBLE_DEVICES"] = _narrow(mask, index)
+        if kind == "rocm":
+            environment["CUDA_VISIBLE_DEVICES"] = environment["HIP_VISIBLE_DEVICES"]
+    if kind == "xpu" or any_vendor:
+        environment["ZE_AFFINITY_MASK"] = _narrow(inherited.get("ZE_AFFINITY_MASK") or None, index)
+    return environment
+
+
+def _narrow(mask: str | None, index: int) -> str:
+    """The `index`th entry of an inherited mask; `-1`, which shows nothing, if there is none."""
+    if mask is None:
+        return str(index)
+    entries: list[str] = []
+    for entry in map(str.strip, mask.split(",")):
+        if entry in entries:
+            return "-1"  # a duplicate hides every card
+        if not entry or entry.startswith("-"):
+            break
+        entries.append(entry)
+    return entries[index] if index < len(entries) else "-1"

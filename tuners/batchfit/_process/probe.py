@@ -1,0 +1,94 @@
+"""Our end of one probe."""
+
+from __future__ import annotations
+
+import json
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from batchfit._process.group import Group
+from batchfit._process.output import Output
+from batchfit_probe.failures import silent_failure, status_of
+from batchfit_probe.messages import Failure, Note
+
+POLL_SECONDS = 0.02
+_MAX_REPLY_BYTES = 16 * 2**20
+
+# Called while waiting; raises to give up.
+Watch = Callable[[], None]
+
+
+class Probe:
+    def __init__(
+        self,
+        channel: socket.socket,
+        group: Group,
+        output: Output,
+        exit_status: Callable[[float], int | None],
+    ) -> None:
+        """`exit_status(seconds)` waits that long for the process to end."""
+        self.pid = group.pid
+        self.notes: list[Note] = []
+        self._channel = channel
+        self._group = group
+        self._output = output
+        self._exit_status = exit_status
+
+    def call(self, op: str, watch: Watch, **args: object) -> Any:
+        """Run one of the session's operations. After an exception, close the probe."""
+        try:
+            self._channel.sendall(json.dumps({"op": op, "args": args}).encode() + b"\n")
+            reply = json.loads(self._read_line(watch))
+            self.notes += [Note(**note) for note in reply["notes"]]
+            if "failure" in reply:
+                raise Failure(**reply["failure"])
+            result = reply["result"]
+        except (OSError, EOFError):
+            raise self._cause_of_death() from None
+        except (ValueError, KeyError, TypeError):
+            raise Failure("crashed", "the model's code wrote to the probe's channel") from None
+        if failure := silent_failure(self._output.take()):
+            raise failure
+        return result
+
+    def close(self) -> None:
+        self._group.kill()
+        self._channel.close()
+        # The device's memory is free only once the process is gone.
+        self._exit_status(30)
+
+    def _read_line(self, watch: Watch) -> bytes:
+        line = bytearray()
+        poller = select.poll()
+        poller.register(self._channel, select.POLLIN)
+        while not line.endswith(b"\n"):
+            if poller.poll(1000 * POLL_SECONDS):
+                if not (chunk := self._channel.recv(2**16)):
+                    raise EOFError
+                line += chunk
+                if len(line) > _MAX_REPLY_BYTES:
+                    raise ValueError
+            elif self._exit_status(0) is not None:
+                raise EOFError  # its workers may hold the channel open
+            else:
+                watch()
+        return bytes(line)
+
+    def _cause_of_death(self) -> Failure:
+        status = self._exit_status(2)
+        time.sleep(POLL_SECONDS)  # for its last words to be drained
+        output = self._output.take().strip()
+        if status == -signal.SIGKILL:
+            return Failure("oom", "the system killed the probe, most likely for lack of memory")
+        how = f"exited with status {status}"
+        if status is not None and status < 0:
+            how = f"died of signal {-status} ({signal.strsignal(-status)})"
+        # Before the traceback that faulthandler adds comes the native library's own message.
+        native = output.partition("Fatal Python error")[0].strip().splitlines()
+        last_words = f": {native[-1][:300]}" if native else ""
+        output = output.partition("\nExtension modules:")[0][-4000:]
+        return Failure(status_of(output) or "crashed", f"the probe {how}{last_words}", None, output)

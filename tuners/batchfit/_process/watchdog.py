@@ -1,0 +1,62 @@
+"""Watches a probe's host memory from outside, and stops it before the host suffers."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+import psutil
+
+from batchfit._host import available_memory
+from batchfit._units import MIB, format_bytes
+from batchfit_probe.messages import Failure
+from batchfit_probe.process_memory import PeakMeter, usage
+
+_WORKERS_EVERY_SECONDS = 0.25
+_HOST_RESERVE_SHARE, _MIN_HOST_RESERVE, _MAX_HOST_RESERVE = 0.03, 48 * MIB, 1024 * MIB
+
+
+class Watchdog:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        reserve = _HOST_RESERVE_SHARE * available_memory()
+        self._reserve = min(max(reserve, _MIN_HOST_RESERVE), _MAX_HOST_RESERVE)
+        self._workers: dict[int, PeakMeter] = {}
+        self._workers_read_at = time.monotonic()
+        # Set where the process's own memory is what the budget is about.
+        self.cap: int | None = None
+        # The most that the probe, and that its workers privately, were seen to hold in this trial.
+        self.own_peak = self.workers_peak = 0
+
+    def begin_trial(self) -> None:
+        self.own_peak = self.workers_peak = 0
+        for meter in self._workers.values():
+            with contextlib.suppress(OSError):
+                meter.reset()
+
+    def check(self) -> None:
+        with contextlib.suppress(OSError):
+            self.own_peak = max(self.own_peak, usage(self._pid).current)
+        if self.cap and time.monotonic() - self._workers_read_at > _WORKERS_EVERY_SECONDS:
+            self.read_workers()
+        if self.cap and (total := self.own_peak + self.workers_peak) > self.cap:
+            message = f"stopped at {format_bytes(total)}, beyond {format_bytes(self.cap)}"
+            raise Failure("over_budget", message)
+        if (left := available_memory()) < self._reserve:
+            raise Failure("oom", f"stopped when the host had {format_bytes(left)} of memory left")
+
+    def read_workers(self) -> None:
+        """Count private pages only: resident sizes would count shared ones once per worker."""
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(self._pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error, OSError):
+                    seen = self._workers.setdefault(child.pid, PeakMeter(child.pid)).read()
+                    total += _private_bytes(child, seen.current) + seen.peak - seen.current
+        self.workers_peak = max(self.workers_peak, total)
+        self._workers_read_at = time.monotonic()
+
+
+def _private_bytes(process: psutil.Process, footprint: int) -> int:
+    # A macOS footprint leaves shared pages out already.
+    return footprint if psutil.MACOS else int(process.memory_full_info().uss)

@@ -1,0 +1,1 @@
+"""The search. It sees a `Bench` and nothing else: no clock, process or database."""

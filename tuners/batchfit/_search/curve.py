@@ -1,0 +1,88 @@
+"""A belief about one dtype's throughput at every batch size.
+
+A step costs a fixed time plus a time per sample, so throughput rises and levels off at a knee.
+Real curves also have dips, peaks and cliffs, and the machine drifts. The belief is a Gaussian
+process around the ideal shape, averaged over knees and over degrees of roughness and drift.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchfit._report import Trial
+from batchfit._search.statistics import steady_log_rate
+
+Array = NDArray[np.float64]
+
+# The knee's position in octaves, and how sharply the two costs meet there.
+_KNEE, _SHARPNESS = np.array(list(itertools.product(np.arange(-6, 17, 0.5), (0.7, 1.0, 2.0)))).T
+# How far a curve strays from the ideal shape, in log throughput, with prior weights.
+_ROUGHNESS = {0.02: 0.45, 0.05: 0.35, 0.12: 0.15, 0.3: 0.05}
+# The machine's drift as a multiple of one step's noise, with prior weights.
+_DRIFT = {0.6: 0.8, 2.0: 0.2}
+_DRIFT_TRIALS = 3.0
+_LEVEL_VARIANCE = 25.0
+
+
+def _ideal(octaves: Array) -> Array:
+    """Log throughput below the plateau: a row per size, a column per shape."""
+    ratio = 2 ** (_SHARPNESS * (_KNEE - octaves[:, None]))
+    return np.asarray(-np.log1p(ratio) / _SHARPNESS)
+
+
+def _straying(a: Array, b: Array) -> Array:
+    """How alike two sizes stray: partly as local bumps, partly as a slow bend."""
+    distance = np.abs(a[:, None] - b)
+    return np.asarray(0.6 * np.exp(-distance / 2.0) + np.exp(-0.5 * (distance / 2.5) ** 2))
+
+
+class Curve:
+    def __init__(self, trials: Sequence[Trial], noise: float, knee_hint: float | None) -> None:
+        """`knee_hint` is where another dtype levelled off, in octaves."""
+        self._octaves = np.log2([trial.batch_size for trial in trials])
+        values, variances = np.array([steady_log_rate(t.timings, noise) for t in trials]).T
+        self._level = float(values.max())
+        order = np.array([trial.number for trial in trials])
+        together = np.exp(-np.abs(order[:, None] - order) / _DRIFT_TRIALS)
+        straying = _straying(self._octaves, self._octaves)
+        self._residuals = (values - self._level)[:, None] - _ideal(self._octaves)
+        centre, spread = (self._octaves.min() + 2, 4.0) if knee_hint is None else (knee_hint, 2.0)
+        shape_prior = -0.5 * ((_KNEE - centre) / spread) ** 2
+
+        rough, drift = np.array(list(itertools.product(_ROUGHNESS, _DRIFT))).T
+        prior = np.outer(list(_ROUGHNESS.values()), list(_DRIFT.values())).ravel()
+        covariances = (
+            _LEVEL_VARIANCE
+            + rough[:, None, None] ** 2 * straying
+            + (drift * noise)[:, None, None] ** 2 * together
+            + np.diag(variances)
+        )
+        self._inverses = np.linalg.inv(covariances)
+        self._solved = self._inverses @ self._residuals
+        misfit = (self._residuals * self._solved).sum(axis=1)
+        scores = shape_prior - 0.5 * misfit
+        scores += (np.log(prior) - 0.5 * np.linalg.slogdet(covariances)[1])[:, None]
+        weights = np.exp(scores - scores.max())
+        # A row per (roughness, drift), a column per shape.
+        self._weights = weights / weights.sum()
+        self._rough = rough
+        self.knee = float(self._weights.sum(axis=0) @ _KNEE)
+        # The variance that drift adds to one more visit.
+        self.drift_variance = float(self._weights.sum(axis=1) @ (drift * noise) ** 2)
+
+    def predict(self, sizes: Sequence[int]) -> tuple[Array, Array]:
+        """The mean and covariance of log throughput at `sizes`."""
+        octaves = np.log2(sizes)
+        scale = self._rough[:, None, None] ** 2
+        cross = _LEVEL_VARIANCE + scale * _straying(octaves, self._octaves)
+        means = self._level + _ideal(octaves) + cross @ self._solved
+        mean = (means * self._weights[:, None, :]).sum(axis=(0, 2))
+        prior = _LEVEL_VARIANCE + scale * _straying(octaves, octaves)
+        within = prior - cross @ self._inverses @ cross.transpose(0, 2, 1)
+        spread = (means - mean[:, None]) * np.sqrt(self._weights)[:, None, :]
+        between = (spread @ spread.transpose(0, 2, 1)).sum(axis=0)
+        return mean, np.tensordot(self._weights.sum(axis=1), within, 1) + between

@@ -1,0 +1,117 @@
+"""Where the guided search looks next."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from batchfit._search.bench import Point
+from batchfit._search.outlook import Outlook
+
+_MAX_GROWTH = 4
+_MAX_VISITS = 4
+# Sizes closer than this are not worth telling apart, except at the limit.
+_MIN_GAP = 1.2
+# What an odd size must gain over the round one below it, in log throughput or log size.
+_ROUNDING_COST, _LARGEST_RESOLUTION = 0.003, 0.025
+
+
+def for_throughput(outlook: Outlook) -> list[Point]:
+    """The measurements that are worth their time, best first."""
+    history, worth = outlook.history, {}
+    latest = history.trials[-1]
+    for dtype in history.live_dtypes:
+        working = history.tracks[dtype].working
+        # Never the same point twice running: taking turns is what cancels drift.
+        repeats = [
+            size
+            for size in working
+            if (size, dtype) != (latest.batch_size, latest.dtype)
+            and outlook.question.allows(Point(size, dtype))
+            and len(history.visits(Point(size, dtype))) < _MAX_VISITS
+        ]
+        larger = _larger(outlook, dtype)
+        sizes = [*repeats, *_between(outlook, dtype), *larger]
+        horizon = _horizon(outlook, dtype)
+        variance = history.noise**2 / 2 + outlook.curves[dtype].drift_variance
+        *gains, gain_ahead = outlook.gains(dtype, [*sizes, horizon], variance)
+        for size, gain in zip(sizes, gains, strict=True):
+            point = Point(size, dtype)
+            worth[point] = gain - outlook.price(outlook.cost(point, 2))
+        if larger and larger[-1] < horizon:
+            # A step that cannot win by itself may be the way to one that can.
+            step = Point(larger[-1], dtype)
+            cost = outlook.cost(step, 1) + outlook.cost(Point(horizon, dtype), 2)
+            worth[step] = max(worth[step], gain_ahead - outlook.price(cost))
+    points = sorted((point for point in worth if worth[point] > 0), key=lambda p: -worth[p])
+    return points or _smaller_tie(outlook)
+
+
+def for_largest(outlook: Outlook) -> list[Point]:
+    history, sizes = outlook.history, outlook.question.sizes
+    largest = max(point.batch_size for point in history.candidates)
+    points = []
+    for dtype in history.live_dtypes:
+        track = history.tracks[dtype]
+        start = track.working[-1]
+        limit = sizes.at_most(min(track.reach, max(_MAX_GROWTH * start, sizes.above(start))))
+        if (rounded := sizes.rounded_down(limit)) >= limit * (1 - _LARGEST_RESOLUTION):
+            limit = limit if limit == sizes.values[-1] else rounded
+        is_behind = track.reach * 1.3 < largest
+        is_further = limit > start * (1 + _LARGEST_RESOLUTION) or start < limit == sizes.values[-1]
+        if is_further and not is_behind:
+            # A smaller step is the fall-back when time is short.
+            points += [Point(n, dtype) for n in (limit, sizes.between(start, limit)) if n]
+    return points
+
+
+def _larger(outlook: Outlook, dtype: str) -> list[int]:
+    """The next powers of two, and the predicted limit once that is near."""
+    question, track = outlook.question, outlook.history.tracks[dtype]
+    sizes, start = question.sizes, track.working[-1]
+    furthest = max(_MAX_GROWTH * start, sizes.above(start))
+    # Where another dtype has been, time holds no surprise, so only memory bounds the step.
+    if dtype not in question.emulated and len(track.working) > 1:
+        furthest = max(furthest, min(8 * start, outlook.ranking[0].batch_size))
+    baseline = question.baseline
+    if dtype == baseline.dtype and start < baseline.batch_size and question.allows(baseline):
+        furthest = min(furthest, baseline.batch_size)
+    limit = sizes.at_most(min(track.reach, furthest))
+    if limit <= start:
+        return []
+    rounded = sizes.rounded_down(limit)
+    if start < rounded < limit and limit != baseline.batch_size:
+        gain = outlook.belief(Point(limit, dtype))[0] - outlook.belief(Point(rounded, dtype))[0]
+        limit = rounded if gain < max(_ROUNDING_COST, question.spec.tolerance / 2) else limit
+    powers = {sizes.at_most(2**power) for power in range(start.bit_length(), limit.bit_length())}
+    return sorted({limit, *(n for n in powers if start * _MIN_GAP <= n <= limit / _MIN_GAP)})
+
+
+def _horizon(outlook: Outlook, dtype: str) -> int:
+    """How far a dtype that lags behind the leader might follow it."""
+    track, leader = outlook.history.tracks[dtype], outlook.ranking[0]
+    size = 2 * leader.batch_size if leader.dtype != dtype else 0
+    # Early predictions of the limit are too cautious to rule anything out.
+    if track.reach < 2 * track.working[-1]:
+        size = min(size, int(track.reach))
+    return max(track.working[-1], outlook.question.sizes.at_most(size))
+
+
+def _between(outlook: Outlook, dtype: str) -> list[int]:
+    pairs = itertools.pairwise(outlook.history.tracks[dtype].working)
+    middles = (outlook.question.sizes.between(a, b) for a, b in pairs if b >= a * _MIN_GAP**2)
+    return [size for size in middles if size]
+
+
+def _smaller_tie(outlook: Outlook) -> list[Point]:
+    """A much smaller batch that was skipped on the way up and is likely within the tolerance."""
+    answer, tolerance = outlook.choose(), outlook.question.spec.tolerance
+    if answer is None or not tolerance:
+        return []
+    working = outlook.history.tracks[answer.dtype].working
+    below = max((size for size in working if size < answer.batch_size), default=answer.batch_size)
+    if answer.batch_size < 3 * below:
+        return []
+    point = Point(outlook.question.sizes.between(below, answer.batch_size), answer.dtype)
+    bar = outlook.belief(outlook.ranking[0])[0] + math.log1p(-tolerance)
+    return [point] if point.batch_size and outlook.belief(point)[0] >= bar else []

@@ -1,0 +1,131 @@
+"""What another measurement would cost, and what it could gain."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from batchfit._search.bench import Point
+from batchfit._search.curve import Curve
+from batchfit._search.history import History
+from batchfit._search.sizes import ROUND
+
+# A measurement must promise this much throughput for each factor of e that it adds to the job's
+# time. Differences inside the tolerance matter less, so the price rises with it.
+_PRICE, _PRICE_PER_TOLERANCE = 0.008, 0.35
+# Blocks are long enough for the device to run ahead of the host, as it does in a real loop.
+_MIN_BLOCK_SECONDS, _BLOCK_SHARE_OF_JOB, _MAX_BLOCK_SECONDS = 0.01, 0.004, 0.25
+# A warm-up step, in steady steps.
+_WARM_UP_STEPS = 1.4
+# A confirmation with its numerics check and the baseline's run, in steps.
+_ENDING_STEPS = 12
+_DOUBT = 0.5
+
+_OUTCOMES = np.linspace(-4, 4, 65)
+_CHANCES = np.exp(-0.5 * _OUTCOMES**2) / np.exp(-0.5 * _OUTCOMES**2).sum()
+
+
+def _bulk(size: int) -> float:
+    """The size, counted a little larger if it is not round."""
+    return size if size % ROUND == 0 or size.bit_count() == 1 else 1.25 * size
+
+
+class Outlook:
+    def __init__(self, history: History, elapsed: float) -> None:
+        self.history = history
+        self.question = history.question
+        self.elapsed = elapsed
+        self.remaining = self.question.spec.limits.time - elapsed
+        self.block_seconds = min(
+            max(_MIN_BLOCK_SECONDS, _BLOCK_SHARE_OF_JOB * elapsed), _MAX_BLOCK_SECONDS
+        )
+        self.curves: dict[str, Curve] = {}
+        knee = None
+        # The best-known dtype goes first, and tells the others where to expect the knee.
+        for dtype, track in sorted(history.tracks.items(), key=lambda item: -len(item[1].working)):
+            if track.timed:
+                self.curves[dtype] = Curve(track.timed, history.noise, knee)
+                if knee is None and len(track.working) > 2:
+                    knee = self.curves[dtype].knee
+        self._beliefs: dict[Point, tuple[float, float]] = {}
+
+    def belief(self, point: Point) -> tuple[float, float]:
+        """The mean and standard deviation of the point's log throughput."""
+        if point not in self._beliefs:
+            self._predict(point.dtype, [point.batch_size])
+        return self._beliefs[point]
+
+    @cached_property
+    def ranking(self) -> list[Point]:
+        """The candidates, fastest first."""
+        for dtype in self.history.live_dtypes:
+            self._predict(dtype, self.history.tracks[dtype].working)
+        return sorted(self.history.candidates, key=lambda point: -self.belief(point)[0])
+
+    def choose(self, among: list[Point] | None = None) -> Point | None:
+        """The answer as things stand. Ties go to the higher precision, then the smaller batch."""
+        points = [point for point in self.ranking if among is None or point in among]
+        if not points:
+            return None
+        spec, precision = self.question.spec, self.question.dtypes.index
+        if spec.objective == "largest":
+            return min(points, key=lambda point: (-point.batch_size, precision(point.dtype)))
+        bar = self.belief(points[0])[0] + math.log1p(-spec.tolerance)
+        # A point must be likely to be within the tolerance, not just as likely as not.
+        close = [
+            point
+            for point in points
+            if self.belief(point)[0] - min(_DOUBT * self.belief(point)[1], spec.tolerance / 2) >= bar
+        ]
+        return min(close, key=lambda point: (precision(point.dtype), _bulk(point.batch_size)))
+
+    def step_seconds(self, point: Point) -> float:
+        return point.batch_size / math.exp(self.belief(point)[0])
+
+    def cost(self, point: Point, blocks: int) -> float:
+        step = self.step_seconds(point)
+        return self._overhead + _WARM_UP_STEPS * step + blocks * max(step, self.block_seconds)
+
+    def affordable(self, point: Point) -> bool:
+        """Whether a trial there leaves time to confirm the answer, which it might become."""
+        reserve = 0.0
+        if self.question.confirm:
+            step = max(map(self.step_seconds, [point, *self.ranking[:1]]))
+            ending = self.question.startup_seconds + 10 * self._overhead + _ENDING_STEPS * step
+            reserve = min(ending, 0.5 * self.question.spec.limits.time)
+        return self.cost(point, 2) + reserve < self.remaining
+
+    def price(self, seconds: float) -> float:
+        """The gain in log throughput that would justify spending `seconds`."""
+        rate = _PRICE + _PRICE_PER_TOLERANCE * self.question.spec.tolerance
+        return rate * math.log1p(seconds / self.elapsed)
+
+    def gains(self, dtype: str, sizes: list[int], variance: float) -> list[float]:
+        """For each size, how much faster the answer is expected to be after one more reading of
+        the given variance there (the knowledge gradient)."""
+        own = [point.batch_size for point in self.ranking if point.dtype == dtype]
+        others = [self.belief(point)[0] for point in self.ranking if point.dtype != dtype]
+        mean, covariance = self._predict(dtype, own + sizes)
+        best = self.belief(self.ranking[0])[0]
+        gains = []
+        for index in range(len(own), len(mean)):
+            choices = [*range(len(own)), index]
+            shifts = covariance[choices, index] / math.sqrt(covariance[index, index] + variance)
+            after = (mean[choices, None] + shifts[:, None] * _OUTCOMES).max(axis=0)
+            gains.append(float(np.maximum(after, max(others, default=-np.inf)) @ _CHANCES) - best)
+        return gains
+
+    def _predict(self, dtype: str, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        mean, covariance = self.curves[dtype].predict(sizes)
+        deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        for size, value, deviation in zip(sizes, mean, deviations, strict=True):
+            self._beliefs[Point(size, dtype)] = (float(value), float(deviation))
+        return mean, covariance
+
+    @cached_property
+    def _overhead(self) -> float:
+        """What the cheapest trial cost beyond its timed steps."""
+        timed = [t for t in self.history.trials if t.timings and t.elapsed_seconds]
+        return min((t.elapsed_seconds - sum(b.seconds for b in t.timings) for t in timed), default=0)

@@ -1,0 +1,122 @@
+"""Decides the next trial from the trials so far, so a search can be rebuilt from its record.
+
+The phases: each dtype at the smallest size; exploring; the finalists in turn; the winner's
+confirmation; the baseline beside it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from batchfit._report import Purpose, StopReason
+from batchfit._search.bench import Point
+from batchfit._search.history import PASSED, point_of
+from batchfit._search.outlook import Outlook
+
+Explorer = Callable[[Outlook], list[Point]]
+
+_MAX_TRIALS = 120
+_MAX_CONFIRMATIONS = 5
+_MAX_FINALISTS = 3
+# Points this close to the leader, in log throughput, may owe their place to drift.
+_FINALIST_MARGIN = 0.04
+
+
+class Plan(NamedTuple):
+    purpose: Purpose
+    # Any of these will do; the best comes first.
+    points: list[Point]
+
+
+def plan(outlook: Outlook, explore: Explorer) -> Plan | StopReason:
+    history, question = outlook.history, outlook.question
+    if history.is_broken:
+        return "converged"
+    for dtype in question.dtypes:
+        if not history.tracks[dtype].trials:
+            opening = Point(history.floor, dtype)
+            if not outlook.ranking or outlook.affordable(outlook.ranking[0]):
+                return Plan("search", [opening])
+    if not outlook.ranking:
+        return "converged"
+    wanted = explore(outlook) if len(history.trials) < _MAX_TRIALS else []
+    points = [point for point in wanted if outlook.affordable(point)]
+    is_untried = any(not history.tracks[dtype].trials for dtype in question.dtypes)
+    reason: StopReason = "time_limit" if is_untried or (wanted and not points) else "converged"
+    if not confirmed(outlook):
+        if round_ := _rest_of_round(outlook, begun_only=bool(points)):
+            return Plan("finalist", round_)
+        if points:
+            return Plan("finalist" if history.visits(points[0]) else "search", points)
+    elif not _was_hurried(outlook):
+        reason = "converged"
+    return (_ending(outlook) if question.confirm else None) or reason
+
+
+def confirmed(outlook: Outlook) -> list[Point]:
+    """The candidates that held up in a long run in a newly started process."""
+    passed = [trial for trial in outlook.history.trials if trial.status in PASSED]
+    points = [point_of(trial) for trial in passed if trial.purpose == "confirm"]
+    # The baseline runs in the winner's process. It needs no check of its own if that one had its
+    # dtype and a batch at least as large.
+    points += [
+        point_of(trial)
+        for trial in passed
+        if trial.purpose == "baseline"
+        and any(trial.dtype == p.dtype and trial.batch_size <= p.batch_size for p in points)
+    ]
+    return [point for point in points if point in outlook.ranking]
+
+
+def answer(outlook: Outlook) -> Point | None:
+    return outlook.choose(confirmed(outlook) or None)
+
+
+def _was_hurried(outlook: Outlook) -> bool:
+    return outlook.remaining < 0.5 * outlook.question.spec.limits.time
+
+
+def _ending(outlook: Outlook) -> Plan | None:
+    history, question = outlook.history, outlook.question
+    winner = answer(outlook)
+    assert winner is not None
+    if not confirmed(outlook):
+        attempts = sum(trial.purpose == "confirm" for trial in history.trials)
+        in_time = question.startup_seconds + outlook.cost(winner, 5) < outlook.remaining
+        return Plan("confirm", [winner]) if in_time and attempts < _MAX_CONFIRMATIONS else None
+    baseline = question.baseline
+    if history.visits(baseline, "confirm", "baseline") or not _can_run(outlook, baseline):
+        return None
+    return Plan("baseline", [baseline])
+
+
+def _can_run(outlook: Outlook, point: Point) -> bool:
+    history, sizes = outlook.history, outlook.question.sizes
+    track = history.tracks[point.dtype]
+    if not max(sizes.low, min(2, history.floor)) <= point.batch_size <= sizes.high:
+        return False
+    if not track.trials:
+        return True
+    is_slow = point.dtype in history.slow_dtypes
+    fits = bool(track.working) and point.batch_size <= track.reach
+    return fits and outlook.cost(point, 3) < outlook.remaining * (0.1 if is_slow else 1)
+
+
+def _rest_of_round(outlook: Outlook, begun_only: bool) -> list[Point]:
+    """The finalists that have not run since the last new point, in the reverse of the order in
+    which they first ran, so that a steady drift favours none."""
+    history, question = outlook.history, outlook.question
+    if begun_only or not question.confirm or question.spec.objective != "throughput":
+        return []
+    bar = outlook.belief(outlook.ranking[0])[0] - max(_FINALIST_MARGIN, history.noise)
+    bar += math.log1p(-question.spec.tolerance) / 2
+    close = [point for point in outlook.ranking if outlook.belief(point)[0] >= bar]
+    finalists = list(dict.fromkeys(filter(None, [outlook.choose(), *close])))[:_MAX_FINALISTS]
+    if len(finalists) < 2 or any(trial.purpose == "confirm" for trial in history.trials):
+        return []
+    latest = point_of(history.trials[-1])
+    waiting = [p for p in finalists if len(history.visits(p)) < 2 and p != latest]
+    waiting.sort(key=lambda point: -history.visits(point)[0].number)
+    return [point for point in waiting if outlook.affordable(point)]

@@ -1,0 +1,84 @@
+"""From raw timings to rates, noise and intervals. Spreads are of logarithms, so relative."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from batchfit._report import Latency, Timing, Trial
+
+# What is assumed of one step's noise until timings say otherwise, and that guess's weight.
+_PRIOR_NOISE, _PRIOR_WEIGHT = 0.02, 3
+_OUTLIER_SIGMAS = 4
+_LEAK_BYTES_PER_STEP = 16 * 1024
+
+
+def rate(timings: Sequence[Timing]) -> float:
+    return sum(t.samples for t in timings) / sum(t.seconds for t in timings)
+
+
+def variance_share(timing: Timing) -> float:
+    """A block's variance as a share of one step's: some of the noise does not average out."""
+    return 0.3 + 0.7 / timing.steps
+
+
+def step_noise(trials: Iterable[Trial]) -> float:
+    """The standard deviation of one step's time, from neighbouring blocks, outliers left out."""
+    gaps = [
+        abs(math.log(rate([a]) / rate([b]))) / math.sqrt(variance_share(a) + variance_share(b))
+        for trial in trials
+        for a, b in itertools.pairwise(trial.timings)
+    ]
+    scale = 1.48 * statistics.median([*gaps, *[_PRIOR_NOISE / 1.48] * 2])
+    kept = [gap for gap in gaps if gap <= _OUTLIER_SIGMAS * max(scale, _PRIOR_NOISE)]
+    total = _PRIOR_WEIGHT * _PRIOR_NOISE**2 + sum(gap**2 for gap in kept)
+    return math.sqrt(total / (_PRIOR_WEIGHT + len(kept)))
+
+
+def steady_log_rate(timings: Sequence[Timing], noise: float) -> tuple[float, float]:
+    """The log rate without interrupted blocks, and its variance. Interruptions only slow."""
+    logs = [math.log(rate([timing])) for timing in timings]
+    cutoff = statistics.median_high(logs) - _OUTLIER_SIGMAS * noise
+    kept = [(y, 1 / variance_share(t)) for y, t in zip(logs, timings, strict=True) if y >= cutoff]
+    weight = sum(w for _, w in kept)
+    return sum(y * w for y, w in kept) / weight, noise**2 / weight
+
+
+def half_width(trial: Trial, trials: Sequence[Trial]) -> float | None:
+    """Half of the 95% interval of `trial`'s log rate, as an estimate of a long run's.
+
+    Drift does not average out within a run, so the spread is not divided by the number of steps.
+    It is pooled from the parts of this run and from every point that was visited more than once.
+    """
+    from scipy.special import stdtrit
+
+    visits: dict[tuple[int, str], list[float]] = defaultdict(list)
+    for other in trials:
+        if other.timings:
+            visits[other.batch_size, other.dtype].append(math.log(rate(other.timings)))
+    count, length = min(3, len(trial.timings)), len(trial.timings)
+    parts = [trial.timings[n * length // count : (n + 1) * length // count] for n in range(count)]
+    groups = [g for g in (*visits.values(), [math.log(rate(p)) for p in parts]) if len(g) > 1]
+    freedom = sum(len(group) - 1 for group in groups)
+    if not freedom:
+        return None
+    variance = sum(statistics.variance(g) * (len(g) - 1) for g in groups) / freedom
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+
+
+def latency(seconds: Sequence[float]) -> Latency:
+    ordered = sorted(seconds)
+    p95 = ordered[math.ceil(0.95 * len(ordered)) - 1]
+    return Latency(p50=1000 * statistics.median(ordered), p95=1000 * p95, calls=len(ordered))
+
+
+def growth_per_step(held: Sequence[tuple[int, int]]) -> int | None:
+    """Bytes per step, if memory rose in nearly all blocks of `(steps, held bytes afterwards)`."""
+    rises = [(b - a) / steps for (_, a), (steps, b) in itertools.pairwise(held)]
+    if len(rises) < 3:
+        return None
+    is_steady = sum(rise > _LEAK_BYTES_PER_STEP for rise in rises) >= 0.8 * len(rises)
+    return round(statistics.median(rises)) if is_steady else 0

@@ -1,0 +1,126 @@
+"""Runs the search as an Optuna study."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import optuna
+
+from batchfit._errors import JobError
+from batchfit._report import StopReason, Trial
+from batchfit._search import planner
+from batchfit._search.bench import Bench, Point, Question, Stop
+from batchfit._search.export import constraints
+from batchfit._search.history import PASSED
+from batchfit._search.outlook import Outlook
+from batchfit._search.pruner import HopelessPruner
+from batchfit._search.sampler import RECORD, DelegatingSampler, GuidedSampler, records
+from batchfit._search.schedule import Visit
+from batchfit_probe.messages import POSSIBLY_OOM, Failure
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outlook: Outlook
+    stop_reason: StopReason
+    answer: Point | None
+    confirmed: bool
+    # Each failed trial's own error, by trial number.
+    failures: dict[int, Failure]
+    error: JobError | None
+
+
+def search(
+    bench: Bench, question: Question, on_trial: Callable[[Trial], None] | None = None
+) -> Outcome:
+    with _quiet_optuna():
+        return _Search(bench, question, on_trial).run()
+
+
+class _Search:
+    def __init__(
+        self, bench: Bench, question: Question, on_trial: Callable[[Trial], None] | None
+    ) -> None:
+        self._bench = bench
+        self._question = question
+        self._on_trial = on_trial
+        kind = GuidedSampler if question.spec.sampler == "guided" else DelegatingSampler
+        self._sampler = kind(question, bench.elapsed)
+        pruner = HopelessPruner(self._sampler.outlook)
+        self._study = optuna.create_study(direction="maximize", sampler=self._sampler, pruner=pruner)
+        self._failures: dict[int, Failure] = {}
+        self._error: JobError | None = None
+
+    def run(self) -> Outcome:
+        try:
+            self._study.optimize(self._objective)
+        except KeyboardInterrupt:
+            self._sampler.stop_reason = "cancelled"
+        outlook = self._sampler.outlook(self._study)
+        answer = None if self._error else planner.answer(outlook)
+        is_confirmed = answer in planner.confirmed(outlook)
+        reason = self._sampler.stop_reason or "converged"
+        return Outcome(outlook, reason, answer, is_confirmed, self._failures, self._error)
+
+    def _objective(self, trial: optuna.Trial) -> float:
+        sizes, start = self._question.sizes, self._bench.elapsed()
+        record = Trial(
+            number=trial.number,
+            batch_size=trial.suggest_int("batch_size", sizes.low, sizes.high, log=True),
+            dtype=trial.suggest_categorical("dtype", self._sampler.dtypes),
+            device=self._question.device,
+            purpose=self._sampler.purpose,
+        )
+        visit = Visit(self._bench, trial, record, partial(self._sampler.outlook, self._study))
+        changes: dict[str, object] = {}
+        try:
+            visit.run()
+        except Failure as failure:
+            changes = self._describe(failure, record)
+        except (Stop, KeyboardInterrupt) as stop:
+            # An unfinished trial says nothing about its point, so it leaves no record.
+            self._sampler.stop_reason = stop.args[0] if isinstance(stop, Stop) else "cancelled"
+            trial.set_user_attr(RECORD, None)
+            raise optuna.TrialPruned from None
+        changes["elapsed_seconds"] = self._bench.elapsed() - start
+        record = visit.record.model_copy(update=changes)
+        trial.set_user_attr(RECORD, record)
+        for name, excess in constraints(record, self._question.memory_budget, self._question.spec):
+            trial.set_constraint(name, excess)
+        if self._on_trial:
+            self._on_trial(record)
+        if record.status == "pruned":
+            raise optuna.TrialPruned
+        if self._question.spec.objective == "largest":
+            return record.batch_size
+        return record.samples_per_second or 0.0
+
+    def _describe(self, failure: Failure, record: Trial) -> dict[str, object]:
+        self._failures[record.number] = failure
+        status = failure.status
+        if status == POSSIBLY_OOM:
+            passed = (t for t in records(self._study) if t.status in PASSED)
+            smaller = any(t.dtype == record.dtype and t.batch_size < record.batch_size for t in passed)
+            status = "oom" if smaller else "error"
+        if failure.code:
+            self._error = job_error(failure)
+            self._sampler.stop_reason = "failed"
+        return {"status": status, "message": failure.message}
+
+
+def job_error(failure: Failure, code: str = "model_error") -> JobError:
+    details = f"\n\n{failure.traceback}" if failure.traceback else ""
+    return JobError(failure.code or code, (failure.message + details).rstrip())
+
+
+@contextlib.contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -1,0 +1,51 @@
+"""Devices whose memory is the process's own, for any framework."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from batchfit_probe import process_memory
+from batchfit_probe.interfaces import Device
+
+
+class HostDevice(Device):
+    def __init__(self) -> None:
+        self._meter = process_memory.PeakMeter(os.getpid())
+
+    def synchronize(self) -> None:
+        """Work on the CPU is finished when its call returns."""
+
+    def set_cap(self, size: int) -> None:
+        """The tuner watches the process from outside: no rlimit bounds resident memory."""
+
+    def reset_peak(self) -> None:
+        self._meter.reset()
+
+    def peak_bytes(self) -> int | None:
+        return self._meter.read().peak
+
+    def held_bytes(self) -> int | None:
+        return process_memory.heap_in_use()
+
+    def empty_cache(self) -> None:
+        process_memory.return_free_heap()
+
+
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True, timeout=5).strip()
+        if name := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return name[1].strip()
+    return platform.machine()

@@ -1,0 +1,107 @@
+"""What the tuner and the probe say to each other, one JSON object per line."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    id: str
+    kind: str
+    name: str
+    total_memory_bytes: int | None
+    free_memory_bytes: int | None
+    # Each dtype that runs here: "native", "emulated", or "unknown" where only timing can tell.
+    dtypes: dict[str, str]
+    # The process's own memory is the figure that counts (CPU, Apple silicon).
+    shares_host_memory: bool = False
+    uuid: str | None = None
+    driver: str | None = None
+
+
+@dataclass(frozen=True)
+class Runtime:
+    framework: str
+    framework_version: str
+    python_version: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    size: int | None = None
+    # How many samples were examined for their size, and whether it varies among them.
+    scanned: int | None = None
+    varies: bool = False
+    # Indices, largest sample first. Later probes of the job get them instead of scanning again.
+    largest: list[int] = field(default_factory=list)
+    loader_workers: int = 0
+    drops_last: bool = False
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    model_class: str
+    parameters: int
+    trainable_parameters: int
+    input_shapes: list[list[int]]
+    has_batch_norm: bool
+    # The dtype that the factory's weights had, where running fp32 meant casting them.
+    cast_from: str | None = None
+    # SHA-256 of each project file that was imported, by its path relative to the root.
+    files: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    first_step_seconds: float
+    peak_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive steps between two synchronisations."""
+
+    steps: int
+    samples: int
+    seconds: float
+    peak_memory_bytes: int | None
+    # Memory still in use afterwards, allocator caches left out; its growth is a leak.
+    held_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Note:
+    code: str
+    message: str
+
+
+class Failure(Exception):
+    """An operation that did not succeed, sorted into one of the trial statuses."""
+
+    def __init__(
+        self, status: str, message: str, code: str | None = None, traceback: str | None = None
+    ) -> None:
+        super().__init__(status, message, code, traceback)
+        self.status = status
+        self.message = message
+        # Set when no other batch size or dtype could help: the job ends with this error code.
+        self.code = code
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        return self.message
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+# Not a trial status: it becomes `oom` if a smaller batch passed, and `error` if none did.
+POSSIBLY_OOM = "possibly_oom"
+
+
+def refusal(code: str, message: str) -> Failure:
+    """A mistake in the descriptor or the installation, which needs no traceback."""
+    return Failure("error", message, code)

@@ -1,0 +1,75 @@
+"""Batches of any structure: tuples, dicts, dataclasses, lists of differently sized tensors."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import PackedSequence
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return list(value)
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return []
+
+
+def tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    for part in _parts(value):
+        yield from tensors(part)
+
+
+def _rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, MutableMapping):
+        rebuilt = copy.copy(value)
+        for key, item in value.items():
+            rebuilt[key] = change(item)
+        return rebuilt
+    if isinstance(value, list | tuple):
+        items = [change(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    rebuilt = copy.copy(value)
+    for field in dataclasses.fields(value):
+        object.__setattr__(rebuilt, field.name, change(getattr(value, field.name)))
+    return rebuilt
+
+
+def move(value: Any, device: str, dtype: torch.dtype | None = None) -> Any:
+    """`value` on `device`, with its floating-point tensors in `dtype` if that is given."""
+    if isinstance(value, torch.Tensor):
+        return value.to(device, dtype if value.is_floating_point() else None)
+    if isinstance(value, PackedSequence):  # its batch sizes must stay on the host
+        return value.to(device, dtype)
+    if isinstance(value, MutableMapping | list | tuple) or dataclasses.is_dataclass(value):
+        return _rebuild(value, lambda item: move(item, device, dtype))
+    return value.to(device) if callable(getattr(value, "to", None)) else value
+
+
+def shapes(value: Any, most: int = 8) -> list[list[int]]:
+    return [list(tensor.shape) for tensor in list(tensors(value))[:most]]
+
+
+def count_samples(batch: Any, asked: int) -> int:
+    """How many samples a batch really holds: `asked`, unless nothing in it is that long."""
+    lengths = set(_lengths(batch))
+    first = next((len(tensor) for tensor in tensors(batch) if tensor.ndim), asked)
+    return asked if asked in lengths else min(first, asked)
+
+
+def _lengths(value: Any, nested: bool = False) -> Iterator[int]:
+    if isinstance(value, torch.Tensor):
+        # The second axis, for models that put time first.
+        yield from value.shape[:2]
+    elif isinstance(value, list | tuple) and (nested or len(value) > 2):
+        yield len(value)
+    for part in _parts(value):
+        yield from _lengths(part, nested=True)

@@ -1,0 +1,189 @@
+"""Checks that a fast setting also computes the right thing."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from batchfit_probe.messages import Failure, Note
+from batchfit_probe.pytorch import batches
+from batchfit_probe.pytorch.devices import TorchDevice
+from batchfit_probe.pytorch.precision import Precision, cast
+from batchfit_probe.pytorch.steps import Inference, Training
+
+# Relative errors that pass without question.
+_HALF_TOLERANCE = {"outputs": 0.05, "loss": 0.02, "gradients": 0.2}
+_DEVICE_TOLERANCE = {"outputs": 0.01, "loss": 0.01, "gradients": 0.05}
+# A larger error passes if fp32 itself moves this much from rounding-sized noise or a new seed.
+_SENSITIVITY_FACTOR = 3
+_KEPT_PER_TENSOR = 4096
+_MAX_SCALE_HALVINGS = 20
+
+# A thin sample of each quantity, so that the check needs no second copy of the gradients.
+Sketch = dict[str, torch.Tensor]
+
+
+def is_finite(tensor: torch.Tensor) -> bool:
+    """Minus infinity passes outside a loss: masked logits hold it on purpose."""
+    if not tensor.is_floating_point() or not tensor.numel():
+        return True
+    largest = float(tensor.detach().max())
+    return math.isfinite(largest) or (largest < 0 and tensor.ndim > 0)
+
+
+class Check:
+    """Leaves the model changed: build a new one afterwards."""
+
+    def __init__(self, steps: Inference, device: TorchDevice, seed: int) -> None:
+        self._steps = steps
+        self._device = device
+        self._seed = seed
+        self.notes: list[Note] = []
+        self._synchronizations: list[str] = []
+
+    def finite(self, batch: Any, precision: Precision) -> Sketch:
+        """The results for `batch`, after any overflow that a gradient scaler would ride out."""
+        scaler = precision.scaler
+        for _ in range(_MAX_SCALE_HALVINGS):
+            sketch, broken = self._evaluate(batch, precision)
+            if broken != ["gradients"] or not scaler.is_enabled():
+                break
+            scaler.update(scaler.get_scale() / 2)
+        if broken:
+            raise Failure("numerics", f"NaN or infinite {' and '.join(broken)} in {precision.name}")
+        return sketch
+
+    def against_fp32(self, batch: Any, precision: Precision, sketch: Sketch | None) -> None:
+        sketch = sketch or self.finite(batch, precision)
+        cast(self._steps.model, torch.float32)
+        batch = batches.move(batch, precision.device_type, torch.float32)
+        rounding = 2**-8 if precision.name.startswith("bf16") else 2**-11
+        subject = f"{precision.name} differs from fp32"
+        self._compare(sketch, batch, precision.device_type, _HALF_TOLERANCE, rounding, subject)
+
+    def against_cpu(self, batch: Any) -> None:
+        device_type = self._device.torch_type
+        cast(self._steps.model, torch.float32)
+        batch = batches.move(batch, device_type, torch.float32)
+        sketch = self.finite(batch, Precision("fp32", device_type))
+        self._steps.model.cpu()
+        subject = f"fp32 on {self._device.kind} differs from the CPU"
+        # cuDNN uses TF32 by default, so allow for its rounding.
+        self._compare(sketch, batches.move(batch, "cpu"), "cpu", _DEVICE_TOLERANCE, 2**-11, subject)
+
+    def report_synchronizations(self) -> None:
+        if self._synchronizations:
+            self.notes.append(
+                Note(
+                    "hidden_sync",
+                    f"Each step waits for the GPU at {', '.join(self._synchronizations[:3])}, "
+                    "probably to read a value (.item(), nonzero, a mask index). "
+                    "Keep that value on the device so that the host can run ahead.",
+                )
+            )
+
+    def _compare(
+        self,
+        sketch: Sketch,
+        batch: Any,
+        device_type: str,
+        tolerance: dict[str, float],
+        rounding: float,
+        subject: str,
+    ) -> None:
+        fp32 = Precision("fp32", device_type)
+        reference, _ = self._evaluate(batch, fp32)
+        errors = _relative_errors(sketch, reference)
+        if all(error <= tolerance[name] for name, error in errors.items()):
+            return
+        with torch.no_grad():
+            for weight in self._steps.model.parameters():
+                if weight.is_floating_point():
+                    weight.mul_(torch.empty_like(weight).normal_(1, rounding))
+        floors = _relative_errors(self._evaluate(batch, fp32, seed_offset=1)[0], reference)
+        for name, error in errors.items():
+            allowed = max(tolerance[name], _SENSITIVITY_FACTOR * floors.get(name, math.inf))
+            if error > allowed:
+                message = f"{subject} by {error:.0%} in the {name}, where {allowed:.0%} is allowed"
+                raise Failure("numerics", message)
+
+    def _evaluate(
+        self, batch: Any, precision: Precision, seed_offset: int = 0
+    ) -> tuple[Sketch, list[str]]:
+        """A sketch of one step's results, and the names of those that were not finite."""
+        steps, outputs = self._steps, []
+        steps.forget()
+        steps.model.zero_grad()
+        torch.manual_seed(self._seed + seed_offset)
+        hook = steps.model.register_forward_hook(
+            lambda _module, _args, output: outputs.extend(batches.tensors(output))
+        )
+        with (
+            hook,
+            precision.active(),
+            _without_dropout(steps.model),
+            self._device.hidden_synchronizations() as synchronizations,
+        ):
+            steps.compute(batch, precision)
+        self._synchronizations = self._synchronizations or synchronizations
+        results = {"outputs": outputs}
+        if isinstance(steps, Training):
+            results["loss"] = list(batches.tensors(steps.result))
+            gradients = [p.grad for p in steps.model.parameters() if p.grad is not None]
+            results["gradients"] = [g for g in gradients if not g.is_sparse and steps.repeatable]
+        broken = [name for name, found in results.items() if not all(map(is_finite, found))]
+        sketch = {name: _thin(found) for name, found in results.items()}
+        if "gradients" in sketch:
+            sketch["gradients"] /= precision.scaler.get_scale()
+            if "gradients" not in broken and not sketch["gradients"].isfinite().all():
+                broken.append("gradients")
+        return sketch, broken
+
+
+def _thin(found: list[torch.Tensor]) -> torch.Tensor:
+    """Evenly spaced values, weighted so that the norm matches that of the whole."""
+    parts = [torch.zeros(0, dtype=torch.float64)]
+    for tensor in found:
+        if tensor.is_floating_point():
+            # An odd stride does not fall in step with power-of-two rows.
+            stride = tensor.numel() // _KEPT_PER_TENSOR | 1
+            parts.append(tensor.detach().flatten()[::stride].cpu().double() * math.sqrt(stride))
+    return torch.cat(parts)
+
+
+def _relative_errors(sketch: Sketch, reference: Sketch) -> dict[str, float]:
+    errors = {}
+    for name, expected in reference.items():
+        # Shapes differ when the values decide them, as in a detector's boxes.
+        if expected.numel() and sketch[name].shape == expected.shape:
+            kept = expected.isfinite()
+            distance = (sketch[name][kept] - expected[kept]).norm()
+            errors[name] = float(distance / expected[kept].norm().clamp(min=1e-12))
+    return errors
+
+
+@contextlib.contextmanager
+def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
+    """Dropout masks depend on the dtype and device, even from one seed."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.MultiheadAttention | torch.nn.RNNBase):
+            module.dropout = 0.0
+        elif isinstance(module, torch.nn.modules.dropout._DropoutNd):
+            module.p = 0.0
+    with _SkipFunctionalDropout():
+        yield
+
+
+class _SkipFunctionalDropout(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if "dropout" in name and "training" in kwargs:
+            kwargs["training"] = False
+        elif "dropout_p" in kwargs:
+            kwargs["dropout_p"] = 0.0
+        return func(*args, **kwargs)

@@ -1,0 +1,105 @@
+"""The step that a real loop runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from batchfit_probe.interfaces import Job
+from batchfit_probe.messages import refusal
+from batchfit_probe.project import Project
+from batchfit_probe.pytorch.calling import Caller
+from batchfit_probe.pytorch.precision import Precision
+
+# The rate does not change a step's cost; a tiny one keeps a repeated batch from being learnt,
+# which would slow a CPU down with denormal gradients.
+_RATE = 1e-6
+_OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, lr=_RATE),
+    "adam": partial(torch.optim.Adam, lr=_RATE),
+    "sgd": partial(torch.optim.SGD, lr=_RATE, momentum=0.9),
+}
+
+
+class Inference:
+    # The latest output or loss.
+    result: Any = None
+    # Whether everything that the first steps allocate for good exists.
+    has_state = True
+    # Whether `compute` leaves the weights alone, so that two runs can be compared.
+    repeatable = True
+
+    def __init__(self, model: torch.nn.Module, job: Job, project: Project) -> None:
+        self.model = model.eval()
+        self._caller = Caller(model, job["loss"])
+
+    def compute(self, batch: Any, precision: Precision) -> None:
+        with torch.inference_mode(), precision.autocast():
+            self.result = self._caller.output(batch)
+
+    def update(self, precision: Precision) -> None:
+        """Inference has nothing to update."""
+
+    def forget(self) -> None:
+        self.result = None
+
+
+class Training(Inference):
+    def __init__(self, model: torch.nn.Module, job: Job, project: Project) -> None:
+        super().__init__(model, job, project)
+        model.train()
+        self._loss: Callable[[Any], torch.Tensor] = self._caller.loss
+        if job["loss"].startswith("python:"):
+            self._loss = partial(project.function(job["loss"]), model)
+        self._optimizers = self._make_optimizers(job, project)
+        self._gradients_spent = False
+        self._unstepped = set(map(id, self._optimizers))
+        for optimizer in self._optimizers:
+            optimizer.register_step_post_hook(lambda done, *_: self._unstepped.discard(id(done)))
+
+    @property
+    def has_state(self) -> bool:  # type: ignore[override]
+        return not self._unstepped
+
+    def compute(self, batch: Any, precision: Precision) -> None:
+        with precision.autocast():
+            loss = self._loss(batch)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            found = f"shape {list(loss.shape)}" if hasattr(loss, "shape") else type(loss).__name__
+            raise refusal("bad_loss", f"the loss must be a scalar tensor, not {found}")
+        # Clearing after the forward pass, as Lightning does, is the order that needs more memory;
+        # the answer then holds for both.
+        if self._gradients_spent:
+            self._clear_gradients()
+        precision.scaler.scale(loss).backward()
+        self.result = loss.detach()
+
+    def update(self, precision: Precision) -> None:
+        for optimizer in self._optimizers:
+            precision.scaler.step(optimizer)
+        precision.scaler.update()
+        self._gradients_spent = True
+
+    def forget(self) -> None:
+        super().forget()
+        self._gradients_spent = True
+
+    def _clear_gradients(self) -> None:
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
+        self._gradients_spent = False
+
+    def _make_optimizers(self, job: Job, project: Project) -> list[torch.optim.Optimizer]:
+        if job["optimizer"] in _OPTIMIZERS:
+            trainable = [p for p in self.model.parameters() if p.requires_grad]
+            if not trainable:
+                raise refusal("bad_model", "the model has nothing to train; use mode: infer")
+            return [_OPTIMIZERS[job["optimizer"]](trainable)]
+        made = project.function(job["optimizer"])(self.model)
+        made = made if isinstance(made, list | tuple) else [made]
+        if optimizers := [item for item in made if isinstance(item, torch.optim.Optimizer)]:
+            return optimizers
+        raise refusal("bad_optimizer", f"{job['optimizer']} must return a torch.optim.Optimizer")

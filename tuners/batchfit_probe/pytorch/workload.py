@@ -1,0 +1,209 @@
+"""A PyTorch model with its data on one device."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import random
+import sys
+from typing import Any
+
+import torch
+
+from batchfit_probe.failures import classify
+from batchfit_probe.host_device import host_memory_bytes
+from batchfit_probe.interfaces import Job, Workload
+from batchfit_probe.messages import DataInfo, Failure, ModelInfo, Note
+from batchfit_probe.project import Project
+from batchfit_probe.pytorch import batches, numerics
+from batchfit_probe.pytorch.devices import TorchDevice
+from batchfit_probe.pytorch.lightning import LightningTraining, attach_trainer, lightning_package
+from batchfit_probe.pytorch.models import SOURCES
+from batchfit_probe.pytorch.precision import Precision, cast
+from batchfit_probe.pytorch.sources import open_data
+from batchfit_probe.pytorch.steps import Inference, Training
+
+_CPU_CHECK_SIZE = 2
+
+
+class TorchWorkload(Workload):
+    _steps: Inference
+    _precision: Precision
+
+    def __init__(
+        self, job: Job, project: Project, device: TorchDevice, known: DataInfo | None
+    ) -> None:
+        self._job = job
+        self._project = project
+        self._device = device
+        _seed(job["seed"])
+        self._source = SOURCES[job["model"]["source"].partition(":")[0]](job, project)
+        self._data = open_data(job, project, self._source, known)
+        self.data = self._data.info
+        self._precisions: dict[str, Precision] = {}
+        self._verified: set[str] = set()
+        self._switches = contextlib.ExitStack()
+        self._built_for: Precision | None = None
+        self._input_dtype: torch.dtype | None = None
+        self._factory_dtype: torch.dtype | None = None
+        self._host_batch: Any = None
+        self._batch: Any = None
+        self._size = self._samples = 0
+        self._accumulating = False
+
+    def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        if dtype not in self._precisions:
+            self._precisions[dtype] = Precision(dtype, self._device.torch_type)
+        self._precision = self._precisions[dtype]
+        if self._built_for is None or self._built_for.weights != self._precision.weights:
+            self._build()
+        self._switches.close()
+        self._switches.enter_context(self._precision.active())
+        self._size, self._accumulating = batch_size, accumulating
+        self._load(self._data.worst(batch_size))
+
+    def warm_up_step(self) -> bool:
+        name, had_state = self._precision.name, self._steps.has_state
+        is_watched = name not in self._verified and self._precision.autocast_dtype is not None
+        with self._precision.verified() if is_watched else contextlib.nullcontext():
+            self.compute()
+        self._verified.add(name)
+        if self._accumulating:
+            self.compute()
+        self.update()
+        # Watching turns off inference's fused paths, so those are not warm yet.
+        return had_state and not (is_watched and self._job["mode"] == "infer")
+
+    def load_typical_batch(self) -> int:
+        if self._data.varies:
+            self._load(self._data.typical(self._size))
+        return self._samples
+
+    def compute(self) -> None:
+        self._steps.compute(self._batch, self._precision)
+
+    def update(self) -> None:
+        self._steps.update(self._precision)
+
+    def call(self) -> None:
+        self._batch = self._to_device(self._host_batch)
+        self.compute()
+        self.update()
+        batches.move(self._steps.result, "cpu")
+
+    def require_finite(self) -> None:
+        if not all(map(numerics.is_finite, batches.tensors(self._steps.result))):
+            what = "loss" if self._job["mode"] == "train" else "output"
+            raise Failure("numerics", f"the {what} is NaN or infinite in {self._precision.name}")
+
+    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
+        self.prepare(batch_size, dtype, accumulating=False)
+        self._switches.close()
+        self._built_for = None
+        check = numerics.Check(self._steps, self._device, self._job["seed"])
+        sketch: numerics.Sketch | None = check.finite(self._batch, self._precision)
+        check.report_synchronizations()
+        if not self._steps.repeatable:
+            return [_unchecked("the module optimizes manually, so no step can be repeated")]
+        if reference_size is not None and dtype not in ("fp32", "fp64", "as-is"):
+            if reference_size != batch_size:
+                self._batch = sketch = None
+                self._load(self._data.typical(reference_size))
+            check.against_fp32(self._batch, self._precision, sketch)
+        if reference_size is not None and self._device.kind != "cpu" and dtype != "as-is":
+            self._check_against_cpu(check, min(batch_size, _CPU_CHECK_SIZE))
+        return check.notes
+
+    def release(self) -> None:
+        self._host_batch = self._batch = None
+        self._data.release()
+        if hasattr(self, "_steps"):
+            self._steps.forget()
+
+    def describe(self) -> ModelInfo:
+        model, batch = self._steps.model, self._batch
+        weights = [p for p in model.parameters() if not torch.nn.parameter.is_lazy(p)]
+        is_pair = isinstance(batch, list | tuple) and len(batch) == 2
+        cast_from = self._factory_dtype if self._precision.weights == torch.float32 else None
+        return ModelInfo(
+            model_class=f"{type(model).__module__}.{type(model).__qualname__}",
+            parameters=sum(p.numel() for p in weights),
+            trainable_parameters=sum(p.numel() for p in weights if p.requires_grad),
+            input_shapes=batches.shapes(batch[0] if is_pair else batch),
+            has_batch_norm=any("BatchNorm" in type(module).__name__ for module in model.modules()),
+            cast_from=None if cast_from in (None, torch.float32) else str(cast_from),
+        )
+
+    def _build(self) -> None:
+        self._built_for = None
+        if hasattr(self, "_steps"):
+            del self._steps
+            gc.collect()
+            self._device.empty_cache()
+            self._device.reset_peak()
+        try:
+            self._steps = self._make_steps(self._make_model())
+        except Exception as error:
+            failure = classify(error)
+            # A model that cannot be built fails at every batch size.
+            if failure.status == "error" and failure.code is None:
+                failure.code = "model_error"
+            raise failure from None
+        self._built_for = self._precision
+
+    def _make_model(self) -> torch.nn.Module:
+        _seed(self._job["seed"])
+        weights = self._precision.weights
+        model = self._source.build(weights)
+        if lightning_package(model) and self._job["mode"] == "train":
+            attach_trainer(model)
+        floating = (p.dtype for p in model.parameters() if p.is_floating_point())
+        self._factory_dtype = next(floating, torch.float32)
+        if weights is not None:
+            cast(model, weights)
+        # Batches stay as the user made them unless the weights are not plain fp32.
+        is_plain = weights in (None, torch.float32) and self._factory_dtype == torch.float32
+        self._input_dtype = None if is_plain else weights or self._factory_dtype
+        return model.to(self._device.torch_type)
+
+    def _make_steps(self, model: torch.nn.Module) -> Inference:
+        if self._job["mode"] == "infer":
+            return Inference(model, self._job, self._project)
+        kind = LightningTraining if lightning_package(model) else Training
+        return kind(model, self._job, self._project)
+
+    def _load(self, batch: Any) -> None:
+        self._host_batch = batch
+        self._batch = self._to_device(batch)
+        self._samples = batches.count_samples(batch, self._size)
+
+    def _to_device(self, batch: Any) -> Any:
+        return batches.move(batch, self._device.torch_type, self._input_dtype)
+
+    def _check_against_cpu(self, check: numerics.Check, size: int) -> None:
+        self._batch = None
+        if 16 * sum(p.numel() for p in self._steps.model.parameters()) > host_memory_bytes():
+            check.notes.append(_unchecked("the model is too large to run on this host's CPU"))
+            return
+        try:
+            check.against_cpu(self._data.typical(size))
+        except Failure:
+            raise
+        except Exception as error:  # such as an operator that exists on the GPU only
+            cause = classify(error).message[:200]
+            check.notes.append(_unchecked(f"the comparison with the CPU could not run ({cause})"))
+
+
+def _unchecked(cause: str) -> Note:
+    return Note(
+        "numerics_partial",
+        f"Results are finite, but were not fully compared with a reference: {cause}. "
+        "Compare a short run's loss with fp32 before relying on it.",
+    )
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)

@@ -1,0 +1,67 @@
+"""Finds a dataset's largest samples, which decide whether a batch size survives an epoch."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+MAX_SAMPLES = 50_000
+_KEPT = 4096
+
+
+class Scan(NamedTuple):
+    scanned: int
+    varies: bool
+    largest: list[int]
+
+
+def scan_seconds(time_limit: float) -> float:
+    return min(10.0, time_limit / 10)
+
+
+def scan(samples: Iterable[tuple[int, Any]], seconds: float) -> Scan:
+    """Rank `(index, sample)` pairs by size, for at most `seconds`.
+
+    The record holder of each dimension comes first, since padding takes the largest of each.
+    """
+    deadline = time.monotonic() + seconds
+    sizes: dict[int, int] = {}
+    records: dict[tuple[int, int], tuple[int, int]] = {}
+    distinct: set[tuple[tuple[int, ...], ...]] = set()
+    for index, sample in samples:
+        shapes = tuple(_shapes(sample))
+        sizes[index] = sum(map(math.prod, shapes))
+        if len(distinct) < 2:
+            distinct.add(shapes)
+        for part, shape in enumerate(shapes[:8]):
+            for axis, length in enumerate(shape):
+                records[part, axis] = max(records.get((part, axis), (0, 0)), (length, index))
+        if len(sizes) >= MAX_SAMPLES or time.monotonic() > deadline:
+            break
+    if len(distinct) < 2:
+        return Scan(len(sizes), False, [])
+    ranked = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_KEPT]
+    top_lengths = {index for _, index in records.values() if index in sizes}
+    first = [ranked[0], *sorted(top_lengths, key=sizes.__getitem__, reverse=True)]
+    return Scan(len(sizes), True, list(dict.fromkeys(first + ranked)))
+
+
+def _shapes(value: Any) -> Iterator[tuple[int, ...]]:
+    if hasattr(value, "shape"):
+        yield tuple(value.shape)
+    elif hasattr(value, "getbands"):  # a PIL image
+        yield tuple(value.size)
+    elif isinstance(value, str | bytes):
+        yield (len(value),)
+    elif isinstance(value, list | tuple):
+        if len(value) > 2 and all(isinstance(item, int | float) for item in value[:8]):
+            yield (len(value),)
+        else:
+            for item in value:
+                yield from _shapes(item)
+    elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
+        for item in (value if isinstance(value, Mapping) else vars(value)).values():
+            if not callable(item):
+                yield from _shapes(item)

@@ -1,0 +1,144 @@
+"""The operations that the tuner can ask for. All clocks are read here."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from batchfit_probe.interfaces import Device, Framework, Job, Workload
+from batchfit_probe.messages import Block, DataInfo, Failure, WarmUp, refusal
+from batchfit_probe.project import Project
+
+# A gradient scaler halves its scale at each skipped step, from 65,536.
+_MAX_WARM_UP_STEPS = 32
+
+
+class Session:
+    _device: Device
+    _workload: Workload
+    _project: Project
+
+    def __init__(self, framework: Framework) -> None:
+        self._framework = framework
+        self._accumulation = 1
+
+    def devices(self) -> dict[str, Any]:
+        devices = [asdict(device) for device in self._framework.devices()]
+        return {"devices": devices, "runtime": asdict(self._framework.runtime())}
+
+    def open(self, kind: str) -> dict[str, Any]:
+        device = self._framework.open_device(kind)
+        if device is None:
+            raise refusal("device_not_found", f"there is no {kind} device")
+        self._device = device
+        return {"device": asdict(device.info), "runtime": asdict(self._framework.runtime())}
+
+    def load(
+        self, job: Job, allowed: list[str] | None, data: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        self._project = Project(job["root"], allowed)
+        known = None if data is None else DataInfo(**data)
+        self._workload = self._framework.workload(job, self._project, self._device, known)
+        return asdict(self._workload.data)
+
+    def cap(self, size: int) -> None:
+        self._device.set_cap(size)
+
+    def warm_up(self, batch_size: int, dtype: str, accumulation: int) -> dict[str, Any]:
+        info = self._device.info
+        if dtype != "as-is" and dtype.removesuffix("-true") not in info.dtypes:
+            raise Failure("unsupported", f"{info.kind} ({info.name}) has no {dtype}")
+        self._accumulation = accumulation
+        self._workload.prepare(batch_size, dtype, accumulation > 1)
+        settled: list[bool] = []
+        first = self._timed(lambda: settled.append(self._workload.warm_up_step()))
+        while not settled[-1]:
+            self._workload.require_finite()
+            if len(settled) == _MAX_WARM_UP_STEPS:
+                message = f"gradients overflowed in each of {len(settled)} steps in {dtype}"
+                raise Failure("numerics", message)
+            settled.append(self._workload.warm_up_step())
+        self._device.synchronize()
+        self._workload.require_finite()
+        return asdict(WarmUp(first, self._device.peak_bytes()))
+
+    def run(self, steps: int) -> dict[str, Any]:
+        """Time `steps` batches. When that is not a whole number of accumulated steps, the
+        optimizer is timed apart and counted by its share."""
+        workload = self._workload
+        samples = workload.load_typical_batch()
+        whole, rest = divmod(steps, self._accumulation)
+
+        def loop() -> None:
+            for _ in range(whole):
+                for _ in range(self._accumulation):
+                    workload.compute()
+                workload.update()
+            for _ in range(rest):
+                workload.compute()
+
+        seconds = self._timed(loop)
+        if rest:
+            seconds += self._timed(workload.update) * rest / self._accumulation
+        workload.require_finite()
+        peak, held = self._device.peak_bytes(), self._device.held_bytes()
+        return asdict(Block(steps, samples * steps, seconds, peak, held))
+
+    def calls(self, count: int) -> list[float]:
+        return [self._timed(self._workload.call) for _ in range(count)]
+
+    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Any]:
+        return [asdict(note) for note in self._workload.check(batch_size, dtype, reference_size)]
+
+    def release(self) -> int | None:
+        """End a trial; returns the memory that stays with the process."""
+        self._workload.release()
+        gc.collect()
+        self._device.empty_cache()
+        self._device.reset_peak()
+        return self._device.peak_bytes()
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(replace(self._workload.describe(), files=self._project.files()))
+
+    def test_allocation(self, size: int) -> int | None:
+        """How far the peak counter rises for an allocation that is freed again."""
+        test = self._framework.self_test_workload(self._device)
+        test.allocate(2**20)
+        self._device.empty_cache()
+        self._device.reset_peak()
+        before = self._device.peak_bytes()
+        test.allocate(size)
+        after = self._device.peak_bytes()
+        return None if before is None or after is None else after - before
+
+    def test_timing(self, rounds: int) -> list[tuple[float, float]]:
+        """Seconds per product, from short synchronised blocks and from long fetched runs."""
+        test = self._framework.self_test_workload(self._device)
+
+        def fetched(times: int) -> float:
+            test.fetch()
+            start = time.perf_counter()
+            test.multiply(times)
+            test.fetch()
+            return (time.perf_counter() - start) / times
+
+        fetched(2)
+        count = max(1, round(0.04 / fetched(4)))
+        return [
+            (self._timed(lambda: test.multiply(count)) / count, fetched(5 * count))
+            for _ in range(rounds)
+        ]
+
+    def test_dtype(self, dtype: str) -> tuple[str, float]:
+        return self._framework.self_test_workload(self._device).run_dtype(dtype)
+
+    def _timed(self, work: Callable[[], object]) -> float:
+        self._device.synchronize()
+        start = time.perf_counter()
+        work()
+        self._device.synchronize()
+        return time.perf_counter() - start
