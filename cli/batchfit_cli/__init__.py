@@ -1,0 +1,5 @@
+"""The `batchfit` command."""
+
+from batchfit_cli._commands import main
+
+__all__ = ["main"]

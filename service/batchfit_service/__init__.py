@@ -1,0 +1,1 @@
+"""The service behind `batchfit serve`. Its public surface is the REST API."""

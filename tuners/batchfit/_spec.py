@@ -222,7 +222,7 @@ class Spec(_Section):
         source: Spec | Mapping[str, Any] | str | os.PathLike[str],
         overrides: Mapping[str, Any] | None = None,
     ) -> Spec:
-        """Read a descriptor from a file, a mapping, or a model's name such as `torchvision:resnet18`.
+        """Read a descriptor from a file, a mapping, or a model's name.
 
         Args:
             source: A file's `root` is resolved against the file's folder.
@@ -319,12 +319,15 @@ class Spec(_Section):
 
 
 def _advise_on_key(key: str, section: type[_Section]) -> str:
-    homes = {"": Spec, "limits.": Limits, "dataset.": Dataset, "baseline.": Baseline}
+    homes: dict[str, type[_Section]] = {
+        "": Spec,
+        "limits.": Limits,
+        "dataset.": Dataset,
+        "baseline.": Baseline,
+    }
     nearest = _names.suggest(key, section.model_fields)
     for prefix, other in homes.items():
-        if key in other.model_fields and section in homes.values() and key != "size":
-            if section is Spec and key == "dtype":
-                break
+        if key in other.model_fields and section in homes.values() and key != "dtype":
             return f"did you mean {prefix + key!r}{'' if prefix else ' at the top level'}?"
     return nearest
 

@@ -104,16 +104,15 @@ class Session:
     def describe(self) -> dict[str, Any]:
         return asdict(replace(self._workload.describe(), files=self._project.files()))
 
-    def test_allocation(self, size: int) -> int | None:
-        """How far the peak counter rises for an allocation that is freed again."""
+    def test_allocation(self, size: int) -> tuple[int | None, int | None]:
+        """The peak counter before and after an allocation that is freed again."""
         test = self._framework.self_test_workload(self._device)
         test.allocate(2**20)
         self._device.empty_cache()
         self._device.reset_peak()
         before = self._device.peak_bytes()
         test.allocate(size)
-        after = self._device.peak_bytes()
-        return None if before is None or after is None else after - before
+        return before, self._device.peak_bytes()
 
     def test_timing(self, rounds: int) -> list[tuple[float, float]]:
         """Seconds per product, from short synchronised blocks and from long fetched runs."""

@@ -30,6 +30,7 @@ from batchfit_probe.messages import (
 _RESIDUE_SHARE, _MIN_RESIDUE = 0.02, 48 * MIB
 # Silence is a hang after this many times the expected time, or this share of the job's time.
 _HANG_FACTOR, _HANG_SHARE_FIRST_STEP, _HANG_SHARE = 10, 0.25, 0.1
+_REFERENCE_DTYPES = ("fp32", "fp64", "as-is")
 
 
 class ProbeBench:
@@ -111,6 +112,8 @@ class ProbeBench:
         return list(self._call("calls", self._patience(count), count=count))
 
     def check(self, point: Point, reference_size: int) -> None:
+        if self.device.kind == "cpu" and point.dtype in _REFERENCE_DTYPES:
+            return  # nothing to compare with, and every trial checks finiteness
         # The reference needs more memory than the run it checks, so it may have to shrink.
         smaller = [size for size in (reference_size // 4, 2) if 2 <= size < reference_size]
         for size in dict.fromkeys((reference_size, *smaller, None)):
@@ -127,7 +130,7 @@ class ProbeBench:
                     return
                 continue
             self.notes += [Note(**note) for note in notes]
-            if size != point.batch_size and point.dtype not in ("fp32", "fp64", "as-is"):
+            if size != point.batch_size and point.dtype not in _REFERENCE_DTYPES:
                 extent = f"on {size} samples only" if size else "on no samples"
                 finding = f"are finite, and were compared with fp32 {extent}, as more did not fit"
                 self.notes.append(_partial(finding))

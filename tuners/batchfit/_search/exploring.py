@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 
 from batchfit._search.bench import Point
+from batchfit._search.curve import Curve
 from batchfit._search.outlook import Outlook
 
 _MAX_GROWTH = 4
 _MAX_VISITS = 4
+# A fall this far below the trend, in log throughput, may be a cliff.
+_CLIFF = 0.15
 # Sizes closer than this are not worth telling apart, except at the limit.
 _MIN_GAP = 1.2
 # What an odd size must gain over the round one below it, in log throughput or log size.
@@ -37,12 +41,15 @@ def for_throughput(outlook: Outlook) -> list[Point]:
         *gains, gain_ahead = outlook.gains(dtype, [*sizes, horizon], variance)
         for size, gain in zip(sizes, gains, strict=True):
             point = Point(size, dtype)
-            worth[point] = gain - outlook.price(outlook.cost(point, 2))
+            cost = outlook.cost(point, 2) + outlook.cost_of_winning(point) / 2
+            worth[point] = gain - outlook.price(cost)
         if larger and larger[-1] < horizon:
             # A step that cannot win by itself may be the way to one that can.
             step = Point(larger[-1], dtype)
             cost = outlook.cost(step, 1) + outlook.cost(Point(horizon, dtype), 2)
             worth[step] = max(worth[step], gain_ahead - outlook.price(cost))
+        for point, gain in _before_cliffs(outlook, dtype):
+            worth[point] = max(worth.get(point, 0), gain - outlook.price(outlook.cost(point, 2)))
     points = sorted((point for point in worth if worth[point] > 0), key=lambda p: -worth[p])
     return points or _smaller_tie(outlook)
 
@@ -101,6 +108,20 @@ def _between(outlook: Outlook, dtype: str) -> list[int]:
     pairs = itertools.pairwise(outlook.history.tracks[dtype].working)
     middles = (outlook.question.sizes.between(a, b) for a, b in pairs if b >= a * _MIN_GAP**2)
     return [size for size in middles if size]
+
+
+def _before_cliffs(outlook: Outlook, dtype: str) -> Iterator[tuple[Point, float]]:
+    """Where a size fell far short of the trend below it, that trend may hold most of the way."""
+    track, best = outlook.history.tracks[dtype], outlook.belief(outlook.ranking[0])[0]
+    for low, high in itertools.pairwise(track.working[1:]):
+        middle = outlook.question.sizes.between(low, high)
+        if not middle or high < low * _MIN_GAP:
+            continue
+        below = [trial for trial in track.timed if trial.batch_size <= low]
+        trend = Curve(below, outlook.history.noise, None).predict([middle, high])[0]
+        shortfall = trend[1] - outlook.belief(Point(high, dtype))[0]
+        if shortfall > _CLIFF + 2 * outlook.history.noise:
+            yield Point(middle, dtype), (trend[0] - best) / 2
 
 
 def _smaller_tie(outlook: Outlook) -> list[Point]:

@@ -19,8 +19,10 @@ _PRICE, _PRICE_PER_TOLERANCE = 0.008, 0.35
 _MIN_BLOCK_SECONDS, _BLOCK_SHARE_OF_JOB, _MAX_BLOCK_SECONDS = 0.01, 0.004, 0.25
 # A warm-up step, in steady steps.
 _WARM_UP_STEPS = 1.4
-# A confirmation with its numerics check and the baseline's run, in steps.
-_ENDING_STEPS = 12
+# A confirmation, and one with its numerics check and the baseline's run, in steps.
+_CONFIRM_STEPS, _ENDING_STEPS = 6, 12
+_QUIET_NOISE = 0.02
+# Standard deviations by which a smaller batch must clear the tolerance.
 _DOUBT = 0.5
 
 _OUTCOMES = np.linspace(-4, 4, 65)
@@ -77,7 +79,8 @@ class Outlook:
         close = [
             point
             for point in points
-            if self.belief(point)[0] - min(_DOUBT * self.belief(point)[1], spec.tolerance / 2) >= bar
+            if self.belief(point)[0] - min(_DOUBT * self.belief(point)[1], spec.tolerance / 2)
+            >= bar
         ]
         return min(close, key=lambda point: (precision(point.dtype), _bulk(point.batch_size)))
 
@@ -100,7 +103,14 @@ class Outlook:
     def price(self, seconds: float) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
         rate = _PRICE + _PRICE_PER_TOLERANCE * self.question.spec.tolerance
+        # On a noisy machine small differences are dear to establish and do not last.
+        rate *= max(1.0, self.history.noise / _QUIET_NOISE)
         return rate * math.log1p(seconds / self.elapsed)
+
+    def cost_of_winning(self, point: Point) -> float:
+        """How much longer the confirmation gets if this point replaces the leader."""
+        extra = self.step_seconds(point) - self.step_seconds(self.ranking[0])
+        return max(0.0, extra) * _CONFIRM_STEPS * self.question.confirm
 
     def gains(self, dtype: str, sizes: list[int], variance: float) -> list[float]:
         """For each size, how much faster the answer is expected to be after one more reading of
@@ -128,4 +138,6 @@ class Outlook:
     def _overhead(self) -> float:
         """What the cheapest trial cost beyond its timed steps."""
         timed = [t for t in self.history.trials if t.timings and t.elapsed_seconds]
-        return min((t.elapsed_seconds - sum(b.seconds for b in t.timings) for t in timed), default=0)
+        return min(
+            (t.elapsed_seconds - sum(b.seconds for b in t.timings) for t in timed), default=0
+        )

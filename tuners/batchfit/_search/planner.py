@@ -19,7 +19,8 @@ Explorer = Callable[[Outlook], list[Point]]
 
 _MAX_TRIALS = 120
 _MAX_CONFIRMATIONS = 5
-_MAX_FINALISTS = 3
+# The third runs only if it takes this share of the job's time or less.
+_MAX_FINALISTS, _CHEAP = 3, 0.1
 # Points this close to the leader, in log throughput, may owe their place to drift.
 _FINALIST_MARGIN = 0.04
 
@@ -114,6 +115,7 @@ def _rest_of_round(outlook: Outlook, begun_only: bool) -> list[Point]:
     bar += math.log1p(-question.spec.tolerance) / 2
     close = [point for point in outlook.ranking if outlook.belief(point)[0] >= bar]
     finalists = list(dict.fromkeys(filter(None, [outlook.choose(), *close])))[:_MAX_FINALISTS]
+    finalists[2:] = [p for p in finalists[2:] if outlook.cost(p, 1) < _CHEAP * outlook.elapsed]
     if len(finalists) < 2 or any(trial.purpose == "confirm" for trial in history.trials):
         return []
     latest = point_of(history.trials[-1])

@@ -25,7 +25,9 @@ def reach(readings: Mapping[int, float], start: int, target: float, hard_limit: 
     below = sorted(size for size in readings if size < start)
     if not below:
         # One reading cannot tell fixed cost from cost per sample; at worst it is all per sample.
-        return max(start * _FAR_SHARE * target / value, start * (2 if value < 0.8 * target else 1.3))
+        return max(
+            start * _FAR_SHARE * target / value, start * (2 if value < 0.8 * target else 1.3)
+        )
     anchor = max((size for size in below if size <= start / 1.2), default=below[0])
     rise = max(0.0, value - readings[anchor]) + _RESOLUTION * target
     slope = min(rise / (start - anchor), value / start * 3)

@@ -163,4 +163,6 @@ class DelegatingSampler(GuidedSampler):
             if name not in params:
                 params[name] = self._inner.sample_independent(study, trial, name, distribution)
         size, dtype = params["batch_size"], params["dtype"]
-        return min(step.points, key=lambda p: (p.dtype != dtype, abs(math.log(p.batch_size / size))))
+        return min(
+            step.points, key=lambda p: (p.dtype != dtype, abs(math.log(p.batch_size / size)))
+        )

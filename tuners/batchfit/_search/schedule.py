@@ -22,6 +22,7 @@ _MAX_BLOCKS = 8
 _CHEAP_SHARE_OF_JOB = 0.03
 # A first block this much slower than expected, in log throughput, may have been interrupted.
 _SURPRISE = 0.1
+_USUAL_FIRST_STEP = 2.0
 
 # The confirmation takes a share of the job's time, but stops once it is long in steps and seconds.
 _CONFIRM_SHARE, _CONFIRM_ENOUGH_STEPS, _CONFIRM_ENOUGH_SECONDS = 0.25, 40, 2.0
@@ -84,8 +85,16 @@ class Visit:
             return True
         if self._question.spec.objective != "throughput" or self._point.dtype not in before.curves:
             return False
-        expected = before.belief(self._point)[0]
-        return math.log(statistics.rate([timing])) < expected - _SURPRISE
+        if math.log(statistics.rate([timing])) > before.belief(self._point)[0] - _SURPRISE:
+            return False
+        # The first step is a second opinion too, given how first steps have compared so far.
+        ratios = [
+            trial.first_step_seconds * trial.samples_per_second / trial.batch_size
+            for trial in before.history.trials
+            if trial.first_step_seconds and trial.samples_per_second
+        ]
+        ratio = (self.record.first_step_seconds or 0) * timing.steps / timing.seconds
+        return ratio < min(*ratios, _USUAL_FIRST_STEP) * math.exp(-_SURPRISE)
 
     def _is_worth_another_block(self) -> bool:
         outlook = self._outlook()
@@ -169,7 +178,9 @@ class Visit:
         track, size = self._before.history.tracks.get("fp32"), self._point.batch_size
         if track is None or not track.trials:
             return size
-        return min(size, int(min(track.reach, size))) if track.working else self._before.history.floor
+        return (
+            min(size, int(min(track.reach, size))) if track.working else self._before.history.floor
+        )
 
     def _step_seconds(self) -> float:
         if self.record.timings:

@@ -50,7 +50,9 @@ class _Search:
         kind = GuidedSampler if question.spec.sampler == "guided" else DelegatingSampler
         self._sampler = kind(question, bench.elapsed)
         pruner = HopelessPruner(self._sampler.outlook)
-        self._study = optuna.create_study(direction="maximize", sampler=self._sampler, pruner=pruner)
+        self._study = optuna.create_study(
+            direction="maximize", sampler=self._sampler, pruner=pruner
+        )
         self._failures: dict[int, Failure] = {}
         self._error: JobError | None = None
 
@@ -103,7 +105,9 @@ class _Search:
         status = failure.status
         if status == POSSIBLY_OOM:
             passed = (t for t in records(self._study) if t.status in PASSED)
-            smaller = any(t.dtype == record.dtype and t.batch_size < record.batch_size for t in passed)
+            smaller = any(
+                t.dtype == record.dtype and t.batch_size < record.batch_size for t in passed
+            )
             status = "oom" if smaller else "error"
         if failure.code:
             self._error = job_error(failure)

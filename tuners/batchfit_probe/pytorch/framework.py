@@ -23,7 +23,9 @@ class Torch(Framework):
                 import_module("torchvision")
 
     def runtime(self) -> Runtime:
-        return Runtime("torch", torch.__version__, platform.python_version(), torch.get_num_threads())
+        return Runtime(
+            "torch", torch.__version__, platform.python_version(), torch.get_num_threads()
+        )
 
     def devices(self) -> list[DeviceInfo]:
         return [kind.describe(index) for kind in KINDS.values() for index in range(kind.count())]

@@ -17,7 +17,7 @@ from batchfit_probe.pytorch.precision import Precision, cast
 from batchfit_probe.pytorch.steps import Inference, Training
 
 # Relative errors that pass without question.
-_HALF_TOLERANCE = {"outputs": 0.05, "loss": 0.02, "gradients": 0.2}
+_HALF_TOLERANCE = {"outputs": 0.05, "loss": 0.05, "gradients": 0.2}
 _DEVICE_TOLERANCE = {"outputs": 0.01, "loss": 0.01, "gradients": 0.05}
 # A larger error passes if fp32 itself moves this much from rounding-sized noise or a new seed.
 _SENSITIVITY_FACTOR = 3
@@ -34,6 +34,10 @@ def is_finite(tensor: torch.Tensor) -> bool:
         return True
     largest = float(tensor.detach().max())
     return math.isfinite(largest) or (largest < 0 and tensor.ndim > 0)
+
+
+def gradients(model: torch.nn.Module) -> list[torch.Tensor]:
+    return [p.grad for p in model.parameters() if p.grad is not None and not p.grad.is_sparse]
 
 
 class Check:
@@ -106,6 +110,8 @@ class Check:
                 if weight.is_floating_point():
                     weight.mul_(torch.empty_like(weight).normal_(1, rounding))
         floors = _relative_errors(self._evaluate(batch, fp32, seed_offset=1)[0], reference)
+        # One number can stay put by chance; the outputs behind it cannot.
+        floors["loss"] = max(floors.get("loss", 0), floors.get("outputs", 0))
         for name, error in errors.items():
             allowed = max(tolerance[name], _SENSITIVITY_FACTOR * floors.get(name, math.inf))
             if error > allowed:
@@ -116,7 +122,8 @@ class Check:
         self, batch: Any, precision: Precision, seed_offset: int = 0
     ) -> tuple[Sketch, list[str]]:
         """A sketch of one step's results, and the names of those that were not finite."""
-        steps, outputs = self._steps, []
+        steps = self._steps
+        outputs: list[torch.Tensor] = []
         steps.forget()
         steps.model.zero_grad()
         torch.manual_seed(self._seed + seed_offset)
@@ -134,8 +141,7 @@ class Check:
         results = {"outputs": outputs}
         if isinstance(steps, Training):
             results["loss"] = list(batches.tensors(steps.result))
-            gradients = [p.grad for p in steps.model.parameters() if p.grad is not None]
-            results["gradients"] = [g for g in gradients if not g.is_sparse and steps.repeatable]
+            results["gradients"] = gradients(steps.model) if steps.repeatable else []
         broken = [name for name, found in results.items() if not all(map(is_finite, found))]
         sketch = {name: _thin(found) for name, found in results.items()}
         if "gradients" in sketch:

@@ -49,7 +49,7 @@ class TorchWorkload(Workload):
         self._host_batch: Any = None
         self._batch: Any = None
         self._size = self._samples = 0
-        self._accumulating = False
+        self._accumulating = self._unchecked_gradients = False
 
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
         if dtype not in self._precisions:
@@ -71,6 +71,7 @@ class TorchWorkload(Workload):
         if self._accumulating:
             self.compute()
         self.update()
+        self._unchecked_gradients = not self._precision.scaler.is_enabled()
         # Watching turns off inference's fused paths, so those are not warm yet.
         return had_state and not (is_watched and self._job["mode"] == "infer")
 
@@ -95,6 +96,10 @@ class TorchWorkload(Workload):
         if not all(map(numerics.is_finite, batches.tensors(self._steps.result))):
             what = "loss" if self._job["mode"] == "train" else "output"
             raise Failure("numerics", f"the {what} is NaN or infinite in {self._precision.name}")
+        if self._unchecked_gradients:
+            self._unchecked_gradients = False
+            if not all(map(numerics.is_finite, numerics.gradients(self._steps.model))):
+                raise Failure("numerics", f"NaN or infinite gradients in {self._precision.name}")
 
     def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
         self.prepare(batch_size, dtype, accumulating=False)

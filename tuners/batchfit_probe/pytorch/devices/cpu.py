@@ -30,6 +30,4 @@ class Cpu(HostDevice, TorchDevice):
             flags = torch.cpu.get_capabilities()
             for dtype, names in _NATIVE_FLAGS.items():
                 dtypes[dtype] = "native" if any(map(flags.get, names)) else "emulated"
-        return DeviceInfo(
-            "cpu", "cpu", processor_name(), host_memory_bytes(), None, dtypes, True
-        )
+        return DeviceInfo("cpu", "cpu", processor_name(), host_memory_bytes(), None, dtypes, True)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import torch
 
@@ -12,7 +13,7 @@ from batchfit_probe.pytorch.devices.discrete import DiscreteGpu
 class Cuda(DiscreteGpu):
     kind = "cuda"
     torch_type = "cuda"
-    api = torch.cuda
+    api: ClassVar[Any] = torch.cuda
 
     @classmethod
     def count(cls) -> int:

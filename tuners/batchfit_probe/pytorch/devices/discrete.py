@@ -28,9 +28,7 @@ class DiscreteGpu(TorchDevice):
         else:
             self._context = used_after - used_before
         self._cap: int | None = None
-        self.info = replace(
-            self.describe(0), free_memory_bytes=self._free_at_start + self._context
-        )
+        self.info = replace(self.describe(0), free_memory_bytes=self._free_at_start + self._context)
 
     @classmethod
     @abstractmethod

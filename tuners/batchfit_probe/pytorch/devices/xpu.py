@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Any, ClassVar
+
 import torch
 
 from batchfit_probe.pytorch.devices.discrete import DiscreteGpu
@@ -7,7 +9,7 @@ from batchfit_probe.pytorch.devices.discrete import DiscreteGpu
 
 class Xpu(DiscreteGpu):
     kind = torch_type = "xpu"
-    api = torch.xpu
+    api: ClassVar[Any] = torch.xpu
 
     @classmethod
     def count(cls) -> int:

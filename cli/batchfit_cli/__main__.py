@@ -1,0 +1,3 @@
+from batchfit_cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The REST API's resources, shared by the service and the client."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+
+from batchfit._report import Recommendation, Report
+from batchfit._spec import Spec
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+OPEN_STATUSES = ("queued", "running")
+
+_Item = TypeVar("_Item")
+
+
+class Page(BaseModel, Generic[_Item]):
+    items: list[_Item]
+    next_cursor: str | None = None
+
+
+class Job(BaseModel):
+    id: str
+    status: JobStatus
+    spec: Spec
+    device: str
+    report: Report | None = None
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class StoredRecommendation(Recommendation):
+    job_id: str
+    model: str
+    mode: str
+    device_name: str
+    fingerprint: str
+    created_at: datetime
