@@ -11,6 +11,7 @@ from typing import Any
 from batchfit._process.launcher import Launcher
 from batchfit._process.probe import Probe
 from batchfit._process.watchdog import Watchdog
+from batchfit._report import Purpose
 from batchfit._search.bench import Point, Stop
 from batchfit._spec import Spec
 from batchfit._units import MIB
@@ -27,7 +28,8 @@ from batchfit_probe.messages import (
 )
 
 # Memory that outlives a trial would count against the next, so beyond this the probe is replaced.
-_RESIDUE_SHARE, _MIN_RESIDUE = 0.02, 48 * MIB
+# A card is allowed more, because each new shape loads kernels that any process would hold.
+_HOST_RESIDUE, _CARD_RESIDUE = 48 * MIB, 192 * MIB
 # Silence is a hang after this many times the expected time, or this share of the job's time.
 _HANG_FACTOR, _HANG_SHARE_FIRST_STEP, _HANG_SHARE = 10, 0.25, 0.1
 _REFERENCE_DTYPES = ("fp32", "fp64", "as-is")
@@ -90,8 +92,11 @@ class ProbeBench:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
-    def warm_up(self, point: Point, accumulation: int, fresh: bool) -> WarmUp:
-        self._begin(point, fresh)
+    def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
+        if purpose == "baseline":
+            # An allocator that has seen a larger batch would flatter it.
+            self.close()
+        self._begin(point, fresh=purpose == "confirm")
         start = self.elapsed()
         args = {**point._asdict(), "accumulation": accumulation}
         result = WarmUp(**self._call("warm_up", self._first_step_patience(point), **args))
@@ -170,7 +175,8 @@ class ProbeBench:
         least = self._residues[self._point.dtype] = min(
             residue, self._residues.get(self._point.dtype, residue)
         )
-        return bool(residue - least > max(_MIN_RESIDUE, _RESIDUE_SHARE * self.memory_budget))
+        allowed = _HOST_RESIDUE if self.device.kind == "cpu" else _CARD_RESIDUE
+        return bool(residue - least > allowed)
 
     def _call(self, op: str, patience: float = math.inf, /, **args: object) -> Any:
         assert self._probe is not None

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from batchfit._report import Purpose
 from batchfit._search.sizes import Sizes
 from batchfit._spec import Spec
 from batchfit_probe.messages import Block, WarmUp
@@ -26,8 +27,8 @@ class Bench(Protocol):
     def elapsed(self) -> float:
         """Seconds since the job began."""
 
-    def warm_up(self, point: Point, accumulation: int, fresh: bool) -> WarmUp:
-        """Begin a trial; `fresh` asks for a newly started process."""
+    def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
+        """Begin a trial; one that confirms needs a newly started process."""
 
     def run(self, steps: int) -> Block:
         """Time this many batches at the trial's point."""

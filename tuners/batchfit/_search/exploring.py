@@ -14,6 +14,8 @@ _MAX_GROWTH = 4
 _MAX_VISITS = 4
 # A fall this far below the trend, in log throughput, may be a cliff.
 _CLIFF = 0.15
+# Once doubling gains less than this, a leap that takes this share of the job's time is shortened.
+_LEVEL, _DEAR = 0.08, 0.5
 # Sizes closer than this are not worth telling apart, except at the limit.
 _MIN_GAP = 1.2
 # What an odd size must gain over the round one below it, in log throughput or log size.
@@ -78,8 +80,14 @@ def _larger(outlook: Outlook, dtype: str) -> list[int]:
     sizes, start = question.sizes, track.working[-1]
     furthest = max(_MAX_GROWTH * start, sizes.above(start))
     # Where another dtype has been, time holds no surprise, so only memory bounds the step.
-    if dtype not in question.emulated and len(track.working) > 1:
-        furthest = max(furthest, min(8 * start, outlook.ranking[0].batch_size))
+    leader = outlook.ranking[0]
+    if leader.batch_size > furthest and dtype not in question.emulated and len(track.working) > 1:
+        furthest = min(8 * start, leader.batch_size)
+    elif len(track.working) > 1:
+        here, double = (outlook.belief(Point(n, dtype))[0] for n in (start, 2 * start))
+        is_dear = outlook.cost(Point(furthest, dtype), 1) > _DEAR * outlook.elapsed
+        if double - here < _LEVEL and is_dear:
+            furthest = max(int(2.5 * start), sizes.above(start))
     baseline = question.baseline
     if dtype == baseline.dtype and start < baseline.batch_size and question.allows(baseline):
         furthest = min(furthest, baseline.batch_size)
@@ -89,7 +97,7 @@ def _larger(outlook: Outlook, dtype: str) -> list[int]:
     rounded = sizes.rounded_down(limit)
     if start < rounded < limit and limit != baseline.batch_size:
         gain = outlook.belief(Point(limit, dtype))[0] - outlook.belief(Point(rounded, dtype))[0]
-        limit = rounded if gain < max(_ROUNDING_COST, question.spec.tolerance / 2) else limit
+        limit = rounded if gain < max(_ROUNDING_COST, question.spec.tolerance / 4) else limit
     powers = {sizes.at_most(2**power) for power in range(start.bit_length(), limit.bit_length())}
     return sorted({limit, *(n for n in powers if start * _MIN_GAP <= n <= limit / _MIN_GAP)})
 

@@ -52,6 +52,9 @@ class Track:
         """The largest size predicted to work."""
         start = self.working[-1]
         size = min(reach(readings, start, *limits) for readings, *limits in self._gauges)
+        if len(self.working) == 1:
+            # A second reading is the only way to learn what a sample costs.
+            size = max(size, self._question.sizes.above(start))
         if not self.failures:
             return size
         lowest = min(self.failures, key=lambda trial: trial.batch_size)

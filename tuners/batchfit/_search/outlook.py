@@ -14,7 +14,7 @@ from batchfit._search.sizes import ROUND
 
 # A measurement must promise this much throughput for each factor of e that it adds to the job's
 # time. Differences inside the tolerance matter less, so the price rises with it.
-_PRICE, _PRICE_PER_TOLERANCE = 0.008, 0.35
+_PRICE, _PRICE_PER_TOLERANCE = 0.008, 0.3
 # Blocks are long enough for the device to run ahead of the host, as it does in a real loop.
 _MIN_BLOCK_SECONDS, _BLOCK_SHARE_OF_JOB, _MAX_BLOCK_SECONDS = 0.01, 0.004, 0.25
 # A warm-up step, in steady steps.
@@ -22,8 +22,12 @@ _WARM_UP_STEPS = 1.4
 # A confirmation, and one with its numerics check and the baseline's run, in steps.
 _CONFIRM_STEPS, _ENDING_STEPS = 6, 12
 _QUIET_NOISE = 0.02
+# The share of the tolerance by which a point must overtake the leader to count.
+_LEAD = 0.25
+# However quick, a trial is priced as this share of the job, so that trifles are not pursued.
+_LEAST_SHARE = 0.06
 # Standard deviations by which a smaller batch must clear the tolerance.
-_DOUBT = 0.5
+_DOUBT = 1.0
 
 _OUTCOMES = np.linspace(-4, 4, 65)
 _CHANCES = np.exp(-0.5 * _OUTCOMES**2) / np.exp(-0.5 * _OUTCOMES**2).sum()
@@ -79,7 +83,7 @@ class Outlook:
         close = [
             point
             for point in points
-            if self.belief(point)[0] - min(_DOUBT * self.belief(point)[1], spec.tolerance / 2)
+            if self.belief(point)[0] - min(_DOUBT * self.belief(point)[1], 0.75 * spec.tolerance)
             >= bar
         ]
         return min(close, key=lambda point: (precision(point.dtype), _bulk(point.batch_size)))
@@ -100,12 +104,12 @@ class Outlook:
             reserve = min(ending, 0.5 * self.question.spec.limits.time)
         return self.cost(point, 2) + reserve < self.remaining
 
-    def price(self, seconds: float) -> float:
+    def price(self, seconds: float, least_share: float = _LEAST_SHARE) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
         rate = _PRICE + _PRICE_PER_TOLERANCE * self.question.spec.tolerance
         # On a noisy machine small differences are dear to establish and do not last.
         rate *= max(1.0, self.history.noise / _QUIET_NOISE)
-        return rate * math.log1p(seconds / self.elapsed)
+        return rate * max(math.log1p(seconds / self.elapsed), least_share)
 
     def cost_of_winning(self, point: Point) -> float:
         """How much longer the confirmation gets if this point replaces the leader."""
@@ -119,6 +123,10 @@ class Outlook:
         others = [self.belief(point)[0] for point in self.ranking if point.dtype != dtype]
         mean, covariance = self._predict(dtype, own + sizes)
         best = self.belief(self.ranking[0])[0]
+        # Overtaking the leader by a sliver of the tolerance would not change the answer.
+        lead = self.question.spec.tolerance * _LEAD
+        mean = np.where(mean >= best - 1e-9, np.maximum(best, mean - lead), mean - lead)
+        others = [value if value >= best else value - lead for value in others]
         gains = []
         for index in range(len(own), len(mean)):
             choices = [*range(len(own)), index]

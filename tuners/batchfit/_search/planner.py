@@ -60,8 +60,8 @@ def confirmed(outlook: Outlook) -> list[Point]:
     """The candidates that held up in a long run in a newly started process."""
     passed = [trial for trial in outlook.history.trials if trial.status in PASSED]
     points = [point_of(trial) for trial in passed if trial.purpose == "confirm"]
-    # The baseline runs in the winner's process. It needs no check of its own if that one had its
-    # dtype and a batch at least as large.
+    # The baseline's own long run, in a new probe, will do if a batch at least as large was
+    # confirmed in its dtype.
     points += [
         point_of(trial)
         for trial in passed

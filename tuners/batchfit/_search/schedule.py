@@ -25,7 +25,8 @@ _SURPRISE = 0.1
 _USUAL_FIRST_STEP = 2.0
 
 # The confirmation takes a share of the job's time, but stops once it is long in steps and seconds.
-_CONFIRM_SHARE, _CONFIRM_ENOUGH_STEPS, _CONFIRM_ENOUGH_SECONDS = 0.25, 40, 2.0
+_CONFIRM_SHARE, _CONFIRM_ENOUGH_STEPS, _CONFIRM_ENOUGH_SECONDS = 0.2, 30, 2.0
+_CONFIRM_MAX_SECONDS = 10.0
 _CONFIRM_BLOCKS, _CONFIRM_MIN_BLOCKS = 12, 4
 _BASELINE_SHARE = 0.4
 
@@ -53,7 +54,7 @@ class Visit:
         purpose = self.record.purpose
         if purpose == "confirm":
             self._bench.check(self._point, self._reference_size())
-        warm_up = self._bench.warm_up(self._point, self._accumulation, fresh=purpose == "confirm")
+        warm_up = self._bench.warm_up(self._point, self._accumulation, purpose)
         self._update(first_step_seconds=warm_up.first_step_seconds)
         self._note_memory(warm_up.peak_memory_bytes)
         if purpose in ("confirm", "baseline"):
@@ -106,11 +107,13 @@ class Visit:
         variance = outlook.history.noise**2 + drift * count * (count + 1)
         (gain,) = outlook.gains(self._point.dtype, [self._point.batch_size], variance)
         seconds = self.record.timings[-1].seconds
-        return gain > outlook.price(seconds) and outlook.affordable(self._point)
+        return gain > outlook.price(seconds, least_share=0.01) and outlook.affordable(self._point)
 
     def _run_long(self) -> None:
         step = self._step_seconds()
-        enough = max(_CONFIRM_ENOUGH_SECONDS, _CONFIRM_ENOUGH_STEPS * step)
+        enough = min(
+            max(_CONFIRM_ENOUGH_SECONDS, _CONFIRM_ENOUGH_STEPS * step), _CONFIRM_MAX_SECONDS
+        )
         seconds = min(_CONFIRM_SHARE * self._before.elapsed, enough, 0.4 * self._remaining())
         blocks = _CONFIRM_MIN_BLOCKS
         if self.record.purpose == "baseline":

@@ -13,6 +13,8 @@ from batchfit._report import Latency, Timing, Trial
 # What is assumed of one step's noise until timings say otherwise, and that guess's weight.
 _PRIOR_NOISE, _PRIOR_WEIGHT = 0.02, 3
 _OUTLIER_SIGMAS = 4
+# One or two repeats alone would give a Student's t so large that the interval said nothing.
+_WARY_FREEDOM = 3
 _LEAK_BYTES_PER_STEP = 16 * 1024
 
 
@@ -61,12 +63,21 @@ def half_width(trial: Trial, trials: Sequence[Trial]) -> float | None:
             visits[other.batch_size, other.dtype].append(math.log(rate(other.timings)))
     count, length = min(3, len(trial.timings)), len(trial.timings)
     parts = [trial.timings[n * length // count : (n + 1) * length // count] for n in range(count)]
-    groups = [g for g in (*visits.values(), [math.log(rate(p)) for p in parts]) if len(g) > 1]
-    freedom = sum(len(group) - 1 for group in groups)
-    if not freedom:
+    between, freedom = _pooled_variance(visits.values())
+    overall, all_freedom = _pooled_variance([*visits.values(), [math.log(rate(p)) for p in parts]])
+    if not all_freedom:
         return None
-    variance = sum(statistics.variance(g) * (len(g) - 1) for g in groups) / freedom
-    return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+    # Slow drift hides within one run and shows only between visits; take the warier figure.
+    widths = [(overall, all_freedom), (between, max(freedom, min(all_freedom, _WARY_FREEDOM)))]
+    return max(float(stdtrit(count, 0.975)) * math.sqrt(variance) for variance, count in widths)
+
+
+def _pooled_variance(groups: Iterable[list[float]]) -> tuple[float, int]:
+    """The variance within groups, and its degrees of freedom."""
+    repeated = [group for group in groups if len(group) > 1]
+    freedom = sum(len(group) - 1 for group in repeated)
+    total = sum(statistics.variance(group) * (len(group) - 1) for group in repeated)
+    return total / max(1, freedom), freedom
 
 
 def latency(seconds: Sequence[float]) -> Latency:
