@@ -1,0 +1,150 @@
+"""What is particular to each kind of GPU, on stand-ins."""
+
+import ast
+import functools
+from pathlib import Path
+
+import pytest
+import torch
+
+import batchfit_probe.pytorch
+import stand_in_gpus
+from batchfit import Spec
+from batchfit._job import choose_dtypes
+from batchfit._process.neighbours import Neighbours
+from batchfit._process.pinning import probe_environment
+from batchfit_probe import process_memory
+from batchfit_probe.messages import Failure
+from batchfit_probe.pytorch.framework import FRAMEWORK
+from batchfit_probe.pytorch.precision import Precision
+from batchfit_probe.session import Session
+from stand_in_gpus import CONTEXT, GIB, HELD_BY_OTHERS
+
+
+def test_every_torch_name_that_the_probe_uses_exists():
+    names = set()
+    for file in Path(batchfit_probe.pytorch.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            text = ast.unparse(node) if isinstance(node, ast.Attribute) else ""
+            owner, _, name = text.partition(".api.")
+            if name and owner in ("self", "cls"):
+                names |= {f"torch.cuda.{name}", f"torch.xpu.{name}"}
+            elif text.startswith("torch."):
+                names.add(text)
+    paths = [name.split(".")[1:] for name in names if name.replace(".", "_").isidentifier()]
+    assert ["xpu", "max_memory_reserved"] in paths
+    assert ["mps", "driver_allocated_memory"] in paths
+    for path in paths:
+        functools.reduce(getattr, path, torch)
+
+
+@pytest.mark.parametrize("kind", ["cuda", "rocm", "xpu"])
+def test_memory_counts_the_context_and_leaves_out_other_processes(monkeypatch, kind):
+    card = stand_in_gpus.install(monkeypatch, kind)
+    device = FRAMEWORK.open_device("gpu")
+    assert (device.kind, device.info.free_memory_bytes) == (kind, 16 * GIB - HELD_BY_OTHERS)
+    card.context += GIB  # a library's workspace
+    card.allocate(GIB)
+    assert device.peak_bytes() == CONTEXT + 2 * GIB
+    device.set_cap(4 * GIB)
+    assert card.limit == 3 * GIB - CONTEXT
+    assert "held 2.00 GiB" in Neighbours().activity(device.info)
+    device.synchronize()
+    assert card.waits == 1
+
+
+def test_without_a_system_counter_the_context_is_not_underestimated(monkeypatch):
+    stand_in_gpus.install(monkeypatch, "cuda")
+    monkeypatch.delattr(torch.cuda, "device_memory_used")
+    assert CONTEXT <= FRAMEWORK.open_device("cuda").peak_bytes() <= GIB
+
+
+@pytest.mark.parametrize(
+    ("kind", "properties", "bf16", "automatic"),
+    [
+        ("cuda", {"major": 8}, "native", "fp32 tf32 bf16 fp16"),
+        ("cuda", {"major": 7}, "emulated", "fp32 bf16 fp16"),
+        ("rocm", {"gcnArchName": "gfx942"}, "native", "fp32 tf32 bf16 fp16"),
+        ("rocm", {"gcnArchName": "gfx1100"}, "native", "fp32 bf16 fp16"),
+        ("rocm", {"gcnArchName": "gfx1030"}, "emulated", "fp32 bf16 fp16"),
+        ("xpu", {}, "emulated", "fp32 bf16 fp16"),
+        ("mps", {"macos": 14}, "unknown", "fp32 bf16 fp16"),
+        ("mps", {"macos": 13}, None, "fp32 fp16"),
+    ],
+)
+def test_dtype_support(monkeypatch, kind, properties, bf16, automatic):
+    stand_in_gpus.install(monkeypatch, kind, **properties)
+    info = FRAMEWORK.open_device(kind).info
+    assert info.dtypes.get("bf16") == bf16
+    assert choose_dtypes(Spec.load("torchvision:x"), info) == tuple(automatic.split())
+
+
+def test_float64_on_mps_is_unsupported(monkeypatch):
+    stand_in_gpus.install(monkeypatch, "mps")
+    session = Session(FRAMEWORK)
+    session.open("mps")
+    with pytest.raises(Failure, match="has no fp64") as caught:
+        session.warm_up(2, "fp64", 1)
+    assert caught.value.status == "unsupported"
+
+
+def test_a_tiny_cap_on_mps_does_not_mean_unlimited(monkeypatch):
+    card = stand_in_gpus.install(monkeypatch, "mps")
+    FRAMEWORK.open_device("mps").set_cap(0)
+    assert card.limit < GIB
+
+
+def test_mps_works_without_the_newer_peak_counters(monkeypatch):
+    card = stand_in_gpus.install(monkeypatch, "mps")
+    monkeypatch.delattr(torch, "accelerator")
+    device = FRAMEWORK.open_device("mps")
+    device.reset_peak()
+    card.allocate(GIB)
+    assert device.peak_bytes() == 5 * GIB
+
+
+def test_the_macos_footprint_is_read_from_its_place_in_rusage_info_v4(monkeypatch):
+    class StandInLibc:
+        def proc_pid_rusage(self, pid, flavour, words):
+            # A 16-byte UUID, then 8-byte counters: the footprint 8th, its maximum 29th.
+            words[2 + 7], words[2 + 28] = 111, 222
+            return flavour - 4
+
+    monkeypatch.setattr(process_memory, "_libc", StandInLibc)
+    monkeypatch.setattr(process_memory.sys, "platform", "darwin")
+    assert process_memory.usage(1) == (111, 222)
+
+
+def test_a_hidden_synchronisation_is_traced_to_its_line(monkeypatch):
+    card = stand_in_gpus.install(monkeypatch, "cuda")
+    with FRAMEWORK.open_device("cuda").hidden_synchronizations() as lines:
+        card.read_a_value()
+    assert [line.rpartition(":")[0] for line in lines] == [__file__]
+    assert card.sync_mode == "default"
+
+
+def test_tf32_is_switched_on_and_back():
+    before = torch.backends.cuda.matmul.fp32_precision
+    with Precision("tf32", "cuda").active():
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert torch.backends.cuda.matmul.fp32_precision == before != "tf32"
+
+
+@pytest.mark.parametrize(
+    ("inherited", "device", "expected"),
+    [
+        ({}, "cuda:1", {"CUDA_VISIBLE_DEVICES": "1"}),
+        ({"CUDA_VISIBLE_DEVICES": "3, GPU-ab"}, "cuda:1", {"CUDA_VISIBLE_DEVICES": "GPU-ab"}),
+        ({"CUDA_VISIBLE_DEVICES": "3,-1,4"}, "cuda:1", {"CUDA_VISIBLE_DEVICES": "-1"}),
+        ({"CUDA_VISIBLE_DEVICES": "3,3"}, "cuda:0", {"CUDA_VISIBLE_DEVICES": "-1"}),
+        ({"CUDA_VISIBLE_DEVICES": ""}, "auto", {"CUDA_VISIBLE_DEVICES": "-1"}),
+        ({"CUDA_VISIBLE_DEVICES": "5"}, "auto", {"HIP_VISIBLE_DEVICES": "5"}),
+        ({"ROCR_VISIBLE_DEVICES": "4,5"}, "rocm:1", {"HIP_VISIBLE_DEVICES": "1"}),
+        ({"HIP_VISIBLE_DEVICES": "2,6"}, "rocm:1", {"HIP_VISIBLE_DEVICES": "6"}),
+        ({"ZE_AFFINITY_MASK": "0.0,0.1"}, "xpu:1", {"ZE_AFFINITY_MASK": "0.1"}),
+        ({"BATCHFIT_TOKEN": "secret"}, "cpu", {"CUDA_VISIBLE_DEVICES": "", "BATCHFIT_TOKEN": None}),
+    ],
+)
+def test_pinning_counts_within_an_inherited_mask(inherited, device, expected):
+    environment = probe_environment(inherited, device)
+    assert {name: environment.get(name) for name in expected} == expected

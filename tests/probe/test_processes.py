@@ -1,0 +1,76 @@
+"""Probes as processes: how they start, and that they end."""
+
+import json
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from batchfit import _host
+from batchfit._process import launcher, watchdog
+from batchfit_probe.messages import Failure
+from support import COMMAND, MIB, descriptor, eventually, is_running, tune
+
+
+def test_every_process_ends_when_the_tuner_is_killed(tmp_path):
+    log, job = tmp_path / "steps", tmp_path / "job.json"
+    job.write_text(json.dumps(descriptor("Stuck", {"log_file": str(log)})))
+    with subprocess.Popen([*COMMAND, "tune", job]) as tuner:
+        try:
+            probe = int(eventually(lambda: log.exists() and log.read_text()).split()[0])
+            family = [child.pid for child in psutil.Process(tuner.pid).children(recursive=True)]
+        finally:
+            tuner.kill()
+    assert probe in family
+    eventually(lambda: not any(map(is_running, family)), seconds=20)
+
+
+def test_a_job_runs_without_forking_as_on_macos_and_leaves_no_process(monkeypatch):
+    monkeypatch.setattr(launcher, "CAN_FORK", False)
+    before = set(psutil.Process().children(recursive=True))
+    assert tune("Plain", limits={"max_batch_size": 2}).recommendation.confirmed
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_the_time_limit_ends_even_a_stuck_first_step():
+    report = tune("Stuck", limits={"time": "3s"})
+    assert (report.status, report.error.code) == ("failed", "time_limit")
+
+
+def test_the_probe_imports_nothing_beyond_the_standard_library_before_its_framework():
+    script = "import runpy, sys; runpy.run_path(sys.argv[1]); import batchfit_probe.server"
+    done = subprocess.run([sys.executable, "-S", "-I", "-c", script, launcher._SCRIPT], check=False)
+    assert done.returncode == 0
+
+
+def test_a_probe_is_stopped_before_the_host_runs_dry(monkeypatch):
+    dog = watchdog.Watchdog(os.getpid())
+    dog.check()
+    monkeypatch.setattr(watchdog, "available_memory", lambda: 20 * MIB)
+    with pytest.raises(Failure, match="host had 20 MiB"):
+        dog.check()
+
+
+@pytest.mark.parametrize(
+    ("kind", "group", "files"),
+    [
+        ("cgroup2 none rw", "0::/pod/job", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "cgroup none rw,memory",
+            "4:memory:/pod/job",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+)
+def test_a_limit_on_a_parent_cgroup_bounds_free_memory(tmp_path, kind, group, files):
+    limit, usage, reclaimable = files
+    (tmp_path / "cgroup").write_text(f"{group}\n")
+    (tmp_path / "mountinfo").write_text(f"40 36 0:36 / {tmp_path} rw - {kind}\n")
+    (tmp_path / "pod/job").mkdir(parents=True)
+    (tmp_path / "pod/job" / limit).write_text("max")
+    (tmp_path / "pod" / limit).write_text(str(100 * MIB))
+    (tmp_path / "pod" / usage).write_text(str(70 * MIB))
+    (tmp_path / "pod/memory.stat").write_text(f"anon 1\n{reclaimable} {10 * MIB}\n")
+    assert _host.available_memory(tmp_path) == 40 * MIB

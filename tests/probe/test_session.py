@@ -1,0 +1,169 @@
+"""The probe's operations, called in this process: many variations at little cost."""
+
+import sys
+
+import numpy
+import pytest
+import torch
+
+from batchfit import Spec
+from batchfit_probe.messages import Failure
+from batchfit_probe.pytorch import numerics
+from batchfit_probe.pytorch.calling import Caller
+from batchfit_probe.pytorch.devices.cpu import Cpu
+from batchfit_probe.pytorch.framework import FRAMEWORK
+from batchfit_probe.pytorch.steps import Training
+from batchfit_probe.session import Session
+from support import descriptor
+
+
+@pytest.fixture
+def load(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def load(factory, args=None, **keys):
+        session = Session(FRAMEWORK)
+        session.open("cpu")
+        job = Spec.load(descriptor(factory, args, **keys)).model_dump(mode="json")
+        return session, session.load(job, None, None)
+
+    return load
+
+
+def _samples_in_two_steps(session, size=4, dtype="fp32"):
+    session.warm_up(size, dtype, 1)
+    return session.run(2)["samples"]
+
+
+@pytest.mark.parametrize(
+    ("model", "batch"),
+    [
+        ("TwoInputs", "nested_tuple"),
+        ("TwoInputs", "flat_tuple"),
+        ("TwoInputs", "keywords"),
+        ("TwoInputs", "keywords_and_targets"),
+        ("OwnLoss", "nested_tuple"),
+        ("OwnLoss", "flat_tuple"),
+        ("OwnLoss", "keywords"),
+    ],
+)
+def test_batches_of_any_structure_train_every_weight(load, model, batch):
+    session, _ = load(model, dataset={"batch": f"python:data.py:{batch}"})
+    assert _samples_in_two_steps(session) == 8
+    assert all(p.grad.any() for p in session._workload._steps.model.parameters())
+
+
+def test_synthetic_inputs_can_be_named_and_integer(load):
+    inputs = [{"shape": 8}, {"shape": 6, "dtype": "int64", "high": 50, "name": "ids"}]
+    session, _ = load("TwoInputs", dataset={"inputs": inputs})
+    assert _samples_in_two_steps(session) == 8
+    assert session.describe()["input_shapes"] == [[4, 8], [4, 6]]
+
+
+@pytest.mark.parametrize(
+    ("logits", "target"),
+    [((2, 5), (2,)), ((2, 7, 5), (2, 7)), ((2, 7, 5), (2,)), ((2, 5, 3, 4), (2, 3, 4))],
+)
+def test_cross_entropy_finds_the_class_axis(logits, target):
+    batch = torch.zeros(logits), torch.zeros(target, dtype=torch.int64)
+    assert Caller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(5))
+
+
+def test_only_the_samples_really_processed_are_counted(load):
+    session, _ = load("Plain", dataset={"source": "python:data.py:filtered"})
+    assert _samples_in_two_steps(session, size=10) == 10
+
+
+def test_a_batch_function_that_runs_short_is_a_size_limit(load):
+    session, _ = load("Plain", dataset={"batch": "python:data.py:at_most_three"})
+    with pytest.raises(Failure, match="gave 3 samples when asked for 4") as caught:
+        session.warm_up(4, "fp32", 1)
+    assert caught.value.status == "size_limit"
+
+
+def test_a_stream_is_measured_and_its_largest_sample_found(load):
+    session, data = load("Sequences", dataset={"source": "python:data.py:sentence_stream"})
+    assert (data["size"], data["largest"][0]) == (100, 77)
+    session.warm_up(4, "fp32", 1)
+    assert session.describe()["input_shapes"] == [[4, 3000]]
+    assert session.run(1)["samples"] == 4
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+def test_a_lightning_module_may_optimize_manually(load, tmp_path, dtype):
+    log = tmp_path / "updates"
+    model = {"source": "python:lit.py:Manual", "args": {"log_file": str(log)}}
+    session, _ = load("", model=model)
+    assert _samples_in_two_steps(session, dtype=dtype) == 8
+    assert len(log.read_text().splitlines()) >= 3
+
+
+def test_part_of_an_accumulated_step_pays_its_share_of_the_optimizer(load, monkeypatch):
+    session, _ = load("Plain")
+    session.warm_up(2, "fp32", 10)
+    monkeypatch.setattr(session, "_timed", lambda work: work() or 1.0)
+    assert session.run(2)["seconds"] == pytest.approx(1 + 2 / 10)
+
+
+def test_a_timed_block_synchronises_only_at_its_ends(load, monkeypatch):
+    session, _ = load("Plain")
+    session.warm_up(2, "fp32", 1)
+    events = []
+    monkeypatch.setattr(session._device, "synchronize", lambda: events.append("sync"))
+    session._workload._steps.model.register_forward_hook(lambda *_: events.append("step"))
+    session.run(3)
+    assert events == ["sync", "step", "step", "step", "sync"]
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "bf16-true"])
+def test_a_deep_network_at_random_weights_is_no_false_alarm(load, dtype):
+    model = {"source": "torchvision:resnet18", "args": {"num_classes": 4}}
+    session, _ = load("", model=model, dataset={"inputs": "3x32x32"})
+    assert session.check(4, dtype, 4) == []
+
+
+def test_a_device_that_disagrees_with_the_cpu_fails_the_check():
+    class WrongOnTheDevice(torch.nn.Linear):
+        """Stands in for a backend with a wrong kernel."""
+
+        offset = 1.0
+
+        def forward(self, x):
+            return super().forward(x) + self.offset
+
+        def cpu(self):
+            self.offset = 0.0
+
+    job = {"loss": "auto", "optimizer": "sgd"}
+    check = numerics.Check(Training(WrongOnTheDevice(8, 4), job, None), Cpu(), seed=0)
+    with pytest.raises(Failure, match=r"differs from the CPU by \d+% in the outputs"):
+        check.against_cpu((torch.rand(2, 8), None))
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "words"),
+    [
+        ({"model": "python:models.py:Plan"}, "not_found", "did you mean 'Plain'"),
+        ({"model": "python:no.such:Plain"}, "not_found", "no module 'no.such'"),
+        ({"model": "torchvision:resnet81"}, "unknown_model", "resnet18"),
+        ({"dataset": {"source": "npz:data.py"}}, "bad_dataset", "not an .npz"),
+        (
+            {"dataset": {"source": "python:data.py:table", "args": {"size": 0}}},
+            "bad_dataset",
+            "empty",
+        ),
+        ({"loss": "cross_entropy", "dataset": {"inputs": 8}}, "bad_loss", "dataset.classes"),
+    ],
+)
+def test_mistakes_are_named_without_a_traceback(load, keys, code, words):
+    with pytest.raises(Failure, match=words) as caught:
+        load("Plain", **keys)[0].warm_up(2, "fp32", 1)
+    assert (caught.value.code, caught.value.traceback) == (code, None)
+
+
+def test_a_file_named_like_a_standard_module_is_still_the_one_loaded(load, tmp_path):
+    (tmp_path / "types.py").write_text("import torch\ndef make(): return torch.nn.Linear(8, 4)")
+    session, _ = load("", model="python:types.py:make", root=str(tmp_path))
+    session.warm_up(2, "fp32", 1)
+    assert session.describe()["parameters"] == 36

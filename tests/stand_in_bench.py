@@ -1,0 +1,81 @@
+"""A stand-in for a probe: chosen curves on a virtual clock."""
+
+import math
+import random
+
+from batchfit import Spec
+from batchfit._conclusion import recommend
+from batchfit._search.bench import Question, Stop
+from batchfit._search.sizes import Sizes
+from batchfit._search.study import search
+from batchfit._warnings import Findings, warnings_for
+from batchfit_probe.messages import Block, DataInfo, Failure, WarmUp
+
+GIB = 2**30
+
+
+def saturating(size, dtype):
+    return 0.02 + 0.001 * size
+
+
+class StandInBench:
+    def __init__(
+        self,
+        seconds=saturating,
+        memory=lambda size, dtype: GIB + size * 2**23,
+        noise=0.0,
+        drift=0.0,
+        drift_seconds=5.0,
+        slowdown=lambda clock: 1.0,
+        fails=lambda size, dtype: None,
+        seed=0,
+    ):
+        self.seconds, self.memory, self.fails, self.slowdown = seconds, memory, fails, slowdown
+        self.noise, self.drift, self.random = noise, drift, random.Random(seed)
+        self.budget, self.time_limit, self.clock = 8 * GIB, math.inf, 3.0
+        self.level, self.drift_seconds = self.random.gauss(0, drift), drift_seconds
+
+    def elapsed(self):
+        return self.clock
+
+    def warm_up(self, point, accumulation, purpose):
+        self.point = point
+        self.clock += 0.05 + 3 * (purpose == "confirm")
+        first = self.run(1)
+        return WarmUp(first.seconds, first.peak_memory_bytes)
+
+    def run(self, steps):
+        if status := self.fails(*self.point):
+            raise Failure(status, "made to fail")
+        if (peak := int(self.memory(*self.point))) > self.budget:
+            raise Failure("oom", "out of memory")
+        seconds = steps * self.seconds(*self.point) * self.slowdown(self.clock)
+        kept = math.exp(-seconds / self.drift_seconds)
+        self.level = kept * self.level + self.random.gauss(0, self.drift * math.sqrt(1 - kept**2))
+        seconds *= math.exp(self.level + self.random.gauss(0, self.noise / math.sqrt(steps)))
+        if self.clock + seconds > self.time_limit:
+            self.clock = self.time_limit
+            raise Stop("time_limit")
+        self.clock += seconds
+        return Block(steps, steps * self.point.batch_size, seconds, peak)
+
+    def calls(self, count):
+        return [self.run(1).seconds for _ in range(count)]
+
+    def check(self, point, reference_size):
+        self.warm_up(point, 1, "search")
+
+
+class Result:
+    """A whole search on a stand-in bench."""
+
+    def __init__(self, bench, dtypes=("fp32",), emulated=(), **keys):
+        self.spec = spec = Spec.load({"model": "torchvision:stand_in", **keys})
+        bench.time_limit = spec.limits.time
+        sizes = Sizes.allowed(spec)
+        question = Question(spec, sizes, dtypes, bench.budget, "cpu", frozenset(emulated), 3.0)
+        self.outcome = search(bench, question)
+        self.trials = self.outcome.outlook.history.trials
+        self.best = recommend(self.outcome, None) if self.outcome.answer else None
+        findings = Findings(self.outcome, self.best, None, DataInfo(), [], None)
+        self.warnings = {warning.code: warning.message for warning in warnings_for(findings)}

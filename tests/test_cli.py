@@ -1,0 +1,98 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from batchfit import Report
+from support import COMMAND, REPOSITORY, descriptor, run_command
+
+
+def test_tune_ends_with_the_answer_then_the_trials():
+    done = run_command("tune", REPOSITORY / "examples/own_model/job.yaml", "--dtypes", "FP32")
+    assert done.returncode == 0, done.stderr
+    sentence, _, headings, _, first, *_ = done.stdout.splitlines()
+    assert re.match(r"(Use|Keep) batch size \d+ in fp32 .* samples/s .*your baseline", sentence)
+    assert headings.split()[:4] == ["#", "batch", "dtype", "samples/s"]
+    assert first.split()[:3] == ["0", "1", "fp32"]
+    assert done.stderr.startswith("trial 0: batch 1 fp32, ok")
+
+
+def test_flags_override_and_json_is_alone_on_standard_output():
+    flags = "--input 3x32x32 --mode infer --max-batch-size 2 --device cpu --dtypes fp32 --json"
+    done = run_command(
+        "tune", "torchvision:resnet18", *flags.split(), "--set", "model.args.num_classes=3"
+    )
+    report = Report.model_validate_json(done.stdout)
+    assert (done.returncode, report.status, report.origin) == (0, "succeeded", "local")
+    assert report.workload.parameters == 11_178_051
+    assert report.workload.input_shapes == [[1, 3, 32, 32]]
+    assert report.devices == [report.recommendation]
+    assert report.recommendation.speedup is None
+
+
+def test_ctrl_c_keeps_what_was_measured(tmp_path):
+    job = tmp_path / "job.json"
+    job.write_text(json.dumps(descriptor("Plain", {"pause": 0.2}, {"max_batch_size": 4096})))
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "tune", job, "--json"], **options) as tuner:
+        tuner.stderr.readline()
+        tuner.send_signal(signal.SIGINT)
+        output, errors = tuner.communicate()
+    report = Report.model_validate_json(output)
+    assert (tuner.returncode, report.status) == (130, "cancelled")
+    assert report.trials[0].samples_per_second > 0
+    assert not report.recommendation.confirmed
+    assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["torchvision:resnet81"], "torchvision has no model 'resnet81'; did you mean resnet18"),
+        (["torchvision:resnet18", "--set", "limit.time=3"], "did you mean 'limits'?"),
+        (["torchvision:resnet18", "--device", "cuda:99"], "there is no device 'cuda:99' here"),
+        (["[bold]job.yaml"], "[bold]job.yaml: No such file"),
+    ],
+)
+def test_bad_input_gives_one_clear_line(arguments, words):
+    done = run_command("tune", *arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert words in line
+
+
+@pytest.mark.parametrize("arguments", [["tune", "torchvision:resnet18"], ["devices"], ["doctor"]])
+def test_a_missing_extra_gives_one_clear_line(tmp_path, arguments):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
+    done = run_command(*arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert 'pip install ".[torch]"' in line
+
+
+def test_devices_lists_the_cpu():
+    cpu = json.loads(run_command("devices", "--json").stdout)[-1]
+    assert cpu["id"] == "cpu"
+    assert 0 < cpu["free_memory_bytes"] <= cpu["total_memory_bytes"]
+
+
+def test_doctor_proves_the_cpu():
+    examination = json.loads(run_command("doctor", "--device", "cpu", "--json").stdout)
+    checks = {check["name"]: check for check in examination["checks"]}
+    # Timing is run but not judged, since tests share the processor.
+    assert "a long run's time" in checks.pop("timing")["detail"]
+    assert {"peak memory", "out of memory", "dtype fp32", "dtype bf16-true"} <= set(checks)
+    assert [check for check in checks.values() if not check["ok"]] == []
+
+
+def test_help_and_the_service_import_nothing_heavy():
+    script = (
+        "import sys, batchfit_cli; assert not {'pydantic', 'rich.console'} & set(sys.modules);"
+        "import batchfit_service._app, batchfit_client;"
+        "assert not {'torch', 'optuna', 'numpy'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
