@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE_PATH := $(CURDIR)/tuners:$(CURDIR)/service:$(CURDIR)/client:$(CURDIR)/cli
 
-.PHONY: install demo test lint bench bench-replay bench-hold bench-overhead install-check gpu-check
+.PHONY: install demo test lint bench bench-replay bench-intervals bench-hold bench-overhead
+.PHONY: install-check gpu-check
 
 install: .venv/installed
 
@@ -30,6 +31,9 @@ bench-replay: install
 	@test -n "$(CURVES)" || { echo "set CURVES to a curves file; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python benchmarks/replay/replay.py --curves "$(CURVES)" --tpe \
 		--policy benchmarks/replay/policy.py
+
+bench-intervals: install
+	$(BIN)/python benchmarks/intervals.py
 
 bench-hold: install
 	$(BIN)/python benchmarks/hold.py

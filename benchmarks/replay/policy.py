@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from device import Device, OutOfMemory
-
 from batchfit import Spec
 from batchfit._names import DTYPES
 from batchfit._search.bench import Point, Question
 from batchfit._search.sizes import Sizes
 from batchfit._search.study import Outcome, search
 from batchfit_probe.messages import Block, Failure, WarmUp
+from device import Device, OutOfMemory
 
 
 class ReplayBench:
@@ -21,7 +20,7 @@ class ReplayBench:
     def elapsed(self) -> float:
         return self._device.clock
 
-    def warm_up(self, point: Point, accumulation: int, fresh: bool) -> WarmUp:
+    def warm_up(self, point: Point, accumulation: int, purpose: str) -> WarmUp:
         self._point = point
         first = self.run(1)
         return WarmUp(first.seconds, first.peak_memory_bytes)
@@ -40,7 +39,7 @@ class ReplayBench:
 
     def check(self, point: Point, reference_size: int) -> None:
         """Recorded curves have no results to check, but the check's step is paid for."""
-        self.warm_up(point, 1, fresh=False)
+        self.warm_up(point, 1, "search")
 
 
 def run(device: Device, confirm: bool, **overrides: object) -> Outcome:

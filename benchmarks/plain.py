@@ -1,0 +1,124 @@
+"""Jobs that the benchmarks run in a process of their own, without batchfit.
+
+plain.py JOB MODEL [ARGUMENTS]; the last line printed is the result, as JSON.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from workloads import PlainLoop, make_batch
+
+
+def _status_bytes(key: str) -> int:
+    return 1024 * int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _leave_spare(spare: int) -> None:
+    """The other tools learn of a limit only from an allocation that fails."""
+    limit = _status_bytes("VmData") + spare
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def resting(name: str) -> int:
+    """Resident memory with the model built."""
+    loop = PlainLoop(name)
+    size = _status_bytes("VmRSS")
+    del loop
+    return size
+
+
+def peak(name: str, size: str, dtype: str) -> dict[str, int]:
+    """Peak resident memory of 30 steps or 20 s, each on a new batch."""
+    loop, start, steps = PlainLoop(name), time.perf_counter(), 0
+    while steps < 30 and time.perf_counter() - start < 20:
+        loop.step(make_batch(int(size), name), dtype)
+        steps += 1
+    return {"bytes": _status_bytes("VmHWM"), "steps": steps}
+
+
+def rate(name: str, size: str, seconds: str) -> float:
+    return PlainLoop(name).rate(int(size), "fp32", float(seconds), warm_up=2)
+
+
+def lightning(name: str, spare: str, mode: str) -> dict[str, float]:
+    import lightning
+    from lightning.pytorch.tuner import Tuner
+
+    loop = PlainLoop(name)
+
+    class Module(lightning.LightningModule):
+        batch_size = 2
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = loop.model
+
+        def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+            return torch.nn.functional.cross_entropy(self.model(batch[0]), batch[1])
+
+        def configure_optimizers(self) -> torch.optim.Optimizer:
+            return torch.optim.AdamW(self.parameters(), lr=1e-6)
+
+        def train_dataloader(self) -> torch.utils.data.DataLoader:
+            # Whole batches are made at once, so that loading costs Lightning no more than us.
+            return torch.utils.data.DataLoader(
+                Indices(), self.batch_size, collate_fn=lambda rows: make_batch(len(rows), name)
+            )
+
+    class Indices(torch.utils.data.Dataset):
+        def __len__(self) -> int:
+            return 10**7
+
+        def __getitems__(self, rows: list[int]) -> list[int]:
+            return rows
+
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = lightning.Trainer(accelerator="cpu", default_root_dir=folder, barebones=True)
+        _leave_spare(int(spare))
+        start = time.perf_counter()
+        size = Tuner(trainer).scale_batch_size(Module(), mode=mode)
+        return {"batch_size": size, "seconds": time.perf_counter() - start}
+
+
+def accelerate(name: str, spare: str) -> dict[str, float]:
+    from accelerate.utils import find_executable_batch_size
+
+    loop = PlainLoop(name)
+
+    @find_executable_batch_size
+    def train(size: int) -> int:
+        for _ in range(3):
+            loop.step(make_batch(size, name))
+        return size
+
+    _leave_spare(int(spare))
+    start = time.perf_counter()
+    return {"batch_size": train(), "seconds": time.perf_counter() - start}
+
+
+def sweep(name: str, points: str) -> list[float]:
+    """Each point's median rate over interleaved rounds; the contenders get more rounds."""
+    loop, wanted = PlainLoop(name), [tuple(point) for point in json.loads(points)]
+    rates: dict[tuple[int, str], list[float]] = {point: [] for point in wanted}
+    running = wanted
+    for number in range(9):
+        for point in running[:: -1 if number % 2 else 1]:
+            rates[point].append(loop.rate(*point, seconds=0.4))
+        best = max(map(statistics.median, rates.values()))
+        if number >= 1:
+            running = [p for p in running if max(rates[p]) > (0.75 if number < 3 else 0.9) * best]
+    return [statistics.median(rates[point]) for point in wanted]
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
