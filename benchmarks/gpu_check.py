@@ -46,7 +46,10 @@ def main() -> None:
     # The time-outs add up to less than eight minutes.
     steps = {
         "doctor": ((*BATCHFIT, "doctor", *on_device), 100),
-        "contract": (("-m", "pytest", "-q", "tests/probe/test_device_contract.py"), 90),
+        "contract": (
+            ("-m", "pytest", "-v", "-k", "real", "tests/probe/test_device_contract.py"),
+            90,
+        ),
         "training": ((*tune, "torchvision:resnet50"), 135),
         "largest": (
             (*tune, "torchvision:vit_b_16", "--mode=infer", "--objective=largest", "--memory=4GiB"),

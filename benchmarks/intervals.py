@@ -25,8 +25,9 @@ def coverage(noise: float, drift: float, memory: float) -> float:
         hits.append(low <= best.batch_size / saturating(best.batch_size, best.dtype) <= high)
         widths.append(math.log(high / low) / 2)
     print(
-        f"noise {noise:.1%}, drift {drift:.0%} over {memory} s: covered {statistics.fmean(hits):.1%}"
-        f" of {JOBS}, median half-width {statistics.median(widths):.1%}",
+        f"noise {noise:.1%}, drift {drift:.0%} over {memory} s: "
+        f"covered {statistics.fmean(hits):.1%} of {JOBS}, "
+        f"median half-width {statistics.median(widths):.1%}",
         flush=True,
     )
     return statistics.fmean(hits)

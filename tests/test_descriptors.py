@@ -71,6 +71,14 @@ def test_other_spellings_mean_the_same(read, clean, typed):
     assert read(CLEAN.replace(clean, typed)) == read(CLEAN)
 
 
+def test_quoted_numbers_are_numbers_for_a_catalogue_but_not_for_a_factory():
+    def args(source):
+        return Spec.load({"model": {"source": source, "args": {"n": "10", "on": True}}}).model.args
+
+    assert args("torchvision:resnet18") == {"n": 10, "on": True}
+    assert args("python:model.py:make") == {"n": "10", "on": True}
+
+
 def test_gb_is_decimal_and_gpu_is_the_first_of_any_vendor(read):
     spec = read(CLEAN.replace("8589934592", "8 GB").replace("cuda:0", "gpu"))
     assert (spec.limits.memory, spec.device) == (8 * 10**9, "gpu:0")

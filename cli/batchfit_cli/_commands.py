@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs when it runs, so --help stays quick."""
 
+import io
 import json
 import os
 import sys
@@ -38,6 +39,10 @@ _BAD_INPUT_CODES = (
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)  # type: ignore[no-any-return]
+
+
+def _print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
 
 def _print_version(wanted: bool) -> None:
@@ -94,7 +99,7 @@ def tune(
     from batchfit_cli import _display
 
     flags = {
-        "dataset.inputs": inputs,
+        "dataset.inputs": inputs and [{"shape": shape} for shape in inputs],
         "dataset.classes": classes,
         "dataset.source": dataset,
         "mode": mode,
@@ -112,7 +117,7 @@ def tune(
         "limits.latency_ms": latency_ms,
         "sampler": sampler,
     }
-    overrides = {key: value for key, value in flags.items() if value is not None}
+    overrides = {key: value for key, value in flags.items() if value not in (None, [])}
     for setting in settings or []:
         key, equals, value = setting.partition("=")
         if not equals:
@@ -124,7 +129,7 @@ def tune(
     with _display.Progress(spec) as progress:
         report = batchfit.tune(spec, on_trial=progress.add)
     if as_json:
-        print(report.model_dump_json(indent=2))
+        _print_json(report.model_dump(mode="json"))
     else:
         _display.print_report(report)
     if report.error:
@@ -176,7 +181,7 @@ def devices(as_json: _Json = False) -> None:
 
     found = list_devices()
     if as_json:
-        print(json.dumps([device.model_dump(mode="json") for device in found], indent=2))
+        _print_json([device.model_dump(mode="json") for device in found])
     else:
         _display.print_devices(found)
 
@@ -192,13 +197,16 @@ def doctor(
 
     examination = examine(device)
     if as_json:
-        print(examination.model_dump_json(indent=2))
+        _print_json(examination.model_dump(mode="json"))
     else:
         _display.print_examination(examination)
     raise typer.Exit(0 if examination.ok else 1)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A result must not be lost because the locale cannot show one of its letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="batchfit")
     except BatchfitError as error:

@@ -4,6 +4,7 @@ import copy
 import itertools
 
 import numpy
+import pytest
 from PIL import Image
 
 import batchfit
@@ -91,6 +92,15 @@ def test_lists_of_differently_sized_tensors_reach_a_model_that_returns_its_own_l
     report = tune("Detector", limits={"min_batch_size": 3, "max_batch_size": 3}, dataset=dataset)
     assert report.workload.input_shapes == [[3, 8, 12], [3, 9, 12], [3, 10, 12]]
     assert {t.samples / t.steps for trial in report.trials for t in trial.timings} == {3}
+
+
+@pytest.mark.parametrize(
+    ("model", "batch"), [("TwoInputs", "nested_tuple"), ("OwnLoss", "keywords")]
+)
+def test_tuples_and_dicts_with_integer_ids_reach_the_model(model, batch):
+    report = tune(model, limits={"max_batch_size": 1}, dataset={"batch": f"python:data.py:{batch}"})
+    assert report.workload.input_shapes[:2] == [[1, 8], [1, 6]]
+    assert report.recommendation.confirmed
 
 
 def test_a_lightning_module_runs_its_own_step_and_optimizer(tmp_path):

@@ -49,7 +49,7 @@ def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
 
 
 def _best_evidence(outcome: Outcome, point: Point) -> Trial | None:
-    """The point's long run if it had one, else its longest; None if it ever failed."""
+    """The point's long run if it had one, else its longest."""
     visits = outcome.outlook.history.visits(point)
     # A baseline over a limit still ran, and is what the user has today.
     timed = [visit for visit in visits if visit.timings and visit.status != "numerics"]

@@ -54,6 +54,8 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = str(error.problem).replace("'\\t' that cannot start any token", "TAB; use spaces")
         raise SpecError([("", line + cause)], file) from None
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        raise SpecError([("", f"is not valid {suffix[1:].upper()}: {error}")], file) from None
     except (ValueError, yaml.YAMLError) as error:
         raise SpecError([("", str(error))], file) from None
     check_size(data, file)
@@ -85,7 +87,9 @@ def _decode(raw: bytes) -> str:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not valid {encoding}; save the file as UTF-8") from None
     # Text pasted from a web page brings no-break spaces as indentation.
-    text = re.sub(r"(?m)^[ \xa0]+|(?<=:)\xa0", lambda spaces: " " * len(spaces[0]), text)
+    text = re.sub(
+        r"(?m)^[ \xa0]+|(?<=[:=])\xa0|\xa0(?==)", lambda spaces: " " * len(spaces[0]), text
+    )
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 

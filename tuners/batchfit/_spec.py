@@ -17,6 +17,7 @@ from pydantic import (
     Field,
     JsonValue,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -93,7 +94,7 @@ class _Section(BaseModel):
 class Model(_Section):
     source: str
     args: dict[str, JsonValue] = {}
-    task: str = "auto"
+    task: Annotated[str, AfterValidator(lambda task: task.strip().lower())] = "auto"
 
     @field_validator("source")
     @classmethod
@@ -101,6 +102,14 @@ class Model(_Section):
         if (scheme := text.partition(":")[0].lower()) in _PLANNED_MODEL_SCHEMES:
             raise ValueError(f"{scheme}: models are not supported yet; use a python: factory")
         return str(Source.parse(text, _MODEL_SCHEMES))
+
+    @field_validator("args")
+    @classmethod
+    def _read_numbers(cls, args: dict[str, JsonValue], info: ValidationInfo) -> object:
+        """A catalogue's `"10"` means 10. The user's own factory gets exactly what was written."""
+        if info.data.get("source", "python:").startswith("python:"):
+            return args
+        return {name: _units.number_if_any(value) for name, value in args.items()}
 
 
 class Input(_Section):
@@ -138,10 +147,11 @@ class Dataset(_Section):
     @field_validator("inputs", mode="before")
     @classmethod
     def _accept_short_inputs(cls, value: object) -> object:
-        is_list = isinstance(value, list | tuple)
-        if not is_list or (value and all(isinstance(item, int) for item in value)):  # type: ignore[attr-defined]
-            value = [value]
-        return [item if isinstance(item, Mapping | Input) else {"shape": item} for item in value]  # type: ignore[attr-defined]
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        # A list of plain numbers is one shape, not several inputs.
+        if items and all(isinstance(_units.number_if_any(item), int) for item in items):
+            items = [items]
+        return [item if isinstance(item, Mapping | Input) else {"shape": item} for item in items]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -185,16 +195,19 @@ class Limits(_Section):
         return self
 
 
+def _expand_model(model: object) -> object:
+    if callable(model):
+        raise ValueError("live objects are not supported yet; name a factory: python:FILE:NAME")
+    return {"source": model} if isinstance(model, str) else model
+
+
 class Spec(_Section):
     """What to tune, on what, within which limits. docs/descriptor.md describes every key."""
 
     name: Annotated[str, Field(max_length=200)] | None = None
     model: Annotated[
         Model,
-        BeforeValidator(
-            lambda model: {"source": model} if isinstance(model, str) else model,
-            json_schema_input_type=Model | str,
-        ),
+        BeforeValidator(_expand_model, json_schema_input_type=Model | str),
     ]
     dataset: Dataset = Dataset()
     framework: Annotated[_Framework, _choice(_Framework)] = "auto"

@@ -60,6 +60,14 @@ def parse_int(value: object) -> int:
     return int(number)
 
 
+def number_if_any(value: object) -> object:
+    try:
+        number = parse_number(value)
+    except ValueError:
+        return value
+    return int(number) if number.is_integer() else number
+
+
 def parse_share(value: object) -> float:
     """`0.1` or `10%`."""
     text = _text(value)

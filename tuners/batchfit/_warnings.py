@@ -67,10 +67,11 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
                 f"Smaller batches work, but {where} does not ({last.status}: {last.message}). "
                 "The search stayed below it; so should you.",
             )
-    if history.floor > history.question.sizes.values[0]:
+    first = history.trials[0]
+    if history.floor > first.batch_size and history.tracks[first.dtype].working:
         yield Note(
             "batch_of_one",
-            f"A batch of one sample fails ({history.trials[0].message}), as it does with "
+            f"A batch of one sample fails ({first.message}), as it does with "
             "BatchNorm. Make sure that no batch holds a single sample, with drop_last=True.",
         )
     leaks = [trial.memory_growth_bytes_per_step or 0 for trial in history.trials]

@@ -29,6 +29,8 @@ class Plan(NamedTuple):
     purpose: Purpose
     # Any of these will do; the best comes first.
     points: list[Point]
+    # Whether the search was cut short to make time for this.
+    is_hurried: bool = False
 
 
 def plan(outlook: Outlook, explore: Explorer) -> Plan | StopReason:
@@ -42,18 +44,22 @@ def plan(outlook: Outlook, explore: Explorer) -> Plan | StopReason:
                 return Plan("search", [opening])
     if not outlook.ranking:
         return "converged"
+    if confirmed(outlook):
+        return _baseline(outlook) or "converged"
     wanted = explore(outlook) if len(history.trials) < _MAX_TRIALS else []
-    points = [point for point in wanted if outlook.affordable(point)]
-    is_untried = any(not history.tracks[dtype].trials for dtype in question.dtypes)
-    reason: StopReason = "time_limit" if is_untried or (wanted and not points) else "converged"
-    if not confirmed(outlook):
-        if round_ := _rest_of_round(outlook, begun_only=bool(points)):
-            return Plan("finalist", round_)
-        if points:
-            return Plan("finalist" if history.visits(points[0]) else "search", points)
-    elif not _was_hurried(outlook):
-        reason = "converged"
-    return (_ending(outlook) if question.confirm else None) or reason
+    if points := [point for point in wanted if outlook.affordable(point)]:
+        return Plan("finalist" if history.visits(points[0]) else "search", points)
+    if finalists := _rest_of_round(outlook):
+        return Plan("finalist", finalists)
+    is_hurried = bool(wanted) or any(not history.tracks[d].trials for d in question.dtypes)
+    attempts = sum(trial.purpose == "confirm" for trial in history.trials)
+    if not question.confirm or attempts == _MAX_CONFIRMATIONS:
+        return "time_limit" if is_hurried else "converged"
+    winner = outlook.choose()
+    assert winner is not None
+    if question.startup_seconds + outlook.cost(winner, 5) > outlook.remaining:
+        return "time_limit"
+    return Plan("confirm", [winner], is_hurried)
 
 
 def confirmed(outlook: Outlook) -> list[Point]:
@@ -75,20 +81,9 @@ def answer(outlook: Outlook) -> Point | None:
     return outlook.choose(confirmed(outlook) or None)
 
 
-def _was_hurried(outlook: Outlook) -> bool:
-    return outlook.remaining < 0.5 * outlook.question.spec.limits.time
-
-
-def _ending(outlook: Outlook) -> Plan | None:
-    history, question = outlook.history, outlook.question
-    winner = answer(outlook)
-    assert winner is not None
-    if not confirmed(outlook):
-        attempts = sum(trial.purpose == "confirm" for trial in history.trials)
-        in_time = question.startup_seconds + outlook.cost(winner, 5) < outlook.remaining
-        return Plan("confirm", [winner]) if in_time and attempts < _MAX_CONFIRMATIONS else None
-    baseline = question.baseline
-    if history.visits(baseline, "confirm", "baseline") or not _can_run(outlook, baseline):
+def _baseline(outlook: Outlook) -> Plan | None:
+    baseline = outlook.question.baseline
+    if outlook.history.visits(baseline, "confirm", "baseline") or not _can_run(outlook, baseline):
         return None
     return Plan("baseline", [baseline])
 
@@ -105,11 +100,11 @@ def _can_run(outlook: Outlook, point: Point) -> bool:
     return fits and outlook.cost(point, 3) < outlook.remaining * (0.1 if is_slow else 1)
 
 
-def _rest_of_round(outlook: Outlook, begun_only: bool) -> list[Point]:
-    """The finalists that have not run since the last new point, in the reverse of the order in
-    which they first ran, so that a steady drift favours none."""
+def _rest_of_round(outlook: Outlook) -> list[Point]:
+    """The finalists that have run only once, in the reverse of that order, so that a steady
+    drift favours none."""
     history, question = outlook.history, outlook.question
-    if begun_only or not question.confirm or question.spec.objective != "throughput":
+    if not question.confirm or question.spec.objective != "throughput":
         return []
     bar = outlook.belief(outlook.ranking[0])[0] - max(_FINALIST_MARGIN, history.noise)
     bar += math.log1p(-question.spec.tolerance) / 2

@@ -46,6 +46,7 @@ class GuidedSampler(BaseSampler):
         self._space = search_space(question.sizes.low, question.sizes.high, self.dtypes)
         self._plan: Plan | None = None
         self._point: Point | None = None
+        self._was_hurried = False
         self.purpose: Purpose = "search"
         self.stop_reason: StopReason | None = None
 
@@ -95,8 +96,9 @@ class GuidedSampler(BaseSampler):
         step = plan(self.outlook(study), self._explore)
         if isinstance(step, Plan):
             self._plan = step
+            self._was_hurried |= step.is_hurried
         else:
-            self.stop_reason = step
+            self.stop_reason = "time_limit" if self._was_hurried else step
 
     def _explore(self, outlook: Outlook) -> list[Point]:
         if self._question.spec.objective == "largest":
