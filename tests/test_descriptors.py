@@ -159,6 +159,11 @@ def test_what_is_not_built_is_refused(keys):
         Spec.load({"model": "torchvision:resnet18", **keys})
 
 
+def test_overriding_the_data_replaces_the_other_kind(read):
+    dataset = Spec.load(read(CLEAN), {"dataset.source": "npz:rows.npz"}).dataset
+    assert (dataset.inputs, dataset.source) == (None, "npz:rows.npz")
+
+
 def test_root_is_relative_to_the_file_and_a_spec_survives_json(read, tmp_path):
     spec = read(CLEAN + "root: code\n")
     assert spec.root == str(tmp_path / "code")

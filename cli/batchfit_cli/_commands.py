@@ -99,7 +99,7 @@ def tune(
     from batchfit_cli import _display
 
     flags = {
-        "dataset.inputs": inputs and [{"shape": shape} for shape in inputs],
+        "dataset.inputs": [{"shape": shape} for shape in inputs or []],
         "dataset.classes": classes,
         "dataset.source": dataset,
         "mode": mode,

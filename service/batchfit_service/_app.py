@@ -33,11 +33,13 @@ def create_app(store: Store, token: str, host: str, allowed: Sequence[Path]) -> 
             service.inventory.devices()
         except BatchfitError as error:
             logging.getLogger("batchfit").warning("no job can run: %s", error)
+        # Only now, so that no job of ours holds memory while it is being read.
+        service.scheduler.wake_all()
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        service.scheduler.end_interrupted_jobs()
         threading.Thread(target=find_devices, daemon=True).start()
-        service.scheduler.start()
         try:
             yield
         finally:

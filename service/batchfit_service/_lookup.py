@@ -15,12 +15,19 @@ from batchfit_service._store import Store
 
 def look_up(store: Store, spec: Spec, devices: Sequence[Device]) -> StoredRecommendation | None:
     for device in devices:
-        budget = spec.limits.memory or device.free_memory_bytes or 0
         for answer, files in store.answers(question_key(spec, device)):
-            fits = (answer.peak_memory_bytes or 0) <= budget * (1 - spec.limits.headroom)
-            if answer.confirmed and fits and _are_unchanged(Path(spec.root), files):
+            suits = answer.confirmed and _suits_budget(answer, spec, device.free_memory_bytes or 0)
+            if suits and _are_unchanged(Path(spec.root), files):
                 return answer
     return None
+
+
+def _suits_budget(answer: StoredRecommendation, spec: Spec, free: int) -> bool:
+    budget, peak = spec.limits.memory or free, answer.peak_memory_bytes or 0
+    # An answer that was held back by memory is no longer the best once much more is free.
+    was_held_back = peak > answer.memory_budget_bytes / 2
+    has_more_room = min(budget, free) > 1.2 * answer.memory_budget_bytes
+    return peak <= budget * (1 - spec.limits.headroom) and not (was_held_back and has_more_room)
 
 
 def _are_unchanged(root: Path, files: Mapping[str, str]) -> bool:

@@ -15,6 +15,8 @@ from batchfit_service._executor import LocalRun
 from batchfit_service._store import Store
 
 _log = logging.getLogger("batchfit")
+# Each would take the same free memory for its budget, so they take turns.
+_SHARING_MEMORY = ("cpu", "mps")
 _INTERRUPTED = Message(
     code="interrupted", message="the service stopped while the job ran; submit it again"
 )
@@ -28,22 +30,25 @@ class Scheduler:
         self._store = store
         self._allowed = allowed
         self._lock = threading.Lock()
-        self._threads: dict[str, threading.Thread] = {}
+        self._threads: dict[tuple[str, ...], threading.Thread] = {}
         self._runs: dict[str, LocalRun] = {}
         self._is_stopping = False
 
-    def start(self) -> None:
+    def end_interrupted_jobs(self) -> None:
         while left_running := self._store.jobs("running", None, 100).items:
             for job in left_running:
                 self._store.finish(job.id, self._bare_report(job, _INTERRUPTED))
+
+    def wake_all(self) -> None:
         for device in self._store.open_jobs_by_device():
             self.wake(device)
 
     def wake(self, device: str) -> None:
+        lane = _SHARING_MEMORY if device in _SHARING_MEMORY else (device,)
         with self._lock:
-            if device not in self._threads:
-                self._threads[device] = threading.Thread(target=self._drain, args=[device])
-                self._threads[device].start()
+            if lane not in self._threads:
+                self._threads[lane] = threading.Thread(target=self._drain, args=[lane])
+                self._threads[lane].start()
 
     def cancel(self, job: Job) -> None:
         with self._lock:
@@ -62,16 +67,16 @@ class Scheduler:
         for thread in threads:
             thread.join()
 
-    def _drain(self, device: str) -> None:
+    def _drain(self, lane: tuple[str, ...]) -> None:
         while True:
             with self._lock:
                 try:
-                    job = None if self._is_stopping else self._store.claim(device)
+                    job = None if self._is_stopping else self._store.claim(lane)
                 except Exception:
-                    _log.exception("the queue of %s cannot be read", device)
+                    _log.exception("the queue of %s cannot be read", lane)
                     job = None
                 if job is None:
-                    del self._threads[device]
+                    del self._threads[lane]
                     return
                 try:
                     run = self._runs[job.id] = LocalRun(job, self._allowed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -58,9 +58,9 @@ class Store:
         with self._transaction() as session:
             return dict(session.execute(query.group_by(JobRow.device)).all())
 
-    def claim(self, device: str) -> Job | None:
-        """Mark the device's oldest queued job as running."""
-        queued = select(JobRow).filter_by(device=device, status="queued")
+    def claim(self, devices: Sequence[str]) -> Job | None:
+        """Mark the oldest job queued for these devices as running."""
+        queued = select(JobRow).where(JobRow.device.in_(devices), JobRow.status == "queued")
         oldest = queued.with_only_columns(func.min(JobRow.position)).scalar_subquery()
         start = update(JobRow).where(JobRow.position == oldest, JobRow.status == "queued")
         start = start.values(status="running", started_at=datetime.now(UTC))
@@ -171,6 +171,7 @@ def _recommendation_row(job_id: str, report: Report, now: datetime) -> Recommend
     stored = StoredRecommendation.model_validate(
         {**dict(report.recommendation), **columns}
         | {"fingerprint": report.fingerprint, "created_at": now}
+        | {"memory_budget_bytes": report.memory_budget_bytes}
     )
     return RecommendationRow(
         **columns,

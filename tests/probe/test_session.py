@@ -70,6 +70,55 @@ def test_cross_entropy_finds_the_class_axis(logits, target):
     assert Caller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(5))
 
 
+def test_every_output_is_trained():
+    heads = [torch.rand(shape, requires_grad=True) for shape in ((2, 5), (2, 4), ())]
+
+    class Heads(torch.nn.Module):
+        def forward(self, x):
+            return heads
+
+    Caller(Heads(), "auto").loss((torch.zeros(2), torch.tensor([0, 4]))).backward()
+    assert all(head.grad.any() for head in heads)
+
+
+def test_one_integer_target_per_output_gets_binary_cross_entropy():
+    batch = torch.zeros(2, 1, 3, 3), torch.ones(2, 3, 3, dtype=torch.int64)
+    assert Caller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(2))
+
+
+def test_a_second_input_may_be_called_y_and_an_index_may_follow_the_target():
+    class Sum(torch.nn.Module):
+        def forward(self, x, y):
+            return x + y
+
+    one = torch.ones(2, 3)
+    assert Caller(Sum(), "auto").output(((one, one), None)).sum() == 12
+    assert Caller(torch.nn.Identity(), "mse").loss([one, 3 * one, torch.arange(2)]) == 4
+
+
+def test_fp16_is_timed_only_once_its_optimizer_really_steps(load):
+    session, _ = load("Overflowing")
+    session.warm_up(1, "fp32", 1)
+    before = session._workload._steps.updates
+    session.warm_up(1, "fp16", 1)
+    assert session._workload._steps.updates > before
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("mode", ["train", "infer"])
+def test_torchscript_runs_in_mixed_precision(load, mode):
+    session, _ = load("scripted", mode=mode)
+    assert _samples_in_two_steps(session, dtype="bf16") == 8
+    assert session.check(4, "bf16", 4) == []
+
+
+def test_samples_that_cannot_be_collated_end_the_job(load):
+    session, _ = load("Sequences", dataset={"source": "python:data.py:unpadded_sentences"})
+    with pytest.raises(Failure, match="equal size") as caught:
+        session.warm_up(8, "fp32", 1)
+    assert caught.value.code == "bad_dataset"
+
+
 def test_only_the_samples_really_processed_are_counted(load):
     session, _ = load("Plain", dataset={"source": "python:data.py:filtered"})
     assert _samples_in_two_steps(session, size=10) == 10
@@ -88,6 +137,7 @@ def test_a_stream_is_measured_and_its_largest_sample_found(load):
     session.warm_up(4, "fp32", 1)
     assert session.describe()["input_shapes"] == [[4, 3000]]
     assert session.run(1)["samples"] == 4
+    assert len(session._workload._data.typical(2)[0]) == 2
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])

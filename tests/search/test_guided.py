@@ -84,6 +84,15 @@ def test_an_emulated_dtype_is_dropped_after_one_tiny_trial():
     assert "8.0x slower than fp32" in result.warnings["dtype_slow"]
 
 
+def test_each_dtype_finds_its_own_floor():
+    bench = StandInBench(
+        lambda size, dtype: saturating(size, dtype) / (2 if dtype == "fp16" else 1),
+        fails=lambda size, dtype: "numerics" if (size, dtype) == (1, "fp16") else None,
+    )
+    result = Result(bench, ("fp32", "fp16"))
+    assert (result.best.dtype, "batch_of_one" in result.warnings) == ("fp16", True)
+
+
 def test_drift_does_not_pick_the_winner():
     # 32 is 4% better, but the machine has slowed by 7% when it first runs.
     bench = StandInBench(

@@ -83,7 +83,7 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
 
 def explain_failure(outcome: Outcome) -> JobError:
     history, question = outcome.outlook.history, outcome.outlook.question
-    failed = [t for t in history.trials if t.status not in PASSED and t.batch_size >= history.floor]
+    failed = [trial for track in history.tracks.values() for trial in track.failures]
     smallest = min(trial.batch_size for trial in failed)
     limit = question.spec.limits.latency_ms
     short = [t for t in failed if t.status in ("oom", "over_budget") and t.batch_size == smallest]

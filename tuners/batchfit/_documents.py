@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
@@ -105,7 +105,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 class _Loader(yaml.SafeLoader):
     """YAML 1.2 scalars (`010` is ten, `1e3` a number, `no` a word), without duplicate keys."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
     def construct_document(self, node: yaml.Node) -> Any:
         # Merge keys expand while the document is built, so count on the node graph first.
@@ -119,7 +119,7 @@ class _Loader(yaml.SafeLoader):
                 pending += [item for pair in current.value for item in pair]
             elif isinstance(current, yaml.SequenceNode):
                 pending += current.value
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 def _refuse_duplicates(mapping: yaml.MappingNode) -> None:

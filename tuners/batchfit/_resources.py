@@ -38,4 +38,5 @@ class StoredRecommendation(Recommendation):
     mode: str
     device_name: str
     fingerprint: str
+    memory_budget_bytes: int
     created_at: datetime

@@ -256,7 +256,10 @@ class Spec(_Section):
             data = read_document(Path(file))
             if isinstance(root := data.get("root") or ".", str):
                 data["root"] = os.path.join(Path(file).absolute().parent, os.path.expanduser(root))  # noqa: PTH111, PTH118
-        for key, value in (overrides or {}).items():
+        overrides = overrides or {}
+        if isinstance(dataset := data.get("dataset"), Mapping):
+            data["dataset"] = _without_replaced_data(dataset, overrides)
+        for key, value in overrides.items():
             data = _with_value(data, key.split("."), value)
         check_size(data, file)
         try:
@@ -343,6 +346,16 @@ def _advise_on_key(key: str, section: type[_Section]) -> str:
         if key in other.model_fields and section in homes.values() and key != "dtype":
             return f"did you mean {prefix + key!r}{'' if prefix else ' at the top level'}?"
     return nearest
+
+
+def _without_replaced_data(
+    dataset: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Overriding where the data comes from drops the keys that described the other kind."""
+    kinds = ("inputs", "batch", "source")
+    is_replaced = any(f"dataset.{kind}" in overrides and not dataset.get(kind) for kind in kinds)
+    stale = {*kinds, "args"} | (set() if "dataset.inputs" in overrides else {"classes"})
+    return {key: value for key, value in dataset.items() if not (is_replaced and key in stale)}
 
 
 def _with_value(data: object, path: list[str], value: object) -> dict[str, Any]:

@@ -67,12 +67,13 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
                 f"Smaller batches work, but {where} does not ({last.status}: {last.message}). "
                 "The search stayed below it; so should you.",
             )
-    first = history.trials[0]
-    if history.floor > first.batch_size and history.tracks[first.dtype].working:
+    dtype = findings.recommendation.dtype
+    if history.tracks[dtype].floor > history.question.sizes.values[0]:
+        cause = next(t.message for t in history.trials if t.batch_size == 1 and t.message)
         yield Note(
             "batch_of_one",
-            f"A batch of one sample fails ({first.message}), as it does with "
-            "BatchNorm. Make sure that no batch holds a single sample, with drop_last=True.",
+            f"A batch of one sample fails ({cause}), as it does with BatchNorm. "
+            "Make sure that no batch holds a single sample, with drop_last=True.",
         )
     leaks = [trial.memory_growth_bytes_per_step or 0 for trial in history.trials]
     if growth := max(leaks):

@@ -34,6 +34,10 @@ def sentences(size):
     return DataLoader(Sentences(size), batch_size=2, shuffle=True, collate_fn=pad)
 
 
+def unpadded_sentences():
+    return Sentences(50)
+
+
 def sentence_stream():
     return DataLoader(SentenceStream(), batch_size=2, collate_fn=pad)
 

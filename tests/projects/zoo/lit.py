@@ -19,6 +19,7 @@ class Automatic(lightning.LightningModule):
     def configure_optimizers(self):
         optimizer = CountingSGD(self)
         steps = self.trainer.estimated_stepping_batches
+        assert self.trainer.max_epochs > 0
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 

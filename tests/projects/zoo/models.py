@@ -231,6 +231,10 @@ class Detector(nn.Module):
         return {"box": (pooled - boxes).abs().mean(), "size": pooled.square().mean()}
 
 
+def scripted():
+    return torch.jit.script(nn.Sequential(nn.Linear(8, 4)))
+
+
 def pixels():
     return nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
 

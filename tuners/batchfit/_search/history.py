@@ -26,6 +26,8 @@ class Track:
     """One dtype's trials."""
 
     def __init__(self, trials: list[Trial], question: Question, floor: int) -> None:
+        # The smallest size worth running.
+        self.floor = floor
         self.trials = [trial for trial in trials if trial.batch_size >= floor]
         self.failures = [trial for trial in self.trials if trial.status not in PASSED]
         self.timed = [trial for trial in self.trials if trial.timings]
@@ -92,12 +94,8 @@ class History:
         self.trials = trials
         self.question = question
         self.noise = step_noise(trials)
-        at_one = [trial.status for trial in trials if trial.batch_size == 1]
-        is_floor = bool(at_one) and at_one[0] in _FLOOR_STATUSES
-        # The smallest size worth running.
-        self.floor = question.sizes.above(1 if is_floor else 0) or question.sizes.above(0)
         self.tracks = {
-            dtype: Track([t for t in trials if t.dtype == dtype], question, self.floor)
+            dtype: Track([t for t in trials if t.dtype == dtype], question, self._floor(dtype))
             for dtype in dict.fromkeys((*question.dtypes, question.baseline.dtype))
         }
 
@@ -140,6 +138,13 @@ class History:
     def visits(self, point: Point, *purposes: str) -> list[Trial]:
         found = [trial for trial in self.trials if point_of(trial) == point]
         return [trial for trial in found if not purposes or trial.purpose in purposes]
+
+    def _floor(self, dtype: str) -> int:
+        at_one = [trial for trial in self.trials if trial.batch_size == 1]
+        # A dtype that has not tried a batch of one goes by those that have.
+        verdicts = [trial for trial in at_one if trial.dtype == dtype][:1] or at_one
+        is_floor = any(trial.status in _FLOOR_STATUSES for trial in verdicts)
+        return self.question.sizes.above(int(is_floor)) or self.question.sizes.above(0)
 
     def _log_rates(self, dtype: str) -> dict[int, float]:
         timed = self.tracks[dtype].timed

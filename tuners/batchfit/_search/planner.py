@@ -39,7 +39,7 @@ def plan(outlook: Outlook, explore: Explorer) -> Plan | StopReason:
         return "converged"
     for dtype in question.dtypes:
         if not history.tracks[dtype].trials:
-            opening = Point(history.floor, dtype)
+            opening = Point(history.tracks[dtype].floor, dtype)
             if not outlook.ranking or outlook.affordable(outlook.ranking[0]):
                 return Plan("search", [opening])
     if not outlook.ranking:
@@ -91,7 +91,7 @@ def _baseline(outlook: Outlook) -> Plan | None:
 def _can_run(outlook: Outlook, point: Point) -> bool:
     history, sizes = outlook.history, outlook.question.sizes
     track = history.tracks[point.dtype]
-    if not max(sizes.low, min(2, history.floor)) <= point.batch_size <= sizes.high:
+    if not max(sizes.low, min(2, track.floor)) <= point.batch_size <= sizes.high:
         return False
     if not track.trials:
         return True

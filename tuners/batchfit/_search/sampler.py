@@ -146,7 +146,7 @@ class DelegatingSampler(GuidedSampler):
             Point(size, dtype)
             for dtype in history.live_dtypes
             for size in self._lattice
-            if history.floor <= size < history.tracks[dtype].ceiling
+            if history.tracks[dtype].floor <= size < history.tracks[dtype].ceiling
             and not history.visits(Point(size, dtype))
         ]
 

@@ -181,7 +181,7 @@ class Visit:
         track, size = self._before.history.tracks.get("fp32"), self._point.batch_size
         if track is None or not track.trials:
             return size
-        return int(min(track.reach, size)) if track.working else self._before.history.floor
+        return int(min(track.reach, size)) if track.working else track.floor
 
     def _step_seconds(self) -> float:
         if self.record.timings:

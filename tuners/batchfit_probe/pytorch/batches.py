@@ -48,7 +48,7 @@ def move(value: Any, device: str, dtype: torch.dtype | None = None) -> Any:
     if isinstance(value, torch.Tensor):
         return value.to(device, dtype if value.is_floating_point() else None)
     if isinstance(value, PackedSequence):  # its batch sizes must stay on the host
-        return value.to(device=device, dtype=dtype)
+        return value.to(move(value.data, device, dtype))
     if isinstance(value, MutableMapping | list | tuple) or dataclasses.is_dataclass(value):
         return _rebuild(value, lambda item: move(item, device, dtype))
     return value.to(device) if callable(getattr(value, "to", None)) else value

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from batchfit_probe.messages import refusal
+from batchfit_probe.failures import classify
+from batchfit_probe.messages import Failure, refusal
 from batchfit_probe.pytorch import batches
 from batchfit_probe.pytorch.data import Arguments
 
@@ -23,7 +24,8 @@ class Caller:
         self._model = model
         self._loss = loss
         # A compiled or adapter model hides its real signature behind *args.
-        inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # type: ignore[operator]
+        inner: Any = getattr(model, "_orig_mod", model)
+        inner = inner.get_base_model() if hasattr(inner, "get_base_model") else inner
         try:
             parameters = list(inspect.signature(inner.forward).parameters.values())
         except ValueError:
@@ -45,17 +47,20 @@ class Caller:
         if self._target_name and targets is not None:
             kwargs[self._target_name] = targets
         output = self._model(*args, **kwargs)
-        if self._loss == "auto" and (own := _own_loss(output)) is not None:
-            return own
-        # Auxiliary heads (Inception's, a segmentation model's) are trained too.
-        heads = _heads(output)
-        if not heads:
-            raise refusal(
-                "bad_loss",
-                f"no loss can be made from the model's output ({type(output).__name__}); "
-                "set loss: python:FILE:FN with FN(model, batch)",
+        if self._loss == "auto":
+            own = _own_loss(output, was_given_targets=self._target_name in kwargs)
+            if own is not None:
+                return own
+        found = [tensor for tensor in batches.tensors(output) if tensor.is_floating_point()]
+        if not found:
+            raise _no_loss(f"from the model's output ({type(output).__name__})")
+        # Every head is trained, or its backward pass and optimizer state would go unmeasured.
+        losses = [
+            self._compare(
+                tensor, targets if tensor.shape == found[0].shape else None, tensor is found[0]
             )
-        losses = [self._compare(head, targets) for head in heads]
+            for tensor in found
+        ]
         return sum(losses[1:], losses[0])
 
     def _split(self, batch: Any) -> tuple[list[Any], dict[str, Any], Any]:
@@ -65,8 +70,11 @@ class Caller:
             needs_both = self._required == 2 and not self._target_name
             if needs_both and isinstance(inputs, torch.Tensor) and targets is not None:
                 inputs, targets = batch, None
-        elif isinstance(batch, list | tuple) and (self._target_name or len(batch) > self._required):
-            *inputs, targets = batch
+        elif isinstance(batch, list | tuple):
+            # Whatever follows the target, such as an index, is not for the model.
+            count = min(len(batch) - 1, self._slots(True)) if self._names else len(batch) - 1
+            if self._target_name or len(batch) > self._required:
+                inputs, targets = batch[:count] if count > 1 else batch[0], batch[count]
         elif isinstance(batch, Mapping):
             key = next((name for name in _TARGET_NAMES if name in batch), None)
             targets = batch.get(key)
@@ -75,16 +83,20 @@ class Caller:
                 is_lone = len(inputs) == 1 and self._names[:1] != ["batch"]
                 inputs = next(iter(inputs.values())) if is_lone else batch
                 return [inputs], {}, targets
-        return (*self._arguments(inputs), targets)
+        return (*self._arguments(inputs, targets is not None), targets)
 
-    def _arguments(self, inputs: Any) -> tuple[list[Any], dict[str, Any]]:
+    def _slots(self, has_targets: bool) -> int:
+        """How many parameters can take inputs."""
+        return len(self._names) - (has_targets and self._target_name is not None)
+
+    def _arguments(self, inputs: Any, has_targets: bool) -> tuple[list[Any], dict[str, Any]]:
         if isinstance(inputs, Arguments):
             named = {key: value for key, value in inputs.items() if isinstance(key, str)}
             return [value for key, value in inputs.items() if key not in named], named
         if isinstance(inputs, Mapping) and self._takes_keywords(inputs):
             known = self._names if not self._takes_any_keyword else inputs
             return [], {key: value for key, value in inputs.items() if key in known}
-        slots = len(self._names) - bool(self._target_name)
+        slots = self._slots(has_targets)
         takes_list = self._names[:1] in (["images"], ["tensors"])
         if isinstance(inputs, list | tuple) and 1 < len(inputs) <= slots and not takes_list:
             return list(inputs), {}
@@ -95,35 +107,48 @@ class Caller:
             return self._takes_any_keyword
         return any(name in inputs for name in self._names)
 
-    def _compare(self, output: torch.Tensor, targets: Any) -> torch.Tensor:
+    def _compare(self, output: torch.Tensor, targets: Any, is_main: bool) -> torch.Tensor:
         target = next(batches.tensors(targets), None)
-        has_classes = target is not None and not target.is_floating_point()
-        has_logits = output.ndim > 1 and output.shape[1:] != (1,)
-        if self._loss == "cross_entropy" or (self._loss == "auto" and has_classes and has_logits):
-            if target is None:
-                message = "cross_entropy needs targets; set dataset.classes, or use loss: mse"
-                raise refusal("bad_loss", message)
-            return _cross_entropy(output, target)
-        if target is None or target.numel() != output.numel():
+        if target is None and is_main and self._loss == "cross_entropy":
+            message = "cross_entropy needs targets; set dataset.classes, or use loss: mse"
+            raise refusal("bad_loss", message)
+        if target is None:
             return output.square().mean()
-        return functional.mse_loss(output, target.to(output.dtype).view_as(output))
+        has_classes = self._loss == "auto" and not target.is_floating_point()
+        if self._loss != "cross_entropy" and target.numel() == output.numel():
+            loss = (
+                functional.binary_cross_entropy_with_logits if has_classes else functional.mse_loss
+            )
+            return loss(output, target.to(output.dtype).view_as(output))
+        if not has_classes and self._loss != "cross_entropy":
+            return output.square().mean()
+        try:
+            return _cross_entropy(output, target)
+        except (IndexError, RuntimeError, ValueError) as error:
+            if classify(error).status != "error":
+                raise
+            shapes = f"outputs {list(output.shape)} and targets {list(target.shape)}"
+            failure = _no_loss(f"from {shapes} ({error})")
+            # A squeeze() in the model spoils the shapes of a batch of one only.
+            failure.code = failure.code if len(target) > 1 else None
+            raise failure from None
 
 
-def _own_loss(output: Any) -> torch.Tensor | None:
+def _no_loss(source: str) -> Failure:
+    fix = "set loss: python:FILE:FN with FN(model, batch)"
+    return refusal("bad_loss", f"no loss can be made {source}; {fix}")
+
+
+def _own_loss(output: Any, was_given_targets: bool) -> torch.Tensor | None:
     loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
     if isinstance(loss, torch.Tensor):
         return loss.mean()
     found = list(batches.tensors(output))
     scalars = [tensor for tensor in found if tensor.ndim == 0 and tensor.requires_grad]
-    if not scalars:
-        return None
-    # A dict of scalars is a detection model's losses; in a tuple, the first scalar is the loss.
-    return sum(scalars[1:], scalars[0]) if isinstance(output, Mapping) else scalars[0]
-
-
-def _heads(output: Any) -> list[torch.Tensor]:
-    found = [tensor for tensor in batches.tensors(output) if tensor.is_floating_point()]
-    return [tensor for tensor in found if tensor.shape == found[0].shape]
+    # A scalar after the output of a model that saw no targets is only an auxiliary term.
+    if scalars and (was_given_targets or scalars[0] is found[0]):
+        return sum(scalars[1:], scalars[0])
+    return None
 
 
 def _cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

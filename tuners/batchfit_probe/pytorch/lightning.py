@@ -15,7 +15,7 @@ from batchfit_probe.pytorch.precision import Precision
 from batchfit_probe.pytorch.steps import Training
 
 # Schedulers ask the trainer how long the run is.
-_PLANNED_STEPS = 100_000
+_PLANNED_STEPS, _PLANNED_EPOCHS = 100_000, 100
 
 
 def lightning_package(model: torch.nn.Module) -> Any:
@@ -28,8 +28,14 @@ def lightning_package(model: torch.nn.Module) -> Any:
 
 def attach_trainer(model: Any) -> None:
     """Gives the module the Trainer that its hooks expect, and lets it finish building itself."""
-    trainer = lightning_package(model).Trainer(
-        accelerator="cpu", devices=1, max_steps=_PLANNED_STEPS, max_epochs=-1, barebones=True
+    # The real estimate would load the module's data.
+    members = {"estimated_stepping_batches": _PLANNED_STEPS}
+    trainer = type("Trainer", (lightning_package(model).Trainer,), members)(
+        accelerator="cpu",
+        devices=1,
+        max_steps=_PLANNED_STEPS,
+        max_epochs=_PLANNED_EPOCHS,
+        barebones=True,
     )
     trainer.strategy.connect(model)
     model.trainer = trainer

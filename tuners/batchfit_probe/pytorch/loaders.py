@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
+from batchfit_probe.failures import classify
 from batchfit_probe.messages import DataInfo, refusal
 from batchfit_probe.pytorch.data import Data, require_full
 from batchfit_probe.scan import MAX_SAMPLES, scan
@@ -50,6 +52,19 @@ def _like(loader: DataLoader[Any], **changes: Any) -> DataLoader[Any]:
     return DataLoader(loader.dataset, **settings, **changes)
 
 
+@contextlib.contextmanager
+def _blaming_the_data(batch_size: int) -> Iterator[None]:
+    """A sample that cannot be read or collated must end the job, not pass for a size limit."""
+    try:
+        yield
+    except Exception as error:
+        failure = classify(error)
+        if failure.status == "error" and batch_size > 1:
+            failure.code = "bad_dataset"
+            failure.message = f"a batch could not be read: {failure.message}"
+        raise failure from None
+
+
 def _describe(loader: DataLoader[Any], size: int | None, samples: Any, seconds: float) -> DataInfo:
     found = scan(samples, seconds)
     if not found.scanned:
@@ -71,7 +86,9 @@ class _Indexed(Data):
         if isinstance(loader.sampler, SequentialSampler | RandomSampler):
             self._population = range(len(loader.dataset))  # type: ignore[arg-type]
         else:
-            self._population = list(loader.sampler)
+            # A sampler without a length may never end.
+            most = None if isinstance(loader.sampler, Sized) else MAX_SAMPLES
+            self._population = list(itertools.islice(loader.sampler, most))
         self._order: list[list[int]] = []
         self._loader = _like(
             loader, batch_sampler=self._order, persistent_workers=loader.num_workers > 0
@@ -98,8 +115,9 @@ class _Indexed(Data):
     def _read(self, order: list[list[int]]) -> Any:
         self._order[:] = [[self._population[pick] for pick in picks] for picks in order]
         last = None
-        for batch in self._loader:
-            last = batch
+        with _blaming_the_data(len(order[0])):
+            for batch in self._loader:
+                last = batch
         return last
 
 
@@ -108,7 +126,8 @@ class _Stream(Data):
         self._loader = loader
         self._batches: Iterator[Any] | None = None
         self._largest: list[Any] = []
-        self._length: int | None = None
+        self._batch_size = 0
+        self._length = len(loader.dataset) if isinstance(loader.dataset, Sized) else None
         self.info = known or _describe(loader, None, self._numbered(), seconds)
         if self._length is not None:
             self.info = replace(self.info, size=self._length)
@@ -116,10 +135,12 @@ class _Stream(Data):
 
     def typical(self, size: int) -> Any:
         for _ in range(2):
-            if self._batches is None:
+            if self._batches is None or size != self._batch_size:
                 self._batches = iter(_like(self._loader, batch_size=size, drop_last=True))
-            if (batch := next(self._batches, None)) is not None:
-                return batch
+                self._batch_size = size
+            with _blaming_the_data(size):
+                if (batch := next(self._batches, None)) is not None:
+                    return batch
             self._batches = None
         batch = next(iter(_like(self._loader, batch_size=size)))
         require_full(batch, size, "dataset.source")

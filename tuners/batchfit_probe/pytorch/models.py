@@ -66,6 +66,8 @@ class Torchvision(ModelSource):
         args = dict(self.args)
         if self.name in ("googlenet", "inception_v3"):
             args.setdefault("init_weights", False)
+        if self.name.startswith("regnet"):
+            dtype = None  # it computes its widths in the default dtype, and would come out smaller
         builder = self._models.get_model_builder(self.name)
         if "weights_backbone" in inspect.signature(builder).parameters:
             args.setdefault("weights_backbone", None)

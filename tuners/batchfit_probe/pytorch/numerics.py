@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from batchfit_probe.messages import Failure, Note
 from batchfit_probe.pytorch import batches
 from batchfit_probe.pytorch.devices import TorchDevice
-from batchfit_probe.pytorch.precision import Precision, cast
+from batchfit_probe.pytorch.precision import Precision, cast, tf32
 from batchfit_probe.pytorch.steps import Inference, Training
 
 # Relative errors that pass without question.
@@ -74,11 +74,15 @@ class Check:
         device_type = self._device.torch_type
         cast(self._steps.model, torch.float32)
         batch = batches.move(batch, device_type, torch.float32)
-        sketch = self.finite(batch, Precision("fp32", device_type))
+        # Batch statistics of so few samples would turn rounding into chaos.
+        for module in self._steps.model.modules():
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        with tf32(device_type, False):
+            sketch = self.finite(batch, Precision("fp32", device_type))
         self._steps.model.cpu()
         subject = f"fp32 on {self._device.kind} differs from the CPU"
-        # cuDNN uses TF32 by default, so allow for its rounding.
-        self._compare(sketch, batches.move(batch, "cpu"), "cpu", _DEVICE_TOLERANCE, 2**-11, subject)
+        self._compare(sketch, batches.move(batch, "cpu"), "cpu", _DEVICE_TOLERANCE, 2**-16, subject)
 
     def report_synchronizations(self) -> None:
         if self._synchronizations:
@@ -127,9 +131,11 @@ class Check:
         steps.forget()
         steps.model.zero_grad()
         torch.manual_seed(self._seed + seed_offset)
-        hook = steps.model.register_forward_hook(
-            lambda _module, _args, output: outputs.extend(batches.tensors(output))
-        )
+        hook: Any = contextlib.nullcontext()
+        if isinstance(steps, Training) and not steps.is_scripted:
+            hook = steps.model.register_forward_hook(
+                lambda _module, _args, output: outputs.extend(batches.tensors(output))
+            )
         with (
             hook,
             precision.active(),
@@ -138,9 +144,9 @@ class Check:
         ):
             steps.compute(batch, precision)
         self._synchronizations = self._synchronizations or synchronizations
-        results = {"outputs": outputs}
+        results = {"outputs": list(batches.tensors(steps.result))}
         if isinstance(steps, Training):
-            results["loss"] = list(batches.tensors(steps.result))
+            results = {"outputs": outputs, "loss": results["outputs"]}
             results["gradients"] = gradients(steps.model) if steps.repeatable else []
         broken = [name for name, found in results.items() if not all(map(is_finite, found))]
         sketch = {name: _thin(found) for name, found in results.items()}

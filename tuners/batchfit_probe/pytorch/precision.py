@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from batchfit_probe.messages import Failure
 from batchfit_probe.pytorch import batches
@@ -30,53 +31,61 @@ class Precision:
             return contextlib.nullcontext()
         return torch.autocast(self.device_type, self.autocast_dtype)
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> contextlib.AbstractContextManager[None]:
         """Holds the process-wide switches that this dtype needs."""
-        switches = _tf32_switches(self.device_type) if self.name == "tf32" else []
-        before = [getattr(owner, name) for owner, name, _ in switches]
-        for owner, name, value in switches:
-            setattr(owner, name, value)
-        try:
-            yield
-        finally:
-            for (owner, name, _), value in zip(switches, before, strict=True):
-                setattr(owner, name, value)
+        return tf32(self.device_type, True) if self.name == "tf32" else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def verified(self) -> Iterator[None]:
-        """Fails unless something inside really runs in this dtype: autocast can switch itself off
-        with only a warning, and so can the model."""
-        if self.autocast_dtype is None:
-            yield
-            return
-        with _DtypeRecorder() as recorder:
+    def verified(self, is_scripted: bool) -> Iterator[None]:
+        """Fails unless something inside really runs in the autocast dtype: autocast can switch
+        itself off with only a warning, and so can the model."""
+        recording: Any = _ScriptRecorder if is_scripted else _PythonRecorder
+        with recording() as recorder:
             yield
         if self.autocast_dtype not in recorder.seen:
             ran = ", ".join(sorted(map(str, recorder.seen))) or "no floating-point type"
             raise Failure("unsupported", f"{self.name} was asked for, but the model ran in {ran}")
 
 
-def _tf32_switches(device_type: str) -> list[tuple[Any, str, Any]]:
-    if device_type == "xpu":
-        return [(torch.backends.mkldnn, "allow_tf32", True)]
+@contextlib.contextmanager
+def tf32(device_type: str, allowed: bool) -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
-    # Mixing the two generations of switches makes torch raise.
-    if hasattr(cudnn, "conv"):
-        owners = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
-        return [(owner, "fp32_precision", "tf32") for owner in owners]
-    return [(owner, "allow_tf32", True) for owner in (torch.backends.cuda.matmul, cudnn)]
+    owners: list[Any] = [torch.backends.cuda.matmul, cudnn]
+    switch: tuple[str, object] = ("allow_tf32", allowed)
+    if device_type != "cuda":
+        owners = [torch.backends.mkldnn] if device_type == "xpu" else []
+    elif hasattr(cudnn, "conv"):
+        # Mixing the two generations of switches makes torch raise.
+        owners = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+        switch = ("fp32_precision", "tf32" if allowed else "ieee")
+    owners = [owner for owner in owners if hasattr(owner, switch[0])]
+    before = [getattr(owner, switch[0]) for owner in owners]
+    for owner in owners:
+        setattr(owner, *switch)
+    try:
+        yield
+    finally:
+        for owner, value in zip(owners, before, strict=True):
+            setattr(owner, switch[0], value)
 
 
-class _DtypeRecorder(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: set[torch.dtype] = set()
+class _Recorder:
+    seen: frozenset[torch.dtype] = frozenset()
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def record(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.seen.update(t.dtype for t in batches.tensors(result) if t.is_floating_point())
+        self.seen |= {t.dtype for t in batches.tensors(result) if t.is_floating_point()}
         return result
+
+
+class _PythonRecorder(_Recorder, TorchFunctionMode):
+    __torch_function__ = _Recorder.record
+
+
+class _ScriptRecorder(_Recorder, TorchDispatchMode):
+    """Sees inside TorchScript, but would disturb compiled and higher-order operators."""
+
+    __torch_dispatch__ = _Recorder.record
 
 
 def cast(model: torch.nn.Module, dtype: torch.dtype) -> None:

@@ -31,13 +31,18 @@ class Inference:
     has_state = True
     # Whether `compute` leaves the weights alone, so that two runs can be compared.
     repeatable = True
+    # How often an optimizer has really stepped; a gradient scaler skips some steps.
+    updates = 0
 
     def __init__(self, model: torch.nn.Module, job: Job, project: Project) -> None:
         self.model = model.eval()
         self._caller = Caller(model, job["loss"])
+        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.modules())
+        # TorchScript's autocast cannot take inference tensors.
+        self._without_gradients = torch.no_grad if self.is_scripted else torch.inference_mode
 
     def compute(self, batch: Any, precision: Precision) -> None:
-        with torch.inference_mode(), precision.autocast():
+        with self._without_gradients(), precision.autocast():
             self.result = self._caller.output(batch)
 
     def update(self, precision: Precision) -> None:
@@ -58,7 +63,7 @@ class Training(Inference):
         self._gradients_spent = False
         self._unstepped = set(map(id, self._optimizers))
         for optimizer in self._optimizers:
-            optimizer.register_step_post_hook(lambda done, *_: self._unstepped.discard(id(done)))
+            optimizer.register_step_post_hook(self._count_update)
 
     @property
     def has_state(self) -> bool:  # type: ignore[override]
@@ -86,6 +91,10 @@ class Training(Inference):
     def forget(self) -> None:
         super().forget()
         self._gradients_spent = True
+
+    def _count_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        self._unstepped.discard(id(optimizer))
+        self.updates += 1
 
     def _clear_gradients(self) -> None:
         for optimizer in self._optimizers:

@@ -63,17 +63,21 @@ class TorchWorkload(Workload):
         self._load(self._data.worst(batch_size))
 
     def warm_up_step(self) -> bool:
-        name, had_state = self._precision.name, self._steps.has_state
-        is_watched = name not in self._verified and self._precision.autocast_dtype is not None
-        with self._precision.verified() if is_watched else contextlib.nullcontext():
+        steps, precision = self._steps, self._precision
+        had_state, updates = steps.has_state, steps.updates
+        is_watched = precision.name not in self._verified and precision.autocast_dtype is not None
+        with precision.verified(steps.is_scripted) if is_watched else contextlib.nullcontext():
             self.compute()
-        self._verified.add(name)
+        self._verified.add(precision.name)
         if self._accumulating:
             self.compute()
         self.update()
-        self._unchecked_gradients = not self._precision.scaler.is_enabled()
-        # Watching turns off inference's fused paths, so those are not warm yet.
-        return had_state and not (is_watched and self._job["mode"] == "infer")
+        if not isinstance(steps, Training):
+            return not is_watched  # watching turns off fused paths, so those are not warm yet
+        if precision.scaler.is_enabled():
+            return had_state and steps.updates > updates
+        self._unchecked_gradients = True
+        return had_state
 
     def load_typical_batch(self) -> int:
         if self._data.varies:

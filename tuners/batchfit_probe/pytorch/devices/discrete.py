@@ -20,13 +20,7 @@ class DiscreteGpu(TorchDevice):
     api: ClassVar[Any]
 
     def __init__(self) -> None:
-        used_before = self._used_by_all_processes()
-        self._free_at_start, self._total = self.api.mem_get_info(0)
-        used_after = self._used_by_all_processes()
-        if used_before is None or used_after is None or used_after <= used_before:
-            self._context = min(self._total - self._free_at_start, _LARGEST_CONTEXT)
-        else:
-            self._context = used_after - used_before
+        self._free_at_start, self._total, self._context = self._make_context(0)
         self._cap: int | None = None
         self.info = replace(self.describe(0), free_memory_bytes=self._free_at_start + self._context)
 
@@ -42,7 +36,8 @@ class DiscreteGpu(TorchDevice):
     def describe(cls, index: int) -> DeviceInfo:
         card = cls.api.get_device_properties(index)
         try:
-            free = cls.api.mem_get_info(index)[0]
+            left, _, context = cls._make_context(index)
+            free = left + context
         except RuntimeError:  # full, or in another process's exclusive use
             free = None
         return DeviceInfo(
@@ -84,8 +79,19 @@ class DiscreteGpu(TorchDevice):
         taken_since_start = self._free_at_start - self.api.mem_get_info(0)[0]
         return int(self._context + max(0, taken_since_start - self.api.memory_reserved()))
 
-    def _used_by_all_processes(self) -> int | None:
+    @classmethod
+    def _make_context(cls, index: int) -> tuple[int, int, int]:
+        """The memory free afterwards, the total, and the context's own size."""
+        before = cls._used_by_all_processes(index)
+        free, total = cls.api.mem_get_info(index)
+        after = cls._used_by_all_processes(index)
+        if before is None or after is None or after <= before:
+            return free, total, min(total - free, _LARGEST_CONTEXT)
+        return free, total, after - before
+
+    @classmethod
+    def _used_by_all_processes(cls, index: int) -> int | None:
         try:
-            return int(self.api.device_memory_used(0))
+            return int(cls.api.device_memory_used(index))
         except Exception:  # needs pynvml, amdsmi or pyzes, each with errors of its own
             return None
