@@ -5,6 +5,7 @@ plain.py JOB MODEL [ARGUMENTS]; the last line printed is the result, as JSON.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import resource
@@ -12,6 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -27,6 +29,17 @@ def _leave_spare(spare: int) -> None:
     """The other tools learn of a limit only from an allocation that fails."""
     limit = _status_bytes("VmData") + spare
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+@contextlib.contextmanager
+def _in_known_words() -> Iterator[None]:
+    """Rewords the other forms that running out of memory takes, which would crash Lightning."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or re.search("a primitive|bad_alloc", str(error)):
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory") from None
+        raise
 
 
 def resting(name: str) -> int:
@@ -64,7 +77,12 @@ def lightning(name: str, spare: str, mode: str) -> dict[str, float]:
             self.model = loop.model
 
         def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
-            return torch.nn.functional.cross_entropy(self.model(batch[0]), batch[1])
+            with _in_known_words():
+                return torch.nn.functional.cross_entropy(self.model(batch[0]), batch[1])
+
+        def backward(self, loss: torch.Tensor) -> None:
+            with _in_known_words():
+                loss.backward()
 
         def configure_optimizers(self) -> torch.optim.Optimizer:
             return torch.optim.AdamW(self.parameters(), lr=1e-6)

@@ -24,7 +24,11 @@ def compare(name: str) -> dict[str, tuple[int, str, float, float]]:
     best = report["recommendation"]
     answers = {"batchfit": ((best["batch_size"], best["dtype"]), seconds)}
     for tool, (job, *mode) in PEERS.items():
-        result, seconds = in_new_process("plain.py", job, name, SPARE, *mode)
+        try:
+            result, seconds = in_new_process("plain.py", job, name, SPARE, *mode)
+        except RuntimeError as error:
+            print(f"{name}: {tool} gave no answer: {str(error).strip().splitlines()[-1]}")
+            continue
         answers[tool] = ((result["batch_size"], "fp32"), seconds)
     largest = answers["Lightning, power"][0][0]
     ladder = [(2**power, "fp32") for power in range(3, largest.bit_length())]
@@ -48,7 +52,7 @@ def main() -> None:
             )
     means = {}
     for tool in ("batchfit", *PEERS):
-        rows = [result[tool][2:] for result in results.values()]
+        rows = [result[tool][2:] for result in results.values() if tool in result]
         means[tool] = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
         print(f"geometric mean, {tool:22}{means[tool][0]:7.1%}{means[tool][1]:7.1f} s")
     share, ratio = means["batchfit"][0], means["batchfit"][1] / means["Lightning, power"][1]

@@ -57,6 +57,17 @@ def test_the_baseline_itself_can_be_the_answer():
     assert result.best.reason.startswith("Keep batch size 32")
 
 
+@pytest.mark.parametrize(("slowdown", "keeps_baseline"), [(1.0, False), (3.0, True)])
+def test_a_winner_that_is_clearly_slower_in_its_long_run_yields(slowdown, keeps_baseline):
+    class SlowWhenFresh(StandInBench):
+        def warm_up(self, point, accumulation, purpose):
+            self.slowdown = lambda clock: slowdown if purpose == "confirm" else 1
+            return super().warm_up(point, accumulation, purpose)
+
+    best = Result(SlowWhenFresh(_peaked)).best
+    assert (best.batch_size == 32, best.confirmed) == (keeps_baseline, True)
+
+
 def test_a_baseline_that_cannot_run_is_left_out():
     best = Result(StandInBench(), baseline={"batch_size": 5000}).best
     assert (best.speedup, best.baseline) == (None, None)

@@ -75,10 +75,10 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
     if speedup is None:
         return f"{opening}."
     before = f"your baseline (batch size {baseline.batch_size} in {baseline.dtype})"
-    # The two ran back to back, so they share most of the drift that the interval allows for.
-    if abs(math.log(speedup)) <= max(spread or 0, question.spec.tolerance):
-        return f"{opening}, with no gain over {before} beyond the noise ({speedup:.2f}x)."
-    return f"{opening}, {speedup:.2f}x the speed of {before}."
+    if speedup <= 1 + question.spec.tolerance:
+        return f"{opening}, with no gain over {before}: {speedup:.2f}x its speed."
+    doubt = ", a gain within the noise" if math.log(speedup) <= (spread or 0) else ""
+    return f"{opening}, {speedup:.2f}x the speed of {before}{doubt}."
 
 
 def explain_failure(outcome: Outcome) -> JobError:

@@ -54,6 +54,7 @@ _FRAGMENTS = {
         "No algorithm worked!",
         "Autotuning failed",
         "UR_RESULT_ERROR_OUT_OF_RESOURCES",
+        "could not create a primitive",
         "miopenStatusAllocFailed",
         "miopenStatusUnknownError",
         "insufficient shared memory",

@@ -94,6 +94,11 @@ def _larger(outlook: Outlook, dtype: str) -> list[int]:
     limit = sizes.at_most(min(track.reach, furthest))
     if limit <= start:
         return []
+    # Away from the limit nothing speaks for an odd size.
+    is_free = (track.reach >= furthest or len(track.working) == 1) and limit != sizes.values[-1]
+    power = sizes.at_most(2 ** (limit.bit_length() - 1))
+    if is_free and limit != baseline.batch_size and power >= 2 * start:
+        limit = power
     rounded = sizes.rounded_down(limit)
     if start < rounded < limit and limit != baseline.batch_size:
         gain = outlook.belief(Point(limit, dtype))[0] - outlook.belief(Point(rounded, dtype))[0]

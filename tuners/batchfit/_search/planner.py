@@ -14,11 +14,13 @@ from batchfit._report import Purpose, StopReason
 from batchfit._search.bench import Point
 from batchfit._search.history import PASSED, point_of
 from batchfit._search.outlook import Outlook
+from batchfit._search.statistics import rate
 
 Explorer = Callable[[Outlook], list[Point]]
 
 _MAX_TRIALS = 120
 _MAX_CONFIRMATIONS = 5
+_DECISIVE_SIGMAS = 3
 # The third runs only if it takes this share of the job's time or less.
 _MAX_FINALISTS, _CHEAP = 3, 0.1
 # Points this close to the leader, in log throughput, may owe their place to drift.
@@ -78,7 +80,15 @@ def confirmed(outlook: Outlook) -> list[Point]:
 
 
 def answer(outlook: Outlook) -> Point | None:
-    return outlook.choose(confirmed(outlook) or None)
+    points, history = confirmed(outlook), outlook.history
+    baseline = outlook.question.baseline
+    is_contest = len(points) == 2 and outlook.question.spec.objective == "throughput"
+    if not is_contest or not history.visits(baseline, "search"):
+        return outlook.choose(points or None)
+    # The search has already weighed the two. One pair of long runs overrules it only if decisive.
+    winner, rival = (history.visits(point, "confirm", "baseline")[-1] for point in points)
+    lead = math.log(rate(rival.timings) / rate(winner.timings))
+    return baseline if lead > _DECISIVE_SIGMAS * history.noise else points[0]
 
 
 def _baseline(outlook: Outlook) -> Plan | None:
