@@ -41,6 +41,13 @@ def _table(headings: Sequence[str], numeric: Iterable[int] = ()) -> Table:
     return table
 
 
+def _print_table(console: Console, table: Table) -> None:
+    """Without the spaces that pad each row to the table's width."""
+    with console.capture() as capture:
+        console.print(table)
+    console.file.write(re.sub(r"(?m) +$", "", capture.get()))
+
+
 def _bytes(size: int | None) -> str:
     return format_bytes(size) if size else "-"
 
@@ -93,7 +100,7 @@ def print_report(report: Report) -> None:
         console.print("Cancelled before anything could be recommended.")
     # A job that failed before it measured anything has only its error to show.
     if best or any(trial.peak_memory_bytes for trial in report.trials):
-        console.print(_trial_table(report))
+        _print_table(console, _trial_table(report))
     for warning in report.warnings:
         console.print()
         console.print(Text.assemble((f"{warning.code}: ", "yellow"), _text(warning.message)))
@@ -136,7 +143,7 @@ def print_devices(devices: Sequence[Device]) -> None:
             f"{device.framework} {device.framework_version}",
             ", ".join(dtype + marks.get(how, "") for dtype, how in device.dtypes.items()),
         )
-    _console().print(table)
+    _print_table(_console(), table)
 
 
 def print_examination(examination: Examination) -> None:
@@ -147,7 +154,7 @@ def print_examination(examination: Examination) -> None:
     for check in examination.checks:
         verdict = Text("ok", "green") if check.ok else Text("FAILED", "red")
         table.add_row(verdict, check.name, _text(check.detail))
-    console.print(table)
+    _print_table(console, table)
 
 
 def print_error(message: str) -> None:

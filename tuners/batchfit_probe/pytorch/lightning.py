@@ -46,6 +46,8 @@ def attach_trainer(model: Any) -> None:
 
 
 class LightningTraining(Training):
+    clears_late = True
+
     def __init__(self, model: Any, job: Job, project: Project) -> None:
         self._module = model
         self._steps_done = 0

@@ -33,6 +33,8 @@ class Inference:
     repeatable = True
     # How often an optimizer has really stepped; a gradient scaler skips some steps.
     updates = 0
+    # Whether old gradients live through the forward pass, which needs more memory.
+    clears_late = False
 
     def __init__(self, model: torch.nn.Module, job: Job, project: Project) -> None:
         self.model = model.eval()
@@ -70,13 +72,13 @@ class Training(Inference):
         return not self._unstepped
 
     def compute(self, batch: Any, precision: Precision) -> None:
+        if self._gradients_spent and not self.clears_late:
+            self._clear_gradients()
         with precision.autocast():
             loss = self._loss(batch)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             found = f"shape {list(loss.shape)}" if hasattr(loss, "shape") else type(loss).__name__
             raise refusal("bad_loss", f"the loss must be a scalar tensor, not {found}")
-        # Clearing after the forward pass, as Lightning does, is the order that needs more memory;
-        # the answer then holds for both.
         if self._gradients_spent:
             self._clear_gradients()
         precision.scaler.scale(loss).backward()

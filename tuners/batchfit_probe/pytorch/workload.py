@@ -66,8 +66,11 @@ class TorchWorkload(Workload):
         steps, precision = self._steps, self._precision
         had_state, updates = steps.has_state, steps.updates
         is_watched = precision.name not in self._verified and precision.autocast_dtype is not None
+        # Memory is measured in the hungrier order, so that the answer holds for both.
+        usual_order, steps.clears_late = steps.clears_late, True
         with precision.verified(steps.is_scripted) if is_watched else contextlib.nullcontext():
             self.compute()
+        steps.clears_late = usual_order
         self._verified.add(precision.name)
         if self._accumulating:
             self.compute()
