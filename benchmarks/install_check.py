@@ -29,7 +29,9 @@ def main() -> None:
         build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", wheels]
         subprocess.run([*build, REPOSITORY], check=True)
         (wheel,) = Path(wheels).glob("*.whl")
-        for requirement in (f"{wheel}[torch]", f"batchfit[torch] @ git+{REPOSITORY.as_uri()}"):
+        # Older pip takes a file URL only with a host.
+        url = REPOSITORY.as_uri().replace("file://", "git+file://localhost")
+        for requirement in (f"{wheel}[torch]", f"batchfit[torch] @ {url}"):
             with tempfile.TemporaryDirectory() as folder:
                 check(requirement, Path(folder))
 

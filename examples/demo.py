@@ -13,9 +13,14 @@ DESCRIPTOR = Path(__file__).with_name("resnet18.yaml")
 
 def ask() -> None:
     with Client() as client:
-        best = client.lookup(DESCRIPTOR)
-        print("Found a stored answer." if best else "Tuning ResNet-18, for a minute at most...")
-        print((best or client.recommend(DESCRIPTOR)).reason)
+        if best := client.lookup(DESCRIPTOR):
+            print(f"Found a stored answer.\n{best.reason}")
+            return
+        print("Tuning ResNet-18, for a minute at most...")
+        report = client.submit(DESCRIPTOR).wait()
+        for warning in report.warnings:
+            print(f"{warning.code}: {warning.message}")
+        print(report.recommendation.reason)
 
 
 def is_serving() -> bool:
