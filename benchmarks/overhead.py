@@ -15,8 +15,8 @@ import psutil
 from batchfit_client import Client
 from harness import in_new_process, tune, verdict
 
-CASES = (("mlp", 256), ("cnn", 32), ("transformer", 16))
-ROUNDS = 7
+SIZES = {"mlp": 256, "cnn": 32, "transformer": 16}
+ROUNDS = 21
 COMMAND = str(Path(sys.executable).with_name("batchfit"))
 
 
@@ -62,8 +62,8 @@ def main() -> None:
         f"`batchfit --help` in under 0.5 s: {seconds:.2f} s": seconds < 0.5,
         f"the idle service under 200 MB: {megabytes:.0f} MB": megabytes < 200,
     }
-    for name, size in CASES:
-        ratio = agreement(name, size)
+    for name in sys.argv[1:] or SIZES:
+        ratio = agreement(name, SIZES[name])
         results[f"{name} within 5% of a plain loop: {ratio:.3f}x"] = abs(ratio - 1) <= 0.05
     verdict(results)
 
