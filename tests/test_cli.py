@@ -38,6 +38,8 @@ def test_ctrl_c_keeps_what_was_measured(tmp_path):
     job = tmp_path / "job.json"
     job.write_text(json.dumps(descriptor("Plain", {"pause": 0.2}, {"max_batch_size": 4096})))
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A test run in the background inherits an ignored SIGINT.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([*COMMAND, "tune", job, "--json"], **options) as tuner:
         tuner.stderr.readline()
         tuner.send_signal(signal.SIGINT)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from batchfit._job import Job
@@ -43,4 +46,25 @@ def tune(
         else:
             overrides[key] = value
     loaded = preflight(Spec.load({} if spec is None else spec, overrides))
-    return Job(loaded, on_trial=on_trial).run()
+    with _noting_ctrl_c() as pressed:
+        return Job(loaded, on_trial=on_trial, is_cancelled=pressed.is_set).run()
+
+
+@contextlib.contextmanager
+def _noting_ctrl_c() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event: raised inside Optuna, it would lose the trials."""
+    pressed = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield pressed
+        return
+
+    def note(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pressed.set()
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
