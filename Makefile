@@ -2,21 +2,34 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE_PATH := $(CURDIR)/tuners:$(CURDIR)/service:$(CURDIR)/client:$(CURDIR)/cli
 
-.PHONY: install demo test lint bench bench-replay bench-intervals bench-hold bench-overhead
-.PHONY: install-check gpu-check
+# Apple's plugin is built for Python 3.12 and older.
+HAS_METAL := $(shell $(PYTHON) -c 'import sys; print(sys.platform == "darwin" and sys.version_info < (3, 13))')
+EXTRAS ?= torch,hub,$(if $(filter True,$(HAS_METAL)),metal,tensorflow),dev
+
+.PHONY: install demo test test-long lint install-check gpu-check
+.PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[torch,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+# The oldest TensorFlow that the metal extra allows, with nothing of batchfit. It needs Python 3.11.
+.venv-oldest/installed:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet "tensorflow==2.12.*"
 	touch $@
 
 demo: install
 	$(BIN)/python examples/demo.py
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadgroup
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long"
+
+test-long: install .venv-oldest/installed
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m long
 
 lint: install
 	$(BIN)/ruff check .
@@ -40,6 +53,12 @@ bench-hold: install
 
 bench-overhead: install
 	$(BIN)/python benchmarks/overhead.py
+
+bench-fit: install
+	$(BIN)/python benchmarks/keras_fit.py
+
+bench-catalogue: install
+	$(BIN)/python benchmarks/catalogue.py
 
 install-check:
 	$(PYTHON) benchmarks/install_check.py

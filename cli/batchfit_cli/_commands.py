@@ -25,11 +25,14 @@ _BAD_INPUT = 2
 # Report errors that the descriptor or the installation is to blame for.
 _BAD_INPUT_CODES = (
     "bad_dataset",
+    "bad_interpreter",
     "bad_loss",
     "bad_model",
     "bad_optimizer",
     "device_not_found",
+    "download_failed",
     "input_unknown",
+    "metal_mismatch",
     "missing_extra",
     "no_batch_size",
     "not_found",
@@ -39,6 +42,15 @@ _BAD_INPUT_CODES = (
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)  # type: ignore[no-any-return]
+
+
+_Framework = Annotated[str | None, _option("NAME", "torch, tensorflow, ...")]
+_Interpreter = Annotated[str | None, _option("PYTHON", "The Python that has the framework.")]
+
+
+def _from_here(interpreter: str) -> str:
+    """A flag's path counts from the working directory, not from the descriptor's `root`."""
+    return str(Path(interpreter).absolute()) if Path(interpreter).exists() else interpreter
 
 
 def _print_json(value: object) -> None:
@@ -87,15 +99,27 @@ def tune(
     effective_batch_size: Annotated[str | None, _option("N", "Kept by accumulation.")] = None,
     latency_ms: Annotated[str | None, _option("MS", "The limit on a call's p95.")] = None,
     sampler: Annotated[str | None, _option("NAME", "guided, tpe, gp, random or grid.")] = None,
+    task: Annotated[str | None, _option("NAME", "An hf: model's head.", "--task")] = None,
+    sequence_length: Annotated[str | None, _option("N", "Tokens in a sample.")] = None,
+    use_compiler: Annotated[
+        bool | None, typer.Option("--compile/--no-compile", help="torch.compile, or XLA.")
+    ] = None,
+    framework: _Framework = None,
+    interpreter: _Interpreter = None,
     settings: Annotated[
         list[str] | None,
         _option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
+    ] = None,
+    snippet: Annotated[
+        str | None,
+        _option("TARGET", "Also print code for torch, lightning, transformers or keras."),
     ] = None,
     as_json: _Json = False,
 ) -> None:
     """Tune a model here, without a server. Flags override the descriptor."""
     import batchfit
     from batchfit._documents import parse_document
+    from batchfit._snippets import parse_target
     from batchfit_cli import _display
 
     flags = {
@@ -116,6 +140,11 @@ def tune(
         "limits.effective_batch_size": effective_batch_size,
         "limits.latency_ms": latency_ms,
         "sampler": sampler,
+        "model.task": task,
+        "dataset.sequence_length": sequence_length,
+        "compile": use_compiler,
+        "framework": framework,
+        "interpreter": interpreter and _from_here(interpreter),
     }
     overrides = {key: value for key, value in flags.items() if value not in (None, [])}
     for setting in settings or []:
@@ -126,12 +155,17 @@ def tune(
             "value"
         ]
     spec = batchfit.Spec.load(source, overrides)
+    if snippet and as_json:
+        raise BatchfitError("--json prints only the report; leave out --snippet")
+    snippet = snippet and parse_target(snippet)
     with _display.Progress(spec) as progress:
         report = batchfit.tune(spec, on_trial=progress.add)
     if as_json:
         _print_json(report.model_dump(mode="json"))
     else:
         _display.print_report(report)
+        if snippet and report.recommendation:
+            print(f"\n{report.snippet(snippet)}", end="")
     if report.error:
         _display.print_error(report.error.message)
         raise typer.Exit(_BAD_INPUT if report.error.code in _BAD_INPUT_CODES else 1)
@@ -174,12 +208,15 @@ def serve(
 
 
 @app.command()
-def devices(as_json: _Json = False) -> None:
+def devices(interpreter: _Interpreter = None, as_json: _Json = False) -> None:
     """List the devices that can run here, with their memory and dtypes."""
-    from batchfit._devices import list_devices
+    from batchfit._devices import list_all_devices
+    from batchfit._preflight import find_interpreter
     from batchfit_cli import _display
 
-    found = list_devices()
+    found, errors = list_all_devices(interpreter and find_interpreter(interpreter, Path.cwd()))
+    for error in errors:
+        _display.print_error(error.message)
     if as_json:
         _print_json([device.model_dump(mode="json") for device in found])
     else:
@@ -189,13 +226,15 @@ def devices(as_json: _Json = False) -> None:
 @app.command()
 def doctor(
     device: Annotated[str, typer.Option(help="cpu, cuda:0, mps, a card's name, ...")] = "auto",
+    framework: _Framework = None,
+    interpreter: _Interpreter = None,
     as_json: _Json = False,
 ) -> None:
     """Prove that memory, timing and dtypes are measured rightly on a device."""
     from batchfit._doctor import examine
     from batchfit_cli import _display
 
-    examination = examine(device)
+    examination = examine(device, framework or "auto", interpreter)
     if as_json:
         _print_json(examination.model_dump(mode="json"))
     else:

@@ -95,7 +95,10 @@ class Progress:
 def print_report(report: Report) -> None:
     console, best = _console(), report.recommendation
     if best:
-        console.print(_text(best.reason, "bold"), soft_wrap=True, end="\n\n")
+        console.print(_text(best.reason, "bold"), soft_wrap=True)
+        if report.workload and (weights := report.workload.weights) != "own":
+            console.print(f"Measured and checked with {weights} weights.", style="dim")
+        console.print()
     elif report.status == "cancelled":
         console.print("Cancelled before anything could be recommended.")
     # A job that failed before it measured anything has only its error to show.

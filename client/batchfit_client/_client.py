@@ -196,9 +196,9 @@ class Job:
 
 
 def _body(descriptor: _Descriptor) -> dict[str, Any]:
-    spec = Spec.load(descriptor)
+    spec = Spec.load(descriptor)._with_folder_marked()
     body = spec.model_dump(mode="json", exclude_unset=True)
     # A file's folder is its root, but means nothing to the service unless files are named.
-    if not any(source.is_local for source in spec._sources().values()):
+    if not spec._names_files():
         body.pop("root", None)
     return body

@@ -30,7 +30,7 @@ def create_app(store: Store, token: str, host: str, allowed: Sequence[Path]) -> 
 
     def find_devices() -> None:
         try:
-            service.inventory.devices()
+            service.inventory.of("auto")
         except BatchfitError as error:
             logging.getLogger("batchfit").warning("no job can run: %s", error)
         # Only now, so that no job of ours holds memory while it is being read.

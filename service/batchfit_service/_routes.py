@@ -79,7 +79,7 @@ def submit_job(
 ) -> Job:
     """Queue a job. A repeated `Idempotency-Key` returns the job that it first made."""
     load = service.store.open_jobs_by_device()
-    devices = matching(spec.device, service.inventory.devices())
+    devices = matching(spec.device, service.inventory.for_job(spec))
     device = min(devices, key=lambda device: load.get(device.id, 0))
     job = service.store.add_job(spec, device.id, idempotency_key)
     if job.spec != spec:
@@ -146,7 +146,7 @@ def list_recommendations(
 @router.post("/recommendations/lookup", openapi_extra=_TAKES_DESCRIPTOR)
 def look_up_recommendation(spec: _Descriptor, service: _Service) -> StoredRecommendation:
     """The confirmed answer to the same question, if it fits the budget."""
-    devices = matching(spec.device, service.inventory.devices())
+    devices = matching(spec.device, service.inventory.for_lookup(spec))
     if (answer := look_up(service.store, spec, devices)) is None:
         raise ApiError(404, "not_found", "no stored recommendation matches; submit a job")
     return answer
@@ -155,4 +155,4 @@ def look_up_recommendation(spec: _Descriptor, service: _Service) -> StoredRecomm
 @router.get("/devices")
 def list_devices(service: _Service) -> Page[Device]:
     """The preferred device comes first."""
-    return Page(items=service.inventory.devices())
+    return Page(items=service.inventory.all())

@@ -16,7 +16,7 @@ from batchfit_service._store import Store
 
 _log = logging.getLogger("batchfit")
 # Each would take the same free memory for its budget, so they take turns.
-_SHARING_MEMORY = ("cpu", "mps")
+_SHARING_MEMORY = ("cpu", "mps", "metal")
 _INTERRUPTED = Message(
     code="interrupted", message="the service stopped while the job ran; submit it again"
 )

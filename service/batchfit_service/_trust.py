@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,38 +12,28 @@ from batchfit._preflight import preflight
 from batchfit_probe.project import is_installed
 from batchfit_service._problems import ApiError
 
-# Catalogues also take arguments that read paths or fetch code, so only these pass.
-_CATALOGUE_ARGS = {
-    "torchvision": (
-        "attention_dropout",
-        "aux_logits",
-        "dropout",
-        "image_size",
-        "num_classes",
-        "stochastic_depth_prob",
-        "width_mult",
-        "zero_init_residual",
-    ),
-}
-
 
 def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
     """The descriptor with its `root` resolved, if all that it names lies in an allowed folder."""
+    for folder in allowed:
+        if _is_within(place := _resolve(folder / spec.root), allowed):
+            spec = spec._with_folder_marked(place)
     sources = spec._sources()
     model = sources["model.source"]
-    if not model.is_local:
-        names = _CATALOGUE_ARGS[model.scheme]
+    if model.catalogue:
+        names = model.catalogue.safe_args
         for name, value in spec.model.args.items():
             if name not in names or not isinstance(value, int | float):
                 fix = f"{model.scheme} takes numbers or booleans for {', '.join(names)}"
                 raise _refusal(f"model.args.{name}", f"is not allowed over REST; {fix}")
     local = {key: source for key, source in sources.items() if source.is_local}
-    if not local and spec.root == ".":
+    if not local and not spec.interpreter and spec.root == ".":
         preflight(spec)
         return spec
     if not allowed:
         fix = "start the service with --allow-code DIR"
-        raise _refusal(next(iter(local), "root"), f"names files on the server; {fix}")
+        key = next(iter(local), "interpreter" if spec.interpreter else "root")
+        raise _refusal(key, f"names files on the server; {fix}")
     roots = [_resolve(folder / spec.root) for folder in allowed]
     roots = [root for root in roots if _is_within(root, allowed)]
     if not roots:
@@ -50,15 +41,31 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
     root = next((r for r in roots if all(s.find(r) for s in local.values())), roots[0])
     for key, source in local.items():
         # Judged whether or not it exists, so that the answer reveals nothing about other folders.
-        path = source.find(root) if source.is_module else root / source.target
+        path = source.find(root) if source.is_module else root / _expanded(source.target)
         if path is None or not _is_within(_resolve(path), allowed):
             raise _outside(key, source.target)
     for key, args in (("model.args", spec.model.args), ("dataset.args", spec.dataset.args)):
         for text in _strings(args):
-            if not _is_within(_resolve(root / os.path.expanduser(text)), allowed):  # noqa: PTH111
+            if not _is_within(_resolve(root / _expanded(text)), allowed):
                 raise _outside(key, text)
-    admitted = preflight(spec.model_copy(update={"root": str(root)}))
-    return admitted if local else spec.model_copy(update={"root": "."})
+    interpreter = spec.interpreter and _interpreter(spec.interpreter, root, allowed)
+    admitted = preflight(spec.model_copy(update={"root": str(root), "interpreter": interpreter}))
+    return admitted if admitted._names_files() else spec.model_copy(update={"root": "."})
+
+
+def _interpreter(name: str, root: Path, allowed: Sequence[Path]) -> str:
+    """A virtual environment's Python is a link to one elsewhere, so only its folder is resolved."""
+    path = root / _expanded(name)
+    path = path / "bin/python" if path.is_dir() else path
+    path = _resolve(path.parent) / path.name
+    if not _is_within(path, allowed) or not re.fullmatch(r"python[\d.]*", path.name):
+        fix = "name a python under an --allow-code folder, such as .venv/bin/python"
+        raise _refusal("interpreter", f"{name!r} is not allowed; {fix}")
+    return str(path)
+
+
+def _expanded(name: str) -> str:
+    return os.path.expanduser(name)  # noqa: PTH111 - Path's raises for an unknown user
 
 
 def _resolve(path: Path) -> Path:

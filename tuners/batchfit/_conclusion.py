@@ -39,6 +39,7 @@ def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
         samples_per_second_interval=(
             None if spread is None else (rate * math.exp(-spread), rate * math.exp(spread))
         ),
+        tokens_per_second=_tokens_per_second(trial),
         peak_memory_bytes=trial.peak_memory_bytes,
         latency_ms=next((v.latency_ms for v in (trial, *visits) if v.latency_ms), None),
         speedup=speedup,
@@ -46,6 +47,11 @@ def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
         steps_per_epoch=math.ceil(dataset_size / per_update) if dataset_size else None,
         reason=_sentence(outcome, trial, speedup, spread),
     )
+
+
+def _tokens_per_second(trial: Trial) -> float | None:
+    per_sample = sum(t.tokens or 0 for t in trial.timings) / sum(t.samples for t in trial.timings)
+    return per_sample * (trial.samples_per_second or 0) or None
 
 
 def _best_evidence(outcome: Outcome, point: Point) -> Trial | None:
@@ -67,6 +73,8 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
     if (accumulation := question.accumulation(size)) > 1:
         setting += f" with {accumulation} accumulation steps"
     figures = f"{format_rate(trial.samples_per_second or 0)} samples/s"
+    if tokens := _tokens_per_second(trial):
+        figures += f" ({format_rate(tokens)} tokens/s)"
     if trial.peak_memory_bytes:
         figures += f" in {format_bytes(trial.peak_memory_bytes)}"
     if outcome.answer == baseline and not is_largest:

@@ -12,12 +12,13 @@ from batchfit._names import DEVICE_KINDS
 from batchfit._process.launcher import Launcher
 from batchfit._process.probe import Watch
 from batchfit._report import Device
+from batchfit_probe import registry
 from batchfit_probe.messages import DeviceInfo, Failure, Runtime
 
 _LISTING_SECONDS = 120
 
 
-def list_devices(framework: str = "torch", interpreter: str | None = None) -> list[Device]:
+def list_devices(framework: str = "auto", interpreter: str | None = None) -> list[Device]:
     """Ask a probe; the preferred device comes first."""
     host_memory = available_memory()
     with Launcher(framework, {}, None, interpreter) as launcher:
@@ -25,11 +26,27 @@ def list_devices(framework: str = "torch", interpreter: str | None = None) -> li
         try:
             found = probe.call("devices", deadline(_LISTING_SECONDS))
         except Failure as failure:
-            raise JobError(failure.code or "broken_framework", failure.message) from None
+            code = failure.code or ("bad_interpreter" if interpreter else "broken_framework")
+            raise JobError(code, failure.message) from None
         finally:
             probe.close()
     runtime = Runtime(**found["runtime"])
     return [public(DeviceInfo(**info), runtime, host_memory) for info in found["devices"]]
+
+
+def list_all_devices(
+    interpreter: str | None = None,
+) -> tuple[list[Device], list[JobError]]:
+    """The devices of every installed framework, and why any of those cannot be used."""
+    devices, errors = [], []
+    for framework in registry.backends() if interpreter else registry.installed() or ["auto"]:
+        try:
+            devices += list_devices(framework, interpreter)
+        except JobError as error:
+            errors.append(error)
+    if not devices:
+        raise next((error for error in errors if error.code != "missing_extra"), errors[0])
+    return devices, [error for error in errors if error.code != "missing_extra"]
 
 
 def deadline(seconds: float) -> Watch:
@@ -56,6 +73,8 @@ def is_card_name(request: str) -> bool:
 def matching(request: str, devices: Sequence[Device]) -> list[Device]:
     """The devices that would do, the preferred one first."""
     kind, _, index = request.partition(":")
+    if not devices:
+        raise JobError("device_not_found", "no device is known; submit a job first")
     if request == "auto":
         found = list(devices[:1])
     elif kind == "gpu":

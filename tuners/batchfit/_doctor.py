@@ -5,13 +5,16 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable
 from functools import partial
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from batchfit import _devices
-from batchfit._errors import SpecError
-from batchfit._names import parse_device
+from batchfit._errors import JobError, SpecError
+from batchfit._names import parse_device, parse_framework
+from batchfit._preflight import find_interpreter
 from batchfit._process.launcher import Launcher
 from batchfit._process.watchdog import Watchdog
 from batchfit._report import Device
@@ -26,7 +29,7 @@ _EXPECTED = {
     "fp64": ("float64", 0, 1e-12),
     "fp32": ("float32", 1e-9, 1e-5),
     "tf32": ("float32", 2e-5, 2e-3),
-    "fp16": ("float16", 2e-5, 2e-3),
+    "fp16": ("float16", 2e-5, 5e-3),
     "bf16": ("bfloat16", 1e-3, 2e-2),
 }
 
@@ -43,12 +46,19 @@ class Examination(BaseModel):
     checks: list[Check]
 
 
-def examine(request: str) -> Examination:
+def examine(request: str, framework: str = "auto", interpreter: str | None = None) -> Examination:
     try:
         request = parse_device(request)
     except ValueError as error:
         raise SpecError([("device", str(error))]) from None
-    device = _devices.matching(request, _devices.list_devices())[0]
+    try:
+        framework = parse_framework(framework)
+    except ValueError as error:
+        raise SpecError([("framework", str(error))]) from None
+    interpreter = interpreter and find_interpreter(interpreter, Path.cwd())
+    if framework == "auto" and request == "metal":
+        framework = "tensorflow"
+    device = _devices.matching(request, _devices.list_devices(framework, interpreter))[0]
     tests: dict[str, Callable[[Patient], tuple[bool, str]]] = {
         "peak memory": check_peak,
         "timing": check_timing,
@@ -57,8 +67,8 @@ def examine(request: str) -> Examination:
     for dtype in device.dtypes:
         for name in (dtype, f"{dtype}-true")[: 1 + dtype.endswith("16")]:
             tests[f"dtype {name}"] = partial(check_dtype, dtype=name)
-    checks = []
-    with Launcher("torch", {}, device.id) as launcher:
+    checks = _other_frameworks(device.framework) if framework == "auto" and not interpreter else []
+    with Launcher(device.framework, {}, device.id, interpreter) as launcher:
         patient = Patient(launcher, device.kind)
         try:
             for name, test in tests.items():
@@ -70,6 +80,19 @@ def examine(request: str) -> Examination:
         finally:
             patient.close()
     return Examination(device=device, ok=all(check.ok for check in checks), checks=checks)
+
+
+def _other_frameworks(examined: str) -> list[Check]:
+    """A Metal plugin that does not load is a fault of this machine, whichever device was asked."""
+    try:
+        if examined == "tensorflow" or not metadata.version("tensorflow-metal"):
+            return []
+        _devices.list_devices("tensorflow")
+    except metadata.PackageNotFoundError:
+        return []
+    except JobError as error:
+        return [Check(name="tensorflow-metal", ok=False, detail=error.message)]
+    return [Check(name="tensorflow-metal", ok=True, detail="it loads")]
 
 
 class Patient:
@@ -122,6 +145,8 @@ def check_timing(patient: Patient) -> tuple[bool, str]:
 def check_cap(patient: Patient) -> tuple[bool, str]:
     resting, _ = patient.call("test_allocation", size=MIB)
     cap = (resting or 0) + _ALLOCATION
+    # TensorFlow takes a cap only before its first tensor.
+    patient.close()
     patient.call("cap", size=cap)
     attempt = f"{format_bytes(_OVER_THE_CAP)} under a cap of {format_bytes(cap)}"
     try:

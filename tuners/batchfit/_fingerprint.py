@@ -23,9 +23,11 @@ def question_key(spec: Spec, device: Device) -> str:
         exclude={"name": True, "price_per_hour": True, "device": True, "limits": {"time"}},
     )
     question = {key: value for key, value in question.items() if value != {}}
-    if not any(source.is_local for source in spec._sources().values()):
+    if not spec._names_files():
         question.pop("root", None)
-    return _digest(question, device.kind, device.name, device.framework, device.framework_version)
+    # Another interpreter's framework is known by the digest of its metadata instead.
+    framework = () if spec.interpreter else (device.framework, device.framework_version)
+    return _digest(question, device.kind, device.name, *framework)
 
 
 def fingerprint(key: str, files: Mapping[str, str]) -> str:

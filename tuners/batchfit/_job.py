@@ -12,12 +12,13 @@ from batchfit import _devices
 from batchfit._conclusion import explain_failure, recommend
 from batchfit._errors import JobError
 from batchfit._fingerprint import fingerprint, question_key
+from batchfit._frameworks import framework_for
 from batchfit._host import available_memory
 from batchfit._names import DTYPES
 from batchfit._process.bench import ProbeBench
 from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
-from batchfit._report import Environment, Message, Report, Trial, Workload
+from batchfit._report import Device, Environment, Message, Report, Trial, Workload
 from batchfit._search.bench import Question, Stop
 from batchfit._search.sizes import Sizes
 from batchfit._search.study import Outcome, job_error, search
@@ -38,6 +39,7 @@ class Job:
         *,
         device: str | None = None,
         allowed: list[str] | None = None,
+        live: dict[str, Any] | None = None,
         on_trial: Callable[[Trial], None] | None = None,
         on_output: Callable[[str], None] | None = None,
         is_cancelled: Callable[[], bool] = lambda: False,
@@ -46,6 +48,8 @@ class Job:
         self._spec = spec
         self._device = device or spec.device
         self._allowed = allowed
+        self._live = live
+        self._framework = framework_for(spec)
         self._on_trial = on_trial
         self._on_output = on_output
         self._is_cancelled = is_cancelled
@@ -80,9 +84,12 @@ class Job:
     def _measure(self) -> None:
         spec, host_memory, neighbours = self._spec, available_memory(), Neighbours()
         if _devices.is_card_name(self._device):
-            self._device = _devices.matching(self._device, _devices.list_devices())[0].id
+            self._device = _devices.matching(self._device, self._list_devices())[0].id
         kind, job = self._device.partition(":")[0], spec.model_dump(mode="json")
-        with Launcher("torch", job, self._device, on_output=self._on_output) as launcher:
+        job["live"] = self._live
+        with Launcher(
+            self._framework, job, self._device, spec.interpreter, self._on_output
+        ) as launcher:
             if host_memory > _ROOM_FOR_A_SPARE:
                 launcher.prepare_fresh()
             bench = ProbeBench(
@@ -95,12 +102,18 @@ class Job:
                 bench.close()
         self._conclude(outcome, bench, neighbours.activity(bench.device))
 
+    def _list_devices(self) -> list[Device]:
+        return _devices.list_devices(self._framework, self._spec.interpreter)
+
     def _open(self, bench: ProbeBench, host_memory: int) -> None:
         try:
             bench.open(host_memory)
         except Failure as failure:
             if failure.code == "device_not_found":
-                _devices.matching(self._device, _devices.list_devices())
+                _devices.matching(self._device, self._list_devices())
+            if self._spec.interpreter and not failure.code:
+                fix = "set interpreter to a Python 3.10 or later that has the framework"
+                raise JobError("bad_interpreter", f"{failure.message}; {fix}") from None
             raise job_error(failure, "broken_framework") from None
         # The probe sees its one card as number 0.
         if ":" in self._device and ":" in bench.device.id:
@@ -121,7 +134,7 @@ class Job:
         spec, device = self._spec, bench.device
         sizes = filter(None, (bench.load().size, spec.dataset.size))
         self._dataset_size = min(sizes, default=None)
-        dtypes = choose_dtypes(spec, device)
+        dtypes = choose_dtypes(spec, device, bench.runtime.framework)
         return Question(
             spec,
             Sizes.allowed(spec, self._dataset_size),
@@ -164,7 +177,7 @@ def _support(device: DeviceInfo, dtype: str) -> str | None:
     return "native" if dtype == "as-is" else device.dtypes.get(dtype.removesuffix("-true"))
 
 
-def choose_dtypes(spec: Spec, device: DeviceInfo) -> tuple[str, ...]:
+def choose_dtypes(spec: Spec, device: DeviceInfo, framework: str = "torch") -> tuple[str, ...]:
     if spec.dtypes != "auto":
         return tuple(spec.dtypes)
     wanted = ["fp32", "tf32", "bf16", "fp16"]
@@ -173,4 +186,7 @@ def choose_dtypes(spec: Spec, device: DeviceInfo) -> tuple[str, ...]:
     # Without hardware for it, fp16 on a CPU can take minutes for a single step.
     if device.kind == "cpu" and _support(device, "fp16") != "native":
         wanted = [dtype for dtype in wanted if not dtype.startswith("fp16")]
+    # TensorFlow's default is TF32 everywhere already.
+    if framework == "tensorflow":
+        wanted.remove("tf32")
     return tuple(dtype for dtype in DTYPES if dtype in wanted and _support(device, dtype))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from batchfit_probe import registry
 
 # Highest precision first: the order in which ties are broken.
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
@@ -64,6 +67,11 @@ def parse_tensor_dtype(value: object) -> str:
     return parse_choice(_TENSOR_ALIASES.get(word, word), _TENSOR_DTYPES)
 
 
+def parse_framework(value: str) -> str:
+    aliases = {"pytorch": "torch", "keras": "tensorflow", "tf": "tensorflow"}
+    return parse_choice(aliases.get(value.strip().lower(), value), ("auto", *registry.backends()))
+
+
 def parse_device(value: object) -> str:
     """`auto`, `gpu[:N]`, `KIND[:N]`, or else a card's name."""
     if not isinstance(value, str) or not value.strip():
@@ -94,6 +102,8 @@ class Source:
         scheme = scheme.lower()
         if not text.isprintable():
             raise ValueError(f"{text!r} holds a control character; remove it")
+        if scheme == "live" and target:
+            return cls(scheme, target)
         if schemes is not None and not (colon and target):
             raise ValueError(f"{text!r} must start with {' or '.join(s + ':' for s in schemes)}")
         if schemes is not None and scheme not in schemes:
@@ -116,11 +126,18 @@ class Source:
     @property
     def is_local(self) -> bool:
         """Whether this names code or data on disk rather than a catalogue entry."""
-        return self.scheme in ("python", "imagefolder", "npz")
+        if (catalogue := self.catalogue) is None:
+            return self.scheme != "live"
+        is_path = self.target.startswith((".", "/", "~")) or self.target.count("/") > 1
+        return self.target.endswith(catalogue.suffixes) or (catalogue.takes_folders and is_path)
+
+    @property
+    def catalogue(self) -> registry.Catalogue | None:
+        return registry.catalogues().get(self.scheme)
 
     def find(self, root: Path) -> Path | None:
         """The file or folder that a local source names, found without importing anything."""
-        candidates = [root / self.target]
+        candidates = [root / os.path.expanduser(self.target)]  # noqa: PTH111
         if self.is_module:
             stem = self.target.replace(".", "/")
             candidates = [

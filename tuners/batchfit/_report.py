@@ -53,6 +53,7 @@ class Timing(_Record):
     steps: int
     samples: int
     seconds: float
+    tokens: int | None = None
 
 
 class Trial(_Record):
@@ -105,6 +106,7 @@ class Recommendation(_Record):
     steps_per_epoch: int | None = None
     bottleneck: Literal["compute", "overhead", "memory", "input", "transfer"] | None = None
     loader: Loader | None = None
+    steps_per_execution: int | None = None
     cost_per_million_samples: float | None = None
     reason: str
 
@@ -115,6 +117,7 @@ class Device(_Record):
     name: str
     total_memory_bytes: int | None = None
     free_memory_bytes: int | None = None
+    shares_host_memory: bool = False
     dtypes: dict[str, str] = {}
     driver: str | None = None
     framework: str
@@ -136,8 +139,14 @@ class Workload(_Record):
     model_class: str
     parameters: int
     trainable_parameters: int
-    # Of one batch at the first size that ran.
+    # Of one batch at the size that was confirmed, or else the first that ran.
     input_shapes: list[list[int]]
+    # What the timings and the numerics check saw.
+    weights: Literal["random", "pretrained", "own"] = "own"
+    # The commit of a hub's repository.
+    revision: str | None = None
+    # A Keras model ignores the global dtype policy, as a saved one does.
+    keeps_saved_policy: bool = False
     dataset_size: int | None = None
     samples_scanned: int | None = None
     samples_vary_in_size: bool | None = None
@@ -163,6 +172,18 @@ class Report(_Record):
     devices: list[Recommendation] = []
     trials: list[Trial] = []
     warnings: list[Message] = []
+
+    def snippet(self, target: str | None = None) -> str:
+        """The recommendation as code for `torch`, `lightning`, `transformers` or `keras`.
+
+        By default, for the likeliest of them.
+
+        Raises:
+            BatchfitError: The target is unknown, or there is no recommendation.
+        """
+        from batchfit._snippets import snippet
+
+        return snippet(self, target)
 
     def to_optuna(self) -> optuna.Study:
         """The trials as an in-memory study, for `optuna.visualization` and the like."""

@@ -27,10 +27,9 @@ from batchfit import _names, _units
 from batchfit._documents import check_size, read_document
 from batchfit._errors import SpecError
 from batchfit._names import Source
+from batchfit_probe import registry, tasks
 
 _MAX_SAMPLE_ELEMENTS = 2**32
-_MODEL_SCHEMES = ("torchvision", "python")
-_PLANNED_MODEL_SCHEMES = ("timm", "hf", "keras", "onnx")
 
 
 def _typed(parse: Callable[[object], object], number: type = int) -> BeforeValidator:
@@ -67,7 +66,6 @@ _Path = Annotated[
     Field(pattern=r"^[^\x00]+$", max_length=4096),
     BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
 ]
-_Framework = Literal["auto", "torch", "tensorflow", "mindspore"]
 _Runtime = Literal["native", "tvm"]
 _Mode = Literal["train", "infer"]
 _Objective = Literal["throughput", "largest", "energy"]
@@ -94,20 +92,26 @@ class _Section(BaseModel):
 class Model(_Section):
     source: str
     args: dict[str, JsonValue] = {}
-    task: Annotated[str, AfterValidator(lambda task: task.strip().lower())] = "auto"
+    task: str = "auto"
+
+    @field_validator("task")
+    @classmethod
+    def _check_task(cls, text: str, info: ValidationInfo) -> str:
+        word = text.strip().lower().replace("_", "-")
+        if word != "auto" and not info.data.get("source", "hf:").startswith("hf:"):
+            raise ValueError("chooses the head of an hf: model only; remove it")
+        return _names.parse_choice(tasks.ALIASES.get(word, word), ("auto", *tasks.HEADS))
 
     @field_validator("source")
     @classmethod
     def _check_source(cls, text: str) -> str:
-        if (scheme := text.partition(":")[0].lower()) in _PLANNED_MODEL_SCHEMES:
-            raise ValueError(f"{scheme}: models are not supported yet; use a python: factory")
-        return str(Source.parse(text, _MODEL_SCHEMES))
+        return str(Source.parse(text, (*registry.catalogues(), "python")))
 
     @field_validator("args")
     @classmethod
     def _read_numbers(cls, args: dict[str, JsonValue], info: ValidationInfo) -> object:
         """A catalogue's `"10"` means 10. The user's own factory gets exactly what was written."""
-        if info.data.get("source", "python:").startswith("python:"):
+        if info.data.get("source", "python:").startswith(("python:", "live:")):
             return args
         return {name: _units.number_if_any(value) for name, value in args.items()}
 
@@ -197,7 +201,9 @@ class Limits(_Section):
 
 def _expand_model(model: object) -> object:
     if callable(model):
-        raise ValueError("live objects are not supported yet; name a factory: python:FILE:NAME")
+        raise ValueError(
+            "a live object goes to batchfit.tune(model=...) only; here, use python:FILE:NAME"
+        )
     return {"source": model} if isinstance(model, str) else model
 
 
@@ -210,7 +216,7 @@ class Spec(_Section):
         BeforeValidator(_expand_model, json_schema_input_type=Model | str),
     ]
     dataset: Dataset = Dataset()
-    framework: Annotated[_Framework, _choice(_Framework)] = "auto"
+    framework: Annotated[str, AfterValidator(_names.parse_framework)] = "auto"
     runtime: Annotated[_Runtime, _choice(_Runtime)] = "native"
     mode: Annotated[_Mode, _choice(_Mode)] = "train"
     loss: Annotated[str, _builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
@@ -290,14 +296,9 @@ class Spec(_Section):
     @model_validator(mode="after")
     def _refuse_what_is_not_built(self) -> Self:
         unbuilt = {
-            "model.task": self.model.task != "auto",
-            "dataset.sequence_length": self.dataset.sequence_length is not None,
-            "framework": self.framework not in ("auto", "torch"),
             "runtime": self.runtime != "native",
-            "compile": self.compile,
             "objective": self.objective == "energy",
             "price_per_hour": self.price_per_hour is not None,
-            "interpreter": self.interpreter is not None,
         }
         for key, is_set in unbuilt.items():
             if is_set:
@@ -306,7 +307,12 @@ class Spec(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        effective = self.limits.effective_batch_size
+        effective, catalogue = self.limits.effective_batch_size, self._model().catalogue
+        if catalogue and self.framework not in ("auto", catalogue.framework):
+            message = (
+                f"{self._model().scheme}: models run on {catalogue.framework}; remove this key"
+            )
+            raise _conflict("framework", message)
         if self.mode == "infer":
             for key, is_set in (
                 ("loss", self.loss != "auto"),
@@ -321,6 +327,21 @@ class Spec(_Section):
                 f"{effective} cannot be split over world_size {self.world_size}; use a multiple",
             )
         return self
+
+    def _model(self) -> Source:
+        return Source.parse(self.model.source)
+
+    def _with_folder_marked(self, root: Path | None = None) -> Spec:
+        """`hf:models/bert` could be on the hub. If it is a folder here, it becomes `hf:./...`."""
+        source = self._model()
+        takes_folders = source.catalogue and source.catalogue.takes_folders
+        if not takes_folders or source.is_local or not source.find(root or Path(self.root)):
+            return self
+        model = self.model.model_copy(update={"source": f"{source.scheme}:./{source.target}"})
+        return self.model_copy(update={"model": model})
+
+    def _names_files(self) -> bool:
+        return bool(self.interpreter) or any(s.is_local for s in self._sources().values())
 
     def _sources(self) -> dict[str, Source]:
         """Every source that the descriptor names, by its key."""

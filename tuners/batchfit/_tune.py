@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from batchfit._job import Job
+from batchfit._live import LiveObjects
 from batchfit._preflight import preflight
 from batchfit._report import Report, Trial
 from batchfit._spec import Spec
@@ -30,7 +33,9 @@ def tune(
     Args:
         spec: A descriptor: a file's path, a mapping, a `Spec`, or a model's name.
         on_trial: Called with each trial as it ends.
-        **keys: Descriptor keys, which override those in `spec`.
+        **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
+            live objects, and `loss`, `optimizer` and `dataset.batch` functions. They are copied
+            to the probe and never changed.
 
     Returns:
         The report. A model that fails gives `status == "failed"` and an `error`; Ctrl-C gives
@@ -39,15 +44,35 @@ def tune(
     Raises:
         SpecError: The descriptor cannot be used.
     """
-    overrides: dict[str, Any] = {}
+    live = LiveObjects()
+    if isinstance(spec, Mapping):
+        spec = (
+            Spec.load({}, live.name(_dotted(spec) | _dotted(keys)))
+            if _holds_objects(spec)
+            else spec
+        )
+    overrides = {} if live else live.name(_dotted(keys))
+    loaded = preflight(Spec.load({} if spec is None else spec, overrides), bool(live))
+    with tempfile.TemporaryDirectory(prefix="batchfit-") as folder:
+        copied = live.pack(Path(folder)) if live else None
+        with _noting_ctrl_c() as pressed:
+            return Job(loaded, live=copied, on_trial=on_trial, is_cancelled=pressed.is_set).run()
+
+
+def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:
+    dotted: dict[str, Any] = {}
     for key, value in keys.items():
-        if isinstance(value, Mapping):
-            overrides |= {f"{key}.{name}": item for name, item in value.items()}
+        if isinstance(value, Mapping) and key != "price_per_hour":
+            dotted |= {f"{key}.{name}": item for name, item in value.items()}
         else:
-            overrides[key] = value
-    loaded = preflight(Spec.load({} if spec is None else spec, overrides))
-    with _noting_ctrl_c() as pressed:
-        return Job(loaded, on_trial=on_trial, is_cancelled=pressed.is_set).run()
+            dotted[key] = value
+    return dotted
+
+
+def _holds_objects(spec: Mapping[str, Any]) -> bool:
+    trial = LiveObjects()
+    trial.name(_dotted(spec))
+    return bool(trial)
 
 
 @contextlib.contextmanager

@@ -46,6 +46,13 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
             f"{dtype} was {times:.1f}x slower than {faster.dtype} at batch size "
             f"{faster.batch_size}, so it was dropped: {cause}. Leave it out of dtypes.",
         )
+    is_random = findings.model and findings.model.weights == "random"
+    if is_random and any(trial.status == "numerics" for trial in history.trials):
+        yield Note(
+            "random_weights",
+            "The numerics check saw random weights, which can overflow where trained ones do not. "
+            "Set model.args.pretrained: true to check the real ones.",
+        )
     if not findings.recommendation:
         return
     for dtype, track in history.tracks.items():
@@ -99,6 +106,12 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
             "device_busy",
             f"Other processes {findings.neighbours} during the job, which distorts the figures. "
             "Tune again when the device is idle.",
+        )
+    if findings.recommendation and findings.recommendation.peak_memory_bytes is None:
+        yield Note(
+            "memory_unknown",
+            "This device has no memory counter, so limits.memory and headroom were not applied, "
+            "and only failures bounded the batch. Watch memory in the first real run.",
         )
     if findings.model and findings.model.cast_from:
         yield Note(

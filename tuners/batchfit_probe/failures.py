@@ -78,6 +78,10 @@ _FRAGMENTS = {
         "no kernel image is available",
         "Attempting to unscale FP16 gradients",
         "are unsafe to autocast",
+        "No OpKernel was registered",
+        "Could not find device for node",
+        "not in the list of allowed values",
+        "could not find registered platform",
     ),
 }
 

@@ -13,6 +13,11 @@ from pathlib import Path
 from batchfit_probe import process_memory
 from batchfit_probe.interfaces import Device
 
+_FLAGS = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+}
+
 
 class HostDevice(Device):
     def __init__(self) -> None:
@@ -35,6 +40,14 @@ class HostDevice(Device):
 
     def empty_cache(self) -> None:
         process_memory.return_free_heap()
+
+
+def cpu_dtypes() -> dict[str, str]:
+    dtypes = {"fp64": "native", "fp32": "native", "bf16": "unknown", "fp16": "unknown"}
+    with contextlib.suppress(OSError):
+        flags = set(Path("/proc/cpuinfo").read_text().split())
+        dtypes |= {d: "native" if flags & names else "emulated" for d, names in _FLAGS.items()}
+    return dtypes
 
 
 def host_memory_bytes() -> int:

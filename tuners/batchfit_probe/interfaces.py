@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
-from batchfit_probe.messages import DataInfo, DeviceInfo, ModelInfo, Note, Runtime, refusal
+from batchfit_probe.messages import DataInfo, DeviceInfo, ModelInfo, Note, Runtime
 from batchfit_probe.project import Project
 
 # The descriptor, as validated JSON.
 Job = dict[str, Any]
 
-_FRAMEWORKS = {"torch": "batchfit_probe.pytorch.framework"}
-
 
 class Device(ABC):
     """One opened device. Memory is what a limit would hit; None where it cannot be read."""
 
+    kind: ClassVar[str]
     info: DeviceInfo
+
+    @classmethod
+    @abstractmethod
+    def count(cls) -> int:
+        """How many of this kind are visible. Constructing one opens the first."""
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, index: int) -> DeviceInfo: ...
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -86,22 +94,37 @@ class Workload(ABC):
     @abstractmethod
     def describe(self) -> ModelInfo: ...
 
+    def tokens(self) -> int | None:
+        """How many tokens the loaded batch holds, padding left out; None if it is not text."""
+        return None
+
+    def several_steps(self, count: int) -> Callable[[], object] | None:
+        """A call that runs `count` steps without returning to Python, where there is one."""
+        return None
+
 
 class Framework(ABC):
-    @abstractmethod
-    def preload(self, job: Job) -> None:
+    def preload(self, job: Job) -> None:  # noqa: B027
         """Import what the job will need, starting no thread and no device: a fork follows."""
 
     @abstractmethod
     def runtime(self) -> Runtime: ...
 
     @abstractmethod
-    def devices(self) -> list[DeviceInfo]:
-        """Every usable device, the preferred one first."""
+    def device_kinds(self) -> Mapping[str, type[Device]]:
+        """By kind, the preferred one first."""
 
-    @abstractmethod
+    def devices(self) -> list[DeviceInfo]:
+        kinds = self.device_kinds().values()
+        return [kind.describe(index) for kind in kinds for index in range(kind.count())]
+
     def open_device(self, kind: str) -> Device | None:
         """The first visible device of a kind, of any GPU kind (`gpu`), or the best (`auto`)."""
+        for name, device in self.device_kinds().items():
+            is_wanted = kind in (name, "auto") or (kind == "gpu" and name != "cpu")
+            if is_wanted and device.count():
+                return device()
+        return None
 
     @abstractmethod
     def workload(
@@ -130,19 +153,3 @@ class SelfTest(ABC):
     @abstractmethod
     def run_dtype(self, dtype: str) -> tuple[str, float]:
         """The dtype that a layer really ran in, and its relative error against exact arithmetic."""
-
-
-def load_framework(name: str) -> Framework:
-    try:
-        framework: Framework = import_module(_FRAMEWORKS[name]).FRAMEWORK
-    except ModuleNotFoundError as error:
-        raise missing_extra(error, name) from None
-    return framework
-
-
-def missing_extra(error: ModuleNotFoundError, extra: str) -> Exception:
-    return refusal(
-        "missing_extra",
-        f"the package {error.name!r} is not installed; "
-        f'install it, or run `pip install ".[{extra}]"` in a clone of batchfit',
-    )

@@ -5,6 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+KERAS_POLICIES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "tf32": "float32",
+    "fp16": "mixed_float16",
+    "bf16": "mixed_bfloat16",
+    "fp16-true": "float16",
+    "bf16-true": "bfloat16",
+}
+
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -19,6 +29,7 @@ class DeviceInfo:
     shares_host_memory: bool = False
     uuid: str | None = None
     driver: str | None = None
+    bus_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,8 @@ class DataInfo:
     largest: list[int] = field(default_factory=list)
     loader_workers: int = 0
     drops_last: bool = False
+    # For data that cannot be indexed: the largest length of each axis of each part of a sample.
+    largest_shapes: list[list[int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,11 @@ class ModelInfo:
     has_batch_norm: bool
     # The dtype that the factory's weights had, where running fp32 meant casting them.
     cast_from: str | None = None
+    # "random", "pretrained" or "own".
+    weights: str = "own"
+    revision: str | None = None
+    # A Keras model ignores the global dtype policy, as a saved one does.
+    keeps_saved_policy: bool = False
     # SHA-256 of each project file that was imported, by its path relative to the root.
     files: dict[str, str] = field(default_factory=dict)
 
@@ -70,6 +88,7 @@ class Block:
     peak_memory_bytes: int | None
     # Memory still in use afterwards, allocator caches left out; its growth is a leak.
     held_bytes: int | None = None
+    tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +99,9 @@ class Note:
 
 class Failure(Exception):
     """An operation that did not succeed, sorted into one of the trial statuses."""
+
+    # Keeps TensorFlow's AutoGraph from rewording it.
+    ag_pass_through = True
 
     def __init__(
         self, status: str, message: str, code: str | None = None, traceback: str | None = None

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from batchfit_probe import live
 from batchfit_probe.messages import refusal
 
 _OWN_FOLDER = Path(__file__).resolve().parent
@@ -24,27 +25,42 @@ def is_installed(path: Path) -> bool:
 
 
 def digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    found = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            found.update(chunk)
+    return found.hexdigest()
 
 
 class Project:
     """`allowed` lists the folders that code may come from; None allows any."""
 
-    def __init__(self, root: str, allowed: list[str] | None) -> None:
+    def __init__(
+        self, root: str, allowed: list[str] | None, copied: dict[str, Any] | None = None
+    ) -> None:
         self.root = Path(root).resolve()
         self._allowed = None if allowed is None else [Path(folder) for folder in allowed]
         self._named_files: set[Path] = set()
         os.chdir(self.root)
-        sys.path[:0] = [str(self.root), str(self.root / "src")]
+        self._live_files: dict[str, str] = copied["files"] if copied else {}
+        # Live objects must find their classes where the caller found them.
+        sys.path[:0] = [*(copied["path"] if copied else []), str(self.root), str(self.root / "src")]
         importlib.invalidate_caches()
 
     def path(self, name: str) -> Path:
-        path = (self.root / name).resolve()
+        path = (self.root / Path(name).expanduser()).resolve()
         self._require_allowed(path, name)
         return path
 
+    def loaded(self, name: str) -> Path:
+        """The path of a file whose content is part of the question."""
+        self._named_files.add(path := self.path(name))
+        return path
+
     def function(self, source: str) -> Callable[..., Any]:
-        """The object named by `python:FILE_OR_MODULE:NAME`."""
+        """The object named by `python:FILE_OR_MODULE:NAME`, or by a `live:` source."""
+        if source.startswith("live:"):
+            return live.unpack(Path(self._live_files[source]))
         target, _, name = source.removeprefix("python:").rpartition(":")
         module = self._import(target)
         if not callable(found := getattr(module, name, None)):
@@ -66,11 +82,23 @@ class Project:
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
             if isinstance(file, str) and file.startswith(str(self.root)):
                 paths.add(Path(file))
-        return {
+        files = {
             os.path.relpath(path, self.root): digest(path)
             for path in sorted(paths)
             if path.is_file() and not is_installed(path) and _OWN_FOLDER not in path.parents
         }
+        for stem in map(Path, self._live_files.values()):
+            files |= {f"live:{f.name}": digest(f) for f in stem.parent.glob(f"{stem.name}*")}
+        return files
+
+    def versions(self, package: str) -> dict[str, str]:
+        """The digest of a file that any other release of an installed package changes."""
+        from importlib import metadata
+
+        names = metadata.packages_distributions().get(package, [])[:1]
+        listed = (file for name in names for file in metadata.files(name) or [])
+        found = [Path(file.locate()) for file in listed if file.name == "METADATA"][:1]
+        return {os.path.relpath(path, self.root): digest(path) for path in found}
 
     def _require_allowed(self, path: Path, what: str) -> None:
         if self._allowed is None:
@@ -91,8 +119,7 @@ class Project:
                     raise
                 message = f"no module {target!r} in {self.root} or its src/; check `root`"
                 raise refusal("not_found", message) from None
-        file = self.path(target)
-        self._named_files.add(file)
+        file = self.loaded(target)
         # Importing by its real name lets relative imports work, and spawned workers unpickle it.
         base, name = self._importable_name(file)
         if str(base) not in sys.path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import gc
+import importlib
 import json
 import os
 import socket
@@ -13,9 +14,9 @@ import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
-from batchfit_probe import process_memory
+from batchfit_probe import process_memory, registry
 from batchfit_probe.failures import classify
-from batchfit_probe.interfaces import Framework, Job, load_framework
+from batchfit_probe.interfaces import Framework, Job
 from batchfit_probe.messages import Failure, Note, refusal
 from batchfit_probe.session import Session
 
@@ -41,13 +42,21 @@ def main() -> NoReturn:
 
 
 def _import(name: str, job: Job) -> Framework | Failure:
+    name = [*registry.installed(), "torch"][0] if name == "auto" else name
+    backend = registry.backends()[name]
+    catalogue = job and registry.catalogues().get(job["model"]["source"].partition(":")[0])
     gc.disable()
     try:
-        framework = load_framework(name)
+        framework: Framework = registry.resolve(backend.implementation)()
         framework.preload(job)
-    except Failure as failure:
-        return failure
+        for module in catalogue.preload if catalogue else ():
+            with contextlib.suppress(ModuleNotFoundError):  # reported when it is needed
+                importlib.import_module(module)
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and name not in registry.installed():
+            return classify(registry.missing_extra(error, backend.extra))
+        if isinstance(error, Failure):
+            return error
         return refusal("broken_framework", f"{name} cannot be imported: {classify(error).message}")
     finally:
         gc.enable()

@@ -20,6 +20,7 @@ class Session:
     _device: Device
     _workload: Workload
     _project: Project
+    _job: Job
 
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
@@ -39,7 +40,8 @@ class Session:
     def load(
         self, job: Job, allowed: list[str] | None, data: dict[str, Any] | None
     ) -> dict[str, Any]:
-        self._project = Project(job["root"], allowed)
+        self._project = Project(job["root"], allowed, job.get("live"))
+        self._job = job
         known = None if data is None else DataInfo(**data)
         self._workload = self._framework.workload(job, self._project, self._device, known)
         return asdict(self._workload.data)
@@ -85,7 +87,8 @@ class Session:
             seconds += self._timed(workload.update) * rest / self._accumulation
         workload.require_finite()
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
-        return asdict(Block(steps, samples * steps, seconds, peak, held))
+        tokens = workload.tokens() or samples * (self._job["dataset"]["sequence_length"] or 0)
+        return asdict(Block(steps, samples * steps, seconds, peak, held, tokens * steps or None))
 
     def calls(self, count: int) -> list[float]:
         return [self._timed(self._workload.call) for _ in range(count)]
@@ -102,7 +105,10 @@ class Session:
         return self._device.peak_bytes()
 
     def describe(self) -> dict[str, Any]:
-        return asdict(replace(self._workload.describe(), files=self._project.files()))
+        files = self._project.files()
+        if self._job["interpreter"]:
+            files |= self._project.versions(self._framework.runtime().framework)
+        return asdict(replace(self._workload.describe(), files=files))
 
     def test_allocation(self, size: int) -> tuple[int | None, int | None]:
         """The peak counter before and after an allocation that is freed again."""

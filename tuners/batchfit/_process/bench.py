@@ -15,6 +15,7 @@ from batchfit._report import Purpose
 from batchfit._search.bench import Point, Stop
 from batchfit._spec import Spec
 from batchfit._units import MIB
+from batchfit_probe.agreement import has_reference
 from batchfit_probe.messages import (
     POSSIBLY_OOM,
     Block,
@@ -32,7 +33,6 @@ from batchfit_probe.messages import (
 _HOST_RESIDUE, _CARD_RESIDUE = 48 * MIB, 192 * MIB
 # Silence is a hang after this many times the expected time, or this share of the job's time.
 _HANG_FACTOR, _HANG_SHARE_FIRST_STEP, _HANG_SHARE = 10, 0.25, 0.1
-_REFERENCE_DTYPES = ("fp32", "fp64", "as-is")
 
 
 class ProbeBench:
@@ -102,7 +102,7 @@ class ProbeBench:
         result = WarmUp(**self._call("warm_up", self._first_step_patience(point), **args))
         self._slowest_warm_up = max(self._slowest_warm_up, self.elapsed() - start)
         self._step_seconds.setdefault(point, result.first_step_seconds)
-        if self.model is None:
+        if self.model is None or purpose == "confirm":
             self.model = ModelInfo(**self._call("describe"))
         if self.device.shares_host_memory:
             self._watchdog.read_workers()
@@ -117,7 +117,8 @@ class ProbeBench:
         return list(self._call("calls", self._patience(count), count=count))
 
     def check(self, point: Point, reference_size: int) -> None:
-        if self.device.kind == "cpu" and point.dtype in _REFERENCE_DTYPES:
+        is_compared = has_reference(point.dtype, self._spec.compile)
+        if self.device.kind == "cpu" and not is_compared:
             return  # nothing to compare with, and every trial checks finiteness
         # The reference needs more memory than the run it checks, so it may have to shrink.
         smaller = [size for size in (reference_size // 4, 2) if 2 <= size < reference_size]
@@ -135,7 +136,7 @@ class ProbeBench:
                     return
                 continue
             self.notes += [Note(**note) for note in notes]
-            if size != point.batch_size and point.dtype not in _REFERENCE_DTYPES:
+            if size != point.batch_size and is_compared:
                 extent = f"on {size} samples only" if size else "on no samples"
                 finding = f"are finite, and were compared with fp32 {extent}, as more did not fit"
                 self.notes.append(_partial(finding))
@@ -146,11 +147,10 @@ class ProbeBench:
     def _begin(self, point: Point, fresh: bool) -> None:
         if fresh or (self._probe and self._is_used and self._has_residue()):
             self.close()
-        if self._probe is None:
+        is_new = self._probe is None
+        if is_new:
             self._start(fresh)
-            self.load()
         self._point, self._is_used = point, True
-        self._watchdog.begin_trial()
         # Until something has run, only free memory bounds the probe: if nothing fits the budget,
         # the report can then say how much is needed.
         cap = self.memory_budget if self._step_seconds else self.free_memory
@@ -158,6 +158,10 @@ class ProbeBench:
             self._call("cap", size=cap)
             self._cap = cap
             self._watchdog.cap = cap if self.device.shares_host_memory else None
+        if is_new:
+            # After the cap, which TensorFlow takes only before its first tensor.
+            self.load()
+        self._watchdog.begin_trial()
 
     def _start(self, fresh: bool) -> Any:
         self._probe = self._launcher.fresh() if fresh else self._launcher.quick(self._check_clock)

@@ -17,7 +17,7 @@ import batchfit_probe
 from batchfit._errors import JobError
 from batchfit._process.group import Group
 from batchfit._process.output import Output
-from batchfit._process.pinning import probe_environment
+from batchfit._process.pinning import for_interpreter, probe_environment
 from batchfit._process.probe import POLL_SECONDS, Probe, Watch
 
 _SCRIPT = str(Path(batchfit_probe.__file__).with_name("launch.py"))
@@ -107,6 +107,8 @@ class Launcher:
     ) -> None:
         self.greeting = {"framework": framework, "job": job}
         self.environment = probe_environment(os.environ, device)
+        if interpreter:
+            self.environment = for_interpreter(self.environment, interpreter)
         self.interpreter = interpreter or sys.executable
         self.on_output = on_output
         self._may_fork = CAN_FORK

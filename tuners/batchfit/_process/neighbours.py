@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 
 import psutil
@@ -49,7 +50,9 @@ def _compute_processes(uuid: str) -> int:
         try:
             # NVML and CUDA number cards differently; the UUID is common to both.
             card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.removeprefix('GPU-')}")
-            return len(pynvml.nvmlDeviceGetComputeRunningProcesses(card))
+            # A caller that has used the card keeps a context there while it waits for us.
+            running = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+            return sum(process.pid != os.getpid() for process in running)
         finally:
             pynvml.nvmlShutdown()
     return 0

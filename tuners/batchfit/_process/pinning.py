@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 _PRIVATE = ("BATCHFIT_TOKEN", "BATCHFIT_DATABASE")
 
@@ -29,6 +32,26 @@ def probe_environment(inherited: Mapping[str, str], device: str | None) -> dict[
     if kind == "xpu" or any_vendor:
         environment["ZE_AFFINITY_MASK"] = _narrow(inherited.get("ZE_AFFINITY_MASK") or None, index)
     return environment
+
+
+def for_interpreter(inherited: Mapping[str, str], interpreter: str) -> dict[str, str]:
+    """Without what would make another Python see our installation."""
+    ours = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
+    environment = {name: value for name, value in inherited.items() if name not in ours}
+    entries = filter(None, inherited.get("PYTHONPATH", "").split(os.pathsep))
+    if kept := [entry for entry in entries if not _is_ours(Path(entry).resolve())]:
+        environment["PYTHONPATH"] = os.pathsep.join(kept)
+    # Compilers and other tools of that environment come first.
+    environment["PATH"] = (
+        f"{Path(interpreter).parent}{os.pathsep}{inherited.get('PATH', os.defpath)}"
+    )
+    return environment
+
+
+def _is_ours(folder: Path) -> bool:
+    packages = ("batchfit", "batchfit_cli", "batchfit_client", "batchfit_service")
+    is_installed = folder.is_relative_to(Path(sys.prefix).resolve()) and "lib" in folder.parts
+    return is_installed or any((folder / name / "__init__.py").is_file() for name in packages)
 
 
 def _narrow(mask: str | None, index: int) -> str:

@@ -153,7 +153,9 @@ class Visit:
 
     def _run_block(self, steps: int) -> None:
         block = self._bench.run(steps)
-        timing = Timing(steps=block.steps, samples=block.samples, seconds=block.seconds)
+        timing = Timing(
+            steps=block.steps, samples=block.samples, seconds=block.seconds, tokens=block.tokens
+        )
         timings = (*self.record.timings, timing)
         if self.record.purpose in ("confirm", "baseline"):
             rate = statistics.rate(timings)

@@ -73,3 +73,14 @@ def _lengths(value: Any, nested: bool = False) -> Iterator[int]:
         yield len(value)
     for part in _parts(value):
         yield from _lengths(part, nested=True)
+
+
+def count_tokens(batch: Any) -> int | None:
+    """Tokens in, or for speech and images tokens out, where the batch has the usual names."""
+    named = next((part for part in (batch, *_parts(batch)) if isinstance(part, Mapping)), {})
+    if isinstance(ids := named.get("input_ids"), torch.Tensor):
+        mask = named.get("attention_mask")
+        is_padding_mask = isinstance(mask, torch.Tensor) and mask.shape == ids.shape
+        return int(mask.count_nonzero()) if is_padding_mask else ids.numel()  # type: ignore[union-attr]
+    ids = named.get("decoder_input_ids")
+    return ids.numel() if isinstance(ids, torch.Tensor) else None

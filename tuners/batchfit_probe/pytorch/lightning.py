@@ -54,8 +54,12 @@ class LightningTraining(Training):
         self._takes_index = len(inspect.signature(model.training_step).parameters) > 1
         self.repeatable = model.automatic_optimization
         super().__init__(model, job, project)
-        if job["loss"] == "auto":
-            self._loss = self._training_step
+        self._own_step = model.training_step
+
+    def compile(self, has_fixed_shapes: bool) -> None:
+        super().compile(has_fixed_shapes)
+        dynamic = False if has_fixed_shapes else None
+        self._own_step = torch.compile(self._module.training_step, dynamic=dynamic)
 
     @property
     def has_state(self) -> bool:  # type: ignore[override]
@@ -83,15 +87,19 @@ class LightningTraining(Training):
         if self.repeatable:
             super().update(precision)
 
+    def _loss(self, batch: Any) -> Any:
+        return self._training_step(batch) if self._job["loss"] == "auto" else super()._loss(batch)
+
     def _training_step(self, batch: Any) -> Any:
-        index = [self._steps_done] if self._takes_index else []
+        # A changing number would compile the step again and again.
+        index = [0 if self.is_compiled else self._steps_done] if self._takes_index else []
         self._steps_done += 1
-        result = self._module.training_step(batch, *index)
+        result = self._own_step(batch, *index)
         return result.get("loss") if isinstance(result, Mapping) else result
 
     def _make_optimizers(self, job: Job, project: Project) -> list[torch.optim.Optimizer]:
         trainer = self._module.trainer
-        if job["optimizer"].startswith("python:"):
+        if ":" in job["optimizer"]:
             trainer.optimizers = super()._make_optimizers(job, project)
         else:
             trainer.strategy.setup_optimizers(trainer)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import random
 from collections.abc import Iterator, Sequence, Sized
@@ -11,9 +10,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
-from batchfit_probe.failures import classify
+from batchfit_probe.data import Data, blaming_the_data, require_full
 from batchfit_probe.messages import DataInfo, refusal
-from batchfit_probe.pytorch.data import Data, require_full
+from batchfit_probe.pytorch.batches import count_samples
 from batchfit_probe.scan import MAX_SAMPLES, scan
 
 _KEPT_SETTINGS = (
@@ -50,19 +49,6 @@ def open_source(source: Any, seed: int, seconds: float, known: DataInfo | None) 
 def _like(loader: DataLoader[Any], **changes: Any) -> DataLoader[Any]:
     settings = {name: getattr(loader, name) for name in _KEPT_SETTINGS}
     return DataLoader(loader.dataset, **settings, **changes)
-
-
-@contextlib.contextmanager
-def _blaming_the_data(batch_size: int) -> Iterator[None]:
-    """A sample that cannot be read or collated must end the job, not pass for a size limit."""
-    try:
-        yield
-    except Exception as error:
-        failure = classify(error)
-        if failure.status == "error" and batch_size > 1:
-            failure.code = "bad_dataset"
-            failure.message = f"a batch could not be read: {failure.message}"
-        raise failure from None
 
 
 def _describe(loader: DataLoader[Any], size: int | None, samples: Any, seconds: float) -> DataInfo:
@@ -115,7 +101,7 @@ class _Indexed(Data):
     def _read(self, order: list[list[int]]) -> Any:
         self._order[:] = [[self._population[pick] for pick in picks] for picks in order]
         last = None
-        with _blaming_the_data(len(order[0])):
+        with blaming_the_data(len(order[0])):
             for batch in self._loader:
                 last = batch
         return last
@@ -138,12 +124,12 @@ class _Stream(Data):
             if self._batches is None or size != self._batch_size:
                 self._batches = iter(_like(self._loader, batch_size=size, drop_last=True))
                 self._batch_size = size
-            with _blaming_the_data(size):
+            with blaming_the_data(size):
                 if (batch := next(self._batches, None)) is not None:
                     return batch
             self._batches = None
         batch = next(iter(_like(self._loader, batch_size=size)))
-        require_full(batch, size, "dataset.source")
+        require_full(count_samples(batch, size), size, "dataset.source")
         return batch
 
     def worst(self, size: int) -> Any:

@@ -10,21 +10,14 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from batchfit_probe import agreement
 from batchfit_probe.messages import Failure, Note
 from batchfit_probe.pytorch import batches
 from batchfit_probe.pytorch.devices import TorchDevice
 from batchfit_probe.pytorch.precision import Precision, cast, tf32
 from batchfit_probe.pytorch.steps import Inference, Training
 
-# Relative errors that pass without question.
-_HALF_TOLERANCE = {"outputs": 0.05, "loss": 0.05, "gradients": 0.2}
-_DEVICE_TOLERANCE = {"outputs": 0.01, "loss": 0.01, "gradients": 0.05}
-# A larger error passes if fp32 itself moves this much from rounding-sized noise or a new seed.
-_SENSITIVITY_FACTOR = 3
-_KEPT_PER_TENSOR = 4096
-_MAX_SCALE_HALVINGS = 20
-
-# A thin sample of each quantity, so that the check needs no second copy of the gradients.
+# A thin sample of each quantity.
 Sketch = dict[str, torch.Tensor]
 
 
@@ -53,7 +46,7 @@ class Check:
     def finite(self, batch: Any, precision: Precision) -> Sketch:
         """The results for `batch`, after any overflow that a gradient scaler would ride out."""
         scaler = precision.scaler
-        for _ in range(_MAX_SCALE_HALVINGS):
+        for _ in range(agreement.MAX_SCALE_HALVINGS):
             sketch, broken = self._evaluate(batch, precision)
             if broken != ["gradients"] or not scaler.is_enabled():
                 break
@@ -66,9 +59,8 @@ class Check:
         sketch = sketch or self.finite(batch, precision)
         cast(self._steps.model, torch.float32)
         batch = batches.move(batch, precision.device_type, torch.float32)
-        rounding = 2**-8 if precision.name.startswith("bf16") else 2**-11
-        subject = f"{precision.name} differs from fp32"
-        self._compare(sketch, batch, precision.device_type, _HALF_TOLERANCE, rounding, subject)
+        standard = agreement.against_fp32(precision.name, self._steps.is_compiled)
+        self._compare(sketch, batch, precision.device_type, standard)
 
     def against_cpu(self, batch: Any) -> None:
         device_type = self._device.torch_type
@@ -78,11 +70,11 @@ class Check:
         for module in self._steps.model.modules():
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                 module.eval()
-        with tf32(device_type, False):
+        with tf32(device_type, False), self._uncompiled():
             sketch = self.finite(batch, Precision("fp32", device_type))
         self._steps.model.cpu()
-        subject = f"fp32 on {self._device.kind} differs from the CPU"
-        self._compare(sketch, batches.move(batch, "cpu"), "cpu", _DEVICE_TOLERANCE, 2**-16, subject)
+        standard = agreement.against_cpu(self._device.kind)
+        self._compare(sketch, batches.move(batch, "cpu"), "cpu", standard)
 
     def report_synchronizations(self) -> None:
         if self._synchronizations:
@@ -96,31 +88,24 @@ class Check:
             )
 
     def _compare(
-        self,
-        sketch: Sketch,
-        batch: Any,
-        device_type: str,
-        tolerance: dict[str, float],
-        rounding: float,
-        subject: str,
+        self, sketch: Sketch, batch: Any, device_type: str, standard: agreement.Standard
     ) -> None:
         fp32 = Precision("fp32", device_type)
-        reference, _ = self._evaluate(batch, fp32)
-        errors = _relative_errors(sketch, reference)
-        if all(error <= tolerance[name] for name, error in errors.items()):
-            return
-        with torch.no_grad():
-            for weight in self._steps.model.parameters():
-                if weight.is_floating_point():
-                    weight.mul_(torch.empty_like(weight).normal_(1, rounding))
-        floors = _relative_errors(self._evaluate(batch, fp32, seed_offset=1)[0], reference)
-        # One number can stay put by chance; the outputs behind it cannot.
-        floors["loss"] = max(floors.get("loss", 0), floors.get("outputs", 0))
-        for name, error in errors.items():
-            allowed = max(tolerance[name], _SENSITIVITY_FACTOR * floors.get(name, math.inf))
-            if error > allowed:
-                message = f"{subject} by {error:.0%} in the {name}, where {allowed:.0%} is allowed"
-                raise Failure("numerics", message)
+
+        def disturbed() -> agreement.Errors:
+            with torch.no_grad():
+                for weight in self._steps.model.parameters():
+                    if weight.is_floating_point():
+                        weight.mul_(torch.empty_like(weight).normal_(1, standard.rounding))
+            return _relative_errors(self._evaluate(batch, fp32, seed_offset=1)[0], reference)
+
+        with self._uncompiled():
+            reference, _ = self._evaluate(batch, fp32)
+            standard.require(_relative_errors(sketch, reference), disturbed)
+
+    def _uncompiled(self) -> Any:
+        is_compiled = self._steps.is_compiled
+        return torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext()
 
     def _evaluate(
         self, batch: Any, precision: Precision, seed_offset: int = 0
@@ -133,13 +118,13 @@ class Check:
         torch.manual_seed(self._seed + seed_offset)
         hook: Any = contextlib.nullcontext()
         if isinstance(steps, Training) and not steps.is_scripted:
-            hook = steps.model.register_forward_hook(
+            hook = steps.runner.register_forward_hook(
                 lambda _module, _args, output: outputs.extend(batches.tensors(output))
             )
         with (
             hook,
             precision.active(),
-            _without_dropout(steps.model),
+            _without_dropout(steps.model, steps.is_compiled),
             self._device.hidden_synchronizations() as synchronizations,
         ):
             steps.compute(batch, precision)
@@ -162,8 +147,7 @@ def _thin(found: list[torch.Tensor]) -> torch.Tensor:
     parts = [torch.zeros(0, dtype=torch.float64)]
     for tensor in found:
         if tensor.is_floating_point():
-            # An odd stride does not fall in step with power-of-two rows.
-            stride = tensor.numel() // _KEPT_PER_TENSOR | 1
+            stride = agreement.stride(tensor.numel())
             parts.append(tensor.detach().flatten()[::stride].cpu().double() * math.sqrt(stride))
     return torch.cat(parts)
 
@@ -180,14 +164,14 @@ def _relative_errors(sketch: Sketch, reference: Sketch) -> dict[str, float]:
 
 
 @contextlib.contextmanager
-def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
+def _without_dropout(model: torch.nn.Module, is_compiled: bool) -> Iterator[None]:
     """Dropout masks depend on the dtype and device, even from one seed."""
     for module in model.modules():
         if isinstance(module, torch.nn.MultiheadAttention | torch.nn.RNNBase):
             module.dropout = 0.0
         elif isinstance(module, torch.nn.modules.dropout._DropoutNd):
             module.p = 0.0
-    with _SkipFunctionalDropout():
+    with contextlib.nullcontext() if is_compiled else _SkipFunctionalDropout():
         yield
 
 

@@ -91,3 +91,14 @@ class _ScriptRecorder(_Recorder, TorchDispatchMode):
 def cast(model: torch.nn.Module, dtype: torch.dtype) -> None:
     # Unlike `to(dtype)`, this leaves complex weights alone.
     model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+@contextlib.contextmanager
+def building_in(dtype: torch.dtype | None) -> Iterator[None]:
+    """A model too large for fp32 then never exists in it."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(dtype or default)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)

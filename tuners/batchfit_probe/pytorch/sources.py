@@ -10,27 +10,36 @@ import torch
 from torch.utils.data import DataLoader, StackDataset
 
 from batchfit_probe import npz
-from batchfit_probe.interfaces import Job, missing_extra
+from batchfit_probe.data import Data, FunctionData
+from batchfit_probe.interfaces import Job
 from batchfit_probe.messages import DataInfo, refusal
+from batchfit_probe.models import ModelSource, unknown_input
 from batchfit_probe.project import Project
-from batchfit_probe.pytorch.data import Data, FunctionData, SyntheticData
+from batchfit_probe.pytorch import batches
+from batchfit_probe.pytorch.data import SyntheticData
+from batchfit_probe.pytorch.hub_inputs import inputs_for
 from batchfit_probe.pytorch.loaders import open_source
-from batchfit_probe.pytorch.models import ModelSource
+from batchfit_probe.pytorch.vision import timm_data
+from batchfit_probe.registry import missing_extra
 from batchfit_probe.scan import scan_seconds
 
 
-def open_data(job: Job, project: Project, model: ModelSource, known: DataInfo | None) -> Data:
+def open_data(
+    job: Job, project: Project, model: ModelSource, known: DataInfo | None
+) -> Data | None:
+    """None for synthetic data, which waits for the model."""
     dataset = job["dataset"]
     if dataset["batch"]:
-        return FunctionData(project.function(dataset["batch"]), dataset["args"])
+        make_batch = project.function(dataset["batch"])
+        return FunctionData(make_batch, dataset["args"], batches.shapes, batches.count_samples)
     if not dataset["source"]:
-        return model.data(dataset) or _synthetic(dataset, job["seed"])
+        return None
     scheme, _, target = dataset["source"].partition(":")
-    if scheme == "python":
+    if scheme in ("python", "live"):
         source = project.function(dataset["source"])(**dataset["args"])
         return open_source(source, job["seed"], scan_seconds(job["limits"]["time"]), known)
     if scheme == "npz":
-        source = _arrays(project.path(target), dataset["args"])
+        source = _arrays(project.loaded(target), dataset["args"])
     else:
         source = _images(project.path(target), dataset["args"], model.image_size)
     # These give samples of one shape, so there is nothing to scan for.
@@ -40,14 +49,19 @@ def open_data(job: Job, project: Project, model: ModelSource, known: DataInfo | 
     return data
 
 
-def _synthetic(dataset: dict[str, Any], seed: int) -> Data:
-    if not dataset["inputs"]:
-        raise refusal(
-            "input_unknown",
-            "this model's input cannot be known; add dataset.inputs, dataset.batch or "
-            "dataset.source, such as `inputs: [{shape: [3, 64, 64]}]`",
-        )
-    return SyntheticData(dataset["inputs"], dataset["classes"], seed)
+def synthetic_data(job: Job, source: ModelSource, model: Any) -> Data:
+    dataset = job["dataset"]
+    if found := source.data(model):
+        return found  # type: ignore[no-any-return]
+    if dataset["inputs"]:
+        return SyntheticData(dataset["inputs"], dataset["classes"], job["seed"])
+    # A factory's model may come from a library whose models describe themselves.
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if hasattr(inner, "main_input_name") and (found := inputs_for(inner, job)):
+        return found
+    if shape := getattr(inner, "pretrained_cfg", {}).get("input_size"):
+        return timm_data(inner, job, list(shape))
+    raise unknown_input()
 
 
 def _arrays(path: Path, args: dict[str, Any]) -> Any:

@@ -35,13 +35,21 @@ class Inference:
     updates = 0
     # Whether old gradients live through the forward pass, which needs more memory.
     clears_late = False
+    is_compiled = False
 
     def __init__(self, model: torch.nn.Module, job: Job, project: Project) -> None:
         self.model = model.eval()
-        self._caller = Caller(model, job["loss"])
+        self._job = job
+        self._use(model)
         self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.modules())
         # TorchScript's autocast cannot take inference tensors.
         self._without_gradients = torch.no_grad if self.is_scripted else torch.inference_mode
+
+    def compile(self, has_fixed_shapes: bool) -> None:
+        """Starts from a compiler that has seen no other batch size."""
+        torch.compiler.reset()
+        self._use(torch.compile(self.model, dynamic=False if has_fixed_shapes else None))
+        self.is_compiled = True
 
     def compute(self, batch: Any, precision: Precision) -> None:
         with self._without_gradients(), precision.autocast():
@@ -53,14 +61,17 @@ class Inference:
     def forget(self) -> None:
         self.result = None
 
+    def _use(self, runner: Any) -> None:
+        # The model, or its compiled wrapper.
+        self.runner = runner
+        self._caller = Caller(runner, self._job["loss"])
+
 
 class Training(Inference):
     def __init__(self, model: torch.nn.Module, job: Job, project: Project) -> None:
         super().__init__(model, job, project)
         model.train()
-        self._loss: Callable[[Any], torch.Tensor] = self._caller.loss
-        if job["loss"].startswith("python:"):
-            self._loss = partial(project.function(job["loss"]), model)
+        self._own_loss = project.function(job["loss"]) if ":" in job["loss"] else None
         self._optimizers = self._make_optimizers(job, project)
         self._gradients_spent = False
         self._unstepped = set(map(id, self._optimizers))
@@ -93,6 +104,9 @@ class Training(Inference):
     def forget(self) -> None:
         super().forget()
         self._gradients_spent = True
+
+    def _loss(self, batch: Any) -> Any:
+        return self._own_loss(self.runner, batch) if self._own_loss else self._caller.loss(batch)
 
     def _count_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         self._unstepped.discard(id(optimizer))

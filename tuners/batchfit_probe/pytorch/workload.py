@@ -10,25 +10,26 @@ from typing import Any
 
 import torch
 
+from batchfit_probe import agreement
+from batchfit_probe.data import Data
 from batchfit_probe.failures import classify
 from batchfit_probe.host_device import host_memory_bytes
 from batchfit_probe.interfaces import Job, Workload
 from batchfit_probe.messages import DataInfo, Failure, ModelInfo, Note
+from batchfit_probe.models import building, open_model, require_kind
 from batchfit_probe.project import Project
 from batchfit_probe.pytorch import batches, numerics
 from batchfit_probe.pytorch.devices import TorchDevice
 from batchfit_probe.pytorch.lightning import LightningTraining, attach_trainer, lightning_package
-from batchfit_probe.pytorch.models import SOURCES
 from batchfit_probe.pytorch.precision import Precision, cast
-from batchfit_probe.pytorch.sources import open_data
+from batchfit_probe.pytorch.sources import open_data, synthetic_data
 from batchfit_probe.pytorch.steps import Inference, Training
-
-_CPU_CHECK_SIZE = 2
 
 
 class TorchWorkload(Workload):
     _steps: Inference
     _precision: Precision
+    _data: Data
 
     def __init__(
         self, job: Job, project: Project, device: TorchDevice, known: DataInfo | None
@@ -37,9 +38,11 @@ class TorchWorkload(Workload):
         self._project = project
         self._device = device
         _seed(job["seed"])
-        self._source = SOURCES[job["model"]["source"].partition(":")[0]](job, project)
-        self._data = open_data(job, project, self._source, known)
-        self.data = self._data.info
+        self._source = open_model(job, project)
+        if real := open_data(job, project, self._source, known):
+            self._data = real
+        self.data = real.info if real else DataInfo()
+        self._shapes_run: set[str] = set()
         self._precisions: dict[str, Precision] = {}
         self._verified: set[str] = set()
         self._switches = contextlib.ExitStack()
@@ -61,11 +64,16 @@ class TorchWorkload(Workload):
         self._switches.enter_context(self._precision.active())
         self._size, self._accumulating = batch_size, accumulating
         self._load(self._data.worst(batch_size))
+        if self._job["compile"]:
+            self._steps.compile(has_fixed_shapes=not self.data.varies)
+            self._shapes_run = {str(batches.shapes(self._batch))}
 
     def warm_up_step(self) -> bool:
         steps, precision = self._steps, self._precision
         had_state, updates = steps.has_state, steps.updates
         is_watched = precision.name not in self._verified and precision.autocast_dtype is not None
+        # Watching would break up a compiled graph, so that waits for `check`.
+        is_watched = is_watched and not self._job["compile"]
         # Memory is measured in the hungrier order, so that the answer holds for both.
         usual_order, steps.clears_late = steps.clears_late, True
         with precision.verified(steps.is_scripted) if is_watched else contextlib.nullcontext():
@@ -85,7 +93,16 @@ class TorchWorkload(Workload):
     def load_typical_batch(self) -> int:
         if self._data.varies:
             self._load(self._data.typical(self._size))
+            shapes = str(batches.shapes(self._batch))
+            if self._job["compile"] and shapes not in self._shapes_run:
+                # A new shape may compile again, which must not be timed.
+                self._shapes_run.add(shapes)
+                self.compute()
+                self.update()
         return self._samples
+
+    def tokens(self) -> int | None:
+        return batches.count_tokens(self._host_batch)
 
     def compute(self) -> None:
         self._steps.compute(self._batch, self._precision)
@@ -115,20 +132,25 @@ class TorchWorkload(Workload):
         check = numerics.Check(self._steps, self._device, self._job["seed"])
         sketch: numerics.Sketch | None = check.finite(self._batch, self._precision)
         check.report_synchronizations()
+        if self._job["compile"] and self._precision.autocast_dtype and self._steps.repeatable:
+            self._verify_uncompiled(min(batch_size, agreement.CPU_CHECK_SIZE))
         if not self._steps.repeatable:
-            return [_unchecked("the module optimizes manually, so no step can be repeated")]
-        if reference_size is not None and dtype not in ("fp32", "fp64", "as-is"):
+            return [
+                agreement.unchecked("the module optimizes manually, so no step can be repeated")
+            ]
+        if reference_size is not None and agreement.has_reference(dtype, self._job["compile"]):
             if reference_size != batch_size:
                 self._batch = sketch = None
                 self._load(self._data.typical(reference_size))
             check.against_fp32(self._batch, self._precision, sketch)
         if reference_size is not None and self._device.kind != "cpu" and dtype != "as-is":
-            self._check_against_cpu(check, min(batch_size, _CPU_CHECK_SIZE))
+            self._check_against_cpu(check, min(batch_size, agreement.CPU_CHECK_SIZE))
         return check.notes
 
     def release(self) -> None:
         self._host_batch = self._batch = None
-        self._data.release()
+        if hasattr(self, "_data"):
+            self._data.release()
         if hasattr(self, "_steps"):
             self._steps.forget()
 
@@ -144,6 +166,8 @@ class TorchWorkload(Workload):
             input_shapes=batches.shapes(batch[0] if is_pair else batch),
             has_batch_norm=any("BatchNorm" in type(module).__name__ for module in model.modules()),
             cast_from=None if cast_from in (None, torch.float32) else str(cast_from),
+            weights=self._source.weights,
+            revision=self._source.revision,
         )
 
     def _build(self) -> None:
@@ -153,20 +177,17 @@ class TorchWorkload(Workload):
             gc.collect()
             self._device.empty_cache()
             self._device.reset_peak()
-        try:
+        with building():
             self._steps = self._make_steps(self._make_model())
-        except Exception as error:
-            failure = classify(error)
-            # A model that cannot be built fails at every batch size.
-            if failure.status == "error" and failure.code is None:
-                failure.code = "model_error"
-            raise failure from None
         self._built_for = self._precision
 
     def _make_model(self) -> torch.nn.Module:
         _seed(self._job["seed"])
         weights = self._precision.weights
-        model = self._source.build(weights)
+        model: torch.nn.Module = self._source.build(weights)
+        require_kind(model, torch.nn.Module, "a torch.nn.Module")
+        if not hasattr(self, "_data"):
+            self._data = synthetic_data(self._job, self._source, model)
         if lightning_package(model) and self._job["mode"] == "train":
             attach_trainer(model)
         floating = (p.dtype for p in model.parameters() if p.is_floating_point())
@@ -192,10 +213,17 @@ class TorchWorkload(Workload):
     def _to_device(self, batch: Any) -> Any:
         return batches.move(batch, self._device.torch_type, self._input_dtype)
 
+    def _verify_uncompiled(self, size: int) -> None:
+        batch = self._to_device(self._data.typical(size))
+        with torch.compiler.set_stance("force_eager"), self._precision.verified(False):
+            self._steps.compute(batch, self._precision)
+
     def _check_against_cpu(self, check: numerics.Check, size: int) -> None:
         self._batch = None
         if 16 * sum(p.numel() for p in self._steps.model.parameters()) > host_memory_bytes():
-            check.notes.append(_unchecked("the model is too large to run on this host's CPU"))
+            check.notes.append(
+                agreement.unchecked("the model is too large to run on this host's CPU")
+            )
             return
         try:
             check.against_cpu(self._data.typical(size))
@@ -203,15 +231,9 @@ class TorchWorkload(Workload):
             raise
         except Exception as error:  # such as an operator that exists on the GPU only
             cause = classify(error).message[:200]
-            check.notes.append(_unchecked(f"the comparison with the CPU could not run ({cause})"))
-
-
-def _unchecked(cause: str) -> Note:
-    return Note(
-        "numerics_partial",
-        f"Results are finite, but were not fully compared with a reference: {cause}. "
-        "Compare a short run's loss with fp32 before relying on it.",
-    )
+            check.notes.append(
+                agreement.unchecked(f"the comparison with the CPU could not run ({cause})")
+            )
 
 
 def _seed(seed: int) -> None:

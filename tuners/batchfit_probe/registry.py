@@ -1,0 +1,140 @@
+"""The frameworks and the model sources, described without importing any of them."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from batchfit_probe.messages import refusal
+
+
+@dataclass(frozen=True)
+class Backend:
+    # `MODULE:CLASS` of its `Framework`.
+    implementation: str
+    # The package that it needs, and the extra that brings it.
+    package: str
+    extra: str
+    # Further packages whose import shows that a project uses it.
+    signs: tuple[str, ...] = ()
+    # `MODULE:FUNCTION` that copies a live object to a file; None if it takes none.
+    packer: str | None = None
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """A kind of `model.source`."""
+
+    framework: str
+    # `MODULE:CLASS` of that framework's kind of source.
+    implementation: str
+    # What may be passed over REST. Other arguments can read paths or fetch code.
+    safe_args: tuple[str, ...] = ()
+    # Slow imports, made once before probes are forked.
+    preload: tuple[str, ...] = ()
+    # Endings of a name that is a file, not an entry.
+    suffixes: tuple[str, ...] = ()
+    takes_folders: bool = False
+
+
+_TORCH, _TF = "batchfit_probe.pytorch", "batchfit_probe.tensorflow"
+# The first one installed is the default.
+_BACKENDS = {
+    "torch": Backend(
+        f"{_TORCH}.framework:Torch",
+        "torch",
+        "torch",
+        ("lightning", "peft", "pytorch_lightning", "timm", "torchvision", "transformers"),
+        f"{_TORCH}.live:pack",
+    ),
+    "tensorflow": Backend(
+        f"{_TF}.framework:TensorFlow",
+        "tensorflow",
+        "tensorflow",
+        ("keras", "keras_hub"),
+        f"{_TF}.live:pack",
+    ),
+}
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+_CATALOGUES = {
+    "torchvision": Catalogue(
+        "torch",
+        f"{_TORCH}.vision:Torchvision",
+        # Not `pretrained`: its weights are pickles.
+        _words(
+            "attention_dropout aux_logits aux_loss dropout image_size max_size min_size "
+            "num_classes stochastic_depth_prob width_mult zero_init_residual"
+        ),
+        ("torchvision",),
+    ),
+    "timm": Catalogue(
+        "torch",
+        f"{_TORCH}.vision:Timm",
+        _words("drop_path_rate drop_rate img_size in_chans num_classes pretrained"),
+        ("timm",),
+    ),
+    "hf": Catalogue(
+        "torch",
+        f"{_TORCH}.hub:HuggingFace",
+        _words(
+            "audio_seconds gradient_checkpointing hidden_size image_size intermediate_size "
+            "num_attention_heads num_hidden_layers num_labels pretrained vocab_size"
+        ),
+        ("transformers.modeling_utils", "transformers.models.auto.modeling_auto"),
+        takes_folders=True,
+    ),
+    "keras": Catalogue(
+        "tensorflow",
+        f"{_TF}.models:Keras",
+        _words("alpha classes image_size include_top pretrained"),
+        suffixes=(".keras",),
+    ),
+}
+
+
+@functools.cache
+def backends() -> dict[str, Backend]:
+    return _BACKENDS
+
+
+@functools.cache
+def catalogues() -> dict[str, Catalogue]:
+    return _CATALOGUES
+
+
+def installed() -> list[str]:
+    return [
+        name for name, backend in backends().items() if importlib.util.find_spec(backend.package)
+    ]
+
+
+def framework_of_package(package: str) -> str | None:
+    found = (name for name, b in backends().items() if package in (b.package, *b.signs))
+    return next(found, None)
+
+
+def framework_of(value: object) -> str | None:
+    """The framework whose class `value` is an instance of."""
+    packages = (base.__module__.partition(".")[0] for base in reversed(type(value).__mro__))
+    return next(filter(None, map(framework_of_package, packages)), None)
+
+
+def resolve(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(import_module(module), attribute)
+
+
+def missing_extra(error: ModuleNotFoundError, extra: str) -> Exception:
+    return refusal(
+        "missing_extra",
+        f"the package {error.name!r} is not installed; "
+        f'install it, or run `pip install ".[{extra}]"` in a clone of batchfit',
+    )

@@ -1,0 +1,68 @@
+"""Where Keras 2 and Keras 3 differ."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def layers_of(model: Any) -> list[Any]:
+    return list(model._flatten_layers())
+
+
+def compile_settings(model: Any) -> dict[str, Any] | None:
+    """The arguments with which the model was compiled, if it was."""
+    recorded = getattr(model, "_compile_config", None)
+    if getattr(model, "optimizer", None) is None or recorded is None:
+        return None
+    return {**recorded.config, "optimizer": model.optimizer}
+
+
+def new_optimizer(optimizer: Any, is_scaled: bool) -> Any:
+    """One with the same settings and no state."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    fresh = type(inner).from_config(inner.get_config())
+    return tf.keras.mixed_precision.LossScaleOptimizer(fresh) if is_scaled else fresh
+
+
+def loss_scale(optimizer: Any) -> Any:
+    """The current scale as a tensor or variable; None without loss scaling."""
+    if not hasattr(optimizer, "inner_optimizer"):
+        return None
+    return optimizer.dynamic_scale if hasattr(optimizer, "scale_loss") else optimizer.loss_scale
+
+
+def scaled(optimizer: Any, loss: Any) -> Any:
+    scale = getattr(optimizer, "scale_loss", None) or getattr(optimizer, "get_scaled_loss", None)
+    return scale(loss) if scale else loss
+
+
+def apply(optimizer: Any, gradients: list[Any], weights: list[Any]) -> None:
+    """Keras 3 unscales gradients by itself."""
+    if hasattr(optimizer, "get_unscaled_gradients"):
+        gradients = optimizer.get_unscaled_gradients(gradients)
+    pairs = zip(gradients, weights)
+    optimizer.apply_gradients([pair for pair in pairs if pair[0] is not None])
+
+
+def custom_objects(model: Any) -> dict[str, Any]:
+    """The user's own classes and functions in a model, under the names that its config gives."""
+    layers, settings = layers_of(model), compile_settings(model) or {}
+    parts = [*layers, *(part for layer in layers for part in vars(layer).values())]
+    parts += [part for value in settings.values() for part in _leaves(value)]
+    found = {}
+    for part in parts:
+        part = getattr(part, "inner_optimizer", part)
+        named: Any = part if hasattr(part, "__name__") else type(part)
+        package = str(getattr(named, "__module__", "")).partition(".")[0]
+        is_configured = named is part or hasattr(part, "get_config")
+        if callable(named) and is_configured and package not in ("keras", "tensorflow", "builtins"):
+            found[tf.keras.utils.get_registered_name(named)] = named
+    return found
+
+
+def _leaves(value: Any) -> list[Any]:
+    items = value.values() if isinstance(value, dict) else value
+    is_nested = isinstance(value, dict | list | tuple)
+    return [leaf for item in items for leaf in _leaves(item)] if is_nested else [value]
