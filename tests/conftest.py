@@ -9,4 +9,4 @@ def _own_environment(tmp_path_factory):
         os.environ.pop(name, None)
     os.environ["BATCHFIT_HOME"] = str(tmp_path_factory.mktemp("home"))
     # Tests run side by side, and spinning thread pools would starve each other.
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"

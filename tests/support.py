@@ -13,6 +13,8 @@ import batchfit
 MIB = 2**20
 REPOSITORY = Path(__file__).resolve().parents[1]
 ZOO = REPOSITORY / "tests/projects/zoo"
+# Made by `make test-long`.
+OLDEST_TENSORFLOW = str(REPOSITORY / ".venv-oldest/bin/python")
 COMMAND = [sys.executable, "-m", "batchfit_cli"]
 
 

@@ -141,16 +141,10 @@ def test_abusive_documents_are_refused(read, name, content, words):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"compile": True},
         {"runtime": "tvm"},
-        {"framework": "tensorflow"},
         {"objective": "energy"},
         {"device": ["cpu", "mps"]},
         {"price_per_hour": 1.2},
-        {"interpreter": "python"},
-        {"dataset": {"sequence_length": 8}},
-        {"model": {"source": "torchvision:x", "task": "text-generation"}},
-        {"model": "hf:some/model"},
     ],
     ids=str,
 )
@@ -175,6 +169,8 @@ def test_root_is_relative_to_the_file_and_a_spec_survives_json(read, tmp_path):
     [
         ({"model": "python:absent.py:f", "dataset": {"inputs": 3}}, "absent.py does not exist"),
         ({"model": "python:some.module:f"}, "input cannot be known"),
+        ({"model": {"task": "fill-mask"}}, "of an hf: model only"),
+        ({"framework": "keras"}, "torchvision: models run on torch"),
         ({"root": "/no/such/folder"}, "is not a folder"),
         ({"limits": {"effective_batch_size": 100, "multiple_of": 8}}, "divides 100"),
         ({"mode": "infer", "optimizer": "sgd"}, "no effect on inference"),

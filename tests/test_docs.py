@@ -18,7 +18,9 @@ def test_every_warning_and_error_code_is_listed():
         for top in ("tuners", "service")
         for file in (REPOSITORY / top).rglob("*.py")
     )
-    opening = r'(?:Note\(|refusal\(|JobError\(|code=|code = |(?:ApiError|problem)\(\d+,)\s*"(\w+)"'
+    opening = (
+        r'(?:Note\(|\brefusal\(|JobError\(|code=|code = |(?:ApiError|problem)\(\d+,)\s*"(\w+)"'
+    )
     codes = set(re.findall(opening, source))
     assert len(codes) > 40
     assert {code for code in codes if f"`{code}`" not in _doc("codes.md")} == set()

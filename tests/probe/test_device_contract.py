@@ -6,7 +6,7 @@ import torch
 import stand_in_gpus
 from batchfit_probe.failures import classify
 from batchfit_probe.pytorch.devices import KINDS
-from batchfit_probe.pytorch.framework import FRAMEWORK
+from batchfit_probe.pytorch.framework import Torch
 
 MIB = 2**20
 _REAL = [("real", name) for name, kind in KINDS.items() if kind.count()]
@@ -20,10 +20,10 @@ def opened(request, monkeypatch):
     origin, kind = request.param
     if origin == "stand-in":
         card = stand_in_gpus.install(monkeypatch, kind)
-        device, allocate = FRAMEWORK.open_device(kind), card.allocate
+        device, allocate = Torch().open_device(kind), card.allocate
     else:
-        device = FRAMEWORK.open_device(kind)
-        allocate = FRAMEWORK.self_test_workload(device).allocate
+        device = Torch().open_device(kind)
+        allocate = Torch().self_test_workload(device).allocate
     allocate(MIB)
     device.empty_cache()
     device.reset_peak()
@@ -33,7 +33,7 @@ def opened(request, monkeypatch):
 
 def test_it_is_listed_and_describes_itself(opened):
     device, _ = opened
-    assert device.info.id in [listed.id for listed in FRAMEWORK.devices()]
+    assert device.info.id in [listed.id for listed in Torch().devices()]
     assert device.info.name
     assert device.info.dtypes["fp32"] == "native"
     assert 0 < device.peak_bytes() < device.info.total_memory_bytes
@@ -71,6 +71,6 @@ def test_going_beyond_the_cap_is_recognised_and_survived(opened):
 
 def test_auto_prefers_a_gpu(opened):
     device, _ = opened
-    has_gpu = any(listed.kind != "cpu" for listed in FRAMEWORK.devices())
-    assert (FRAMEWORK.open_device("auto").kind != "cpu") == has_gpu
+    has_gpu = any(listed.kind != "cpu" for listed in Torch().devices())
+    assert (Torch().open_device("auto").kind != "cpu") == has_gpu
     assert torch.device(device.torch_type).type == device.torch_type

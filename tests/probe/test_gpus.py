@@ -15,7 +15,7 @@ from batchfit._process.neighbours import Neighbours
 from batchfit._process.pinning import probe_environment
 from batchfit_probe import process_memory
 from batchfit_probe.messages import Failure
-from batchfit_probe.pytorch.framework import FRAMEWORK
+from batchfit_probe.pytorch.framework import Torch
 from batchfit_probe.pytorch.precision import Precision
 from batchfit_probe.session import Session
 from stand_in_gpus import CONTEXT, GIB, HELD_BY_OTHERS
@@ -41,7 +41,7 @@ def test_every_torch_name_that_the_probe_uses_exists():
 @pytest.mark.parametrize("kind", ["cuda", "rocm", "xpu"])
 def test_memory_counts_the_context_and_leaves_out_other_processes(monkeypatch, kind):
     card = stand_in_gpus.install(monkeypatch, kind)
-    device = FRAMEWORK.open_device("gpu")
+    device = Torch().open_device("gpu")
     assert (device.kind, device.info.free_memory_bytes) == (kind, 16 * GIB - HELD_BY_OTHERS)
     card.context += GIB  # a library's workspace
     card.allocate(GIB)
@@ -56,7 +56,7 @@ def test_memory_counts_the_context_and_leaves_out_other_processes(monkeypatch, k
 def test_without_a_system_counter_the_context_is_not_underestimated(monkeypatch):
     stand_in_gpus.install(monkeypatch, "cuda")
     monkeypatch.delattr(torch.cuda, "device_memory_used")
-    assert CONTEXT <= FRAMEWORK.open_device("cuda").peak_bytes() <= GIB
+    assert CONTEXT <= Torch().open_device("cuda").peak_bytes() <= GIB
 
 
 @pytest.mark.parametrize(
@@ -74,14 +74,14 @@ def test_without_a_system_counter_the_context_is_not_underestimated(monkeypatch)
 )
 def test_dtype_support(monkeypatch, kind, properties, bf16, automatic):
     stand_in_gpus.install(monkeypatch, kind, **properties)
-    info = FRAMEWORK.open_device(kind).info
+    info = Torch().open_device(kind).info
     assert info.dtypes.get("bf16") == bf16
     assert choose_dtypes(Spec.load("torchvision:x"), info) == tuple(automatic.split())
 
 
 def test_float64_on_mps_is_unsupported(monkeypatch):
     stand_in_gpus.install(monkeypatch, "mps")
-    session = Session(FRAMEWORK)
+    session = Session(Torch())
     session.open("mps")
     with pytest.raises(Failure, match="has no fp64") as caught:
         session.warm_up(2, "fp64", 1)
@@ -90,14 +90,14 @@ def test_float64_on_mps_is_unsupported(monkeypatch):
 
 def test_a_tiny_cap_on_mps_does_not_mean_unlimited(monkeypatch):
     card = stand_in_gpus.install(monkeypatch, "mps")
-    FRAMEWORK.open_device("mps").set_cap(0)
+    Torch().open_device("mps").set_cap(0)
     assert card.limit < GIB
 
 
 def test_mps_works_without_the_newer_peak_counters(monkeypatch):
     card = stand_in_gpus.install(monkeypatch, "mps")
     monkeypatch.delattr(torch, "accelerator")
-    device = FRAMEWORK.open_device("mps")
+    device = Torch().open_device("mps")
     device.reset_peak()
     card.allocate(GIB)
     assert device.peak_bytes() == 5 * GIB
@@ -117,7 +117,7 @@ def test_the_macos_footprint_is_read_from_its_place_in_rusage_info_v4(monkeypatc
 
 def test_a_hidden_synchronisation_is_traced_to_its_line(monkeypatch):
     card = stand_in_gpus.install(monkeypatch, "cuda")
-    with FRAMEWORK.open_device("cuda").hidden_synchronizations() as lines:
+    with Torch().open_device("cuda").hidden_synchronizations() as lines:
         card.read_a_value()
     assert [line.rpartition(":")[0] for line in lines] == [__file__]
     assert card.sync_mode == "default"

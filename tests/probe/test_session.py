@@ -11,7 +11,7 @@ from batchfit_probe.messages import Failure
 from batchfit_probe.pytorch import numerics
 from batchfit_probe.pytorch.calling import Caller
 from batchfit_probe.pytorch.devices.cpu import Cpu
-from batchfit_probe.pytorch.framework import FRAMEWORK
+from batchfit_probe.pytorch.framework import Torch
 from batchfit_probe.pytorch.steps import Training
 from batchfit_probe.session import Session
 from support import descriptor
@@ -23,7 +23,7 @@ def load(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def load(factory, args=None, **keys):
-        session = Session(FRAMEWORK)
+        session = Session(Torch())
         session.open("cpu")
         job = Spec.load(descriptor(factory, args, **keys)).model_dump(mode="json")
         return session, session.load(job, None, None)

@@ -1,0 +1,76 @@
+"""Real probes of each framework, forked from one import so that many cases cost little."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+import pytest
+
+from batchfit import Spec
+from batchfit._host import available_memory
+from batchfit._process.bench import ProbeBench
+from batchfit._process.launcher import Launcher
+from batchfit._search.bench import Point
+from support import OLDEST_TENSORFLOW, REPOSITORY
+
+CONTRACT = REPOSITORY / "tests/projects/contract"
+
+
+@dataclass(frozen=True)
+class Backend:
+    framework: str
+    interpreter: str | None = None
+
+    def source(self, name):
+        return f"python:{self.framework}_models.py:{name}"
+
+    def descriptor(self, model="Net", args=None, described=None, **keys):
+        source = model if ":" in model else self.source(model)
+        return {
+            "model": described or {"source": source, "args": args or {}},
+            "dataset": {"inputs": [{"shape": [8]}], "classes": 4},
+            "device": "cpu",
+            "root": str(CONTRACT),
+            "interpreter": self.interpreter,
+            **keys,
+        }
+
+
+def case(name, backend, *marks):
+    return pytest.param(backend, id=name, marks=[pytest.mark.xdist_group(name), *marks])
+
+
+TORCH = case("torch", Backend("torch"))
+TENSORFLOW = case("tensorflow", Backend("tensorflow"))
+OLDEST = case("tensorflow-2.12", Backend("tensorflow", OLDEST_TENSORFLOW), pytest.mark.long)
+
+
+class Probes:
+    def __init__(self, backend, launcher):
+        self.backend, self.launcher, self.bench = backend, launcher, None
+
+    def open(self, *arguments, **keys):
+        self.close()
+        spec = Spec.load(self.backend.descriptor(*arguments, **keys))
+        self.launcher.greeting["job"] = spec.model_dump(mode="json")
+        self.bench = ProbeBench(spec, self.launcher, "cpu", None, time.monotonic(), lambda: False)
+        self.bench.open(available_memory())
+        self.bench.load()
+        return self.bench
+
+    def warm(self, size=4, dtype="fp32", accumulation=1):
+        return self.bench.warm_up(Point(size, dtype), accumulation, "search")
+
+    def close(self):
+        if self.bench:
+            self.bench.close()
+
+
+@contextlib.contextmanager
+def probing(backend, model="Net"):
+    job = Spec.load(backend.descriptor(model)).model_dump(mode="json")
+    with (
+        Launcher(backend.framework, job, "cpu", backend.interpreter) as launcher,
+        contextlib.closing(Probes(backend, launcher)) as probes,
+    ):
+        yield probes

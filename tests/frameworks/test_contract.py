@@ -1,0 +1,180 @@
+"""What every framework must do, through real probes."""
+
+import numpy
+import pytest
+from PIL import Image
+
+import batchfit
+from backends import OLDEST, TENSORFLOW, TORCH, probing
+from batchfit._search.bench import Point
+from batchfit._search.statistics import growth_per_step
+from batchfit_probe.messages import POSSIBLY_OOM, Failure
+from support import MIB
+
+
+@pytest.fixture(scope="module", params=[TORCH, TENSORFLOW, OLDEST])
+def probes(request):
+    with probing(request.param) as opened:
+        yield opened
+
+
+def _failure(action, *arguments):
+    with pytest.raises(Failure) as caught:
+        action(*arguments)
+    return caught.value
+
+
+def _logged(file):
+    return [tuple(map(int, line.split())) for line in file.read_text().splitlines()]
+
+
+def test_a_job_finds_its_framework_and_confirms_an_answer(probes):
+    spec = probes.backend.descriptor(dtypes="fp32", limits={"max_batch_size": 4})
+    report = batchfit.tune(spec)
+    assert report.recommendation.confirmed
+    assert report.environment.framework == probes.backend.framework
+    assert (report.workload.parameters, report.workload.trainable_parameters) == (420, 420)
+    assert report.workload.input_shapes == [[report.recommendation.batch_size, 8]]
+    assert "quirks.py" in report.workload.files
+
+
+@pytest.mark.parametrize(("mode", "accumulation"), [("train", 1), ("train", 2), ("infer", 1)])
+def test_the_steps_that_are_counted_really_run(probes, tmp_path, mode, accumulation):
+    bench = probes.open(args={"log_file": str(log := tmp_path / "steps")}, mode=mode)
+    assert probes.warm(4, accumulation=accumulation).first_step_seconds > 0
+    log.write_text("")
+    assert (bench.run(5).samples, _logged(log)) == (20, [(4, 8)] * 5)
+    assert len(bench.calls(3)) == 3
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"),
+    [("train", "bf16"), ("train", "fp16"), ("infer", "fp16-true"), ("train", "fp64")],
+)
+def test_a_dtype_runs_and_agrees_with_fp32_despite_dropout(probes, mode, dtype):
+    bench = probes.open(mode=mode)
+    probes.warm(4, dtype)
+    assert bench.run(1).samples == 4
+    bench.check(Point(4, dtype), 4)
+    assert bench.notes == []
+
+
+def test_skipped_steps_of_loss_scaling_are_no_alarm(probes):
+    bench = probes.open(args={"quirk": "large_gradients"})
+    probes.warm(4, "fp16")
+    bench.check(Point(4, "fp16"), 4)
+    assert bench.notes == []
+
+
+@pytest.mark.parametrize(
+    ("quirk", "dtype", "status", "words"),
+    [
+        ("overflows", "fp16", "numerics", "NaN or infinite"),
+        ("stays_fp32", "bf16", "unsupported", "float32"),
+        (None, "tf32", "unsupported", "has no tf32"),
+        ("broken", "fp32", "error", "5"),
+    ],
+)
+def test_a_first_step_that_cannot_be_trusted_fails(probes, quirk, dtype, status, words):
+    probes.open(args={"quirk": quirk})
+    failure = _failure(probes.warm, 4, dtype)
+    assert (failure.status, words in failure.message) == (status, True)
+
+
+def test_a_dtype_that_is_finite_but_wrong_fails_with_the_figure(probes):
+    bench = probes.open(args={"quirk": "rounds_away"})
+    failure = _failure(bench.check, Point(4, "bf16"), 4)
+    assert (failure.status, "bf16 differs from fp32 by" in failure.message) == ("numerics", True)
+
+
+@pytest.mark.parametrize(
+    ("quirk", "status"),
+    [
+        ("oom", "oom"),
+        ("possibly_oom", POSSIBLY_OOM),
+        ("abort", "size_limit"),
+        ("segfault", "crashed"),
+    ],
+)
+def test_a_failure_is_classified_and_the_next_probe_works(probes, quirk, status):
+    bench = probes.open(args={"quirk": quirk})
+    assert _failure(probes.warm, 16).status == status
+    probes.warm(8)
+    assert bench.run(1).samples == 8
+
+
+def test_a_hang_is_given_up(probes):
+    bench = probes.open(args={"quirk": "hang"})
+    bench._first_step_patience = lambda point: 3
+    assert _failure(probes.warm, 16).status == "timeout"
+
+
+def test_a_brief_spike_shows_in_the_peak_of_its_own_trial_alone(probes):
+    probes.open(args={"quirk": "spiky"})
+    small, large, after = (probes.warm(size).peak_memory_bytes for size in (2, 8, 2))
+    assert large - small == pytest.approx(6 * 32 * MIB, rel=0.2)
+    assert after < small + 64 * MIB
+
+
+def test_a_leak_shows_in_the_memory_held(probes):
+    bench = probes.open(args={"quirk": "leaky"})
+    probes.warm()
+    held = [(4, bench.run(4).held_bytes) for _ in range(6)]
+    assert growth_per_step(held) == pytest.approx(MIB, rel=0.1)
+
+
+def test_memory_is_sized_on_the_largest_sample_and_speed_on_typical_ones(probes, tmp_path):
+    dataset = {"source": probes.backend.source("sequences")}
+    bench = probes.open("Sequences", {"log_file": str(log := tmp_path / "steps")}, dataset=dataset)
+    assert (bench.data.size, bench.data.scanned, bench.data.varies) == (200, 200, True)
+    probes.warm(4)
+    assert _logged(log)[-1] == (4, 300)
+    bench.run(1)
+    assert _logged(log)[-1][1] < 10
+
+
+def test_a_batch_function_that_runs_short_is_a_size_limit(probes):
+    bench = probes.open(dataset={"batch": probes.backend.source("make_batch")})
+    probes.warm(8)
+    assert bench.run(1).samples == 8
+    assert _failure(probes.warm, 16).status == "size_limit"
+
+
+def test_arrays_and_image_folders_are_read(probes, tmp_path):
+    numpy.savez(tmp_path / "rows.npz", x=numpy.ones((10, 8)), y=numpy.ones(10, int))
+    for index in range(6):
+        (folder := tmp_path / f"images/{index % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20 + index, 30)).save(folder / f"{index}.jpg")
+    images = {"source": f"imagefolder:{tmp_path}/images", "args": {"image_size": 16}}
+    for model, dataset, size in (
+        ("Net", {"source": f"npz:{tmp_path}/rows.npz"}, 10),
+        ("pixels", images, 6),
+    ):
+        bench = probes.open(model, dataset=dataset)
+        probes.warm(4)
+        assert (bench.data.size, bench.run(2).samples) == (size, 8)
+
+
+def test_own_losses_and_optimizers_are_used(probes):
+    source = probes.backend.source
+    bench = probes.open(loss=source("loss"), optimizer=source("optimizer"))
+    probes.warm()
+    assert bench.run(1).samples == 4
+    for keys, code in (
+        ({"loss": source("vector_loss")}, "bad_loss"),
+        ({"optimizer": source("not_an_optimizer")}, "bad_optimizer"),
+        ({"model": "not_a_model"}, "bad_model"),
+    ):
+        probes.open(**keys)
+        assert _failure(probes.warm).code == code
+
+
+@pytest.mark.long
+def test_a_compiled_model_runs_at_each_size_and_agrees_with_the_plain_one(probes):
+    bench = probes.open(compile=True)
+    for size in (2, 4):
+        first = probes.warm(size).first_step_seconds
+        # Compiling belongs to the first step of each size.
+        assert min(bench.run(1).seconds for _ in range(3)) < first
+    bench.check(Point(4, "bf16"), 4)
+    assert bench.notes == []

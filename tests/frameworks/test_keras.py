@@ -1,0 +1,98 @@
+"""What Keras has beyond the contract."""
+
+import subprocess
+import sys
+
+import pytest
+
+from backends import OLDEST, TENSORFLOW, probing
+from batchfit._search.bench import Point
+from batchfit_probe.messages import Failure
+from support import run_command
+
+
+@pytest.fixture(scope="module", params=[TENSORFLOW, OLDEST])
+def probes(request):
+    with probing(request.param) as opened:
+        yield opened
+
+
+def test_a_compiled_model_keeps_its_loss_and_optimizer_and_is_traced_once_a_size(probes, tmp_path):
+    bench = probes.open("compiled", {"log_file": str(log := tmp_path / "traces")}, dataset={})
+    for size in (2, 4, 8):
+        log.write_text("")
+        probes.warm(size)
+        traced = log.read_text()
+        assert set(traced.split()) == {"0", "1"}
+        assert bench.run(3).samples == 3 * size
+        assert log.read_text() == traced
+
+
+def test_a_model_saved_in_float32_runs_mixed_from_a_factory_and_as_a_file(probes, tmp_path):
+    file = str(tmp_path / "model.keras")
+    for model, args in (("saved", {"file": file}), (f"keras:{file}", None)):
+        bench = probes.open(model, args, dataset={})
+        probes.warm(4, "fp16")
+        assert (bench.model.keeps_saved_policy, bench.model.input_shapes) == (True, [[4, 6]])
+        bench.check(Point(4, "fp16"), 4)
+        assert bench.notes == []
+
+
+def test_an_own_train_step_runs_and_its_check_is_called_partial(probes):
+    bench = probes.open("own_step", dataset={})
+    probes.warm()
+    bench.check(Point(4, "bf16"), 4)
+    assert [note.code for note in bench.notes] == ["numerics_partial"]
+
+
+@pytest.mark.parametrize(("source", "size"), [("batched_rows", 100), ("batches_from_python", 50)])
+def test_data_that_comes_in_batches_is_batched_anew(probes, source, size):
+    bench = probes.open(dataset={"source": probes.backend.source(source)})
+    probes.warm(24)
+    assert (bench.data.size, bench.model.input_shapes) == (size, [[24, 8]])
+
+
+def test_an_application_knows_its_input(probes):
+    args = {"alpha": 0.25, "image_size": 32}
+    bench = probes.open("keras:mobilenet", args, dataset={}, mode="infer")
+    probes.warm(2)
+    assert (bench.model.input_shapes, bench.model.weights) == ([[2, 32, 32, 3]], "random")
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "words"),
+    [
+        ("keras:ResNet51", {}, "did you mean ResNet5"),
+        ("keras:ResNet50", {"inputs": "3x64x64"}, "write 64x64x3"),
+        ("Net", {}, "input cannot be known"),
+    ],
+)
+def test_mistakes_are_named(probes, model, dataset, words):
+    with pytest.raises(Failure, match=words):
+        probes.open(model, dataset=dataset)
+        probes.warm()
+
+
+def test_doctor_passes(probes):
+    options = ["--interpreter", probes.backend.interpreter] if probes.backend.interpreter else []
+    done = run_command("doctor", "--framework", "keras", "--device", "cpu", *options)
+    failed = [
+        line for line in done.stdout.splitlines() if "FAILED" in line and "timing" not in line
+    ]
+    assert ("tensorflow" in done.stdout, failed) == (True, [])
+
+
+def test_doctor_names_the_mismatch_when_the_metal_plugin_cannot_load(tmp_path):
+    """The stand-in TensorFlow fails as the real one does beside a plugin of another release."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    (packages,) = tmp_path.glob("lib/*/site-packages")
+    error = "dlopen(tensorflow-plugins/libmetal_plugin.dylib): Library not loaded"
+    (packages / "tensorflow.py").write_text(f"raise RuntimeError({error!r})")
+    for name, version in (("tensorflow", "2.20.0"), ("tensorflow_metal", "1.2.0")):
+        (folder := packages / f"{name}-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    done = run_command("doctor", "--device", "metal", "--interpreter", tmp_path)
+    assert done.returncode == 2
+    assert (
+        "1.2.0 cannot load into TensorFlow 2.20.0, and needs TensorFlow 2.16 to 2.19" in done.stderr
+    )

@@ -1,0 +1,146 @@
+"""The contract's models and data in Keras 2 or 3."""
+
+import numpy
+import quirks
+import tensorflow as tf
+
+keras = tf.keras
+
+
+def _act(quirk, x, log_file):
+    def act(shape):
+        quirks.act(quirk, shape.tolist(), log_file)
+        return numpy.int32(0)
+
+    with tf.control_dependencies([tf.numpy_function(act, [tf.shape(x)], tf.int32)]):
+        return tf.identity(x)
+
+
+class Net(keras.Model):
+    def __init__(self, quirk=None, log_file=None):
+        policy = {"dtype": "float32"} if quirk == "stays_fp32" else {}
+        super().__init__(**policy)
+        self.hidden = keras.layers.Dense(32, activation="relu", **policy)
+        self.dropout = keras.layers.Dropout(0.5, **policy)
+        self.head = keras.layers.Dense(4, **policy)
+        self.quirk, self.log_file = quirk, log_file
+
+    def call(self, x, training=False):
+        if self.quirk or self.log_file:
+            x = _act(self.quirk, x, self.log_file)
+        if self.quirk == "oom" and x.shape[0] > 8:
+            x += tf.reduce_max(tf.random.uniform([2**24, 2**24], dtype=x.dtype))
+        if self.quirk == "broken":
+            return x @ tf.ones((5, 5))
+        output = self.head(self.dropout(self.hidden(x), training=training))
+        if self.quirk == "overflows":
+            return tf.square(output * 1e4)
+        if self.quirk == "large_gradients":
+            return output * 30
+        if self.quirk == "rounds_away":
+            # Written plainly, the graph optimiser would cancel the two.
+            return tf.where(output > -1e4, output + 300, output) - 300
+        return output
+
+
+def pixels():
+    layers = [keras.layers.Conv2D(4, 3), keras.layers.GlobalAveragePooling2D()]
+    return keras.Sequential([keras.Input((16, 16, 3)), *layers])
+
+
+class Sequences(keras.Model):
+    def __init__(self, log_file):
+        super().__init__()
+        self.embed, self.log_file = keras.layers.Embedding(50, 4), log_file
+
+    def call(self, ids):
+        return tf.reduce_mean(self.embed(_act(None, ids, self.log_file)), 1)
+
+
+def sequences():
+    lengths = tf.data.Dataset.from_tensor_slices(quirks.lengths())
+    return lengths.map(lambda length: (tf.ones([length], tf.int64), 1))
+
+
+def make_batch(size):
+    return numpy.random.rand(min(size, 8), 8).astype("float32"), numpy.ones(min(size, 8), "int64")
+
+
+def loss(model, batch):
+    return tf.reduce_mean(tf.abs(model(batch[0], training=True)))
+
+
+def vector_loss(model, batch):
+    return model(batch[0])
+
+
+def optimizer(model):
+    return keras.optimizers.RMSprop(1e-6)
+
+
+def not_a_model():
+    return 3
+
+
+def compiled(log_file):
+    """Its loss and its optimizer say when they are traced."""
+
+    def own_loss(targets, outputs):
+        quirks.act(None, [0], log_file)
+        return tf.square(tf.cast(targets, outputs.dtype) - outputs)
+
+    class OwnOptimizer(keras.optimizers.SGD):
+        def update_step(self, *args, **kwargs):
+            quirks.act(None, [1], log_file)
+            return super().update_step(*args, **kwargs)
+
+    model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(4)])
+    model.compile(OwnOptimizer(1e-6), own_loss, metrics=["mae"])
+    return model
+
+
+class OwnStep(keras.Sequential):
+    def train_step(self, batch):
+        with tf.GradientTape() as tape:
+            value = tf.reduce_mean(tf.square(self(batch[0])))
+        gradients = tape.gradient(value, self.trainable_weights)
+        self.optimizer.apply_gradients(zip(gradients, self.trainable_weights))
+        return {"loss": value}
+
+
+def own_step():
+    return OwnStep([keras.Input((8,)), keras.layers.Dense(4)])
+
+
+def saved(file):
+    """Saves a compiled float32 model, whatever the global policy is, and loads it again."""
+    policy = keras.mixed_precision.global_policy()
+    keras.mixed_precision.set_global_policy("float32")
+    ids = keras.Input((6,), dtype="int32")
+    inner = keras.Sequential([keras.layers.Dense(8), keras.layers.GlobalAveragePooling1D()])
+    hidden = inner(keras.layers.Embedding(50, 8)(ids))
+    model = keras.Model(ids, keras.layers.Dense(4, activation="softmax")(hidden))
+    model.compile("rmsprop", "categorical_crossentropy")
+    model.save(file)
+    keras.mixed_precision.set_global_policy(policy)
+    return keras.models.load_model(file)
+
+
+def batched_rows():
+    rows = tf.data.Dataset.from_tensor_slices(numpy.random.rand(100, 8).astype("float32"))
+    return rows.shuffle(100).batch(16).map(lambda x: (x, tf.argmax(x[:, :4], 1))).prefetch(2)
+
+
+def batches_from_python():
+    class Batches(keras.utils.Sequence):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, index):
+            return make_batch(5)
+
+    return Batches()
+
+
+def not_an_optimizer(model):
+    return 3

@@ -1,0 +1,76 @@
+"""The contract's models and data in PyTorch."""
+
+import quirks
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self, quirk=None, log_file=None):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Dropout(0.5), nn.Linear(32, 4))
+        self.quirk, self.log_file = quirk, log_file
+
+    def forward(self, x):
+        if self.quirk or self.log_file:
+            quirks.act(self.quirk, x.shape, self.log_file)
+        if self.quirk == "oom" and len(x) > 8:
+            torch.ones(2**48)
+        if self.quirk == "broken":
+            return x @ torch.ones(5, 5)
+        if self.quirk == "stays_fp32":
+            with torch.autocast("cpu", enabled=False):
+                return self.layers(x)
+        output = self.layers(x)
+        if self.quirk == "overflows":
+            return output * 1e4 * 1e4
+        if self.quirk == "large_gradients":
+            return output * 30
+        return (output + 300) - 300 if self.quirk == "rounds_away" else output
+
+
+def pixels():
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+class Sequences(nn.Module):
+    def __init__(self, log_file):
+        super().__init__()
+        self.embed, self.log_file = nn.Embedding(50, 4), log_file
+
+    def forward(self, ids):
+        quirks.act(None, ids.shape, self.log_file)
+        return self.embed(ids).mean(1)
+
+
+def sequences():
+    def pad(samples):
+        ids = nn.utils.rnn.pad_sequence([ids for ids, _ in samples], batch_first=True)
+        return ids, torch.tensor([label for _, label in samples])
+
+    samples = [(torch.ones(length, dtype=torch.int64), 1) for length in quirks.lengths()]
+    return torch.utils.data.DataLoader(samples, 16, collate_fn=pad)
+
+
+def make_batch(size):
+    return torch.rand(min(size, 8), 8), torch.randint(4, (min(size, 8),))
+
+
+def loss(model, batch):
+    return model(batch[0]).abs().mean()
+
+
+def vector_loss(model, batch):
+    return model(batch[0])
+
+
+def optimizer(model):
+    return torch.optim.RMSprop(model.parameters(), 1e-6)
+
+
+def not_a_model():
+    return 3
+
+
+def not_an_optimizer(model):
+    return 3

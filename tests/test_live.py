@@ -1,0 +1,131 @@
+"""Live objects, from scripts without a main guard and from a notebook."""
+
+import subprocess
+import sys
+import threading
+
+import nbclient
+import nbformat
+import pytest
+import torch
+
+import batchfit
+
+_QUICK = 'device="cpu", dtypes="fp32", limits={"max_batch_size": 2}'
+_TORCH = """
+import copy, random, numpy, torch, batchfit
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.BatchNorm1d(4))
+    def forward(self, x):
+        return self.layers(x)
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 50
+    def __getitem__(self, index):
+        return torch.rand(8), index % 4
+
+def state(model):
+    tensors = [t.tolist() for t in (*model.state_dict().values(), torch.get_rng_state())]
+    grads = [p.grad for p in model.parameters()]
+    return tensors, grads, model.training, random.getstate(), numpy.random.get_state()[1].tolist()
+
+model, dataset, keys = Net().eval(), Rows(), {}
+"""
+_TUNE = f"""
+before = state(model)
+report = batchfit.tune(model=model, dataset=dataset, **keys, {_QUICK})
+assert report.error is None, report.error
+assert report.recommendation.confirmed and report.workload.dataset_size == 50
+assert state(model) == before
+assert batchfit.Report.model_validate_json(report.model_dump_json()) == report
+print("tuned", report.spec.model.source, report.environment.framework)
+"""
+_SPAWNED_WORKER = """
+dataset = torch.utils.data.DataLoader(Rows(), num_workers=1, multiprocessing_context="spawn")
+keys = {"loss": lambda m, b: m(b[0]).sum(), "optimizer": lambda m: torch.optim.SGD(m.parameters())}
+"""
+_LIGHTNING = """
+import lightning
+
+class Lit(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = Net()
+    def training_step(self, batch):
+        return torch.nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+model = Lit()
+"""
+_KERAS = """
+import random, numpy, keras, tensorflow as tf, batchfit
+
+class Double(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+def own_loss(targets, outputs):
+    return keras.losses.sparse_categorical_crossentropy(targets, outputs, from_logits=True)
+
+def state(model):
+    values = [v.numpy().tolist() for v in (*model.variables, *model.optimizer.variables)]
+    return values, random.getstate(), numpy.random.get_state()[1].tolist()
+
+layers = [Double(), keras.layers.Dropout(0.1), keras.layers.Dense(4, activation=lambda x: x / 2)]
+model, keys = keras.Sequential([keras.Input((8,)), *layers]), {}
+model.compile("adam", own_loss)
+rows = tf.data.Dataset.range(50).map(lambda n: (tf.fill([8], tf.cast(n, "float32")), n % 4))
+dataset = rows.batch(8)
+"""
+_long = pytest.mark.long
+
+
+@pytest.mark.parametrize(
+    ("code", "printed"),
+    [
+        pytest.param(_TORCH + _SPAWNED_WORKER, "live:Net torch", id="torch"),
+        pytest.param(_TORCH + _LIGHTNING, "live:Lit torch", id="lightning", marks=_long),
+        pytest.param(_KERAS, "live:Sequential tensorflow", id="keras", marks=_long),
+    ],
+)
+def test_a_script_without_a_main_guard_runs_once_and_keeps_its_objects(tmp_path, code, printed):
+    (tmp_path / "train.py").write_text(code + _TUNE)
+    done = subprocess.run(
+        [sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == f"tuned {printed}\n", done.stderr
+
+
+@_long
+@pytest.mark.parametrize("code", [_TORCH, _KERAS], ids=["torch", "keras"])
+def test_a_notebook_does_too(code):
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (code, _TUNE))))
+    nbclient.NotebookClient(notebook, timeout=300).execute()
+    assert "tuned live:" in "".join(out.get("text", "") for out in notebook.cells[1].outputs)
+
+
+def _locked():
+    model = torch.nn.Linear(8, 4)
+    model.lock = threading.Lock()
+    return model
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"model": _locked()}, "cannot be copied to the probe .*lock"),
+        ({"optimizer": torch.optim.SGD(_locked().parameters())}, "pass a function that makes one"),
+        ({"loss": torch.nn.MSELoss()}, "function of \\(model, batch\\)"),
+        ({"interpreter": sys.executable}, "run in your own Python"),
+        ({"model": "live:Net"}, "an object that is gone"),
+    ],
+    ids=range(5),
+)
+def test_what_cannot_be_copied_is_named(keys, words):
+    with pytest.raises(batchfit.SpecError, match=words):
+        batchfit.tune({"model": torch.nn.Linear(8, 4), "dataset": {"inputs": 8}} | keys)
