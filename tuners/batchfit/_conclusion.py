@@ -8,7 +8,7 @@ from batchfit._errors import JobError
 from batchfit._report import BaselineResult, Recommendation, Trial
 from batchfit._search.bench import Point
 from batchfit._search.history import PASSED
-from batchfit._search.statistics import half_width
+from batchfit._search.statistics import half_width, joules_per_sample
 from batchfit._search.study import Outcome, job_error
 from batchfit._units import format_bytes, format_rate
 
@@ -16,11 +16,11 @@ from batchfit._units import format_bytes, format_rate
 def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
     history, question, point = outcome.outlook.history, outcome.outlook.question, outcome.answer
     assert point is not None
-    trial = _best_evidence(outcome, point)
+    trial = best_evidence(outcome, point)
     assert trial is not None
     assert trial.samples_per_second is not None
     rate, spread = trial.samples_per_second, half_width(trial, history.trials)
-    before = _best_evidence(outcome, question.baseline)
+    before = best_evidence(outcome, question.baseline)
     baseline = speedup = None
     if before and before.samples_per_second:
         speedup = rate / before.samples_per_second
@@ -33,6 +33,9 @@ def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
     return Recommendation(
         **point._asdict(),
         device=question.device,
+        device_name=question.device_name,
+        runtime=question.spec.runtime,
+        joules_per_sample=joules_per_sample(trial.timings),
         confirmed=outcome.confirmed,
         accumulation_steps=accumulation,
         samples_per_second=rate,
@@ -54,7 +57,7 @@ def _tokens_per_second(trial: Trial) -> float | None:
     return per_sample * (trial.samples_per_second or 0) or None
 
 
-def _best_evidence(outcome: Outcome, point: Point) -> Trial | None:
+def best_evidence(outcome: Outcome, point: Point) -> Trial | None:
     """The point's long run if it had one, else its longest."""
     visits = outcome.outlook.history.visits(point)
     # A baseline over a limit still ran, and is what the user has today.
@@ -77,6 +80,8 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
         figures += f" ({format_rate(tokens)} tokens/s)"
     if trial.peak_memory_bytes:
         figures += f" in {format_bytes(trial.peak_memory_bytes)}"
+    if question.spec.objective == "energy" and (joules := joules_per_sample(trial.timings)):
+        figures = f"{joules:.3g} J a sample, at {figures}"
     if outcome.answer == baseline and not is_largest:
         return f"Keep {setting}: {figures}; there is no gain over your baseline."
     opening = f"Use {setting}{', the largest that fits' if is_largest else ''}: {figures}"

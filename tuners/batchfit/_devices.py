@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from batchfit._errors import JobError
 from batchfit._host import available_memory
-from batchfit._names import DEVICE_KINDS
+from batchfit._names import DEVICE_KINDS, DTYPES, names_card
 from batchfit._process.launcher import Launcher
 from batchfit._process.probe import Watch
 from batchfit._report import Device
+from batchfit._spec import Spec
 from batchfit_probe import registry
 from batchfit_probe.messages import DeviceInfo, Failure, Runtime
 
@@ -80,8 +81,7 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
     elif kind == "gpu":
         found = [device for device in devices if device.kind != "cpu"][int(index) :][:1]
     elif is_card_name(request):
-        words = _words(request)
-        found = [device for device in devices if set(words) <= set(_words(device.name))]
+        found = [device for device in devices if names_card(request, device.name)]
     else:
         found = [device for device in devices if device.id == request]
     if not found:
@@ -91,6 +91,30 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
     return found
 
 
-def _words(name: str) -> list[str]:
-    """Whole words, so that `A10` does not find an A100."""
-    return "".join(letter if letter.isalnum() else " " for letter in name.lower()).split()
+def requested(spec: Spec, available: Callable[[], Sequence[Device]]) -> list[str]:
+    """The devices that a job runs on, one after another."""
+    if isinstance(spec.device, str) and spec.device != "all":
+        return [spec.device]
+    devices = available()
+    if spec.device == "all":
+        # One of each kind of card; its twins would measure the same.
+        firsts = {(device.kind, device.name): device for device in reversed(devices)}
+        return [device.id for device in devices if firsts[device.kind, device.name] is device]
+    return list(dict.fromkeys(matching(request, devices)[0].id for request in spec.device))
+
+
+def support(device: DeviceInfo, dtype: str) -> str | None:
+    return "native" if dtype == "as-is" else device.dtypes.get(dtype.removesuffix("-true"))
+
+
+def choose_dtypes(spec: Spec, device: DeviceInfo) -> tuple[str, ...]:
+    if spec.dtypes != "auto":
+        return tuple(spec.dtypes)
+    wanted = {"fp32", "tf32", "bf16", "fp16"}
+    if spec.mode == "infer":
+        wanted |= {"bf16-true", "fp16-true"}
+    # Without hardware for it, fp16 on a CPU can take minutes for a single step.
+    if device.kind == "cpu" and support(device, "fp16") != "native":
+        wanted -= {"fp16", "fp16-true"}
+    wanted -= set(device.redundant)
+    return tuple(dtype for dtype in DTYPES if dtype in wanted and support(device, dtype))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
 
-from batchfit._report import Device
+from batchfit._report import Device, Workload
 from batchfit._spec import Spec
 
 
@@ -30,5 +29,17 @@ def question_key(spec: Spec, device: Device) -> str:
     return _digest(question, device.kind, device.name, *framework)
 
 
-def fingerprint(key: str, files: Mapping[str, str]) -> str:
-    return _digest(key, files)
+def fingerprint(key: str, workload: Workload | None) -> str:
+    return _digest(key, workload.files if workload else {}, workload and workload.revision)
+
+
+def workload_id(spec: Spec, workload: Workload | None) -> str:
+    """What stays the same when one job is run on another machine."""
+    work = {"model", "dataset", "mode", "loss", "optimizer", "world_size"}
+    limits = {"limits": {"effective_batch_size", "latency_ms"}}
+    parts = spec.model_dump(
+        mode="json", exclude_defaults=True, include=dict.fromkeys(work, True) | limits
+    )
+    files = workload.files if workload else {}
+    own = {name: digest for name, digest in files.items() if not name.endswith("METADATA")}
+    return _digest({key: value for key, value in parts.items() if value != {}}, own)[:16]

@@ -24,14 +24,14 @@ def home() -> Path:
 def ensure_token() -> str:
     path = home() / "token"
     if not path.exists() or not path.read_text().strip():
-        _write_private(path, secrets.token_urlsafe(32) + "\n")
+        write_private(path, secrets.token_urlsafe(32) + "\n")
     path.chmod(0o600)
     return path.read_text().strip()
 
 
 def announce(url: str) -> None:
     record = {"url": url, "pid": os.getpid(), "started": psutil.Process().create_time()}
-    _write_private(home() / "service.json", json.dumps(record))
+    write_private(home() / "service.json", json.dumps(record))
 
 
 def withdraw() -> None:
@@ -53,7 +53,7 @@ def local_service() -> tuple[str, str | None] | None:
     return None
 
 
-def _write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A temporary file is owner-only from its creation, and renaming it is atomic.
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:

@@ -1,24 +1,30 @@
-"""One job from start to end: descriptor in, trials and a report out."""
+"""One job on one device, from start to end: descriptor in, trials and a report out."""
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from batchfit import _devices
-from batchfit._conclusion import explain_failure, recommend
+from batchfit._combining import share_of
+from batchfit._conclusion import best_evidence, explain_failure, recommend
 from batchfit._errors import JobError
+from batchfit._explain import diagnosis
+from batchfit._explain.measuring import Examiner
+from batchfit._explain.rules import Shape
 from batchfit._fingerprint import fingerprint, question_key
 from batchfit._frameworks import framework_for
 from batchfit._host import available_memory
-from batchfit._names import DTYPES
+from batchfit._prices import price_of, with_costs
 from batchfit._process.bench import ProbeBench
 from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
-from batchfit._report import Device, Environment, Message, Report, Trial, Workload
+from batchfit._process.turns import Turn
+from batchfit._report import Device, Environment, Message, Recommendation, Report, Trial, Workload
 from batchfit._search.bench import Question, Stop
 from batchfit._search.sizes import Sizes
 from batchfit._search.study import Outcome, job_error, search
@@ -26,39 +32,46 @@ from batchfit._spec import Spec
 from batchfit._units import GIB
 from batchfit._version import __version__
 from batchfit._warnings import Findings, warnings_for
-from batchfit_probe.messages import DeviceInfo, Failure
+from batchfit_probe.messages import Failure
 
 # With less than this free, a second interpreter would crowd the one that is measuring.
 _ROOM_FOR_A_SPARE = 4 * GIB
+# With a loader to examine, the search leaves it this share of the time.
+_LOADER_SHARE = 0.15
 
 
 class Job:
     def __init__(
         self,
         spec: Spec,
+        device: str,
         *,
-        device: str | None = None,
         allowed: list[str] | None = None,
         live: dict[str, Any] | None = None,
+        earlier: Sequence[Trial] = (),
         on_trial: Callable[[Trial], None] | None = None,
         on_output: Callable[[str], None] | None = None,
         is_cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`device` is a scheduler's choice for `spec.device`; `allowed` its code folders."""
+        """`allowed` are a service's code folders, `live` the copies of live objects, and `earlier`
+        the trials of an attempt that was cut off."""
         self._spec = spec
-        self._device = device or spec.device
+        self._device = device
         self._allowed = allowed
         self._live = live
-        self._framework = framework_for(spec)
+        self._earlier = earlier
         self._on_trial = on_trial
         self._on_output = on_output
         self._is_cancelled = is_cancelled
-        self._started = time.monotonic()
-        self._fields: dict[str, Any] = {}
+        self._framework = framework_for(spec)
+        self._started = time.monotonic() - sum(trial.elapsed_seconds for trial in earlier)
+        self._fields: dict[str, Any] = {"trials": list(earlier)}
 
     def run(self) -> Report:
         try:
-            self._measure()
+            with contextlib.closing(Turn(self._is_cancelled)) as turn:
+                while not self._measure(turn):
+                    pass
         except JobError as error:
             self._fail(error)
         except Failure as failure:
@@ -67,7 +80,7 @@ class Job:
         except (Stop, KeyboardInterrupt) as stop:
             self._fields["stop_reason"] = stop.args[0] if isinstance(stop, Stop) else "cancelled"
         if self._fields["stop_reason"] == "time_limit" and "recommendation" not in self._fields:
-            message = f"nothing ran within limits.time ({self._spec.limits.time:g} s); raise it"
+            message = f"nothing ran in the {self._spec.limits.time:.3g} s it had; raise limits.time"
             self._fields["error"] = Message(code="time_limit", message=message)
         status = "failed" if "error" in self._fields else "succeeded"
         return Report(
@@ -81,31 +94,36 @@ class Job:
         message = Message(code=error.code, message=error.message)
         self._fields.update(stop_reason="failed", error=message)
 
-    def _measure(self) -> None:
-        spec, host_memory, neighbours = self._spec, available_memory(), Neighbours()
+    def _measure(self, turn: Turn) -> bool:
+        """False if the device turned out to be one that had to be waited for: start again."""
+        spec = self._spec
         if _devices.is_card_name(self._device):
             self._device = _devices.matching(self._device, self._list_devices())[0].id
+        # Waiting for a turn is queueing, not part of the job's time.
+        self._started += turn.take(self._device)
+        host_memory, neighbours = available_memory(), Neighbours()
         kind, job = self._device.partition(":")[0], spec.model_dump(mode="json")
         job["live"] = self._live
-        with Launcher(
-            self._framework, job, self._device, spec.interpreter, self._on_output
-        ) as launcher:
+        launcher = Launcher(self._framework, job, self._device, spec.interpreter, self._on_output)
+        bench = ProbeBench(spec, launcher, kind, self._allowed, self._started, self._is_cancelled)
+        with launcher, contextlib.closing(bench):
             if host_memory > _ROOM_FOR_A_SPARE:
                 launcher.prepare_fresh()
-            bench = ProbeBench(
-                spec, launcher, kind, self._allowed, self._started, self._is_cancelled
-            )
-            try:
-                self._open(bench, host_memory)
-                outcome = search(bench, self._question(bench), self._on_trial)
-            finally:
-                bench.close()
-        self._conclude(outcome, bench, neighbours.activity(bench.device))
+            device = self._open(bench, host_memory)
+            if waited := turn.take(device.id):
+                self._started, self._device = self._started + waited, device.id
+                return False
+            question = self._question(bench)
+            outcome = search(bench, question, self._on_trial, self._earlier)
+            bench.time_limit = spec.limits.time
+            best = self._explain(outcome, bench, device, neighbours) if outcome.answer else None
+        self._conclude(outcome, bench, device, best, neighbours.activity(bench.device))
+        return True
 
     def _list_devices(self) -> list[Device]:
         return _devices.list_devices(self._framework, self._spec.interpreter)
 
-    def _open(self, bench: ProbeBench, host_memory: int) -> None:
+    def _open(self, bench: ProbeBench, host_memory: int) -> Device:
         try:
             bench.open(host_memory)
         except Failure as failure:
@@ -120,7 +138,6 @@ class Job:
             index = self._device.partition(":")[2]
             bench.device = replace(bench.device, id=f"{bench.device.kind}:{index}")
         device = _devices.public(bench.device, bench.runtime, host_memory)
-        self._key = question_key(self._spec, device)
         self._fields["memory_budget_bytes"] = bench.memory_budget
         self._fields["environment"] = Environment(
             devices=[device],
@@ -129,27 +146,65 @@ class Job:
             batchfit_version=__version__,
             **vars(bench.runtime),
         )
+        if self._spec.objective == "energy" and not bench.meter.has_energy:
+            raise JobError(
+                "no_energy_counter",
+                f"{device.id} ({device.name}) has no energy counter that can be read; that takes "
+                "an NVIDIA card from Volta on, or an AMD card with amdsmi. Use another objective.",
+            )
+        return device
 
     def _question(self, bench: ProbeBench) -> Question:
-        spec, device = self._spec, bench.device
-        sizes = filter(None, (bench.load().size, spec.dataset.size))
-        self._dataset_size = min(sizes, default=None)
-        dtypes = choose_dtypes(spec, device, bench.runtime.framework)
+        spec, device, data = self._spec, bench.device, bench.load()
+        self._dataset_size = min(filter(None, (data.size, spec.dataset.size)), default=None)
+        if data.loader:
+            spec = share_of(spec, (1 - _LOADER_SHARE) * spec.limits.time)
+            bench.time_limit = spec.limits.time
+        dtypes = _devices.choose_dtypes(spec, device)
         return Question(
             spec,
             Sizes.allowed(spec, self._dataset_size),
             dtypes,
             bench.memory_budget,
             device.id,
-            frozenset(dtype for dtype in dtypes if _support(device, dtype) == "emulated"),
+            frozenset(dtype for dtype in dtypes if _devices.support(device, dtype) == "emulated"),
             bench.startup_seconds,
+            device_name=device.name,
         )
 
-    def _conclude(self, outcome: Outcome, bench: ProbeBench, busy: str | None) -> None:
+    def _explain(
+        self, outcome: Outcome, bench: ProbeBench, device: Device, neighbours: Neighbours
+    ) -> Recommendation:
+        spec, question = self._spec, outcome.outlook.question
+        best = recommend(outcome, self._dataset_size)
+        assert outcome.answer is not None
+        trial = best_evidence(outcome, outcome.answer)
+        assert trial is not None
+        shape = Shape(outcome.outlook.history.tracks[best.dtype].trials, question.memory_target)
+        found = Examiner(bench, question, best).run(
+            is_overhead_bound=(shape.fixed_share(best.batch_size) or 0) >= diagnosis.OVERHEAD_SHARE,
+            checks_cpu=spec.device == "auto",
+            is_quiet=neighbours.processor_use() is None,
+        )
+        best = diagnosis.diagnose(best, trial, shape, found)
+        advice = diagnosis.advise(best, question, shape, found, device.framework)
+        self._fields["advice"] = [Message(**vars(note)) for note in advice]
+        bench.notes += diagnosis.cpu_warning(best, found)
+        price = price_of(spec.price_per_hour, device.id, device.name)
+        return with_costs(best, price, self._dataset_size, spec.world_size)
+
+    def _conclude(
+        self,
+        outcome: Outcome,
+        bench: ProbeBench,
+        device: Device,
+        best: Recommendation | None,
+        busy: str | None,
+    ) -> None:
         fields, model, data = self._fields, bench.model, bench.data
         assert data is not None
-        fields.update(trials=outcome.outlook.history.trials, stop_reason=outcome.stop_reason)
-        fields["fingerprint"] = fingerprint(self._key, model.files if model else {})
+        reason = "cancelled" if self._is_cancelled() else outcome.stop_reason
+        fields.update(trials=outcome.outlook.history.trials, stop_reason=reason)
         if model:
             fields["workload"] = Workload(
                 **vars(model),
@@ -157,36 +212,13 @@ class Job:
                 samples_scanned=data.scanned,
                 samples_vary_in_size=data.varies if data.scanned else None,
             )
-        if outcome.answer:
-            fields["recommendation"] = recommend(outcome, self._dataset_size)
-            fields["devices"] = [fields["recommendation"]]
+        fields["fingerprint"] = fingerprint(
+            question_key(self._spec, device), fields.get("workload")
+        )
+        if best:
+            fields["recommendation"] = best = best.model_copy(update={"quiet": busy is None})
+            fields["devices"] = [best]
         elif outcome.stop_reason in ("converged", "failed"):
             self._fail(outcome.error or explain_failure(outcome))
-        findings = Findings(
-            outcome,
-            fields.get("recommendation"),
-            model,
-            replace(data, size=self._dataset_size),
-            bench.notes,
-            busy,
-        )
-        fields["warnings"] = warnings_for(findings)
-
-
-def _support(device: DeviceInfo, dtype: str) -> str | None:
-    return "native" if dtype == "as-is" else device.dtypes.get(dtype.removesuffix("-true"))
-
-
-def choose_dtypes(spec: Spec, device: DeviceInfo, framework: str = "torch") -> tuple[str, ...]:
-    if spec.dtypes != "auto":
-        return tuple(spec.dtypes)
-    wanted = ["fp32", "tf32", "bf16", "fp16"]
-    if spec.mode == "infer":
-        wanted += ["bf16-true", "fp16-true"]
-    # Without hardware for it, fp16 on a CPU can take minutes for a single step.
-    if device.kind == "cpu" and _support(device, "fp16") != "native":
-        wanted = [dtype for dtype in wanted if not dtype.startswith("fp16")]
-    # TensorFlow's default is TF32 everywhere already.
-    if framework == "tensorflow":
-        wanted.remove("tf32")
-    return tuple(dtype for dtype in DTYPES if dtype in wanted and _support(device, dtype))
+        data = replace(data, size=self._dataset_size)
+        fields["warnings"] = warnings_for(Findings(outcome, best, model, data, bench.notes, busy))

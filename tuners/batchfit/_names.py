@@ -88,6 +88,12 @@ def parse_device(value: object) -> str:
     return kind
 
 
+def names_card(request: str, name: str) -> bool:
+    """By whole words, so that `A10` does not find an A100."""
+    wanted, have = (set(re.findall(r"[^\W_]+", text.lower())) for text in (request, name))
+    return bool(wanted) and wanted <= have
+
+
 @dataclass(frozen=True)
 class Source:
     """`scheme:target`, or `python:target:factory`."""

@@ -35,7 +35,7 @@ class _Record(BaseModel):
 
 
 class Message(_Record):
-    """A warning or an error. docs/codes.md lists the codes."""
+    """A warning, a piece of advice or an error. docs/codes.md lists the codes."""
 
     code: str
     message: str
@@ -54,6 +54,9 @@ class Timing(_Record):
     samples: int
     seconds: float
     tokens: int | None = None
+    cpu_seconds: float | None = None
+    joules: float | None = None
+    utilization: float | None = None
 
 
 class Trial(_Record):
@@ -63,6 +66,7 @@ class Trial(_Record):
     batch_size: int
     dtype: str
     device: str
+    device_name: str | None = None
     runtime: str = "native"
     purpose: Purpose = "search"
     status: TrialStatus = "ok"
@@ -89,12 +93,61 @@ class BaselineResult(_Record):
     samples_per_second: float
 
 
+class StepSplit(_Record):
+    """One step at the recommended size, with the user's loader as given."""
+
+    data_wait_ms: float | None = None
+    transfer_ms: float | None = None
+    compute_ms: float
+    end_to_end_samples_per_second: float | None = None
+    # Of all the cores that the job may use.
+    host_cpu_share: float | None = None
+    device_utilization: float | None = None
+    # From copying the next batch on a second stream.
+    overlap_speedup: float | None = None
+
+
+class Figure(_Record):
+    value: int | float
+    basis: Literal["measured", "extrapolated"]
+
+
+class RuleOfThumb(_Record):
+    """For the recommended dtype. A figure is None where the fit behind it is poor."""
+
+    step_ms: Figure | None = None
+    sample_ms: Figure | None = None
+    fixed_memory_bytes: Figure | None = None
+    sample_memory_bytes: Figure | None = None
+    # The smallest that reaches 90% of the peak throughput.
+    efficient_batch_size: Figure | None = None
+    largest_batch_size: Figure | None = None
+
+
+class Flops(_Record):
+    per_second: float
+    # Of a matrix product on this device in this dtype.
+    peak_per_second: float | None = None
+    share: float | None = None
+
+
+class Crossover(_Record):
+    """Which of the two best devices is the faster on each side of a batch size."""
+
+    batch_size: int
+    below: str
+    above: str
+
+
 class Recommendation(_Record):
     batch_size: int
     dtype: str
     device: str
+    device_name: str | None = None
     runtime: str = "native"
     confirmed: bool
+    # False if other processes used the device meanwhile.
+    quiet: bool = True
     accumulation_steps: int = 1
     samples_per_second: float
     samples_per_second_interval: tuple[float, float] | None = None
@@ -107,7 +160,15 @@ class Recommendation(_Record):
     bottleneck: Literal["compute", "overhead", "memory", "input", "transfer"] | None = None
     loader: Loader | None = None
     steps_per_execution: int | None = None
+    steps_per_execution_speedup: float | None = None
+    step: StepSplit | None = None
+    rule_of_thumb: RuleOfThumb | None = None
+    flops: Flops | None = None
+    joules_per_sample: float | None = None
+    seconds_per_epoch: float | None = None
+    price_per_hour: float | None = None
     cost_per_million_samples: float | None = None
+    cost_per_epoch: float | None = None
     reason: str
 
 
@@ -170,8 +231,17 @@ class Report(_Record):
     environment: Environment | None = None
     recommendation: Recommendation | None = None
     devices: list[Recommendation] = []
+    crossover: Crossover | None = None
     trials: list[Trial] = []
     warnings: list[Message] = []
+    advice: list[Message] = []
+
+    @classmethod
+    def _of_failure(cls, spec: Spec, code: str, message: str, seconds: float = 0.0) -> Report:
+        error = Message(code=code, message=message)
+        return cls(
+            spec=spec, status="failed", stop_reason="failed", error=error, elapsed_seconds=seconds
+        )
 
     def snippet(self, target: str | None = None) -> str:
         """The recommendation as code for `torch`, `lightning`, `transformers` or `keras`.

@@ -36,7 +36,30 @@ class StoredRecommendation(Recommendation):
     job_id: str
     model: str
     mode: str
+    name: str | None = None
     device_name: str
     fingerprint: str
+    # The same for one workload on any device.
+    workload_id: str
+    origin: str
     memory_budget_bytes: int
     created_at: datetime
+
+
+class Ranked(BaseModel):
+    result: StoredRecommendation
+    # End to end where that was measured.
+    samples_per_second: float
+    price_per_hour: float | None
+    cost_per_million_samples: float | None
+    rank_by_throughput: int
+    rank_by_cost: int | None
+
+
+class Comparison(BaseModel):
+    """One workload on each device that it was tuned on, the fastest first."""
+
+    workload_id: str
+    model: str
+    mode: str
+    rows: list[Ranked]

@@ -222,7 +222,7 @@ class Spec(_Section):
     loss: Annotated[str, _builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
     optimizer: Annotated[str, _builtin_or_python("adamw", "adam", "sgd")] = "adamw"
     compile: bool = False
-    device: str = "auto"
+    device: str | Annotated[list[str], Field(max_length=16)] = "auto"
     dtypes: Literal["auto"] | list[str] = "auto"
     objective: Annotated[_Objective, _choice(_Objective)] = "throughput"
     tolerance: _Share = 0.02
@@ -286,19 +286,25 @@ class Spec(_Section):
 
     @field_validator("device", mode="before")
     @classmethod
-    def _parse_device(cls, value: object) -> str:
-        if isinstance(value, list) and len(value) == 1:
-            value = value[0]
-        if isinstance(value, list) or (device := _names.parse_device(value)) == "all":
-            raise ValueError("comparing devices is not supported yet; tune one device per job")
-        return device
+    def _parse_device(cls, value: object) -> object:
+        items = value.split(",") if isinstance(value, str) else value
+        items = items if isinstance(items, list | tuple) and items else [items]
+        devices = list(dict.fromkeys(map(_names.parse_device, items)))
+        if len(devices) > 1 and {"all", "auto"} & set(devices):
+            raise ValueError("all and auto cannot be part of a list; name each device")
+        return devices if len(devices) > 1 else devices[0]
+
+    @field_validator("price_per_hour", mode="before")
+    @classmethod
+    def _parse_prices(cls, value: object) -> object:
+        if isinstance(value, Mapping):
+            return {str(name): _units.parse_price(price) for name, price in value.items()}
+        return _units.parse_price(value)
 
     @model_validator(mode="after")
     def _refuse_what_is_not_built(self) -> Self:
         unbuilt = {
             "runtime": self.runtime != "native",
-            "objective": self.objective == "energy",
-            "price_per_hour": self.price_per_hour is not None,
         }
         for key, is_set in unbuilt.items():
             if is_set:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from batchfit._combining import combine, share_of
+from batchfit._devices import list_devices, requested
+from batchfit._errors import JobError
+from batchfit._frameworks import framework_for
 from batchfit._job import Job
 from batchfit._live import LiveObjects
 from batchfit._preflight import preflight
@@ -56,7 +62,36 @@ def tune(
     with tempfile.TemporaryDirectory(prefix="batchfit-") as folder:
         copied = live.pack(Path(folder)) if live else None
         with _noting_ctrl_c() as pressed:
-            return Job(loaded, live=copied, on_trial=on_trial, is_cancelled=pressed.is_set).run()
+            return _on_each_device(loaded, copied, on_trial, pressed.is_set)
+
+
+def _on_each_device(
+    spec: Spec,
+    live: dict[str, Any] | None,
+    on_trial: Callable[[Trial], None] | None,
+    is_cancelled: Callable[[], bool],
+) -> Report:
+    started = time.monotonic()
+    try:
+        devices = requested(spec, lambda: list_devices(framework_for(spec), spec.interpreter))
+    except JobError as error:
+        return Report._of_failure(spec, error.code, error.message, time.monotonic() - started)
+    listing, parts, counter = time.monotonic() - started, [], itertools.count()
+
+    def numbered(trial: Trial) -> None:
+        if on_trial:
+            on_trial(trial.model_copy(update={"number": next(counter)}))
+
+    left = spec.limits.time - listing
+    for index, device in enumerate(devices):
+        part = spec if len(devices) == 1 else share_of(spec, left / (len(devices) - index))
+        report = Job(part, device, live=live, on_trial=numbered, is_cancelled=is_cancelled).run()
+        parts.append((device, report))
+        left -= report.elapsed_seconds
+        if report.status == "cancelled":
+            break
+    report = combine(spec, parts)
+    return report.model_copy(update={"elapsed_seconds": report.elapsed_seconds + listing})
 
 
 def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -111,6 +111,14 @@ def parse_milliseconds(value: object) -> float:
     return parse_number(text) if re.fullmatch(_NUMBER, text) else 1000 * parse_seconds(value)
 
 
+def parse_price(value: object) -> float:
+    """`1.20` or `$1.20`, in any one currency."""
+    price = parse_number(value.strip().strip("$€£") if isinstance(value, str) else value)
+    if not 0 <= price < 1e12:
+        raise ValueError(f"expected a price such as 1.20, got {value!r}")
+    return price
+
+
 def parse_shape(value: object) -> list[int]:
     """`[3, 224, 224]`, `3x224x224`, `(3, 224, 224)` or one number."""
     if isinstance(value, str):

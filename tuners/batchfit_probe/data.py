@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from batchfit_probe.failures import classify
-from batchfit_probe.messages import DataInfo, Failure
+from batchfit_probe.messages import DataInfo, Failure, LoaderSettings
 
 
 class Data(ABC):
@@ -24,6 +24,10 @@ class Data(ABC):
     def worst(self, size: int) -> Any:
         """The batch of this size that needs the most memory."""
         return self.typical(size)
+
+    def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
+        """See `Workload.stream`."""
+        raise NotImplementedError
 
     def release(self) -> None:  # noqa: B027
         """Drop whatever belongs to the current batch size."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from batchfit_probe.messages import DataInfo, DeviceInfo, ModelInfo, Note, Runtime
+from batchfit_probe.messages import DataInfo, DeviceInfo, LoaderSettings, ModelInfo, Note, Runtime
 from batchfit_probe.project import Project
 
 # The descriptor, as validated JSON.
@@ -98,6 +98,27 @@ class Workload(ABC):
         """How many tokens the loaded batch holds, padding left out; None if it is not text."""
         return None
 
+    def put(self, batch: Any) -> int:
+        """Copy a batch from host memory to the device, and return how many samples it holds."""
+        raise NotImplementedError
+
+    def host_batch(self, batch_size: int) -> Any:
+        """A typical batch in host memory, for `put`; None where copies cannot be timed."""
+        return None
+
+    def stream(self, settings: LoaderSettings | None) -> Iterator[Any]:
+        """Batches without end from the user's loader, as given or with these settings. Needed
+        only where `data.loader` is set."""
+        raise NotImplementedError
+
+    def overlapped_step(self, batch: Any) -> Callable[[], object] | None:
+        """A step during which the next `batch` is copied over, where that can be done."""
+        return None
+
+    def flops_per_sample(self) -> float | None:
+        """From the framework's own counter. It may leave another batch loaded."""
+        return None
+
     def several_steps(self, count: int) -> Callable[[], object] | None:
         """A call that runs `count` steps without returning to Python, where there is one."""
         return None
@@ -149,6 +170,10 @@ class SelfTest(ABC):
     @abstractmethod
     def fetch(self) -> None:
         """Read the last product on the host, which waits without `synchronize`."""
+
+    def product(self, dtype: str, side: int) -> Callable[[], object]:
+        """A call that queues one product of square matrices. Needed where FLOPs are counted."""
+        raise NotImplementedError
 
     @abstractmethod
     def run_dtype(self, dtype: str) -> tuple[str, float]:

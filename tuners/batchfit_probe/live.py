@@ -12,7 +12,7 @@ from typing import Any
 
 def unpack(file: Path) -> Callable[..., Any]:
     """The function that was passed, or one that makes a new copy of the object that was."""
-    ForkingPickler.reducer_override = _by_value  # type: ignore[assignment,method-assign]
+    ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
     is_function, (load, *arguments) = pickle.loads(file.read_bytes())
     return load(*arguments) if is_function else lambda: load(*arguments)
 

@@ -30,6 +30,8 @@ class DeviceInfo:
     uuid: str | None = None
     driver: str | None = None
     bus_id: str | None = None
+    # Dtypes that `auto` leaves out, because another of them runs the same way.
+    redundant: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ class Runtime:
 
 
 @dataclass(frozen=True)
+class LoaderSettings:
+    workers: int = 0
+    prefetch: int | None = None
+    # None where the loader has no such setting.
+    pin_memory: bool | None = None
+
+
+@dataclass(frozen=True)
 class DataInfo:
     size: int | None = None
     # How many samples were examined for their size, and whether it varies among them.
@@ -48,7 +58,8 @@ class DataInfo:
     varies: bool = False
     # Indices, largest sample first. Later probes of the job get them instead of scanning again.
     largest: list[int] = field(default_factory=list)
-    loader_workers: int = 0
+    # The `LoaderSettings` that the user's loader has; None where there is no loader to measure.
+    loader: dict[str, Any] | None = None
     drops_last: bool = False
     # For data that cannot be indexed: the largest length of each axis of each part of a sample.
     largest_shapes: list[list[int]] = field(default_factory=list)
@@ -68,6 +79,10 @@ class ModelInfo:
     revision: str | None = None
     # A Keras model ignores the global dtype policy, as a saved one does.
     keeps_saved_policy: bool = False
+    # What `as-is` computes in.
+    own_dtype: str | None = None
+    # Whether several steps can run without a return to Python.
+    groups_steps: bool = False
     # SHA-256 of each project file that was imported, by its path relative to the root.
     files: dict[str, str] = field(default_factory=dict)
 
@@ -89,6 +104,30 @@ class Block:
     # Memory still in use afterwards, allocator caches left out; its growth is a leak.
     held_bytes: int | None = None
     tokens: int | None = None
+    cpu_seconds: float | None = None
+    # When it ended, by `time.monotonic`. The tuner adds what the card's counters show until then.
+    ended: float = 0.0
+    joules: float | None = None
+    utilization: float | None = None
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Steps whose batches came from the real loader."""
+
+    steps: int
+    samples: int
+    seconds: float
+    # Of those seconds, spent waiting for a batch.
+    waited: float
+    # How many of the host's cores were busy, the loader's included.
+    cores: float
+    ended: float = 0.0
+    utilization: float | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.samples / self.seconds
 
 
 @dataclass(frozen=True)

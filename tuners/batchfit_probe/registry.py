@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import warnings
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
+from importlib import import_module, metadata
+from typing import Any, TypeVar
 
 from batchfit_probe.messages import refusal
+
+_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True)
@@ -102,12 +105,24 @@ _CATALOGUES = {
 
 @functools.cache
 def backends() -> dict[str, Backend]:
-    return _BACKENDS
+    return _with_plugins(_BACKENDS, "batchfit.frameworks")
 
 
 @functools.cache
 def catalogues() -> dict[str, Catalogue]:
-    return _CATALOGUES
+    return _with_plugins(_CATALOGUES, "batchfit.model_sources")
+
+
+def _with_plugins(own: dict[str, _Entry], group: str) -> dict[str, _Entry]:
+    found = dict(own)
+    for entry in metadata.entry_points(group=group):
+        try:
+            found.setdefault(entry.name.lower(), entry.load())
+        except Exception as error:  # one broken package must not stop every job
+            warnings.warn(
+                f"the batchfit plugin {entry.value} cannot be loaded: {error}", stacklevel=1
+            )
+    return found
 
 
 def installed() -> list[str]:

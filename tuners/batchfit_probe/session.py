@@ -8,12 +8,16 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from batchfit_probe.feeding import feed
 from batchfit_probe.interfaces import Device, Framework, Job, Workload
-from batchfit_probe.messages import Block, DataInfo, Failure, WarmUp, refusal
+from batchfit_probe.messages import Block, DataInfo, Failure, LoaderSettings, WarmUp, refusal
 from batchfit_probe.project import Project
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
 _MAX_WARM_UP_STEPS = 32
+_LARGEST_PRODUCT, _LONG_PRODUCT_SECONDS = 8192, 0.008
+
+_Work = Callable[[], object]
 
 
 class Session:
@@ -24,7 +28,7 @@ class Session:
 
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
-        self._accumulation = 1
+        self._accumulation = self._batch_size = 1
 
     def devices(self) -> dict[str, Any]:
         devices = [asdict(device) for device in self._framework.devices()]
@@ -53,7 +57,7 @@ class Session:
         info = self._device.info
         if dtype != "as-is" and dtype.removesuffix("-true") not in info.dtypes:
             raise Failure("unsupported", f"{info.kind} ({info.name}) has no {dtype}")
-        self._accumulation = accumulation
+        self._accumulation, self._batch_size = accumulation, batch_size
         self._workload.prepare(batch_size, dtype, accumulation > 1)
         settled: list[bool] = []
         first = self._timed(lambda: settled.append(self._workload.warm_up_step()))
@@ -82,13 +86,16 @@ class Session:
             for _ in range(rest):
                 workload.compute()
 
+        used = time.process_time()
         seconds = self._timed(loop)
+        used, ended = time.process_time() - used, time.monotonic()
         if rest:
             seconds += self._timed(workload.update) * rest / self._accumulation
         workload.require_finite()
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
         tokens = workload.tokens() or samples * (self._job["dataset"]["sequence_length"] or 0)
-        return asdict(Block(steps, samples * steps, seconds, peak, held, tokens * steps or None))
+        counts = (steps, samples * steps, seconds, peak, held, tokens * steps or None)
+        return asdict(Block(*counts, used, ended))
 
     def calls(self, count: int) -> list[float]:
         return [self._timed(self._workload.call) for _ in range(count)]
@@ -109,6 +116,60 @@ class Session:
         if self._job["interpreter"]:
             files |= self._project.versions(self._framework.runtime().framework)
         return asdict(replace(self._workload.describe(), files=files))
+
+    def feed(self, settings: dict[str, Any] | None, seconds: float) -> dict[str, Any]:
+        workload = self._workload
+        batches = workload.stream(LoaderSettings(**settings) if settings else None)
+        workers = (settings or workload.data.loader or {})["workers"]
+        return asdict(feed(workload, self._device, batches, workers, self._accumulation, seconds))
+
+    def flops_per_sample(self) -> float | None:
+        return self._workload.flops_per_sample()
+
+    def matmul_flops(self, dtype: str) -> float:
+        """The best rate of ever larger products, until one takes long enough."""
+        self.release()
+        test, best, side = self._framework.self_test_workload(self._device), 0.0, 256
+        while side <= _LARGEST_PRODUCT:
+            product = test.product(dtype, side)
+            self._timed(product)
+            seconds = min(self._timed(product) for _ in range(4))
+            best = max(best, 2 * side**3 / seconds)
+            if seconds > _LONG_PRODUCT_SECONDS:
+                break
+            side *= 2
+        return best
+
+    def time_transfer(self, size: int) -> float | None:
+        if (batch := self._workload.host_batch(size)) is None:
+            return None
+        seconds = min(self._timed(lambda: self._workload.put(batch)) for _ in range(3))
+        self._workload.put(self._workload.host_batch(self._batch_size))
+        return seconds
+
+    def time_overlap(self, steps: int) -> float | None:
+        workload, batch = self._workload, self._workload.host_batch(self._batch_size)
+        if (overlapped := workload.overlapped_step(batch)) is None:
+            return None
+        return self._speedup(lambda: (workload.put(batch), self._step()), overlapped, steps, steps)
+
+    def time_several_steps(self, count: int) -> float | None:
+        several = self._workload.several_steps(count)
+        return several and self._speedup(self._step, several, count, 1)
+
+    def _speedup(self, plain: _Work, better: _Work, plain_calls: int, better_calls: int) -> float:
+        """From runs that take turns, so that drift favours neither."""
+
+        def seconds(work: _Work, calls: int) -> float:
+            return self._timed(lambda: [work() for _ in range(calls)])
+
+        seconds(better, 1)
+        pairs = [(seconds(plain, plain_calls), seconds(better, better_calls)) for _ in range(2)]
+        return min(pair[0] for pair in pairs) / min(pair[1] for pair in pairs)
+
+    def _step(self) -> None:
+        self._workload.compute()
+        self._workload.update()
 
     def test_allocation(self, size: int) -> tuple[int | None, int | None]:
         """The peak counter before and after an allocation that is freed again."""

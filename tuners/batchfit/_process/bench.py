@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from batchfit._process.launcher import Launcher
+from batchfit._process.meters import Meter
 from batchfit._process.probe import Probe
 from batchfit._process.watchdog import Watchdog
 from batchfit._report import Purpose
@@ -40,6 +41,7 @@ class ProbeBench:
     runtime: Runtime
     free_memory: int
     memory_budget: int
+    meter: Meter
 
     def __init__(
         self,
@@ -57,7 +59,7 @@ class ProbeBench:
         self._started = started
         self._is_cancelled = is_cancelled
         self._probe: Probe | None = None
-        self._is_used = False
+        self._is_used = self._is_loaded = self._is_sampling = False
         self._cap: int | None = None
         self._residues: dict[str, int] = {}
         self._point = Point(0, "")
@@ -67,12 +69,19 @@ class ProbeBench:
         self.model: ModelInfo | None = None
         self.notes: list[Note] = []
         self.startup_seconds = 0.0
+        self.time_limit = spec.limits.time
+        # The point that the running probe has warmed up.
+        self.point: Point | None = None
+        self._is_metered = False
+        self._warm_up_seconds: dict[Point, float] = {}
 
     def open(self, host_memory: int) -> None:
         """Start the first probe, and learn the device and the budget from it."""
+        start = self.elapsed()
         opened = self._start(fresh=False)
-        self.startup_seconds = self.elapsed()
+        self.startup_seconds = self.elapsed() - start
         self.device, self.runtime = DeviceInfo(**opened["device"]), Runtime(**opened["runtime"])
+        self.meter = Meter(self.device)
         free = self.device.free_memory_bytes or self.device.total_memory_bytes or host_memory
         self.free_memory = min(free, host_memory) if self.device.shares_host_memory else free
         self.memory_budget = min(self._spec.limits.memory or self.free_memory, self.free_memory)
@@ -81,9 +90,11 @@ class ProbeBench:
         known = self.data and asdict(self.data)
         job = self._launcher.greeting["job"]
         self.data = DataInfo(**self._call("load", job=job, allowed=self._allowed, data=known))
+        self._is_loaded = True
         return self.data
 
     def close(self) -> None:
+        self.point = None
         if self._probe:
             self.notes += self._probe.notes
             self._probe.close()
@@ -102,6 +113,8 @@ class ProbeBench:
         result = WarmUp(**self._call("warm_up", self._first_step_patience(point), **args))
         self._slowest_warm_up = max(self._slowest_warm_up, self.elapsed() - start)
         self._step_seconds.setdefault(point, result.first_step_seconds)
+        self._warm_up_seconds[point], self.point = self.elapsed() - start, point
+        self._is_metered = purpose in ("confirm", "baseline") or self._spec.objective == "energy"
         if self.model is None or purpose == "confirm":
             self.model = ModelInfo(**self._call("describe"))
         if self.device.shares_host_memory:
@@ -109,12 +122,43 @@ class ProbeBench:
         return replace(result, peak_memory_bytes=self._total(result.peak_memory_bytes))
 
     def run(self, steps: int) -> Block:
-        block = Block(**self._call("run", self._patience(steps), steps=steps))
+        block = Block(**self._metered("run", self._patience(steps), self._is_metered, steps=steps))
         self._step_seconds[self._point] = block.seconds / block.steps
         return replace(block, peak_memory_bytes=self._total(block.peak_memory_bytes))
 
     def calls(self, count: int) -> list[float]:
         return list(self._call("calls", self._patience(count), count=count))
+
+    def ask(self, op: str, is_last: bool = False, **args: object) -> Any:
+        """One of the measurements that explain an answer. `is_last` ones end the trial."""
+        if self._probe is None:
+            self._begin(self._point, fresh=False)
+        if op == "feed":
+            self._watchdog.begin_trial()
+        result = self._metered(op, math.inf, op == "feed", **args)
+        self.point = None if is_last else self.point
+        return result
+
+    def host_peak(self) -> int:
+        """What the probe and its workers were seen to hold, where that counts for the budget."""
+        return self._total(0) or 0
+
+    def warm_up_seconds(self, point: Point) -> float:
+        return self._warm_up_seconds.get(point, self._slowest_warm_up)
+
+    @property
+    def restart_seconds(self) -> float:
+        return 0.0 if self._launcher.forks else self.startup_seconds
+
+    def on_cpu(self, seconds: float) -> ProbeBench:
+        """A bench for the same job on the CPU, which takes this one's place for so long."""
+        self.close()
+        limits = self._spec.limits.model_copy(update={"time": seconds, "memory": None})
+        spec = self._spec.model_copy(update={"limits": limits, "objective": "throughput"})
+        now = time.monotonic()
+        other = ProbeBench(spec, self._launcher, "cpu", self._allowed, now, self._is_cancelled)
+        other.data = self.data
+        return other
 
     def check(self, point: Point, reference_size: int) -> None:
         is_compared = has_reference(point.dtype, self._spec.compile)
@@ -147,10 +191,9 @@ class ProbeBench:
     def _begin(self, point: Point, fresh: bool) -> None:
         if fresh or (self._probe and self._is_used and self._has_residue()):
             self.close()
-        is_new = self._probe is None
-        if is_new:
+        if self._probe is None:
             self._start(fresh)
-        self._point, self._is_used = point, True
+        self._point, self._is_used, self.point = point, True, None
         # Until something has run, only free memory bounds the probe: if nothing fits the budget,
         # the report can then say how much is needed.
         cap = self.memory_budget if self._step_seconds else self.free_memory
@@ -158,7 +201,7 @@ class ProbeBench:
             self._call("cap", size=cap)
             self._cap = cap
             self._watchdog.cap = cap if self.device.shares_host_memory else None
-        if is_new:
+        if not self._is_loaded:
             # After the cap, which TensorFlow takes only before its first tensor.
             self.load()
         self._watchdog.begin_trial()
@@ -166,7 +209,7 @@ class ProbeBench:
     def _start(self, fresh: bool) -> Any:
         self._probe = self._launcher.fresh() if fresh else self._launcher.quick(self._check_clock)
         self._watchdog = Watchdog(self._probe.pid)
-        self._is_used, self._cap = False, None
+        self._is_used, self._is_loaded, self._cap = False, False, None
         return self._call("open", kind=self._kind)
 
     def _has_residue(self) -> bool:
@@ -182,6 +225,21 @@ class ProbeBench:
         allowed = _HOST_RESIDUE if self.device.kind == "cpu" else _CARD_RESIDUE
         return bool(residue - least > allowed)
 
+    def _metered(self, op: str, patience: float, is_metered: bool, /, **args: object) -> Any:
+        """Adds what the card's counters showed while the steps ran."""
+        if not is_metered:
+            return self._call(op, patience, **args)
+        self.meter.restart()
+        self._is_sampling = True
+        try:
+            result = self._call(op, patience, **args)
+        finally:
+            self._is_sampling = False
+        self.meter.sample()
+        span = (result["ended"] - result["seconds"], result["ended"])
+        energy = {"joules": self.meter.joules(*span)} if "joules" in result else {}
+        return result | energy | {"utilization": self.meter.utilization(*span)}
+
     def _call(self, op: str, patience: float = math.inf, /, **args: object) -> Any:
         assert self._probe is not None
         deadline = self.elapsed() + patience
@@ -189,6 +247,8 @@ class ProbeBench:
         def watch() -> None:
             self._check_clock()
             self._watchdog.check()
+            if self._is_sampling:
+                self.meter.sample()
             if self.elapsed() > deadline:
                 raise Failure("timeout", f"no answer for {patience:.0f} s; it probably hangs")
 
@@ -203,7 +263,7 @@ class ProbeBench:
     def _check_clock(self) -> None:
         if self._is_cancelled():
             raise Stop("cancelled")
-        if self.elapsed() > self._spec.limits.time:
+        if self.elapsed() > self.time_limit:
             raise Stop("time_limit")
 
     def _first_step_patience(self, point: Point) -> float:

@@ -111,7 +111,7 @@ class Launcher:
             self.environment = for_interpreter(self.environment, interpreter)
         self.interpreter = interpreter or sys.executable
         self.on_output = on_output
-        self._may_fork = CAN_FORK
+        self.forks = CAN_FORK
         self._forker: _Forker | None = None
         self._spare: _Interpreter | None = None
 
@@ -133,11 +133,11 @@ class Launcher:
 
     def quick(self, watch: Watch) -> Probe:
         """A probe by the fastest route."""
-        if self._may_fork:
+        if self.forks:
             self._forker = self._forker or _Forker(self, "forker")
             try:
                 return self._forker.fork(watch)
             except OSError:
                 # A fresh probe will either work or die with the reason.
-                self._may_fork = False
+                self.forks = False
         return _Interpreter(self, "probe").as_probe()

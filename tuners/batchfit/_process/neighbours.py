@@ -8,6 +8,7 @@ import time
 
 import psutil
 
+from batchfit._process.meters import nvml_card
 from batchfit._units import format_bytes
 from batchfit_probe.messages import DeviceInfo
 
@@ -16,18 +17,21 @@ _CPU_SHARE, _MEMORY_SHARE = 0.25, 0.1
 
 
 class Neighbours:
-    """Create it before the first probe starts, and ask once all probes have ended."""
+    """Create it before the first probe starts, and ask of a card once all probes have ended."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._foreign_at_start = _foreign_cpu_seconds()
 
+    def processor_use(self) -> str | None:
+        capacity = (time.monotonic() - self._started) * (psutil.cpu_count() or 1)
+        share = (_foreign_cpu_seconds() - self._foreign_at_start) / capacity
+        return f"used {share:.0%} of the processor" if share > _CPU_SHARE else None
+
     def activity(self, device: DeviceInfo) -> str | None:
         if device.kind == "cpu":
-            capacity = (time.monotonic() - self._started) * (psutil.cpu_count() or 1)
-            share = (_foreign_cpu_seconds() - self._foreign_at_start) / capacity
-            return f"used {share:.0%} of the processor" if share > _CPU_SHARE else None
-        if device.kind == "cuda" and device.uuid and (count := _compute_processes(device.uuid)):
+            return self.processor_use()
+        if device.kind == "cuda" and (count := _compute_processes(device)):
             return f"were computing on {device.name} ({count} of them)"
         if device.total_memory_bytes and device.free_memory_bytes:
             held = device.total_memory_bytes - device.free_memory_bytes
@@ -37,22 +41,19 @@ class Neighbours:
 
 
 def _foreign_cpu_seconds() -> float:
-    system, own = psutil.cpu_times(), psutil.Process().cpu_times()
-    busy = system.user + system.system + getattr(system, "nice", 0)
-    return float(busy - own.user - own.system - own.children_user - own.children_system)
+    system, us = psutil.cpu_times(), psutil.Process()
+    busy: float = system.user + system.system + getattr(system, "nice", 0)
+    for process in (us, *us.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            busy -= sum(process.cpu_times()[:4])
+    return busy
 
 
-def _compute_processes(uuid: str) -> int:
+def _compute_processes(device: DeviceInfo) -> int:
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        try:
-            # NVML and CUDA number cards differently; the UUID is common to both.
-            card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.removeprefix('GPU-')}")
-            # A caller that has used the card keeps a context there while it waits for us.
-            running = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
-            return sum(process.pid != os.getpid() for process in running)
-        finally:
-            pynvml.nvmlShutdown()
+        running = pynvml.nvmlDeviceGetComputeRunningProcesses(nvml_card(pynvml, device))
+        # A caller that has used the card keeps a context there while it waits for us.
+        return sum(process.pid != os.getpid() for process in running)
     return 0

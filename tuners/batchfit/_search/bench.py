@@ -53,6 +53,7 @@ class Question:
     startup_seconds: float = 0.0
     # Whether to end with the finalists' round, the confirmation and the baseline.
     confirm: bool = True
+    device_name: str | None = None
 
     @property
     def memory_target(self) -> float:

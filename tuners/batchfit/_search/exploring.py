@@ -56,6 +56,18 @@ def for_throughput(outlook: Outlook) -> list[Point]:
     return points or _smaller_tie(outlook)
 
 
+def for_energy(outlook: Outlook) -> list[Point]:
+    """Energy mostly falls as throughput rises, but power can rise faster, so the search then
+    closes in on the most frugal point."""
+    if (points := for_throughput(outlook)) or (best := outlook.choose()) is None:
+        return points
+    history, sizes = outlook.history, outlook.question.sizes
+    pairs = itertools.pairwise(history.tracks[best.dtype].working)
+    around = [(a, b) for a, b in pairs if best.batch_size in (a, b) and b > _MIN_GAP**2 * a]
+    points = [Point(sizes.between(a, b), best.dtype) for a, b in around]
+    return [point for point in points if point.batch_size and not history.visits(point)]
+
+
 def for_largest(outlook: Outlook) -> list[Point]:
     history, sizes = outlook.history, outlook.question.sizes
     largest = max(point.batch_size for point in history.candidates)

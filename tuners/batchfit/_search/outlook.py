@@ -11,6 +11,7 @@ from batchfit._search.bench import Point
 from batchfit._search.curve import Curve
 from batchfit._search.history import History
 from batchfit._search.sizes import ROUND
+from batchfit._search.statistics import joules_per_sample
 
 # A measurement must promise this much throughput for each factor of e that it adds to the job's
 # time. Differences inside the tolerance matter less, so the price rises with it.
@@ -78,6 +79,10 @@ class Outlook:
         spec, precision = self.question.spec, self.question.dtypes.index
         if spec.objective == "largest":
             return min(points, key=lambda point: (-point.batch_size, precision(point.dtype)))
+        if spec.objective == "energy":
+            least = min(map(self.joules, points))
+            frugal = [p for p in points if self.joules(p) * (1 - spec.tolerance) <= least]
+            return min(frugal, key=lambda point: (precision(point.dtype), _bulk(point.batch_size)))
         bar = self.belief(points[0])[0] + math.log1p(-spec.tolerance)
         # A point must be likely to be within the tolerance, not just as likely as not.
         close = [
@@ -87,6 +92,10 @@ class Outlook:
             >= bar
         ]
         return min(close, key=lambda point: (precision(point.dtype), _bulk(point.batch_size)))
+
+    def joules(self, point: Point) -> float:
+        timings = (timing for trial in self.history.visits(point) for timing in trial.timings)
+        return joules_per_sample(timings) or math.inf
 
     def step_seconds(self, point: Point) -> float:
         return point.batch_size / math.exp(self.belief(point)[0])

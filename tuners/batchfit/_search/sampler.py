@@ -43,7 +43,7 @@ class GuidedSampler(BaseSampler):
         self._question = question
         self._elapsed = elapsed
         self.dtypes = tuple(dict.fromkeys((*question.dtypes, question.baseline.dtype)))
-        self._space = search_space(question.sizes.low, question.sizes.high, self.dtypes)
+        self.space = search_space(question.sizes.low, question.sizes.high, self.dtypes)
         self._plan: Plan | None = None
         self._point: Point | None = None
         self._was_hurried = False
@@ -54,8 +54,6 @@ class GuidedSampler(BaseSampler):
         return Outlook(History(records(study), self._question), self._elapsed())
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        if self._plan is None:
-            self._advance(study)
         assert self._plan is not None
         self._point = self._pick(study, trial, self._plan)
         self.purpose = self._plan.purpose
@@ -63,7 +61,7 @@ class GuidedSampler(BaseSampler):
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        return self._space
+        return self.space
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -88,11 +86,11 @@ class GuidedSampler(BaseSampler):
         values: Sequence[float] | None,
     ) -> None:
         if state != TrialState.FAIL and self.stop_reason is None:
-            self._advance(study)
+            self.advance(study)
         if self.stop_reason is not None:
             study.stop()
 
-    def _advance(self, study: optuna.Study) -> None:
+    def advance(self, study: optuna.Study) -> None:
         step = plan(self.outlook(study), self._explore)
         if isinstance(step, Plan):
             self._plan = step
@@ -103,6 +101,8 @@ class GuidedSampler(BaseSampler):
     def _explore(self, outlook: Outlook) -> list[Point]:
         if self._question.spec.objective == "largest":
             return exploring.for_largest(outlook)
+        if self._question.spec.objective == "energy":
+            return exploring.for_energy(outlook)
         return exploring.for_throughput(outlook)
 
     def _pick(self, study: optuna.Study, trial: FrozenTrial, step: Plan) -> Point:
@@ -156,12 +156,12 @@ class DelegatingSampler(GuidedSampler):
         if self._grid is not None:
             while self._grid_left:
                 self._grid_left -= 1
-                if (point := Point(**self._grid.ask(self._space).params)) in step.points:
+                if (point := Point(**self._grid.ask(self.space).params)) in step.points:
                     return point
             return step.points[0]
         relative = self._inner.infer_relative_search_space(study, trial)
         params = self._inner.sample_relative(study, trial, relative)
-        for name, distribution in self._space.items():
+        for name, distribution in self.space.items():
             if name not in params:
                 params[name] = self._inner.sample_independent(study, trial, name, distribution)
         size, dtype = params["batch_size"], params["dtype"]

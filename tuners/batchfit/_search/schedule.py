@@ -23,6 +23,8 @@ _CHEAP_SHARE_OF_JOB = 0.03
 # A first block this much slower than expected, in log throughput, may have been interrupted.
 _SURPRISE = 0.1
 _USUAL_FIRST_STEP = 2.0
+# An energy counter moves about ten times a second.
+_ENERGY_SECONDS = 1.0
 
 # The confirmation takes a share of the job's time, but stops once it is long in steps and seconds.
 _CONFIRM_SHARE, _CONFIRM_ENOUGH_STEPS, _CONFIRM_ENOUGH_SECONDS = 0.2, 30, 2.0
@@ -67,6 +69,9 @@ class Visit:
 
     def _run_short(self) -> None:
         """Add blocks while another could change the answer."""
+        if self._question.spec.objective == "energy":
+            self._run_block(self._steps_for(_ENERGY_SECONDS))
+            return
         while True:
             self._run_block(self._steps_for(self._before.block_seconds))
             count = len(self.record.timings)
@@ -153,9 +158,7 @@ class Visit:
 
     def _run_block(self, steps: int) -> None:
         block = self._bench.run(steps)
-        timing = Timing(
-            steps=block.steps, samples=block.samples, seconds=block.seconds, tokens=block.tokens
-        )
+        timing = Timing(**{name: getattr(block, name) for name in Timing.model_fields})
         timings = (*self.record.timings, timing)
         if self.record.purpose in ("confirm", "baseline"):
             rate = statistics.rate(timings)

@@ -22,6 +22,12 @@ def rate(timings: Sequence[Timing]) -> float:
     return sum(t.samples for t in timings) / sum(t.seconds for t in timings)
 
 
+def joules_per_sample(timings: Iterable[Timing]) -> float | None:
+    metered = [timing for timing in timings if timing.joules is not None]
+    joules = sum(timing.joules or 0 for timing in metered)
+    return joules / sum(timing.samples for timing in metered) if joules else None
+
+
 def variance_share(timing: Timing) -> float:
     """A block's variance as a share of one step's: some of the noise does not average out."""
     return 0.3 + 0.7 / timing.steps

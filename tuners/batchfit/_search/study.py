@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from batchfit._errors import JobError
 from batchfit._report import StopReason, Trial
 from batchfit._search import planner
 from batchfit._search.bench import Bench, Point, Question, Stop
-from batchfit._search.export import constraints
+from batchfit._search.export import constraints, frozen, value_of
 from batchfit._search.history import PASSED
 from batchfit._search.outlook import Outlook
 from batchfit._search.pruner import HopelessPruner
@@ -34,10 +34,14 @@ class Outcome:
 
 
 def search(
-    bench: Bench, question: Question, on_trial: Callable[[Trial], None] | None = None
+    bench: Bench,
+    question: Question,
+    on_trial: Callable[[Trial], None] | None = None,
+    earlier: Sequence[Trial] = (),
 ) -> Outcome:
+    """`earlier` are the trials of a search that was cut off; this one goes on from them."""
     with _quiet_optuna():
-        return _Search(bench, question, on_trial).run()
+        return _Search(bench, question, on_trial).run(earlier)
 
 
 class _Search:
@@ -56,9 +60,20 @@ class _Search:
         self._failures: dict[int, Failure] = {}
         self._error: JobError | None = None
 
-    def run(self) -> Outcome:
+    def run(self, earlier: Sequence[Trial]) -> Outcome:
+        question = self._question
+        for record in earlier:
+            attributes = {RECORD: record}
+            self._study.add_trial(
+                frozen(
+                    record, self._sampler.space, question.memory_budget, question.spec, attributes
+                )
+            )
+            self._failures[record.number] = Failure(record.status, record.message or "")
         try:
-            self._study.optimize(self._objective)
+            self._sampler.advance(self._study)
+            if self._sampler.stop_reason is None:
+                self._study.optimize(self._objective)
         except KeyboardInterrupt:
             self._sampler.stop_reason = "cancelled"
         outlook = self._sampler.outlook(self._study)
@@ -74,6 +89,8 @@ class _Search:
             batch_size=trial.suggest_int("batch_size", sizes.low, sizes.high, log=True),
             dtype=trial.suggest_categorical("dtype", self._sampler.dtypes),
             device=self._question.device,
+            device_name=self._question.device_name,
+            runtime=self._question.spec.runtime,
             purpose=self._sampler.purpose,
         )
         visit = Visit(self._bench, trial, record, partial(self._sampler.outlook, self._study))
@@ -96,9 +113,7 @@ class _Search:
             self._on_trial(record)
         if record.status == "pruned":
             raise optuna.TrialPruned
-        if self._question.spec.objective == "largest":
-            return record.batch_size
-        return record.samples_per_second or 0.0
+        return value_of(record, self._question.spec) or 0.0
 
     def _describe(self, failure: Failure, record: Trial) -> dict[str, object]:
         self._failures[record.number] = failure

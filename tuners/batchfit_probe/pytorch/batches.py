@@ -43,15 +43,33 @@ def _rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
     return rebuilt
 
 
-def move(value: Any, device: str, dtype: torch.dtype | None = None) -> Any:
+def move(
+    value: Any, device: str, dtype: torch.dtype | None = None, non_blocking: bool = False
+) -> Any:
     """`value` on `device`, with its floating-point tensors in `dtype` if that is given."""
     if isinstance(value, torch.Tensor):
-        return value.to(device, dtype if value.is_floating_point() else None)
+        return value.to(device, dtype if value.is_floating_point() else None, non_blocking)
     if isinstance(value, PackedSequence):  # its batch sizes must stay on the host
         return value.to(move(value.data, device, dtype))
-    if isinstance(value, MutableMapping | list | tuple) or dataclasses.is_dataclass(value):
-        return _rebuild(value, lambda item: move(item, device, dtype))
+    if _is_container(value):
+        return _rebuild(value, lambda item: move(item, device, dtype, non_blocking))
     return value.to(device) if callable(getattr(value, "to", None)) else value
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, MutableMapping | list | tuple) or dataclasses.is_dataclass(value)
+
+
+def pinned(value: Any) -> Any:
+    if hasattr(value, "pin_memory"):
+        return value.pin_memory()
+    return _rebuild(value, pinned) if _is_container(value) else value
+
+
+def record_stream(value: Any, stream: Any) -> None:
+    for tensor in tensors(value):
+        if tensor.is_cuda:
+            tensor.record_stream(stream)
 
 
 def shapes(value: Any, most: int = 8) -> list[list[int]]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Iterator, Sequence, Sized
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
 from batchfit_probe.data import Data, blaming_the_data, require_full
-from batchfit_probe.messages import DataInfo, refusal
+from batchfit_probe.messages import DataInfo, Failure, LoaderSettings, refusal
 from batchfit_probe.pytorch.batches import count_samples
 from batchfit_probe.scan import MAX_SAMPLES, scan
 
@@ -48,14 +48,23 @@ def open_source(source: Any, seed: int, seconds: float, known: DataInfo | None) 
 
 def _like(loader: DataLoader[Any], **changes: Any) -> DataLoader[Any]:
     settings = {name: getattr(loader, name) for name in _KEPT_SETTINGS}
-    return DataLoader(loader.dataset, **settings, **changes)
+    return DataLoader(loader.dataset, **settings | changes)
+
+
+def _changes(settings: LoaderSettings | None) -> dict[str, Any]:
+    if settings is None:
+        return {}
+    prefetch = settings.prefetch if settings.workers else None
+    pins = bool(settings.pin_memory)
+    return {"num_workers": settings.workers, "prefetch_factor": prefetch, "pin_memory": pins}
 
 
 def _describe(loader: DataLoader[Any], size: int | None, samples: Any, seconds: float) -> DataInfo:
     found = scan(samples, seconds)
     if not found.scanned:
         raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
-    return DataInfo(size, *found, loader.num_workers, loader.drop_last)
+    settings = LoaderSettings(loader.num_workers, loader.prefetch_factor, loader.pin_memory)
+    return DataInfo(size, *found, asdict(settings), loader.drop_last)
 
 
 class _Indexed(Data):
@@ -91,8 +100,14 @@ class _Indexed(Data):
     def worst(self, size: int) -> Any:
         largest = list(itertools.islice(itertools.cycle(self.info.largest), size))
         # Every worker builds a batch, and the previous batch is alive while the next is read.
-        others = [self._draw(size) for _ in range(max(1, self.info.loader_workers))]
+        others = [self._draw(size) for _ in range(max(1, self._loader.num_workers))]
         return self._read([*others, largest or self._draw(size)])
+
+    def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
+        # The resting workers of the loader for trials would count against memory.
+        self._loader._iterator = None
+        order = ([self._population[pick] for pick in self._draw(size)] for _ in itertools.count())
+        yield from _like(self._loader, batch_sampler=order, **_changes(settings))
 
     def _draw(self, size: int) -> list[int]:
         count = len(self._population)
@@ -142,6 +157,15 @@ class _Stream(Data):
             head = itertools.islice(self._numbered(), max(wanted) + 1)
             self._largest = [sample for index, sample in head if index in wanted]
         return self._loader.collate_fn(list(itertools.islice(itertools.cycle(self._largest), size)))
+
+    def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
+        if settings and settings.workers and not self._loader.num_workers:
+            # Each worker would read the whole stream, and every sample would come twice.
+            raise Failure("unsupported", "the stream is not known to split itself among workers")
+        self.release()
+        loader = _like(self._loader, batch_size=size, **_changes(settings))
+        while True:
+            yield from loader
 
     def release(self) -> None:
         self._batches = None

@@ -70,7 +70,7 @@ class Check:
         for module in self._steps.model.modules():
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                 module.eval()
-        with tf32(device_type, False), self._uncompiled():
+        with tf32(device_type, False), self._steps.uncompiled():
             sketch = self.finite(batch, Precision("fp32", device_type))
         self._steps.model.cpu()
         standard = agreement.against_cpu(self._device.kind)
@@ -99,13 +99,9 @@ class Check:
                         weight.mul_(torch.empty_like(weight).normal_(1, standard.rounding))
             return _relative_errors(self._evaluate(batch, fp32, seed_offset=1)[0], reference)
 
-        with self._uncompiled():
+        with self._steps.uncompiled():
             reference, _ = self._evaluate(batch, fp32)
             standard.require(_relative_errors(sketch, reference), disturbed)
-
-    def _uncompiled(self) -> Any:
-        is_compiled = self._steps.is_compiled
-        return torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext()
 
     def _evaluate(
         self, batch: Any, precision: Precision, seed_offset: int = 0

@@ -17,6 +17,10 @@ _WEIGHTS = {"fp16-true": torch.float16, "bf16-true": torch.bfloat16, "fp64": tor
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
+def name_of(weights: torch.dtype | None) -> str:
+    return next((name for name, dtype in _WEIGHTS.items() if dtype == weights), "fp32")
+
+
 class Precision:
     def __init__(self, name: str, device_type: str) -> None:
         self.name = name

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 
 from batchfit_probe.interfaces import SelfTest
@@ -26,6 +28,18 @@ class TorchSelfTest(SelfTest):
 
     def fetch(self) -> None:
         self._product[0, 0].item()
+
+    def product(self, dtype: str, side: int) -> Callable[[], object]:
+        precision = Precision(dtype, self._type)
+        kind = precision.autocast_dtype or precision.weights
+        matrix, other = torch.randn(2, side, side, device=self._type, dtype=kind)
+        result = torch.empty_like(matrix)
+
+        def run() -> None:
+            with precision.active():
+                torch.mm(matrix, other.T, out=result)
+
+        return run
 
     def run_dtype(self, dtype: str) -> tuple[str, float]:
         torch.manual_seed(0)

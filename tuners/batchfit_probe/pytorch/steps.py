@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -50,6 +51,11 @@ class Inference:
         torch.compiler.reset()
         self._use(torch.compile(self.model, dynamic=False if has_fixed_shapes else None))
         self.is_compiled = True
+
+    def uncompiled(self) -> Any:
+        if self.is_compiled:
+            return torch.compiler.set_stance("force_eager")
+        return contextlib.nullcontext()
 
     def compute(self, batch: Any, precision: Precision) -> None:
         with self._without_gradients(), precision.autocast():

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import random
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,13 +16,15 @@ from batchfit_probe.data import Data
 from batchfit_probe.failures import classify
 from batchfit_probe.host_device import host_memory_bytes
 from batchfit_probe.interfaces import Job, Workload
-from batchfit_probe.messages import DataInfo, Failure, ModelInfo, Note
+from batchfit_probe.messages import DataInfo, Failure, LoaderSettings, ModelInfo, Note
 from batchfit_probe.models import building, open_model, require_kind
 from batchfit_probe.project import Project
 from batchfit_probe.pytorch import batches, numerics
 from batchfit_probe.pytorch.devices import TorchDevice
+from batchfit_probe.pytorch.flops import count_flops
 from batchfit_probe.pytorch.lightning import LightningTraining, attach_trainer, lightning_package
-from batchfit_probe.pytorch.precision import Precision, cast
+from batchfit_probe.pytorch.overlap import overlapped
+from batchfit_probe.pytorch.precision import Precision, cast, name_of
 from batchfit_probe.pytorch.sources import open_data, synthetic_data
 from batchfit_probe.pytorch.steps import Inference, Training
 
@@ -110,6 +113,32 @@ class TorchWorkload(Workload):
     def update(self) -> None:
         self._steps.update(self._precision)
 
+    def put(self, batch: Any) -> int:
+        self._load(batch)
+        return self._samples
+
+    def host_batch(self, batch_size: int) -> Any:
+        return self._data.typical(batch_size)
+
+    def stream(self, settings: LoaderSettings | None) -> Iterator[Any]:
+        return self._data.stream(self._size, settings)
+
+    def overlapped_step(self, batch: Any) -> Callable[[], object] | None:
+        def step(on_device: Any) -> None:
+            self._batch = on_device
+            self.compute()
+            self.update()
+
+        is_cuda = self._device.torch_type == "cuda"
+        return overlapped(batch, self._input_dtype, step) if is_cuda else None
+
+    def flops_per_sample(self) -> float | None:
+        # Padding depends on the batch's size; otherwise a few samples cost what many do, each.
+        size = self._size if self.data.varies else min(self._size, 4)
+        batch = self._to_device(self._data.typical(size))
+        with self._steps.uncompiled():
+            return count_flops(lambda: self._steps.compute(batch, self._precision)) / size or None
+
     def call(self) -> None:
         self._batch = self._to_device(self._host_batch)
         self.compute()
@@ -168,6 +197,7 @@ class TorchWorkload(Workload):
             cast_from=None if cast_from in (None, torch.float32) else str(cast_from),
             weights=self._source.weights,
             revision=self._source.revision,
+            own_dtype=name_of(self._factory_dtype),
         )
 
     def _build(self) -> None:
@@ -215,7 +245,7 @@ class TorchWorkload(Workload):
 
     def _verify_uncompiled(self, size: int) -> None:
         batch = self._to_device(self._data.typical(size))
-        with torch.compiler.set_stance("force_eager"), self._precision.verified(False):
+        with self._steps.uncompiled(), self._precision.verified(False):
             self._steps.compute(batch, self._precision)
 
     def _check_against_cpu(self, check: numerics.Check, size: int) -> None:

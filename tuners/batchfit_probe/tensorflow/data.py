@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy
@@ -14,12 +15,12 @@ from batchfit_probe import npz
 from batchfit_probe.arrays import Synthetic
 from batchfit_probe.data import Data, FunctionData, blaming_the_data
 from batchfit_probe.interfaces import Job
-from batchfit_probe.messages import DataInfo, refusal
+from batchfit_probe.messages import DataInfo, LoaderSettings, refusal
 from batchfit_probe.models import ModelSource, unknown_input
 from batchfit_probe.project import Project
 from batchfit_probe.scan import MAX_SAMPLES, scan, scan_seconds
 from batchfit_probe.tensorflow import compat
-from batchfit_probe.tensorflow.pipelines import Pipeline
+from batchfit_probe.tensorflow.pipelines import Pipeline, remade
 
 _IMAGE_SIZE = 224
 
@@ -70,7 +71,7 @@ class RealData(Data):
     def __init__(
         self, make_source: Callable[[], Any], seconds: float, known: DataInfo | None
     ) -> None:
-        self.make_source = make_source
+        self._make_source = make_source
         with tf.device("CPU:0"):
             self._pipeline = Pipeline(make_source())
         self._batches: Iterator[Any] | None = None
@@ -95,6 +96,11 @@ class RealData(Data):
             return batch
         parts = zip(tf.nest.flatten(batch), self.info.largest_shapes, strict=True)
         return tf.nest.pack_sequence_as(batch, list(itertools.starmap(_padded, parts)))
+
+    def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
+        self.release()
+        with tf.device("CPU:0"):
+            return iter(remade(self._make_source, size, settings))
 
     def release(self) -> None:
         self._batches = None
@@ -123,9 +129,10 @@ class RealData(Data):
             found = scan(samples(), 0 if is_fixed and self._pipeline.size else seconds)
         if not found.scanned:
             raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
+        loader = None if self._pipeline.is_excerpt else asdict(LoaderSettings())
         size = self._pipeline.size or (found.scanned if has_ended else None)
         return DataInfo(
-            size, None if is_fixed else found.scanned, found.varies, largest_shapes=largest
+            size, None if is_fixed else found.scanned, found.varies, loader, largest_shapes=largest
         )
 
 

@@ -88,7 +88,9 @@ class Cuda(TensorFlowDevice):
                 info, total_memory_bytes=total, free_memory_bytes=free, bus_id=card.bus_id()
             )
         version = tf.sysconfig.get_build_info().get("cuda_version")
-        return replace(info, driver=f"CUDA {version}" if version and cls.kind == "cuda" else None)
+        driver = f"CUDA {version}" if version and cls.kind == "cuda" else None
+        # TensorFlow's default is TF32 everywhere already.
+        return replace(info, driver=driver, redundant=("tf32",))
 
     @classmethod
     def _dtypes(cls, details: dict[str, Any]) -> dict[str, str]:

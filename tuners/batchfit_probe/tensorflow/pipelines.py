@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy
 import tensorflow as tf
 
-from batchfit_probe.messages import refusal
+from batchfit_probe.messages import LoaderSettings, refusal
 
 
 class Excerpt(NamedTuple):
@@ -22,6 +23,7 @@ class Excerpt(NamedTuple):
 class Pipeline:
     def __init__(self, source: Any) -> None:
         self.size: int | None
+        self.is_excerpt = isinstance(source, Excerpt)
         if isinstance(source, Excerpt):
             self.samples, self.size = _generated(lambda: source.samples), source.size
         elif isinstance(source, tf.data.Dataset):
@@ -45,6 +47,40 @@ class Pipeline:
     def batches(self, size: int) -> Any:
         """Full batches without end."""
         return batched(self.samples.repeat(), size)
+
+
+def remade(make_source: Callable[[], Any], size: int, settings: LoaderSettings | None) -> Any:
+    """The user's pipeline with another batch size, and with `settings` parallel and prefetching.
+
+    A built pipeline cannot be changed, so it is built again while its methods are watched.
+    """
+    dataset, resized = tf.data.Dataset, []
+    originals = {name: getattr(dataset, name) for name in ("batch", "padded_batch", "map")}
+
+    def batching(name: str) -> Callable[..., Any]:
+        def call(self: Any, batch_size: int, *args: Any, **kwargs: Any) -> Any:
+            resized.append(made := originals[name](self, size, *args, **kwargs))
+            return made
+
+        return call
+
+    def mapping(
+        self: Any, map_func: Any, num_parallel_calls: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        calls = num_parallel_calls or (settings and settings.workers) or None
+        return originals["map"](self, map_func, calls, *args, **kwargs)
+
+    changed = {"batch": batching("batch"), "padded_batch": batching("padded_batch"), "map": mapping}
+    with mock.patch.multiple(dataset, **changed):
+        source = make_source()
+    if len(resized) == 1 and isinstance(source, dataset) and _batching_step(source) is resized[0]:
+        # A short last batch would be traced anew.
+        stream = source.filter(
+            lambda *batch: tf.shape(tf.nest.flatten(batch)[0])[0] == size
+        ).repeat()
+    else:
+        stream = Pipeline(make_source() if resized else source).batches(size)
+    return stream.prefetch(settings.prefetch) if settings and settings.prefetch else stream
 
 
 def batched(samples: Any, size: int) -> Any:

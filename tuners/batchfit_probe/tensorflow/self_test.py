@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy
 import tensorflow as tf
 
@@ -25,6 +27,11 @@ class TensorFlowSelfTest(SelfTest):
 
     def fetch(self) -> None:
         self._product[0, 0].numpy()
+
+    def product(self, dtype: str, side: int) -> Callable[[], object]:
+        kind = KERAS_POLICIES[dtype].removeprefix("mixed_")
+        matrix = tf.cast(tf.random.normal((side, side)), kind)
+        return lambda: tf.matmul(matrix, matrix)
 
     def run_dtype(self, dtype: str) -> tuple[str, float]:
         tf.config.experimental.enable_tensor_float_32_execution(dtype == "tf32")

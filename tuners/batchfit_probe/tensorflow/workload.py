@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -13,12 +13,21 @@ from batchfit_probe import agreement, arrays
 from batchfit_probe.data import Data
 from batchfit_probe.failures import classify
 from batchfit_probe.interfaces import Job, Workload
-from batchfit_probe.messages import KERAS_POLICIES, DataInfo, Failure, ModelInfo, Note, refusal
+from batchfit_probe.messages import (
+    KERAS_POLICIES,
+    DataInfo,
+    Failure,
+    LoaderSettings,
+    ModelInfo,
+    Note,
+    refusal,
+)
 from batchfit_probe.models import building, open_model, require_kind
 from batchfit_probe.project import Project
 from batchfit_probe.tensorflow import compat, numerics, policies
 from batchfit_probe.tensorflow.data import SyntheticData, count_samples, open_data, shapes
 from batchfit_probe.tensorflow.devices import TensorFlowDevice
+from batchfit_probe.tensorflow.flops import count_flops
 from batchfit_probe.tensorflow.steps import Inference, Training, split
 
 _HALVES = {"fp16": tf.float16, "bf16": tf.bfloat16}
@@ -111,6 +120,24 @@ class KerasWorkload(Workload):
 
         return lambda: run(self._batch)
 
+    def put(self, batch: Any) -> int:
+        self._load(batch)
+        return self._samples
+
+    def host_batch(self, batch_size: int) -> Any:
+        return self._data.typical(batch_size)
+
+    def stream(self, settings: LoaderSettings | None) -> Iterator[Any]:
+        return self._data.stream(self._size, settings)
+
+    def flops_per_sample(self) -> float | None:
+        graph = self._compute.get_concrete_function(self._batch).graph
+        # A graph for batches of any shape would be counted only in part.
+        is_sized = all(
+            part.shape.is_fully_defined() for part in graph.inputs if part.dtype != tf.resource
+        )
+        return count_flops(graph) / self._samples or None if is_sized else None
+
     def call(self) -> None:
         self._batch = self._to_device(self._host_batch)
         self.compute()
@@ -156,6 +183,10 @@ class KerasWorkload(Workload):
             input_shapes=shapes(split(self._batch)[0])[:8],
             has_batch_norm=any("BatchNorm" in type(x).__name__ for x in compat.layers_of(model)),
             weights=self._source.weights,
+            own_dtype={v: k for k, v in reversed(KERAS_POLICIES.items())}.get(
+                model.dtype_policy.name
+            ),
+            groups_steps=isinstance(self._steps, Training),
             keeps_saved_policy=self._keeps_policy,
         )
 

@@ -49,6 +49,7 @@ class DiscreteGpu(TorchDevice):
             dtypes=cls.dtypes(index),
             uuid=str(card.uuid) if hasattr(card, "uuid") else None,
             driver=cls.driver(index),
+            bus_id=_bus_id(card),
         )
 
     def synchronize(self) -> None:
@@ -95,3 +96,9 @@ class DiscreteGpu(TorchDevice):
             return int(cls.api.device_memory_used(index))
         except Exception:  # needs pynvml, amdsmi or pyzes, each with errors of its own
             return None
+
+
+def _bus_id(card: Any) -> str | None:
+    if not hasattr(card, "pci_bus_id"):
+        return None
+    return f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"

@@ -1,0 +1,87 @@
+"""What a result costs, and how results on different devices rank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from batchfit._names import names_card
+from batchfit._report import Recommendation
+from batchfit._resources import Comparison, Ranked, StoredRecommendation
+from batchfit._units import parse_price
+
+Prices = float | Mapping[str, float] | None
+HOURS_PER_YEAR = 8766
+
+
+def price_of(prices: Prices, device: str, name: str) -> float | None:
+    """The most specific entry wins: a card's name, then its id, then its kind."""
+    if not isinstance(prices, Mapping):
+        return prices
+    kind = device.partition(":")[0]
+    lowered = {key.strip().lower(): price for key, price in prices.items()}
+    named = sorted((key for key in lowered if key != "cpu" and names_card(key, name)), key=len)
+    keys = [*reversed(named), device, kind, *(["gpu"] if kind != "cpu" else [])]
+    return next((lowered[key] for key in keys if key in lowered), None)
+
+
+def delivered_rate(best: Recommendation) -> float:
+    """End to end where that was measured, since waiting for data is paid for too."""
+    return (best.loader and best.loader.samples_per_second) or best.samples_per_second
+
+
+def cost_per_million(price: float | None, rate: float) -> float | None:
+    return None if price is None else price / 3600 * 1e6 / rate
+
+
+def with_costs(
+    best: Recommendation, price: float | None, dataset_size: int | None, world_size: int
+) -> Recommendation:
+    rate = delivered_rate(best)
+    per_million = cost_per_million(price, rate)
+    fields = {"price_per_hour": price, "cost_per_million_samples": per_million}
+    if dataset_size:
+        fields["seconds_per_epoch"] = dataset_size / rate / world_size
+        fields["cost_per_epoch"] = None if per_million is None else per_million * dataset_size / 1e6
+    return best.model_copy(update=fields)
+
+
+def hourly_prices(
+    hourly: Iterable[str], purchases: Iterable[str], years: float
+) -> dict[str, float]:
+    """From `DEVICE=PRICE` texts. A purchase is spread over `years` of running without pause."""
+    bought = {name: price / (years * HOURS_PER_YEAR) for name, price in map(_parse, purchases)}
+    return bought | dict(map(_parse, hourly))
+
+
+def _parse(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    if not name.strip():
+        raise ValueError(f"expected DEVICE=PRICE, such as A100=1.20, got {text[:80]!r}")
+    return name.strip(), parse_price(number)
+
+
+def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]) -> Comparison:
+    """`results` are of one workload, newest first. Each device's latest confirmed one counts."""
+    latest: dict[tuple[str, str, str], StoredRecommendation] = {}
+    for result in sorted(results, key=lambda result: not (result.confirmed and result.quiet)):
+        latest.setdefault(
+            (result.device.partition(":")[0], result.device_name, result.runtime), result
+        )
+    ranked = sorted(latest.values(), key=delivered_rate, reverse=True)
+    hourly = [price_of(prices, r.device, r.device_name) for r in ranked]
+    hourly = [r.price_per_hour if p is None else p for r, p in zip(ranked, hourly, strict=True)]
+    costs = [cost_per_million(p, delivered_rate(r)) for r, p in zip(ranked, hourly, strict=True)]
+    known = sorted(cost for cost in costs if cost is not None)
+    rows = [
+        Ranked(
+            result=result,
+            samples_per_second=delivered_rate(result),
+            price_per_hour=price,
+            cost_per_million_samples=cost,
+            rank_by_throughput=place,
+            rank_by_cost=None if cost is None else known.index(cost) + 1,
+        )
+        for place, (result, price, cost) in enumerate(zip(ranked, hourly, costs, strict=True), 1)
+    ]
+    first = results[0]
+    return Comparison(workload_id=first.workload_id, model=first.model, mode=first.mode, rows=rows)

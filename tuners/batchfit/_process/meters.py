@@ -1,0 +1,85 @@
+"""A card's own counters of energy and utilisation, from NVML or amdsmi."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from batchfit_probe.messages import DeviceInfo
+
+_Read = Callable[[], float]
+
+
+class Meter:
+    """Sampled while a probe works. Its times and the probe's are of the same system-wide clock."""
+
+    def __init__(self, device: DeviceInfo) -> None:
+        self._readers: dict[str, _Read] = {}
+        self._samples: dict[str, list[tuple[float, float]]] = {}
+        # Each library has errors of its own, and a card may have one counter but not the other.
+        with contextlib.suppress(Exception):
+            for name, read in {"cuda": _nvidia, "rocm": _amd}[device.kind](device).items():
+                with contextlib.suppress(Exception):
+                    self._samples[name] = [(time.monotonic(), float(read()))]
+                    self._readers[name] = read
+
+    @property
+    def has_energy(self) -> bool:
+        return "joules" in self._readers
+
+    def restart(self) -> None:
+        self._samples = {name: [] for name in self._readers}
+        self.sample()
+
+    def sample(self) -> None:
+        for name, read in self._readers.items():
+            with contextlib.suppress(Exception):
+                self._samples[name].append((time.monotonic(), float(read())))
+
+    def joules(self, start: float, end: float) -> float | None:
+        if len(samples := self._samples.get("joules", [])) < 2:
+            return None
+        before, after = np.interp([start, end], *np.array(samples).T)
+        return float(after - before)
+
+    def utilization(self, start: float, end: float) -> float | None:
+        shares = [share for at, share in self._samples.get("busy", []) if start <= at <= end]
+        return sum(shares) / len(shares) if shares else None
+
+
+def nvml_card(nvml: Any, device: DeviceInfo) -> Any:
+    """NVML and CUDA number cards differently."""
+    nvml.nvmlInit()
+    if device.uuid:
+        return nvml.nvmlDeviceGetHandleByUUID(f"GPU-{device.uuid.removeprefix('GPU-')}")
+    return nvml.nvmlDeviceGetHandleByPciBusId(device.bus_id or "")
+
+
+def _nvidia(device: DeviceInfo) -> dict[str, _Read]:
+    nvml = import_module("pynvml")
+    card = nvml_card(nvml, device)
+    return {
+        "joules": lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3,
+        "busy": lambda: nvml.nvmlDeviceGetUtilizationRates(card).gpu / 100,
+    }
+
+
+def _amd(device: DeviceInfo) -> dict[str, _Read]:
+    smi = import_module("amdsmi")
+    smi.amdsmi_init()
+    cards = smi.amdsmi_get_processor_handles()
+    card = next(c for c in cards if smi.amdsmi_get_gpu_device_bdf(c).lower() == device.bus_id)
+
+    def joules() -> float:
+        count = smi.amdsmi_get_energy_count(card)
+        return float(count["energy_accumulator"] * count["counter_resolution"] / 1e6)
+
+    return {
+        "joules": joules,
+        "busy": lambda: smi.amdsmi_get_gpu_activity(card)["gfx_activity"] / 100,
+    }

@@ -1,0 +1,85 @@
+"""Jobs on one machine take turns on a device, whoever started them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import logging
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from batchfit._process.pinning import probe_environment
+from batchfit._search.bench import Stop
+
+# Each would take the same free memory for its budget.
+SHARING_THE_HOST = ("cpu", "mps", "metal")
+_CARD_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri")
+_MASKS = {"rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
+_log = logging.getLogger("batchfit")
+
+
+class Turn:
+    """The kernel drops the lock when this process ends, however it ends."""
+
+    def __init__(self, is_cancelled: Callable[[], bool]) -> None:
+        self._is_cancelled = is_cancelled
+        self._name: str | None = None
+        self._file: int | None = None
+
+    def take(self, device: str) -> float:
+        """Waits for the device, giving up any other; returns the seconds waited."""
+        if (name := _lock_name(device)) == self._name:
+            return 0.0
+        self.close()
+        self._name, self._file = name, _open(name)
+        start, has_waited = time.monotonic(), False
+        while self._file is not None and not _lock(self._file):
+            if self._is_cancelled():
+                raise Stop("cancelled")
+            if not has_waited:
+                _log.warning("waiting for another batchfit job to finish on %s", device)
+            has_waited = True
+            time.sleep(0.05)
+        return time.monotonic() - start if has_waited else 0.0
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+        self._name = self._file = None
+
+
+def _lock_name(device: str) -> str:
+    kind = device.partition(":")[0]
+    if kind in SHARING_THE_HOST or (kind == "auto" and not any(map(os.path.exists, _CARD_FILES))):
+        return "host"
+    # A card's number on the machine, not within this process's mask.
+    card = probe_environment(os.environ, device)[_MASKS.get(kind, "CUDA_VISIBLE_DEVICES")]
+    return "card-" + re.sub(r"[^\w-]", "_", card)
+
+
+def _open(name: str) -> int | None:
+    folder = Path(os.environ.get("BATCHFIT_LOCKS") or Path(tempfile.gettempdir(), "batchfit-locks"))
+    try:
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            folder.chmod(0o1777)
+        # Linux refuses O_CREAT on another user's file in such a folder.
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(folder / name, os.O_CREAT | os.O_EXCL, 0o644))
+            (folder / name).chmod(0o644)
+        return os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        _log.warning("%s cannot be used (%s), so other jobs may share the device", folder, error)
+        return None
+
+
+def _lock(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
