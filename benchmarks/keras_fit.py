@@ -38,9 +38,13 @@ def fit_rate(name: str) -> float:
     data = tf.data.Dataset.from_tensors(batch).repeat()
 
     def seconds(steps: int) -> float:
-        start = time.perf_counter()
-        model.fit(data, steps_per_epoch=steps, verbose=0)
-        return time.perf_counter() - start
+        """Of the steps alone: `fit` then waits up to as long again for tf.data to shut down."""
+        times: list[float] = []
+        clock = tf.keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda *_: times.append(time.perf_counter())
+        )
+        model.fit(data, steps_per_epoch=steps + 1, verbose=0, callbacks=[clock])
+        return times[-1] - times[0]
 
     seconds(2)
     steps = round(10 * _FIT_SECONDS / seconds(10))
