@@ -7,16 +7,20 @@ from batchfit._errors import BatchfitError, SpecError
 from batchfit._version import __version__
 
 if TYPE_CHECKING:
-    from batchfit._report import Recommendation, Report, Trial
+    from batchfit._report import Device, Recommendation, Report, Trial
+    from batchfit._resources import Comparison, StoredRecommendation
     from batchfit._spec import Spec
     from batchfit._tune import tune
 
 __all__ = [
     "BatchfitError",
+    "Comparison",
+    "Device",
     "Recommendation",
     "Report",
     "Spec",
     "SpecError",
+    "StoredRecommendation",
     "Trial",
     "__version__",
     "tune",
@@ -24,9 +28,12 @@ __all__ = [
 
 # Loaded on first use, so that `batchfit --help` and the API process do not pay for Optuna.
 _MODULES = {
+    "Comparison": "_resources",
+    "Device": "_report",
     "Recommendation": "_report",
     "Report": "_report",
     "Spec": "_spec",
+    "StoredRecommendation": "_resources",
     "Trial": "_report",
     "tune": "_tune",
 }

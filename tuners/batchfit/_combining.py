@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from batchfit._explain.rules import rates_by_size
-from batchfit._prices import delivered_rate
+from batchfit._prices import delivered_rate, merit
 from batchfit._report import Crossover, Message, Recommendation, Report
 from batchfit._spec import Spec
 
@@ -24,7 +24,8 @@ def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
     reports = [report for _, report in parts]
     if len(parts) == 1:
         return reports[0].model_copy(update={"spec": spec})
-    answered = sorted((r for r in reports if r.recommendation), key=_merit, reverse=True)
+    answered = [report for report in reports if report.recommendation]
+    answered.sort(key=lambda report: merit(_best(report), spec.objective), reverse=True)
     stopped = next((r for r in reports if r.status == "cancelled"), None)
     lead = answered[0] if answered else stopped or reports[0]
     trials = [trial for report in reports for trial in report.trials]
@@ -45,19 +46,13 @@ def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
         fields["environment"] = lead.environment.model_copy(update={"devices": devices})
     if len(answered) > 1:
         fields["crossover"] = crossover = _crossover(*answered[:2])
-        fields["recommendation"] = _with_rival(*answered[:2], crossover)
+        fields["recommendation"] = _with_rival(answered[0], answered[1], crossover)
     return lead.model_copy(update=fields)
 
 
 def _best(report: Report) -> Recommendation:
     assert report.recommendation is not None
     return report.recommendation
-
-
-def _merit(report: Report) -> tuple[float, ...]:
-    best = _best(report)
-    merits = {"largest": best.batch_size, "energy": -(best.joules_per_sample or math.inf)}
-    return best.confirmed, merits.get(report.spec.objective, 0), delivered_rate(best)
 
 
 def _by_device(parts: Iterable[tuple[str, list[Message]]]) -> list[Message]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from batchfit._errors import JobError
@@ -74,8 +74,6 @@ def is_card_name(request: str) -> bool:
 def matching(request: str, devices: Sequence[Device]) -> list[Device]:
     """The devices that would do, the preferred one first."""
     kind, _, index = request.partition(":")
-    if not devices:
-        raise JobError("device_not_found", "no device is known; submit a job first")
     if request == "auto":
         found = list(devices[:1])
     elif kind == "gpu":
@@ -85,22 +83,21 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
     else:
         found = [device for device in devices if device.id == request]
     if not found:
-        have = ", ".join(f"{device.id} ({device.name})" for device in devices)
+        have = ", ".join(dict.fromkeys(f"{device.id} ({device.name})" for device in devices))
         message = f"there is no device {request!r} here; choose from {have}"
         raise JobError("device_not_found", message)
     return found
 
 
-def requested(spec: Spec, available: Callable[[], Sequence[Device]]) -> list[str]:
-    """The devices that a job runs on, one after another."""
-    if isinstance(spec.device, str) and spec.device != "all":
-        return [spec.device]
-    devices = available()
+def requested_devices(spec: Spec, devices: Sequence[Device]) -> list[tuple[str, Device]]:
+    """The devices that a job runs on, each with the words that asked for it."""
     if spec.device == "all":
         # One of each kind of card; its twins would measure the same.
         firsts = {(device.kind, device.name): device for device in reversed(devices)}
-        return [device.id for device in devices if firsts[device.kind, device.name] is device]
-    return list(dict.fromkeys(matching(request, devices)[0].id for request in spec.device))
+        return [("all", device) for device in devices if firsts[device.kind, device.name] is device]
+    asked = [spec.device] if isinstance(spec.device, str) else spec.device
+    found = [(request, matching(request, devices)[0]) for request in asked]
+    return list({(d.node, d.id): (request, d) for request, d in found}.values())
 
 
 def support(device: DeviceInfo, dtype: str) -> str | None:

@@ -18,8 +18,8 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 10_000
 
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
-_TOO_MANY = f"holds more than {MAX_VALUES:,} values, aliases expanded; shorten it"
+_TOO_DEEP = "is nested more than {} levels deep; flatten it"
+_TOO_MANY = "holds more than {:,} values, aliases expanded; shorten it"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -49,7 +49,7 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
         if not isinstance(data, dict):
             raise ValueError("expected keys with values, such as `model: torchvision:resnet18`")
     except RecursionError:
-        raise SpecError([("", _TOO_DEEP)], file) from None
+        raise SpecError([("", _TOO_DEEP.format(MAX_DEPTH))], file) from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = str(error.problem).replace("'\\t' that cannot start any token", "TAB; use spaces")
@@ -62,18 +62,21 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
     return data
 
 
-def check_size(data: object, file: str | None = None) -> None:
+def check_size(
+    data: object, file: str | None = None, values: int = MAX_VALUES, depth: int = MAX_DEPTH
+) -> None:
     """Bound depth and size before anything walks the data recursively."""
     pending, count = [(data, 1)], 0
     while pending:
-        value, depth = pending.pop()
-        count += 1
-        if count > MAX_VALUES or depth > MAX_DEPTH + 1:
-            raise SpecError([("", _TOO_MANY if count > MAX_VALUES else _TOO_DEEP)], file)
+        value, level = pending.pop()
+        if (count := count + 1) > values:
+            raise SpecError([("", _TOO_MANY.format(values))], file)
+        if level > depth + 1:
+            raise SpecError([("", _TOO_DEEP.format(depth))], file)
         if isinstance(value, Mapping):
-            pending += [(item, depth + 1) for pair in value.items() for item in pair]
+            pending += [(item, level + 1) for pair in value.items() for item in pair]
         elif isinstance(value, list | tuple):
-            pending += [(item, depth + 1) for item in value]
+            pending += [(item, level + 1) for item in value]
         elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
             raise SpecError([("", f"{value[:40]!a} is not valid Unicode; retype it")], file)
 
@@ -113,7 +116,7 @@ class _Loader(yaml.SafeLoader):
         while pending:
             current = pending.pop()
             if (count := count + 1) > MAX_VALUES:
-                raise ValueError(_TOO_MANY)
+                raise ValueError(_TOO_MANY.format(MAX_VALUES))
             if isinstance(current, yaml.MappingNode):
                 _refuse_duplicates(current)
                 pending += [item for pair in current.value for item in pair]

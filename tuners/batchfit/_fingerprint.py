@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from typing import Any
 
 from batchfit._report import Device, Workload
 from batchfit._spec import Spec
@@ -35,11 +36,9 @@ def fingerprint(key: str, workload: Workload | None) -> str:
 
 def workload_id(spec: Spec, workload: Workload | None) -> str:
     """What stays the same when one job is run on another machine."""
-    work = {"model", "dataset", "mode", "loss", "optimizer", "world_size"}
-    limits = {"limits": {"effective_batch_size", "latency_ms"}}
-    parts = spec.model_dump(
-        mode="json", exclude_defaults=True, include=dict.fromkeys(work, True) | limits
-    )
+    work: dict[str, Any] = {"limits": {"effective_batch_size", "latency_ms"}}
+    work |= dict.fromkeys(("model", "dataset", "mode", "loss", "optimizer", "world_size"), True)
+    parts = spec.model_dump(mode="json", exclude_defaults=True, include=work)
     files = workload.files if workload else {}
     own = {name: digest for name, digest in files.items() if not name.endswith("METADATA")}
     return _digest({key: value for key, value in parts.items() if value != {}}, own)[:16]

@@ -21,8 +21,8 @@ def home() -> Path:
     ).expanduser()
 
 
-def ensure_token() -> str:
-    path = home() / "token"
+def ensure_token(name: str) -> str:
+    path = home() / name
     if not path.exists() or not path.read_text().strip():
         write_private(path, secrets.token_urlsafe(32) + "\n")
     path.chmod(0o600)
@@ -35,7 +35,10 @@ def announce(url: str) -> None:
 
 
 def withdraw() -> None:
-    (home() / "service.json").unlink(missing_ok=True)
+    """A second service may have taken the file over since."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        if json.loads((file := home() / "service.json").read_text())["pid"] == os.getpid():
+            file.unlink()
 
 
 def local_service() -> tuple[str, str | None] | None:

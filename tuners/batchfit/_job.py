@@ -19,7 +19,7 @@ from batchfit._explain.rules import Shape
 from batchfit._fingerprint import fingerprint, question_key
 from batchfit._frameworks import framework_for
 from batchfit._host import available_memory
-from batchfit._prices import price_of, with_costs
+from batchfit._prices import delivered_rate, price_of, repriced
 from batchfit._process.bench import ProbeBench
 from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
@@ -27,12 +27,12 @@ from batchfit._process.turns import Turn
 from batchfit._report import Device, Environment, Message, Recommendation, Report, Trial, Workload
 from batchfit._search.bench import Question, Stop
 from batchfit._search.sizes import Sizes
-from batchfit._search.study import Outcome, job_error, search
+from batchfit._search.study import MAX_KILLS, Outcome, job_error, search
 from batchfit._spec import Spec
 from batchfit._units import GIB
 from batchfit._version import __version__
 from batchfit._warnings import Findings, warnings_for
-from batchfit_probe.messages import Failure
+from batchfit_probe.messages import KILLED, Failure
 
 # With less than this free, a second interpreter would crowd the one that is measuring.
 _ROOM_FOR_A_SPARE = 4 * GIB
@@ -70,12 +70,11 @@ class Job:
     def run(self) -> Report:
         try:
             with contextlib.closing(Turn(self._is_cancelled)) as turn:
-                while not self._measure(turn):
-                    pass
+                self._measure_despite_kills(turn)
         except JobError as error:
             self._fail(error)
         except Failure as failure:
-            is_memory = failure.status in ("oom", "over_budget")
+            is_memory = failure.status in ("oom", "over_budget", KILLED)
             self._fail(job_error(failure, "nothing_fits" if is_memory else "model_error"))
         except (Stop, KeyboardInterrupt) as stop:
             self._fields["stop_reason"] = stop.args[0] if isinstance(stop, Stop) else "cancelled"
@@ -93,6 +92,17 @@ class Job:
     def _fail(self, error: JobError) -> None:
         message = Message(code=error.code, message=error.message)
         self._fields.update(stop_reason="failed", error=message)
+
+    def _measure_despite_kills(self, turn: Turn) -> None:
+        """The search repeats a killed trial itself; this is for a kill before it begins."""
+        for kills_left in reversed(range(MAX_KILLS + 1)):
+            try:
+                while not self._measure(turn):
+                    pass
+                return
+            except Failure as failure:
+                if failure.status != KILLED or not kills_left:
+                    raise
 
     def _measure(self, turn: Turn) -> bool:
         """False if the device turned out to be one that had to be waited for: start again."""
@@ -127,6 +137,8 @@ class Job:
         try:
             bench.open(host_memory)
         except Failure as failure:
+            if failure.status == KILLED:
+                raise
             if failure.code == "device_not_found":
                 _devices.matching(self._device, self._list_devices())
             if self._spec.interpreter and not failure.code:
@@ -191,7 +203,10 @@ class Job:
         self._fields["advice"] = [Message(**vars(note)) for note in advice]
         bench.notes += diagnosis.cpu_warning(best, found)
         price = price_of(spec.price_per_hour, device.id, device.name)
-        return with_costs(best, price, self._dataset_size, spec.world_size)
+        if self._dataset_size:
+            seconds = self._dataset_size / spec.world_size / delivered_rate(best)
+            best = best.model_copy(update={"seconds_per_epoch": seconds})
+        return repriced(best, price, spec.world_size)
 
     def _conclude(
         self,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from batchfit._names import names_card
 from batchfit._report import Recommendation
@@ -11,6 +13,7 @@ from batchfit._units import parse_price
 
 Prices = float | Mapping[str, float] | None
 HOURS_PER_YEAR = 8766
+_Best = TypeVar("_Best", bound=Recommendation)
 
 
 def price_of(prices: Prices, device: str, name: str) -> float | None:
@@ -33,16 +36,18 @@ def cost_per_million(price: float | None, rate: float) -> float | None:
     return None if price is None else price / 3600 * 1e6 / rate
 
 
-def with_costs(
-    best: Recommendation, price: float | None, dataset_size: int | None, world_size: int
-) -> Recommendation:
-    rate = delivered_rate(best)
-    per_million = cost_per_million(price, rate)
-    fields = {"price_per_hour": price, "cost_per_million_samples": per_million}
-    if dataset_size:
-        fields["seconds_per_epoch"] = dataset_size / rate / world_size
-        fields["cost_per_epoch"] = None if per_million is None else per_million * dataset_size / 1e6
-    return best.model_copy(update=fields)
+def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
+    """Higher for the better of two devices' answers."""
+    merits = {"largest": best.batch_size, "energy": -(best.joules_per_sample or math.inf)}
+    return best.confirmed, merits.get(objective, 0), delivered_rate(best)
+
+
+def repriced(best: _Best, price: float | None, world_size: int) -> _Best:
+    seconds = best.seconds_per_epoch
+    per_epoch = None if price is None or seconds is None else price / 3600 * seconds * world_size
+    per_million = cost_per_million(price, delivered_rate(best))
+    costs = {"cost_per_million_samples": per_million, "cost_per_epoch": per_epoch}
+    return best.model_copy(update={"price_per_hour": price, **costs})
 
 
 def hourly_prices(

@@ -31,7 +31,7 @@ StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), allow_inf_nan=False)
 
 
 class Message(_Record):
@@ -164,6 +164,7 @@ class Recommendation(_Record):
     step: StepSplit | None = None
     rule_of_thumb: RuleOfThumb | None = None
     flops: Flops | None = None
+    compile_seconds: float | None = None
     joules_per_sample: float | None = None
     seconds_per_epoch: float | None = None
     price_per_hour: float | None = None
@@ -183,6 +184,9 @@ class Device(_Record):
     driver: str | None = None
     framework: str
     framework_version: str
+    threads: int | None = None
+    # The machine that has it, in a service's list.
+    node: str | None = None
 
 
 class Environment(_Record):
@@ -204,7 +208,8 @@ class Workload(_Record):
     input_shapes: list[list[int]]
     # What the timings and the numerics check saw.
     weights: Literal["random", "pretrained", "own"] = "own"
-    # The commit of a hub's repository.
+    # A hub's repository and its commit.
+    repository: str | None = None
     revision: str | None = None
     # A Keras model ignores the global dtype policy, as a saved one does.
     keeps_saved_policy: bool = False
@@ -254,6 +259,17 @@ class Report(_Record):
         from batchfit._snippets import snippet
 
         return snippet(self, target)
+
+    def to_html(self) -> str:
+        """The dashboard's view of this report, as one page that needs no network."""
+        from batchfit._html import standalone
+
+        return standalone(self)
+
+    def _repr_html_(self) -> str:
+        from batchfit._html import for_notebook
+
+        return for_notebook(self)
 
     def to_optuna(self) -> optuna.Study:
         """The trials as an in-memory study, for `optuna.visualization` and the like."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from batchfit._errors import BatchfitError
-from batchfit._names import parse_choice
+from batchfit._names import DTYPES, parse_choice
+from batchfit._resources import Snippet
 from batchfit_probe.messages import KERAS_POLICIES
 
 if TYPE_CHECKING:
@@ -41,8 +44,20 @@ def snippet(report: Report, target: str | None) -> str:
     target = parse_target(target) if target else targets_for(report)[0]
     if report.recommendation is None:
         raise BatchfitError("this report has no recommendation, so there is no snippet")
-    lines = TARGETS[target](report, report.recommendation)
+    best = report.recommendation
+    # A published report is a stranger's text, and a snippet is code to be pasted.
+    if best.dtype not in DTYPES or not re.fullmatch(r"[a-z]+(:\d+)?", best.device):
+        raise BatchfitError("this report's dtype or device is unknown, so there is no snippet")
+    lines = TARGETS[target](report, best)
     return "".join(f"{line}\n" for line in lines if line is not None)
+
+
+def all_snippets(report: Report) -> list[Snippet]:
+    found = []
+    for target in targets_for(report):
+        with contextlib.suppress(BatchfitError):
+            found.append(Snippet(target=target, code=snippet(report, target)))
+    return found
 
 
 def targets_for(report: Report) -> list[str]:
@@ -149,7 +164,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
         "gradient_accumulation_steps": best.accumulation_steps > 1 and best.accumulation_steps,
         best.dtype: best.dtype in ("fp16", "bf16", "tf32"),
         "torch_compile": report.spec.compile,
-        "gradient_checkpointing": report.spec.model.args.get("gradient_checkpointing"),
+        "gradient_checkpointing": bool(report.spec.model.args.get("gradient_checkpointing")),
         "dataloader_num_workers": loader and loader.workers,
         "dataloader_prefetch_factor": loader and loader.workers and loader.prefetch,
         "dataloader_persistent_workers": loader and loader.workers > 0,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from batchfit._combining import combine, share_of
-from batchfit._devices import list_devices, requested
+from batchfit._devices import list_devices, requested_devices
 from batchfit._errors import JobError
 from batchfit._frameworks import framework_for
 from batchfit._job import Job
@@ -73,7 +73,7 @@ def _on_each_device(
 ) -> Report:
     started = time.monotonic()
     try:
-        devices = requested(spec, lambda: list_devices(framework_for(spec), spec.interpreter))
+        devices = _devices_for(spec)
     except JobError as error:
         return Report._of_failure(spec, error.code, error.message, time.monotonic() - started)
     listing, parts, counter = time.monotonic() - started, [], itertools.count()
@@ -92,6 +92,13 @@ def _on_each_device(
             break
     report = combine(spec, parts)
     return report.model_copy(update={"elapsed_seconds": report.elapsed_seconds + listing})
+
+
+def _devices_for(spec: Spec) -> list[str]:
+    if isinstance(spec.device, str) and spec.device != "all":
+        return [spec.device]  # its own probe will tell whether it exists
+    available = list_devices(framework_for(spec), spec.interpreter)
+    return [device.id for _, device in requested_devices(spec, available)]
 
 
 def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -130,8 +130,14 @@ def parse_shape(value: object) -> list[int]:
 def format_bytes(size: float) -> str:
     if size >= GIB:
         return f"{size / GIB:.2f} GiB"
-    return f"{size / MIB:.0f} MiB" if size >= 10 * MIB else f"{size / 1024:,.0f} KiB"
+    return f"{size / MIB:.0f} MiB" if size >= 10 * MIB else f"{format_rate(size / 1024)} KiB"
 
 
 def format_rate(rate: float) -> str:
-    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+    return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:.3g}"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{format_rate(seconds)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from batchfit_probe import process_memory
 from batchfit_probe.interfaces import Device
+from batchfit_probe.messages import DeviceInfo
 
 _FLAGS = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
@@ -42,7 +43,31 @@ class HostDevice(Device):
         process_memory.return_free_heap()
 
 
-def cpu_dtypes() -> dict[str, str]:
+class HostCpu(HostDevice):
+    """The processor, with the dtypes that it has hardware for."""
+
+    kind = "cpu"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.info = self.describe(0)
+
+    @classmethod
+    def count(cls) -> int:
+        return 1
+
+    @classmethod
+    def describe(cls, index: int) -> DeviceInfo:
+        return DeviceInfo(
+            "cpu", "cpu", processor_name(), host_memory_bytes(), None, cls.dtypes(), True
+        )
+
+    @classmethod
+    def dtypes(cls) -> dict[str, str]:
+        return _cpu_dtypes()
+
+
+def _cpu_dtypes() -> dict[str, str]:
     dtypes = {"fp64": "native", "fp32": "native", "bf16": "unknown", "fp16": "unknown"}
     with contextlib.suppress(OSError):
         flags = set(Path("/proc/cpuinfo").read_text().split())

@@ -6,7 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from batchfit_probe.messages import DataInfo, DeviceInfo, LoaderSettings, ModelInfo, Note, Runtime
+from batchfit_probe.messages import (
+    DataInfo,
+    DeviceInfo,
+    Failure,
+    LoaderSettings,
+    ModelInfo,
+    Note,
+    Runtime,
+)
 from batchfit_probe.project import Project
 
 # The descriptor, as validated JSON.
@@ -53,15 +61,17 @@ class Device(ABC):
 class Workload(ABC):
     """A model with its data on one device."""
 
-    data: DataInfo
+    data = DataInfo()
 
     @abstractmethod
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
         """Build whatever this size and dtype need, and load the most demanding batch."""
 
-    @abstractmethod
     def warm_up_step(self) -> bool:
         """Run one step; True once a step has run with all lazily made state in place."""
+        self.compute()
+        self.update()
+        return True
 
     @abstractmethod
     def load_typical_batch(self) -> int:
@@ -71,24 +81,23 @@ class Workload(ABC):
     def compute(self) -> None:
         """Queue the forward pass, and in training the loss and backward pass."""
 
-    @abstractmethod
-    def update(self) -> None:
-        """Queue the optimizer step, if training."""
+    def update(self) -> None:  # noqa: B027
+        """Queue the optimizer step, if training and `compute` has not done it."""
 
-    @abstractmethod
     def call(self) -> None:
         """One step from a batch in host memory to its result in host memory."""
+        self.compute()
+        self.update()
 
-    @abstractmethod
-    def require_finite(self) -> None:
+    def require_finite(self) -> None:  # noqa: B027
         """Raise a `numerics` Failure if the latest result was not finite."""
 
-    @abstractmethod
     def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
         """Check `dtype`'s results, against fp32 on `reference_size` samples if that is given."""
+        advice = "Compare a short run with fp32 on the CPU before relying on them."
+        return [Note("numerics_partial", f"This backend does not check its results. {advice}")]
 
-    @abstractmethod
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027
         """Drop everything that belongs to the current batch size."""
 
     @abstractmethod
@@ -152,8 +161,8 @@ class Framework(ABC):
         self, job: Job, project: Project, device: Device, known: DataInfo | None
     ) -> Workload: ...
 
-    @abstractmethod
-    def self_test_workload(self, device: Device) -> SelfTest: ...
+    def self_test_workload(self, device: Device) -> SelfTest:
+        raise Failure("unsupported", "this backend has no self-test")
 
 
 class SelfTest(ABC):

@@ -76,6 +76,7 @@ class ModelInfo:
     cast_from: str | None = None
     # "random", "pretrained" or "own".
     weights: str = "own"
+    repository: str | None = None
     revision: str | None = None
     # A Keras model ignores the global dtype policy, as a saved one does.
     keeps_saved_policy: bool = False
@@ -161,6 +162,8 @@ class Failure(Exception):
 
 # Not a trial status: it becomes `oom` if a smaller batch passed, and `error` if none did.
 POSSIBLY_OOM = "possibly_oom"
+# Nor is this: the trial is repeated, and becomes `oom` if it is killed again and again.
+KILLED = "killed"
 
 
 def refusal(code: str, message: str) -> Failure:

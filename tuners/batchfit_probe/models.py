@@ -20,7 +20,8 @@ class ModelSource(ABC):
 
     # The side to which `imagefolder:` data is scaled.
     image_size: int | None = None
-    # The commit of a hub's repository.
+    # A hub's repository and its commit.
+    repository: str | None = None
     revision: str | None = None
     # Whether `args: {pretrained: true}` means something.
     has_pretrained: ClassVar[bool] = False

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import hashlib
 import importlib
 import importlib.util
 import inspect
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from batchfit_probe import live
+from batchfit_probe.files import digest, is_installed
 from batchfit_probe.messages import refusal
 
 _OWN_FOLDER = Path(__file__).resolve().parent
 
 
-def is_installed(path: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-
-
-def digest(path: Path) -> str:
-    found = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            found.update(chunk)
-    return found.hexdigest()
+# A dataset may be a million files; the first ones stand for the rest.
+_MAX_READ_FILES = 500
 
 
 class Project:
@@ -41,6 +36,8 @@ class Project:
         self.root = Path(root).resolve()
         self._allowed = None if allowed is None else [Path(folder) for folder in allowed]
         self._named_files: set[Path] = set()
+        self._read_files: set[str] = set()
+        self._tops = [f"{top}/".replace("//", "/") for top in (self.root, *(self._allowed or []))]
         os.chdir(self.root)
         self._live_files: dict[str, str] = copied["files"] if copied else {}
         # Live objects must find their classes where the caller found them.
@@ -56,6 +53,32 @@ class Project:
         """The path of a file whose content is part of the question."""
         self._named_files.add(path := self.path(name))
         return path
+
+    def note_reads(self, arguments: Iterable[object]) -> None:
+        """From now on, count the project's files that Python opens for reading. Native code's
+        cannot be seen, so files that `arguments` name are counted too."""
+        for text in arguments:
+            with contextlib.suppress(OSError, ValueError):
+                if isinstance(text, str) and (self.root / text).is_file():
+                    self._note_read(text)
+
+        def hook(event: str, details: tuple[Any, ...]) -> None:
+            is_read = event == "open" and details[2] & os.O_ACCMODE == os.O_RDONLY
+            if is_read and isinstance(details[0], str | bytes | os.PathLike):
+                self._note_read(os.fsdecode(details[0]))
+
+        sys.addaudithook(hook)
+
+    def _note_read(self, name: str) -> None:
+        if len(self._read_files) < _MAX_READ_FILES and self._is_own(name := os.path.abspath(name)):  # noqa: PTH100
+            self._read_files.add(name)
+
+    def _is_own(self, file: str) -> bool:
+        """Hidden folders hold caches and environments."""
+        inside = next((file.removeprefix(top) for top in self._tops if file.startswith(top)), None)
+        return inside is not None and not re.search(
+            r"(^|/)(\.[^/]+|__pycache__|\w+-packages)/", inside
+        )
 
     def function(self, source: str) -> Callable[..., Any]:
         """The object named by `python:FILE_OR_MODULE:NAME`, or by a `live:` source."""
@@ -76,16 +99,18 @@ class Project:
         return found  # type: ignore[no-any-return]
 
     def files(self) -> dict[str, str]:
-        """The digest of every project file imported so far."""
-        paths = set(self._named_files)
+        """The digest of every project file imported or read so far."""
+        paths = self._named_files | {
+            path for path in map(Path, list(self._read_files)) if path.is_file()
+        }
         for module in list(sys.modules.values()):
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if isinstance(file, str) and file.startswith(str(self.root)):
+            if isinstance(file, str) and self._is_own(file):
                 paths.add(Path(file))
         files = {
             os.path.relpath(path, self.root): digest(path)
             for path in sorted(paths)
-            if path.is_file() and not is_installed(path) and _OWN_FOLDER not in path.parents
+            if path.exists() and not is_installed(path) and _OWN_FOLDER not in path.parents
         }
         for stem in map(Path, self._live_files.values()):
             files |= {f"live:{f.name}": digest(f) for f in stem.parent.glob(f"{stem.name}*")}

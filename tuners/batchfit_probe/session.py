@@ -46,6 +46,16 @@ class Session:
     ) -> dict[str, Any]:
         self._project = Project(job["root"], allowed, job.get("live"))
         self._job = job
+        model, dataset = job["model"], job["dataset"]
+        sources = (
+            model["source"],
+            dataset["source"],
+            dataset["batch"],
+            job["loss"],
+            job["optimizer"],
+        )
+        if any(str(source).startswith("python:") for source in sources):
+            self._project.note_reads([*model["args"].values(), *dataset["args"].values()])
         known = None if data is None else DataInfo(**data)
         self._workload = self._framework.workload(job, self._project, self._device, known)
         return asdict(self._workload.data)
@@ -151,7 +161,12 @@ class Session:
         workload, batch = self._workload, self._workload.host_batch(self._batch_size)
         if (overlapped := workload.overlapped_step(batch)) is None:
             return None
-        return self._speedup(lambda: (workload.put(batch), self._step()), overlapped, steps, steps)
+
+        def plain() -> None:
+            workload.put(batch)
+            self._step()
+
+        return self._speedup(plain, overlapped, steps, steps)
 
     def time_several_steps(self, count: int) -> float | None:
         several = self._workload.several_steps(count)

@@ -167,6 +167,6 @@ def cpu_warning(best: Recommendation, found: Measurements) -> Iterator[Note]:
         yield Note(
             "cpu_faster",
             f"In a brief check the CPU ran {format_rate(rate)} samples/s at batch size {size}, "
-            f"{rate / best.samples_per_second:.2f}x the speed of {best.device}: these steps are too "
-            f"small to pay for launching them there. Tune with device: [cpu, {best.device}].",
+            f"{rate / best.samples_per_second:.2f}x the speed of {best.device}: these steps are "
+            f"too small to pay for launching there. Tune with device: [cpu, {best.device}].",
         )

@@ -6,7 +6,6 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from batchfit._explain import peaks
 from batchfit._explain.feeding import Choice, search_loader
@@ -62,9 +61,9 @@ class Examiner:
             (True, lambda: self._find_peak(is_quiet)),
             (is_card and checks_cpu, self._check_cpu),
         ]
-        for applies, measure in steps:
-            with contextlib.suppress(Failure, Stop):
-                if applies:
+        with contextlib.suppress(Stop):
+            for measure in (measure for applies, measure in steps if applies):
+                with contextlib.suppress(Failure):
                     measure()
         return self.found
 
@@ -167,9 +166,10 @@ class Examiner:
                     return
                 size = larger
 
-    def _time_on_cpu(self, cpu: Any, size: int) -> None:
+    def _time_on_cpu(self, cpu: ProbeBench, size: int) -> None:
         cpu.warm_up(Point(size, "as-is" if self._best.dtype == "as-is" else "fp32"), 1, "search")
-        rates, end = [], time.monotonic() + 0.05
+        rates: list[float] = []
+        end = time.monotonic() + 0.05
         while len(rates) < 2 or time.monotonic() < end:
             block = cpu.run(2)
             rates.append(block.samples / block.seconds)

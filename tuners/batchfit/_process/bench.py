@@ -18,6 +18,7 @@ from batchfit._spec import Spec
 from batchfit._units import MIB
 from batchfit_probe.agreement import has_reference
 from batchfit_probe.messages import (
+    KILLED,
     POSSIBLY_OOM,
     Block,
     DataInfo,
@@ -116,7 +117,9 @@ class ProbeBench:
         self._warm_up_seconds[point], self.point = self.elapsed() - start, point
         self._is_metered = purpose in ("confirm", "baseline") or self._spec.objective == "energy"
         if self.model is None or purpose == "confirm":
-            self.model = ModelInfo(**self._call("describe"))
+            model = ModelInfo(**self._call("describe"))
+            # A file that changed meanwhile keeps its first digest, so the answer is not reused.
+            self.model = replace(model, files=model.files | (self.model or model).files)
         if self.device.shares_host_memory:
             self._watchdog.read_workers()
         return replace(result, peak_memory_bytes=self._total(result.peak_memory_bytes))
@@ -172,7 +175,7 @@ class ProbeBench:
                 args = {**point._asdict(), "reference_size": size}
                 notes = self._call("check", 4 * self._first_step_patience(point), **args)
             except Failure as failure:
-                if failure.status in ("numerics", "timeout"):
+                if failure.status in ("numerics", "timeout", KILLED):
                     raise
                 cause = failure.message[:200]
                 if failure.status not in ("oom", "over_budget", POSSIBLY_OOM):

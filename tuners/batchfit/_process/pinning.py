@@ -7,12 +7,22 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-_PRIVATE = ("BATCHFIT_TOKEN", "BATCHFIT_DATABASE")
+_PRIVATE = (
+    "BATCHFIT_TOKEN",
+    "BATCHFIT_VIEWER_TOKEN",
+    "BATCHFIT_DATABASE",
+    "PGPASSWORD",
+    "PGPASSFILE",
+)
+
+
+def without_secrets(inherited: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in inherited.items() if name not in _PRIVATE}
 
 
 def probe_environment(inherited: Mapping[str, str], device: str | None) -> dict[str, str]:
     """`device` is `cpu`, `auto` or `KIND[:N]`; None leaves every card visible."""
-    environment = {name: value for name, value in inherited.items() if name not in _PRIVATE}
+    environment = without_secrets(inherited)
     environment["PYTHONUNBUFFERED"] = "1"
     if device is None:
         return environment

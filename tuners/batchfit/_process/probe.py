@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 import select
 import signal
 import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from batchfit._process.group import Group
 from batchfit._process.output import Output
 from batchfit_probe.failures import silent_failure, status_of
-from batchfit_probe.messages import Failure, Note
+from batchfit_probe.messages import KILLED, Failure, Note
 
 POLL_SECONDS = 0.02
 _MAX_REPLY_BYTES = 16 * 2**20
@@ -37,6 +40,7 @@ class Probe:
         self._group = group
         self._output = output
         self._exit_status = exit_status
+        self._kills_before = _kills_for_memory()
 
     def call(self, op: str, watch: Watch, **args: object) -> Any:
         """Run one of the session's operations. After an exception, close the probe."""
@@ -83,7 +87,9 @@ class Probe:
         time.sleep(POLL_SECONDS)  # for its last words to be drained
         output = self._output.take().strip()
         if status == -signal.SIGKILL:
-            return Failure("oom", "the system killed the probe, most likely for lack of memory")
+            # Unless the kernel has counted a kill for memory, someone else may have done it.
+            kind = "oom" if _kills_for_memory() > self._kills_before else KILLED
+            return Failure(kind, "the system killed the probe, most likely for lack of memory")
         how = f"exited with status {status}"
         if status is not None and status < 0:
             how = f"died of signal {-status} ({signal.strsignal(-status)})"
@@ -92,3 +98,10 @@ class Probe:
         last_words = f": {native[-1][:300]}" if native else ""
         output = output.partition("\nExtension modules:")[0][-4000:]
         return Failure(status_of(output) or "crashed", f"the probe {how}{last_words}", None, output)
+
+
+def _kills_for_memory() -> int:
+    with contextlib.suppress(OSError):
+        if count := re.search(r"(?m)^oom_kill (\d+)", Path("/proc/vmstat").read_text()):
+            return int(count[1])
+    return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +15,14 @@ from batchfit._report import StopReason, Trial
 from batchfit._search import planner
 from batchfit._search.bench import Bench, Point, Question, Stop
 from batchfit._search.export import constraints, frozen, value_of
-from batchfit._search.history import PASSED
+from batchfit._search.history import PASSED, point_of
 from batchfit._search.outlook import Outlook
 from batchfit._search.pruner import HopelessPruner
 from batchfit._search.sampler import RECORD, DelegatingSampler, GuidedSampler, records
 from batchfit._search.schedule import Visit
-from batchfit_probe.messages import POSSIBLY_OOM, Failure
+from batchfit_probe.messages import KILLED, POSSIBLY_OOM, Failure
+
+MAX_KILLS = 2
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class _Search:
             direction="maximize", sampler=self._sampler, pruner=pruner
         )
         self._failures: dict[int, Failure] = {}
+        self._kills: Counter[Point] = Counter()
         self._error: JobError | None = None
 
     def run(self, earlier: Sequence[Trial]) -> Outcome:
@@ -85,7 +89,7 @@ class _Search:
     def _objective(self, trial: optuna.Trial) -> float:
         sizes, start = self._question.sizes, self._bench.elapsed()
         record = Trial(
-            number=trial.number,
+            number=len(records(self._study)),
             batch_size=trial.suggest_int("batch_size", sizes.low, sizes.high, log=True),
             dtype=trial.suggest_categorical("dtype", self._sampler.dtypes),
             device=self._question.device,
@@ -98,6 +102,10 @@ class _Search:
         try:
             visit.run()
         except Failure as failure:
+            if failure.status == KILLED and self._kills[point_of(record)] < MAX_KILLS:
+                self._kills[point_of(record)] += 1
+                trial.set_user_attr(RECORD, None)
+                raise optuna.TrialPruned from None
             changes = self._describe(failure, record)
         except (Stop, KeyboardInterrupt) as stop:
             # An unfinished trial says nothing about its point, so it leaves no record.
@@ -117,7 +125,7 @@ class _Search:
 
     def _describe(self, failure: Failure, record: Trial) -> dict[str, object]:
         self._failures[record.number] = failure
-        status = failure.status
+        status = "oom" if failure.status == KILLED else failure.status
         if status == POSSIBLY_OOM:
             passed = (t for t in records(self._study) if t.status in PASSED)
             smaller = any(

@@ -48,6 +48,7 @@ class HuggingFace(ModelSource):
                 # The cache keeps each file in a folder named after its commit.
                 file = hf_hub_download(self.name, "config.json", revision=self._revision)
                 self._revision = self.revision = Path(file).parent.name
+                self.repository = self.name
             self._config = transformers.AutoConfig.from_pretrained(
                 self._where, revision=self._revision, trust_remote_code=False
             )

@@ -41,7 +41,7 @@ def open_data(
     if scheme == "npz":
         source = _arrays(project.loaded(target), dataset["args"])
     else:
-        source = _images(project.path(target), dataset["args"], model.image_size)
+        source = _images(project.loaded(target), dataset["args"], model.image_size)
     # These give samples of one shape, so there is nothing to scan for.
     loader = DataLoader(source, num_workers=dataset["args"].get("workers", 0))
     data = open_source(loader, job["seed"], 0, known)

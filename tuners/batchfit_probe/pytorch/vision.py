@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -136,7 +137,9 @@ class Timm(ModelSource):
         if not (self._config and self._config.hf_hub_id):
             raise refusal("download_failed", f"timm:{self.name} has no weights on the hub")
         with downloading(self._config.hf_hub_id):
-            return str(hf_hub_download(self._config.hf_hub_id, "model.safetensors"))
+            file = Path(hf_hub_download(self._config.hf_hub_id, "model.safetensors"))
+        self.repository, self.revision = self._config.hf_hub_id, file.parent.name
+        return str(file)
 
 
 def timm_data(model: Any, job: Job, shape: list[int]) -> Data:

@@ -196,6 +196,7 @@ class TorchWorkload(Workload):
             has_batch_norm=any("BatchNorm" in type(module).__name__ for module in model.modules()),
             cast_from=None if cast_from in (None, torch.float32) else str(cast_from),
             weights=self._source.weights,
+            repository=self._source.repository,
             revision=self._source.revision,
             own_dtype=name_of(self._factory_dtype),
         )

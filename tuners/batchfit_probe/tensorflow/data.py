@@ -52,7 +52,7 @@ def open_data(
     if scheme == "imagefolder":
         if not (side := args.get("image_size", model.image_size)):
             side = getattr(model.build(None), "input_shape", [None] * 2)[1] or _IMAGE_SIZE
-        return RealData(lambda: _images(str(project.path(target)), side), seconds, known)
+        return RealData(lambda: _images(str(project.loaded(target)), side), seconds, known)
     factory = project.function(dataset["source"])
     return RealData(lambda: factory(**args), scan_seconds(job["limits"]["time"]), known)
 
@@ -100,7 +100,8 @@ class RealData(Data):
     def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
         self.release()
         with tf.device("CPU:0"):
-            return iter(remade(self._make_source, size, settings))
+            batches: Iterator[Any] = iter(remade(self._make_source, size, settings))
+        return batches
 
     def release(self) -> None:
         self._batches = None
@@ -132,7 +133,11 @@ class RealData(Data):
         loader = None if self._pipeline.is_excerpt else asdict(LoaderSettings())
         size = self._pipeline.size or (found.scanned if has_ended else None)
         return DataInfo(
-            size, None if is_fixed else found.scanned, found.varies, loader, largest_shapes=largest
+            size,
+            None if is_fixed else found.scanned,
+            found.varies,
+            loader=loader,
+            largest_shapes=largest,
         )
 
 

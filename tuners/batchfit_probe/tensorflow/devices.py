@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from batchfit_probe import gpu_driver
-from batchfit_probe.host_device import HostDevice, cpu_dtypes, host_memory_bytes, processor_name
+from batchfit_probe.host_device import HostCpu, HostDevice, host_memory_bytes, processor_name
 from batchfit_probe.interfaces import Device
 from batchfit_probe.messages import DeviceInfo
 
@@ -37,24 +37,13 @@ def _cards(kind: str) -> list[dict[str, Any]]:
     return [c for c in found if kind == ("metal" if c.get("device_name") == "METAL" else build)]
 
 
-class Cpu(HostDevice, TensorFlowDevice):
-    kind, name = "cpu", "CPU:0"
+class Cpu(HostCpu, TensorFlowDevice):
+    name = "CPU:0"
 
     def __init__(self) -> None:
         super().__init__()
         with contextlib.suppress(RuntimeError):  # too late if a tensor exists
             tf.config.set_visible_devices([], "GPU")
-        self.info = self.describe(0)
-
-    @classmethod
-    def count(cls) -> int:
-        return 1
-
-    @classmethod
-    def describe(cls, index: int) -> DeviceInfo:
-        return DeviceInfo(
-            "cpu", "cpu", processor_name(), host_memory_bytes(), None, cpu_dtypes(), True
-        )
 
 
 class Cuda(TensorFlowDevice):

@@ -70,7 +70,11 @@ def remade(make_source: Callable[[], Any], size: int, settings: LoaderSettings |
         calls = num_parallel_calls or (settings and settings.workers) or None
         return originals["map"](self, map_func, calls, *args, **kwargs)
 
-    changed = {"batch": batching("batch"), "padded_batch": batching("padded_batch"), "map": mapping}
+    changed: dict[str, Any] = {
+        "batch": batching("batch"),
+        "padded_batch": batching("padded_batch"),
+        "map": mapping,
+    }
     with mock.patch.multiple(dataset, **changed):
         source = make_source()
     if len(resized) == 1 and isinstance(source, dataset) and _batching_step(source) is resized[0]:

@@ -2,8 +2,7 @@ from __future__ import annotations
 
 import torch
 
-from batchfit_probe.host_device import HostDevice, host_memory_bytes, processor_name
-from batchfit_probe.messages import DeviceInfo
+from batchfit_probe.host_device import HostCpu
 from batchfit_probe.pytorch.devices.base import TorchDevice
 
 _NATIVE_FLAGS = {
@@ -12,22 +11,15 @@ _NATIVE_FLAGS = {
 }
 
 
-class Cpu(HostDevice, TorchDevice):
-    kind = torch_type = "cpu"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.info = self.describe(0)
+class Cpu(HostCpu, TorchDevice):
+    torch_type = "cpu"
 
     @classmethod
-    def count(cls) -> int:
-        return 1
-
-    @classmethod
-    def describe(cls, index: int) -> DeviceInfo:
-        dtypes = {"fp64": "native", "fp32": "native", "bf16": "unknown", "fp16": "unknown"}
+    def dtypes(cls) -> dict[str, str]:
+        dtypes = super().dtypes()
+        # Unlike /proc, this also knows a Mac's.
         if hasattr(torch.cpu, "get_capabilities"):
             flags = torch.cpu.get_capabilities()
             for dtype, names in _NATIVE_FLAGS.items():
                 dtypes[dtype] = "native" if any(map(flags.get, names)) else "emulated"
-        return DeviceInfo("cpu", "cpu", processor_name(), host_memory_bytes(), None, dtypes, True)
+        return dtypes

@@ -1,0 +1,15 @@
+import { download, fill, h, statusBadge } from "./dom.js";
+import { titleOf } from "./format.js";
+import { reportView } from "./report.js";
+
+const saved = JSON.parse(document.getElementById("data").textContent);
+const view = reportView();
+fill(document.getElementById("main"), h("div.stack", null,
+  h("div.spread", null,
+    h("div.row", null, h("h1", null, titleOf(saved.report.spec)), statusBadge(saved.report.status)),
+    h("div.actions", null,
+      h("button", { onclick: () => download("report.json", "application/json", JSON.stringify(saved.report, null, 2)) }, "JSON"),
+      h("button", { onclick: () => download("trials.csv", "text/csv", saved.csv) }, "CSV"))),
+  view.element));
+view.show({ ...saved, spec: saved.report.spec, trials: saved.report.trials });
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", view.draw);

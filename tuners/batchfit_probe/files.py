@@ -1,0 +1,46 @@
+"""Digests of the files that an answer rests on."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import hashlib
+import os
+import stat
+import time
+from pathlib import Path
+
+_CHUNK = 2**20
+# Of a larger file, evenly spaced chunks and its size stand for the whole.
+_WHOLE_UP_TO, _SAMPLED_CHUNKS = 2**30, 256
+# A file's times are too coarse to vouch for one that was written just now.
+_SETTLED_SECONDS = 2
+
+
+def is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def digest(path: Path) -> str:
+    """Of a file's content, or of the names and sizes in a folder."""
+    found = path.stat()
+    if stat.S_ISDIR(found.st_mode):
+        paths = sorted(Path(top, name) for top, _, names in os.walk(path) for name in names)
+        listing = [(str(file.relative_to(path)), file.lstat().st_size) for file in paths]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()
+    if not stat.S_ISREG(found.st_mode):
+        raise OSError(errno.EINVAL, "not a regular file", str(path))
+    is_settled = time.time() - found.st_ctime > _SETTLED_SECONDS
+    read = _content_digest if is_settled else _content_digest.__wrapped__
+    return read(path, found.st_size, (found.st_ino, found.st_mtime_ns, found.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=16384)
+def _content_digest(path: Path, size: int, _version: object) -> str:
+    is_whole = size <= _WHOLE_UP_TO
+    found = hashlib.sha256(b"" if is_whole else b"%d" % size)
+    with path.open("rb") as file:
+        for start in range(0, size, _CHUNK if is_whole else size // _SAMPLED_CHUNKS):
+            file.seek(start)
+            found.update(file.read(_CHUNK))
+    return found.hexdigest()
