@@ -4,9 +4,9 @@ SOURCE_PATH := $(CURDIR)/tuners:$(CURDIR)/service:$(CURDIR)/client:$(CURDIR)/cli
 
 # Apple's plugin is built for Python 3.12 and older.
 HAS_METAL := $(shell $(PYTHON) -c 'import sys; print(sys.platform == "darwin" and sys.version_info < (3, 13))')
-EXTRAS ?= torch,hub,$(if $(filter True,$(HAS_METAL)),metal,tensorflow),dev
+EXTRAS ?= torch,hub,$(if $(filter True,$(HAS_METAL)),metal,tensorflow),mindspore,tvm,postgres,ray,dev
 
-.PHONY: install demo test test-long lint install-check gpu-check
+.PHONY: install demo test test-long test-ray lint install-check gpu-check
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 
 install: .venv/installed
@@ -26,10 +26,16 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long"
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long and not ray"
 
 test-long: install .venv-oldest/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m long
+
+# Where it is permitted, in a network that has nothing but loopback.
+ISOLATED = $(shell unshare -rn ip link set lo up 2>/dev/null && echo "unshare -rn sh -c 'ip link set lo up && exec \"\$$@\"' sh")
+
+test-ray: install
+	$(ISOLATED) $(BIN)/python -m pytest -m ray
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 from alembic import context
 from sqlalchemy import Connection, create_engine
 
-from batchfit_service._tables import Base
+from batchfit_service._storage.tables import Base
 
 
 def migrate(connection: Connection) -> None:

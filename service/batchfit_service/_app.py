@@ -3,98 +3,116 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
+import signal
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
+from sqlalchemy import Engine
+from starlette.staticfiles import StaticFiles
 
 from batchfit import BatchfitError, __version__, _home
-from batchfit_service._database import open_database
-from batchfit_service._guard import Guard
-from batchfit_service._inventory import Inventory
-from batchfit_service._problems import install_handlers
-from batchfit_service._routes import Service, router
-from batchfit_service._scheduler import Scheduler
-from batchfit_service._store import Store
+from batchfit_service._api import jobs, pages, results
+from batchfit_service._api.context import Parts
+from batchfit_service._api.credentials import Credentials
+from batchfit_service._api.guard import Guard
+from batchfit_service._api.problems import ERROR_RESPONSES, install_handlers
+from batchfit_service._api.sign_in import DASHBOARD
+from batchfit_service._metrics import Metrics
+from batchfit_service._running.executor import Executor, LocalExecutor
+from batchfit_service._running.ray_executor import RayExecutor
+from batchfit_service._running.scheduler import Scheduler
+from batchfit_service._settings import Settings
+from batchfit_service._storage.database import open_database
+from batchfit_service._storage.jobs import Jobs
+from batchfit_service._storage.queue import Queue
+from batchfit_service._storage.results import Results
 
 _MIN_TOKEN_LENGTH = 16
 
 
-def create_app(store: Store, token: str, host: str, allowed: Sequence[Path]) -> FastAPI:
-    service = Service(store, Scheduler(store, allowed), Inventory(), allowed)
-
-    def find_devices() -> None:
-        try:
-            service.inventory.of("auto")
-        except BatchfitError as error:
-            logging.getLogger("batchfit").warning("no job can run: %s", error)
-        # Only now, so that no job of ours holds memory while it is being read.
-        service.scheduler.wake_all()
+def create_app(
+    settings: Settings, engine: Engine, executor: Executor, credentials: Credentials
+) -> FastAPI:
+    stored, queue = Jobs(engine), Queue(engine)
+    metrics = Metrics(stored.count_by_status)
+    scheduler = Scheduler(queue, executor, settings, metrics)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        service.scheduler.end_interrupted_jobs()
-        threading.Thread(target=find_devices, daemon=True).start()
+        scheduler.start()
         try:
             yield
         finally:
-            service.scheduler.stop()
+            scheduler.stop()
 
     app = FastAPI(
         title="batchfit",
         version=__version__,
         lifespan=lifespan,
-        # FastAPI's own pages load scripts from another origin.
         docs_url=None,
         redoc_url=None,
         separate_input_output_schemas=False,
+        responses=ERROR_RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service = service
-    app.include_router(router)
-    app.add_api_route("/healthz", _health, name="health")
-    app.add_middleware(Guard, token=token, host=host)
+    app.state.parts = Parts(settings, stored, queue, Results(engine), executor, scheduler, metrics)
+    for router in (jobs.router, results.router, pages.router):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=DASHBOARD, packages=[("batchfit", "_assets")]))
+    hosts = {"host": settings.host, "allowed_hosts": settings.allowed_hosts}
+    app.add_middleware(Guard, credentials=credentials, metrics=metrics, **hosts)  # type: ignore[arg-type]
     install_handlers(app)
     return app
 
 
-def _health() -> dict[str, str]:
-    return {"status": "ok"}
+def serve(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
+    """Serve until interrupted. `on_ready` gets the URL and a link that signs a browser in."""
+    credentials = Credentials(
+        _token("token", "BATCHFIT_TOKEN"), _token("viewer-token", "BATCHFIT_VIEWER_TOKEN")
+    )
+    with contextlib.ExitStack() as stack:
+        engine = stack.enter_context(open_database(settings.database))
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        executor = RayExecutor(settings.ray_address) if settings.ray_address else LocalExecutor()
+        stack.callback(executor.close)
+        app = create_app(settings, engine, executor, credentials)
+        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+        url = f"http://{f'[{local}]' if ':' in local else local}:{listener.getsockname()[1]}"
+        _home.announce(url)
+        stack.callback(_home.withdraw)
+        server = _Server(
+            uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+        )
+        server.stopping = app.state.parts.scheduler.stopping
+        # uvicorn raises the signal again when it is done, and a drained service has not failed.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        on_ready(url, f"{url}/?token={credentials.link_code()}")
+        server.run([listener])
 
 
-def serve(
-    host: str,
-    port: int,
-    database: str | None,
-    allowed: Sequence[Path],
-    on_ready: Callable[[str], None],
-) -> None:
-    """Serve until interrupted. `on_ready` gets the URL once connections are accepted."""
+class _Server(uvicorn.Server):
+    stopping: threading.Event
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # Ends the event streams, which uvicorn would wait for.
+        self.stopping.set()
+        super().handle_exit(sig, frame)
+
+
+def _token(file: str, variable: str) -> str:
     try:
-        token = os.environ.get("BATCHFIT_TOKEN") or _home.ensure_token()
+        token = os.environ.get(variable, "").strip() or _home.ensure_token(file)
     except OSError as error:
         message = f"{_home.home()} cannot be written ({error.strerror}); set BATCHFIT_HOME"
         raise BatchfitError(message) from None
     if len(token) < _MIN_TOKEN_LENGTH:
-        raise BatchfitError(f"the token needs {_MIN_TOKEN_LENGTH} characters or more; lengthen it")
-    with (
-        open_database(database or str(_home.home() / "batchfit.db")) as engine,
-        _listen(host, port) as listener,
-    ):
-        app = create_app(Store(engine), token, host, [folder.resolve() for folder in allowed])
-        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        url = f"http://{f'[{local}]' if ':' in local else local}:{listener.getsockname()[1]}"
-        _home.announce(url)
-        on_ready(url)
-        try:
-            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)
-            uvicorn.Server(config).run([listener])
-        finally:
-            _home.withdraw()
+        raise BatchfitError(f"{variable} needs {_MIN_TOKEN_LENGTH} characters or more; lengthen it")
+    return token
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,23 +2,63 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
+import time
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from batchfit import Spec
+from batchfit._devices import requested_devices
+from batchfit._errors import JobError
 from batchfit._fingerprint import question_key
+from batchfit._frameworks import framework_for
+from batchfit._prices import merit, price_of, repriced
 from batchfit._report import Device
 from batchfit._resources import StoredRecommendation
-from batchfit_probe.project import digest
-from batchfit_service._store import Store
+from batchfit_probe.files import digest
+from batchfit_service._api.context import Parts
+
+_REVISION_SECONDS = 60
 
 
-def look_up(store: Store, spec: Spec, devices: Sequence[Device]) -> StoredRecommendation | None:
-    for device in devices:
-        for answer, files in store.answers(question_key(spec, device)):
-            suits = answer.confirmed and _suits_budget(answer, spec, device.free_memory_bytes or 0)
-            if suits and _are_unchanged(Path(spec.root), files):
-                return answer
+def look_up(service: Parts, spec: Spec) -> StoredRecommendation | None:
+    """With several devices, each must have its answer; the best is returned."""
+    if not (devices := _devices(service, spec)):
+        return None
+    answers = [_answer_on(service, spec, device) for _, device in requested_devices(spec, devices)]
+    found = [answer for answer in answers if answer]
+    if len(found) < len(answers):
+        return None
+    best = max(found, key=lambda answer: merit(answer, spec.objective))
+    return repriced(
+        best, price_of(spec.price_per_hour, best.device, best.device_name), spec.world_size
+    )
+
+
+def _devices(service: Parts, spec: Spec) -> list[Device]:
+    framework = framework_for(spec)
+    if not spec.interpreter:
+        return service.executor.devices(framework)
+    # Asking another interpreter for its devices would run its code.
+    with contextlib.suppress(JobError):
+        service.executor.devices(framework)
+    return service.executor.all_devices(may_ask=False)
+
+
+def _answer_on(service: Parts, spec: Spec, device: Device) -> StoredRecommendation | None:
+    for answer, sources in service.results.answers(question_key(spec, device)):
+        if (
+            answer.confirmed
+            and answer.quiet
+            and _suits_budget(answer, spec, device.free_memory_bytes or answer.memory_budget_bytes)
+            and _are_unchanged(Path(spec.root), sources.get("files", {}), service.settings.allowed)
+            and _is_same_revision(spec, sources)
+        ):
+            return answer
     return None
 
 
@@ -30,8 +70,32 @@ def _suits_budget(answer: StoredRecommendation, spec: Spec, free: int) -> bool:
     return peak <= budget * (1 - spec.limits.headroom) and not (was_held_back and has_more_room)
 
 
-def _are_unchanged(root: Path, files: Mapping[str, str]) -> bool:
+def _are_unchanged(root: Path, files: Mapping[str, str], allowed: Sequence[Path]) -> bool:
     try:
-        return all(digest(root / name) == expected for name, expected in files.items())
-    except OSError:
+        for name, expected in files.items():
+            path = Path(os.path.realpath(root / name))
+            # A published report can name any file.
+            may_read = path.name == "METADATA" or any(map(path.is_relative_to, allowed))
+            if not may_read or digest(path) != expected:
+                return False
+    except (OSError, ValueError):
         return False
+    return True
+
+
+def _is_same_revision(spec: Spec, sources: Mapping[str, Any]) -> bool:
+    if not (repository := sources.get("repository")):
+        return True
+    asked, minute = spec.model.args.get("revision"), int(time.monotonic() / _REVISION_SECONDS)
+    return bool(
+        sources["revision"] == _hub_revision(repository, str(asked) if asked else None, minute)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _hub_revision(repository: str, asked: str | None, _minute: int) -> str | None:
+    """The commit that a job would get now: the hub's, or without a network the cached one."""
+    with contextlib.suppress(Exception):  # no client, no such repository, or nothing cached
+        hub = import_module("huggingface_hub")
+        return Path(hub.hf_hub_download(repository, "config.json", revision=asked)).parent.name
+    return None

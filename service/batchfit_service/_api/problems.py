@@ -2,23 +2,54 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from batchfit import SpecError
 from batchfit._errors import JobError
+from batchfit_service._storage.jobs import QueueFullError
+from batchfit_service._storage.paging import CursorError
+
+_OUTAGES = (OperationalError, InterfaceError, PoolTimeoutError)
+
+
+class KeyProblem(BaseModel):
+    key: str
+    message: str
+
+
+class Problem(BaseModel):
+    """Sent as application/problem+json. docs/codes.md lists the codes."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    errors: list[KeyProblem] = []
+
+
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    kind: {"model": Problem, "description": "RFC 9457 problem details."} for kind in ("4XX", "5XX")
+}
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, key: str | None = None) -> None:
+        self.errors = [(key, detail)] if key else []
         self.status = status
         self.code = code
-        self.detail = detail
+        self.detail = f"{key}: {detail}" if key else detail
 
 
 def problem(
@@ -27,27 +58,53 @@ def problem(
     detail: str,
     errors: Iterable[tuple[str, str]] = (),
     headers: Mapping[str, str] | None = None,
-) -> JSONResponse:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    body |= {"code": code, "detail": detail}
-    if listed := [{"key": key, "message": message} for key, message in errors]:
-        body["errors"] = listed
-    return JSONResponse(body, status, headers, "application/problem+json")
+) -> Response:
+    listed = [KeyProblem(key=key, message=message) for key, message in errors]
+    body = Problem(
+        title=HTTPStatus(status).phrase, status=status, code=code, detail=detail, errors=listed
+    )
+    # ASCII only, since a request's own text can hold what UTF-8 cannot.
+    return Response(json.dumps(body.model_dump()), status, headers, "application/problem+json")
 
 
 def install_handlers(app: FastAPI) -> None:
-    for kind in (ApiError, SpecError, JobError, HTTPException, RequestValidationError, Exception):
+    own = (ApiError, SpecError, JobError, QueueFullError, CursorError)
+    for kind in (
+        *own,
+        *_OUTAGES,
+        ClientDisconnect,
+        HTTPException,
+        RequestValidationError,
+        Exception,
+    ):
         app.add_exception_handler(kind, _respond)
 
 
-def _respond(request: Request, error: Exception) -> JSONResponse:
+def _respond(request: Request, error: Exception) -> Response:
     match error:
         case ApiError():
-            return problem(error.status, error.code, error.detail)
+            return problem(error.status, error.code, error.detail, error.errors)
         case SpecError():
             return problem(422, "invalid_descriptor", str(error), error.problems)
+        case JobError(code="cluster_unavailable"):
+            return problem(503, error.code, error.message, headers={"Retry-After": "5"})
         case JobError():
-            return problem(422 if error.code == "device_not_found" else 503, error.code, str(error))
+            key = {"device_not_found": "device", "bad_interpreter": "interpreter"}.get(
+                error.code, "framework"
+            )
+            return problem(422, error.code, error.message, [(key, error.message)])
+        case QueueFullError():
+            return problem(429, "queue_full", str(error), headers={"Retry-After": "30"})
+        case CursorError() | ClientDisconnect():
+            return problem(422, "invalid_request", str(error))
+        case OperationalError() | InterfaceError() | PoolTimeoutError():
+            # The driver's own words may name hosts and users, and /healthz needs no token.
+            is_disk = "disk" in str(getattr(error, "orig", "")).lower() or "space" in str(
+                getattr(error, "orig", "")
+            )
+            cause = "cannot write to its disk, which may be full" if is_disk else "does not answer"
+            detail = f"the database {cause}; stored jobs are safe, so try again when it is back"
+            return problem(503, "database_unavailable", detail, headers={"Retry-After": "2"})
         case RequestValidationError():
             found = [(str(item["loc"][-1]), item["msg"]) for item in error.errors()]
             return problem(422, "invalid_request", "; ".join(map(": ".join, found)), found)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from batchfit import Spec
 from batchfit._preflight import preflight
-from batchfit_probe.project import is_installed
-from batchfit_service._problems import ApiError
+from batchfit_probe.files import is_installed
+from batchfit_service._api.problems import ApiError
 
 
 def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
@@ -56,7 +56,7 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
 def _interpreter(name: str, root: Path, allowed: Sequence[Path]) -> str:
     """A virtual environment's Python is a link to one elsewhere, so only its folder is resolved."""
     path = root / _expanded(name)
-    path = path / "bin/python" if path.is_dir() else path
+    path = path / "bin/python" if os.path.isdir(path) else path  # noqa: PTH112 - it never raises
     path = _resolve(path.parent) / path.name
     if not _is_within(path, allowed) or not re.fullmatch(r"python[\d.]*", path.name):
         fix = "name a python under an --allow-code folder, such as .venv/bin/python"
@@ -90,4 +90,4 @@ def _outside(key: str, name: str) -> ApiError:
 
 
 def _refusal(key: str, message: str) -> ApiError:
-    return ApiError(403, "not_allowed", f"{key}: {message}")
+    return ApiError(403, "not_allowed", message, key)

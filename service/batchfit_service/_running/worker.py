@@ -1,57 +1,57 @@
-"""A worker process: one job from standard input, its events as JSON lines on standard output.
-
-The end of its input cancels the job, whether the service closed it or died.
-"""
+"""A worker process: one run on one device. It needs no database."""
 
 from __future__ import annotations
 
-import json
 import os
-import sys
 import tempfile
 import threading
 
-from pydantic import BaseModel
-
-from batchfit import Spec
+from batchfit import Spec, Trial
 from batchfit._job import Job
+from batchfit_service._running.child import Parent
 
-_LOG_CHARACTERS = 256 * 1024
+_LOG_EVERY_SECONDS = 2
 
 
-class _Events:
-    def __init__(self) -> None:
-        self._log = self._sent_log = ""
+class _Log:
+    """Sends the end of the probes' output, so that a flood of it costs the service little."""
 
-    def add_output(self, text: str) -> None:
-        self._log = (self._log + text.replace("\0", ""))[-_LOG_CHARACTERS:]
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+        self._text = self._sent = str(parent.order["log"])
+        threading.Thread(target=self._keep_sending, daemon=True).start()
 
-    def send(self, kind: str, record: BaseModel) -> None:
-        event: dict[str, object] = {kind: record.model_dump(mode="json")}
-        if self._log != self._sent_log:
-            event["log"] = self._sent_log = self._log
-        print(json.dumps(event), flush=True)
+    def add(self, text: str) -> None:
+        self._text = (self._text + text)[-self._parent.order["log_limit"] :]
+
+    def send(self) -> None:
+        if self._text != self._sent:
+            self._sent = self._text
+            self._parent.send(log=self._sent)
+
+    def _keep_sending(self) -> None:
+        while not self._parent.has_stopped.wait(_LOG_EVERY_SECONDS):
+            self.send()
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.readline())
-    spec, events, cancelled = Spec.model_validate(order["spec"]), _Events(), threading.Event()
-
-    def wait_for_end_of_input() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        cancelled.set()
-
-    threading.Thread(target=wait_for_end_of_input, daemon=True).start()
+    parent = Parent()
+    order, log = parent.order, _Log(parent)
+    spec = Spec.model_validate(order["spec"])
     with tempfile.TemporaryDirectory(prefix="batchfit-") as empty:
         report = Job(
             spec.model_copy(update={"root": empty}) if spec.root == "." else spec,
-            device=order["device"],
+            order["device"],
             allowed=order["allowed"],
-            on_trial=lambda trial: events.send("trial", trial),
-            on_output=events.add_output,
-            is_cancelled=cancelled.is_set,
+            earlier=list(map(Trial.model_validate, order["trials"])),
+            on_trial=lambda trial: parent.send(trial=trial.model_dump(mode="json")),
+            on_output=log.add,
+            is_cancelled=parent.has_stopped.is_set,
         ).run()
-    events.send("report", report.model_copy(update={"spec": spec, "origin": "service"}))
+    log.send()
+    parent.send(report=report.model_dump(mode="json"))
+    # Tidying up NumPy and Optuna would keep the next run waiting.
+    os._exit(0)
 
 
 if __name__ == "__main__":

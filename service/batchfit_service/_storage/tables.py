@@ -2,55 +2,117 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, DateTime, ForeignKey, MetaData, String, Text
+from sqlalchemy import JSON, DateTime, Double, ForeignKey, Index, MetaData, String, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
 class Base(DeclarativeBase):
     metadata = MetaData(
-        naming_convention={"ix": "ix_%(column_0_label)s", "uq": "uq_%(column_0_label)s"}
+        naming_convention={"ix": "ix_%(column_0_N_label)s", "uq": "uq_%(column_0_N_label)s"}
     )
-    type_annotation_map: ClassVar = {dict[str, Any]: JSON, datetime: DateTime(timezone=True)}
+    type_annotation_map: ClassVar = {
+        dict[str, Any]: JSON,
+        datetime: DateTime(timezone=True),
+        float: Double,
+        str: Text,
+    }
 
 
 class JobRow(Base):
     __tablename__ = "jobs"
 
-    # The order of arrival: the queue's order, and the cursor of lists.
+    # The order of arrival.
     position: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(String(32), unique=True)
     status: Mapped[str] = mapped_column(String(16), index=True)
-    device: Mapped[str] = mapped_column(String(64))
     spec: Mapped[dict[str, Any]]
-    report: Mapped[dict[str, Any] | None]
-    log: Mapped[str] = mapped_column(Text, default="", deferred=True)
+    report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    # The report's recommendation and error, so that a list need not read the rest.
+    outcome: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    # Copies to search and sort by.
+    name: Mapped[str]
+    model: Mapped[str]
+    mode: Mapped[str] = mapped_column(String(16))
+    device: Mapped[str]
+    samples_per_second: Mapped[float] = mapped_column(default=0.0)
     idempotency_key: Mapped[str | None] = mapped_column(String(255), unique=True)
+    # Held while the job is open, by a job that identical requests share.
+    shared_key: Mapped[str | None] = mapped_column(String(64), unique=True)
+    is_cancelled: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
 
 
+class RunRow(Base):
+    """A job's work on one of its devices. These are what is queued."""
+
+    __tablename__ = "runs"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    # queued, running or ended.
+    status: Mapped[str] = mapped_column(String(16), index=True)
+    # A `Need`: which devices will do.
+    need: Mapped[dict[str, Any]]
+    # When some service last had such a device, by the database's clock.
+    takeable_at: Mapped[float]
+    # Every write of a worker must name the current attempt.
+    attempt: Mapped[int] = mapped_column(default=0)
+    losses: Mapped[int] = mapped_column(default=0)
+    # While it runs: the device, which no other run can then have, and who answers for it.
+    lane: Mapped[str | None] = mapped_column(unique=True)
+    owner: Mapped[str | None]
+    lease_until: Mapped[float] = mapped_column(default=0.0)
+    report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    log: Mapped[str] = mapped_column(default="", deferred=True)
+
+
 class TrialRow(Base):
     __tablename__ = "trials"
+    __table_args__ = (Index(None, "run_id", "number_in_run", unique=True),)
 
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int]
+    number_in_run: Mapped[int]
     record: Mapped[dict[str, Any]]
 
 
 class RecommendationRow(Base):
     __tablename__ = "recommendations"
+    __table_args__ = (
+        Index(None, "question_key", "position"),
+        Index(None, "workload_id", "position"),
+        Index(None, "model_key", "position"),
+    )
 
     position: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
-    question_key: Mapped[str] = mapped_column(String(64), index=True)
-    model: Mapped[str] = mapped_column(Text, index=True)
-    device: Mapped[str] = mapped_column(String(64))
-    device_name: Mapped[str] = mapped_column(Text)
+    question_key: Mapped[str] = mapped_column(String(64))
+    fingerprint: Mapped[str] = mapped_column(String(64), index=True)
+    workload_id: Mapped[str] = mapped_column(String(16))
+    # The start of `model`, which can be too long for an index.
+    model_key: Mapped[str] = mapped_column(String(200))
+    name: Mapped[str]
+    model: Mapped[str]
     mode: Mapped[str] = mapped_column(String(16))
-    # The digests of the project's files when it was measured.
-    files: Mapped[dict[str, Any]]
+    device: Mapped[str]
+    device_name: Mapped[str]
+    samples_per_second: Mapped[float]
+    # What must be unchanged for it to hold: `files`, `repository` and `revision`.
+    sources: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     record: Mapped[dict[str, Any]]
+
+
+def as_text(value: str | None) -> str:
+    """PostgreSQL's text cannot hold a NUL."""
+    return (value or "").replace("\0", "")
+
+
+def in_utc(moment: datetime | None) -> datetime | None:
+    """SQLite forgets the time zone."""
+    return moment and (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))

@@ -1,0 +1,104 @@
+"""What routes are given: the service's parts, and a request's checked inputs."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from batchfit import Spec
+from batchfit._documents import MAX_BYTES, parse_document
+from batchfit._resources import Job
+from batchfit_service._api.problems import ApiError
+from batchfit_service._api.trust import admit
+from batchfit_service._metrics import Metrics
+from batchfit_service._running.executor import Executor
+from batchfit_service._running.scheduler import Scheduler
+from batchfit_service._settings import Settings
+from batchfit_service._storage.jobs import Jobs
+from batchfit_service._storage.paging import Listing
+from batchfit_service._storage.queue import Queue
+from batchfit_service._storage.results import Results
+
+_Sort = Literal[
+    "created",
+    "-created",
+    "name",
+    "-name",
+    "model",
+    "-model",
+    "samples_per_second",
+    "-samples_per_second",
+]
+
+
+@dataclass(frozen=True)
+class Parts:
+    settings: Settings
+    jobs: Jobs
+    queue: Queue
+    results: Results
+    executor: Executor
+    scheduler: Scheduler
+    metrics: Metrics
+
+
+async def _parts(request: Request) -> Parts:
+    parts: Parts = request.app.state.parts
+    return parts
+
+
+Service = Annotated[Parts, Depends(_parts)]
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise ApiError(
+                413, "too_large", f"this request's body may hold {limit // 1024:,} KiB at most"
+            )
+    return bytes(body)
+
+
+def takes(schema: str, *media_types: str) -> dict[str, Any]:
+    """For the OpenAPI document of a route that reads its body itself."""
+    content = {
+        kind: {"schema": {"$ref": f"#/components/schemas/{schema}"}}
+        for kind in ("application/json", *media_types)
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def _descriptor(request: Request, service: Service) -> Spec:
+    """Read like a descriptor file, so that both have the same bounds and the same errors."""
+    body, kind = await read_body(request, MAX_BYTES), request.headers.get("content-type", "")
+    suffix = next((f".{name}" for name in ("yaml", "toml") if name in kind), ".json")
+    return await run_in_threadpool(
+        lambda: admit(Spec.load(parse_document(body, suffix)), service.settings.allowed)
+    )
+
+
+def existing_job(job_id: str, service: Service) -> Job:
+    if (job := service.jobs.get(job_id)) is None:
+        raise ApiError(404, "not_found", f"there is no job {job_id[:64]!r}")
+    return job
+
+
+async def _listing(
+    search: Annotated[
+        str | None,
+        Query(max_length=200, description="Words in the name, model or device, or an id."),
+    ] = None,
+    sort: _Sort = "-created",
+    cursor: Annotated[str | None, Query(description="A page's `next_cursor`.")] = None,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> Listing:
+    return Listing(search, sort, cursor, limit)
+
+
+Descriptor = Annotated[Spec, Depends(_descriptor)]
+ExistingJob = Annotated[Job, Depends(existing_job)]
+Paging = Annotated[Listing, Depends(_listing)]
+Mode = Literal["train", "infer"]

@@ -1,0 +1,108 @@
+"""The routes of recommendations, comparisons, published reports and devices."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from batchfit import SpecError
+from batchfit._prices import compare, hourly_prices
+from batchfit._report_files import MAX_REPORT_BYTES, parse_report
+from batchfit._resources import Comparison, DeviceState, Job, Page, StoredRecommendation
+from batchfit_probe import registry
+from batchfit_service._api.context import Descriptor, Mode, Paging, Service, read_body, takes
+from batchfit_service._api.lookup import look_up
+from batchfit_service._api.problems import ApiError
+from batchfit_service._running.executor import lane_of
+
+router = APIRouter(prefix="/api/v1", tags=["results"])
+_Prices = Annotated[
+    list[str],
+    Query(default_factory=list, max_length=100, description="`DEVICE=PRICE`; repeatable."),
+]
+
+
+@router.get("/recommendations")
+def list_recommendations(
+    service: Service,
+    listing: Paging,
+    model: str | None = None,
+    device: Annotated[str | None, Query(description="An id, a kind or part of a name.")] = None,
+    mode: Mode | None = None,
+    fingerprint: str | None = None,
+) -> Page[StoredRecommendation]:
+    """Newest first, unless sorted otherwise."""
+    return service.results.list(listing, device, model=model, mode=mode, fingerprint=fingerprint)
+
+
+@router.post("/recommendations/lookup", openapi_extra=takes("Spec", "application/yaml"))
+def look_up_recommendation(spec: Descriptor, service: Service) -> StoredRecommendation:
+    """The confirmed answer to the same question, if it still holds and fits the budget."""
+    if (answer := look_up(service, spec)) is None:
+        raise ApiError(404, "not_found", "no stored recommendation matches; submit a job")
+    return answer
+
+
+@router.get("/comparisons")
+def list_comparisons(
+    service: Service,
+    price: _Prices,
+    purchase_price: _Prices,
+    model: str | None = None,
+    mode: Mode | None = None,
+    job_id: Annotated[str | None, Query(description="The workload of this job.")] = None,
+    workload_id: str | None = None,
+    years: Annotated[float, Query(ge=0.01, le=100, description="That a purchase runs for.")] = 3,
+    cursor: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
+    limit: Annotated[int, Query(ge=1, le=50)] = 10,
+) -> Page[Comparison]:
+    """For each workload, its devices ranked by throughput and by cost at the prices given."""
+    try:
+        prices = hourly_prices(price, purchase_price, years)
+    except ValueError as error:
+        raise ApiError(422, "invalid_request", f"price: {error}") from None
+    filters = {"model": model, "mode": mode, "job_id": job_id, "workload_id": workload_id}
+    found = list(service.results.by_workload(cursor, limit + 1, **filters))
+    return Page(
+        items=[compare(results, prices) for _, results in found[:limit]],
+        next_cursor=str(found[limit - 1][0]) if len(found) > limit else None,
+    )
+
+
+@router.post("/reports", status_code=201, openapi_extra=takes("Report"))
+async def publish_report(request: Request, response: Response, service: Service) -> Job:
+    """Store a report that was measured elsewhere, as an ended job. Nothing in it is run."""
+    body = await read_body(request, MAX_REPORT_BYTES)
+    try:
+        report = await run_in_threadpool(parse_report, body)
+    except SpecError as error:
+        raise ApiError(422, "invalid_report", str(error)) from None
+    job = await run_in_threadpool(
+        service.jobs.publish, report.model_copy(update={"origin": "published"})
+    )
+    response.headers["Location"] = f"{router.prefix}/jobs/{job.id}"
+    return job
+
+
+@router.get("/devices")
+def list_devices(service: Service, framework: str | None = None) -> Page[DeviceState]:
+    """Each device under each framework, the preferred one first, with its work."""
+    if framework not in (None, "auto", *registry.backends()):
+        raise ApiError(
+            422, "invalid_request", f"use one of {', '.join(registry.backends())}", "framework"
+        )
+    devices = service.executor.devices(framework) if framework else service.executor.all_devices()
+    runs = service.queue.open_runs()
+    running = {run.lane: run.job_id for run in runs}
+    return Page(
+        items=[
+            DeviceState(
+                **dict(device),
+                running_job=running.get(lane_of(device)),
+                queued_jobs=tuple(
+                    r.job_id for r in runs if r.status == "queued" and r.need.is_met_by(device)
+                ),
+            )
+            for device in devices
+        ]
+    )

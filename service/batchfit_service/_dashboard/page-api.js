@@ -1,0 +1,39 @@
+import { request } from "./api.js";
+import { h, table } from "./dom.js";
+import { heading } from "./states.js";
+
+function typeOf(schema = {}) {
+  if (schema.$ref) return schema.$ref.split("/").pop();
+  if (schema.anyOf) return schema.anyOf.map(typeOf).filter((type) => type !== "null").join(" | ");
+  if (schema.enum) return schema.enum.join(" | ");
+  return schema.type === "array" ? `${typeOf(schema.items)}[]` : (schema.type ?? "any");
+}
+
+const COLUMNS = [
+  { title: "Name", cell: ({ name }) => h("code", null, name) },
+  { title: "Type", kind: "wraps", cell: ({ schema }) => typeOf(schema) },
+  { title: "Default", cell: ({ schema }) => (typeof schema.default === "object" ? null : JSON.stringify(schema.default)) },
+  { title: "About", kind: "wraps", cell: (row) => [row.in, row.description].filter(Boolean).join(". ") },
+];
+
+function operation(path, method, { description, parameters, requestBody, responses }) {
+  const [status, response] = Object.entries(responses)[0];
+  const bodyType = (part) => part?.content && typeOf(Object.values(part.content)[0].schema);
+  return h("details.card", null,
+    h("summary", null, h("code", null, h("span.method", null, method.toUpperCase()), path)),
+    h("div.stack", null,
+      h("p", null, description),
+      h("p.muted", null, requestBody && `Takes a ${bodyType(requestBody)}. `, `Answers ${status}`, bodyType(response) && `: ${bodyType(response)}`, "."),
+      parameters && table(`Parameters of ${method} ${path}`, COLUMNS, parameters)));
+}
+
+export async function apiPage({ show, signal }) {
+  const { paths, components } = await request("/openapi.json", { signal });
+  const fieldsOf = (schema) => Object.entries(schema.properties).map(([name, own]) => ({ name, schema: own, description: own.description }));
+  show("API",
+    h("div.spread", null, heading("API", "Send the header Authorization: Bearer TOKEN with every request."), h("a.button", { href: "/openapi.json" }, "openapi.json")),
+    Object.entries(paths).flatMap(([path, methods]) => Object.entries(methods).map(([method, about]) => operation(path, method, about))),
+    h("h2", null, "Types"),
+    Object.entries(components.schemas).filter(([, schema]) => schema.properties).map(([name, schema]) =>
+      h("details.card", null, h("summary", null, h("code", null, name)), h("p.muted", null, schema.description), table(name, COLUMNS, fieldsOf(schema)))));
+}

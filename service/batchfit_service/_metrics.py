@@ -1,0 +1,44 @@
+"""What /metrics reports."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from sqlalchemy.exc import SQLAlchemyError
+
+from batchfit._resources import JobStatus
+
+
+class Metrics(Collector):
+    def __init__(self, count_jobs: Callable[[], Mapping[str, int]]) -> None:
+        self._count_jobs = count_jobs
+        self.registry = own = CollectorRegistry(auto_describe=False)
+        self.requests = Histogram(
+            "batchfit_request_seconds",
+            "Time until a response begins.",
+            ["method", "route", "status"],
+            buckets=(0.005, 0.025, 0.1, 0.5, 2.5, 10),
+            registry=own,
+        )
+        self.trials = Counter("batchfit_trials", "Trials measured.", ["status"], registry=own)
+        self.lost_attempts = Counter(
+            "batchfit_lost_attempts", "Attempts whose worker, node or service died.", registry=own
+        )
+        ProcessCollector(registry=own)
+        own.register(self)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        counts = None
+        with contextlib.suppress(SQLAlchemyError):
+            counts = self._count_jobs()
+        yield GaugeMetricFamily("batchfit_database_up", "Whether it answers.", counts is not None)
+        if counts is not None:
+            jobs = GaugeMetricFamily("batchfit_jobs", "Stored jobs.", labels=["status"])
+            for status in get_args(JobStatus):
+                jobs.add_metric([status], counts.get(status, 0))
+            yield jobs

@@ -1,0 +1,1 @@
+"""Takes jobs from the queue to a device, here or on a cluster."""

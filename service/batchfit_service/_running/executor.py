@@ -1,0 +1,81 @@
+"""Where runs happen: the interface, and this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+from abc import ABC, abstractmethod
+from typing import Any
+
+from batchfit._devices import list_devices
+from batchfit._errors import JobError
+from batchfit._host import available_memory
+from batchfit._process.turns import SHARING_THE_HOST
+from batchfit._report import Device
+from batchfit_probe import registry
+from batchfit_service._running.child import Child
+
+
+def lane_of(device: Device) -> str:
+    """What a run holds while it measures."""
+    return f"{device.node}/{'host' if device.kind in SHARING_THE_HOST else device.id}"
+
+
+class Executor(ABC):
+    # Whether a card can be asked for by its number.
+    numbers_cards = True
+
+    @abstractmethod
+    def devices(self, framework: str, interpreter: str | None = None) -> list[Device]:
+        """The preferred one first. Raises JobError if the framework cannot be had."""
+
+    @abstractmethod
+    def all_devices(self, may_ask: bool = True) -> list[Device]:
+        """Of every framework; without `may_ask`, only those that are known already."""
+
+    @abstractmethod
+    def start(self, order: dict[str, Any], device: Device) -> Child:
+        """Start a worker for `order` on the device."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called when the service stops."""
+
+
+class LocalExecutor(Executor):
+    """Devices are found by a probe, once, so that this process imports no framework."""
+
+    def __init__(self) -> None:
+        self._asking = threading.Lock()
+        self._found: dict[tuple[str, str | None], list[Device]] = {}
+
+    def devices(self, framework: str, interpreter: str | None = None) -> list[Device]:
+        if framework == "auto" and not interpreter:
+            framework = next(iter(registry.installed()), framework)
+        if (key := (framework, interpreter)) not in self._found:
+            with self._asking:
+                if key not in self._found:
+                    self._found[key] = found = list_devices(framework, interpreter)
+                    self._found[found[0].framework, interpreter] = found
+        return list(map(_here_and_now, self._found[key]))
+
+    def all_devices(self, may_ask: bool = True) -> list[Device]:
+        if not may_ask:
+            return [
+                _here_and_now(device) for found in list(self._found.values()) for device in found
+            ]
+        devices = []
+        for framework in registry.installed():
+            with contextlib.suppress(JobError):
+                devices += self.devices(framework)
+        return devices or self.devices("auto")
+
+    def start(self, order: dict[str, Any], device: Device) -> Child:
+        return Child("batchfit_service._running.worker", order | {"device": device.id})
+
+
+def _here_and_now(device: Device) -> Device:
+    changes: dict[str, object] = {"node": socket.gethostname()}
+    if device.shares_host_memory:
+        changes["free_memory_bytes"] = min(available_memory(), device.total_memory_bytes or 0)
+    return device.model_copy(update=changes)

@@ -1,0 +1,147 @@
+"""A Ray driver process: it either reports the cluster's devices, or has one run done on a node."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from batchfit._devices import list_all_devices
+from batchfit._errors import JobError
+from batchfit._process.turns import SHARING_THE_HOST
+from batchfit_service._running.child import Child, Parent
+
+_NODE_LABEL = "ray.io/node-id"
+_LOOK_EVERY_SECONDS, _CANCEL_SECONDS = 1.0, 0.2
+
+
+def _devices_of_node() -> list[dict[str, Any]]:
+    try:
+        return [device.model_dump(mode="json") for device in list_all_devices()[0]]
+    except JobError:
+        return []
+
+
+def _work_on_node(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The same worker as on one machine. It stops when this task's process does."""
+    if order["spec"]["root"] != ".":
+        # Ray has unpacked the project here.
+        order["spec"]["root"] = here = str(Path.cwd().resolve())
+        order["allowed"].append(here)
+    child = Child("batchfit_service._running.worker", order)
+    try:
+        yield from child.events()
+    finally:
+        child.stop()
+
+
+def _watch_nodes(parent: Parent) -> None:
+    # Recent Ray shows every card to a task that asks for none; older Ray must be told to.
+    options = {
+        "num_cpus": 0,
+        "runtime_env": {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}},
+    }
+    listing = ray.remote(max_retries=0, **options)(_devices_of_node)
+    asked: dict[str, Any] = {}
+    known: dict[str, list[dict[str, Any]]] = {}
+    sent = None
+    while not parent.has_stopped.wait(0 if sent is None and not asked else _LOOK_EVERY_SECONDS):
+        alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        for node_id in alive.keys() - asked.keys():
+            asked[node_id] = listing.options(label_selector={_NODE_LABEL: node_id}).remote()
+        for node_id in alive.keys() - known.keys():
+            if ray.wait([asked[node_id]], timeout=0)[0]:
+                known[node_id] = _result_or_nothing(asked[node_id], alive[node_id])
+        if sent is None and alive.keys() - known.keys():
+            continue  # the first report is of the whole cluster
+        nodes = dict(
+            _describe(alive[node_id], known[node_id]) for node_id in alive if node_id in known
+        )
+        if nodes != sent:
+            parent.send(nodes=(sent := nodes))
+
+
+def _result_or_nothing(reference: Any, node: dict[str, Any]) -> list[dict[str, Any]]:
+    try:
+        return list(ray.get(reference))
+    except ray.exceptions.RayError as error:
+        logging.warning("node %s cannot run batchfit: %s", node["NodeManagerHostname"], error)
+        return []
+
+
+def _describe(node: dict[str, Any], devices: list[dict[str, Any]]) -> tuple[str, dict[str, Any]]:
+    """Only what the node offers to Ray can be placed on."""
+    cpus, cards = (node["Resources"].get(name, 0) for name in ("CPU", "GPU"))
+    offered = [
+        device
+        for device in devices
+        if (
+            cpus
+            if device["kind"] in SHARING_THE_HOST
+            else int(device["id"].partition(":")[2]) < cards
+        )
+    ]
+    name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
+    return name, {"id": node["NodeID"], "cpus": cpus, "devices": offered}
+
+
+def _run_on_node(parent: Parent) -> None:
+    place, order = parent.order, parent.order["run"]
+    is_host = place["kind"] in SHARING_THE_HOST
+    # Ray shows a task its one card as number 0.
+    order["device"] = place["kind"] if is_host else f"{place['kind']}:0"
+    # A retry would replay the stream; the service resumes from stored trials instead.
+    task = ray.remote(max_retries=0)(_work_on_node).options(
+        num_cpus=place["cpus"] if is_host else 0,
+        num_gpus=0 if is_host else 1,
+        label_selector={_NODE_LABEL: place["node"]},
+    )
+    stream = task.remote(order)
+    threading.Thread(
+        target=_end_when_over, args=[parent, stream, place["node"]], daemon=True
+    ).start()
+    for reference in stream:
+        parent.send(**ray.get(reference))
+
+
+def _end_when_over(parent: Parent, stream: Any, node_id: str) -> None:
+    """A task that is still waiting for its node would otherwise wait for ever."""
+    with contextlib.suppress(Exception):
+        while not parent.has_stopped.wait(_LOOK_EVERY_SECONDS):
+            if not any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes()):
+                parent.send(lost="its node was lost")
+                break
+        ray.cancel(stream, force=True)
+        time.sleep(_CANCEL_SECONDS)  # for the request to leave
+    os._exit(0)
+
+
+def main() -> None:
+    parent = Parent()
+    run = parent.order.get("run")
+    root = run["spec"]["root"] if run else "."
+    if root != ".":
+        # A project's data is often in its .gitignore.
+        os.environ["RAY_RUNTIME_ENV_IGNORE_GITIGNORE"] = "1"
+    try:
+        ray.init(
+            parent.order["address"],
+            runtime_env={} if root == "." else {"working_dir": root},
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+        _run_on_node(parent) if run else _watch_nodes(parent)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        parent.send(problem=cause, lost=f"Ray failed ({cause})")
+
+
+if __name__ == "__main__":
+    main()

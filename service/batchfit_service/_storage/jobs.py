@@ -1,0 +1,189 @@
+"""Jobs, with their trials and logs."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Engine, delete, func, select
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session, sessionmaker, undefer
+
+from batchfit import BatchfitError, Report, Spec, Trial
+from batchfit._resources import OPEN_STATUSES, Job, Page
+from batchfit_service._storage.database import now
+from batchfit_service._storage.needs import Need
+from batchfit_service._storage.paging import Listing, page
+from batchfit_service._storage.results import recommendation_rows
+from batchfit_service._storage.tables import JobRow, RunRow, TrialRow, as_text, in_utc
+
+# No service has vouched for a queued run's device for this long.
+UNTAKEABLE_SECONDS = 8
+
+
+class QueueFullError(BatchfitError):
+    pass
+
+
+class Jobs:
+    def __init__(self, engine: Engine) -> None:
+        self._transaction = sessionmaker(engine, expire_on_commit=False).begin
+
+    def add(
+        self,
+        spec: Spec,
+        needs: Sequence[Need],
+        idempotency_key: str | None = None,
+        shared_key: str | None = None,
+        most_queued: int | None = None,
+    ) -> Job:
+        """The new job, or the one that already has one of these keys."""
+        row = _new_row(spec, ", ".join(need.label for need in needs))
+        row.idempotency_key, row.shared_key = idempotency_key, shared_key
+        try:
+            with self._transaction() as session:
+                if session.get_bind().dialect.name == "postgresql":
+                    # One at a time, as in SQLite, so that the count below is exact.
+                    session.execute(select(func.pg_advisory_xact_lock(1)))
+                session.add(row)
+                session.flush()
+                queued = select(func.count()).select_from(JobRow).filter_by(status="queued")
+                if most_queued is not None and session.scalars(queued).one() > most_queued:
+                    raise QueueFullError(f"{most_queued} jobs are queued already; try again later")
+                moment = now(session)
+                session.add_all(
+                    RunRow(job_id=row.id, status="queued", need=vars(need), takeable_at=moment)
+                    for need in needs
+                )
+        except IntegrityError:
+            # Its holder may have ended just now, and so given the shared key up.
+            found = self.with_key(idempotency_key, shared_key)
+            return found or self.add(spec, needs, idempotency_key, shared_key, most_queued)
+        return _job(row, is_brief=True)
+
+    def publish(self, report: Report) -> Job:
+        """Store a report that was measured elsewhere. The same report is stored once."""
+        key = "report " + hashlib.sha256(report.model_dump_json().encode()).hexdigest()
+        devices = report.environment.devices if report.environment else []
+        row = _new_row(report.spec, ", ".join(Need.of(device).label for device in devices))
+        row.idempotency_key, row.started_at = key, row.created_at
+        try:
+            with self._transaction() as session:
+                session.add(row)
+                session.flush()
+                for number, trial in enumerate(report.trials):
+                    record = trial.model_dump(mode="json")
+                    # No run made them, and runs count from 1.
+                    place = {"run_id": -row.position, "number_in_run": number}
+                    session.add(TrialRow(job_id=row.id, number=number, record=record, **place))
+                end_job(session, row, report, [report])
+        except IntegrityError:
+            if found := self.with_key(key, None):
+                return found
+            raise
+        return _job(row)
+
+    def with_key(self, idempotency_key: str | None, shared_key: str | None) -> Job | None:
+        keys = {"idempotency_key": idempotency_key, "shared_key": shared_key}
+        found = (self._one(**{name: key}) for name, key in keys.items() if key)
+        return next(filter(None, found), None)
+
+    def get(self, job_id: str) -> Job | None:
+        return self._one(id=job_id)
+
+    def list(self, listing: Listing, is_brief: bool, **filters: str | None) -> Page[Job]:
+        query = select(JobRow).filter_by(**{name: v for name, v in filters.items() if v})
+        query = query if is_brief else query.options(undefer(JobRow.report))
+        with self._transaction() as session:
+            found = page(session, JobRow, query, listing, lambda row: _job(row, is_brief))
+            _explain_waiting(session, found.items)
+        return found
+
+    def progress(self, job_id: str, after: int) -> tuple[str | None, Sequence[Trial]]:
+        """The status is read first, so an ended job's trials are all there."""
+        with self._transaction() as session:
+            status = session.scalar(select(JobRow.status).filter_by(id=job_id))
+            return status, trials_of(session, job_id, after)
+
+    def log(self, job_id: str) -> str:
+        query = select(RunRow.log).filter_by(job_id=job_id).order_by(RunRow.id)
+        with self._transaction() as session:
+            return "".join(session.scalars(query))
+
+    def delete(self, job_id: str) -> bool:
+        """False while the job is open."""
+        ended = delete(JobRow).where(JobRow.id == job_id, JobRow.status.not_in(OPEN_STATUSES))
+        with self._transaction() as session:
+            return session.scalar(ended.returning(JobRow.id)) is not None
+
+    def count_by_status(self) -> dict[str, int]:
+        query = select(JobRow.status, func.count()).group_by(JobRow.status)
+        with self._transaction() as session:
+            return dict(session.execute(query).all())
+
+    def ping(self) -> None:
+        with self._transaction() as session:
+            session.execute(select(JobRow.position).limit(1))
+
+    def _one(self, **filters: str) -> Job | None:
+        query = select(JobRow).filter_by(**filters).options(undefer(JobRow.report))
+        with self._transaction() as session:
+            jobs = [_job(row) for row in session.scalars(query)]
+            _explain_waiting(session, jobs)
+        return next(iter(jobs), None)
+
+
+def trials_of(session: Session, job_id: str, after: int = -1) -> list[Trial]:
+    query = select(TrialRow.record).where(TrialRow.job_id == job_id, TrialRow.number > after)
+    return list(map(Trial.model_validate, session.scalars(query.order_by(TrialRow.number))))
+
+
+def end_job(session: Session, row: JobRow, report: Report, parts: Sequence[Report]) -> None:
+    """`parts` are the reports that hold its recommendations."""
+    best = report.recommendation
+    row.status, row.shared_key, row.finished_at = report.status, None, datetime.now(UTC)
+    row.report = record = report.model_dump(mode="json")
+    row.outcome = {key: record[key] for key in ("recommendation", "error")}
+    row.samples_per_second = best.samples_per_second if best else 0.0
+    for part in parts:
+        if part.status == "succeeded":
+            session.add_all(recommendation_rows(row.id, part, row.finished_at))
+
+
+def _new_row(spec: Spec, device: str) -> JobRow:
+    return JobRow(
+        id=uuid.uuid4().hex,
+        status="queued",
+        spec=spec.model_dump(mode="json"),
+        outcome={},
+        name=as_text(spec.name),
+        model=spec.model.source,
+        mode=spec.mode,
+        device=as_text(device),
+        created_at=datetime.now(UTC),
+    )
+
+
+def _job(row: JobRow, is_brief: bool = False) -> Job:
+    times = {
+        name: in_utc(getattr(row, name)) for name in ("created_at", "started_at", "finished_at")
+    }
+    fields: dict[str, Any] = {
+        "id": row.id,
+        "status": row.status,
+        "device": row.device,
+        "spec": row.spec,
+    }
+    return Job(**fields, **times, **row.outcome, report=None if is_brief else row.report)
+
+
+def _explain_waiting(session: Session, jobs: Sequence[Job]) -> None:
+    if not (open_jobs := {job.id: job for job in jobs if job.status in OPEN_STATUSES}):
+        return
+    stale = RunRow.takeable_at < now(session) - UNTAKEABLE_SECONDS
+    query = select(RunRow).where(RunRow.job_id.in_(open_jobs), RunRow.status == "queued", stale)
+    for run in session.scalars(query):
+        open_jobs[run.job_id].detail = f"waiting: {Need(**run.need).absence}"
