@@ -17,15 +17,16 @@ def ask() -> None:
             print(f"Found a stored answer.\n{best.reason}")
             return
         print("Tuning ResNet-18, for a minute at most...")
-        report = client.submit(DESCRIPTOR).wait()
+        report = client.submit(DESCRIPTOR).wait(progress=True)
         for warning in report.warnings:
             print(f"{warning.code}: {warning.message}")
         print(report.recommendation.reason)
 
 
 def is_serving() -> bool:
-    with contextlib.suppress(ServiceUnreachableError), Client() as client:
-        return bool(client.devices())
+    with contextlib.suppress(ServiceUnreachableError), Client(retries=0) as client:
+        client.lookup(DESCRIPTOR)
+        return True
     return False
 
 
@@ -38,7 +39,7 @@ def main() -> None:
         try:
             if not (greeting := service.stdout.readline()):
                 sys.exit(service.wait())
-            print(greeting, end="")
+            print(greeting, service.stdout.readline(), sep="", end="")
             ask()
             if sys.stdin.isatty() and sys.stdout.isatty():
                 print("Still serving; press Ctrl-C to stop.")

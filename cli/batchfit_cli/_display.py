@@ -2,163 +2,192 @@
 
 from __future__ import annotations
 
+import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from batchfit._exports import as_csv, as_markdown_table, as_markdown_text
+from batchfit._progress import printable
 from batchfit._units import format_bytes, format_rate
+from batchfit_cli._options import Format
 
 if TYPE_CHECKING:
-    from batchfit import Report, Spec, Trial
+    from batchfit import Comparison, Device
     from batchfit._doctor import Examination
-    from batchfit._report import Device
+    from batchfit._resources import Job
 
-_PURPOSES = {"finalist": "finalist", "confirm": "confirmation", "baseline": "baseline"}
-
-
-def _console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-    return console
+_ASCII_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
-def _text(value: object, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(value)), style)
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = 240
+    return made
 
 
-def _table(headings: Sequence[str], numeric: Iterable[int] = ()) -> Table:
-    table = Table(
-        *headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-    )
+def text(value: object, style: str = "") -> Text:
+    return Text(printable(value), style)
+
+
+def table(headings: Sequence[str], numeric: Iterable[int] = ()) -> Table:
+    lines = box.SIMPLE_HEAD if sys.stdout.isatty() else _ASCII_HEAD
+    made = Table(*headings, box=lines, show_edge=False, pad_edge=False, collapse_padding=True)
     for index in numeric:
-        table.columns[index].justify = "right"
-    return table
+        made.columns[index].justify = "right"
+    return made
 
 
-def _print_table(console: Console, table: Table) -> None:
+def print_table(shown: Console, rows: Table) -> None:
     """Without the spaces that pad each row to the table's width."""
-    with console.capture() as capture:
-        console.print(table)
-    console.file.write(re.sub(r"(?m) +$", "", capture.get()))
+    with shown.capture() as capture:
+        shown.print(rows)
+    shown.file.write(re.sub(r"(?m) +$", "", capture.get()))
 
 
-def _bytes(size: int | None) -> str:
-    return format_bytes(size) if size else "-"
+def print_rows(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    output: Format,
+    numeric: Iterable[int] = (),
+) -> None:
+    """CSV keeps numbers as they are; the others round them for reading."""
+    if output == Format.csv:
+        sys.stdout.write(as_csv([headings, *rows]))
+        return
+    cells = [
+        [format_rate(v) if isinstance(v, float) else "-" if v is None else v for v in row]
+        for row in rows
+    ]
+    if output == Format.markdown:
+        print_plain(as_markdown_table([headings, *cells]))
+        return
+    made = table(headings, numeric)
+    for row in cells:
+        made.add_row(*map(text, row))
+    print_table(console(), made)
 
 
-class Progress:
-    """On standard error: a line that updates on a terminal, and a line per trial elsewhere."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._console = _console(stderr=True)
-        columns = (
-            progress.SpinnerColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-        )
-        # Redrawing often would take processor time from what is being measured.
-        self._live = progress.Progress(
-            *columns,
-            console=self._console,
-            transient=True,
-            refresh_per_second=2,
-            disable=not self._console.is_terminal,
-        )
-        self._task = self._live.add_task(f"loading {spec.model.source}")
-
-    def __enter__(self) -> Self:
-        if self._console.is_terminal:
-            self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._console.is_terminal:
-            self._live.stop()
-
-    def add(self, trial: Trial) -> None:
-        line = f"trial {trial.number}: batch {trial.batch_size} {trial.dtype}, {trial.status}"
-        if trial.samples_per_second:
-            line += f", {format_rate(trial.samples_per_second)} samples/s"
-        if trial.peak_memory_bytes:
-            line += f", {format_bytes(trial.peak_memory_bytes)}"
-        self._live.update(self._task, description=line)
-        if not self._console.is_terminal:
-            self._console.print(line)
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
 
-def print_report(report: Report) -> None:
-    console, best = _console(), report.recommendation
-    if best:
-        console.print(_text(best.reason, "bold"), soft_wrap=True)
-        if report.workload and (weights := report.workload.weights) != "own":
-            console.print(f"Measured and checked with {weights} weights.", style="dim")
-        console.print()
-    elif report.status == "cancelled":
-        console.print("Cancelled before anything could be recommended.")
-    # A job that failed before it measured anything has only its error to show.
-    if best or any(trial.peak_memory_bytes for trial in report.trials):
-        _print_table(console, _trial_table(report))
-    for warning in report.warnings:
-        console.print()
-        console.print(Text.assemble((f"{warning.code}: ", "yellow"), _text(warning.message)))
-
-
-def _trial_table(report: Report) -> Table:
-    best = report.recommendation
-    headings = ("#", "batch", "dtype", "samples/s", "memory", "first step", "status", "note")
-    table = _table(headings, numeric=(0, 1, 3, 4, 5))
-    for column in table.columns[:-1]:
-        column.no_wrap = True
-    for trial in report.trials:
-        notes = [_PURPOSES.get(trial.purpose), (trial.message or "").partition("\n")[0][:100]]
-        if trial.latency_ms:
-            notes.insert(1, f"p95 {trial.latency_ms.p95:.3g} ms")
-        is_best = best and (best.batch_size, best.dtype) == (trial.batch_size, trial.dtype)
-        table.add_row(
-            str(trial.number),
-            str(trial.batch_size),
-            trial.dtype,
-            format_rate(trial.samples_per_second) if trial.samples_per_second else "-",
-            _bytes(trial.peak_memory_bytes),
-            "-" if trial.first_step_seconds is None else f"{trial.first_step_seconds:.3f} s",
-            trial.status,
-            _text("; ".join(filter(None, notes))),
-            style="bold green" if is_best else "" if trial.status == "ok" else "dim",
-        )
-    return table
-
-
-def print_devices(devices: Sequence[Device]) -> None:
-    table = _table(("device", "name", "free", "total", "framework", "dtypes"), numeric=(2, 3))
-    for device in devices:
-        marks = {"emulated": " (emulated)"}
-        table.add_row(
-            device.id,
-            _text(device.name),
-            _bytes(device.free_memory_bytes),
-            _bytes(device.total_memory_bytes),
-            f"{device.framework} {device.framework_version}",
-            ", ".join(dtype + marks.get(how, "") for dtype, how in device.dtypes.items()),
-        )
-    _print_table(_console(), table)
-
-
-def print_examination(examination: Examination) -> None:
-    console, device = _console(), examination.device
-    title = f"{device.id}: {device.name}, {device.framework} {device.framework_version}"
-    console.print(_text(title, "bold"))
-    table = Table.grid(padding=(0, 2))
-    for check in examination.checks:
-        verdict = Text("ok", "green") if check.ok else Text("FAILED", "red")
-        table.add_row(verdict, check.name, _text(check.detail))
-    _print_table(console, table)
+def print_plain(value: str) -> None:
+    sys.stdout.write(printable(value))
 
 
 def print_error(message: str) -> None:
-    _console(stderr=True).print(Text.assemble(("error: ", "red"), _text(message)), soft_wrap=True)
+    console(stderr=True).print(Text.assemble(("error: ", "red"), text(message)), soft_wrap=True)
+
+
+def print_devices(devices: Sequence[Device]) -> None:
+    rows = [
+        (
+            device.id,
+            device.name,
+            *(
+                size and format_bytes(size)
+                for size in (device.free_memory_bytes, device.total_memory_bytes)
+            ),
+            f"{device.framework} {device.framework_version}",
+            ", ".join(
+                dtype + " (emulated)" * (how == "emulated") for dtype, how in device.dtypes.items()
+            ),
+        )
+        for device in devices
+    ]
+    print_rows(
+        ("device", "name", "free", "total", "framework", "dtypes"), rows, Format.text, (2, 3)
+    )
+
+
+def print_examination(examination: Examination) -> None:
+    shown, device = console(), examination.device
+    shown.print(
+        text(f"{device.id}: {device.name}, {device.framework} {device.framework_version}", "bold")
+    )
+    grid = Table.grid(padding=(0, 2))
+    for check in examination.checks:
+        verdict = Text("ok", "green") if check.ok else Text("FAILED", "red")
+        grid.add_row(verdict, check.name, text(check.detail))
+    print_table(shown, grid)
+
+
+def print_jobs(jobs: Sequence[Job], output: Format) -> None:
+    if output == Format.json:
+        print_json([job.model_dump(mode="json") for job in jobs])
+        return
+    rows = [
+        (
+            job.id[:8] if output == Format.text else job.id,
+            job.status,
+            job.spec.name or job.spec.model.source,
+            job.device,
+            *(
+                getattr(job.recommendation, key, None)
+                for key in ("batch_size", "dtype", "samples_per_second")
+            ),
+            f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
+        )
+        for job in jobs
+    ]
+    print_rows(
+        ("id", "status", "job", "device", "batch", "dtype", "samples/s", "created"),
+        rows,
+        output,
+        (4, 6),
+    )
+
+
+def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None:
+    if output == Format.json:
+        print_json([comparison.model_dump(mode="json") for comparison in comparisons])
+        return
+    headings = (
+        "speed rank",
+        "device",
+        "batch",
+        "dtype",
+        "samples/s",
+        "per hour",
+        "per million",
+        "cost rank",
+    )
+    groups = [
+        (
+            (comparison.model, comparison.mode, comparison.workload_id),
+            [
+                (
+                    row.rank_by_throughput,
+                    row.result.device_name
+                    + ("" if row.result.confirmed and row.result.quiet else " (doubtful)"),
+                    row.result.batch_size,
+                    row.result.dtype,
+                    row.samples_per_second,
+                    row.price_per_hour,
+                    row.cost_per_million_samples,
+                    row.rank_by_cost,
+                )
+                for row in comparison.rows
+            ],
+        )
+        for comparison in comparisons
+    ]
+    if output == Format.csv:
+        rows = [(*about, *row) for about, own in groups for row in own]
+        print_rows(("model", "mode", "workload", *headings), rows, output)
+        return
+    for index, ((model, mode, workload), own) in enumerate(groups):
+        title = f"{model}, {mode} (workload {workload})"
+        print_plain(
+            "\n" * bool(index)
+            + f"{as_markdown_text(title) if output == Format.markdown else title}\n\n"
+        )
+        print_rows(headings, own, output, (0, 2, 4, 5, 6, 7))

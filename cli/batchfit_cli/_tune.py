@@ -1,27 +1,28 @@
-"""The commands and their flags. Each imports what it needs when it runs, so --help stays quick."""
+"""`tune`."""
 
-import io
-import json
-import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from batchfit import BatchfitError, __version__
-
-app = typer.Typer(
-    help="Find the batch size and dtype a model should use on this machine, by measuring.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+from batchfit import BatchfitError
+from batchfit_cli._options import (
+    Format,
+    Framework,
+    Html,
+    Interpreter,
+    Json,
+    Output,
+    Snippet,
+    chosen_format,
+    option,
 )
 
-_Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-_BAD_INPUT = 2
+if TYPE_CHECKING:
+    from batchfit import Report, Spec
+
+BAD_INPUT = 2
 # Report errors that the descriptor or the installation is to blame for.
 _BAD_INPUT_CODES = (
     "bad_dataset",
@@ -35,44 +36,12 @@ _BAD_INPUT_CODES = (
     "metal_mismatch",
     "missing_extra",
     "no_batch_size",
+    "no_energy_counter",
     "not_found",
     "unknown_model",
 )
 
 
-def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)  # type: ignore[no-any-return]
-
-
-_Framework = Annotated[str | None, _option("NAME", "torch, tensorflow, ...")]
-_Interpreter = Annotated[str | None, _option("PYTHON", "The Python that has the framework.")]
-
-
-def _from_here(interpreter: str) -> str:
-    """A flag's path counts from the working directory, not from the descriptor's `root`."""
-    return str(Path(interpreter).absolute()) if Path(interpreter).exists() else interpreter
-
-
-def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"batchfit {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Only holds the options that come before a command."""
-
-
-@app.command()
 def tune(
     source: Annotated[
         str,
@@ -81,47 +50,67 @@ def tune(
         ),
     ],
     inputs: Annotated[
-        list[str] | None, _option("SHAPE", "One sample's shape: 3x64x64. Repeatable.", "--input")
+        list[str] | None, option("SHAPE", "One sample's shape: 3x64x64. Repeatable.", "--input")
     ] = None,
-    classes: Annotated[str | None, _option("N", "Classes of the synthetic targets.")] = None,
-    dataset: Annotated[str | None, _option("SOURCE", "Real data: imagefolder:DIR, ...")] = None,
-    mode: Annotated[str | None, _option("MODE", "train or infer.", "--mode")] = None,
-    device: Annotated[str | None, _option("DEVICE", "cpu, cuda:0, mps, ...", "--device")] = None,
-    dtypes: Annotated[str | None, _option("LIST", "Such as fp32,bf16.")] = None,
-    objective: Annotated[str | None, _option("NAME", "throughput or largest.")] = None,
-    baseline: Annotated[str | None, _option("N", "The batch size that you run today.")] = None,
-    memory: Annotated[str | None, _option("SIZE", "The memory budget: 8GiB.")] = None,
-    headroom: Annotated[str | None, _option("SHARE", "Of the budget, left unused: 10%.")] = None,
-    time: Annotated[str | None, _option("DURATION", "For the whole job: 2m.")] = None,
-    min_batch_size: Annotated[str | None, _option("N", "The smallest to try.")] = None,
-    max_batch_size: Annotated[str | None, _option("N", "The largest to try.")] = None,
-    multiple_of: Annotated[str | None, _option("N", "Try only multiples of this.")] = None,
-    effective_batch_size: Annotated[str | None, _option("N", "Kept by accumulation.")] = None,
-    latency_ms: Annotated[str | None, _option("MS", "The limit on a call's p95.")] = None,
-    sampler: Annotated[str | None, _option("NAME", "guided, tpe, gp, random or grid.")] = None,
-    task: Annotated[str | None, _option("NAME", "An hf: model's head.", "--task")] = None,
-    sequence_length: Annotated[str | None, _option("N", "Tokens in a sample.")] = None,
+    classes: Annotated[str | None, option("N", "Classes of the synthetic targets.")] = None,
+    dataset: Annotated[str | None, option("SOURCE", "Real data: imagefolder:DIR, ...")] = None,
+    mode: Annotated[
+        str | None, option("MODE", "train or infer.", "--mode", choices="train infer")
+    ] = None,
+    device: Annotated[
+        str | None,
+        option(
+            "DEVICE",
+            "cpu, cuda:0, mps, a list, all, ...",
+            "--device",
+            choices="auto all cpu cuda rocm mps metal xpu",
+        ),
+    ] = None,
+    dtypes: Annotated[str | None, option("LIST", "Such as fp32,bf16.")] = None,
+    objective: Annotated[
+        str | None,
+        option("NAME", "throughput, largest or energy.", choices="throughput largest energy"),
+    ] = None,
+    baseline: Annotated[str | None, option("N", "The batch size that you run today.")] = None,
+    memory: Annotated[str | None, option("SIZE", "The memory budget: 8GiB.")] = None,
+    headroom: Annotated[str | None, option("SHARE", "Of the budget, left unused: 10%.")] = None,
+    time: Annotated[str | None, option("DURATION", "For the whole job: 2m.")] = None,
+    min_batch_size: Annotated[str | None, option("N", "The smallest to try.")] = None,
+    max_batch_size: Annotated[str | None, option("N", "The largest to try.")] = None,
+    multiple_of: Annotated[str | None, option("N", "Try only multiples of this.")] = None,
+    effective_batch_size: Annotated[str | None, option("N", "Kept by accumulation.")] = None,
+    latency_ms: Annotated[str | None, option("MS", "The limit on a call's p95.")] = None,
+    sampler: Annotated[
+        str | None,
+        option("NAME", "guided, tpe, gp, random or grid.", choices="guided tpe gp random grid"),
+    ] = None,
+    task: Annotated[str | None, option("NAME", "An hf: model's head.", "--task")] = None,
+    sequence_length: Annotated[str | None, option("N", "Tokens in a sample.")] = None,
     use_compiler: Annotated[
         bool | None, typer.Option("--compile/--no-compile", help="torch.compile, or XLA.")
     ] = None,
-    framework: _Framework = None,
-    interpreter: _Interpreter = None,
+    price_per_hour: Annotated[str | None, option("PRICE", "Of the device, for costs.")] = None,
+    runtime: Annotated[str | None, option("NAME", "native or tvm.", choices="native tvm")] = None,
+    framework: Framework = None,
+    interpreter: Interpreter = None,
     settings: Annotated[
         list[str] | None,
-        _option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
+        option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
     ] = None,
-    snippet: Annotated[
-        str | None,
-        _option("TARGET", "Also print code for torch, lightning, transformers or keras."),
-    ] = None,
-    as_json: _Json = False,
+    server: Annotated[str | None, option("URL", "Run it on this service instead.")] = None,
+    publish: Annotated[str | None, option("URL", "Store the result on this service.")] = None,
+    snippet: Snippet = None,
+    html: Html = None,
+    output: Output = Format.text,
+    as_json: Json = False,
 ) -> None:
-    """Tune a model here, without a server. Flags override the descriptor."""
-    import batchfit
-    from batchfit._documents import parse_document
-    from batchfit._snippets import parse_target
-    from batchfit_cli import _display
+    """Tune a model. Flags override the descriptor."""
+    from batchfit import Spec
+    from batchfit_cli import _report
 
+    wishes = _report.Wishes(chosen_format(output, as_json), snippet, html)
+    if server and publish:
+        raise BatchfitError("a job that runs on --server is stored there; leave out --publish")
     flags = {
         "dataset.inputs": [{"shape": shape} for shape in inputs or []],
         "dataset.classes": classes,
@@ -143,113 +132,84 @@ def tune(
         "model.task": task,
         "dataset.sequence_length": sequence_length,
         "compile": use_compiler,
+        "price_per_hour": price_per_hour,
+        "runtime": runtime,
         "framework": framework,
         "interpreter": interpreter and _from_here(interpreter),
     }
     overrides = {key: value for key, value in flags.items() if value not in (None, [])}
-    for setting in settings or []:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise BatchfitError(f"--set takes KEY=VALUE, got {setting!r}")
-        overrides[key] = parse_document(f"value: {value}".encode(), ".yaml", f"--set {key}")[
-            "value"
-        ]
-    spec = batchfit.Spec.load(source, overrides)
-    if snippet and as_json:
-        raise BatchfitError("--json prints only the report; leave out --snippet")
-    snippet = snippet and parse_target(snippet)
-    with _display.Progress(spec) as progress:
-        report = batchfit.tune(spec, on_trial=progress.add)
-    if as_json:
-        _print_json(report.model_dump(mode="json"))
-    else:
-        _display.print_report(report)
-        if snippet and report.recommendation:
-            print(f"\n{report.snippet(snippet)}", end="")
+    spec = Spec.load(source, overrides | dict(map(_parse_setting, settings or [])))
+    if publish:
+        _require_service(publish)
+    report = _tune_on(server, spec) if server else _tune_here(spec)
+    _report.print_report(report, wishes)
+    wishes.write_page(report)
+    if publish and report.status == "succeeded":
+        _publish(publish, report)
     if report.error:
-        _display.print_error(report.error.message)
-        raise typer.Exit(_BAD_INPUT if report.error.code in _BAD_INPUT_CODES else 1)
+        raise typer.Exit(BAD_INPUT if report.error.code in _BAD_INPUT_CODES else 1)
     if report.status == "cancelled":
         raise typer.Exit(130)
 
 
-@app.command()
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8470,
-    database: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="BATCHFIT_DATABASE", help="sqlite:///FILE."),
-    ] = None,
-    allow_code: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="DIR",
-            exists=True,
-            file_okay=False,
-            help="Let jobs run code and read data under this folder. Repeatable.",
-        ),
-    ] = None,
-) -> None:
-    """Migrate the database, then serve the REST API."""
-    import logging
-
-    from batchfit import _home
-    from batchfit_service import _app
-
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("batchfit").setLevel(logging.INFO)
-    token = "BATCHFIT_TOKEN" if os.environ.get("BATCHFIT_TOKEN") else _home.home() / "token"
-
-    def announce(url: str) -> None:
-        print(f"batchfit is serving on {url}; its token is in {token}", flush=True)
-
-    _app.serve(host, port, database, allow_code or [], announce)
+def _from_here(interpreter: str) -> str:
+    """A flag's path counts from the working directory, not from the descriptor's `root`."""
+    return str(Path(interpreter).absolute()) if Path(interpreter).exists() else interpreter
 
 
-@app.command()
-def devices(interpreter: _Interpreter = None, as_json: _Json = False) -> None:
-    """List the devices that can run here, with their memory and dtypes."""
-    from batchfit._devices import list_all_devices
-    from batchfit._preflight import find_interpreter
-    from batchfit_cli import _display
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    from batchfit._documents import parse_document
 
-    found, errors = list_all_devices(interpreter and find_interpreter(interpreter, Path.cwd()))
-    for error in errors:
-        _display.print_error(error.message)
-    if as_json:
-        _print_json([device.model_dump(mode="json") for device in found])
-    else:
-        _display.print_devices(found)
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise BatchfitError(f"--set takes KEY=VALUE, got {setting!r}")
+    return key, parse_document(f"value: {value}".encode(), ".yaml", f"--set {key}")["value"]
 
 
-@app.command()
-def doctor(
-    device: Annotated[str, typer.Option(help="cpu, cuda:0, mps, a card's name, ...")] = "auto",
-    framework: _Framework = None,
-    interpreter: _Interpreter = None,
-    as_json: _Json = False,
-) -> None:
-    """Prove that memory, timing and dtypes are measured rightly on a device."""
-    from batchfit._doctor import examine
-    from batchfit_cli import _display
+def _tune_here(spec: "Spec") -> "Report":
+    import batchfit
+    from batchfit._progress import Progress
 
-    examination = examine(device, framework or "auto", interpreter)
-    if as_json:
-        _print_json(examination.model_dump(mode="json"))
-    else:
-        _display.print_examination(examination)
-    raise typer.Exit(0 if examination.ok else 1)
+    with Progress(f"loading {spec.model.source}") as progress:
+        return batchfit.tune(spec, on_trial=progress.update)
 
 
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A result must not be lost because the locale cannot show one of its letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="batchfit")
-    except BatchfitError as error:
-        from batchfit_cli import _display
+def _tune_on(server: str, spec: "Spec") -> "Report":
+    from batchfit_client import Client, JobFailedError
 
-        _display.print_error(str(error))
-        sys.exit(_BAD_INPUT)
+    with Client(server) as client:
+        job = client.submit(spec)
+        print(f"job {client.url}/#/jobs/{job.id}", file=sys.stderr)
+        try:
+            try:
+                return job.wait(None, progress=True)
+            except KeyboardInterrupt:
+                return job.cancel().wait(30)
+        except JobFailedError:
+            assert job.report is not None
+            return job.report
+
+
+def _require_service(url: str) -> None:
+    """A wrong address or token should show before the measuring, not after it."""
+    from batchfit_client import Client
+
+    with Client(url, retries=1) as client:
+        next(client.recommendations(model="none"), None)
+
+
+def _publish(url: str, report: "Report") -> None:
+    import tempfile
+
+    from batchfit_client import Client
+
+    with Client(url) as client:
+        try:
+            print(f"published as {client.url}/#/jobs/{client.publish(report).id}", file=sys.stderr)
+        except BatchfitError:
+            with tempfile.NamedTemporaryFile(
+                "w", prefix="batchfit-", suffix=".json", delete=False
+            ) as file:
+                file.write(report.model_dump_json())
+            print(f"not published; the report is kept in {file.name}", file=sys.stderr)
+            raise

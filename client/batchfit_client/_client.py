@@ -1,26 +1,18 @@
 from __future__ import annotations
 
-import math
-import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
-from urllib.parse import quote
 
 import httpx2
 
-from batchfit import Recommendation, Report, Spec, Trial, _home, _resources
-from batchfit._report import Device
-from batchfit_client._errors import (
-    ApiError,
-    JobFailedError,
-    ServiceUnreachableError,
-    WaitTimeoutError,
-)
-
-_Descriptor = Spec | Mapping[str, Any] | str | os.PathLike[str]
-_POLL_SECONDS = 0.5
-_DEFAULT_WAIT_SECONDS = 3600.0
+from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
+from batchfit._progress import Progress
+from batchfit._resources import DeviceState
+from batchfit_client import _protocol
+from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
+from batchfit_client._events import Event, Following
+from batchfit_client._protocol import DEFAULT_WAIT_SECONDS, PASSING_ERRORS, Call, Descriptor, Prices
 
 
 class Client:
@@ -34,27 +26,20 @@ class Client:
         url: By default `BATCHFIT_URL`, or else the service running on this machine.
         token: By default `BATCHFIT_TOKEN`, or else the local service's, which goes to it alone.
         timeout: Seconds to wait for one response.
+        retries: How often to try again, with growing pauses, when the service is away or busy.
     """
 
     def __init__(
-        self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 60.0,
+        retries: int = 3,
     ) -> None:
-        local_url, local_token = _home.local_service() or (None, None)
-        self.url = (url or os.environ.get("BATCHFIT_URL") or local_url or _home.DEFAULT_URL).rstrip(
-            "/"
-        )
-        is_local = self.url.replace("//localhost:", "//127.0.0.1:") == local_url
-        token = token or os.environ.get("BATCHFIT_TOKEN")
-        if not token and is_local and local_url:
-            # `localhost` could also be someone else's listener on the IPv6 loopback.
-            self.url, token = local_url, local_token
-        self._http = httpx2.Client(
-            base_url=f"{self.url}/api/v1",
-            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
-            timeout=timeout,
-            # A proxy must not see the local token.
-            trust_env=not is_local,
-        )
+        self.url, settings = _protocol.connection(url, token, timeout)
+        self._http = httpx2.Client(**settings)
+        self._retries = retries
 
     def __enter__(self) -> Self:
         return self
@@ -65,140 +50,177 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def submit(self, spec: _Descriptor) -> Job:
-        """Queue a job for a descriptor: a file's path, a mapping, a `Spec` or a model's name."""
-        return Job(self, self._request("POST", "/jobs", json=_body(spec)).json())
+    def submit(self, spec: Descriptor, *, idempotency_key: str | None = None) -> Job:
+        """Queue a job for a descriptor: a file's path, a mapping, a `Spec` or a model's name.
 
-    def lookup(self, spec: _Descriptor) -> Recommendation | None:
+        Args:
+            idempotency_key: Submitting again with the same one returns the first job.
+        """
+        return Job(self, self._send(_protocol.submission(spec, False, idempotency_key)).json())
+
+    def lookup(self, spec: Descriptor) -> StoredRecommendation | None:
         """The stored answer to the same question, if there is one."""
         try:
-            response = self._request("POST", "/recommendations/lookup", json=_body(spec))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-        return _resources.StoredRecommendation.model_validate(response.json())
+            return StoredRecommendation.model_validate(self._send(_protocol.lookup(spec)).json())
+        except NotFoundError:
+            return None
 
     def recommend(
-        self, spec: _Descriptor, timeout: float | None = _DEFAULT_WAIT_SECONDS
+        self,
+        spec: Descriptor,
+        timeout: float | None = DEFAULT_WAIT_SECONDS,
+        *,
+        progress: bool = False,
     ) -> Recommendation:
-        """The stored answer if there is one; else tunes, and raises as `Job.wait` does."""
-        found = self.lookup(spec) or self.submit(spec).wait(timeout).recommendation
-        assert found is not None
-        return found
+        """The stored answer if there is one; else tunes, and raises as `Job.wait` does.
+
+        Callers who ask the same at the same time share one job.
+        """
+        if stored := self.lookup(spec):
+            return stored
+        job = Job(self, self._send(_protocol.submission(spec, True, None)).json())
+        best = job.wait(timeout, progress=progress).recommendation
+        assert best is not None
+        return best
+
+    def publish(self, report: Report) -> Job:
+        """Store a report that was measured elsewhere, as an ended job."""
+        return Job(self, self._send(_protocol.publication(report)).json())
 
     def job(self, job_id: str) -> Job:
-        return Job(self, self._request("GET", f"/jobs/{quote(job_id, safe='')}").json())
+        return Job(self, self._send(Call("GET", _protocol.job_path(job_id))).json())
 
-    def jobs(self, *, status: str | None = None) -> Iterator[Job]:
-        """Newest first."""
-        return (Job(self, item) for item in self._items("/jobs", status=status))
+    def jobs(self, *, status: str | None = None, search: str | None = None) -> Iterator[Job]:
+        """Newest first. Pages are fetched as they are needed."""
+        items = self._items(_protocol.listing("/jobs", status=status, search=search))
+        return (Job(self, item) for item in items)
 
     def recommendations(
         self, *, model: str | None = None, device: str | None = None, mode: str | None = None
-    ) -> Iterator[Recommendation]:
+    ) -> Iterator[StoredRecommendation]:
         """Newest first."""
-        items = self._items("/recommendations", model=model, device=device, mode=mode)
-        return map(_resources.StoredRecommendation.model_validate, items)
+        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode)
+        return map(StoredRecommendation.model_validate, self._items(call))
+
+    def comparisons(
+        self,
+        *,
+        model: str | None = None,
+        job_id: str | None = None,
+        prices: Prices = None,
+        purchase_prices: Prices = None,
+        years: float | None = None,
+    ) -> Iterator[Comparison]:
+        """Each workload's devices, ranked by throughput and by cost.
+
+        Args:
+            prices: Per hour, by a card's name or a kind of device.
+            purchase_prices: The same, spread over `years` (3) of running.
+        """
+        call = _protocol.comparisons(
+            prices, purchase_prices, model=model, job_id=job_id, years=years
+        )
+        return map(Comparison.model_validate, self._items(call))
 
     def devices(self) -> list[Device]:
-        return [Device.model_validate(item) for item in self._items("/devices")]
+        return list(map(DeviceState.model_validate, self._items(Call("GET", "/devices"))))
 
-    def _items(self, path: str, **filters: str | None) -> Iterator[Any]:
-        params = {name: value for name, value in filters.items() if value is not None}
-        while True:
-            page = self._request("GET", path, params=params).json()
+    def _items(self, call: Call | None) -> Iterator[Any]:
+        while call:
+            page = self._send(call).json()
             yield from page["items"]
-            if page["next_cursor"] is None:
-                return
-            params["cursor"] = page["next_cursor"]
+            call = _protocol.next_page(call, page)
 
-    def _request(self, method: str, path: str, **options: Any) -> httpx2.Response:
-        try:
-            response = self._http.request(method, path, **options)
-        except httpx2.TransportError as error:
-            fix = "start one with `batchfit serve`, or set BATCHFIT_URL"
-            raise ServiceUnreachableError(
-                f"no service answers at {self.url} ({error}); {fix}"
-            ) from None
-        if response.is_success:
-            return response
-        is_problem = response.headers.get("content-type") == "application/problem+json"
-        problem = response.json() if is_problem else {}
-        detail = problem.get("detail", f"{self.url} answered {response.status_code}")
-        if response.status_code == 401:
-            detail = f"{self.url} did not accept the token; pass token= or set BATCHFIT_TOKEN"
-        raise ApiError(response.status_code, problem.get("code", "http_error"), detail)
+    def _send(self, call: Call) -> httpx2.Response:
+        failures = 0
+        while True:
+            response = None
+            try:
+                response = self._http.request(**call._asdict())
+                if response.is_success:
+                    return response
+                error = _protocol.refusal(self.url, response)
+            except httpx2.TransportError as cause:
+                error = _protocol.unreachable(self.url, cause)
+            if failures >= self._retries or not isinstance(error, PASSING_ERRORS):
+                raise error
+            time.sleep(_protocol.pause(failures, response))
+            failures += 1
 
 
-class Job:
+class Job(_protocol.JobState):
     """A job on the service, as it was when last loaded."""
 
     def __init__(self, client: Client, data: object) -> None:
+        super().__init__(data)
         self._client = client
-        self._state = _resources.Job.model_validate(data)
-
-    def __repr__(self) -> str:
-        return f"Job(id={self.id!r}, status={self.status!r})"
-
-    @property
-    def id(self) -> str:
-        return self._state.id
-
-    @property
-    def status(self) -> str:
-        return self._state.status
-
-    @property
-    def spec(self) -> Spec:
-        return self._state.spec
-
-    @property
-    def report(self) -> Report | None:
-        return self._state.report
 
     def reload(self) -> Self:
         self._state = self._client.job(self.id)._state
         return self
 
-    def wait(self, timeout: float | None = _DEFAULT_WAIT_SECONDS) -> Report:
+    def events(self, timeout: float | None = None) -> Iterator[Event]:
+        """Every trial once, from the first, until the job ends. It reconnects by itself.
+
+        Raises:
+            WaitTimeoutError: The job did not end within `timeout` seconds.
+            ServiceUnreachableError: The service was away for five minutes.
+        """
+        following, client = Following(self, timeout), self._client
+        while following.seconds_left > 0:
+            error = response = None
+            try:
+                with client._http.stream(**following.request()) as response:
+                    if not response.is_success:
+                        response.read()
+                        error = _protocol.refusal(client.url, response)
+                    for chunk in () if error else response.iter_bytes():
+                        yield from following.read(chunk)
+                        if following.is_over:
+                            break
+            except httpx2.TransportError as cause:
+                error = _protocol.unreachable(client.url, cause)
+            if following.has_ended:
+                return
+            time.sleep(following.pause(error, response))
+        if self.report is None:
+            raise WaitTimeoutError(self)
+
+    def wait(self, timeout: float | None = DEFAULT_WAIT_SECONDS, progress: bool = False) -> Report:
         """Wait for the job to succeed, for at most `timeout` seconds; None waits for ever.
+
+        Args:
+            progress: Show each trial on standard error.
 
         Raises:
             JobFailedError: It failed or was cancelled.
             WaitTimeoutError: It is still queued or running.
         """
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while self.reload().status in _resources.OPEN_STATUSES:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise WaitTimeoutError(self)
-            time.sleep(min(_POLL_SECONDS, left))
+        if timeout is not None and timeout < 1:
+            self.reload()
+        if self.report is None:
+            with Progress(f"job {self.id} is {self.status}", is_shown=progress) as shown:
+                for event in self.events(timeout):
+                    shown.update(event.trial or f"job {self.id} is {event.status}")
         if self.report is None or self.status != "succeeded":
             raise JobFailedError(self)
         return self.report
 
     def cancel(self) -> Self:
-        """Ask the job to stop; a running one does so within moments and keeps its trials."""
-        self._client._request("POST", f"/jobs/{self.id}/cancel")
-        return self.reload()
+        """Ask the job to stop; a running one does so within two seconds and keeps its trials."""
+        self._state = Job(
+            self._client, self._client._send(Call("POST", f"{self._path}/cancel")).json()
+        )._state
+        return self
 
     def delete(self) -> None:
-        """Delete an ended job with its trials and its recommendation."""
-        self._client._request("DELETE", f"/jobs/{self.id}")
+        """Delete an ended job with its trials and its recommendations."""
+        self._client._send(Call("DELETE", self._path))
 
     def trials(self) -> list[Trial]:
-        return [
-            Trial.model_validate(item) for item in self._client._items(f"/jobs/{self.id}/trials")
-        ]
+        return list(
+            map(Trial.model_validate, self._client._items(Call("GET", f"{self._path}/trials")))
+        )
 
     def logs(self) -> str:
-        return self._client._request("GET", f"/jobs/{self.id}/logs").text
-
-
-def _body(descriptor: _Descriptor) -> dict[str, Any]:
-    spec = Spec.load(descriptor)._with_folder_marked()
-    body = spec.model_dump(mode="json", exclude_unset=True)
-    # A file's folder is its root, but means nothing to the service unless files are named.
-    if not spec._names_files():
-        body.pop("root", None)
-    return body
+        return self._client._send(Call("GET", f"{self._path}/logs")).text

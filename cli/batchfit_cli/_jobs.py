@@ -1,0 +1,105 @@
+"""`jobs`: the service from a terminal."""
+
+import itertools
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from batchfit import BatchfitError
+from batchfit_cli._options import Format, Html, Json, Output, Server, Snippet, chosen_format, option
+
+if TYPE_CHECKING:
+    from batchfit_client import Client, Job
+
+app = typer.Typer(
+    help="List, show and cancel the service's jobs.", no_args_is_help=True, rich_markup_mode=None
+)
+_Id = Annotated[
+    str, typer.Argument(metavar="ID", help="A job's id, or its first 6 or more digits.")
+]
+
+
+@app.command("list")
+def list_jobs(
+    status: Annotated[
+        str | None,
+        option(
+            "STATUS",
+            "queued, running, ...",
+            "--status",
+            choices="queued running succeeded failed cancelled",
+        ),
+    ] = None,
+    search: Annotated[str | None, option("WORDS", "In the name, model or device.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 20,
+    server: Server = None,
+    output: Output = Format.text,
+    as_json: Json = False,
+) -> None:
+    """List jobs, newest first."""
+    from batchfit_cli import _display
+    from batchfit_client import Client
+
+    output = chosen_format(output, as_json)
+    with Client(server, retries=1) as client:
+        jobs = [
+            job._state for job in itertools.islice(client.jobs(status=status, search=search), limit)
+        ]
+    _display.print_jobs(jobs, output)
+
+
+@app.command()
+def show(
+    job_id: _Id,
+    logs: Annotated[
+        bool, typer.Option("--logs", help="Print what its model printed instead.")
+    ] = False,
+    server: Server = None,
+    snippet: Snippet = None,
+    html: Html = None,
+    output: Output = Format.text,
+    as_json: Json = False,
+) -> None:
+    """Show a job's report, or its trials so far."""
+    from batchfit_cli import _display, _report
+    from batchfit_client import Client
+
+    wishes = _report.Wishes(chosen_format(output, as_json), snippet, html)
+    with Client(server, retries=1) as client:
+        job = find_job(client, job_id)
+        if logs:
+            _display.print_plain(job.logs())
+        elif wishes.output == Format.json:
+            _display.print_json(job._state.model_dump(mode="json"))
+        elif job.report is None:
+            _report.print_open_job(job._state, job.trials(), wishes.output)
+        else:
+            _report.print_report(job.report, wishes)
+    if job.report:
+        wishes.write_page(job.report)
+
+
+@app.command()
+def cancel(job_id: _Id, server: Server = None) -> None:
+    """Stop a job. It keeps its trials."""
+    from batchfit_client import Client
+
+    with Client(server, retries=1) as client:
+        job = find_job(client, job_id)
+        if job.report:
+            print(f"job {job.id} had already ended: {job.status}")
+            return
+        list(job.cancel().events(timeout=30))
+        print(f"job {job.id} {job.status}")
+
+
+def find_job(client: "Client", text: str) -> "Job":
+    if not re.fullmatch("[0-9a-f]{6,31}", text):
+        return client.job(text)
+    found = [job for job in client.jobs(search=text) if job.id.startswith(text)]
+    if len(found) != 1:
+        raise BatchfitError(
+            f"{len(found)} jobs have an id that starts with {text}; see `batchfit jobs list`"
+        )
+    return found[0]

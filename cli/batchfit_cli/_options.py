@@ -1,0 +1,54 @@
+"""Flags that several commands have."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from batchfit import BatchfitError
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+
+
+def option(metavar: str, text: str, *names: str, choices: str = "") -> Any:
+    """`choices` are offered by shell completion."""
+
+    def complete(incomplete: str) -> list[str]:
+        return [word for word in choices.split() if word.startswith(incomplete)]
+
+    return typer.Option(
+        *names,
+        metavar=metavar,
+        help=text,
+        show_default=False,
+        autocompletion=complete if choices else None,
+    )
+
+
+def chosen_format(output: Format, as_json: bool) -> Format:
+    if as_json and output not in (Format.text, Format.json):
+        raise BatchfitError(f"--json and --format {output} contradict each other; keep one")
+    return Format.json if as_json else output
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Output = Annotated[Format, typer.Option("--format", help="What to print on standard output.")]
+Framework = Annotated[
+    str | None, option("NAME", "torch, tensorflow, ...", choices="torch tensorflow mindspore")
+]
+Interpreter = Annotated[str | None, option("PYTHON", "The Python that has the framework.")]
+Server = Annotated[str | None, option("URL", "By default BATCHFIT_URL, or the local service.")]
+Html = Annotated[str | None, option("FILE", "Also write the report as one self-contained page.")]
+Snippet = Annotated[
+    str | None,
+    option(
+        "TARGET",
+        "Also print code for torch, lightning, transformers or keras.",
+        choices="torch lightning transformers keras",
+    ),
+]

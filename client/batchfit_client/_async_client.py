@@ -1,0 +1,198 @@
+"""`Client` and `Job` for asyncio. Their docstrings hold for these too."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import httpx2
+
+from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
+from batchfit._progress import Progress
+from batchfit._resources import DeviceState
+from batchfit_client import _protocol
+from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
+from batchfit_client._events import Event, Following
+from batchfit_client._protocol import DEFAULT_WAIT_SECONDS, PASSING_ERRORS, Call, Descriptor, Prices
+
+_Item = TypeVar("_Item")
+
+
+class AsyncClient:
+    """Like `Client`, with `await`; lists and events are iterated with `async for`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 60.0,
+        retries: int = 3,
+    ) -> None:
+        self.url, settings = _protocol.connection(url, token, timeout)
+        self._http = httpx2.AsyncClient(**settings)
+        self._retries = retries
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def submit(self, spec: Descriptor, *, idempotency_key: str | None = None) -> AsyncJob:
+        return await self._job(_protocol.submission(spec, False, idempotency_key))
+
+    async def lookup(self, spec: Descriptor) -> StoredRecommendation | None:
+        try:
+            response = await self._send(_protocol.lookup(spec))
+        except NotFoundError:
+            return None
+        return StoredRecommendation.model_validate(response.json())
+
+    async def recommend(
+        self,
+        spec: Descriptor,
+        timeout: float | None = DEFAULT_WAIT_SECONDS,
+        *,
+        progress: bool = False,
+    ) -> Recommendation:
+        if stored := await self.lookup(spec):
+            return stored
+        job = await self._job(_protocol.submission(spec, True, None))
+        best = (await job.wait(timeout, progress=progress)).recommendation
+        assert best is not None
+        return best
+
+    async def publish(self, report: Report) -> AsyncJob:
+        return await self._job(_protocol.publication(report))
+
+    async def job(self, job_id: str) -> AsyncJob:
+        return await self._job(Call("GET", _protocol.job_path(job_id)))
+
+    def jobs(
+        self, *, status: str | None = None, search: str | None = None
+    ) -> AsyncIterator[AsyncJob]:
+        return self._items(
+            _protocol.listing("/jobs", status=status, search=search), partial(AsyncJob, self)
+        )
+
+    def recommendations(
+        self, *, model: str | None = None, device: str | None = None, mode: str | None = None
+    ) -> AsyncIterator[StoredRecommendation]:
+        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode)
+        return self._items(call, StoredRecommendation.model_validate)
+
+    def comparisons(
+        self,
+        *,
+        model: str | None = None,
+        job_id: str | None = None,
+        prices: Prices = None,
+        purchase_prices: Prices = None,
+        years: float | None = None,
+    ) -> AsyncIterator[Comparison]:
+        call = _protocol.comparisons(
+            prices, purchase_prices, model=model, job_id=job_id, years=years
+        )
+        return self._items(call, Comparison.model_validate)
+
+    async def devices(self) -> list[Device]:
+        return [
+            device
+            async for device in self._items(Call("GET", "/devices"), DeviceState.model_validate)
+        ]
+
+    async def _job(self, call: Call) -> AsyncJob:
+        return AsyncJob(self, (await self._send(call)).json())
+
+    async def _items(
+        self, call: Call | None, convert: Callable[[Any], _Item]
+    ) -> AsyncIterator[_Item]:
+        while call:
+            page = (await self._send(call)).json()
+            for item in page["items"]:
+                yield convert(item)
+            call = _protocol.next_page(call, page)
+
+    async def _send(self, call: Call) -> httpx2.Response:
+        failures = 0
+        while True:
+            response = None
+            try:
+                response = await self._http.request(**call._asdict())
+                if response.is_success:
+                    return response
+                error = _protocol.refusal(self.url, response)
+            except httpx2.TransportError as cause:
+                error = _protocol.unreachable(self.url, cause)
+            if failures >= self._retries or not isinstance(error, PASSING_ERRORS):
+                raise error
+            await asyncio.sleep(_protocol.pause(failures, response))
+            failures += 1
+
+
+class AsyncJob(_protocol.JobState):
+    """Like `Job`, with `await`."""
+
+    def __init__(self, client: AsyncClient, data: object) -> None:
+        super().__init__(data)
+        self._client = client
+
+    async def reload(self) -> Self:
+        self._state = (await self._client.job(self.id))._state
+        return self
+
+    async def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
+        following, client = Following(self, timeout), self._client
+        while following.seconds_left > 0:
+            error = response = None
+            try:
+                async with client._http.stream(**following.request()) as response:
+                    if not response.is_success:
+                        await response.aread()
+                        error = _protocol.refusal(client.url, response)
+                    else:
+                        async for chunk in response.aiter_bytes():
+                            for event in following.read(chunk):
+                                yield event
+                            if following.is_over:
+                                break
+            except httpx2.TransportError as cause:
+                error = _protocol.unreachable(client.url, cause)
+            if following.has_ended:
+                return
+            await asyncio.sleep(following.pause(error, response))
+        if self.report is None:
+            raise WaitTimeoutError(self)
+
+    async def wait(
+        self, timeout: float | None = DEFAULT_WAIT_SECONDS, progress: bool = False
+    ) -> Report:
+        if timeout is not None and timeout < 1:
+            await self.reload()
+        if self.report is None:
+            with Progress(f"job {self.id} is {self.status}", is_shown=progress) as shown:
+                async for event in self.events(timeout):
+                    shown.update(event.trial or f"job {self.id} is {event.status}")
+        if self.report is None or self.status != "succeeded":
+            raise JobFailedError(self)
+        return self.report
+
+    async def cancel(self) -> Self:
+        self._state = (await self._client._job(Call("POST", f"{self._path}/cancel")))._state
+        return self
+
+    async def delete(self) -> None:
+        await self._client._send(Call("DELETE", self._path))
+
+    async def trials(self) -> list[Trial]:
+        call = Call("GET", f"{self._path}/trials")
+        return [trial async for trial in self._client._items(call, Trial.model_validate)]
+
+    async def logs(self) -> str:
+        return (await self._client._send(Call("GET", f"{self._path}/logs"))).text
