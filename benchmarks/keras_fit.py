@@ -41,7 +41,7 @@ def fit_rate(name: str) -> float:
         """Of the steps alone: `fit` then waits up to as long again for tf.data to shut down."""
         times: list[float] = []
         clock = tf.keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_: times.append(time.perf_counter())
+            on_train_batch_end=lambda *_, **__: times.append(time.perf_counter())
         )
         model.fit(data, steps_per_epoch=steps + 1, verbose=0, callbacks=[clock])
         return times[-1] - times[0]

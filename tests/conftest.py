@@ -1,6 +1,15 @@
 import os
+import sys
 
 import pytest
+
+from postgres import find_programs, running_postgres
+from support import REPOSITORY, need
+
+# The stand-in framework is a plugin, for this process and for those that it starts.
+_PLUGINS = str(REPOSITORY / "tests/projects/stand_in")
+sys.path.append(_PLUGINS)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), _PLUGINS)))
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -11,3 +20,17 @@ def _own_environment(tmp_path_factory):
     os.environ["BATCHFIT_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
     # Tests run side by side, and spinning thread pools would starve each other.
     os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(find_programs(), "PostgreSQL")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/jobs.db"
+    return request.getfixturevalue("postgres").new_database()

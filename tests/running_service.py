@@ -13,18 +13,20 @@ from support import COMMAND
 
 
 @contextlib.contextmanager
-def serving(home, *options):
-    command = [*COMMAND, "serve", "--port", "0", *map(str, options)]
-    environment = os.environ | {"BATCHFIT_HOME": str(home)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+def serving(home, *options, port=0, stderr=None, **variables):
+    command = [*COMMAND, "serve", "--port", str(port), *map(str, options)]
+    environment = os.environ | {"BATCHFIT_HOME": str(home)} | variables
+    streams = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
+    with subprocess.Popen(command, env=environment, **streams) as process:
         try:
-            url = re.search(r"http://[\d.:]+", process.stdout.readline())[0]
-            token = (home / "token").read_text().strip()
+            url, link = (re.search(r"http://[^\s;]+", process.stdout.readline())[0] for _ in "12")
+            token = variables.get("BATCHFIT_TOKEN") or (home / "token").read_text().strip()
             headers = {"Authorization": f"Bearer {token}"}
             with (
                 httpx2.Client(base_url=url, headers=headers, timeout=90, trust_env=False) as http,
                 Client(url, token, timeout=90) as client,
             ):
-                yield SimpleNamespace(url=url, http=http, client=client, process=process, home=home)
+                about = {"url": url, "link": link, "token": token, "port": int(url.split(":")[-1])}
+                yield SimpleNamespace(http=http, client=client, process=process, home=home, **about)
         finally:
             process.terminate()

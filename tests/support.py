@@ -1,12 +1,15 @@
 """Helpers for tests that run real jobs."""
 
 import functools
+import os
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import psutil
+import pytest
 
 import batchfit
 
@@ -33,6 +36,52 @@ def descriptor(factory, args=None, limits=None, **keys):
 
 def tune(factory, args=None, limits=None, **keys):
     return batchfit.tune(descriptor(factory, args, limits, **keys))
+
+
+# Costs with which a stand-in job goes on for minutes.
+ENDLESS = {"cpu_launch": 999, "cpu_sample": 0.01}
+
+
+def stand_in(costs=None, most=4, **keys):
+    """A job for the stand-in framework, which starts in an instant."""
+    model = {"source": "standin:model", "args": costs or {}}
+    return {"model": model, "device": "cpu", "limits": {"max_batch_size": most}, **keys}
+
+
+class StepLog:
+    def __init__(self, file):
+        self.file = file
+
+    def probes(self):
+        return list(
+            dict.fromkeys(int(line.split()[0]) for line in self.file.read_text().splitlines())
+        )
+
+    def process(self, role):
+        """The running job's `probe` or `worker`."""
+        probe = psutil.Process(eventually(lambda: is_running(pid := self.probes()[-1]) and pid))
+        return (
+            probe
+            if role == "probe"
+            else next(p for p in probe.parents() if "worker" in p.cmdline()[-1])
+        )
+
+
+def watched(folder, costs, most=65536, **keys):
+    """A stand-in job as a project under `folder`, and the log of its steps."""
+    (root := folder / uuid.uuid4().hex).mkdir()
+    (root / "model.py").write_text("import stand_in\ndef build(**c): return stand_in.costs(**c)")
+    args = {"log_file": str(folder / f"{root.name}.log")} | costs
+    project = {"model": {"source": "python:model.py:build", "args": args}, "root": str(root)}
+    spec = stand_in(None, most, framework="standin", dataset={"inputs": 1}, **keys) | project
+    return spec, StepLog(Path(args["log_file"]))
+
+
+def need(found, name):
+    """Without the program a test is skipped, except in CI."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found
 
 
 def warnings_of(report):

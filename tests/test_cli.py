@@ -18,6 +18,10 @@ def test_tune_ends_with_the_answer_then_the_trials():
     assert re.match(r"(Use|Keep) batch size \d+ in fp32 .* samples/s .*your baseline", sentence)
     assert headings.split()[:4] == ["#", "batch", "dtype", "samples/s"]
     assert first.split()[:3] == ["0", "1", "fp32"]
+    assert re.search(r"(?m)^ +\d+ #+ [\d,]+ recommended$", done.stdout)
+    assert re.search(r"(?m)^Limited by +\w+: ", done.stdout)
+    assert done.stdout.isascii()
+    assert "\x1b" not in done.stdout + done.stderr
     assert done.stderr.startswith("trial 0: batch 1 fp32, ok")
 
 
@@ -29,7 +33,7 @@ def test_flags_override_and_json_is_alone_on_standard_output():
     report = Report.model_validate_json(done.stdout)
     assert (done.returncode, report.status, report.origin) == (0, "succeeded", "local")
     assert report.workload.parameters == 11_178_051
-    assert report.workload.input_shapes == [[1, 3, 32, 32]]
+    assert report.workload.input_shapes == [[report.recommendation.batch_size, 3, 32, 32]]
     assert report.devices == [report.recommendation]
     assert report.recommendation.speedup is None
 
@@ -69,17 +73,24 @@ def test_bad_input_gives_one_clear_line(arguments, words):
 
 @pytest.mark.parametrize("arguments", [["tune", "torchvision:resnet18"], ["devices"], ["doctor"]])
 def test_a_missing_extra_gives_one_clear_line(tmp_path, arguments):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
-    done = run_command(*arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    done = run_command(*arguments, "--interpreter", tmp_path, env=os.environ | {"PYTHONPATH": ""})
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2
     assert 'pip install ".[torch]"' in line
 
 
-def test_devices_lists_the_cpu():
-    cpu = json.loads(run_command("devices", "--json").stdout)[-1]
-    assert cpu["id"] == "cpu"
-    assert 0 < cpu["free_memory_bytes"] <= cpu["total_memory_bytes"]
+def test_devices_lists_the_cpu_under_every_framework():
+    cpus = [d for d in json.loads(run_command("devices", "--json").stdout) if d["id"] == "cpu"]
+    assert [cpu["framework"] for cpu in cpus] == ["torch", "tensorflow", "standin"]
+    assert all(0 < cpu["free_memory_bytes"] <= cpu["total_memory_bytes"] for cpu in cpus)
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("jobs c", "cancel"), ("tune x --mode i", "infer")])
+def test_the_shell_completes_commands_and_values(typed, offered):
+    asking = {"COMP_WORDS": f"batchfit {typed}", "COMP_CWORD": str(len(typed.split()))}
+    done = run_command(env=os.environ | asking | {"_BATCHFIT_COMPLETE": "complete_bash"})
+    assert done.stdout.split() == [offered]
 
 
 def test_doctor_proves_the_cpu():
@@ -95,6 +106,6 @@ def test_help_and_the_service_import_nothing_heavy():
     script = (
         "import sys, batchfit_cli; assert not {'pydantic', 'rich.console'} & set(sys.modules);"
         "import batchfit_service._app, batchfit_client;"
-        "assert not {'torch', 'optuna', 'numpy'} & set(sys.modules)"
+        "assert not {'torch', 'tensorflow', 'optuna', 'ray'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

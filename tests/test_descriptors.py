@@ -142,9 +142,6 @@ def test_abusive_documents_are_refused(read, name, content, words):
     "keys",
     [
         {"runtime": "tvm"},
-        {"objective": "energy"},
-        {"device": ["cpu", "mps"]},
-        {"price_per_hour": 1.2},
     ],
     ids=str,
 )

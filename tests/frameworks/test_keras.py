@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import batchfit
 from backends import OLDEST, TENSORFLOW, probing
 from batchfit._search.bench import Point
 from batchfit_probe.messages import Failure
@@ -96,3 +97,27 @@ def test_doctor_names_the_mismatch_when_the_metal_plugin_cannot_load(tmp_path):
     assert (
         "1.2.0 cannot load into TensorFlow 2.20.0, and needs TensorFlow 2.16 to 2.19" in done.stderr
     )
+
+
+def test_a_slow_pipeline_gets_a_parallel_map(probes):
+    backend, limits = probes.backend, {"max_batch_size": 8, "multiple_of": 2}
+    slow = batchfit.tune(
+        backend.descriptor(dataset={"source": backend.source("slow_rows")}),
+        dtypes="fp32",
+        limits=limits,
+    )
+    best = slow.recommendation
+    assert (best.bottleneck, best.loader.workers >= 2) == ("input", True)
+    assert f"num_parallel_calls={best.loader.workers}" in slow.advice[0].message
+    assert best.flops.per_second == pytest.approx(
+        2 * (2 * 8 * 32 + 3 * 32 * 4) * best.samples_per_second, rel=0.05
+    )
+
+
+def test_grouped_steps_all_run(probes, tmp_path):
+    bench = probes.open(args={"log_file": str(log := tmp_path / "steps")})
+    probes.warm()
+    log.write_text("")
+    assert bench.ask("time_several_steps", count=8) > 0
+    # Once to trace, then two rounds of each way.
+    assert len(log.read_text().splitlines()) == 5 * 8

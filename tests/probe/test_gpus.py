@@ -10,7 +10,7 @@ import torch
 import batchfit_probe.pytorch
 import stand_in_gpus
 from batchfit import Spec
-from batchfit._job import choose_dtypes
+from batchfit._devices import choose_dtypes
 from batchfit._process.neighbours import Neighbours
 from batchfit._process.pinning import probe_environment
 from batchfit_probe import process_memory

@@ -8,8 +8,8 @@ import pytest
 
 from batchfit import Spec, _home
 from batchfit_client import ApiError, Client, ServiceUnreachableError
-from batchfit_service._problems import ApiError as Refusal
-from batchfit_service._trust import admit
+from batchfit_service._api.problems import ApiError as Refusal
+from batchfit_service._api.trust import admit
 from running_service import serving
 
 pytestmark = pytest.mark.xdist_group("trust")
@@ -36,7 +36,13 @@ def _assert_problem(response, status):
 
 @pytest.mark.parametrize("authorization", [None, "Bearer wrong", "Bearer ", b"Bearer \xff"])
 def test_every_route_and_method_needs_the_token(service, authorization):
-    paths = {*service.http.get("/openapi.json").json()["paths"], "/openapi.json", "/", "/docs"}
+    paths = {
+        *service.http.get("/openapi.json").json()["paths"],
+        "/openapi.json",
+        "/",
+        "/docs",
+        "/static/app.js",
+    }
     assert len(paths) >= 12
     headers = {"Authorization": authorization.strip()} if authorization else {}
     with httpx2.Client(base_url=service.url, headers=headers, trust_env=False) as http:
@@ -47,7 +53,7 @@ def test_every_route_and_method_needs_the_token(service, authorization):
 
 
 def test_the_token_and_the_database_are_the_owners_alone(service):
-    for name in ("token", "batchfit.db"):
+    for name in ("token", "viewer-token", "batchfit.db"):
         assert stat.S_IMODE((service.home / name).stat().st_mode) == 0o600
 
 
@@ -146,7 +152,7 @@ def test_a_token_found_on_disk_goes_only_to_the_service_that_wrote_it(
     service, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("BATCHFIT_HOME", str(service.home))
-    assert Client().devices()[-1].id == "cpu"
+    assert Client().lookup(_MODEL) is None
     # Another folder with the same token, whose own service is somewhere else or has ended.
     monkeypatch.setenv("BATCHFIT_HOME", str(tmp_path))
     (tmp_path / "token").write_text((service.home / "token").read_text())
@@ -162,4 +168,4 @@ def test_an_absent_service_is_a_clear_error(tmp_path):
     with serving(tmp_path) as ended:
         url = ended.url
     with pytest.raises(ServiceUnreachableError, match="batchfit serve"):
-        Client(url).devices()
+        Client(url, retries=0).devices()

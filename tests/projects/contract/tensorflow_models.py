@@ -1,5 +1,7 @@
 """The contract's models and data in Keras 2 or 3."""
 
+import time
+
 import numpy
 import quirks
 import tensorflow as tf
@@ -144,3 +146,14 @@ def batches_from_python():
 
 def not_an_optimizer(model):
     return 3
+
+
+def slow_rows():
+    def read(index):
+        time.sleep(0.01)
+        return numpy.zeros(8, "float32")
+
+    def sample(index):
+        return tf.ensure_shape(tf.numpy_function(read, [index], tf.float32), [8]), index % 4
+
+    return tf.data.Dataset.range(1000).map(sample).batch(32)

@@ -1,5 +1,7 @@
 """Data for the zoo's models."""
 
+import time
+
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
@@ -87,3 +89,18 @@ def pairs(size):
 
 def at_most_three(size):
     return torch.rand(min(size, 3), 8), torch.randint(4, (min(size, 3),))
+
+
+def slow_rows(pause=0.02):
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 1000
+
+        def __getitems__(self, indices):
+            time.sleep(pause * len(indices))
+            return [self[index] for index in indices]
+
+        def __getitem__(self, index):
+            return torch.zeros(8), index % 4
+
+    return Rows()

@@ -1,0 +1,161 @@
+"""What whoever runs the service relies on."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from batchfit_client import Client, NotAllowedError, QueueFullError
+from made_reports import made_report
+from running_service import serving
+from support import ENDLESS, eventually, run_command, stand_in, watched
+
+pytestmark = pytest.mark.xdist_group("operations")
+_TOKENS = {
+    "BATCHFIT_TOKEN": "full-token-0123456789",
+    "BATCHFIT_VIEWER_TOKEN": "viewer-token-0123456789",
+}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    base = tmp_path_factory.mktemp("operations")
+    options = (
+        "--allow-code",
+        base,
+        "--max-queue",
+        1,
+        "--log-format",
+        "json",
+        "--allowed-host",
+        "tune.example",
+    )
+    variables = _TOKENS | {"BATCHFIT_DATABASE": str(base / "elsewhere.db")}
+    with (
+        (base / "log").open("w") as log,
+        serving(base, *options, stderr=log, **variables) as running,
+    ):
+        yield running
+
+
+def test_the_queue_is_bounded_and_a_job_shows_in_metrics_and_logs_but_sees_no_secret(service):
+    spec, log = watched(service.home, ENDLESS)
+    running = service.client.submit(spec)
+    eventually(running.trials)
+    queued, refused = service.client.submit(spec), service.http.post("/api/v1/jobs", json=spec)
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "30")
+    with Client(service.url, service.token, retries=0) as client, pytest.raises(QueueFullError):
+        client.submit(spec)
+    for process in (log.process("worker"), log.process("probe")):
+        assert not {*_TOKENS, "BATCHFIT_DATABASE"} & set(process.environ())
+    metrics = service.http.get("/metrics").text
+    for line in (
+        'jobs{status="queued"} 1.0',
+        'trials_total{status="ok"}',
+        'route="/api/v1/jobs",status="429"',
+    ):
+        assert line in metrics
+    queued.cancel(), list(running.cancel().events(60))
+    service.http.get("/", params={"token": service.token})
+    text = eventually(
+        lambda: "cancelled" in (found := (service.home / "log").read_text()) and found
+    )
+    assert [entry["job_id"] for entry in map(json.loads, text.splitlines())] == [running.id] * 2
+    assert ("0123456789" in text, service.link) == (False, service.url)
+
+
+def test_a_viewer_reads_everything_and_changes_nothing(service):
+    job = service.client.publish(made_report())
+    with Client(service.url, _TOKENS["BATCHFIT_VIEWER_TOKEN"]) as viewer:
+        seen = viewer.job(job.id)
+        assert (seen.trials(), viewer.lookup(stand_in())) == (job.report.trials, None)
+        for change in (
+            seen.cancel,
+            seen.delete,
+            lambda: viewer.submit(stand_in()),
+            lambda: viewer.publish(job.report),
+        ):
+            with pytest.raises(NotAllowedError, match="may only read"):
+                change()
+
+
+def test_a_cookie_alone_changes_nothing_and_is_secure_behind_tls(service):
+    proxied = {"Host": "tune.example", "X-Forwarded-Proto": "https"}
+    with httpx2.Client(base_url=service.url, headers=proxied, trust_env=False) as http:
+        assert http.get("/", params={"token": "wrong"}).status_code == 401
+        signed = http.get("/", params={"token": service.token})
+        cookie, *flags = signed.headers["set-cookie"].split("; ")
+        assert ({"HttpOnly", "SameSite=lax", "Secure"} <= set(flags), service.token in cookie) == (
+            True,
+            False,
+        )
+        secret = {"X-Batchfit-Secret": signed.headers["location"].removeprefix("/#secret=")}
+        ours, other_port = ({"Origin": f"https://tune.example{port}"} for port in ("", ":8888"))
+
+        def status(method, headers, cookie=cookie):
+            return http.request(
+                method, "/api/v1/jobs/none", headers=headers | {"Cookie": cookie}
+            ).status_code
+
+        assert [status("GET", h) for h in ({}, ours, other_port)] == [404, 404, 403]
+        assert [
+            status("DELETE", h) for h in (ours | secret, ours, secret, other_port | secret)
+        ] == [404, 403, 403, 403]
+        assert status("GET", {}, cookie.replace("=1", "=2", 1)) == 401
+        assert http.get("/healthz", headers={"Host": "other.example"}).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--database", "mysql://host/name"], "SQLite file or PostgreSQL"),
+        (
+            ["--database", "postgresql://me:hunter2@127.0.0.1:1/jobs"],
+            "jobs on 127.0.0.1 cannot be opened",
+        ),
+        (["--ray-address", "auto"], "needs --executor ray"),
+    ],
+)
+def test_bad_settings_give_one_clear_line(options, words):
+    done = run_command("serve", "--port", 0, *options)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, words in line, "hunter2" in line) == (2, True, False)
+
+
+@pytest.mark.long
+def test_schemathesis_finds_no_server_error(tmp_path, database_url):
+    # Without a network no generated name can start a download.
+    with serving(tmp_path, "--database", database_url, HF_HUB_OFFLINE="1") as service:
+        service.client.publish(made_report())
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{service.url}/openapi.json",
+        ]
+        command += [
+            "--header",
+            f"Authorization: Bearer {service.token}",
+            "--checks",
+            "not_a_server_error",
+        ]
+        command += [
+            "--seed",
+            "1",
+            "--max-examples",
+            "15",
+            "--phases",
+            "examples,fuzzing",
+            "--request-timeout",
+            "90",
+        ]
+        done = subprocess.run(
+            [*command, "--suppress-health-check", "all"],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout
+        assert 'status="500"' not in service.http.get("/metrics").text

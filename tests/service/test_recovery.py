@@ -1,0 +1,126 @@
+"""Nothing is lost, whatever happens to the service, its disk or its database."""
+
+import json
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from batchfit_client import Client, JobFailedError, ServiceUnavailableError
+from running_service import serving
+from support import COMMAND, ENDLESS, eventually, is_running, stand_in, watched
+
+_SLOW = {"cpu_launch": 150}
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
+def test_a_job_resumes_after_the_service_ends_and_a_waiting_client_reconnects(
+    tmp_path, database_url, how
+):
+    options = ("--allow-code", tmp_path, "--database", database_url)
+    spec, log = watched(tmp_path, _SLOW, 64)
+    with (
+        serving(tmp_path / "home", *options) as service,
+        Client(service.url, service.token) as client,
+    ):
+        job = client.submit(spec)
+        events = job.events(300)
+        streamed = [next(event.trial for event in events if event.trial)]
+        family = [child.pid for child in psutil.Process(service.process.pid).children(True)]
+        service.process.send_signal(how)
+        assert service.process.wait() == (0 if how == signal.SIGTERM else -how)
+        eventually(lambda: not any(map(is_running, (*family, *log.probes()))))
+        with serving(tmp_path / "home", *options, port=service.port):
+            streamed += [event.trial for event in events if event.trial]
+    assert (streamed, job.recommendation.confirmed) == (job.report.trials, True)
+    assert [trial.number for trial in streamed] == list(range(len(streamed)))
+
+
+def test_two_services_and_a_local_job_never_measure_at_once(tmp_path, database_url):
+    options = ("--allow-code", tmp_path, "--database", database_url)
+    log = tmp_path / "steps"
+    specs = [
+        watched(tmp_path, {"cpu_launch": 30, "label": n, "log_file": str(log)}, 4)[0]
+        for n in range(4)
+    ]
+    (tmp_path / "job.json").write_text(json.dumps(specs.pop()))
+    with (
+        serving(tmp_path / "one", *options) as one,
+        serving(tmp_path / "two", *options) as two,
+        subprocess.Popen([*COMMAND, "tune", tmp_path / "job.json"]) as local,
+    ):
+        jobs = [
+            service.client.submit(spec)
+            for service, spec in zip((one, two, two), specs, strict=True)
+        ]
+        assert all(one.client.job(job.id).wait(300).recommendation.confirmed for job in jobs)
+        # Either service can cancel what the other runs.
+        running = one.client.submit(stand_in(ENDLESS, 65536))
+        eventually(running.trials)
+        with pytest.raises(JobFailedError, match="was cancelled"):
+            two.client.job(running.id).cancel().wait(60)
+    labels = [line.split()[1] for line in log.read_text().splitlines()]
+    turns = [
+        label for label, before in zip(labels, [None, *labels], strict=False) if label != before
+    ]
+    assert (sorted(turns), local.returncode) == (["0", "1", "2", "3"], 0)
+
+
+def _survives(service, tmp_path, begin, end, words):
+    spec, log = watched(tmp_path, _SLOW, 64)
+    job = service.client.submit(spec)
+    before = eventually(job.trials)
+    begin()
+    with (
+        Client(service.url, service.token, retries=0) as impatient,
+        pytest.raises(ServiceUnavailableError, match=words),
+    ):
+        impatient.submit(stand_in())
+    # It measures on meanwhile, and its results wait.
+    eventually(lambda: not any(map(is_running, log.probes())))
+    end()
+    report = job.wait(300)
+    assert (report.trials[: len(before)], report.recommendation.confirmed) == (before, True)
+    assert [found.id for found in service.client.jobs()] == [job.id]
+    assert "batchfit_lost_attempts_total 0.0" in service.http.get("/metrics").text
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="needs prlimit")
+def test_a_full_disk_gives_503_and_then_recovers(tmp_path):
+    with serving(tmp_path / "home", "--allow-code", tmp_path, stderr=subprocess.DEVNULL) as service:
+
+        def limit_files(size):
+            return lambda: psutil.Process(service.process.pid).rlimit(
+                psutil.RLIMIT_FSIZE, (size, -1)
+            )
+
+        _survives(service, tmp_path, limit_files(1), limit_files(-1), "disk")
+
+
+@pytest.mark.long
+def test_a_database_outage_gives_503_and_then_recovers(tmp_path, postgres):
+    with serving(
+        tmp_path / "home", "--allow-code", tmp_path, "--database", postgres.new_database()
+    ) as service:
+
+        def stop():
+            postgres.stop()
+            assert service.http.get("/healthz").status_code == 503
+            assert "batchfit_database_up 0.0" in service.http.get("/metrics").text
+
+        _survives(service, tmp_path, stop, postgres.start, "does not answer")
+
+
+@pytest.mark.long
+def test_a_job_whose_device_is_gone_says_so_and_then_fails(tmp_path):
+    with serving(tmp_path, STAND_IN_CARD="Stand-in A100") as service:
+        job = service.client.submit(stand_in({"launch": 999}, 65536, device="A100"))
+        before = eventually(job.trials)
+    with serving(tmp_path, "--device-wait", "12s", STAND_IN_CARD="Stand-in H100") as service:
+        job = service.client.job(job.id)
+        assert "no node has cuda (Stand-in A100)" in eventually(lambda: job.reload().detail)
+        with pytest.raises(JobFailedError, match="add such a node"):
+            job.wait(60)
+    assert (job.report.error.code, job.report.trials[: len(before)]) == ("no_node", before)
+    assert {trial.device_name for trial in job.report.trials} == {"Stand-in A100"}
