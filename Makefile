@@ -8,6 +8,7 @@ EXTRAS ?= torch,hub,$(if $(filter True,$(HAS_METAL)),metal,tensorflow),mindspore
 
 .PHONY: install demo test test-long test-ray lint install-check gpu-check
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
+.PHONY: bench-explaining bench-recovery bench-scale
 
 install: .venv/installed
 
@@ -65,6 +66,12 @@ bench-fit: install
 
 bench-catalogue: install
 	$(BIN)/python benchmarks/catalogue.py
+
+bench-explaining: install
+	$(BIN)/python benchmarks/explaining.py
+
+bench-recovery bench-scale: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/$(@:bench-%=%).py
 
 install-check:
 	$(PYTHON) benchmarks/install_check.py

@@ -89,7 +89,8 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
         return f"{opening}."
     before = f"your baseline (batch size {baseline.batch_size} in {baseline.dtype})"
     if speedup <= 1 + question.spec.tolerance:
-        return f"{opening}, with no gain over {before}: {speedup:.2f}x its speed."
+        doubt = ", within the noise" if abs(math.log(speedup)) <= (spread or 0) else ""
+        return f"{opening}, with no gain over {before}: {speedup:.2f}x its speed{doubt}."
     doubt = ", a gain within the noise" if math.log(speedup) <= (spread or 0) else ""
     return f"{opening}, {speedup:.2f}x the speed of {before}{doubt}."
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from decimal import Decimal
 
 MIB = 2**20
 GIB = 2**30
@@ -134,7 +135,8 @@ def format_bytes(size: float) -> str:
 
 
 def format_rate(rate: float) -> str:
-    return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:.3g}"
+    """Three figures or the whole number, and never an exponent."""
+    return f"{rate:,.0f}" if rate >= 99.95 else f"{Decimal(f'{rate:.3g}'):f}"
 
 
 def format_duration(seconds: float) -> str:

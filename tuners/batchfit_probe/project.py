@@ -37,6 +37,7 @@ class Project:
         self._allowed = None if allowed is None else [Path(folder) for folder in allowed]
         self._named_files: set[Path] = set()
         self._read_files: set[str] = set()
+        self._has_run_code = False
         self._tops = [f"{top}/".replace("//", "/") for top in (self.root, *(self._allowed or []))]
         os.chdir(self.root)
         self._live_files: dict[str, str] = copied["files"] if copied else {}
@@ -82,6 +83,7 @@ class Project:
 
     def function(self, source: str) -> Callable[..., Any]:
         """The object named by `python:FILE_OR_MODULE:NAME`, or by a `live:` source."""
+        self._has_run_code = True
         if source.startswith("live:"):
             return live.unpack(Path(self._live_files[source]))
         target, _, name = source.removeprefix("python:").rpartition(":")
@@ -103,7 +105,8 @@ class Project:
         paths = self._named_files | {
             path for path in map(Path, list(self._read_files)) if path.is_file()
         }
-        for module in list(sys.modules.values()):
+        # A catalogue's model owes nothing to whatever lies in the working directory.
+        for module in list(sys.modules.values()) if self._has_run_code else ():
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
             if isinstance(file, str) and self._is_own(file):
                 paths.add(Path(file))

@@ -20,12 +20,13 @@ export function seriesOf(trials) {
   return { labelOf, series: [...Map.groupBy(trials, labelOf)].map(([label, own]) => ({ label, trials: own })) };
 }
 
-/** One point for each size: the mean of its visits, and the range of their timed blocks. */
+/** One point for each size: its long run or else the mean of its visits, and the range of their timed blocks. */
 export function throughputPoints(trials) {
   const timed = trials.filter((trial) => trial.samples_per_second && trial.status !== "numerics");
   return [...Map.groupBy(timed, (trial) => trial.batch_size)].map(([size, visits]) => {
     const blocks = visits.flatMap((visit) => visit.timings.map((block) => block.samples / block.seconds));
-    const y = Math.exp(visits.reduce((sum, visit) => sum + Math.log(visit.samples_per_second), 0) / visits.length);
+    const long = visits.findLast((visit) => ["confirm", "baseline"].includes(visit.purpose));
+    const y = long?.samples_per_second ?? Math.exp(visits.reduce((sum, visit) => sum + Math.log(visit.samples_per_second), 0) / visits.length);
     const latency = visits.findLast((visit) => visit.latency_ms)?.latency_ms;
     const range = [Math.min(y, ...blocks), Math.max(y, ...blocks)];
     return { x: size, y, size, range, latency, note: `batch ${figure(size)}: ${figure(y)} samples/s` };
@@ -95,7 +96,7 @@ export function plot(label, describe, isTall = false) {
       interaction: { mode: "nearest", intersect: false },
       scales: {
         x: { ...axis(x, figure), ...logAxis(datasets, base) },
-        y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%" },
+        y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%", suggestedMax: Math.max(0, ...datasets.flatMap((d) => d.data.flatMap((p) => p.range ?? []))) },
       },
       plugins: {
         legend: { align: "end", labels },

@@ -103,7 +103,7 @@ export function rulesPanel({ recommendation: best, crossover }) {
 }
 
 export function setupPanel({ workload, environment, elapsed_seconds: seconds }) {
-  return card("What ran", factList([
+  return h("details.card", null, h("summary", null, "What ran"), factList([
     ["Model", workload?.model_class.split(".").pop()],
     ["Parameters", workload && `${figure(workload.parameters)}, ${figure(workload.trainable_parameters)} trainable`],
     ["Weights", workload?.weights],

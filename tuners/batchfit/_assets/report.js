@@ -12,7 +12,7 @@ export function reportView() {
     plot("Peak memory against batch size, with the budget.", () => memoryChart(state.trials, budget(), state.spec.limits.headroom)),
     plot("Throughput against latency.", () => latencyChart(state.trials, best())),
   ];
-  const [top, notes, step, details, trials] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.columns"), h("div.stack")];
+  const [top, notes, step, details, trials] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.stack"), h("div.stack")];
   const charts = h("div.stack", null,
     card("Throughput", plots[0].element, h("p.small.muted", null, "Whiskers span the timed blocks at each size; the recommendation's is its 95% interval.")),
     notes,
