@@ -1,4 +1,7 @@
-"""Kills services, workers and probes at random during short real jobs, on both databases at once."""
+"""Kills services, workers and probes at random during short real jobs, on both databases at once.
+
+One job in ten is PyTorch's. The rest use the NumPy example backend, which starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,7 @@ from batchfit_client import Client
 from harness import HERE, verdict
 from postgres import free_port, running_postgres
 from running_service import serving
+from support import install_numpy_backend
 
 JOBS, KILLS = map(int, sys.argv[1:] or (200, 30))
 SPEC = {
@@ -30,6 +34,7 @@ SPEC = {
     "dtypes": "fp32",
     "limits": {"max_batch_size": 4},
 }
+QUICK_SPEC = {"model": "dense:64", "mode": "infer", "limits": {"max_batch_size": 4}}
 VICTIMS = {"worker": "worker", "probe": "launch.py"}
 
 
@@ -58,7 +63,7 @@ def run(name: str, database: str | None) -> dict[str, bool]:
         settings |= {"stderr": stack.enter_context(Path(home, "log").open("w"))}
         service = stack.enter_context(serving(Path(home), *options, **settings))
         client = stack.enter_context(Client(service.url, service.token, retries=8))
-        jobs = [client.submit(SPEC) for _ in range(JOBS)]
+        jobs = [client.submit(QUICK_SPEC if index % 10 else SPEC) for index in range(JOBS)]
         doomed, streamed = set(chance.sample(range(JOBS - 2), KILLS)), []
         for index, job in enumerate(jobs):
             events, trials = job.events(3600), []
@@ -100,7 +105,12 @@ def run(name: str, database: str | None) -> dict[str, bool]:
 def main() -> None:
     # The two run side by side.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    with running_postgres() as server, ThreadPoolExecutor() as pool:
+    with (
+        tempfile.TemporaryDirectory() as plugins,
+        running_postgres() as server,
+        ThreadPoolExecutor() as pool,
+    ):
+        os.environ["PYTHONPATH"] += os.pathsep + install_numpy_backend(plugins)
         first, second = pool.map(run, ("SQLite", "PostgreSQL"), (None, server.new_database()))
     verdict(first | second)
 

@@ -77,6 +77,14 @@ def watched(folder, costs, most=65536, **keys):
     return spec, StepLog(Path(args["log_file"]))
 
 
+def install_numpy_backend(folder):
+    """Installs the example of docs/extending.md into `folder`, for PYTHONPATH."""
+    options = ["--quiet", "--no-build-isolation", "--no-index", "--target", folder]
+    example = REPOSITORY / "examples/numpy_backend"
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, example], check=True)
+    return str(folder)
+
+
 def need(found, name):
     """Without the program a test is skipped, except in CI."""
     if not found:
