@@ -111,6 +111,7 @@ def main() -> None:
         ThreadPoolExecutor() as pool,
     ):
         os.environ["PYTHONPATH"] += os.pathsep + install_numpy_backend(plugins)
+        sys.path.append(plugins)
         first, second = pool.map(run, ("SQLite", "PostgreSQL"), (None, server.new_database()))
     verdict(first | second)
 

@@ -20,6 +20,10 @@ CONTRACT = REPOSITORY / "tests/projects/contract"
 class Backend:
     framework: str
     interpreter: str | None = None
+    # The narrowest dtype that its CPU device has.
+    half: str = "bf16"
+    # What it has none of, by design.
+    lacks: tuple[str, ...] = ()
 
     def source(self, name):
         return f"python:{self.framework}_models.py:{name}"
@@ -32,6 +36,7 @@ class Backend:
             "device": "cpu",
             "root": str(CONTRACT),
             "interpreter": self.interpreter,
+            **({"runtime": "tvm", "mode": "infer"} if self.framework == "tvm" else {}),
             **keys,
         }
 
@@ -43,6 +48,14 @@ def case(name, backend, *marks):
 TORCH = case("torch", Backend("torch"))
 TENSORFLOW = case("tensorflow", Backend("tensorflow"))
 OLDEST = case("tensorflow-2.12", Backend("tensorflow", OLDEST_TENSORFLOW), pytest.mark.long)
+MINDSPORE = case(
+    "mindspore",
+    Backend("mindspore", None, "fp16", ("bf16", "fp64", "dtype check")),
+    pytest.mark.long,
+)
+# A compiled graph calls no Python while it runs, and is compiled for one shape.
+_NOT_IN_TVM = ("train", "bf16", "fp64", "python in steps", "compile", "dtype check")
+TVM = case("tvm", Backend("tvm", None, "fp16", _NOT_IN_TVM), pytest.mark.long)
 
 
 class Probes:
@@ -57,6 +70,10 @@ class Probes:
         self.bench.open(available_memory())
         self.bench.load()
         return self.bench
+
+    def require(self, *features):
+        if missing := set(features) & set(self.backend.lacks):
+            pytest.skip(f"{self.backend.framework} has no {', '.join(missing)}")
 
     def warm(self, size=4, dtype="fp32", accumulation=1):
         return self.bench.warm_up(Point(size, dtype), accumulation, "search")

@@ -33,6 +33,12 @@ def made_report(name=None, card="Stand-in A100", rate=1000.0, model="torchvision
         elapsed_seconds=1,
         memory_budget_bytes=2**34,
         environment={"devices": [device | framework], **framework, **about},
+        workload={
+            "model_class": "Made",
+            "parameters": 1,
+            "trainable_parameters": 1,
+            "input_shapes": [],
+        },
         recommendation=best,
         devices=[best],
         trials=trials,

@@ -80,9 +80,16 @@ def test_a_missing_extra_gives_one_clear_line(tmp_path, arguments):
     assert 'pip install ".[torch]"' in line
 
 
+@pytest.mark.long
 def test_devices_lists_the_cpu_under_every_framework():
     cpus = [d for d in json.loads(run_command("devices", "--json").stdout) if d["id"] == "cpu"]
-    assert [cpu["framework"] for cpu in cpus] == ["torch", "tensorflow", "standin"]
+    assert [cpu["framework"] for cpu in cpus] == [
+        "torch",
+        "tensorflow",
+        "mindspore",
+        "tvm",
+        "standin",
+    ]
     assert all(0 < cpu["free_memory_bytes"] <= cpu["total_memory_bytes"] for cpu in cpus)
 
 

@@ -138,18 +138,6 @@ def test_abusive_documents_are_refused(read, name, content, words):
         read(content, name)
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"runtime": "tvm"},
-    ],
-    ids=str,
-)
-def test_what_is_not_built_is_refused(keys):
-    with pytest.raises(SpecError, match="not supported yet"):
-        Spec.load({"model": "torchvision:resnet18", **keys})
-
-
 def test_overriding_the_data_replaces_the_other_kind(read):
     dataset = Spec.load(read(CLEAN), {"dataset.source": "npz:rows.npz"}).dataset
     assert (dataset.inputs, dataset.source) == (None, "npz:rows.npz")
@@ -168,6 +156,14 @@ def test_root_is_relative_to_the_file_and_a_spec_survives_json(read, tmp_path):
         ({"model": "python:some.module:f"}, "input cannot be known"),
         ({"model": {"task": "fill-mask"}}, "of an hf: model only"),
         ({"framework": "keras"}, "torchvision: models run on torch"),
+        ({"runtime": "tvm"}, "set mode: infer"),
+        ({"model": "onnx:model.onnx"}, "needs runtime: tvm"),
+        (
+            {"model": "keras:ResNet50", "runtime": "tvm", "mode": "infer"},
+            "cannot compile tensorflow",
+        ),
+        ({"device": ["all", "cpu"]}, "cannot be part of a list"),
+        ({"price_per_hour": {"A100": -1}}, "expected a price"),
         ({"root": "/no/such/folder"}, "is not a folder"),
         ({"limits": {"effective_batch_size": 100, "multiple_of": 8}}, "divides 100"),
         ({"mode": "infer", "optimizer": "sgd"}, "no effect on inference"),

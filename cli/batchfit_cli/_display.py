@@ -169,7 +169,7 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None
                     row.result.device_name
                     + ("" if row.result.confirmed and row.result.quiet else " (doubtful)"),
                     row.result.batch_size,
-                    row.result.dtype,
+                    row.result.dtype + f" {row.result.runtime}" * (row.result.runtime != "native"),
                     row.samples_per_second,
                     row.price_per_hour,
                     row.cost_per_million_samples,

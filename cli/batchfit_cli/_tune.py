@@ -35,6 +35,7 @@ _BAD_INPUT_CODES = (
     "input_unknown",
     "metal_mismatch",
     "missing_extra",
+    "missing_target",
     "no_batch_size",
     "no_energy_counter",
     "not_found",

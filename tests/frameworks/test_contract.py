@@ -5,14 +5,15 @@ import pytest
 from PIL import Image
 
 import batchfit
-from backends import OLDEST, TENSORFLOW, TORCH, probing
+from backends import MINDSPORE, OLDEST, TENSORFLOW, TORCH, TVM, probing
+from batchfit._doctor import examine
 from batchfit._search.bench import Point
 from batchfit._search.statistics import growth_per_step
 from batchfit_probe.messages import POSSIBLY_OOM, Failure
 from support import MIB
 
 
-@pytest.fixture(scope="module", params=[TORCH, TENSORFLOW, OLDEST])
+@pytest.fixture(scope="module", params=[TORCH, TENSORFLOW, OLDEST, MINDSPORE, TVM])
 def probes(request):
     with probing(request.param) as opened:
         yield opened
@@ -36,10 +37,24 @@ def test_a_job_finds_its_framework_and_confirms_an_answer(probes):
     assert (report.workload.parameters, report.workload.trainable_parameters) == (420, 420)
     assert report.workload.input_shapes == [[report.recommendation.batch_size, 8]]
     assert "quirks.py" in report.workload.files
+    assert [best.runtime for best in report.devices] == list(
+        dict.fromkeys((report.spec.runtime, "native"))
+    )
+
+
+def test_doctor_proves_it(probes):
+    backend = probes.backend
+    checks = examine("cpu", backend.framework, backend.interpreter).checks
+    # Timing is run but not judged, since tests share the processor.
+    assert [check for check in checks if not check.ok and check.name != "timing"] == []
+    assert {"peak memory", "timing", "out of memory", "dtype fp32"} <= {
+        check.name for check in checks
+    }
 
 
 @pytest.mark.parametrize(("mode", "accumulation"), [("train", 1), ("train", 2), ("infer", 1)])
 def test_the_steps_that_are_counted_really_run(probes, tmp_path, mode, accumulation):
+    probes.require("python in steps")
     bench = probes.open(args={"log_file": str(log := tmp_path / "steps")}, mode=mode)
     assert probes.warm(4, accumulation=accumulation).first_step_seconds > 0
     log.write_text("")
@@ -52,6 +67,7 @@ def test_the_steps_that_are_counted_really_run(probes, tmp_path, mode, accumulat
     [("train", "bf16"), ("train", "fp16"), ("infer", "fp16-true"), ("train", "fp64")],
 )
 def test_a_dtype_runs_and_agrees_with_fp32_despite_dropout(probes, mode, dtype):
+    probes.require(mode, dtype)
     bench = probes.open(mode=mode)
     probes.warm(4, dtype)
     assert bench.run(1).samples == 4
@@ -60,6 +76,7 @@ def test_a_dtype_runs_and_agrees_with_fp32_despite_dropout(probes, mode, dtype):
 
 
 def test_skipped_steps_of_loss_scaling_are_no_alarm(probes):
+    probes.require("train")
     bench = probes.open(args={"quirk": "large_gradients"})
     probes.warm(4, "fp16")
     bench.check(Point(4, "fp16"), 4)
@@ -76,15 +93,18 @@ def test_skipped_steps_of_loss_scaling_are_no_alarm(probes):
     ],
 )
 def test_a_first_step_that_cannot_be_trusted_fails(probes, quirk, dtype, status, words):
+    probes.require("dtype check" * (quirk == "stays_fp32"))
     probes.open(args={"quirk": quirk})
-    failure = _failure(probes.warm, 4, dtype)
+    is_cast = probes.backend.framework == "tvm" and quirk == "overflows"
+    failure = _failure(probes.warm, 4, f"{dtype}-true" if is_cast else dtype)
     assert (failure.status, words in failure.message) == (status, True)
 
 
 def test_a_dtype_that_is_finite_but_wrong_fails_with_the_figure(probes):
     bench = probes.open(args={"quirk": "rounds_away"})
-    failure = _failure(bench.check, Point(4, "bf16"), 4)
-    assert (failure.status, "bf16 differs from fp32 by" in failure.message) == ("numerics", True)
+    dtype = "fp16-true" if probes.backend.framework == "tvm" else probes.backend.half
+    failure = _failure(bench.check, Point(4, dtype), 4)
+    assert (failure.status, f"{dtype} differs from" in failure.message) == ("numerics", True)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +130,7 @@ def test_a_hang_is_given_up(probes):
 
 
 def test_a_brief_spike_shows_in_the_peak_of_its_own_trial_alone(probes):
+    probes.require("python in steps")
     probes.open(args={"quirk": "spiky"})
     small, large, after = (probes.warm(size).peak_memory_bytes for size in (2, 8, 2))
     assert large - small == pytest.approx(6 * 32 * MIB, rel=0.2)
@@ -117,6 +138,7 @@ def test_a_brief_spike_shows_in_the_peak_of_its_own_trial_alone(probes):
 
 
 def test_a_leak_shows_in_the_memory_held(probes):
+    probes.require("python in steps")
     bench = probes.open(args={"quirk": "leaky"})
     probes.warm()
     held = [(4, bench.run(4).held_bytes) for _ in range(6)]
@@ -124,6 +146,7 @@ def test_a_leak_shows_in_the_memory_held(probes):
 
 
 def test_memory_is_sized_on_the_largest_sample_and_speed_on_typical_ones(probes, tmp_path):
+    probes.require("python in steps")
     dataset = {"source": probes.backend.source("sequences")}
     bench = probes.open("Sequences", {"log_file": str(log := tmp_path / "steps")}, dataset=dataset)
     assert (bench.data.size, bench.data.scanned, bench.data.varies) == (200, 200, True)
@@ -156,6 +179,7 @@ def test_arrays_and_image_folders_are_read(probes, tmp_path):
 
 
 def test_own_losses_and_optimizers_are_used(probes):
+    probes.require("train")
     source = probes.backend.source
     bench = probes.open(loss=source("loss"), optimizer=source("optimizer"))
     probes.warm()
@@ -171,10 +195,11 @@ def test_own_losses_and_optimizers_are_used(probes):
 
 @pytest.mark.long
 def test_a_compiled_model_runs_at_each_size_and_agrees_with_the_plain_one(probes):
+    probes.require("compile")
     bench = probes.open(compile=True)
     for size in (2, 4):
         first = probes.warm(size).first_step_seconds
         # Compiling belongs to the first step of each size.
         assert min(bench.run(1).seconds for _ in range(3)) < first
-    bench.check(Point(4, "bf16"), 4)
+    bench.check(Point(4, probes.backend.half), 4)
     assert bench.notes == []

@@ -88,6 +88,11 @@ def test_other_heads_and_catalogues_run(probes, source, args, kind, mode):
     assert (model.model_class.endswith(kind), block.samples) == (True, 2)
 
 
+def test_a_classifier_on_a_language_model_takes_a_batch(probes):
+    model, _ = _run(probes, "hf:distilbert/distilgpt2", _ONE_LAYER, "text-classification", 8)
+    assert model.model_class.endswith("ForSequenceClassification")
+
+
 def test_an_embedding_job_has_no_vocabulary_head(probes):
     masked, _ = _run(probes, _MINI, _ONE_LAYER, "fill-mask", 8, mode="infer")
     plain, _ = _run(probes, _MINI, _ONE_LAYER, "feature-extraction", 8, mode="infer")

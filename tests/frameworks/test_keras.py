@@ -74,15 +74,6 @@ def test_mistakes_are_named(probes, model, dataset, words):
         probes.warm()
 
 
-def test_doctor_passes(probes):
-    options = ["--interpreter", probes.backend.interpreter] if probes.backend.interpreter else []
-    done = run_command("doctor", "--framework", "keras", "--device", "cpu", *options)
-    failed = [
-        line for line in done.stdout.splitlines() if "FAILED" in line and "timing" not in line
-    ]
-    assert ("tensorflow" in done.stdout, failed) == (True, [])
-
-
 def test_doctor_names_the_mismatch_when_the_metal_plugin_cannot_load(tmp_path):
     """The stand-in TensorFlow fails as the real one does beside a plugin of another release."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)

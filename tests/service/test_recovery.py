@@ -3,13 +3,14 @@
 import json
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
 
 from batchfit_client import Client, JobFailedError, ServiceUnavailableError
 from running_service import serving
-from support import COMMAND, ENDLESS, eventually, is_running, stand_in, watched
+from support import COMMAND, ENDLESS, eventually, is_running, stand_in, warnings_of, watched
 
 _SLOW = {"cpu_launch": 150}
 
@@ -124,3 +125,15 @@ def test_a_job_whose_device_is_gone_says_so_and_then_fails(tmp_path):
             job.wait(60)
     assert (job.report.error.code, job.report.trials[: len(before)]) == ("no_node", before)
     assert {trial.device_name for trial in job.report.trials} == {"Stand-in A100"}
+
+
+def test_code_that_changes_between_attempts_is_not_served(tmp_path):
+    spec, log = watched(tmp_path, _SLOW, 64)
+    with serving(tmp_path / "home", "--allow-code", tmp_path) as service:
+        job = service.client.submit(spec)
+        eventually(job.trials)
+        with Path(spec["root"], "model.py").open("a") as file:
+            file.write("  # edited")
+        log.process("worker").kill()
+        assert "code_changed" in warnings_of(job.wait(300))
+        assert service.client.lookup(spec) is None

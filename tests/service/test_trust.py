@@ -72,8 +72,9 @@ def test_a_foreign_host_is_refused_even_with_the_token(service):
         (json.dumps(_MODEL | {"dtype": "fp16"}), 422, "did you mean 'dtypes'"),
         (json.dumps(_MODEL | {"tolerance": float("nan")}), 422, "tolerance"),
         (json.dumps(_MODEL | {"device": "cuda:99"}), 422, "choose from"),
+        (json.dumps(_MODEL | {"device": ["cpu,"]}), 422, "expected a device"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_bodies_get_a_problem_that_says_why(service, body, status, words):
     content = iter(body) if isinstance(body, list) else body

@@ -36,6 +36,7 @@ def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
         device_name=question.device_name,
         runtime=question.spec.runtime,
         joules_per_sample=joules_per_sample(trial.timings),
+        compile_seconds=trial.compile_seconds,
         confirmed=outcome.confirmed,
         accumulation_steps=accumulation,
         samples_per_second=rate,

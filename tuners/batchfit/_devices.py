@@ -84,7 +84,9 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
         found = [device for device in devices if device.id == request]
     if not found:
         have = ", ".join(dict.fromkeys(f"{device.id} ({device.name})" for device in devices))
-        message = f"there is no device {request!r} here; choose from {have}"
+        message = (
+            f"there is no device {request!r} here for {devices[0].framework}; choose from {have}"
+        )
         raise JobError("device_not_found", message)
     return found
 

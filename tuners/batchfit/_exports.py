@@ -25,6 +25,7 @@ _COLUMNS = (
     "samples_per_second",
     "peak_memory_bytes",
     "first_step_seconds",
+    "compile_seconds",
     "message",
 )
 _BOTTLENECKS = {

@@ -18,6 +18,8 @@ _SELF_DESCRIBING = {"keras", "keras_hub", "peft", "tensorflow", "timm", "transfo
 
 def framework_for(spec: Spec) -> str:
     """`auto` if nothing tells; the probe then takes the first that is installed."""
+    if spec.runtime != "native":
+        return spec.runtime
     if spec.framework != "auto":
         return spec.framework
     if catalogue := spec._model().catalogue:

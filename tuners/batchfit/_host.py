@@ -1,10 +1,9 @@
-"""How much of the host can be had: what others leave, within any cgroup limit."""
+"""How much of the host's memory can be had: what others leave, within any cgroup limit."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import re
 from pathlib import Path
 
@@ -51,7 +50,3 @@ def _cgroup_limits(proc: Path) -> list[tuple[Path, str, int]]:
                     if (limit := int((folder / name).read_text())) < 2**60:
                         limits.append((folder, version, limit))
     return limits
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

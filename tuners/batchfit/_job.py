@@ -32,7 +32,7 @@ from batchfit._spec import Spec
 from batchfit._units import GIB
 from batchfit._version import __version__
 from batchfit._warnings import Findings, warnings_for
-from batchfit_probe.messages import KILLED, Failure
+from batchfit_probe.messages import KILLED, Failure, Note
 
 # With less than this free, a second interpreter would crowd the one that is measuring.
 _ROOM_FOR_A_SPARE = 4 * GIB
@@ -64,7 +64,8 @@ class Job:
         self._on_output = on_output
         self._is_cancelled = is_cancelled
         self._framework = framework_for(spec)
-        self._started = time.monotonic() - sum(trial.elapsed_seconds for trial in earlier)
+        self._spent = sum(trial.elapsed_seconds for trial in earlier)
+        self._started = time.monotonic() - self._spent
         self._fields: dict[str, Any] = {"trials": list(earlier)}
 
     def run(self) -> Report:
@@ -117,6 +118,7 @@ class Job:
         launcher = Launcher(self._framework, job, self._device, spec.interpreter, self._on_output)
         bench = ProbeBench(spec, launcher, kind, self._allowed, self._started, self._is_cancelled)
         with launcher, contextlib.closing(bench):
+            bench.time_limit += self._spent
             if host_memory > _ROOM_FOR_A_SPARE:
                 launcher.prepare_fresh()
             device = self._open(bench, host_memory)
@@ -124,6 +126,10 @@ class Job:
                 self._started, self._device = self._started + waited, device.id
                 return False
             question = self._question(bench)
+            if self._earlier:
+                # The first attempt has paid for starting up.
+                self._started += bench.set_elapsed(self._spent)
+            bench.time_limit = question.spec.limits.time
             outcome = search(bench, question, self._on_trial, self._earlier)
             bench.time_limit = spec.limits.time
             best = self._explain(outcome, bench, device, neighbours) if outcome.answer else None
@@ -171,7 +177,6 @@ class Job:
         self._dataset_size = min(filter(None, (data.size, spec.dataset.size)), default=None)
         if data.loader:
             spec = share_of(spec, (1 - _LOADER_SHARE) * spec.limits.time)
-            bench.time_limit = spec.limits.time
         dtypes = _devices.choose_dtypes(spec, device)
         return Question(
             spec,
@@ -192,13 +197,24 @@ class Job:
         assert outcome.answer is not None
         trial = best_evidence(outcome, outcome.answer)
         assert trial is not None
-        shape = Shape(outcome.outlook.history.tracks[best.dtype].trials, question.memory_target)
+        shape = Shape(
+            outcome.outlook.history.tracks[best.dtype].trials,
+            question.memory_target,
+            question.sizes.high,
+        )
         found = Examiner(bench, question, best).run(
             is_overhead_bound=(shape.fixed_share(best.batch_size) or 0) >= diagnosis.OVERHEAD_SHARE,
             checks_cpu=spec.device == "auto",
             is_quiet=neighbours.processor_use() is None,
         )
         best = diagnosis.diagnose(best, trial, shape, found)
+        codes = {trial.code_digest for trial in outcome.outlook.history.trials}
+        if len({*codes, bench.code_digest} - {None}) > 1:
+            best = best.model_copy(update={"confirmed": False})
+            cause = (
+                "The project's code changed between attempts, so the trials are of two versions."
+            )
+            bench.notes.append(Note("code_changed", f"{cause} Tune again."))
         advice = diagnosis.advise(best, question, shape, found, device.framework)
         self._fields["advice"] = [Message(**vars(note)) for note in advice]
         bench.notes += diagnosis.cpu_warning(best, found)

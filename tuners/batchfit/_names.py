@@ -13,7 +13,8 @@ from batchfit_probe import registry
 
 # Highest precision first: the order in which ties are broken.
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
-DEVICE_KINDS = ("cpu", "cuda", "rocm", "mps", "metal", "xpu")
+_CARD_KINDS = ("cuda", "rocm", "xpu", *registry.masks())
+DEVICE_KINDS = ("cpu", "mps", "metal", *_CARD_KINDS)
 
 _LONG_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DTYPE_ALIASES = {
@@ -72,6 +73,11 @@ def parse_framework(value: str) -> str:
     return parse_choice(aliases.get(value.strip().lower(), value), ("auto", *registry.backends()))
 
 
+def parse_runtime(value: str) -> str:
+    runtimes = [name for name, backend in registry.backends().items() if backend.compiles]
+    return parse_choice(value, ("native", *runtimes))
+
+
 def parse_device(value: object) -> str:
     """`auto`, `gpu[:N]`, `KIND[:N]`, or else a card's name."""
     if not isinstance(value, str) or not value.strip():
@@ -81,7 +87,7 @@ def parse_device(value: object) -> str:
         return value.strip()
     if colon and not re.fullmatch(r"[0-9]{1,3}", index):
         raise ValueError(f"expected {kind}:N with a device number, got {value!r}")
-    if kind in ("gpu", "cuda", "rocm", "xpu"):
+    if kind in ("gpu", *_CARD_KINDS):
         return f"{kind}:{int(index or 0)}"
     if colon and int(index):
         raise ValueError(f"{kind} takes no device number; write {kind}")

@@ -39,7 +39,8 @@ def cost_per_million(price: float | None, rate: float) -> float | None:
 def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
     """Higher for the better of two devices' answers."""
     merits = {"largest": best.batch_size, "energy": -(best.joules_per_sample or math.inf)}
-    return best.confirmed, merits.get(objective, 0), delivered_rate(best)
+    # Confirmation decides a near tie only.
+    return merits.get(objective, 0), delivered_rate(best) * (1 if best.confirmed else 0.9)
 
 
 def repriced(best: _Best, price: float | None, world_size: int) -> _Best:

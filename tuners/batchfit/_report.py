@@ -73,11 +73,14 @@ class Trial(_Record):
     samples_per_second: float | None = None
     peak_memory_bytes: int | None = None
     first_step_seconds: float | None = None
+    compile_seconds: float | None = None
     latency_ms: Latency | None = None
     message: str | None = None
     timings: tuple[Timing, ...] = ()
     memory_growth_bytes_per_step: int | None = None
     elapsed_seconds: float = 0.0
+    # Of the project's Python files, so that a resumed job notices an edit.
+    code_digest: str | None = None
 
 
 class Loader(_Record):

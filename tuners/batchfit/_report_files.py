@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 
 from pydantic import ValidationError
 
@@ -17,7 +16,7 @@ _MAX_VALUES = 200_000
 
 def parse_report(raw: bytes, file: str | None = None) -> Report:
     try:
-        data = json.loads(raw, parse_constant=_number, parse_float=_number)
+        data = json.loads(raw, parse_constant=_number, parse_float=_number, parse_int=_whole)
         check_size(data, file, _MAX_VALUES, depth=24)
         report = Report.model_validate(data)
     except ValidationError as error:
@@ -40,6 +39,11 @@ def parse_report(raw: bytes, file: str | None = None) -> Report:
 
 
 def _number(text: str) -> float:
-    if not math.isfinite(value := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
+    if not abs(value := float(text)) < 1e30:
+        raise ValueError(f"{text[:20]} is beyond any measurement")
     return value
+
+
+def _whole(text: str) -> int:
+    _number(text)
+    return int(text)

@@ -41,7 +41,9 @@ def parse_target(target: str) -> str:
 
 
 def snippet(report: Report, target: str | None) -> str:
-    target = parse_target(target) if target else targets_for(report)[0]
+    if not (target := target or next(iter(targets_for(report)), None)):
+        raise BatchfitError("there is no snippet for this framework; read report.recommendation")
+    target = parse_target(target)
     if report.recommendation is None:
         raise BatchfitError("this report has no recommendation, so there is no snippet")
     best = report.recommendation
@@ -62,8 +64,8 @@ def all_snippets(report: Report) -> list[Snippet]:
 
 def targets_for(report: Report) -> list[str]:
     """The targets that suit the report's model, the likeliest first."""
-    if report.environment and report.environment.framework == "tensorflow":
-        return ["keras"]
+    if (framework := report.environment.framework if report.environment else "torch") != "torch":
+        return ["keras"] if framework == "tensorflow" else []
     is_hub = report.spec.model.source.startswith("hf:")
     return (
         ["transformers", "torch", "lightning"] if is_hub else ["torch", "lightning", "transformers"]
@@ -77,6 +79,11 @@ def _when(condition: object, line: str) -> str | None:
 def _cast(best: Recommendation) -> str | None:
     is_cast = best.dtype.endswith("-true") or best.dtype == "fp64"
     return _TORCH_DTYPES[best.dtype.removesuffix("-true")] if is_cast else None
+
+
+def _weights(best: Recommendation) -> str | None:
+    """A checkpoint may load in half precision, and mixed precision needs float32 weights."""
+    return None if best.dtype == "as-is" else _cast(best) or "torch.float32"
 
 
 def _data_loader(report: Report, best: Recommendation) -> str:
@@ -94,7 +101,7 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
     device = best.device.replace("rocm", "cuda")
     kind, cast, steps = device.partition(":")[0], _cast(best), best.accumulation_steps
     is_training, is_scaled = report.spec.mode == "train", best.dtype == "fp16"
-    place = f'"{device}"' + (f", {cast}" if cast else "")
+    place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
     inputs = f'inputs = inputs.to("{device}")'
     contexts = [] if is_training else ["torch.inference_mode()"]
     if best.dtype in ("fp16", "bf16"):
@@ -142,6 +149,7 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
         "import torch",
         "",
         _when(best.dtype == "tf32", _TF32),
+        _when(_weights(best), f"model = model.to({_weights(best)})"),
         _when(report.spec.compile, "model = torch.compile(model)"),
         _data_loader(report, best),
         "trainer = lightning.Trainer(",
@@ -158,7 +166,7 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
 
 
 def _transformers(report: Report, best: Recommendation) -> list[str | None]:
-    is_training, cast, loader = report.spec.mode == "train", _cast(best), best.loader
+    is_training, cast, loader = report.spec.mode == "train", _weights(best), best.loader
     options: dict[str, object] = {
         f"per_device_{'train' if is_training else 'eval'}_batch_size": best.batch_size,
         "gradient_accumulation_steps": best.accumulation_steps > 1 and best.accumulation_steps,
@@ -171,7 +179,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
         "use_cpu": best.device == "cpu",
     }
     return [
-        _when(cast, "import torch"),
+        _when(cast, "# Needs your model.\nimport torch"),
         "from transformers import TrainingArguments",
         "",
         _when(cast, f"model = model.to({cast})"),

@@ -66,7 +66,6 @@ _Path = Annotated[
     Field(pattern=r"^[^\x00]+$", max_length=4096),
     BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
 ]
-_Runtime = Literal["native", "tvm"]
 _Mode = Literal["train", "infer"]
 _Objective = Literal["throughput", "largest", "energy"]
 _Sampler = Literal["guided", "tpe", "gp", "random", "grid"]
@@ -217,7 +216,7 @@ class Spec(_Section):
     ]
     dataset: Dataset = Dataset()
     framework: Annotated[str, AfterValidator(_names.parse_framework)] = "auto"
-    runtime: Annotated[_Runtime, _choice(_Runtime)] = "native"
+    runtime: Annotated[str, AfterValidator(_names.parse_runtime)] = "native"
     mode: Annotated[_Mode, _choice(_Mode)] = "train"
     loss: Annotated[str, _builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
     optimizer: Annotated[str, _builtin_or_python("adamw", "adam", "sgd")] = "adamw"
@@ -287,8 +286,8 @@ class Spec(_Section):
     @field_validator("device", mode="before")
     @classmethod
     def _parse_device(cls, value: object) -> object:
-        items = value.split(",") if isinstance(value, str) else value
-        items = items if isinstance(items, list | tuple) and items else [items]
+        given = value if isinstance(value, list | tuple) and value else [value]
+        items = [part for x in given for part in (x.split(",") if isinstance(x, str) else [x])]
         devices = list(dict.fromkeys(map(_names.parse_device, items)))
         if len(devices) > 1 and {"all", "auto"} & set(devices):
             raise ValueError("all and auto cannot be part of a list; name each device")
@@ -302,23 +301,28 @@ class Spec(_Section):
         return _units.parse_price(value)
 
     @model_validator(mode="after")
-    def _refuse_what_is_not_built(self) -> Self:
-        unbuilt = {
-            "runtime": self.runtime != "native",
-        }
-        for key, is_set in unbuilt.items():
-            if is_set:
-                raise _conflict(key, "this setting is not supported yet; remove it")
+    def _check_backend(self) -> Self:
+        source, backends = self._model(), registry.backends()
+        own = source.catalogue.framework if source.catalogue else self.framework
+        if self.framework not in ("auto", own):
+            raise _conflict("framework", f"{source.scheme}: models run on {own}; remove this key")
+        if own != self.runtime and own in backends and backends[own].compiles:
+            raise _conflict("runtime", f"this needs runtime: {own}, with mode: infer")
+        if self.runtime == "native":
+            return self
+        if own not in ("auto", self.runtime, *backends[self.runtime].compiles):
+            raise _conflict(
+                "runtime", f"{self.runtime} cannot compile {own} models; remove this key"
+            )
+        if self.mode != "infer":
+            raise _conflict("mode", f"{self.runtime} runs inference only; set mode: infer")
+        if self.compile:
+            raise _conflict("compile", f"{self.runtime} always compiles; remove this key")
         return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        effective, catalogue = self.limits.effective_batch_size, self._model().catalogue
-        if catalogue and self.framework not in ("auto", catalogue.framework):
-            message = (
-                f"{self._model().scheme}: models run on {catalogue.framework}; remove this key"
-            )
-            raise _conflict("framework", message)
+        effective = self.limits.effective_batch_size
         if self.mode == "infer":
             for key, is_set in (
                 ("loss", self.loss != "auto"),

@@ -17,10 +17,10 @@ from batchfit._combining import combine, share_of
 from batchfit._devices import list_devices, requested_devices
 from batchfit._errors import JobError
 from batchfit._frameworks import framework_for
-from batchfit._job import Job
 from batchfit._live import LiveObjects
 from batchfit._preflight import preflight
 from batchfit._report import Report, Trial
+from batchfit._runtimes import run_on_device
 from batchfit._spec import Spec
 
 
@@ -85,7 +85,7 @@ def _on_each_device(
     left = spec.limits.time - listing
     for index, device in enumerate(devices):
         part = spec if len(devices) == 1 else share_of(spec, left / (len(devices) - index))
-        report = Job(part, device, live=live, on_trial=numbered, is_cancelled=is_cancelled).run()
+        report = run_on_device(part, device, numbered, live=live, is_cancelled=is_cancelled)
         parts.append((device, report))
         left -= report.elapsed_seconds
         if report.status == "cancelled":

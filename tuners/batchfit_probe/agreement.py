@@ -54,6 +54,11 @@ def against_cpu(kind: str) -> Standard:
     return Standard(f"fp32 on {kind} differs from the CPU", tolerance, 2**-16)
 
 
+def against_source(dtype: str) -> Standard:
+    tolerance = 0.05 if "16" in dtype else 0.01
+    return Standard(f"compiled {dtype} differs from the source model", {"outputs": tolerance}, 0)
+
+
 def has_reference(dtype: str, is_compiled: bool) -> bool:
     return dtype not in REFERENCE_DTYPES or (is_compiled and dtype == "fp32")
 

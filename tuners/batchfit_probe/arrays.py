@@ -58,15 +58,19 @@ def thin(arrays: Iterable[Any]) -> Any:
     return numpy.concatenate(parts)
 
 
+def relative_error(found: Any, expected: Any) -> float:
+    kept = numpy.isfinite(expected)
+    distance = numpy.linalg.norm(found.astype("float64")[kept] - expected[kept])
+    return float(distance / max(float(numpy.linalg.norm(expected[kept])), 1e-12))
+
+
 def relative_errors(sketch: Sketch, reference: Sketch) -> agreement.Errors:
-    errors = {}
-    for name, expected in reference.items():
-        # Shapes differ when the values decide them, as in a detector's boxes.
-        if expected.size and sketch[name].shape == expected.shape:
-            kept = numpy.isfinite(expected)
-            distance = numpy.linalg.norm(sketch[name][kept] - expected[kept])
-            errors[name] = float(distance / max(float(numpy.linalg.norm(expected[kept])), 1e-12))
-    return errors
+    # Shapes differ when the values decide them, as in a detector's boxes.
+    return {
+        name: relative_error(sketch[name], expected)
+        for name, expected in reference.items()
+        if expected.size and sketch[name].shape == expected.shape
+    }
 
 
 def disturbed(arrays: Iterable[Any], rounding: float) -> list[Any]:

@@ -42,6 +42,8 @@ _FRAGMENTS = {
         "RESOURCE_EXHAUSTED: Out of memory",
         "emory isn't enough and alloc failed",
         "Memory not enough",
+        "Allocate memory failed",
+        "failed with error: out of memory",
         "kIOGPUCommandBufferCallbackErrorOutOfMemory",
     ),
     POSSIBLY_OOM: (
@@ -78,6 +80,7 @@ _FRAGMENTS = {
         "no kernel image is available",
         "Attempting to unscale FP16 gradients",
         "are unsafe to autocast",
+        "Unsupported data type!",
         "No OpKernel was registered",
         "Could not find device for node",
         "not in the list of allowed values",

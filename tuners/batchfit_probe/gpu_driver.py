@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from batchfit_probe.messages import DeviceInfo
+
+# Without a system counter, memory in use at the start counts as ours up to this much.
+LARGEST_CONTEXT = 2**30
 _LIBRARIES = {
     "cuda": ("libcuda.so.1",),
     "rocm": ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"),
@@ -48,6 +54,16 @@ class Card:
         name = ("cu" if self._is_cuda else "hip") + name
         if status := getattr(self._library, name)(*arguments):
             raise OSError(f"{name} failed with status {status}")
+
+
+def with_memory(info: DeviceInfo) -> DeviceInfo:
+    """Free memory counts our own context, which asking creates, as free."""
+    with contextlib.suppress(OSError):  # full, or in another process's exclusive use
+        card = Card(info.kind, int(info.id.partition(":")[2]))
+        free, total = card.memory()
+        free += min(total - free, LARGEST_CONTEXT)
+        return replace(info, total_memory_bytes=total, free_memory_bytes=free, bus_id=card.bus_id())
+    return info
 
 
 def _load(kind: str) -> Any:

@@ -59,7 +59,7 @@ class HostCpu(HostDevice):
     @classmethod
     def describe(cls, index: int) -> DeviceInfo:
         return DeviceInfo(
-            "cpu", "cpu", processor_name(), host_memory_bytes(), None, cls.dtypes(), True
+            cls.kind, cls.kind, processor_name(), host_memory_bytes(), None, cls.dtypes(), True
         )
 
     @classmethod
@@ -87,3 +87,7 @@ def processor_name() -> str:
         if name := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return name[1].strip()
     return platform.machine()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -62,6 +62,8 @@ class Workload(ABC):
     """A model with its data on one device."""
 
     data = DataInfo()
+    # Of the latest `prepare`, where compiling is a step of its own.
+    compile_seconds: float | None = None
 
     @abstractmethod
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:

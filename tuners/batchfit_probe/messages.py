@@ -30,6 +30,8 @@ class DeviceInfo:
     uuid: str | None = None
     driver: str | None = None
     bus_id: str | None = None
+    # It takes a memory cap only before its first tensor.
+    is_capped_once: bool = False
     # Dtypes that `auto` leaves out, because another of them runs the same way.
     redundant: tuple[str, ...] = ()
 
@@ -92,6 +94,9 @@ class ModelInfo:
 class WarmUp:
     first_step_seconds: float
     peak_memory_bytes: int | None
+    compile_seconds: float | None = None
+    # Added by the tuner.
+    code_digest: str | None = None
 
 
 @dataclass(frozen=True)

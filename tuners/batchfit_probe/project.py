@@ -11,6 +11,7 @@ import inspect
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
@@ -23,8 +24,8 @@ from batchfit_probe.messages import refusal
 _OWN_FOLDER = Path(__file__).resolve().parent
 
 
-# A dataset may be a million files; the first ones stand for the rest.
-_MAX_READ_FILES = 500
+# A dataset may be a million files; the first ones of each kind stand for the rest.
+_MAX_FILES_OF_A_KIND = 200
 
 
 class Project:
@@ -37,6 +38,7 @@ class Project:
         self._allowed = None if allowed is None else [Path(folder) for folder in allowed]
         self._named_files: set[Path] = set()
         self._read_files: set[str] = set()
+        self._kinds_read: Counter[str] = Counter()
         self._has_run_code = False
         self._tops = [f"{top}/".replace("//", "/") for top in (self.root, *(self._allowed or []))]
         os.chdir(self.root)
@@ -71,8 +73,11 @@ class Project:
         sys.addaudithook(hook)
 
     def _note_read(self, name: str) -> None:
-        if len(self._read_files) < _MAX_READ_FILES and self._is_own(name := os.path.abspath(name)):  # noqa: PTH100
-            self._read_files.add(name)
+        file = os.path.abspath(name)  # noqa: PTH100
+        if file not in self._read_files and self._is_own(file):
+            self._kinds_read[kind := Path(file).suffix] += 1
+            if self._kinds_read[kind] <= _MAX_FILES_OF_A_KIND:
+                self._read_files.add(file)
 
     def _is_own(self, file: str) -> bool:
         """Hidden folders hold caches and environments."""

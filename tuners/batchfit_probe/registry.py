@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib.util
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import import_module, metadata
 from typing import Any, TypeVar
 
@@ -25,6 +26,10 @@ class Backend:
     signs: tuple[str, ...] = ()
     # `MODULE:FUNCTION` that copies a live object to a file; None if it takes none.
     packer: str | None = None
+    # For a `runtime`: the frameworks whose models it compiles.
+    compiles: tuple[str, ...] = ()
+    # Kinds of device that only it has, each with the variable that shows a process one of them.
+    masks: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Catalogue:
 
 
 _TORCH, _TF = "batchfit_probe.pytorch", "batchfit_probe.tensorflow"
+_ASCEND = {"ascend": "ASCEND_RT_VISIBLE_DEVICES"}
 # The first one installed is the default.
 _BACKENDS = {
     "torch": Backend(
@@ -60,6 +66,10 @@ _BACKENDS = {
         ("keras", "keras_hub"),
         f"{_TF}.live:pack",
     ),
+    "mindspore": Backend(
+        "batchfit_probe.mindspore:MindSpore", "mindspore", "mindspore", masks=_ASCEND
+    ),
+    "tvm": Backend("batchfit_probe.tvm:Tvm", "tvm", "tvm", compiles=("torch",)),
 }
 
 
@@ -100,6 +110,7 @@ _CATALOGUES = {
         _words("alpha classes image_size include_top pretrained"),
         suffixes=(".keras",),
     ),
+    "onnx": Catalogue("tvm", "batchfit_probe.tvm:OnnxFile", suffixes=("",)),
 }
 
 
@@ -125,6 +136,10 @@ def _with_plugins(own: dict[str, _Entry], group: str) -> dict[str, _Entry]:
     return found
 
 
+def masks() -> dict[str, str]:
+    return {kind: name for backend in backends().values() for kind, name in backend.masks.items()}
+
+
 def installed() -> list[str]:
     return [
         name for name, backend in backends().items() if importlib.util.find_spec(backend.package)
@@ -132,7 +147,11 @@ def installed() -> list[str]:
 
 
 def framework_of_package(package: str) -> str | None:
-    found = (name for name, b in backends().items() if package in (b.package, *b.signs))
+    found = (
+        name
+        for name, b in backends().items()
+        if package in (b.package, *b.signs) and not b.compiles
+    )
     return next(found, None)
 
 

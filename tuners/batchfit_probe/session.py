@@ -79,7 +79,7 @@ class Session:
             settled.append(self._workload.warm_up_step())
         self._device.synchronize()
         self._workload.require_finite()
-        return asdict(WarmUp(first, self._device.peak_bytes()))
+        return asdict(WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds))
 
     def run(self, steps: int) -> dict[str, Any]:
         """Time `steps` batches. When that is not a whole number of accumulated steps, the

@@ -49,17 +49,31 @@ def submit_job(
     """Queue a job. A repeated `Idempotency-Key` returns the job that it first made."""
     shared_key = _shared_key(spec) if reuse else None
     job = service.jobs.with_key(idempotency_key, shared_key)
-    if job is None and reuse and (answer := look_up(service, spec)):
-        job = service.jobs.get(answer.job_id)
     if job is None:
-        needs, most = _needs(spec, service), service.settings.max_queue
-        job = service.jobs.add(spec, needs, idempotency_key, shared_key, most)
+        needs = _needs(spec, service)
+        job = _answered(spec, service) if reuse else None
+    if job is None:
+        job = service.jobs.add(spec, needs, idempotency_key, shared_key, service.settings.max_queue)
         service.scheduler.wake()
     if job.spec != spec and not reuse:
         detail = "this Idempotency-Key was used for another descriptor; use a new key"
         raise ApiError(422, "idempotency_key_reused", detail)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
+
+
+def _answered(spec: Spec, service: Parts) -> Job | None:
+    """Not a job on several devices that recommends another of them."""
+    job = (answer := look_up(service, spec)) and service.jobs.get(answer.job_id)
+    best = job and job.recommendation
+    return (
+        job
+        if answer
+        and best
+        and best.device_name == answer.device_name
+        and best.device == answer.device
+        else None
+    )
 
 
 def _shared_key(spec: Spec) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 
 from batchfit import Spec
 from batchfit._devices import requested_devices
-from batchfit._errors import JobError
 from batchfit._fingerprint import question_key
 from batchfit._frameworks import framework_for
 from batchfit._prices import merit, price_of, repriced
@@ -40,13 +39,10 @@ def look_up(service: Parts, spec: Spec) -> StoredRecommendation | None:
 
 
 def _devices(service: Parts, spec: Spec) -> list[Device]:
-    framework = framework_for(spec)
-    if not spec.interpreter:
-        return service.executor.devices(framework)
-    # Asking another interpreter for its devices would run its code.
-    with contextlib.suppress(JobError):
-        service.executor.devices(framework)
-    return service.executor.all_devices(may_ask=False)
+    # Asking another interpreter for its devices would run its code; a submission does that.
+    return service.executor.devices(
+        framework_for(spec), spec.interpreter, may_ask=not spec.interpreter
+    )
 
 
 def _answer_on(service: Parts, spec: Spec, device: Device) -> StoredRecommendation | None:
@@ -54,12 +50,19 @@ def _answer_on(service: Parts, spec: Spec, device: Device) -> StoredRecommendati
         if (
             answer.confirmed
             and answer.quiet
-            and _suits_budget(answer, spec, device.free_memory_bytes or answer.memory_budget_bytes)
+            and sources
+            and _suits_budget(answer, spec, _free_memory(device, answer))
             and _are_unchanged(Path(spec.root), sources.get("files", {}), service.settings.allowed)
             and _is_same_revision(spec, sources)
         ):
             return answer
     return None
+
+
+def _free_memory(device: Device, answer: StoredRecommendation) -> int:
+    """A card's figure is from when it was listed, and a job may have been filling it then."""
+    free = device.free_memory_bytes or 0
+    return free if device.shares_host_memory else max(free, answer.memory_budget_bytes)
 
 
 def _suits_budget(answer: StoredRecommendation, spec: Spec, free: int) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from batchfit import Report, Trial
-from batchfit._report import Device
+from batchfit._report import Device, Message
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.child import Child
 from batchfit_service._storage.queue import Queue, Run
@@ -71,6 +71,11 @@ class Attempt:
     def _handle(self, event: dict[str, object]) -> bool:
         """False once nothing more of this attempt may be stored."""
         self._cause = str(event.get("lost", self._cause))
+        if "error" in event:
+            self._store(
+                partial(self._queue.finish, self.run, Message.model_validate(event["error"]))
+            )
+            return False
         if "log" in event:
             return self._store(partial(self._queue.set_log, self.run, str(event["log"])))
         if "trial" not in event:

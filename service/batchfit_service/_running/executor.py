@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import socket
+import sys
 import threading
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 from batchfit._devices import list_devices
@@ -27,12 +29,15 @@ class Executor(ABC):
     numbers_cards = True
 
     @abstractmethod
-    def devices(self, framework: str, interpreter: str | None = None) -> list[Device]:
-        """The preferred one first. Raises JobError if the framework cannot be had."""
+    def devices(
+        self, framework: str, interpreter: str | None = None, may_ask: bool = True
+    ) -> list[Device]:
+        """The preferred one first. Raises JobError if the framework cannot be had. Without
+        `may_ask`, no interpreter is started, and an unknown one has no devices."""
 
     @abstractmethod
-    def all_devices(self, may_ask: bool = True) -> list[Device]:
-        """Of every framework; without `may_ask`, only those that are known already."""
+    def all_devices(self) -> list[Device]:
+        """Of every framework."""
 
     @abstractmethod
     def start(self, order: dict[str, Any], device: Device) -> Child:
@@ -43,27 +48,27 @@ class Executor(ABC):
 
 
 class LocalExecutor(Executor):
-    """Devices are found by a probe, once, so that this process imports no framework."""
+    """Devices are found by a probe, so that this process imports no framework."""
 
     def __init__(self) -> None:
         self._asking = threading.Lock()
-        self._found: dict[tuple[str, str | None], list[Device]] = {}
+        self._found: dict[tuple[str, str | None, int], list[Device]] = {}
 
-    def devices(self, framework: str, interpreter: str | None = None) -> list[Device]:
+    def devices(
+        self, framework: str, interpreter: str | None = None, may_ask: bool = True
+    ) -> list[Device]:
         if framework == "auto" and not interpreter:
             framework = next(iter(registry.installed()), framework)
-        if (key := (framework, interpreter)) not in self._found:
+        if (
+            key := (framework, interpreter, _last_installation(interpreter))
+        ) not in self._found and may_ask:
             with self._asking:
                 if key not in self._found:
                     self._found[key] = found = list_devices(framework, interpreter)
-                    self._found[found[0].framework, interpreter] = found
-        return list(map(_here_and_now, self._found[key]))
+                    self._found[found[0].framework, *key[1:]] = found
+        return list(map(_here_and_now, self._found.get(key, [])))
 
-    def all_devices(self, may_ask: bool = True) -> list[Device]:
-        if not may_ask:
-            return [
-                _here_and_now(device) for found in list(self._found.values()) for device in found
-            ]
+    def all_devices(self) -> list[Device]:
         devices = []
         for framework in registry.installed():
             with contextlib.suppress(JobError):
@@ -72,6 +77,12 @@ class LocalExecutor(Executor):
 
     def start(self, order: dict[str, Any], device: Device) -> Child:
         return Child("batchfit_service._running.worker", order | {"device": device.id})
+
+
+def _last_installation(interpreter: str | None) -> int:
+    """Changes with any package, so that an upgraded framework is asked for its version again."""
+    folders = Path(interpreter or sys.executable).parent.parent.glob("lib*/python*/*-packages")
+    return max((folder.stat().st_mtime_ns for folder in folders), default=0)
 
 
 def _here_and_now(device: Device) -> Device:

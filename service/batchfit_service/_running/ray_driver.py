@@ -19,6 +19,8 @@ from batchfit._process.turns import SHARING_THE_HOST
 from batchfit_service._running.child import Child, Parent
 
 _NODE_LABEL = "ray.io/node-id"
+# After a node could not list its devices; also the longest wait for a slow one at the start.
+_ASK_AGAIN_SECONDS = 60
 _LOOK_EVERY_SECONDS, _CANCEL_SECONDS = 1.0, 0.2
 
 
@@ -37,6 +39,7 @@ def _work_on_node(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
         order["allowed"].append(here)
     child = Child("batchfit_service._running.worker", order)
     try:
+        yield {}  # it has been placed
         yield from child.events()
     finally:
         child.stop()
@@ -51,15 +54,22 @@ def _watch_nodes(parent: Parent) -> None:
     listing = ray.remote(max_retries=0, **options)(_devices_of_node)
     asked: dict[str, Any] = {}
     known: dict[str, list[dict[str, Any]]] = {}
-    sent = None
+    sent, started = None, time.monotonic()
+    asked_at: dict[str, float] = {}
     while not parent.has_stopped.wait(0 if sent is None and not asked else _LOOK_EVERY_SECONDS):
         alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        for node_id in [
+            n for n in known if not known[n] and time.monotonic() > asked_at[n] + _ASK_AGAIN_SECONDS
+        ]:
+            del asked[node_id], known[node_id]
         for node_id in alive.keys() - asked.keys():
+            asked_at[node_id] = time.monotonic()
             asked[node_id] = listing.options(label_selector={_NODE_LABEL: node_id}).remote()
         for node_id in alive.keys() - known.keys():
             if ray.wait([asked[node_id]], timeout=0)[0]:
                 known[node_id] = _result_or_nothing(asked[node_id], alive[node_id])
-        if sent is None and alive.keys() - known.keys():
+        is_early = sent is None and time.monotonic() < started + _ASK_AGAIN_SECONDS
+        if is_early and alive.keys() - known.keys():
             continue  # the first report is of the whole cluster
         nodes = dict(
             _describe(alive[node_id], known[node_id]) for node_id in alive if node_id in known
@@ -89,7 +99,14 @@ def _describe(node: dict[str, Any], devices: list[dict[str, Any]]) -> tuple[str,
         )
     ]
     name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
-    return name, {"id": node["NodeID"], "cpus": cpus, "devices": offered}
+    names = {(d["framework"], d["name"]) for d in offered if d["kind"] not in SHARING_THE_HOST}
+    is_mixed = len(names) > len({framework for framework, _ in names})
+    return name, {
+        "id": node["NodeID"],
+        "cpus": cpus,
+        "unlike_cards": cards * is_mixed,
+        "devices": offered,
+    }
 
 
 def _run_on_node(parent: Parent) -> None:
@@ -97,26 +114,35 @@ def _run_on_node(parent: Parent) -> None:
     is_host = place["kind"] in SHARING_THE_HOST
     # Ray shows a task its one card as number 0.
     order["device"] = place["kind"] if is_host else f"{place['kind']}:0"
+    cards = 0 if is_host else 1
+    if not is_host and place["unlike_cards"]:
+        # Ray could hand out the wrong one of them, so all are held.
+        order["device"], cards = place["device"], place["unlike_cards"]
     # A retry would replay the stream; the service resumes from stored trials instead.
     task = ray.remote(max_retries=0)(_work_on_node).options(
         num_cpus=place["cpus"] if is_host else 0,
-        num_gpus=0 if is_host else 1,
+        num_gpus=cards,
         label_selector={_NODE_LABEL: place["node"]},
     )
-    stream = task.remote(order)
-    threading.Thread(
-        target=_end_when_over, args=[parent, stream, place["node"]], daemon=True
-    ).start()
+    stream, is_placed = task.remote(order), threading.Event()
+    threading.Thread(target=_end_when_over, args=[parent, stream, is_placed], daemon=True).start()
     for reference in stream:
+        is_placed.set()
         parent.send(**ray.get(reference))
 
 
-def _end_when_over(parent: Parent, stream: Any, node_id: str) -> None:
-    """A task that is still waiting for its node would otherwise wait for ever."""
+def _end_when_over(parent: Parent, stream: Any, is_placed: threading.Event) -> None:
+    """A task that is still waiting for its node or its resources would otherwise wait for ever."""
+    patience, node_id = parent.order["run"]["device_wait"], parent.order["node"]
+    deadline = time.monotonic() + patience
     with contextlib.suppress(Exception):
         while not parent.has_stopped.wait(_LOOK_EVERY_SECONDS):
             if not any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes()):
                 parent.send(lost="its node was lost")
+                break
+            if not is_placed.is_set() and time.monotonic() > deadline:
+                cause = f"other Ray work held the node's {parent.order['kind']} for {patience:g} s"
+                parent.send(error={"code": "no_node", "message": f"{cause}; free it, and rerun"})
                 break
         ray.cancel(stream, force=True)
         time.sleep(_CANCEL_SECONDS)  # for the request to leave

@@ -33,7 +33,9 @@ class RayExecutor(Executor):
         self._watcher = Child(_DRIVER, {"address": address})
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def devices(self, framework: str, interpreter: str | None = None) -> list[Device]:
+    def devices(
+        self, framework: str, interpreter: str | None = None, may_ask: bool = True
+    ) -> list[Device]:
         devices = self.all_devices()
         framework = devices[0].framework if framework == "auto" and devices else framework
         found = [device for device in devices if device.framework == framework]
@@ -42,8 +44,8 @@ class RayExecutor(Executor):
             raise JobError("device_not_found", message)
         return sorted(found, key=lambda device: device.kind == "cpu")
 
-    def all_devices(self, may_ask: bool = True) -> list[Device]:
-        self._has_news.wait(_FIRST_LISTING_SECONDS if may_ask else 0)
+    def all_devices(self) -> list[Device]:
+        self._has_news.wait(_FIRST_LISTING_SECONDS)
         if self._problem:
             message = f"the Ray cluster at {self._address} cannot be used: {self._problem}"
             raise JobError("cluster_unavailable", message)
@@ -56,7 +58,8 @@ class RayExecutor(Executor):
     def start(self, order: dict[str, Any], device: Device) -> Child:
         # A node that has just gone is reported by the driver.
         node = self._nodes.get(str(device.node), {})
-        place = {"node": node.get("id"), "cpus": node.get("cpus"), "kind": device.kind}
+        place = {"node": node.get("id"), "kind": device.kind, "device": device.id}
+        place |= {key: node.get(key) for key in ("cpus", "unlike_cards")}
         return Child(_DRIVER, {"address": self._address, "run": order, **place})
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 from sqlalchemy.exc import SQLAlchemyError
@@ -137,6 +138,7 @@ class Scheduler:
                 "spec": claim.spec.model_dump(mode="json"),
                 "trials": [trial.model_dump(mode="json") for trial in claim.trials],
                 "allowed": list(map(str, self._settings.allowed)),
+                "device_wait": self._settings.device_wait,
                 "log": claim.log,
                 "log_limit": MAX_LOG_CHARACTERS,
             }
@@ -194,14 +196,22 @@ def _cancel(attempt: Attempt) -> None:
     attempt.child.stop()
 
 
+def _machine() -> str:
+    """Containers can share a host name without seeing each other's processes."""
+    with contextlib.suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
+
+
 def _identity(process: psutil.Process) -> str:
-    return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
+    return f"{_machine()} {process.pid} {process.create_time():.0f}"
 
 
 def _has_ended(owner: str) -> bool:
     """A service on this machine is known to be gone before its lease runs out."""
     host, pid, started = owner.rsplit(" ", 2)
-    if host != socket.gethostname():
+    if host != _machine():
         return False
     try:
         process = psutil.Process(int(pid))

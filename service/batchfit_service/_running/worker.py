@@ -7,7 +7,7 @@ import tempfile
 import threading
 
 from batchfit import Spec, Trial
-from batchfit._job import Job
+from batchfit._runtimes import run_on_device
 from batchfit_service._running.child import Parent
 
 _LOG_EVERY_SECONDS = 2
@@ -39,7 +39,7 @@ def main() -> None:
     order, log = parent.order, _Log(parent)
     spec = Spec.model_validate(order["spec"])
     with tempfile.TemporaryDirectory(prefix="batchfit-") as empty:
-        report = Job(
+        report = run_on_device(
             spec.model_copy(update={"root": empty}) if spec.root == "." else spec,
             order["device"],
             allowed=order["allowed"],
@@ -47,7 +47,7 @@ def main() -> None:
             on_trial=lambda trial: parent.send(trial=trial.model_dump(mode="json")),
             on_output=log.add,
             is_cancelled=parent.has_stopped.is_set,
-        ).run()
+        )
     log.send()
     parent.send(report=report.model_dump(mode="json"))
     # Tidying up NumPy and Optuna would keep the next run waiting.

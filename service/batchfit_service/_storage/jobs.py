@@ -43,6 +43,8 @@ class Jobs:
         """The new job, or the one that already has one of these keys."""
         row = _new_row(spec, ", ".join(need.label for need in needs))
         row.idempotency_key, row.shared_key = idempotency_key, shared_key
+        # Before it is stored: a row that cannot be read back would break every list.
+        job = _job(row, is_brief=True)
         try:
             with self._transaction() as session:
                 if session.get_bind().dialect.name == "postgresql":
@@ -62,7 +64,7 @@ class Jobs:
             # Its holder may have ended just now, and so given the shared key up.
             found = self.with_key(idempotency_key, shared_key)
             return found or self.add(spec, needs, idempotency_key, shared_key, most_queued)
-        return _job(row, is_brief=True)
+        return job
 
     def publish(self, report: Report) -> Job:
         """Store a report that was measured elsewhere. The same report is stored once."""
@@ -80,11 +82,12 @@ class Jobs:
                     place = {"run_id": -row.position, "number_in_run": number}
                     session.add(TrialRow(job_id=row.id, number=number, record=record, **place))
                 end_job(session, row, report, [report])
+                job = _job(row)
         except IntegrityError:
             if found := self.with_key(key, None):
                 return found
             raise
-        return _job(row)
+        return job
 
     def with_key(self, idempotency_key: str | None, shared_key: str | None) -> Job | None:
         keys = {"idempotency_key": idempotency_key, "shared_key": shared_key}

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from batchfit import Report, Spec, Trial
 from batchfit._combining import combine, share_of
+from batchfit._fingerprint import fingerprint, question_key
 from batchfit._report import Message
 from batchfit._resources import OPEN_STATUSES
 from batchfit_service._storage.database import now
@@ -224,11 +225,19 @@ def _settle(session: Session, job: JobRow) -> None:
         job.status = "running" if "running" in statuses else "queued"
         return
     spec = Spec.model_validate(job.spec)
-    own = {"spec": spec, "origin": "service"}
-    parts = [Report.model_validate(run.report).model_copy(update=own) for run in runs]
+    parts = [_as_ours(Report.model_validate(run.report), spec) for run in runs]
     report = combine(
         spec, [(Need(**run.need).label, p) for run, p in zip(runs, parts, strict=True)]
     )
     end_job(session, job, report.model_copy(update={"trials": trials_of(session, job.id)}), parts)
     for run in runs:
         run.report = None
+
+
+def _as_ours(report: Report, spec: Spec) -> Report:
+    """The worker had a share of the time, and on a cluster a copy of the root."""
+    changes: dict[str, object] = {"spec": spec, "origin": "service"}
+    if report.environment and report.fingerprint:
+        key = question_key(spec, report.environment.devices[0])
+        changes["fingerprint"] = fingerprint(key, report.workload)
+    return report.model_copy(update=changes)

@@ -15,7 +15,7 @@ class Net(nn.Module):
         if self.quirk or self.log_file:
             quirks.act(self.quirk, x.shape, self.log_file)
         if self.quirk == "oom" and len(x) > 8:
-            torch.ones(2**48)
+            x = x + torch.ones(2**24, 2**24).cumsum(0).max()
         if self.quirk == "broken":
             return x @ torch.ones(5, 5)
         if self.quirk == "stays_fp32":
@@ -26,7 +26,7 @@ class Net(nn.Module):
             return output * 1e4 * 1e4
         if self.quirk == "large_gradients":
             return output * 30
-        return (output + 300) - 300 if self.quirk == "rounds_away" else output
+        return (output + 3000).relu() - 3000 if self.quirk == "rounds_away" else output
 
 
 def pixels():

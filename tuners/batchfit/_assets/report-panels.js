@@ -2,7 +2,7 @@ import { card, factList, fill, h, statusBadge, table } from "./dom.js";
 import { bytes, duration, figure, milliseconds, percent, placeOf, times } from "./format.js";
 import { seriesOf } from "./charts.js";
 
-const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", mindspore: "MindSpore", tvm: "TVM" };
+const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras" };
 const LIMITS = {
   compute: "the arithmetic itself",
   overhead: "each step's fixed cost",

@@ -8,10 +8,10 @@ from typing import Any
 from batchfit._explain.feeding import WORTHWHILE, Choice
 from batchfit._explain.measuring import LIMITING_SHARE, STEPS_PER_EXECUTION, Measurements
 from batchfit._explain.rules import Shape
-from batchfit._host import usable_cores
 from batchfit._report import Flops, Loader, Recommendation, StepSplit, Trial
 from batchfit._search.bench import Question
 from batchfit._units import format_bytes, format_rate
+from batchfit_probe.host_device import usable_cores
 from batchfit_probe.messages import Note
 
 # Shares of a step that is fixed cost: from the first a larger batch still pays, and from the
@@ -119,11 +119,12 @@ def advise(
     gain = shape.rates[best.batch_size] / shape.rates[smaller]
     rise = f"batch size {best.batch_size} measured {gain:.2f}x the speed of {smaller}"
     if best.bottleneck == "memory":
+        is_ours = question.spec.limits.memory == question.memory_budget
+        room = "Raise limits.memory" if is_ours else "Use a device with more free memory"
         yield Note(
             "more_memory",
             f"Throughput was still rising when the {format_bytes(question.memory_budget)} budget "
-            f"ran out: {rise}. Raise limits.memory, or save memory with gradient checkpointing or "
-            "smaller samples.",
+            f"ran out: {rise}. {room}, or save some with gradient checkpointing.",
         )
     elif best.bottleneck == "overhead":
         yield Note(

@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass
 
 from batchfit._explain import peaks
 from batchfit._explain.feeding import Choice, search_loader
-from batchfit._host import available_memory, usable_cores
+from batchfit._host import available_memory
 from batchfit._process.bench import ProbeBench
+from batchfit._process.turns import Turn
 from batchfit._report import Recommendation
 from batchfit._search.bench import Point, Question, Stop
+from batchfit_probe.host_device import usable_cores
 from batchfit_probe.messages import Failure, Feed, LoaderSettings
 
 STEPS_PER_EXECUTION = 32
@@ -86,14 +88,21 @@ class Examiner:
             return
         bench, dtype = self._bench, self._best.dtype
         dtype = (bench.model and bench.model.own_dtype) or "fp32" if dtype == "as-is" else dtype
+        achieved = per_sample * self._best.samples_per_second
+        self.found.peak_flops = self._peak(dtype, achieved, is_quiet)
+        if self.found.peak_flops < achieved and dtype == "fp32" and "tf32" in bench.device.dtypes:
+            # The default uses TF32 for convolutions.
+            self.found.peak_flops = self._peak("tf32", achieved, is_quiet)
+
+    def _peak(self, dtype: str, achieved: float, is_quiet: bool) -> float:
+        bench = self._bench
         key = (bench.device.name, bench.device.driver, *vars(bench.runtime).values(), dtype)
-        peak = peaks.cached_peak(key)
-        # A peak below a whole model's rate was measured on a bad day.
-        if peak is None or peak < per_sample * self._best.samples_per_second:
-            peak = max(peak or 0, bench.ask("matmul_flops", is_last=True, dtype=dtype))
+        # A peak below a whole model's rate may have been measured on a bad day.
+        if (peak := peaks.cached_peak(key) or 0.0) < achieved:
+            peak = max(peak, bench.ask("matmul_flops", is_last=True, dtype=dtype))
             if is_quiet:
                 peaks.keep_peak(key, peak)
-        self.found.peak_flops = peak
+        return peak
 
     def _time_transfer(self) -> None:
         if self._bench.point is None:
@@ -149,10 +158,18 @@ class Examiner:
         with contextlib.suppress(Failure, Stop):
             self._warm()
             feed = Feed(**bench.ask("feed", settings=asdict(settings), seconds=seconds))
-            return feed if bench.host_peak() <= self._question.memory_target else None
+            return feed if bench.loader_fitted(self._question.memory_target) else None
         return None
 
     def _check_cpu(self) -> None:
+        if self._bench.device.shares_host_memory:
+            return self._try_cpu()
+        # If another job has the CPU, this gives up instead of waiting.
+        with contextlib.closing(Turn(is_cancelled=lambda: True)) as turn:
+            turn.take("cpu")
+            return self._try_cpu()
+
+    def _try_cpu(self) -> None:
         bench, sizes = self._bench, self._question.sizes
         seconds = max(_CPU_CHECK_SHARE * self._searched, 1.0) + bench.restart_seconds
         with contextlib.closing(

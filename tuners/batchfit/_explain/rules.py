@@ -28,7 +28,9 @@ class Line(NamedTuple):
 class Shape:
     """What one dtype's trials on one device show."""
 
-    def __init__(self, trials: Iterable[Trial], memory_target: float) -> None:
+    def __init__(self, trials: Iterable[Trial], memory_target: float, most: float = np.inf) -> None:
+        """`most` is the largest size that the limits allow."""
+        self._most = most
         self._trials = list(trials)
         self._target = memory_target
         self.rates = rates_by_size(self._trials)
@@ -70,7 +72,7 @@ class Shape:
     def is_at_memory_limit(self, size: int) -> bool:
         largest = self.largest()
         has_failed = any(0 < self._ran_out(trial) <= 2 * size for trial in self._trials)
-        return has_failed or (largest is not None and largest.value < 2 * size)
+        return has_failed or (largest is not None and largest.value < min(2 * size, self._most))
 
     def rule_of_thumb(self) -> RuleOfThumb:
         figures = {"largest_batch_size": self.largest(), "efficient_batch_size": self._efficient()}

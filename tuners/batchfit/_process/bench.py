@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
 from collections.abc import Callable
@@ -68,6 +69,7 @@ class ProbeBench:
         self._step_seconds: dict[Point, float] = {}
         self.data: DataInfo | None = None
         self.model: ModelInfo | None = None
+        self.code_digest: str | None = None
         self.notes: list[Note] = []
         self.startup_seconds = 0.0
         self.time_limit = spec.limits.time
@@ -88,6 +90,7 @@ class ProbeBench:
         self.memory_budget = min(self._spec.limits.memory or self.free_memory, self.free_memory)
 
     def load(self) -> DataInfo:
+        self._set_cap()
         known = self.data and asdict(self.data)
         job = self._launcher.greeting["job"]
         self.data = DataInfo(**self._call("load", job=job, allowed=self._allowed, data=known))
@@ -104,6 +107,11 @@ class ProbeBench:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
+    def set_elapsed(self, seconds: float) -> float:
+        """Returns by how much the clock went back."""
+        self._started += (back := self.elapsed() - seconds)
+        return back
+
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
         if purpose == "baseline":
             # An allocator that has seen a larger batch would flatter it.
@@ -118,11 +126,16 @@ class ProbeBench:
         self._is_metered = purpose in ("confirm", "baseline") or self._spec.objective == "energy"
         if self.model is None or purpose == "confirm":
             model = ModelInfo(**self._call("describe"))
+            code = sorted(item for item in model.files.items() if item[0].endswith(".py"))
+            self.code_digest = (
+                self.code_digest or hashlib.sha256(repr(code).encode()).hexdigest()[:12]
+            )
             # A file that changed meanwhile keeps its first digest, so the answer is not reused.
             self.model = replace(model, files=model.files | (self.model or model).files)
         if self.device.shares_host_memory:
             self._watchdog.read_workers()
-        return replace(result, peak_memory_bytes=self._total(result.peak_memory_bytes))
+        peak = self._total(result.peak_memory_bytes)
+        return replace(result, peak_memory_bytes=peak, code_digest=self.code_digest)
 
     def run(self, steps: int) -> Block:
         block = Block(**self._metered("run", self._patience(steps), self._is_metered, steps=steps))
@@ -142,9 +155,11 @@ class ProbeBench:
         self.point = None if is_last else self.point
         return result
 
-    def host_peak(self) -> int:
-        """What the probe and its workers were seen to hold, where that counts for the budget."""
-        return self._total(0) or 0
+    def loader_fitted(self, target: float) -> bool:
+        """Whether the latest loader kept within `target`, or for a card, half the host's memory."""
+        if self.device.shares_host_memory:
+            return (self._total(0) or 0) <= target
+        return self._watchdog.least_available > self._watchdog.available_at_start / 2
 
     def warm_up_seconds(self, point: Point) -> float:
         return self._warm_up_seconds.get(point, self._slowest_warm_up)
@@ -164,7 +179,9 @@ class ProbeBench:
         return other
 
     def check(self, point: Point, reference_size: int) -> None:
-        is_compared = has_reference(point.dtype, self._spec.compile)
+        is_compared = (
+            has_reference(point.dtype, self._spec.compile) or self._spec.runtime != "native"
+        )
         if self.device.kind == "cpu" and not is_compared:
             return  # nothing to compare with, and every trial checks finiteness
         # The reference needs more memory than the run it checks, so it may have to shrink.
@@ -197,17 +214,19 @@ class ProbeBench:
         if self._probe is None:
             self._start(fresh)
         self._point, self._is_used, self.point = point, True, None
+        self._set_cap()
+        if not self._is_loaded:
+            self.load()
+        self._watchdog.begin_trial()
+
+    def _set_cap(self) -> None:
         # Until something has run, only free memory bounds the probe: if nothing fits the budget,
         # the report can then say how much is needed.
-        cap = self.memory_budget if self._step_seconds else self.free_memory
-        if cap != self._cap:
+        is_final = self._step_seconds or self.device.is_capped_once
+        if (cap := self.memory_budget if is_final else self.free_memory) != self._cap:
             self._call("cap", size=cap)
             self._cap = cap
             self._watchdog.cap = cap if self.device.shares_host_memory else None
-        if not self._is_loaded:
-            # After the cap, which TensorFlow takes only before its first tensor.
-            self.load()
-        self._watchdog.begin_trial()
 
     def _start(self, fresh: bool) -> Any:
         self._probe = self._launcher.fresh() if fresh else self._launcher.quick(self._check_clock)

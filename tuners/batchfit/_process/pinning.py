@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from batchfit_probe import registry
+
 _PRIVATE = (
     "BATCHFIT_TOKEN",
     "BATCHFIT_VIEWER_TOKEN",
@@ -39,9 +41,21 @@ def probe_environment(inherited: Mapping[str, str], device: str | None) -> dict[
         environment["HIP_VISIBLE_DEVICES"] = _narrow(mask, index)
         if kind == "rocm":
             environment["CUDA_VISIBLE_DEVICES"] = environment["HIP_VISIBLE_DEVICES"]
-    if kind == "xpu" or any_vendor:
-        environment["ZE_AFFINITY_MASK"] = _narrow(inherited.get("ZE_AFFINITY_MASK") or None, index)
+    for own_kind, name in _own_masks().items():
+        if kind == own_kind or any_vendor:
+            environment[name] = _narrow(inherited.get(name) or None, index)
     return environment
+
+
+def _own_masks() -> dict[str, str]:
+    return {"xpu": "ZE_AFFINITY_MASK", **registry.masks()}
+
+
+def card_on_machine(device: str) -> str:
+    """A card's number or UUID on the machine, not within this process's mask."""
+    masks = {"rocm": "HIP_VISIBLE_DEVICES", **_own_masks()}
+    name = masks.get(device.partition(":")[0], "CUDA_VISIBLE_DEVICES")
+    return probe_environment(os.environ, device)[name]
 
 
 def for_interpreter(inherited: Mapping[str, str], interpreter: str) -> dict[str, str]:

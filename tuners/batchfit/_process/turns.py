@@ -7,18 +7,18 @@ import fcntl
 import logging
 import os
 import re
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from batchfit._process.pinning import probe_environment
+from batchfit._process.pinning import card_on_machine
 from batchfit._search.bench import Stop
 
 # Each would take the same free memory for its budget.
 SHARING_THE_HOST = ("cpu", "mps", "metal")
+# Not under TMPDIR, which differs between users and between a service and a shell.
+_SHARED_FOLDER = "/tmp/batchfit-locks"
 _CARD_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri")
-_MASKS = {"rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 _log = logging.getLogger("batchfit")
 
 
@@ -56,13 +56,11 @@ def _lock_name(device: str) -> str:
     kind = device.partition(":")[0]
     if kind in SHARING_THE_HOST or (kind == "auto" and not any(map(os.path.exists, _CARD_FILES))):
         return "host"
-    # A card's number on the machine, not within this process's mask.
-    card = probe_environment(os.environ, device)[_MASKS.get(kind, "CUDA_VISIBLE_DEVICES")]
-    return "card-" + re.sub(r"[^\w-]", "_", card)
+    return "card-" + re.sub(r"[^\w-]", "_", card_on_machine(device))
 
 
 def _open(name: str) -> int | None:
-    folder = Path(os.environ.get("BATCHFIT_LOCKS") or Path(tempfile.gettempdir(), "batchfit-locks"))
+    folder = Path(os.environ.get("BATCHFIT_LOCKS") or _SHARED_FOLDER)
     try:
         with contextlib.suppress(FileExistsError):
             folder.mkdir(parents=True)

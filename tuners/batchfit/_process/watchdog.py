@@ -27,9 +27,11 @@ class Watchdog:
         self.cap: int | None = None
         # The most that the probe, and that its workers privately, were seen to hold in this trial.
         self.own_peak = self.workers_peak = 0
+        self.least_available = self.available_at_start = available_memory()
 
     def begin_trial(self) -> None:
         self.own_peak = self.workers_peak = 0
+        self.least_available = self.available_at_start = available_memory()
         for meter in self._workers.values():
             with contextlib.suppress(OSError):
                 meter.reset()
@@ -42,7 +44,8 @@ class Watchdog:
         if self.cap and (total := self.own_peak + self.workers_peak) > self.cap:
             message = f"stopped at {format_bytes(total)}, beyond {format_bytes(self.cap)}"
             raise Failure("over_budget", message)
-        if (left := available_memory()) < self._reserve:
+        self.least_available = min(self.least_available, left := available_memory())
+        if left < self._reserve:
             raise Failure("oom", f"stopped when the host had {format_bytes(left)} of memory left")
 
     def read_workers(self) -> None:

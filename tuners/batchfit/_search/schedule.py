@@ -57,7 +57,7 @@ class Visit:
         if purpose == "confirm":
             self._bench.check(self._point, self._reference_size())
         warm_up = self._bench.warm_up(self._point, self._accumulation, purpose)
-        self._update(first_step_seconds=warm_up.first_step_seconds)
+        self._update(**{k: v for k, v in vars(warm_up).items() if k != "peak_memory_bytes"})
         self._note_memory(warm_up.peak_memory_bytes)
         if purpose in ("confirm", "baseline"):
             self._run_long()

@@ -60,6 +60,15 @@ def _is_container(value: Any) -> bool:
     return isinstance(value, MutableMapping | list | tuple) or dataclasses.is_dataclass(value)
 
 
+def with_tensors(value: Any, others: Iterator[torch.Tensor]) -> Any:
+    """`value` with these in the place of its own `tensors`."""
+    if isinstance(value, torch.Tensor):
+        return next(others)
+    return (
+        _rebuild(value, lambda item: with_tensors(item, others)) if _is_container(value) else value
+    )
+
+
 def pinned(value: Any) -> Any:
     if hasattr(value, "pin_memory"):
         return value.pin_memory()

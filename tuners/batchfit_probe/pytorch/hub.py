@@ -107,6 +107,10 @@ class HuggingFace(ModelSource):
             setattr(self._config, name, value)
         if "num_labels" not in self.args and (classes := self.job["dataset"]["classes"]):
             self._config.num_labels = self.args["num_labels"] = classes
+        # Classifiers built on a language model refuse a batch without it.
+        if getattr(self._config, "pad_token_id", 0) is None:
+            ends = getattr(self._config, "eos_token_id", None)
+            self._config.pad_token_id = ends[0] if isinstance(ends, list) else ends
         if "num_hidden_layers" in self.args and getattr(self._config, "layer_types", None):
             self._config.layer_types = self._config.layer_types[: self._config.num_hidden_layers]
         if getattr(self._config, "use_pretrained_backbone", False):

@@ -21,6 +21,7 @@ from batchfit_probe.models import building, open_model, require_kind
 from batchfit_probe.project import Project
 from batchfit_probe.pytorch import batches, numerics
 from batchfit_probe.pytorch.devices import TorchDevice
+from batchfit_probe.pytorch.exporting import Exported, export
 from batchfit_probe.pytorch.flops import count_flops
 from batchfit_probe.pytorch.lightning import LightningTraining, attach_trainer, lightning_package
 from batchfit_probe.pytorch.overlap import overlapped
@@ -138,6 +139,11 @@ class TorchWorkload(Workload):
         batch = self._to_device(self._data.typical(size))
         with self._steps.uncompiled():
             return count_flops(lambda: self._steps.compute(batch, self._precision)) / size or None
+
+    def export(self) -> Exported:
+        if self._precision.weights != torch.float32:
+            self._built_for = None  # the reference casts it
+        return export(self._steps.model, self._batch)
 
     def call(self) -> None:
         self._batch = self._to_device(self._host_batch)

@@ -12,6 +12,7 @@ import numpy
 import tensorflow as tf
 
 from batchfit_probe import npz
+from batchfit_probe.array_data import count_samples, shapes
 from batchfit_probe.arrays import Synthetic
 from batchfit_probe.data import Data, FunctionData, blaming_the_data
 from batchfit_probe.interfaces import Job
@@ -23,14 +24,6 @@ from batchfit_probe.tensorflow import compat
 from batchfit_probe.tensorflow.pipelines import Pipeline, remade
 
 _IMAGE_SIZE = 224
-
-
-def shapes(batch: Any) -> list[list[int]]:
-    return [list(part.shape) for part in tf.nest.flatten(batch) if hasattr(part, "shape")]
-
-
-def count_samples(batch: Any, asked: int) -> int:
-    return min(asked, next((shape[0] for shape in shapes(batch) if shape), asked))
 
 
 def open_data(

@@ -19,8 +19,6 @@ from batchfit_probe.messages import DeviceInfo
 _MIB = 2**20
 # Left outside TensorFlow's pool, for the kernels and library handles that load later.
 _OUTSIDE_THE_POOL = 1024 * _MIB
-# Memory in use at the start counts as our context up to this much.
-_LARGEST_CONTEXT = 1024 * _MIB
 
 
 class TensorFlowDevice(Device):
@@ -56,7 +54,7 @@ class Cuda(TensorFlowDevice):
         self.info = self.describe(0)
         self._card = gpu_driver.Card(self.kind, 0)
         self._free_at_start, total = self._card.memory()
-        self._context = min(total - self._free_at_start, _LARGEST_CONTEXT)
+        self._context = min(total - self._free_at_start, gpu_driver.LARGEST_CONTEXT)
         self._pool = 0
         self.set_cap(total)
 
@@ -69,17 +67,11 @@ class Cuda(TensorFlowDevice):
         details = _cards(cls.kind)[index]
         name = details.get("device_name", "GPU")
         info = DeviceInfo(f"{cls.kind}:{index}", cls.kind, name, None, None, cls._dtypes(details))
-        with contextlib.suppress(OSError):  # full, or in another process's exclusive use
-            card = gpu_driver.Card(cls.kind, index)
-            free, total = card.memory()
-            free += min(total - free, _LARGEST_CONTEXT)
-            info = replace(
-                info, total_memory_bytes=total, free_memory_bytes=free, bus_id=card.bus_id()
-            )
+        info = gpu_driver.with_memory(info)
         version = tf.sysconfig.get_build_info().get("cuda_version")
         driver = f"CUDA {version}" if version and cls.kind == "cuda" else None
         # TensorFlow's default is TF32 everywhere already.
-        return replace(info, driver=driver, redundant=("tf32",))
+        return replace(info, driver=driver, redundant=("tf32",), is_capped_once=True)
 
     @classmethod
     def _dtypes(cls, details: dict[str, Any]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import os
 import platform
 from importlib import import_module
 
+from batchfit_probe.host_device import usable_cores
 from batchfit_probe.interfaces import Device, Framework, Job, SelfTest, Workload
 from batchfit_probe.messages import DataInfo, Runtime
 from batchfit_probe.project import Project
@@ -23,8 +24,7 @@ class TensorFlow(Framework):
 
     def runtime(self) -> Runtime:
         chosen = tf.config.threading.get_intra_op_parallelism_threads()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        threads = chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores or 1
+        threads = chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or usable_cores()
         return Runtime("tensorflow", tf.__version__, platform.python_version(), threads)
 
     def device_kinds(self) -> dict[str, type[TensorFlowDevice]]:

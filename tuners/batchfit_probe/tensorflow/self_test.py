@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy
 import tensorflow as tf
 
+from batchfit_probe.arrays import relative_error
 from batchfit_probe.interfaces import SelfTest
 from batchfit_probe.messages import KERAS_POLICIES
 from batchfit_probe.tensorflow.devices import TensorFlowDevice
@@ -39,8 +40,5 @@ class TensorFlowSelfTest(SelfTest):
         layer = tf.keras.layers.Dense(256, use_bias=False, dtype=KERAS_POLICIES[dtype])
         layer.build(inputs.shape)
         layer.set_weights([weights])
-        output, exact = layer(tf.constant(inputs)), inputs @ weights
-        error = numpy.linalg.norm(output.numpy().astype("float64") - exact) / numpy.linalg.norm(
-            exact
-        )
-        return output.dtype.name, float(error)
+        output = layer(tf.constant(inputs))
+        return output.dtype.name, relative_error(output.numpy(), inputs @ weights)

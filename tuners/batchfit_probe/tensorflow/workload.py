@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from batchfit_probe import agreement, arrays
+from batchfit_probe.array_data import count_samples, shapes
 from batchfit_probe.data import Data
 from batchfit_probe.failures import classify
 from batchfit_probe.interfaces import Job, Workload
@@ -25,7 +26,7 @@ from batchfit_probe.messages import (
 from batchfit_probe.models import building, open_model, require_kind
 from batchfit_probe.project import Project
 from batchfit_probe.tensorflow import compat, numerics, policies
-from batchfit_probe.tensorflow.data import SyntheticData, count_samples, open_data, shapes
+from batchfit_probe.tensorflow.data import SyntheticData, open_data
 from batchfit_probe.tensorflow.devices import TensorFlowDevice
 from batchfit_probe.tensorflow.flops import count_flops
 from batchfit_probe.tensorflow.steps import Inference, Training, split

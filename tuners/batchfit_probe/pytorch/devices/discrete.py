@@ -6,11 +6,9 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from batchfit_probe.gpu_driver import LARGEST_CONTEXT
 from batchfit_probe.messages import DeviceInfo
 from batchfit_probe.pytorch.devices.base import TorchDevice
-
-# Without a system counter, memory in use at the start counts as ours up to this much.
-_LARGEST_CONTEXT = 2**30
 
 
 class DiscreteGpu(TorchDevice):
@@ -87,7 +85,7 @@ class DiscreteGpu(TorchDevice):
         free, total = cls.api.mem_get_info(index)
         after = cls._used_by_all_processes(index)
         if before is None or after is None or after <= before:
-            return free, total, min(total - free, _LARGEST_CONTEXT)
+            return free, total, min(total - free, LARGEST_CONTEXT)
         return free, total, after - before
 
     @classmethod

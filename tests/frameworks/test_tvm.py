@@ -1,0 +1,70 @@
+"""What TVM has beyond the contract."""
+
+import numpy
+import onnx
+import pytest
+from onnx import helper
+
+import batchfit
+from backends import TVM, probing
+from batchfit._search.bench import Point
+from batchfit_probe.messages import Failure
+
+
+@pytest.fixture(scope="module", params=[TVM])
+def probes(request):
+    with probing(request.param) as opened:
+        yield opened
+
+
+def _onnx_file(folder, operator="Relu", batch="batch"):
+    def tensor(name, width):
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, width])
+
+    weights = onnx.numpy_helper.from_array(
+        numpy.linspace(-1, 1, 32, dtype="float32").reshape(8, 4), "w"
+    )
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["h"]),
+        helper.make_node(operator, ["h"], ["y"]),
+    ]
+    graph = helper.make_graph(nodes, "dense", [tensor("x", 8)], [tensor("y", 4)], [weights])
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9),
+        folder / "m.onnx",
+    )
+    return f"onnx:{folder}/m.onnx"
+
+
+def test_an_onnx_file_is_tuned_alone_with_its_compile_time_apart(probes, tmp_path):
+    report = batchfit.tune(
+        _onnx_file(tmp_path), runtime="tvm", mode="infer", limits={"max_batch_size": 2}
+    )
+    best = report.recommendation
+    assert (best.confirmed, best.runtime, len(report.devices), report.workload.parameters) == (
+        True,
+        "tvm",
+        1,
+        32,
+    )
+    assert all(t.first_step_seconds < t.compile_seconds < t.elapsed_seconds for t in report.trials)
+    assert best.compile_seconds > 0
+
+
+def test_outputs_that_differ_from_the_source_model_fail(probes):
+    with pytest.raises(Failure, match="differs from the source model by 100%"):
+        probes.open("DiffersWhenExported").check(Point(4, "fp32"), 4)
+
+
+def test_what_cannot_be_compiled_is_named(probes, tmp_path):
+    for model, words in (
+        (lambda: "Untranslatable", "special_zeta"),
+        (lambda: _onnx_file(tmp_path, "Det"), "Det"),
+        (lambda: _onnx_file(tmp_path, batch=1), "fixed at 1"),
+    ):
+        probes.open(model())
+        with pytest.raises(Failure, match=words) as caught:
+            probes.warm()
+        assert caught.value.code in ("unsupported_operator", "bad_model")
+    error = batchfit.tune(probes.backend.descriptor(device="rocm")).error
+    assert (error.code, "no rocm target" in error.message) == ("missing_target", True)

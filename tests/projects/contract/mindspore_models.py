@@ -1,0 +1,72 @@
+"""The contract's models and data in MindSpore."""
+
+import mindspore as ms
+import numpy
+import quirks
+from mindspore import nn, ops
+
+
+class Net(nn.Cell):
+    def __init__(self, quirk=None, log_file=None):
+        super().__init__()
+        self.layers = nn.SequentialCell(
+            nn.Dense(8, 32), nn.ReLU(), nn.Dropout(p=0.5), nn.Dense(32, 4)
+        )
+        self.quirk, self.log_file = quirk, log_file
+
+    def construct(self, x):
+        if self.quirk or self.log_file:
+            quirks.act(self.quirk, x.shape, self.log_file)
+        if self.quirk == "oom" and len(x) > 8:
+            x = x + ops.ones((2**24, 2**24)).max()
+        if self.quirk == "broken":
+            return ops.matmul(x, ops.ones((5, 5)))
+        output = self.layers(x)
+        if self.quirk == "overflows":
+            return output * 1e4 * 1e4
+        if self.quirk == "large_gradients":
+            return output * 30
+        return (output + 3000) - 3000 if self.quirk == "rounds_away" else output
+
+
+def pixels():
+    return nn.SequentialCell(nn.Conv2d(3, 4, 16, pad_mode="valid"), nn.Flatten())
+
+
+class Sequences(nn.Cell):
+    def __init__(self, log_file):
+        super().__init__()
+        self.embed, self.log_file = nn.Embedding(50, 4), log_file
+
+    def construct(self, ids):
+        quirks.act(None, ids.shape, self.log_file)
+        return self.embed(ids).mean(1)
+
+
+def sequences():
+    rows = [(numpy.ones(length, "int32"), 1) for length in quirks.lengths()]
+    return ms.dataset.GeneratorDataset(rows, ["ids", "label"])
+
+
+def make_batch(size):
+    return numpy.ones((min(size, 8), 8), "float32"), numpy.ones(min(size, 8), "int32")
+
+
+def loss(model, batch):
+    return model(batch[0]).abs().mean()
+
+
+def vector_loss(model, batch):
+    return model(batch[0])
+
+
+def optimizer(model):
+    return nn.RMSProp(model.trainable_params(), 1e-6)
+
+
+def not_a_model():
+    return 3
+
+
+def not_an_optimizer(model):
+    return 3

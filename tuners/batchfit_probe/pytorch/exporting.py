@@ -1,0 +1,46 @@
+"""A model's inference step as a graph from plain tensors to plain tensors, for a compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from batchfit_probe.pytorch import batches
+from batchfit_probe.pytorch.calling import Caller
+from batchfit_probe.pytorch.precision import cast
+
+
+class Exported(NamedTuple):
+    program: Any
+    # As NumPy arrays.
+    inputs: list[Any]
+    # The model's own outputs in fp32. It leaves the model cast.
+    reference: Callable[[], list[Any]]
+
+
+class _Flat(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, batch: Any) -> None:
+        super().__init__()
+        self.model = model
+        caller = Caller(model, "auto")
+        self._run = lambda tensors: caller.output(batches.with_tensors(batch, iter(tensors)))
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(batches.tensors(self._run(tensors)))
+
+
+def export(model: torch.nn.Module, batch: Any) -> Exported:
+    if config := getattr(model, "config", None):
+        config.use_cache = False  # a cache is no tensor
+    flat, tensors = _Flat(model, batch), tuple(batches.tensors(batch))
+
+    def reference() -> list[Any]:
+        cast(model, torch.float32)
+        with torch.no_grad():
+            return [output.numpy() for output in flat(*batches.move(tensors, "cpu", torch.float32))]
+
+    with torch.no_grad():
+        program = torch.export.export(flat, tensors, strict=False)
+    return Exported(program, [tensor.numpy() for tensor in tensors], reference)
