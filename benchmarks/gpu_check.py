@@ -1,4 +1,4 @@
-"""Runs `doctor`, the device contract tests and two tunings on a GPU, and writes one JSON file."""
+"""Runs `doctor`, the device contract tests and real tunings on a GPU, and writes one JSON file."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 BATCHFIT = ("-m", "batchfit_cli")
+SMALL = ("torchvision:resnet18", "--mode=infer", "--dtypes=fp32", "--max-batch-size=256")
+FED = (*SMALL, "--dataset=python:benchmarks/tiny.py:pictures")
+# What only a card can show, by where it stands in that step's recommendation.
+EXPECTED = {
+    "training": ("flops.share", "step.transfer_ms"),
+    "energy": ("joules_per_sample", "step.device_utilization"),
+    "feeding": ("step.data_wait_ms", "step.overlap_speedup", "loader.pin_memory"),
+}
 
 
 def run(arguments: tuple[str, ...], seconds: int) -> dict[str, Any]:
@@ -36,29 +44,47 @@ def run(arguments: tuple[str, ...], seconds: int) -> dict[str, Any]:
     }
 
 
+def missing(result: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
+    def value(key: str) -> Any:
+        found = result["output"]["recommendation"]
+        for part in key.split("."):
+            found = (found or {}).get(part)
+        return found
+
+    return [key for key in keys if value(key) is None]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="gpu")
     parser.add_argument("--output", type=Path, default=Path("gpu-check.json"))
     args = parser.parse_args()
     on_device = ("--device", args.device, "--json")
-    tune = (*BATCHFIT, "tune", *on_device, "--time", "2m")
+    tune = (*BATCHFIT, "tune", *on_device, "--time", "100s")
     # The time-outs add up to less than eight minutes.
     steps = {
-        "doctor": ((*BATCHFIT, "doctor", *on_device), 100),
+        "doctor": ((*BATCHFIT, "doctor", *on_device), 80),
         "contract": (
             ("-m", "pytest", "-v", "-k", "real", "tests/probe/test_device_contract.py"),
-            90,
+            60,
         ),
-        "training": ((*tune, "torchvision:resnet50"), 135),
+        "training": ((*tune, "torchvision:resnet50"), 110),
         "largest": (
             (*tune, "torchvision:vit_b_16", "--mode=infer", "--objective=largest", "--memory=4GiB"),
-            135,
+            110,
         ),
+        "energy": ((*tune, *SMALL, "--objective=energy", "--time=45s"), 55),
+        "feeding": ((*tune, *FED, "--time=45s"), 55),
     }
     results = {}
     for name, (arguments, seconds) in steps.items():
+        kind = results["doctor"]["output"]["device"]["kind"] if results else None
+        if name in ("energy", "feeding") and kind not in ("cuda", "rocm"):
+            continue
         results[name] = result = run(arguments, seconds)
+        if result["ok"] and name in EXPECTED and kind != "cpu":
+            result["missing"] = missing(result, EXPECTED[name])
+            result["ok"] = not result["missing"]
         print(f"{name}: {'ok' if result['ok'] else 'FAILED'}", flush=True)
         if name == "doctor" and not result.get("output"):
             print(result["errors"].strip())

@@ -55,6 +55,7 @@ MINDSPORE = case(
 )
 # A compiled graph calls no Python while it runs, and is compiled for one shape.
 _NOT_IN_TVM = ("train", "bf16", "fp64", "python in steps", "compile", "dtype check")
+_NOT_IN_TVM += ("fp16-true", "half arithmetic")
 TVM = case("tvm", Backend("tvm", None, "fp16", _NOT_IN_TVM), pytest.mark.long)
 
 

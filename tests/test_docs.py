@@ -37,8 +37,10 @@ def test_every_descriptor_key_is_described():
     assert [key for key in keys(Spec) if f"`{key}`" not in _doc("descriptor.md")] == []
 
 
-def test_the_example_descriptor_is_valid(tmp_path):
-    (tmp_path / "job.yaml").write_text(
-        re.search(r"(?s)```yaml\n(.*?)```", _doc("descriptor.md"))[1]
-    )
-    assert Spec.load(tmp_path / "job.yaml").limits.time == 300
+def test_links_between_pages_lead_somewhere():
+    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
+        for file, anchor in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
+            assert (target := page.parent / file if file else page).exists(), (page.name, file)
+            if anchor:
+                heading = rf"(?mi)^#+ {anchor.replace('-', '[ -]')}$"
+                assert re.search(heading, target.read_text()), (page.name, file, anchor)

@@ -64,7 +64,13 @@ def test_the_steps_that_are_counted_really_run(probes, tmp_path, mode, accumulat
 
 @pytest.mark.parametrize(
     ("mode", "dtype"),
-    [("train", "bf16"), ("train", "fp16"), ("infer", "fp16-true"), ("train", "fp64")],
+    [
+        ("train", "bf16"),
+        ("train", "fp16"),
+        ("infer", "fp16"),
+        ("infer", "fp16-true"),
+        ("train", "fp64"),
+    ],
 )
 def test_a_dtype_runs_and_agrees_with_fp32_despite_dropout(probes, mode, dtype):
     probes.require(mode, dtype)
@@ -87,22 +93,23 @@ def test_skipped_steps_of_loss_scaling_are_no_alarm(probes):
     ("quirk", "dtype", "status", "words"),
     [
         ("overflows", "fp16", "numerics", "NaN or infinite"),
+        ("infinite", "fp32", "numerics", "NaN or infinite"),
         ("stays_fp32", "bf16", "unsupported", "float32"),
         (None, "tf32", "unsupported", "has no tf32"),
         ("broken", "fp32", "error", "5"),
     ],
 )
 def test_a_first_step_that_cannot_be_trusted_fails(probes, quirk, dtype, status, words):
-    probes.require("dtype check" * (quirk == "stays_fp32"))
+    probes.require({"stays_fp32": "dtype check", "overflows": "half arithmetic"}.get(quirk))
     probes.open(args={"quirk": quirk})
-    is_cast = probes.backend.framework == "tvm" and quirk == "overflows"
-    failure = _failure(probes.warm, 4, f"{dtype}-true" if is_cast else dtype)
+    failure = _failure(probes.warm, 4, dtype)
     assert (failure.status, words in failure.message) == (status, True)
 
 
 def test_a_dtype_that_is_finite_but_wrong_fails_with_the_figure(probes):
+    probes.require("half arithmetic")
     bench = probes.open(args={"quirk": "rounds_away"})
-    dtype = "fp16-true" if probes.backend.framework == "tvm" else probes.backend.half
+    dtype = probes.backend.half
     failure = _failure(bench.check, Point(4, dtype), 4)
     assert (failure.status, f"{dtype} differs from" in failure.message) == ("numerics", True)
 

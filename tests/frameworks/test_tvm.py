@@ -1,9 +1,10 @@
 """What TVM has beyond the contract."""
 
+import subprocess
+import sys
+
 import numpy
-import onnx
 import pytest
-from onnx import helper
 
 import batchfit
 from backends import TVM, probing
@@ -18,6 +19,9 @@ def probes(request):
 
 
 def _onnx_file(folder, operator="Relu", batch="batch"):
+    import onnx
+    from onnx import helper
+
     def tensor(name, width):
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, width])
 
@@ -68,3 +72,30 @@ def test_what_cannot_be_compiled_is_named(probes, tmp_path):
         assert caught.value.code in ("unsupported_operator", "bad_model")
     error = batchfit.tune(probes.backend.descriptor(device="rocm")).error
     assert (error.code, "no rocm target" in error.message) == ("missing_target", True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["cuda", "rocm"])
+def test_a_card_is_measured_by_its_driver(kind):
+    """Against stand-ins, in a process of its own."""
+    script = f"""
+from types import SimpleNamespace
+from unittest import mock
+from batchfit_probe import gpu_driver, tvm as backend
+
+free, waits = [15 * 2**30], []
+card = SimpleNamespace(memory=lambda: gpu_driver.Memory(free[0], 16 * 2**30), bus_id=lambda: "0")
+def place(kind, index=0):
+    return SimpleNamespace(exist=index < 2, device_name="Stand-in", sync=lambda: waits.append(1))
+with (
+    mock.patch.object(backend.tvm.runtime, "enabled", {kind!r}.__eq__),
+    mock.patch.object(backend.tvm, "device", place),
+    mock.patch.object(gpu_driver, "Card", lambda *_: card),
+):
+    assert [d.id for d in backend.Tvm().devices()] == ["{kind}:0", "{kind}:1", "cpu"]
+    device = backend.Tvm().open_device("auto")
+    free[0] -= 2**30
+    device.synchronize()
+    assert (device.peak_bytes(), waits) == (2 * 2**30, [1])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -115,5 +115,5 @@ def choose_dtypes(spec: Spec, device: DeviceInfo) -> tuple[str, ...]:
     # Without hardware for it, fp16 on a CPU can take minutes for a single step.
     if device.kind == "cpu" and support(device, "fp16") != "native":
         wanted -= {"fp16", "fp16-true"}
-    wanted -= set(device.redundant)
+    wanted -= set(device.not_automatic)
     return tuple(dtype for dtype in DTYPES if dtype in wanted and support(device, dtype))

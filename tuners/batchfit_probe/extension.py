@@ -5,7 +5,15 @@ This is the one public module of `batchfit_probe`.
 
 from batchfit_probe.host_device import HostCpu
 from batchfit_probe.interfaces import Device, Framework, Job, SelfTest, Workload
-from batchfit_probe.messages import DataInfo, DeviceInfo, Failure, ModelInfo, Note, Runtime
+from batchfit_probe.messages import (
+    DataInfo,
+    DeviceInfo,
+    Failure,
+    LoaderSettings,
+    ModelInfo,
+    Note,
+    Runtime,
+)
 from batchfit_probe.models import ModelSource, open_model
 from batchfit_probe.project import Project
 from batchfit_probe.registry import Backend, Catalogue
@@ -20,6 +28,7 @@ __all__ = [
     "Framework",
     "HostCpu",
     "Job",
+    "LoaderSettings",
     "ModelInfo",
     "ModelSource",
     "Note",

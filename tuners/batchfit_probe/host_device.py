@@ -59,7 +59,13 @@ class HostCpu(HostDevice):
     @classmethod
     def describe(cls, index: int) -> DeviceInfo:
         return DeviceInfo(
-            cls.kind, cls.kind, processor_name(), host_memory_bytes(), None, cls.dtypes(), True
+            cls.kind,
+            cls.kind,
+            processor_name(),
+            host_memory_bytes(),
+            None,
+            cls.dtypes(),
+            shares_host_memory=True,
         )
 
     @classmethod

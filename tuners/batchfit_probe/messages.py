@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 KERAS_POLICIES = {
@@ -25,6 +25,7 @@ class DeviceInfo:
     free_memory_bytes: int | None
     # Each dtype that runs here: "native", "emulated", or "unknown" where only timing can tell.
     dtypes: dict[str, str]
+    _: KW_ONLY
     # The process's own memory is the figure that counts (CPU, Apple silicon).
     shares_host_memory: bool = False
     uuid: str | None = None
@@ -32,8 +33,8 @@ class DeviceInfo:
     bus_id: str | None = None
     # It takes a memory cap only before its first tensor.
     is_capped_once: bool = False
-    # Dtypes that `auto` leaves out, because another of them runs the same way.
-    redundant: tuple[str, ...] = ()
+    # Dtypes that `auto` leaves out: they cannot run, or run the same way as another.
+    not_automatic: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class DataInfo:
     varies: bool = False
     # Indices, largest sample first. Later probes of the job get them instead of scanning again.
     largest: list[int] = field(default_factory=list)
+    _: KW_ONLY
     # The `LoaderSettings` that the user's loader has; None where there is no loader to measure.
     loader: dict[str, Any] | None = None
     drops_last: bool = False
@@ -74,6 +76,7 @@ class ModelInfo:
     trainable_parameters: int
     input_shapes: list[list[int]]
     has_batch_norm: bool
+    _: KW_ONLY
     # The dtype that the factory's weights had, where running fp32 meant casting them.
     cast_from: str | None = None
     # "random", "pretrained" or "own".

@@ -116,7 +116,7 @@ class _Loss(nn.Cell):  # type: ignore[misc]
         super().__init__(auto_prefix=False)
         self.model, self.is_mse, self.own, self.scale = model, name == "mse", own, scale
 
-    def construct(self, inputs, targets):  # type: ignore[no-untyped-def]  # graph mode parses this
+    def construct(self, inputs: Any, targets: Any) -> Any:
         if self.own is not None:
             batch = (inputs[0] if len(inputs) == 1 else inputs, targets)
             return self.own(self.model, batch) * self.scale
@@ -138,7 +138,7 @@ class _Training(nn.Cell):  # type: ignore[misc]
         self.loss, self.optimizer, self.scale = loss, optimizer, loss.scale
         self.differentiate = ms.value_and_grad(loss, None, optimizer.parameters)
 
-    def construct(self, inputs, targets):  # type: ignore[no-untyped-def]
+    def construct(self, inputs: Any, targets: Any) -> Any:
         loss, gradients = self.differentiate(inputs, targets)
         if self.scale != 1:
             gradients = tuple([gradient / self.scale for gradient in gradients])
@@ -146,7 +146,7 @@ class _Training(nn.Cell):  # type: ignore[misc]
 
 
 class _Step(_Training):
-    def construct(self, inputs, targets):  # type: ignore[no-untyped-def]
+    def construct(self, inputs: Any, targets: Any) -> Any:
         loss, gradients = super().construct(inputs, targets)
         self.optimizer(gradients)
         return loss, None

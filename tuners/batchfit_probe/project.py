@@ -57,7 +57,7 @@ class Project:
         self._named_files.add(path := self.path(name))
         return path
 
-    def note_reads(self, arguments: Iterable[object]) -> None:
+    def _note_reads(self, arguments: Iterable[object]) -> None:
         """From now on, count the project's files that Python opens for reading. Native code's
         cannot be seen, so files that `arguments` name are counted too."""
         for text in arguments:
@@ -105,7 +105,7 @@ class Project:
             self._require_allowed(origin, f"the definition of {name}")
         return found  # type: ignore[no-any-return]
 
-    def files(self) -> dict[str, str]:
+    def _files(self) -> dict[str, str]:
         """The digest of every project file imported or read so far."""
         paths = self._named_files | {
             path for path in map(Path, list(self._read_files)) if path.is_file()
@@ -124,7 +124,7 @@ class Project:
             files |= {f"live:{f.name}": digest(f) for f in stem.parent.glob(f"{stem.name}*")}
         return files
 
-    def versions(self, package: str) -> dict[str, str]:
+    def _versions(self, package: str) -> dict[str, str]:
         """The digest of a file that any other release of an installed package changes."""
         from importlib import metadata
 

@@ -55,7 +55,7 @@ class Session:
             job["optimizer"],
         )
         if any(str(source).startswith("python:") for source in sources):
-            self._project.note_reads([*model["args"].values(), *dataset["args"].values()])
+            self._project._note_reads([*model["args"].values(), *dataset["args"].values()])
         known = None if data is None else DataInfo(**data)
         self._workload = self._framework.workload(job, self._project, self._device, known)
         return asdict(self._workload.data)
@@ -122,9 +122,9 @@ class Session:
         return self._device.peak_bytes()
 
     def describe(self) -> dict[str, Any]:
-        files = self._project.files()
+        files = self._project._files()
         if self._job["interpreter"]:
-            files |= self._project.versions(self._framework.runtime().framework)
+            files |= self._project._versions(self._framework.runtime().framework)
         return asdict(replace(self._workload.describe(), files=files))
 
     def feed(self, settings: dict[str, Any] | None, seconds: float) -> dict[str, Any]:

@@ -28,6 +28,10 @@ class Cpu(HostCpu):
     def dtypes(cls) -> dict[str, str]:
         return {"fp32": "native", "fp16": super().dtypes()["fp16"]}
 
+    @classmethod
+    def describe(cls, index: int) -> DeviceInfo:
+        return replace(super().describe(index), not_automatic=("fp16-true",))
+
 
 class Metal(Cpu):
     kind = "metal"
@@ -58,9 +62,8 @@ class Cuda(HostDevice):
     @classmethod
     def describe(cls, index: int) -> DeviceInfo:
         name, dtypes = tvm.device(cls.kind, index).device_name, {"fp32": "native", "fp16": "native"}
-        return gpu_driver.with_memory(
-            DeviceInfo(f"{cls.kind}:{index}", cls.kind, name, None, None, dtypes)
-        )
+        info = DeviceInfo(f"{cls.kind}:{index}", cls.kind, name, None, None, dtypes)
+        return replace(gpu_driver.with_memory(info), not_automatic=("fp16-true",))
 
     def synchronize(self) -> None:
         tvm.device(self.kind).sync()
@@ -95,10 +98,10 @@ class _FromTorch:
         self._workload = framework.workload(job, project, framework.open_device("cpu"), known)
         self.data, self.describe = self._workload.data, self._workload.describe
 
-    def program(self, size: int, dtype: str) -> Program:
+    def program(self, size: int) -> Program:
         from tvm.relax.frontend.torch import from_exported_program
 
-        self._workload.prepare(size, "fp32" if dtype == "fp16" else dtype, False)
+        self._workload.prepare(size, "fp32", False)
         with _translating("torch.export"):
             exported, inputs, reference = self._workload.export()
         with _translating("TVM"):
@@ -129,12 +132,10 @@ class _FromOnnx:
         )
         self.data = replace(self._data.info, loader=None)
 
-    def program(self, size: int, dtype: str) -> Program:
+    def program(self, size: int) -> Program:
         import onnxruntime
         from tvm.relax.frontend.onnx import from_onnx
 
-        if dtype.endswith("-true"):
-            raise Failure("unsupported", "an ONNX model's weights cannot be cast; use fp16")
         if (fixed := next(iter(self._inputs.values())).shape.dim[0].dim_value) not in (0, size):
             raise refusal("bad_model", f"its batch size is fixed at {fixed}; export a dynamic axis")
         given = array_data.flatten(self._data.worst(size))
@@ -212,8 +213,10 @@ class CompiledWorkload(Workload):
         self.data = replace(self._source.data, loader=None)
 
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        if dtype.endswith("-true"):
+            raise Failure("unsupported", "TVM's importers do not take cast weights; use fp16")
         start, self._size, self._dtype = time.perf_counter(), batch_size, dtype
-        self._program = self._source.program(batch_size, dtype)
+        self._program = self._source.program(batch_size)
         module, weights = relax.frontend.detach_params(self._program.module)
         module = relax.transform.DecomposeOpsForInference()(module)
         if dtype == "fp16":
@@ -264,6 +267,9 @@ class CompiledWorkload(Workload):
 
 
 class _SelfTest(SelfTest):
+    _square: Callable[..., Any]
+    _matrix: Any
+
     def __init__(self, device: Device) -> None:
         self._place = tvm.device(device.kind)
 

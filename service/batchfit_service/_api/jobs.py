@@ -64,16 +64,11 @@ def submit_job(
 
 def _answered(spec: Spec, service: Parts) -> Job | None:
     """Not a job on several devices that recommends another of them."""
-    job = (answer := look_up(service, spec)) and service.jobs.get(answer.job_id)
-    best = job and job.recommendation
-    return (
-        job
-        if answer
-        and best
-        and best.device_name == answer.device_name
-        and best.device == answer.device
-        else None
-    )
+    if (answer := look_up(service, spec)) is None:
+        return None
+    best = job.recommendation if (job := service.jobs.get(answer.job_id)) else None
+    is_same = best and (best.device, best.device_name) == (answer.device, answer.device_name)
+    return job if is_same else None
 
 
 def _shared_key(spec: Spec) -> str:

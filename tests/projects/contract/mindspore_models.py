@@ -24,6 +24,8 @@ class Net(nn.Cell):
         output = self.layers(x)
         if self.quirk == "overflows":
             return output * 1e4 * 1e4
+        if self.quirk == "infinite":
+            return output * output * 1e30 * 1e30
         if self.quirk == "large_gradients":
             return output * 30
         return (output + 3000) - 3000 if self.quirk == "rounds_away" else output

@@ -37,6 +37,8 @@ class Net(keras.Model):
         output = self.head(self.dropout(self.hidden(x), training=training))
         if self.quirk == "overflows":
             return tf.square(output * 1e4)
+        if self.quirk == "infinite":
+            return output * output * 1e30 * 1e30
         if self.quirk == "large_gradients":
             return output * 30
         if self.quirk == "rounds_away":

@@ -15,7 +15,7 @@ class Net(nn.Module):
         if self.quirk or self.log_file:
             quirks.act(self.quirk, x.shape, self.log_file)
         if self.quirk == "oom" and len(x) > 8:
-            x = x + torch.ones(2**24, 2**24).cumsum(0).max()
+            x = x + (x.sum() + torch.ones(2**22, 2**22)).softmax(0).max()
         if self.quirk == "broken":
             return x @ torch.ones(5, 5)
         if self.quirk == "stays_fp32":
@@ -24,6 +24,8 @@ class Net(nn.Module):
         output = self.layers(x)
         if self.quirk == "overflows":
             return output * 1e4 * 1e4
+        if self.quirk == "infinite":
+            return output * output * 1e30 * 1e30
         if self.quirk == "large_gradients":
             return output * 30
         return (output + 3000).relu() - 3000 if self.quirk == "rounds_away" else output

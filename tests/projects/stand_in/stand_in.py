@@ -24,7 +24,7 @@ class Cpu(extension.HostCpu):
     def describe(cls, index):
         total = super().describe(index).total_memory_bytes
         return extension.DeviceInfo(
-            "cpu", "cpu", "Stand-in CPU", total, None, {"fp32": "native"}, True
+            "cpu", "cpu", "Stand-in CPU", total, None, {"fp32": "native"}, shares_host_memory=True
         )
 
 

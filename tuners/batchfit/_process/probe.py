@@ -96,8 +96,8 @@ class Probe:
         # Before the traceback that faulthandler adds comes the native library's own message.
         native = output.partition("Fatal Python error")[0].strip().splitlines()
         last_words = f": {native[-1][:300]}" if native else ""
-        output = output.partition("\nExtension modules:")[0][-4000:]
-        return Failure(status_of(output) or "crashed", f"the probe {how}{last_words}", None, output)
+        trace = output.partition("\nExtension modules:")[0][-4000:]
+        return Failure(status_of(output) or "crashed", f"the probe {how}{last_words}", None, trace)
 
 
 def _kills_for_memory() -> int:

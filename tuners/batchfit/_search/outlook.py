@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from batchfit._search.bench import Point
-from batchfit._search.curve import Curve
+from batchfit._search.curve import Array, Curve
 from batchfit._search.history import History
 from batchfit._search.sizes import ROUND
 from batchfit._search.statistics import joules_per_sample
@@ -144,7 +144,7 @@ class Outlook:
             gains.append(float(np.maximum(after, max(others, default=-np.inf)) @ _CHANCES) - best)
         return gains
 
-    def _predict(self, dtype: str, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    def _predict(self, dtype: str, sizes: list[int]) -> tuple[Array, Array]:
         mean, covariance = self.curves[dtype].predict(sizes)
         deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
         for size, value, deviation in zip(sizes, mean, deviations, strict=True):

@@ -9,14 +9,13 @@ import torch
 
 from batchfit_probe.pytorch import batches
 from batchfit_probe.pytorch.calling import Caller
-from batchfit_probe.pytorch.precision import cast
 
 
 class Exported(NamedTuple):
     program: Any
     # As NumPy arrays.
     inputs: list[Any]
-    # The model's own outputs in fp32. It leaves the model cast.
+    # The model's own outputs.
     reference: Callable[[], list[Any]]
 
 
@@ -25,7 +24,9 @@ class _Flat(torch.nn.Module):
         super().__init__()
         self.model = model
         caller = Caller(model, "auto")
-        self._run = lambda tensors: caller.output(batches.with_tensors(batch, iter(tensors)))
+        self._run: Callable[[Any], Any] = lambda tensors: caller.output(
+            batches.with_tensors(batch, iter(tensors))
+        )
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(batches.tensors(self._run(tensors)))
@@ -37,9 +38,8 @@ def export(model: torch.nn.Module, batch: Any) -> Exported:
     flat, tensors = _Flat(model, batch), tuple(batches.tensors(batch))
 
     def reference() -> list[Any]:
-        cast(model, torch.float32)
         with torch.no_grad():
-            return [output.numpy() for output in flat(*batches.move(tensors, "cpu", torch.float32))]
+            return [output.numpy() for output in flat(*tensors)]
 
     with torch.no_grad():
         program = torch.export.export(flat, tensors, strict=False)

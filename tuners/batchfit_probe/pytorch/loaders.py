@@ -64,7 +64,7 @@ def _describe(loader: DataLoader[Any], size: int | None, samples: Any, seconds: 
     if not found.scanned:
         raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
     settings = LoaderSettings(loader.num_workers, loader.prefetch_factor, loader.pin_memory)
-    return DataInfo(size, *found, asdict(settings), loader.drop_last)
+    return DataInfo(size, *found, loader=asdict(settings), drops_last=loader.drop_last)
 
 
 class _Indexed(Data):

@@ -141,8 +141,6 @@ class TorchWorkload(Workload):
             return count_flops(lambda: self._steps.compute(batch, self._precision)) / size or None
 
     def export(self) -> Exported:
-        if self._precision.weights != torch.float32:
-            self._built_for = None  # the reference casts it
         return export(self._steps.model, self._batch)
 
     def call(self) -> None:

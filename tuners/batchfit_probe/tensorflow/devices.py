@@ -71,7 +71,7 @@ class Cuda(TensorFlowDevice):
         version = tf.sysconfig.get_build_info().get("cuda_version")
         driver = f"CUDA {version}" if version and cls.kind == "cuda" else None
         # TensorFlow's default is TF32 everywhere already.
-        return replace(info, driver=driver, redundant=("tf32",), is_capped_once=True)
+        return replace(info, driver=driver, not_automatic=("tf32",), is_capped_once=True)
 
     @classmethod
     def _dtypes(cls, details: dict[str, Any]) -> dict[str, str]:
@@ -138,7 +138,13 @@ class Metal(HostDevice, TensorFlowDevice):
         dtypes = {"fp32": "native", "fp16": "unknown", "bf16": "unknown"}
         if platform.machine() == "arm64":
             return DeviceInfo(
-                "metal", "metal", processor_name(), host_memory_bytes(), None, dtypes, True
+                "metal",
+                "metal",
+                processor_name(),
+                host_memory_bytes(),
+                None,
+                dtypes,
+                shares_host_memory=True,
             )
         free, used = _video_memory("vramFreeBytes"), _video_memory("inUseVidMemoryBytes")
         total = None if free is None or used is None else free + used

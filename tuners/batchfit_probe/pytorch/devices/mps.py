@@ -32,7 +32,9 @@ class Mps(HostDevice, TorchDevice):
         name = torch.backends.mps.get_name() if has_name else processor_name()
         total = torch.mps.recommended_max_memory()
         driver = f"macOS {platform.mac_ver()[0]}".strip()
-        return DeviceInfo("mps", "mps", name, total, None, dtypes, True, driver=driver)
+        return DeviceInfo(
+            "mps", "mps", name, total, None, dtypes, shares_host_memory=True, driver=driver
+        )
 
     def synchronize(self) -> None:
         torch.mps.synchronize()

@@ -1,0 +1,7 @@
+services:
+  batchfit:
+    build: {args: {DEVICE: cuda}}
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]

@@ -1,0 +1,5 @@
+services:
+  batchfit:
+    build: {args: {DEVICE: rocm}}
+    devices: [/dev/kfd, /dev/dri]
+    group_add: [video, "${RENDER_GID:?set it to the group id of /dev/kfd}"]
