@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE_PATH := $(CURDIR)/tuners:$(CURDIR)/service:$(CURDIR)/client:$(CURDIR)/cli
 
-# Apple's plugin is built for Python 3.12 and older.
-HAS_METAL := $(shell $(PYTHON) -c 'import sys; print(sys.platform == "darwin" and sys.version_info < (3, 13))')
-EXTRAS ?= torch,hub,$(if $(filter True,$(HAS_METAL)),metal,tensorflow),mindspore,tvm,postgres,ray,dev
+# MindSpore and Apple's plugin are built for Python 3.12 and older.
+PLATFORM := $(shell $(PYTHON) -c 'import sys; print(sys.platform * (sys.version_info < (3, 13)))')
+KERAS := $(if $(filter darwin,$(PLATFORM)),metal,tensorflow)
+EXTRAS ?= torch,hub,$(KERAS),$(if $(PLATFORM),mindspore$(COMMA))tvm,postgres,ray,dev
+COMMA := ,
 
 .PHONY: install demo test test-long test-ray lint install-check gpu-check
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
@@ -17,9 +19,9 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
-# The oldest TensorFlow that the metal extra allows, with nothing of batchfit. It needs Python 3.11.
+# The oldest TensorFlow that the metal extra allows, with nothing of batchfit.
 .venv-oldest/installed:
-	$(PYTHON) -m venv .venv-oldest
+	python3.11 -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet "tensorflow==2.12.*"
 	touch $@
 
