@@ -46,7 +46,7 @@ def case(name, backend, *marks):
 
 
 TORCH = case("torch", Backend("torch"))
-TENSORFLOW = case("tensorflow", Backend("tensorflow"))
+TENSORFLOW = case("tensorflow", Backend("tensorflow"), pytest.mark.long)
 OLDEST = case("tensorflow-2.12", Backend("tensorflow", OLDEST_TENSORFLOW), pytest.mark.long)
 MINDSPORE = case(
     "mindspore",

@@ -88,7 +88,7 @@ _long = pytest.mark.long
 @pytest.mark.parametrize(
     ("code", "printed"),
     [
-        pytest.param(_TORCH + _SPAWNED_WORKER, "live:Net torch", id="torch"),
+        pytest.param(_TORCH + _SPAWNED_WORKER, "live:Net torch", id="torch", marks=_long),
         pytest.param(_TORCH + _LIGHTNING, "live:Lit torch", id="lightning", marks=_long),
         pytest.param(_KERAS, "live:Sequential tensorflow", id="keras", marks=_long),
     ],

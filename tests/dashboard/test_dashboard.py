@@ -119,6 +119,7 @@ def test_sign_in_submit_a_real_job_watch_it_and_read_the_answer(page, tmp_path):
         _audit(page)
 
 
+@pytest.mark.long
 def test_the_example_starts_with_one_click_and_can_be_cancelled(page, tmp_path):
     with serving(tmp_path) as service:
         page.goto(service.link)
@@ -143,6 +144,7 @@ def test_a_shared_address_survives_signing_in_and_a_viewer_gets_no_buttons(page,
     expect(page.get_by_label("Token")).to_be_visible()
 
 
+@pytest.mark.long
 def test_a_live_page_recovers_when_the_service_comes_back(page, tmp_path):
     page.expected = ["net::ERR_"]
     with serving(tmp_path) as service:

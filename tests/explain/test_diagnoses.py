@@ -52,6 +52,7 @@ def test_a_tiny_model_is_bound_by_overhead_and_its_quick_loader_is_left_alone():
     assert (best.joules_per_sample, best.cost_per_million_samples) == (None, None)
 
 
+@pytest.mark.long
 def test_a_model_held_back_by_memory_is_told_so():
     limits = {"memory": resting_memory() + 350 * MIB, "max_batch_size": 256}
     report = tune("Spiky", {"pause": 0.25}, limits)

@@ -8,8 +8,7 @@ from backends import Backend, probing
 from batchfit._search.bench import Point
 from batchfit_probe.messages import Failure
 
-pytestmark = pytest.mark.xdist_group("hubs")
-_long = pytest.mark.long
+pytestmark = [pytest.mark.xdist_group("hubs"), pytest.mark.long]
 _MINI = "hf:sentence-transformers/all-MiniLM-L6-v2"
 _ONE_LAYER = {"num_hidden_layers": 1}
 _ONE_EACH = {"encoder_layers": 1, "decoder_layers": 1}
@@ -28,7 +27,7 @@ def _run(probes, source, args=None, task="auto", length=None, **keys):
     return bench.model, bench.run(1)
 
 
-@pytest.mark.parametrize("mode", ["train", pytest.param("infer", marks=_long)])
+@pytest.mark.parametrize("mode", ["train", "infer"])
 @pytest.mark.parametrize(
     ("source", "args", "kind", "shape", "tokens"),
     [
@@ -55,7 +54,6 @@ def test_each_kind_of_model_brings_its_inputs_and_loss(
     assert (block.samples, block.tokens, model.weights) == (2, tokens, "random")
 
 
-@_long
 @pytest.mark.parametrize("mode", ["train", "infer"])
 @pytest.mark.parametrize(
     ("source", "args", "kind"),
@@ -99,7 +97,7 @@ def test_an_embedding_job_has_no_vocabulary_head(probes):
     assert (masked.model_class[-11:], plain.model_class[-9:]) == ("ForMaskedLM", "BertModel")
 
 
-@pytest.mark.parametrize("source", [_MINI, pytest.param("timm:resnet18.a1_in1k", marks=_long)])
+@pytest.mark.parametrize("source", [_MINI, "timm:resnet18.a1_in1k"])
 def test_real_weights_are_loaded_on_request_and_pass_the_check(probes, source):
     model, _ = _run(probes, source, {"pretrained": True}, length=8, mode="infer")
     probes.bench.check(Point(2, "bf16"), 2)

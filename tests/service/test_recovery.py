@@ -15,6 +15,7 @@ from support import COMMAND, ENDLESS, eventually, is_running, stand_in, warnings
 _SLOW = {"cpu_launch": 150}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
 def test_a_job_resumes_after_the_service_ends_and_a_waiting_client_reconnects(
     tmp_path, database_url, how
@@ -38,6 +39,7 @@ def test_a_job_resumes_after_the_service_ends_and_a_waiting_client_reconnects(
     assert [trial.number for trial in streamed] == list(range(len(streamed)))
 
 
+@pytest.mark.long
 def test_two_services_and_a_local_job_never_measure_at_once(tmp_path, database_url):
     options = ("--allow-code", tmp_path, "--database", database_url)
     log = tmp_path / "steps"

@@ -78,7 +78,7 @@ def test_when_nothing_fits_the_error_says_how_much_is_needed():
     assert f"needs {needed / MIB:.0f} MiB" in report.error.message
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize("start_method", ["fork", pytest.param("spawn", marks=pytest.mark.long)])
 def test_a_src_project_runs_and_its_loader_workers_are_counted(start_method):
     report = batchfit.tune(
         model="python:src/shop/net.py:build",

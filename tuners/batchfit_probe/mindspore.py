@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import platform
 from typing import Any, ClassVar
 
@@ -27,6 +28,12 @@ _LOSS_SCALE, _RATE = 128.0, 1e-6
 
 def _select(target: str) -> None:
     ms.set_device(target) if hasattr(ms, "set_device") else ms.set_context(device_target=target)
+
+
+def _get_past_numpy_2() -> None:
+    """Under NumPy 2, MindSpore 2.10's first call with a scalar fails, and later ones work."""
+    with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
+        ms.Tensor([0.0]).reshape(-1, 1)
 
 
 class Cpu(HostCpu):
@@ -160,6 +167,7 @@ class CellWorkload(Workload):
     def __init__(self, job: Job, project: Project, device: Device, known: DataInfo | None) -> None:
         self._job, self._project, self._device, self._dtype = job, project, device, ""
         ms.set_context(mode=ms.GRAPH_MODE if job["compile"] else ms.PYNATIVE_MODE)
+        _get_past_numpy_2()
         self._source, self._data = open_model(job, project), open_data(job, project, known)
         self.data = self._data.info
 
@@ -294,6 +302,7 @@ class CellWorkload(Workload):
 
 class _SelfTest(SelfTest):
     def __init__(self) -> None:
+        _get_past_numpy_2()
         self._product = self._matrix = ms.Tensor(numpy.ones((512, 512), "float32"))
 
     def allocate(self, size: int) -> None:

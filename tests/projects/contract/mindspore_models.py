@@ -46,7 +46,7 @@ class Sequences(nn.Cell):
 
 
 def sequences():
-    rows = [(numpy.ones(length, "int32"), 1) for length in quirks.lengths()]
+    rows = [(numpy.ones(length, "int32"), numpy.array(1)) for length in quirks.lengths()]
     return ms.dataset.GeneratorDataset(rows, ["ids", "label"])
 
 

@@ -44,7 +44,7 @@ class HuggingFace(ModelSource):
         attention = self.args.pop("attn_implementation", None)
         self._options = {"attn_implementation": attention} if attention else {}
         with downloading(self.name):
-            if self._where == self.name:
+            if not Path(self._where).is_dir():
                 # The cache keeps each file in a folder named after its commit.
                 file = hf_hub_download(self.name, "config.json", revision=self._revision)
                 self._revision = self.revision = Path(file).parent.name
