@@ -55,9 +55,47 @@ def test_an_onnx_file_is_tuned_alone_with_its_compile_time_apart(probes, tmp_pat
     assert best.compile_seconds > 0
 
 
-def test_outputs_that_differ_from_the_source_model_fail(probes):
+def test_a_file_that_torch_exported_takes_named_inputs_and_pictures_of_its_size(probes, tmp_path):
+    import onnx
+    import torch
+    from PIL import Image
+
+    class Model(torch.nn.Conv2d):
+        def forward(self, pixels, *scale):
+            rows = super().forward(pixels).view(pixels.size(0), -1)
+            return rows * scale[0] if scale else rows
+
+    def exported(name, **inputs):
+        axes = {key: {0: "batch"} for key in inputs}
+        options = {"input_names": list(inputs), "dynamic_axes": axes, "dynamo": False}
+        torch.onnx.export(Model(3, 2, 3), tuple(inputs.values()), tmp_path / name, **options)
+        # Newer exporters keep the constants of shape arithmetic among the weights.
+        graph = (saved := onnx.load(tmp_path / name)).graph
+        for node in [node for node in graph.node if node.op_type == "Constant"]:
+            node.attribute[0].t.name = node.output[0]
+            graph.initializer.append(node.attribute[0].t)
+            graph.node.remove(node)
+        onnx.save(saved, tmp_path / name)
+        return f"onnx:{tmp_path / name}"
+
+    (tmp_path / "cats").mkdir()
+    Image.new("RGB", (30, 20)).save(tmp_path / "cats/0.jpg")
+    pixels = torch.ones(2, 3, 8, 8)
+    named = [{"name": "scale", "shape": [1]}, {"name": "pixels", "shape": [3, 8, 8]}]
+    for model, dataset in (
+        (exported("one.onnx", pixels=pixels), {"source": f"imagefolder:{tmp_path}"}),
+        (exported("two.onnx", pixels=pixels, scale=torch.ones(2, 1)), {"inputs": named}),
+    ):
+        bench = probes.open(model, dataset=dataset)
+        probes.warm(4)
+        bench.check(Point(4, "fp32"), 4)
+        assert bench.model.input_shapes[0] == [4, 3, 8, 8]
+
+
+@pytest.mark.parametrize("model", ["DiffersWhenExported", "Classes"])
+def test_outputs_that_differ_from_the_source_model_fail(probes, model):
     with pytest.raises(Failure, match="differs from the source model by 100%"):
-        probes.open("DiffersWhenExported").check(Point(4, "fp32"), 4)
+        probes.open(model).check(Point(4, "fp32"), 4)
 
 
 def test_what_cannot_be_compiled_is_named(probes, tmp_path):
@@ -97,5 +135,7 @@ with (
     free[0] -= 2**30
     device.synchronize()
     assert (device.peak_bytes(), waits) == (2 * 2**30, [1])
+    free[0] += 2**30
+    assert (device.peak_bytes(), device.held_bytes()) == (2 * 2**30, 2**30)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

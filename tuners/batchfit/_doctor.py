@@ -59,7 +59,7 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
     if framework == "auto" and request == "metal":
         framework = "tensorflow"
     device = _devices.matching(request, _devices.list_devices(framework, interpreter))[0]
-    tests: dict[str, Callable[[Patient], tuple[bool, str]]] = {
+    tests: dict[str, Callable[[Patient], tuple[bool, str] | None]] = {
         "peak memory": check_peak,
         "timing": check_timing,
         "out of memory": check_cap,
@@ -73,10 +73,11 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
         try:
             for name, test in tests.items():
                 try:
-                    ok, detail = test(patient)
+                    result = test(patient)
                 except Failure as failure:
-                    ok, detail = False, f"{failure.status}: {failure.message}"
-                checks.append(Check(name=name, ok=ok, detail=detail))
+                    result = False, f"{failure.status}: {failure.message}"
+                if result:
+                    checks.append(Check(name=name, ok=result[0], detail=result[1]))
         finally:
             patient.close()
     return Examination(device=device, ok=all(check.ok for check in checks), checks=checks)
@@ -114,8 +115,8 @@ class Patient:
             if self._probe is None:
                 self._probe = self._launcher.quick(deadline)
                 self._watchdog = Watchdog(self._probe.pid)
-                self._device = self._probe.call("open", watch, kind=self._kind)["device"]
-            if op == "cap" and self._device["shares_host_memory"]:
+                self.device = self._probe.call("open", watch, kind=self._kind)["device"]
+            if op == "cap" and self.device["shares_host_memory"]:
                 self._watchdog.cap = args["size"]
             return self._probe.call(op, watch, **args)
         except Failure:
@@ -142,8 +143,10 @@ def check_timing(patient: Patient) -> tuple[bool, str]:
     return 0.75 <= ratio <= 1.33, f"short synchronised blocks take {ratio:.2f}x a long run's time"
 
 
-def check_cap(patient: Patient) -> tuple[bool, str]:
+def check_cap(patient: Patient) -> tuple[bool, str] | None:
     resting, _ = patient.call("test_allocation", size=MIB)
+    if not patient.device["takes_cap"]:
+        return None
     cap = (resting or 0) + _ALLOCATION
     # TensorFlow takes a cap only before its first tensor.
     patient.close()

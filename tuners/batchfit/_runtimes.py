@@ -41,9 +41,9 @@ def run_on_device(
     if compiled.status != "succeeded" or not (best := compiled.recommendation):
         return compiled.model_copy(update={"spec": spec})
     rest = share_of(spec, spec.limits.time - compiled.elapsed_seconds)
-    native = run(
-        rest.model_copy(update={"runtime": "native"}), _NATIVE_DEVICES.get(best.device, best.device)
-    )
+    framework = "auto" if spec.framework == spec.runtime else spec.framework
+    rest = rest.model_copy(update={"runtime": "native", "framework": framework})
+    native = run(rest, _NATIVE_DEVICES.get(best.device, best.device))
     return _side_by_side(compiled, native).model_copy(update={"spec": spec, "trials": trials})
 
 

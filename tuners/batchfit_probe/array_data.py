@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,18 @@ def count_samples(batch: Any, asked: int) -> int:
     return min(asked, next((shape[0] for shape in shapes(batch) if shape), asked))
 
 
+def split(batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+    """The inputs by position, the inputs by name, and the targets."""
+    if isinstance(batch, dict):
+        target = next((name for name in batch if name.lower() in npz.TARGET_NAMES), None)
+        batch = {name: part for name, part in batch.items() if name != target}, batch.get(target)
+    parts = batch if isinstance(batch, list | tuple) else [batch]
+    *inputs, targets = parts if len(parts) > 1 else (*parts, None)
+    if len(inputs) == 1 and isinstance(inputs[0], dict) and len(inputs[0]) > 1:
+        return (), inputs[0], targets
+    return tuple(flatten(inputs)), {}, targets
+
+
 def open_data(job: Job, project: Project, known: DataInfo | None, own_inputs: Any = None) -> Data:
     dataset = job["dataset"]
     args, (scheme, _, target) = dataset["args"], (dataset["source"] or "").partition(":")
@@ -53,11 +66,21 @@ def open_data(job: Job, project: Project, known: DataInfo | None, own_inputs: An
         )
     if scheme == "npz":
         columns, targets = npz.read(project.loaded(target), args)
-        return Samples(_Rows([*columns, *flatten(targets)]), 0, known)
+        return Samples(_Rows([*columns, targets]), 0, known)
     if scheme == "imagefolder":
-        return Samples(_Pictures(project.loaded(target), args.get("image_size", 224)), 0, known)
-    source = project.function(dataset["source"])(**args)
-    return Samples(_indexable(source), scan_seconds(job["limits"]["time"]), known)
+        side = args.get("image_size", own_inputs[0]["shape"][-1] if own_inputs else 224)
+        return Samples(_Pictures(project.loaded(target), side), 0, known)
+    source, seconds = (
+        project.function(dataset["source"])(**args),
+        scan_seconds(job["limits"]["time"]),
+    )
+    if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_pipeline(source):
+        return Samples(source, seconds, known)
+    # A stream may come in another order each time, so an earlier probe's ranking is of no use.
+    head, size = _head(source)
+    data = Samples(head, seconds, None)
+    data.info = replace(data.info, size=size)
+    return data
 
 
 class Samples(Data):
@@ -83,40 +106,51 @@ class Samples(Data):
     def _batch(self, picks: Sequence[int]) -> Any:
         with blaming_the_data(len(picks)):
             rows = [_parts(self._samples[index]) for index in picks]
+            if isinstance(rows[0], dict):
+                return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
             return tuple(_stacked(column) for column in zip(*rows, strict=True))
 
 
-def _parts(sample: Any) -> list[Any]:
-    parts = sample.values() if isinstance(sample, dict) else sample
-    return list(map(numpy.asarray, parts if isinstance(sample, dict | list | tuple) else [sample]))
+def _parts(sample: Any) -> Any:
+    if isinstance(sample, dict):
+        return {name: numpy.asarray(part) for name, part in sample.items()}
+    parts = sample if isinstance(sample, list | tuple) else [sample]
+    return [None if part is None else numpy.asarray(part) for part in parts]
 
 
 def _stacked(arrays: Sequence[Any]) -> Any:
+    if arrays[0] is None:
+        return None
     largest = map(max, zip(*(array.shape for array in arrays), strict=True))
-    batch = numpy.zeros((len(arrays), *largest), arrays[0].dtype)
+    batch: Any = numpy.zeros((len(arrays), *largest), arrays[0].dtype)
     for index, array in enumerate(arrays):
         batch[(index, *map(slice, array.shape))] = array
     return batch
 
 
-def _indexable(source: Any) -> Any:
-    if hasattr(source, "create_tuple_iterator"):  # a MindSpore pipeline
-        is_batched = source.get_batch_size() != 1
-        source = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
-        source = (
-            (row for batch in source for row in zip(*batch, strict=True)) if is_batched else source
-        )
-    elif hasattr(source, "__getitem__") and hasattr(source, "__len__"):
-        return source
+def _is_pipeline(source: Any) -> bool:
+    """Whether it is a `mindspore.dataset`."""
+    return hasattr(source, "create_tuple_iterator")
+
+
+def _head(source: Any) -> tuple[list[Any], int | None]:
+    """A stream's first samples, and how many it has in all, if that is known."""
+    size = None
+    if _is_pipeline(source):
+        per_batch = source.get_batch_size()
+        size = max(0, source.get_dataset_size() * per_batch) or None
+        rows = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
+        source = rows if per_batch == 1 else (r for batch in rows for r in zip(*batch, strict=True))
     elif not hasattr(source, "__iter__"):
         message = f"dataset.source returned {type(source).__name__}; return a dataset of samples"
         raise refusal("bad_dataset", message)
     kept, room = [], _STREAM_BYTES
-    for sample in itertools.islice(source, MAX_SAMPLES):
+    for sample in source:
         kept.append(parts := _parts(sample))
-        if (room := room - sum(part.nbytes for part in parts)) < 0:
-            break
-    return kept
+        room -= sum(part.nbytes for part in flatten(parts))
+        if room < 0 or len(kept) == MAX_SAMPLES:
+            return kept, size
+    return kept, len(kept)
 
 
 class _Rows:
@@ -127,7 +161,7 @@ class _Rows:
         return len(self._columns[0])
 
     def __getitem__(self, index: int) -> list[Any]:
-        return [column[index] for column in self._columns]
+        return [None if column is None else column[index] for column in self._columns]
 
 
 class _Pictures:
@@ -144,6 +178,5 @@ class _Pictures:
 
         with Image.open(self._files[index]) as picture:
             pixels = numpy.asarray(ImageOps.fit(picture.convert("RGB"), (self._side, self._side)))
-        return pixels.transpose(2, 0, 1) / numpy.float32(255), self._names.index(
-            self._classes[index]
-        )
+        label = self._names.index(self._classes[index])
+        return pixels.transpose(2, 0, 1) / numpy.float32(255), label

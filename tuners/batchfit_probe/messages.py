@@ -31,6 +31,8 @@ class DeviceInfo:
     uuid: str | None = None
     driver: str | None = None
     bus_id: str | None = None
+    # Whether allocations beyond a cap can be made to fail.
+    takes_cap: bool = True
     # It takes a memory cap only before its first tensor.
     is_capped_once: bool = False
     # Dtypes that `auto` leaves out: they cannot run, or run the same way as another.
@@ -85,6 +87,8 @@ class ModelInfo:
     revision: str | None = None
     # A Keras model ignores the global dtype policy, as a saved one does.
     keeps_saved_policy: bool = False
+    # It was compiled for XLA by its own settings.
+    asks_for_xla: bool = False
     # What `as-is` computes in.
     own_dtype: str | None = None
     # Whether several steps can run without a return to Python.

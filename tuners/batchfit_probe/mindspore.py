@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import platform
+import tempfile
 from typing import Any, ClassVar
 
 import mindspore as ms
 import numpy
 from mindspore import nn, ops
 
-from batchfit_probe import agreement, arrays
-from batchfit_probe.array_data import count_samples, flatten, open_data, shapes
+from batchfit_probe import agreement, arrays, gpu_driver
+from batchfit_probe.array_data import count_samples, flatten, open_data, shapes, split
 from batchfit_probe.host_device import HostCpu, usable_cores
 from batchfit_probe.interfaces import Device, Framework, Job, SelfTest, Workload
 from batchfit_probe.messages import DataInfo, DeviceInfo, Failure, ModelInfo, Note, Runtime, refusal
@@ -24,6 +26,8 @@ _RUNTIME: Any = ms.runtime if hasattr(ms, "set_device") else ms.hal
 _HALVES = {"fp16": ms.float16, "bf16": ms.bfloat16}
 # Small enough that fp16 gradients do not overflow, so every step reaches the optimizer.
 _LOSS_SCALE, _RATE = 128.0, 1e-6
+# A graph that fails to compile is dumped here, and otherwise into the user's project.
+os.environ.setdefault("MS_OM_PATH", f"{tempfile.gettempdir()}/batchfit-mindspore-{os.getuid()}")
 
 
 def _select(target: str) -> None:
@@ -55,10 +59,13 @@ class Gpu(Device):
 
     def __init__(self) -> None:
         _select(self.target)
+        self._context = self._open()
         self.info = self.describe(0)
-        self._context = min(
-            2**30, (self.info.total_memory_bytes or 0) - (self.info.free_memory_bytes or 0)
-        )
+
+    def _open(self) -> int:
+        """Returns the size of the context."""
+        free, total = gpu_driver.Card(self.kind, 0).memory()
+        return min(total - free, gpu_driver.LARGEST_CONTEXT)
 
     @classmethod
     def count(cls) -> int:
@@ -68,9 +75,17 @@ class Gpu(Device):
     def describe(cls, index: int) -> DeviceInfo:
         card = ms.hal.get_device_properties(index, cls.target)
         dtypes = dict.fromkeys(("fp32", *cls.halves), "native")
-        free = getattr(card, "free_memory", card.total_memory)
-        facts = (card.name, card.total_memory, free, dtypes)
-        return DeviceInfo(f"{cls.kind}:{index}", cls.kind, *facts, is_capped_once=True)
+        facts = (
+            f"{cls.kind}:{index}",
+            cls.kind,
+            card.name,
+            card.total_memory or None,
+            None,
+            dtypes,
+        )
+        if cls.kind == "ascend":
+            return DeviceInfo(*facts, takes_cap=False)
+        return gpu_driver.with_memory(DeviceInfo(*facts, is_capped_once=True))
 
     def synchronize(self) -> None:
         _RUNTIME.synchronize()
@@ -102,6 +117,19 @@ class Gpu(Device):
 class Ascend(Gpu):
     kind, target, halves = "ascend", "Ascend", ("fp16", "bf16")
 
+    def _open(self) -> int:
+        """It gives its size only once it has computed, and then it is too late for a cap."""
+        ops.ones(1).asnumpy()
+        return 0
+
+
+def _tensors(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _tensors(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_tensors, value))
+    return ms.Tensor(value) if hasattr(value, "shape") else value
+
 
 def _arrays(value: Any) -> list[Any]:
     return [part.float().asnumpy() for part in flatten(value) if isinstance(part, ms.Tensor)]
@@ -121,22 +149,32 @@ def _in_dtype(model: Any, dtype: str) -> Any:
 class _Loss(nn.Cell):  # type: ignore[misc]
     def __init__(self, model: Any, name: str, own: Any, scale: float) -> None:
         super().__init__(auto_prefix=False)
-        self.model, self.is_mse, self.own, self.scale = model, name == "mse", own, scale
+        self.model, self.kind, self.own, self.scale = model, name, own, scale
 
-    def construct(self, inputs: Any, targets: Any) -> Any:
+    def construct(self, batch: Any) -> Any:
         if self.own is not None:
-            batch = (inputs[0] if len(inputs) == 1 else inputs, targets)
             return self.own(self.model, batch) * self.scale
-        output = self.model(*inputs)
-        output = (output[0] if isinstance(output, tuple) else output).astype(ms.float32)
+        inputs, named, targets = batch
+        output = self.model(*inputs, **named)
+        output = tuple(output.values()) if isinstance(output, dict) else output
+        output = output[0] if isinstance(output, (tuple, list)) else output
+        return self.compare(output.astype(ms.float32), targets) * self.scale
+
+    def compare(self, output: Any, targets: Any) -> Any:
         if targets is None:
-            return output.square().mean() * self.scale
-        if self.is_mse or ops.is_floating_point(targets):
-            return (
-                ops.mse_loss(output, targets.astype(ms.float32).reshape(output.shape)) * self.scale
-            )
+            return output.square().mean()
+        is_float = ops.is_floating_point(targets)
+        if self.kind == "mse" or (self.kind == "auto" and is_float):
+            return ops.mse_loss(output, targets.astype(ms.float32).reshape(output.shape))
+        if output.shape[-1] == 1:
+            targets = targets.astype(ms.float32).reshape(output.shape)
+            return (ops.softplus(output) - output * targets).mean()
+        if is_float:
+            return -(ops.log_softmax(output) * targets.astype(ms.float32)).sum(-1).mean()
+        if output.ndim > 2 and output.shape[:-1] != targets.shape:  # a class for each pixel
+            output = ops.moveaxis(output, 1, -1)
         logits = output.reshape(-1, output.shape[-1])
-        return ops.cross_entropy(logits, targets.astype(ms.int32).reshape(-1)) * self.scale
+        return ops.cross_entropy(logits, targets.astype(ms.int32).reshape(-1))
 
 
 class _Training(nn.Cell):  # type: ignore[misc]
@@ -145,16 +183,16 @@ class _Training(nn.Cell):  # type: ignore[misc]
         self.loss, self.optimizer, self.scale = loss, optimizer, loss.scale
         self.differentiate = ms.value_and_grad(loss, None, optimizer.parameters)
 
-    def construct(self, inputs: Any, targets: Any) -> Any:
-        loss, gradients = self.differentiate(inputs, targets)
+    def construct(self, batch: Any) -> Any:
+        loss, gradients = self.differentiate(batch)
         if self.scale != 1:
             gradients = tuple([gradient / self.scale for gradient in gradients])
         return loss / self.scale, gradients
 
 
 class _Step(_Training):
-    def construct(self, inputs: Any, targets: Any) -> Any:
-        loss, gradients = super().construct(inputs, targets)
+    def construct(self, batch: Any) -> Any:
+        loss, gradients = super().construct(batch)
         self.optimizer(gradients)
         return loss, None
 
@@ -166,20 +204,15 @@ class CellWorkload(Workload):
 
     def __init__(self, job: Job, project: Project, device: Device, known: DataInfo | None) -> None:
         self._job, self._project, self._device, self._dtype = job, project, device, ""
-        ms.set_context(mode=ms.GRAPH_MODE if job["compile"] else ms.PYNATIVE_MODE)
         _get_past_numpy_2()
         self._source, self._data = open_model(job, project), open_data(job, project, known)
         self.data = self._data.info
 
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
         if dtype != self._dtype:
-            self._build(dtype)
-        self._size, self._accumulating, self._sums, self._steps_run = (
-            batch_size,
-            accumulating,
-            None,
-            0,
-        )
+            self._build(dtype, self._job["compile"])
+        self._size, self._accumulating = batch_size, accumulating
+        self._sums, self._steps_run = None, 0
         self.put(self._data.worst(batch_size))
         self._shapes_run = {str(shapes(self._host_batch))}
 
@@ -197,18 +230,19 @@ class CellWorkload(Workload):
         return count_samples(self._host_batch, self._size)
 
     def put(self, batch: Any) -> int:
-        parts = batch if isinstance(batch, list | tuple) else [batch]
-        *inputs, targets = parts if len(parts) > 1 else (*parts, None)
-        self._host_batch, self._inputs = batch, tuple(map(ms.Tensor, flatten(inputs)))
-        self._targets = None if targets is None else ms.Tensor(targets)
+        self._host_batch, whole = batch, _tensors(batch)
+        self._inputs, self._named, targets = parts = split(whole)
+        if targets is None and self._job["loss"] == "cross_entropy":
+            raise refusal("bad_loss", "cross_entropy needs targets; add them, or use loss: mse")
+        self._batch = whole if ":" in self._job["loss"] else parts
         return count_samples(batch, self._size)
 
     def compute(self) -> None:
         if self._job["mode"] == "infer":
-            self._result = self._model(*self._inputs)
+            self._result = self._model(*self._inputs, **self._named)
             return
         step = self._gradients if self._accumulating else self._step
-        self._result, gradients = step(self._inputs, self._targets)
+        self._result, gradients = step(self._batch)
         if self._result.size != 1:
             raise refusal(
                 "bad_loss", f"the loss must be a scalar, not of shape {self._result.shape}"
@@ -238,8 +272,8 @@ class CellWorkload(Workload):
             raise Failure("numerics", f"NaN or infinite {' and '.join(broken)} in {dtype}")
         if reference_size and agreement.has_reference(dtype, self._job["compile"]):
             standard = agreement.against_fp32(dtype, self._job["compile"])
-            ms.set_context(mode=ms.PYNATIVE_MODE)
-            self._build("fp32")
+            self._build("fp32", is_graph=False)
+            self._dtype = ""
             expected = self._sketch(weights)
             disturbed = arrays.disturbed(weights, standard.rounding)
             errors = arrays.relative_errors(sketch, expected)
@@ -250,8 +284,8 @@ class CellWorkload(Workload):
         return [] if is_cpu else [agreement.unchecked("MindSpore keeps a process on one device")]
 
     def release(self) -> None:
-        self._result = self._sums = self._host_batch = self._targets = None
-        self._inputs = ()
+        self._result = self._sums = self._host_batch = self._batch = None
+        self._inputs, self._named = (), {}
 
     def describe(self) -> ModelInfo:
         model, kind = self._model, self._class
@@ -259,15 +293,17 @@ class CellWorkload(Workload):
             f"{kind.__module__}.{kind.__qualname__}",
             sum(w.size for w in model.get_parameters() if ops.is_floating_point(w)),
             sum(weight.size for weight in model.trainable_params()),
-            shapes(self._inputs),
+            shapes([self._inputs, self._named]),
             any("BatchNorm" in type(cell).__name__ for _, cell in model.cells_and_names()),
         )
 
-    def _build(self, dtype: str) -> None:
+    def _build(self, dtype: str, is_graph: bool) -> None:
         job, self._dtype, self._model = self._job, "", None
         ms.set_seed(job["seed"])
         with building():
             require_kind(model := self._source.build(None), nn.Cell, "a mindspore.nn.Cell")
+            # Only now, since the user's code often sets a mode too.
+            ms.set_context(mode=ms.GRAPH_MODE if is_graph else ms.PYNATIVE_MODE)
             self._class, self._model = type(model), _in_dtype(model, dtype)
             self._model.set_train(job["mode"] == "train")
             if job["mode"] == "train":
@@ -293,10 +329,8 @@ class CellWorkload(Workload):
             if "Dropout" in type(cell).__name__:
                 cell.set_train(False)
         if self._job["mode"] == "infer":
-            return {"outputs": arrays.thin(_arrays(self._model(*self._inputs)))}
-        found = zip(
-            ("loss", "gradients"), self._gradients(self._inputs, self._targets), strict=True
-        )
+            return {"outputs": arrays.thin(_arrays(self._model(*self._inputs, **self._named)))}
+        found = zip(("loss", "gradients"), self._gradients(self._batch), strict=True)
         return {name: arrays.thin(_arrays(value)) for name, value in found}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from batchfit_probe.messages import refusal
 
-_TARGET_NAMES = ("y", "y_train", "target", "targets", "label", "labels")
+TARGET_NAMES = ("y", "y_train", "target", "targets", "label", "labels")
 
 
 def read(path: Path, args: dict[str, Any]) -> tuple[list[Any], Any]:
@@ -35,7 +35,7 @@ def read(path: Path, args: dict[str, Any]) -> tuple[list[Any], Any]:
 
 
 def _choose(names: list[str], args: dict[str, Any], path: Path) -> tuple[list[str], str | None]:
-    target = args.get("targets") or next((n for n in names if n.lower() in _TARGET_NAMES), None)
+    target = args.get("targets") or next((n for n in names if n.lower() in TARGET_NAMES), None)
     others = [name for name in names if name != target]
     inputs = args.get("inputs") or (others if len(others) == 1 else None)
     inputs = inputs or [name for name in others if name.lower() in ("x", "x_train", "inputs")][:1]

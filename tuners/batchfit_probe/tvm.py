@@ -51,6 +51,7 @@ class Cuda(HostDevice):
 
     def __init__(self) -> None:
         self.info, self._card = self.describe(0), gpu_driver.Card(self.kind, 0)
+        self._peak = 0
 
     @classmethod
     def count(cls) -> int:
@@ -62,7 +63,9 @@ class Cuda(HostDevice):
     @classmethod
     def describe(cls, index: int) -> DeviceInfo:
         name, dtypes = tvm.device(cls.kind, index).device_name, {"fp32": "native", "fp16": "native"}
-        info = DeviceInfo(f"{cls.kind}:{index}", cls.kind, name, None, None, dtypes)
+        info = DeviceInfo(
+            f"{cls.kind}:{index}", cls.kind, name, None, None, dtypes, takes_cap=False
+        )
         return replace(gpu_driver.with_memory(info), not_automatic=("fp16-true",))
 
     def synchronize(self) -> None:
@@ -70,11 +73,14 @@ class Cuda(HostDevice):
 
     def reset_peak(self) -> None:
         """What a trial leaves in the pool makes the tuner start a new probe."""
+        self._peak = 0
 
     def peak_bytes(self) -> int:
-        return (self.info.free_memory_bytes or 0) - self._card.memory().free
+        self._peak = max(self._peak, self.held_bytes())
+        return self._peak
 
-    held_bytes = peak_bytes
+    def held_bytes(self) -> int:
+        return (self.info.free_memory_bytes or 0) - self._card.memory().free
 
 
 class Rocm(Cuda):
@@ -98,10 +104,10 @@ class _FromTorch:
         self._workload = framework.workload(job, project, framework.open_device("cpu"), known)
         self.data, self.describe = self._workload.data, self._workload.describe
 
-    def program(self, size: int) -> Program:
+    def program(self, size: int, dtype: str) -> Program:
         from tvm.relax.frontend.torch import from_exported_program
 
-        self._workload.prepare(size, "fp32", False)
+        self._workload.prepare(size, dtype if dtype == "as-is" else "fp32", False)
         with _translating("torch.export"):
             exported, inputs, reference = self._workload.export()
         with _translating("TVM"):
@@ -123,6 +129,7 @@ class OnnxFile(ModelSource):
 class _FromOnnx:
     def __init__(self, job: Job, project: Project, known: DataInfo | None) -> None:
         self._model = open_model(job, project).build(None)
+        _inline_shapes(self._model.graph)
         weights = {tensor.name for tensor in self._model.graph.initializer}
         self._inputs = {
             i.name: i.type.tensor_type for i in self._model.graph.input if i.name not in weights
@@ -132,13 +139,17 @@ class _FromOnnx:
         )
         self.data = replace(self._data.info, loader=None)
 
-    def program(self, size: int) -> Program:
+    def program(self, size: int, dtype: str) -> Program:
         import onnxruntime
         from tvm.relax.frontend.onnx import from_onnx
 
         if (fixed := next(iter(self._inputs.values())).shape.dim[0].dim_value) not in (0, size):
             raise refusal("bad_model", f"its batch size is fixed at {fixed}; export a dynamic axis")
-        given = array_data.flatten(self._data.worst(size))
+        named = array_data.split(batch := self._data.worst(size))[1]
+        is_named = named.keys() >= self._inputs.keys()
+        given = [named[name] for name in self._inputs] if is_named else array_data.flatten(batch)
+        if len(given) < len(self._inputs):
+            raise refusal("bad_dataset", f"the model takes {', '.join(self._inputs)}; give each")
         feed = {
             name: numpy.asarray(a, _element(t))
             for (name, t), a in zip(self._inputs.items(), given, strict=False)
@@ -169,6 +180,17 @@ class _FromOnnx:
             for kind in self._inputs.values()
         ]
         return None if any(None in spec["shape"] for spec in found) else found
+
+
+def _inline_shapes(graph: Any) -> None:
+    """TVM needs shapes and axes as constants, where exporters store them among the weights."""
+    from onnx import TensorProto, helper
+
+    for tensor in [t for t in graph.initializer if t.data_type == TensorProto.INT64]:
+        graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
+        for listed in [entry for entry in graph.input if entry.name == tensor.name]:
+            graph.input.remove(listed)
+        graph.initializer.remove(tensor)
 
 
 def _element(tensor_type: Any) -> Any:
@@ -203,6 +225,15 @@ def _fetched(result: Any) -> list[Any]:
     )
 
 
+def _difference(outputs: list[Any], reference: list[Any]) -> float:
+    if [output.size for output in outputs] != [output.size for output in reference]:
+        return 1
+    if any(map(arrays.is_floating, reference)):
+        return arrays.relative_error(arrays.thin(outputs), arrays.thin(reference))
+    # Classes or ids, which are either the same or not.
+    return max(float(numpy.mean(a.flat != b.flat)) for a, b in zip(outputs, reference, strict=True))
+
+
 class CompiledWorkload(Workload):
     _result: Any = ()
 
@@ -216,7 +247,7 @@ class CompiledWorkload(Workload):
         if dtype.endswith("-true"):
             raise Failure("unsupported", "TVM's importers do not take cast weights; use fp16")
         start, self._size, self._dtype = time.perf_counter(), batch_size, dtype
-        self._program = self._source.program(batch_size)
+        self._program = self._source.program(batch_size, dtype)
         module, weights = relax.frontend.detach_params(self._program.module)
         module = relax.transform.DecomposeOpsForInference()(module)
         if dtype == "fp16":
@@ -250,11 +281,7 @@ class CompiledWorkload(Workload):
         self.compute()
         self.require_finite()
         if reference_size:
-            found, expected = (
-                arrays.thin(_fetched(self._result)),
-                arrays.thin(self._program.reference()),
-            )
-            error = arrays.relative_error(found, expected) if found.shape == expected.shape else 1
+            error = _difference(_fetched(self._result), self._program.reference())
             agreement.against_source(dtype).require({"outputs": error}, lambda: {"outputs": 0})
         return []
 
@@ -271,12 +298,13 @@ class _SelfTest(SelfTest):
     _matrix: Any
 
     def __init__(self, device: Device) -> None:
-        self._place = tvm.device(device.kind)
+        self._device, self._place = device, tvm.device(device.kind)
 
     def allocate(self, size: int) -> None:
         filled = numpy.ones(size, "uint8")
         if self._place != tvm.cpu():
-            tvm.runtime.tensor(filled, self._place)
+            filled = tvm.runtime.tensor(filled, self._place)
+        self._device.peak_bytes()  # a driver counts only what is alive
 
     def multiply(self, times: int) -> None:
         for _ in range(times):
@@ -323,6 +351,8 @@ class Tvm(Framework):
             target := kind.replace("cpu", "llvm")
         ):
             fix = f"build TVM with USE_{target.upper()}, or pick another device"
+            if kind == "cuda":
+                fix = f"install the driver, CUDA's runtime and apache-tvm[cuda], or {fix}"
             raise refusal("missing_target", f"this build of TVM has no {target} target; {fix}")
         return super().open_device(kind)
 

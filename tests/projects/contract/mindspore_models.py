@@ -72,3 +72,40 @@ def not_a_model():
 
 def not_an_optimizer(model):
     return 3
+
+
+class Masked(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Dense(8, 4)
+
+    def construct(self, values, mask):
+        return {"logits": self.dense(values) * mask}
+
+
+def named_batch(size):
+    return {"rows": numpy.ones((size, 8), "float32"), "weight": 0.5}
+
+
+def named_loss(model, batch):
+    return model(batch["rows"]).abs().mean() * batch["weight"]
+
+
+def head(kind):
+    return nn.Conv2d(3, 5, 1) if kind == "pixels" else nn.Dense(8, 1 if kind == "binary" else 4)
+
+
+def labelled(size, kind):
+    if kind == "pixels":
+        return numpy.ones((size, 3, 6, 7), "float32"), numpy.ones((size, 6, 7), "int32")
+    targets = numpy.ones(size, "int32") if kind == "binary" else numpy.full((size, 4), 0.25, "f")
+    return numpy.ones((size, 8), "float32"), targets
+
+
+def large_rows():
+    return ms.dataset.GeneratorDataset([(numpy.ones(2**22, "float32"),)] * 1000, ["row"])
+
+
+def in_graph_mode(log_file):
+    ms.set_context(mode=ms.GRAPH_MODE)
+    return Net(log_file=log_file)

@@ -13,3 +13,12 @@ class Untranslatable(Net):
 class DiffersWhenExported(Net):
     def forward(self, x):
         return super().forward(x) * (2 if torch.compiler.is_exporting() else 1)
+
+
+class Classes(DiffersWhenExported):
+    def __init__(self):
+        super().__init__()
+        self.config = {"classes": 4}
+
+    def forward(self, x):
+        return super().forward(x).argmax(1) + torch.compiler.is_exporting()

@@ -33,7 +33,8 @@ class _Flat(torch.nn.Module):
 
 
 def export(model: torch.nn.Module, batch: Any) -> Exported:
-    if config := getattr(model, "config", None):
+    config: Any = getattr(model, "config", None)
+    if getattr(config, "use_cache", False):
         config.use_cache = False  # a cache is no tensor
     flat, tensors = _Flat(model, batch), tuple(batches.tensors(batch))
 
