@@ -23,9 +23,10 @@ WORKDIR /src
 COPY . .
 # Set it to PyTorch's index of CPU builds for a much smaller cpu image.
 ARG PIP_EXTRA_INDEX_URL
+ARG EXTRAS=hub
 # pyproject.toml holds the versions.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[hub,postgres,ray]"
+RUN pip install --no-cache-dir ".[${EXTRAS},postgres,ray]"
 
 USER 10001
 ENV BATCHFIT_HOME=/data HF_HOME=/data/huggingface

@@ -1,5 +1,6 @@
 services:
   batchfit:
+    image: batchfit:cuda
     build: {args: {DEVICE: cuda}}
     deploy:
       resources:

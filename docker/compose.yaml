@@ -2,10 +2,12 @@ name: batchfit
 
 services:
   batchfit:
+    image: batchfit:cpu
+    pull_policy: build
     build:
       context: ..
       dockerfile: docker/Dockerfile
-      args: {DEVICE: cpu}
+      args: {DEVICE: cpu, EXTRAS: "${EXTRAS:-hub}"}
     environment:
       BATCHFIT_TOKEN: ${BATCHFIT_TOKEN:?set it to 16 or more random characters}
       BATCHFIT_DATABASE: postgresql://batchfit@postgres/batchfit

@@ -33,18 +33,23 @@ def test_compose_accepts_each_combination(target):
     need(shutil.which("docker") and not subprocess.run([*compose, "version"]).returncode, "Compose")
     files = [
         f"--file={DOCKER / name}"
-        for name in ("compose.yaml", f"compose.{target}.yaml")
+        for name in ("compose.yaml", f"compose.{target}.yaml", "compose.code.yaml")
         if (DOCKER / name).exists()
     ]
-    secrets = {"BATCHFIT_TOKEN": "x" * 16, "POSTGRES_PASSWORD": "y", "RENDER_GID": "110"}
+    secrets = {
+        "BATCHFIT_TOKEN": "x" * 16,
+        "POSTGRES_PASSWORD": "y",
+        "RENDER_GID": "110",
+        "CODE": "/a",
+    }
     printed = subprocess.check_output(
         [*compose, *files, "config", "--format=json"], env=os.environ | secrets
     )
     services = json.loads(printed)["services"]
-    assert (services["batchfit"]["build"]["args"]["DEVICE"], "ports" in services["postgres"]) == (
-        target,
-        False,
-    )
+    own = services["batchfit"]
+    assert (own["build"]["args"]["DEVICE"], own["image"]) == (target, f"batchfit:{target}")
+    assert own["command"][1] in [volume["target"] for volume in own["volumes"]]
+    assert "ports" not in services["postgres"]
 
 
 @pytest.mark.long
@@ -65,6 +70,7 @@ def test_the_install_start_and_health_commands_work_on_what_the_image_copies(tmp
         "BATCHFIT_DATABASE": postgres.new_database(),
     }
     install = re.search(r"RUN (pip install .*)", RECIPE)[1]
+    install = install.replace("${EXTRAS}", re.search(r"ARG EXTRAS=(.*)", RECIPE)[1])
     subprocess.run(shlex.split(install), cwd=source, env=environment, check=True)
     start, health = (
         json.loads(re.search(rf"{word} (\[.*\])", RECIPE)[1].replace("8470", str(port)))
