@@ -167,6 +167,7 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None
                 (
                     row.rank_by_throughput,
                     row.result.device_name
+                    + " (GPU)" * (row.result.device in ("mps", "metal"))
                     + ("" if row.result.confirmed and row.result.quiet else " (doubtful)"),
                     row.result.batch_size,
                     row.result.dtype + f" {row.result.runtime}" * (row.result.runtime != "native"),

@@ -209,6 +209,27 @@ def test_search_sort_page_and_compare_with_cost(page, service):
 
 
 @pytest.mark.long
+def test_a_published_job_is_rerun_here_and_a_hidden_tab_catches_up(page, service):
+    report = made_report()
+    spec = batchfit.Spec.load(stand_in(device="cuda") | {"root": "/on/a/laptop"})
+    job = service.client.publish(report.model_copy(update={"spec": spec}))
+    _open(page, service, f"jobs/{job.id}")
+    hide = """hidden => {
+        Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    streams = []
+    page.on("request", lambda request: request.url.endswith("/events") and streams.append(request))
+    page.evaluate(hide, True)
+    _button(page, "Rerun").click()
+    expect(page).not_to_have_url(re.compile(job.id))
+    service.client.job(page.url.rpartition("/")[2]).wait(120)
+    assert streams == []
+    page.evaluate(hide, False)
+    expect(page.get_by_text("succeeded")).to_be_visible()
+
+
+@pytest.mark.long
 def test_devices_show_their_work_and_the_api_is_described(page, service):
     page.expected = ["status of 404"]
     jobs = [

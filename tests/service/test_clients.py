@@ -191,7 +191,7 @@ def test_compare_ranks_stored_results_and_files_by_speed_and_cost(service, tmp_p
         made_report(card=card, rate=rate, model="timm:compared") for card, rate in cards.items()
     ]
     for index, report in enumerate(
-        [made_report(card="NVIDIA A100", rate=1, model="timm:compared"), *reports]
+        [*reports, made_report(card="NVIDIA A100", rate=1, model="timm:compared")]
     ):
         service.client.publish(report)
         (tmp_path / f"{index}.json").write_text(report.model_dump_json())
@@ -205,7 +205,7 @@ def test_compare_ranks_stored_results_and_files_by_speed_and_cost(service, tmp_p
         "--years",
         1,
     )
-    for sources in (["timm:compared"], sorted(tmp_path.glob("[1-4].json"))):
+    for sources in (["timm:compared"], sorted(tmp_path.glob("*.json"))):
         (comparison,) = json.loads(service.run("compare", *sources, *prices, "--json").stdout)
         rows = comparison["rows"]
         assert [(row["result"]["device_name"], row["rank_by_cost"]) for row in rows] == list(

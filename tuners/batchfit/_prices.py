@@ -67,13 +67,11 @@ def _parse(text: str) -> tuple[str, float]:
 
 
 def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]) -> Comparison:
-    """`results` are of one workload, newest first. Each device's latest confirmed one counts."""
-    latest: dict[tuple[str, str, str], StoredRecommendation] = {}
-    for result in sorted(results, key=lambda result: not (result.confirmed and result.quiet)):
-        latest.setdefault(
-            (result.device.partition(":")[0], result.device_name, result.runtime), result
-        )
-    ranked = sorted(latest.values(), key=delivered_rate, reverse=True)
+    """`results` are of one workload. Each device's fastest sound one counts, since a later job
+    may have had tighter limits or another objective."""
+    by_merit = sorted(results, key=lambda r: (r.confirmed and r.quiet, delivered_rate(r)))
+    best = {(r.device.partition(":")[0], r.device_name, r.runtime): r for r in by_merit}
+    ranked = sorted(best.values(), key=delivered_rate, reverse=True)
     hourly = [price_of(prices, r.device, r.device_name) for r in ranked]
     hourly = [r.price_per_hour if p is None else p for r, p in zip(ranked, hourly, strict=True)]
     costs = [cost_per_million(p, delivered_rate(r)) for r, p in zip(ranked, hourly, strict=True)]

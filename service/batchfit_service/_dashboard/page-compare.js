@@ -1,7 +1,7 @@
 import { api, jobPath, query } from "./api.js";
 import { line, marker, plot, throughputPoints } from "./charts.js";
 import { card, fill, h, table } from "./dom.js";
-import { bytes, figure, placeOf, times, titleOf } from "./format.js";
+import { bytes, deviceOf, figure, placeOf, times, titleOf } from "./format.js";
 import { empty, heading } from "./states.js";
 
 const MOST = 12;
@@ -12,11 +12,11 @@ async function entriesFor(params, signal) {
   let wanted = params.getAll("job").map((id) => ({ id }));
   if (!wanted.length && (params.get("workload") || params.get("workload_of"))) {
     const { items } = await api(`/comparisons${query({ workload_id: params.get("workload"), job_id: params.get("workload_of") })}`, { signal });
-    wanted = (items[0]?.rows ?? []).map(({ result }) => ({ id: result.job_id, name: result.device_name }));
+    wanted = (items[0]?.rows ?? []).map(({ result }) => ({ id: result.job_id, name: deviceOf(result) }));
   }
   const jobs = await Promise.all(wanted.slice(0, MOST).map(({ id }) => api(jobPath(id), { signal })));
   const entries = jobs.flatMap((job, index) => (job.report?.devices ?? [])
-    .filter((best) => [undefined, best.device_name].includes(wanted[index].name))
+    .filter((best) => [undefined, deviceOf(best)].includes(wanted[index].name))
     .map((best) => ({ job, best, rate: best.loader?.samples_per_second ?? best.samples_per_second })));
   return entries.sort((a, b) => b.rate - a.rate);
 }
@@ -42,7 +42,7 @@ export async function comparePage({ show, params, signal }) {
   }), true);
 
   function costOf({ best, rate }) {
-    const typed = parseFloat(prices.get(best.device_name));
+    const typed = parseFloat(prices.get(deviceOf(best)));
     const hourly = typed >= 0 ? typed / (isBought() ? 3 * HOURS_PER_YEAR : 1) : best.price_per_hour;
     return hourly == null ? null : ((hourly / 3600) * 1e6) / rate;
   }
@@ -55,7 +55,7 @@ export async function comparePage({ show, params, signal }) {
     const mark = (isBest, text) => isBest && [h("span.badge.good", null, text), " "];
     fill(costs, table("Results", [
       { title: "Job", kind: "wraps", cell: (entry) => [h("span.key", { style: { background: `var(--series-${entries.indexOf(entry) % 6})` } }), h("a", { href: `#${jobPath(entry.job.id)}` }, titleOf(entry.job.spec))] },
-      { title: "Device", kind: "wraps", cell: ({ best }) => best.device_name },
+      { title: "Device", kind: "wraps", cell: ({ best }) => deviceOf(best) },
       { title: "Answer", cell: ({ best }) => `${figure(best.batch_size)} · ${best.dtype}` },
       { title: "Memory", kind: "number", cell: ({ best }) => bytes(best.peak_memory_bytes) },
       { title: "Samples/s", kind: "number", cell: (entry) => [mark(entries.length > 1 && entry === entries[0], "fastest"), figure(entry.rate)] },
@@ -69,7 +69,7 @@ export async function comparePage({ show, params, signal }) {
   const basis = h("select", { onchange: ({ target }) => params.set("basis", target.value) ?? update() },
     h("option", { value: "hour" }, "Per hour"), h("option", { value: "purchase", selected: isBought() }, "To buy, for three years"));
   show("Comparison", title, card("Throughput", chart.element), card("Speed and cost", costs),
-    card("Prices", h("div.fields", null, h("label.field", null, h("span", null, "Prices are"), basis), [...new Set(entries.map(({ best }) => best.device_name))].map(priceField))));
+    card("Prices", h("div.fields", null, h("label.field", null, h("span", null, "Prices are"), basis), [...new Set(entries.map(({ best }) => deviceOf(best)))].map(priceField))));
   update();
   chart.draw();
   addEventListener("themechange", chart.draw, { signal });

@@ -9,6 +9,7 @@ const RECONNECT_MS = 2000;
 export async function jobPage({ show, id, signal }) {
   const path = jobPath(id);
   let job = await api(path, { signal });
+  let events;
   const trials = new Map();
   const view = reportView();
   const [header, notice, progress] = [h("div.spread"), h("div.stack"), h("div.stack", { role: "status" })];
@@ -27,7 +28,8 @@ export async function jobPage({ show, id, signal }) {
     const act = (selector, label, action) => actionButton(selector, label, notice, action);
     if (!job.report) return act("button.danger.writes", "Cancel", () => api(`${path}/cancel`, { method: "POST" }));
     return [
-      act("button.writes", "Rerun", () => submit(job.spec)),
+      // A published job's root is a folder on another machine.
+      act("button.writes", "Rerun", () => submit(job.report.origin === "published" ? { ...job.spec, root: "." } : job.spec)),
       job.recommendation && h("a.button", { href: `#/compare${query({ workload_of: job.id })}` }, "Compare devices"),
       act("button", "JSON", () => download(`batchfit-${job.id.slice(0, 8)}.json`, "application/json", JSON.stringify(job.report, null, 2))),
       h("a.button", { href: `/api/v1${path}/trials?format=csv`, download: true }, "CSV"),
@@ -52,9 +54,11 @@ export async function jobPage({ show, id, signal }) {
     view.show({ spec: job.spec, report: job.report, trials: job.report?.trials ?? [...trials.values()], snippets });
   }
 
+  // A browser has six connections to a host, so a hidden tab gives its own up.
   function listen() {
-    if (signal.aborted) return;
-    const events = new EventSource(`/api/v1${path}/events`);
+    events?.close();
+    if (signal.aborted || job.report || document.hidden) return;
+    events = new EventSource(`/api/v1${path}/events`);
     let isDue = false;
     // A burst of stored trials is drawn once.
     const on = (name, apply) => events.addEventListener(name, ({ data }) => {
@@ -73,9 +77,14 @@ export async function jobPage({ show, id, signal }) {
     events.onerror = () => {
       offline.hidden = false;
       // The browser retries a broken connection by itself, but not a refusal such as a 503.
-      if (events.readyState === EventSource.CLOSED) setTimeout(listen, RECONNECT_MS);
+      if (events.readyState === EventSource.CLOSED) setTimeout(retry, RECONNECT_MS);
     };
-    signal.addEventListener("abort", () => events.close());
+  }
+
+  async function retry() {
+    const error = await api(path, { signal }).then(() => null, (caught) => caught);
+    if (error?.problem?.status === 404) fill(offline, "This job has been deleted.");
+    else listen();
   }
 
   async function refresh() {
@@ -90,6 +99,8 @@ export async function jobPage({ show, id, signal }) {
   addEventListener("themechange", view.draw, { signal });
   signal.addEventListener("abort", view.destroy);
   await render();
-  if (!job.report) listen();
+  listen();
+  document.addEventListener("visibilitychange", listen, { signal });
+  signal.addEventListener("abort", () => events?.close());
   repeat(signal, 3, refresh);
 }

@@ -1,6 +1,6 @@
 import { api, jobPath, query, submit } from "./api.js";
 import { fill, h, statusBadge, table } from "./dom.js";
-import { ago, bytes, figure, times, titleOf } from "./format.js";
+import { ago, bytes, deviceOf, figure, times, titleOf } from "./format.js";
 import { actionButton, empty, failure, heading, loading, refill, repeat } from "./states.js";
 
 const EXAMPLES = {
@@ -48,7 +48,7 @@ export function recommendationsPage(context) {
     columns: [
       { title: "Model", by: "model", kind: "wraps", cell: (best) => named(best.job_id, best.name || best.model, best.model) },
       { title: "Mode", cell: (best) => best.mode },
-      { title: "Device", kind: "wraps", cell: (best) => [best.device_name, h("div.small", null, h("a", { href: `#/compare${query({ workload: best.workload_id })}` }, "Compare devices"))] },
+      { title: "Device", kind: "wraps", cell: (best) => [deviceOf(best), h("div.small", null, h("a", { href: `#/compare${query({ workload: best.workload_id })}` }, "Compare devices"))] },
       { title: "Answer", cell: (best) => [setting(best), " ", !(best.confirmed && best.quiet) && h("span.badge.warn", null, best.confirmed ? "busy device" : "unconfirmed")] },
       { title: "Samples/s", by: "samples_per_second", kind: "number", cell: (best) => figure(best.samples_per_second) },
       { title: "Memory", kind: "number", cell: (best) => bytes(best.peak_memory_bytes) },

@@ -21,6 +21,8 @@ export const milliseconds = (value) => (value == null ? null : duration(value / 
 export const percent = (share) => (share == null ? null : share > 0 && share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`);
 export const times = (ratio) => (ratio == null ? null : `${ratio.toFixed(2)}×`);
 export const titleOf = (spec) => spec.name || spec.model.source;
+// A Mac's CPU and GPU have one name.
+export const deviceOf = (best) => best.device_name + (["mps", "metal"].includes(best.device) ? " (GPU)" : "");
 export const placeOf = (point) => (point.device.includes(":") && point.device_name) || point.device;
 
 export function ago(moment) {
