@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("gpu-check.json"))
     args = parser.parse_args()
     on_device = ("--device", args.device, "--json")
-    tune = (*BATCHFIT, "tune", *on_device, "--time", "100s")
+    tune = (*BATCHFIT, "tune", *on_device, "--time", "85s")
     # The time-outs add up to less than eight minutes.
     steps = {
         "doctor": ((*BATCHFIT, "doctor", *on_device), 80),
@@ -68,19 +68,22 @@ def main() -> None:
             ("-m", "pytest", "-v", "-k", "real", "tests/probe/test_device_contract.py"),
             60,
         ),
-        "training": ((*tune, "torchvision:resnet50"), 110),
+        "training": ((*tune, "torchvision:resnet50"), 95),
         "largest": (
             (*tune, "torchvision:vit_b_16", "--mode=infer", "--objective=largest", "--memory=4GiB"),
-            110,
+            95,
         ),
         "energy": ((*tune, *SMALL, "--objective=energy", "--time=45s"), 55),
         "feeding": ((*tune, *FED, "--time=45s"), 55),
+        "live": (("benchmarks/live_check.py",), 38),
     }
     results = {}
     for name, (arguments, seconds) in steps.items():
         kind = results["doctor"]["output"]["device"]["kind"] if results else None
         if name in ("energy", "feeding") and kind not in ("cuda", "rocm"):
             continue
+        if name == "live":
+            arguments += (results["doctor"]["output"]["device"]["id"],)
         results[name] = result = run(arguments, seconds)
         if result["ok"] and name in EXPECTED and kind != "cpu":
             result["missing"] = missing(result, EXPECTED[name])

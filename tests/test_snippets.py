@@ -119,6 +119,22 @@ def test_keras(mode, dtype, steps, ran, is_saved, request):
     assert int(optimizer.iterations) == (4 // steps if mode == "train" else 0)
 
 
+def test_a_saved_keras_model_predicts_the_same_after_its_snippet(request):
+    import tensorflow as tf
+
+    layers, rows = tf.keras.layers, tf.random.stateless_normal((16, 5, 8), (0, 0), mean=3)
+    (scale := layers.Normalization()).adapt(rows)
+    saved = tf.keras.Sequential(
+        [tf.keras.Input((5, 8)), scale, layers.TimeDistributed(layers.Dense(3))]
+    )
+    expected = saved(rows).numpy()
+    request.addfinalizer(lambda: tf.keras.mixed_precision.set_global_policy("float32"))
+    names = {"build_model": lambda: saved, "dataset": tf.data.Dataset.from_tensor_slices(rows)}
+    exec(_report("infer", "fp16", 1, keeps_saved_policy=True).snippet("keras"), names)
+    assert names["model"](rows).numpy() == pytest.approx(expected, abs=0.05)
+    assert names["model"].layers[-1].layer.compute_dtype == "float16"
+
+
 def test_an_unknown_target_and_a_missing_answer_are_errors():
     report = _report("train", "fp32", 1)
     with pytest.raises(BatchfitError, match="did you mean 'lightning'"):

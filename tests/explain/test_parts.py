@@ -65,6 +65,15 @@ def test_workers_are_added_only_while_they_pay(usable, cores, workers):
     )
 
 
+def test_far_too_many_workers_are_cut_down():
+    def measure(settings, seconds):
+        step = 0.01 * max(2, settings.workers)
+        return Feed(1, 8, step, step - 0.01, 1)
+
+    given = Choice(many := LoaderSettings(16, 2), measure(many, 1))
+    assert search_loader(measure, given, 2, False, 1).settings.workers == 2
+
+
 def test_the_energy_objective_finds_a_frugal_batch_below_the_fastest():
     class Metered(StandInBench):
         def run(self, steps):

@@ -112,3 +112,41 @@ def test_grouped_steps_all_run(probes, tmp_path):
     assert bench.ask("time_several_steps", count=8) > 0
     # Once to trace, then two rounds of each way.
     assert len(log.read_text().splitlines()) == 5 * 8
+
+
+def test_a_tiny_model_is_told_to_group_its_steps(probes):
+    limits = {"max_batch_size": 8}
+    report = batchfit.tune(
+        probes.backend.descriptor("two_heads", dataset={}, limits=limits), dtypes="fp32"
+    )
+    assert "steps_per_execution" in [advice.code for advice in report.advice]
+    assert f"steps_per_execution={report.recommendation.steps_per_execution})" in report.snippet()
+    assert "xla_off" in [warning.code for warning in report.warnings]
+
+
+def test_a_converted_model_keeps_what_normalization_learnt(probes):
+    bench = probes.open("normalised", dataset={}, mode="infer")
+    bench.check(Point(4, "fp16"), 4)
+    assert bench.notes == []
+
+
+def test_as_is_keeps_a_policy_that_is_set_on_import(probes):
+    bench = probes.open("python:mixed_on_import.py:build")
+    probes.warm(4, "as-is")
+    assert bench.model.own_dtype == "fp16"
+
+
+@pytest.mark.parametrize(
+    ("model", "mode", "flops"),
+    [
+        ("attending", "infer", 2 * 10 * 4 * 16 * 16 + 4 * 10 * 10 * 16),
+        ("depthwise", "train", 2 * 2 * (4 * 4 * 2) * 3 * 3),
+        ("recurrent", "infer", None),
+    ],
+)
+def test_operations_are_counted_whole_or_not_at_all(probes, model, mode, flops):
+    bench = probes.open(model, dataset={}, mode=mode)
+    probes.warm()
+    found = bench.ask("flops_per_sample")
+    # A graph may also hold the gradient of the input, which nothing reads.
+    assert found == flops or (mode == "train" and found == 1.5 * flops)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from batchfit_probe import gpu_driver
+from batchfit_probe.messages import Failure
 
 pytestmark = pytest.mark.xdist_group("in-process tensorflow")
 MIB, GIB = 2**20, 2**30
@@ -110,3 +111,12 @@ def test_metal_on_an_intel_mac_reads_the_system_counter_or_gives_null(install, m
     device = framework.open_device("metal")
     used[0] = 3 * GIB
     assert (device.peak_bytes(), device.info.total_memory_bytes) == (2 * GIB, 8 * GIB)
+
+
+def test_a_live_model_whose_caller_reserved_the_card_is_told_how_to_free_it(install):
+    card, framework, _ = install("cuda")
+    card.pool = 15 * GIB
+    with pytest.raises(Failure, match="TF_FORCE_GPU_ALLOW_GROWTH"):
+        framework.workload(
+            {"compile": False, "live": True}, None, framework.open_device("cuda"), None
+        )

@@ -20,16 +20,27 @@ _LIGHTNING = {"fp16": "16-mixed", "bf16": "bf16-mixed", "fp16-true": "16-true", 
 _TF32 = 'torch.set_float32_matmul_precision("high")'
 _CONVERSION = """
 
+def with_policy(config):
+    if not isinstance(config, dict):
+        return config
+    config = {{key: with_policy(value) for key, value in config.items()}}
+    is_layer = "trainable" in config and "float" in str(config.get("dtype"))
+    return {{**config, "dtype": "{policy}"}} if is_layer else config
+
+
 def convert(layer):  # a saved model ignores the global policy
     if isinstance(layer, tf.keras.Model):
         return tf.keras.models.clone_model(layer, clone_function=convert)
-    if not isinstance(layer, tf.keras.layers.Layer):
+    if not isinstance(layer, tf.keras.layers.Layer) or isinstance(layer, tf.keras.layers.Lambda):
         return layer
-    return type(layer).from_config({{**layer.get_config(), "dtype": "{policy}"}})
+    return type(layer).from_config(with_policy(layer.get_config()))
 
 
 weights, model = model.get_weights(), convert(model)
-model.set_weights(weights)"""
+model.set_weights(weights)
+for layer in model._flatten_layers():
+    if hasattr(layer, "finalize_state"):  # Normalization reads its weights here
+        layer.finalize_state()"""
 _ALIASES = {"pytorch": "torch", "hf": "transformers", "huggingface": "transformers"}
 
 

@@ -119,6 +119,13 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
             f"The model's weights were {findings.model.cast_from} and were cast to float32. "
             "Use dtypes: [as-is] to measure it untouched.",
         )
+    is_compiled = findings.outcome.outlook.question.spec.compile
+    if findings.model and findings.model.asks_for_xla and not is_compiled:
+        yield Note(
+            "xla_off",
+            "The model is compiled for XLA, as Keras 3 does by default on a GPU, but was measured "
+            "without it. Set compile: true to measure what you run.",
+        )
 
 
 def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note]:
@@ -173,6 +180,13 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
             "partial_scan",
             f"Samples vary in size, and memory was sized on the largest of {data.scanned:,}"
             f"{share}. A larger one may exist; cap their size, or raise limits.headroom.",
+        )
+    if spec.dataset.source and not data.loader:
+        fix = "name it as a python: source" if "live:" in spec.dataset.source else "time an epoch"
+        yield Note(
+            "input_not_measured",
+            "Your data pipeline was not timed, so the bottleneck, the epoch's time and the costs "
+            f"assume that it keeps up. To be sure, {fix}.",
         )
     if spec.mode != "train" or not data.size:
         return

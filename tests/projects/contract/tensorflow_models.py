@@ -159,3 +159,32 @@ def slow_rows():
         return tf.ensure_shape(tf.numpy_function(read, [index], tf.float32), [8]), index % 4
 
     return tf.data.Dataset.range(1000).map(sample).batch(32)
+
+
+def normalised():
+    """In float32 whatever the global policy is, like a saved model."""
+    scale = keras.layers.Normalization(dtype="float32")
+    scale.adapt(numpy.random.default_rng(0).normal(3, 0.5, (64, 8)))
+    return keras.Sequential([keras.Input((8,)), scale, keras.layers.Dense(4, dtype="float32")])
+
+
+def two_heads():
+    rows = keras.Input((8,))
+    urgent = keras.layers.Dense(1, activation="sigmoid", name="urgent")(rows)
+    model = keras.Model(rows, [urgent, keras.layers.Dense(4, "softmax", name="desk")(rows)])
+    losses = {"urgent": "binary_crossentropy", "desk": "sparse_categorical_crossentropy"}
+    model.compile("sgd", losses, jit_compile=True)
+    return model
+
+
+def attending():
+    rows = keras.Input((10, 16))
+    return keras.Model(rows, keras.layers.MultiHeadAttention(2, 8)(rows, rows))
+
+
+def recurrent():
+    return keras.Sequential([keras.Input((10, 16)), keras.layers.GRU(8), keras.layers.Dense(4)])
+
+
+def depthwise():
+    return keras.Sequential([keras.Input((6, 6, 2)), keras.layers.DepthwiseConv2D(3)])

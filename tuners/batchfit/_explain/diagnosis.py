@@ -147,8 +147,9 @@ def _about_the_loader(
     if advised == given:
         return Note(
             "slow_input",
-            f"{seen} More workers measured no gain, or did not fit the time and memory, so make "
-            "each sample cheaper to read: resize or decode it ahead of time.",
+            f"{seen} Other numbers of workers were no faster, or could not be tried for want of "
+            "time, memory or a dataset that splits among them; make each sample cheaper to read, "
+            "by resizing or decoding it ahead of time.",
         )
     settings = advised.settings
     change = f"num_workers={settings.workers}"
@@ -156,7 +157,8 @@ def _about_the_loader(
     change += ", pin_memory=True" * bool(settings.pin_memory)
     if framework == "tensorflow":
         change = (
-            f"num_parallel_calls={settings.workers} in each map, then prefetch({settings.prefetch})"
+            f"num_parallel_calls={settings.workers} in each map that has fewer and no AUTOTUNE, "
+            f"then prefetch({settings.prefetch})"
         )
     gain = f"{format_rate(advised.feed.rate)} samples/s, {advised.feed.rate / given.feed.rate:.2f}x"
     return Note("tune_loader", f"{seen} Use {change}: that measured {gain}.")

@@ -48,6 +48,8 @@ def search_loader(
     if best is given and first // 2 > given.settings.workers:
         # The workers may have taken the cores that the model computes on.
         attempt(workers=first // 2, prefetch=given.settings.prefetch or 2)
+    if best is given and given.settings.workers > cores:
+        attempt(workers=cores)
     if best.settings.workers and best.feed.waited > _FED * best.feed.seconds:
         attempt(prefetch=2 * (best.settings.prefetch or 2))
     if can_pin and not best.settings.pin_memory:

@@ -155,6 +155,10 @@ class SyntheticData(Data):
             self._outputs = _output_specs(model, self._made.inputs(2))
         settings = compat.compile_settings(model)
         self._loss = job["loss"] if job["loss"] != "auto" or not settings else settings["loss"]
+        is_named = isinstance(self._outputs, dict)
+        names = sorted(self._outputs or ()) if is_named else getattr(model, "output_names", None)
+        if isinstance(self._loss, dict) and names:
+            self._loss = [self._loss.get(name) for name in names]
 
     def typical(self, size: int) -> Any:
         inputs = self._made.inputs(size)

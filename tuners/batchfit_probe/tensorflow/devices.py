@@ -148,7 +148,9 @@ class Metal(HostDevice, TensorFlowDevice):
             )
         free, used = _video_memory("vramFreeBytes"), _video_memory("inUseVidMemoryBytes")
         total = None if free is None or used is None else free + used
-        return DeviceInfo("metal", "metal", "Metal GPU (Intel Mac)", total, free, dtypes)
+        return DeviceInfo(
+            "metal", "metal", "Metal GPU (Intel Mac)", total, free, dtypes, takes_cap=False
+        )
 
     def synchronize(self) -> None:
         TensorFlowDevice.synchronize(self)

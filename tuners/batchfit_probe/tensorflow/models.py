@@ -35,6 +35,8 @@ class Keras(ModelSource):
         self.weights = "pretrained" if self.args["weights"] else "random"
         self.image_size = self.args.pop("image_size", None)
         dataset = job["dataset"]
+        if str(dataset["source"]).startswith("imagefolder:"):
+            self.image_size = self.image_size or dataset["args"].get("image_size")
         shape = dataset["inputs"][0]["shape"] if dataset["inputs"] else None
         if self.image_size:
             shape = [self.image_size, self.image_size, 3]

@@ -67,7 +67,9 @@ def remade(make_source: Callable[[], Any], size: int, settings: LoaderSettings |
     def mapping(
         self: Any, map_func: Any, num_parallel_calls: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
-        calls = num_parallel_calls or (settings and settings.workers) or None
+        calls = num_parallel_calls
+        if settings and settings.workers and calls != tf.data.AUTOTUNE:
+            calls = max(calls or 0, settings.workers)
         return originals["map"](self, map_func, calls, *args, **kwargs)
 
     changed: dict[str, Any] = {

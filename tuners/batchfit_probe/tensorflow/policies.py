@@ -24,6 +24,9 @@ def with_policy(model: Any, policy: str) -> Any:
     with tf.keras.utils.custom_object_scope(compat.custom_objects(model)):
         copy = _copy(model, policy)
     copy.set_weights(model.get_weights())
+    # Normalization computes with values that it derives from its weights.
+    for layer in compat.layers_of(copy):
+        getattr(layer, "finalize_state", lambda: None)()
     return copy
 
 

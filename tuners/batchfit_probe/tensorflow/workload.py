@@ -17,6 +17,7 @@ from batchfit_probe.interfaces import Job, Workload
 from batchfit_probe.messages import (
     KERAS_POLICIES,
     DataInfo,
+    DeviceInfo,
     Failure,
     LoaderSettings,
     ModelInfo,
@@ -48,11 +49,15 @@ class KerasWorkload(Workload):
     ) -> None:
         if job["compile"] and not device.has_xla:
             raise refusal("unsupported", f"{device.kind} has no XLA; remove compile: true")
+        if job.get("live"):
+            _require_room(device.info)
         self._job = job
         self._project = project
         self._device = device
         tf.keras.utils.set_random_seed(job["seed"])
         self._source = open_model(job, project)
+        self._own_policy = tf.keras.mixed_precision.global_policy().name
+        self._asks_for_xla = False
         if real := open_data(job, project, self._source, known):
             self._data = real
         self.data = real.info if real else DataInfo()
@@ -189,6 +194,7 @@ class KerasWorkload(Workload):
             ),
             groups_steps=isinstance(self._steps, Training),
             keeps_saved_policy=self._keeps_policy,
+            asks_for_xla=self._asks_for_xla and self._device.has_xla,
         )
 
     def _graph(self, function: Callable[..., Any]) -> Any:
@@ -209,10 +215,11 @@ class KerasWorkload(Workload):
     def _make_steps(self, dtype: str) -> Inference:
         policy = KERAS_POLICIES.get(dtype)
         tf.keras.utils.set_random_seed(self._job["seed"])
-        tf.keras.mixed_precision.set_global_policy(policy or "float32")
+        tf.keras.mixed_precision.set_global_policy(policy or self._own_policy)
         model = self._source.build(None)
         require_kind(model, tf.keras.Model, "a keras.Model")
         settings = compat.compile_settings(model)
+        self._asks_for_xla = bool(settings and model.jit_compile)
         if not hasattr(self, "_data"):
             self._data = SyntheticData(self._job, self._source, model)
         if not model.built:
@@ -273,6 +280,18 @@ class KerasWorkload(Workload):
             cause = classify(error).message[:200]
             return [agreement.unchecked(f"the comparison with the CPU could not run ({cause})")]
         return []
+
+
+def _require_room(card: DeviceInfo) -> None:
+    """By default the caller's TensorFlow reserves all but a gigabyte or two, and keeps it."""
+    free, total = card.free_memory_bytes, card.total_memory_bytes
+    if card.kind in ("cuda", "rocm") and free and total and free < min(3 * 2**30, total / 2):
+        raise refusal(
+            "device_full",
+            f"only {free / 2**30:.1f} of the card's {total / 2**30:.1f} GiB are free, most likely "
+            "because your own TensorFlow has reserved the rest; start Python with "
+            "TF_FORCE_GPU_ALLOW_GROWTH=true",
+        )
 
 
 def _freeze_batch_norm(model: Any) -> None:
