@@ -12,7 +12,7 @@ from batchfit._units import MIB, format_bytes
 from batchfit_probe.messages import Failure
 from batchfit_probe.process_memory import PeakMeter, usage
 
-_WORKERS_EVERY_SECONDS = 0.25
+_WORKERS_EVERY_SECONDS, _RECOUNT_GROWTH = 0.25, 16 * MIB
 _HOST_RESERVE_SHARE, _MIN_HOST_RESERVE, _MAX_HOST_RESERVE = 0.03, 48 * MIB, 1024 * MIB
 
 
@@ -22,7 +22,9 @@ class Watchdog:
         reserve = _HOST_RESERVE_SHARE * available_memory()
         self._reserve = min(max(reserve, _MIN_HOST_RESERVE), _MAX_HOST_RESERVE)
         self._workers: dict[int, PeakMeter] = {}
-        self._workers_read_at = time.monotonic()
+        # Each worker's resident and private bytes when the latter were last counted.
+        self._counted: dict[int, tuple[int, int]] = {}
+        self._workers_read_at, self._passes = time.monotonic(), 0
         # Set where the process's own memory is what the budget is about.
         self.cap: int | None = None
         # The most that the probe, and that its workers privately, were seen to hold in this trial.
@@ -40,7 +42,7 @@ class Watchdog:
         with contextlib.suppress(OSError):
             self.own_peak = max(self.own_peak, usage(self._pid).current)
         if self.cap and time.monotonic() - self._workers_read_at > _WORKERS_EVERY_SECONDS:
-            self.read_workers()
+            self.read_workers(in_passing=True)
         if self.cap and (total := self.own_peak + self.workers_peak) > self.cap:
             message = f"stopped at {format_bytes(total)}, beyond {format_bytes(self.cap)}"
             raise Failure("over_budget", message)
@@ -48,16 +50,27 @@ class Watchdog:
         if left < self._reserve:
             raise Failure("oom", f"stopped when the host had {format_bytes(left)} of memory left")
 
-    def read_workers(self) -> None:
-        """Count private pages only: resident sizes would count shared ones once per worker."""
-        total = 0
+    def read_workers(self, in_passing: bool = False) -> None:
+        """Count private pages only: resident sizes would count shared ones once per worker.
+
+        Counting them takes CPU from the loader, so `in_passing` recounts only the workers that
+        have grown, and one other in turn.
+        """
+        total, children = 0, []
         with contextlib.suppress(psutil.Error):
-            for child in psutil.Process(self._pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error, OSError):
-                    seen = self._workers.setdefault(child.pid, PeakMeter(child.pid)).read()
-                    total += _private_bytes(child, seen.current) + seen.peak - seen.current
+            children = psutil.Process(self._pid).children(recursive=True)
+        for turn, child in enumerate(children, self._passes):
+            with contextlib.suppress(psutil.Error, OSError):
+                seen = self._workers.setdefault(child.pid, PeakMeter(child.pid)).read()
+                resident, private = self._counted.get(child.pid, (0, 0))
+                is_due = not in_passing or turn % len(children) == 0
+                if is_due or not resident or seen.current - resident > _RECOUNT_GROWTH:
+                    resident, private = seen.current, _private_bytes(child, seen.current)
+                    self._counted[child.pid] = resident, private
+                total += private + max(0, seen.peak - resident)
         self.workers_peak = max(self.workers_peak, total)
         self._workers_read_at = time.monotonic()
+        self._passes += 1
 
 
 def _private_bytes(process: psutil.Process, footprint: int) -> int:
