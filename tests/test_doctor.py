@@ -8,6 +8,7 @@ from batchfit import _doctor
 class StandInPatient:
     def __init__(self, answer):
         self.answer = answer
+        self.device = {"takes_cap": True}
 
     def call(self, op, **args):
         return self.answer
