@@ -36,6 +36,7 @@ SPEC = {
 }
 QUICK_SPEC = {"model": "dense:64", "mode": "infer", "limits": {"max_batch_size": 4}}
 VICTIMS = {"worker": "worker", "probe": "launch.py"}
+CANCEL_DELAYS = (1, 2, 4, 6, 10, 15, 25)
 
 
 def marked(mark: str) -> list[psutil.Process]:
@@ -102,7 +103,27 @@ def run(name: str, database: str | None) -> dict[str, bool]:
     }
 
 
+def slowest_cancel() -> float:
+    """Seconds until a job's worker and probes have ended, wherever in the job the request falls."""
+    spec, mark, times = {"model": "torchvision:resnet50", "device": "cpu"}, uuid.uuid4().hex, []
+    with tempfile.TemporaryDirectory() as home, serving(Path(home), RECOVERY_MARK=mark) as service:
+        for delay in CANCEL_DELAYS:
+            job = service.client.submit(spec)
+            time.sleep(delay)
+            if len(marked(mark)) < 2:
+                raise RuntimeError("the job was not running")
+            start = time.perf_counter()
+            job.cancel()
+            while len(marked(mark)) > 1:
+                time.sleep(0.02)
+            times.append(time.perf_counter() - start)
+    print("cancels:", *(f"{seconds:.2f}" for seconds in times), flush=True)
+    return max(times)
+
+
 def main() -> None:
+    seconds = slowest_cancel()
+    results = {f"a cancel frees the device within {seconds:.2f} s": seconds < 2}
     # The two run side by side.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with (
@@ -113,7 +134,7 @@ def main() -> None:
         os.environ["PYTHONPATH"] += os.pathsep + install_numpy_backend(plugins)
         sys.path.append(plugins)
         first, second = pool.map(run, ("SQLite", "PostgreSQL"), (None, server.new_database()))
-    verdict(first | second)
+    verdict(results | first | second)
 
 
 if __name__ == "__main__":
