@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 
 import psutil
 
 from batchfit._host import available_memory
-from batchfit._units import MIB, format_bytes
+from batchfit._units import GIB, MIB, format_bytes
 from batchfit_probe.messages import Failure
 from batchfit_probe.process_memory import PeakMeter, usage
 
 _WORKERS_EVERY_SECONDS, _RECOUNT_GROWTH = 0.25, 16 * MIB
 _HOST_RESERVE_SHARE, _MIN_HOST_RESERVE, _MAX_HOST_RESERVE = 0.03, 48 * MIB, 1024 * MIB
+
+# Bytes a second; more than a process can fill.
+_FASTEST_GROWTH, _LONGEST_REST = 32 * GIB, 0.25
 
 
 class Watchdog:
@@ -30,15 +34,22 @@ class Watchdog:
         # The most that the probe, and that its workers privately, were seen to hold in this trial.
         self.own_peak = self.workers_peak = 0
         self.least_available = self.available_at_start = available_memory()
+        self._checked_at = 0.0
+        # Elsewhere a trial's peak comes from these checks, so none may be left out.
+        self._kernel_keeps_peak = os.access(f"/proc/{pid}/clear_refs", os.W_OK)
 
     def begin_trial(self) -> None:
         self.own_peak = self.workers_peak = 0
         self.least_available = self.available_at_start = available_memory()
+        self._checked_at = 0.0
         for meter in self._workers.values():
             with contextlib.suppress(OSError):
                 meter.reset()
 
     def check(self) -> None:
+        if time.monotonic() - self._checked_at < self._safe_rest():
+            return
+        self._checked_at = time.monotonic()
         with contextlib.suppress(OSError):
             self.own_peak = max(self.own_peak, usage(self._pid).current)
         if self.cap and time.monotonic() - self._workers_read_at > _WORKERS_EVERY_SECONDS:
@@ -49,6 +60,13 @@ class Watchdog:
         self.least_available = min(self.least_available, left := available_memory())
         if left < self._reserve:
             raise Failure("oom", f"stopped when the host had {format_bytes(left)} of memory left")
+
+    def _safe_rest(self) -> float:
+        """Each check stalls a step that uses every core, so they are rare far from any limit."""
+        room = self.least_available - self._reserve
+        if self.cap:
+            room = min(room, self.cap - self.own_peak - self.workers_peak)
+        return min(room / _FASTEST_GROWTH, _LONGEST_REST) if self._kernel_keeps_peak else 0.0
 
     def read_workers(self, in_passing: bool = False) -> None:
         """Count private pages only: resident sizes would count shared ones once per worker.
