@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
 from batchfit import _host
 from batchfit._process import launcher, watchdog
+from batchfit._process.probe import POLL_SECONDS
 from batchfit_probe.messages import Failure
 from support import COMMAND, MIB, descriptor, eventually, is_running, tune
 
@@ -49,6 +51,16 @@ def test_a_probe_is_stopped_before_the_host_runs_dry(monkeypatch):
     dog = watchdog.Watchdog(os.getpid())
     dog.check()
     monkeypatch.setattr(watchdog, "available_memory", lambda: 20 * MIB)
+    with pytest.raises(Failure, match="host had 20 MiB"):
+        eventually(dog.check, seconds=5)
+
+
+def test_no_poll_is_skipped_near_the_hosts_limit(monkeypatch):
+    monkeypatch.setattr(watchdog, "available_memory", lambda: 500 * MIB)
+    dog = watchdog.Watchdog(os.getpid())
+    dog.check()
+    monkeypatch.setattr(watchdog, "available_memory", lambda: 20 * MIB)
+    time.sleep(POLL_SECONDS)
     with pytest.raises(Failure, match="host had 20 MiB"):
         dog.check()
 
