@@ -55,6 +55,26 @@ def test_a_probe_is_stopped_before_the_host_runs_dry(monkeypatch):
         eventually(dog.check, seconds=5)
 
 
+def test_what_workers_held_in_one_trial_is_not_counted_in_the_next():
+    worker = "held = b'x' * 2**27; print(); input(); del held; print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    command = [sys.executable, "-uc", worker]
+    with subprocess.Popen(command, **pipes) as first, subprocess.Popen(command, **pipes) as second:
+        dog = watchdog.Watchdog(os.getpid())
+        for process in (first, second):
+            process.stdout.readline()
+        dog.read_workers()
+        before = dog.workers_peak
+        for process in (first, second):
+            process.stdin.write(b"\n")
+            process.stdout.readline()
+        dog.begin_trial()
+        dog.read_workers(in_passing=True)
+        first.kill()
+        second.kill()
+    assert dog.workers_peak < before - 200 * MIB
+
+
 def test_no_poll_is_skipped_near_the_hosts_limit(monkeypatch):
     monkeypatch.setattr(watchdog, "available_memory", lambda: 500 * MIB)
     dog = watchdog.Watchdog(os.getpid())

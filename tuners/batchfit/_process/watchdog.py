@@ -26,22 +26,20 @@ class Watchdog:
         reserve = _HOST_RESERVE_SHARE * available_memory()
         self._reserve = min(max(reserve, _MIN_HOST_RESERVE), _MAX_HOST_RESERVE)
         self._workers: dict[int, PeakMeter] = {}
-        # Each worker's resident and private bytes when the latter were last counted.
-        self._counted: dict[int, tuple[int, int]] = {}
         self._workers_read_at, self._passes = time.monotonic(), 0
         # Set where the process's own memory is what the budget is about.
         self.cap: int | None = None
+        # Elsewhere a trial's peak comes from these checks, so none may be left out.
+        self._kernel_keeps_peak = os.access(f"/proc/{pid}/clear_refs", os.W_OK)
+        self.begin_trial()
+
+    def begin_trial(self) -> None:
         # The most that the probe, and that its workers privately, were seen to hold in this trial.
         self.own_peak = self.workers_peak = 0
         self.least_available = self.available_at_start = available_memory()
         self._checked_at = 0.0
-        # Elsewhere a trial's peak comes from these checks, so none may be left out.
-        self._kernel_keeps_peak = os.access(f"/proc/{pid}/clear_refs", os.W_OK)
-
-    def begin_trial(self) -> None:
-        self.own_peak = self.workers_peak = 0
-        self.least_available = self.available_at_start = available_memory()
-        self._checked_at = 0.0
+        # Each worker's resident and private bytes when the latter were last counted.
+        self._counted: dict[int, tuple[int, int]] = {}
         for meter in self._workers.values():
             with contextlib.suppress(OSError):
                 meter.reset()
