@@ -78,5 +78,6 @@ def test_unruly_output_does_no_harm_and_fallbacks_and_neighbours_are_named():
     warnings = warnings_of(report)
     assert "aten::odd" in warnings["cpu_fallback"]
     assert "of the processor" in warnings["device_busy"]
+    assert not report.recommendation.quiet
     assert "budget_reduced" in warnings
     assert report.memory_budget_bytes <= psutil.virtual_memory().total

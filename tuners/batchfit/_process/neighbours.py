@@ -21,11 +21,22 @@ class Neighbours:
 
     def __init__(self) -> None:
         self._started = time.monotonic()
-        self._foreign_at_start = _foreign_cpu_seconds()
+        self._busy_at_start = _busy_seconds()
+        self._caller_at_start = _caller_seconds()
+        # What the caller had already started, such as a training run, is not part of the job.
+        self._earlier = {child: _family_seconds(child) for child in psutil.Process().children()}
+
+    def own_seconds(self) -> float:
+        """The processor time that this process and its probes have used so far."""
+        running = set(psutil.Process().children())
+        probes = sum(_family_seconds(child) for child in running - self._earlier.keys())
+        # A child that has ended brings its whole life's time into the caller's count.
+        inherited = sum(self._earlier[child] for child in self._earlier.keys() - running)
+        return _caller_seconds() - self._caller_at_start + probes - inherited
 
     def processor_use(self) -> str | None:
         capacity = (time.monotonic() - self._started) * (psutil.cpu_count() or 1)
-        share = (_foreign_cpu_seconds() - self._foreign_at_start) / capacity
+        share = (_busy_seconds() - self._busy_at_start - self.own_seconds()) / capacity
         return f"used {share:.0%} of the processor" if share > _CPU_SHARE else None
 
     def activity(self, device: DeviceInfo) -> str | None:
@@ -40,13 +51,24 @@ class Neighbours:
         return None
 
 
-def _foreign_cpu_seconds() -> float:
-    system, us = psutil.cpu_times(), psutil.Process()
-    busy: float = system.user + system.system + getattr(system, "nice", 0)
-    for process in (us, *us.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            busy -= sum(process.cpu_times()[:4])
-    return busy
+def _busy_seconds() -> float:
+    system = psutil.cpu_times()
+    return float(system.user + system.system + getattr(system, "nice", 0))
+
+
+def _caller_seconds() -> float:
+    # Unlike psutil, this counts ended children on macOS too.
+    return sum(os.times()[:4])
+
+
+def _family_seconds(parent: psutil.Process) -> float:
+    """The processor time of a process and its descendants, ended ones included."""
+    seconds = 0.0
+    with contextlib.suppress(psutil.Error):
+        for process in (parent, *parent.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])
+    return seconds
 
 
 def _compute_processes(device: DeviceInfo) -> int:
