@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from batchfit import Spec
 from batchfit._names import DTYPES
-from batchfit._search.bench import Point, Question
+from batchfit._search.bench import Point, Question, Stop
 from batchfit._search.sizes import Sizes
 from batchfit._search.study import Outcome, search
 from batchfit_probe.messages import Block, Failure, WarmUp
@@ -14,8 +16,9 @@ from device import Device, OutOfMemory
 class ReplayBench:
     """Like the real probe, it reveals a block's total time and not its steps'."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, time_limit: float) -> None:
         self._device = device
+        self._time_limit = time_limit
 
     def elapsed(self) -> float:
         return self._device.clock
@@ -30,6 +33,8 @@ class ReplayBench:
             done = [self._device.step(*self._point) for _ in range(steps)]
         except OutOfMemory:
             raise Failure("oom", "out of memory") from None
+        if self.elapsed() > self._time_limit:
+            raise Stop("time_limit")
         seconds = sum(step.seconds for step in done)
         peak = max(step.peak_memory_bytes for step in done)
         return Block(steps, steps * self._point.batch_size, seconds, peak)
@@ -43,16 +48,19 @@ class ReplayBench:
 
 
 def run(device: Device, confirm: bool, **overrides: object) -> Outcome:
-    # The recorded steps take up to minutes, and no peer has a time limit.
-    limits = {"min_batch_size": device.min_batch_size, "time": "720h"}
+    if time_limit := os.environ.get("TIME_LIMIT"):
+        overrides["limits.time"] = time_limit
+    limits = {"min_batch_size": device.min_batch_size}
     spec = Spec.load({"model": "python:recorded:curve", "limits": limits}, overrides)
     dtypes = tuple(sorted(device.dtypes, key=DTYPES.index))
     question = Question(spec, Sizes.allowed(spec), dtypes, device.memory_budget, confirm=confirm)
-    return search(ReplayBench(device), question)
+    return search(ReplayBench(device, spec.limits.time), question)
 
 
 def policy(device: Device) -> tuple[int, str]:
-    return run(device, confirm=False, **{"tolerance": 0, "limits.headroom": 0}).answer
+    """On the peers' terms: none has a tolerance, headroom, confirmation or time limit."""
+    terms = {"tolerance": 0, "limits.headroom": 0, "limits.time": "720h"}
+    return run(device, confirm=False, **terms).answer
 
 
 def policy_with_defaults(device: Device) -> tuple[int, str]:

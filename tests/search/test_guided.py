@@ -167,6 +167,18 @@ def test_a_short_time_limit_gives_the_best_answer_so_far():
     assert "time_limit" in result.warnings
 
 
+def test_with_slow_steps_a_large_gain_shortens_the_confirmation_but_keeps_it():
+    best = Result(StandInBench(lambda size, _: 20 + 0.1 * size)).best
+    assert best.confirmed
+    assert best.batch_size >= 128
+
+
+def test_time_that_is_too_short_for_a_confirmation_goes_to_the_search():
+    result = Result(StandInBench(lambda size, _: 90 + 0.1 * size))
+    assert (result.outcome.stop_reason, result.best.confirmed) == ("time_limit", False)
+    assert result.best.batch_size >= 4
+
+
 @pytest.mark.parametrize("sampler", ["tpe", "gp", "random", "grid"])
 def test_optunas_samplers_repeat_nothing_and_stay_below_known_ceilings(sampler):
     result = Result(StandInBench(_peaked), ("fp32", "bf16"), sampler=sampler)

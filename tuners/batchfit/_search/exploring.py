@@ -11,6 +11,8 @@ from batchfit._search.curve import Curve
 from batchfit._search.outlook import Outlook
 
 _MAX_GROWTH = 4
+# With time for only so many trials like the last, strides may be longer.
+_FEW_TRIALS, _HURRIED_GROWTH = 20, 8
 _MAX_VISITS = 4
 # A fall this far below the trend, in log throughput, may be a cliff.
 _CLIFF = 0.15
@@ -100,6 +102,8 @@ def _larger(outlook: Outlook, dtype: str) -> list[int]:
         is_dear = outlook.cost(Point(furthest, dtype), 1) > _DEAR * outlook.elapsed
         if double - here < _LEVEL and is_dear:
             furthest = max(int(2.5 * start), sizes.above(start))
+    if outlook.remaining < _FEW_TRIALS * outlook.cost(Point(start, dtype), 1):
+        furthest = max(furthest, _HURRIED_GROWTH * start)
     baseline = question.baseline
     if dtype == baseline.dtype and start < baseline.batch_size and question.allows(baseline):
         furthest = min(furthest, baseline.batch_size)

@@ -22,6 +22,10 @@ _MIN_BLOCK_SECONDS, _BLOCK_SHARE_OF_JOB, _MAX_BLOCK_SECONDS = 0.01, 0.004, 0.25
 _WARM_UP_STEPS = 1.4
 # A confirmation, and one with its numerics check and the baseline's run, in steps.
 _CONFIRM_STEPS, _ENDING_STEPS = 6, 12
+# The least that ends a job: the check, a warm-up and two steps.
+_SHORT_ENDING_STEPS = 5
+# A gain in log throughput that is worth more than a full-length confirmation and the baseline.
+_LEAP = 0.1
 _QUIET_NOISE = 0.02
 # The share of the tolerance by which a point must overtake the leader to count.
 _LEAD = 0.25
@@ -106,12 +110,23 @@ class Outlook:
 
     def affordable(self, point: Point) -> bool:
         """Whether a trial there leaves time to confirm the answer, which it might become."""
+        leader = self.ranking[0] if self.ranking else point
+        mean, deviation = self.belief(point)
+        is_leap = mean - self.belief(leader)[0] > _LEAP
         reserve = 0.0
-        if self.question.confirm:
-            step = max(map(self.step_seconds, [point, *self.ranking[:1]]))
-            ending = self.question.startup_seconds + 10 * self._overhead + _ENDING_STEPS * step
-            reserve = min(ending, 0.5 * self.question.spec.limits.time)
-        return self.cost(point, 2) + reserve < self.remaining
+        # Once it is too late to confirm anything, there is nothing to keep time for.
+        if self.question.confirm and self.can_confirm(leader):
+            step = max(map(self.step_seconds, [point, leader]))
+            fixed = self.question.startup_seconds + 10 * self._overhead
+            full = min(fixed + _ENDING_STEPS * step, 0.5 * self.question.spec.limits.time)
+            # A short ending has no slack, so allow for the step being slower than predicted.
+            short = min(fixed, full) + _SHORT_ENDING_STEPS * step * math.exp(deviation)
+            reserve = short if is_leap else max(short, full)
+        return self.cost(point, 1 if is_leap else 2) + reserve < self.remaining
+
+    def can_confirm(self, point: Point) -> bool:
+        steps = _SHORT_ENDING_STEPS * max(self.step_seconds(point), self.block_seconds)
+        return self.question.startup_seconds + self._overhead + steps < self.remaining
 
     def price(self, seconds: float, least_share: float = _LEAST_SHARE) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
@@ -153,8 +168,12 @@ class Outlook:
 
     @cached_property
     def _overhead(self) -> float:
-        """What the cheapest trial cost beyond its timed steps."""
-        timed = [t for t in self.history.trials if t.timings and t.elapsed_seconds]
-        return min(
-            (t.elapsed_seconds - sum(b.seconds for b in t.timings) for t in timed), default=0
-        )
+        """What the cheapest trial cost beyond its steps, the warm-up among them."""
+        extras = [
+            trial.elapsed_seconds
+            - sum(block.seconds for block in trial.timings)
+            - _WARM_UP_STEPS * min(block.seconds / block.steps for block in trial.timings)
+            for trial in self.history.trials
+            if trial.timings and trial.elapsed_seconds
+        ]
+        return max(0.0, min(extras, default=0))

@@ -59,7 +59,7 @@ def plan(outlook: Outlook, explore: Explorer) -> Plan | StopReason:
         return "time_limit" if is_hurried else "converged"
     winner = outlook.choose()
     assert winner is not None
-    if question.startup_seconds + outlook.cost(winner, 5) > outlook.remaining:
+    if not outlook.can_confirm(winner):
         return "time_limit"
     return Plan("confirm", [winner], is_hurried)
 
