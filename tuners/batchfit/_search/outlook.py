@@ -110,7 +110,7 @@ class Outlook:
 
     def affordable(self, point: Point) -> bool:
         """Whether a trial there leaves time to confirm the answer, which it might become."""
-        leader = self.ranking[0] if self.ranking else point
+        leader = self.ranking[0]
         mean, deviation = self.belief(point)
         is_leap = mean - self.belief(leader)[0] > _LEAP
         reserve = 0.0
