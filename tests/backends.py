@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from batchfit import Spec
-from batchfit._host import available_memory
 from batchfit._process.bench import ProbeBench
+from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._search.bench import Point
 from support import OLDEST_TENSORFLOW, REPOSITORY

@@ -4,12 +4,12 @@ import math
 import random
 
 from batchfit import Spec
-from batchfit._conclusion import recommend
+from batchfit._analysis.conclusion import recommend
+from batchfit._analysis.warnings import Findings, warnings_for
 from batchfit._search.bench import Question, Stop
+from batchfit._search.loop import search
 from batchfit._search.sizes import Sizes
-from batchfit._search.study import search
-from batchfit._warnings import Findings, warnings_for
-from batchfit_probe.messages import Block, DataInfo, Failure, WarmUp
+from batchfit_probe.protocol.messages import Block, DataInfo, Failure, WarmUp
 
 GIB = 2**30
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchfit import _doctor
+from batchfit._tuning import doctor as _doctor
 
 
 class StandInPatient:

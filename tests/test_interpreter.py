@@ -10,7 +10,7 @@ import pytest
 import batchfit
 from backends import Backend
 from batchfit import Spec, SpecError
-from batchfit._frameworks import framework_for
+from batchfit._descriptor.frameworks import framework_for
 from batchfit._process import launcher
 from support import OLDEST_TENSORFLOW, REPOSITORY
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from batchfit import Spec
-from batchfit._names import DTYPES
+from batchfit._descriptor.names import DTYPES
 from batchfit._search.bench import Point, Question, Stop
+from batchfit._search.loop import Outcome, search
 from batchfit._search.sizes import Sizes
-from batchfit._search.study import Outcome, search
-from batchfit_probe.messages import Block, Failure, WarmUp
+from batchfit_probe.protocol.messages import Block, Failure, WarmUp
 from device import Device, OutOfMemory
 
 

@@ -36,7 +36,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Rank a workload's devices by throughput and by cost."""
-    from batchfit._prices import hourly_prices
+    from batchfit._analysis.prices import hourly_prices
     from batchfit_cli import _display
 
     output = chosen_format(output, as_json)
@@ -65,8 +65,9 @@ def _of_service(subject: str, server: str | None, prices: dict[str, float]) -> "
 
 
 def _of_files(names: list[str], prices: dict[str, float]) -> "list[Comparison]":
-    from batchfit import StoredRecommendation, _prices
-    from batchfit._report_files import parse_report
+    from batchfit import StoredRecommendation
+    from batchfit._reports import comparison
+    from batchfit._reports.files import parse_report
 
     by_workload = defaultdict(list)
     for name in names:
@@ -78,4 +79,4 @@ def _of_files(names: list[str], prices: dict[str, float]) -> "list[Comparison]":
             ) from None
         for result, _ in StoredRecommendation._all_in(report, name, datetime.now(UTC)):
             by_workload[result.workload_id].append(result)
-    return [_prices.compare(results, prices) for results in by_workload.values()]
+    return [comparison.compare(results, prices) for results in by_workload.values()]

@@ -13,15 +13,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from batchfit._exports import as_csv, as_markdown_table, as_markdown_text
-from batchfit._progress import printable
+from batchfit._render.progress import printable
+from batchfit._render.tables import as_csv, as_markdown_table, as_markdown_text
 from batchfit._units import format_bytes, format_rate
 from batchfit_cli._options import Format
 
 if TYPE_CHECKING:
     from batchfit import Comparison, Device
-    from batchfit._doctor import Examination
-    from batchfit._resources import Job
+    from batchfit._reports.resources import Job
+    from batchfit._tuning.doctor import Examination
 
 _ASCII_HEAD = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 

@@ -10,8 +10,8 @@ from batchfit_cli._options import Framework, Interpreter, Json
 
 def devices(interpreter: Interpreter = None, as_json: Json = False) -> None:
     """List the devices that can run here, with their memory and dtypes."""
-    from batchfit._devices import list_all_devices
-    from batchfit._preflight import find_interpreter
+    from batchfit._process.devices import list_all_devices
+    from batchfit._tuning.preflight import find_interpreter
     from batchfit_cli import _display
 
     found, errors = list_all_devices(interpreter and find_interpreter(interpreter, Path.cwd()))
@@ -30,7 +30,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Prove that memory, timing and dtypes are measured rightly on a device."""
-    from batchfit._doctor import examine
+    from batchfit._tuning.doctor import examine
     from batchfit_cli import _display
 
     examination = examine(device, framework or "auto", interpreter)

@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from batchfit import BatchfitError, Report, Trial, _exports
-from batchfit._explain.rules import rates_by_size
-from batchfit._resources import Job
-from batchfit._snippets import parse_target
+from batchfit import BatchfitError, Report, Trial
+from batchfit._analysis.rule_of_thumb import rates_by_size
+from batchfit._render import tables as _exports
+from batchfit._render.snippets import parse_target
+from batchfit._reports.resources import Job
 from batchfit._units import format_rate
 from batchfit_cli import _display
 from batchfit_cli._display import text

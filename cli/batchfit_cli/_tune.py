@@ -159,7 +159,7 @@ def _from_here(interpreter: str) -> str:
 
 
 def _parse_setting(setting: str) -> tuple[str, Any]:
-    from batchfit._documents import parse_document
+    from batchfit._descriptor.documents import parse_document
 
     key, equals, value = setting.partition("=")
     if not equals:
@@ -169,7 +169,7 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
 
 def _tune_here(spec: "Spec") -> "Report":
     import batchfit
-    from batchfit._progress import Progress
+    from batchfit._render.progress import Progress
 
     with Progress(f"loading {spec.model.source}") as progress:
         return batchfit.tune(spec, on_trial=progress.update)

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 import httpx2
 
 from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
-from batchfit._progress import Progress
-from batchfit._resources import DeviceState
+from batchfit._render.progress import Progress
+from batchfit._reports.resources import DeviceState
 from batchfit_client import _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following

@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 import httpx2
 
-from batchfit import Trial, _resources
+from batchfit import Trial
+from batchfit._reports import resources as _resources
 from batchfit_client._protocol import PASSING_ERRORS, JobState, pause
 
 # The service sends something at least every 15 s.

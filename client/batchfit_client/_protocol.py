@@ -12,7 +12,8 @@ from urllib.parse import quote
 
 import httpx2
 
-from batchfit import BatchfitError, Recommendation, Report, Spec, _home, _resources
+from batchfit import BatchfitError, Recommendation, Report, Spec, _home
+from batchfit._reports import resources as _resources
 from batchfit_client import _errors
 
 Descriptor = Spec | Mapping[str, Any] | str | os.PathLike[str]

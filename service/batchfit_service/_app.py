@@ -63,7 +63,9 @@ def create_app(
     app.state.parts = Parts(settings, stored, queue, Results(engine), executor, scheduler, metrics)
     for router in (jobs.router, results.router, pages.router):
         app.include_router(router)
-    app.mount("/static", StaticFiles(directory=DASHBOARD, packages=[("batchfit", "_assets")]))
+    app.mount(
+        "/static", StaticFiles(directory=DASHBOARD, packages=[("batchfit", "_render/assets")])
+    )
     hosts = {"host": settings.host, "allowed_hosts": settings.allowed_hosts}
     app.add_middleware(Guard, credentials=credentials, metrics=metrics, **hosts)  # type: ignore[arg-type]
     install_handlers(app)

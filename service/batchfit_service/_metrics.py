@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from sqlalchemy.exc import SQLAlchemyError
 
-from batchfit._resources import JobStatus
+from batchfit._reports.resources import JobStatus
 
 
 class Metrics(Collector):

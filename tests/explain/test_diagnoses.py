@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import batchfit
-from batchfit._exports import facts
+from batchfit._render.tables import facts
 from support import MIB, resting_memory, run_command, stand_in, tune, warnings_of
 
 

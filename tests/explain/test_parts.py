@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from batchfit import Trial
-from batchfit._explain.feeding import Choice, search_loader
-from batchfit._explain.rules import Shape
-from batchfit._prices import hourly_prices, price_of
+from batchfit._analysis.loader_search import Choice, search_loader
+from batchfit._analysis.prices import hourly_prices, price_of
+from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._process.meters import Meter
-from batchfit._search.study import search
-from batchfit_probe.messages import DeviceInfo, Feed, LoaderSettings
-from batchfit_probe.pytorch import batches, flops, overlap
+from batchfit._search.loop import search
+from batchfit_probe.backends.pytorch import batches, flops, overlap
+from batchfit_probe.protocol.messages import DeviceInfo, Feed, LoaderSettings
 from stand_in_bench import Result, StandInBench
 
 GIB = 2**30

@@ -6,8 +6,8 @@ from unittest import mock
 
 import mindspore as ms
 
-from batchfit_probe import gpu_driver
-from batchfit_probe import mindspore as backend
+from batchfit_probe.backends import mindspore as backend
+from batchfit_probe.devices import gpu_driver
 
 GIB, caps = 2**30, []
 driver = SimpleNamespace(memory=lambda: gpu_driver.Memory(15.5 * GIB, 16 * GIB), bus_id=lambda: "0")

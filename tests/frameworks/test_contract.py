@@ -6,10 +6,10 @@ from PIL import Image
 
 import batchfit
 from backends import MINDSPORE, OLDEST, TENSORFLOW, TORCH, TVM, probing
-from batchfit._doctor import examine
 from batchfit._search.bench import Point
 from batchfit._search.statistics import growth_per_step
-from batchfit_probe.messages import POSSIBLY_OOM, Failure
+from batchfit._tuning.doctor import examine
+from batchfit_probe.protocol.messages import POSSIBLY_OOM, Failure
 from support import MIB
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from backends import Backend, probing
 from batchfit._search.bench import Point
-from batchfit_probe.messages import Failure
+from batchfit_probe.protocol.messages import Failure
 
 pytestmark = [pytest.mark.xdist_group("hubs"), pytest.mark.long]
 _MINI = "hf:sentence-transformers/all-MiniLM-L6-v2"

@@ -8,7 +8,7 @@ import pytest
 import batchfit
 from backends import OLDEST, TENSORFLOW, probing
 from batchfit._search.bench import Point
-from batchfit_probe.messages import Failure
+from batchfit_probe.protocol.messages import Failure
 from support import run_command
 
 

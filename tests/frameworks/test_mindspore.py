@@ -8,7 +8,7 @@ import pytest
 
 from backends import CONTRACT, MINDSPORE, probing
 from batchfit._search.bench import Point
-from batchfit_probe.messages import Failure
+from batchfit_probe.protocol.messages import Failure
 
 _NAMED = [{"name": "mask", "shape": [1]}, {"name": "values", "shape": [8]}]
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from batchfit_probe import gpu_driver
-from batchfit_probe.messages import Failure
+from batchfit_probe.devices import gpu_driver
+from batchfit_probe.protocol.messages import Failure
 
 pytestmark = pytest.mark.xdist_group("in-process tensorflow")
 MIB, GIB = 2**20, 2**30
@@ -44,8 +44,8 @@ class StandInCard:
 
 @pytest.fixture
 def install(monkeypatch):
-    from batchfit_probe.tensorflow import devices
-    from batchfit_probe.tensorflow.framework import TensorFlow, tf
+    from batchfit_probe.backends.tensorflow import devices
+    from batchfit_probe.backends.tensorflow.framework import TensorFlow, tf
 
     def install(kind, **details):
         card, experimental = StandInCard(), tf.config.experimental

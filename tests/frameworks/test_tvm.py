@@ -9,7 +9,7 @@ import pytest
 import batchfit
 from backends import TVM, probing
 from batchfit._search.bench import Point
-from batchfit_probe.messages import Failure
+from batchfit_probe.protocol.messages import Failure
 
 
 @pytest.fixture(scope="module", params=[TVM])

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from batchfit_probe.failures import classify, silent_failure
-from batchfit_probe.messages import POSSIBLY_OOM
+from batchfit_probe.protocol.failures import classify, silent_failure
+from batchfit_probe.protocol.messages import POSSIBLY_OOM
 
 _MESSAGES = {
     "oom": [

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import stand_in_gpus
-from batchfit_probe.failures import classify
-from batchfit_probe.pytorch.devices import KINDS
-from batchfit_probe.pytorch.framework import Torch
+from batchfit_probe.backends.pytorch.devices import KINDS
+from batchfit_probe.backends.pytorch.framework import Torch
+from batchfit_probe.protocol.failures import classify
 
 MIB = 2**20
 _REAL = [("real", name) for name, kind in KINDS.items() if kind.count()]

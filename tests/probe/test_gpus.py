@@ -7,23 +7,23 @@ from pathlib import Path
 import pytest
 import torch
 
-import batchfit_probe.pytorch
+import batchfit_probe.backends.pytorch
 import stand_in_gpus
 from batchfit import Spec
-from batchfit._devices import choose_dtypes
+from batchfit._process.devices import choose_dtypes
 from batchfit._process.neighbours import Neighbours
 from batchfit._process.pinning import probe_environment
-from batchfit_probe import process_memory
-from batchfit_probe.messages import Failure
-from batchfit_probe.pytorch.framework import Torch
-from batchfit_probe.pytorch.precision import Precision
-from batchfit_probe.session import Session
+from batchfit_probe.backends.pytorch.framework import Torch
+from batchfit_probe.backends.pytorch.precision import Precision
+from batchfit_probe.devices import process_memory
+from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.serving.session import Session
 from stand_in_gpus import CONTEXT, GIB, HELD_BY_OTHERS
 
 
 def test_every_torch_name_that_the_probe_uses_exists():
     names = set()
-    for file in Path(batchfit_probe.pytorch.__file__).parent.rglob("*.py"):
+    for file in Path(batchfit_probe.backends.pytorch.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             text = ast.unparse(node) if isinstance(node, ast.Attribute) else ""
             owner, _, name = text.partition(".api.")

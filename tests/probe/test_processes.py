@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 
-from batchfit import _host
+from batchfit._process import host as _host
 from batchfit._process import launcher, watchdog
 from batchfit._process.probe import POLL_SECONDS
-from batchfit_probe.messages import Failure
+from batchfit_probe.protocol.messages import Failure
 from support import COMMAND, MIB, descriptor, eventually, is_running, tune
 
 
@@ -42,7 +42,7 @@ def test_the_time_limit_ends_even_a_stuck_first_step():
 
 
 def test_the_probe_imports_nothing_beyond_the_standard_library_before_its_framework():
-    script = "import runpy, sys; runpy.run_path(sys.argv[1]); import batchfit_probe.server"
+    script = "import runpy, sys; runpy.run_path(sys.argv[1]); import batchfit_probe.serving.server"
     done = subprocess.run([sys.executable, "-S", "-I", "-c", script, launcher._SCRIPT], check=False)
     assert done.returncode == 0
 

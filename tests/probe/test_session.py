@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from batchfit import Spec
-from batchfit_probe.messages import Failure
-from batchfit_probe.pytorch import numerics
-from batchfit_probe.pytorch.calling import Caller
-from batchfit_probe.pytorch.devices.cpu import Cpu
-from batchfit_probe.pytorch.framework import Torch
-from batchfit_probe.pytorch.steps import Training
-from batchfit_probe.session import Session
+from batchfit_probe.backends.pytorch import numerics
+from batchfit_probe.backends.pytorch.calling import Caller
+from batchfit_probe.backends.pytorch.devices.cpu import Cpu
+from batchfit_probe.backends.pytorch.framework import Torch
+from batchfit_probe.backends.pytorch.steps import Training
+from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.serving.session import Session
 from support import descriptor
 
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from batchfit import BatchfitError
-from batchfit._conclusion import explain_failure
+from batchfit._analysis.conclusion import explain_failure
 from stand_in_bench import GIB, Result, StandInBench
 
 _LIMITS = st.fixed_dictionaries(

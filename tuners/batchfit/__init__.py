@@ -7,10 +7,13 @@ from batchfit._errors import BatchfitError, SpecError
 from batchfit._version import __version__
 
 if TYPE_CHECKING:
-    from batchfit._report import Device, Recommendation, Report, Trial
-    from batchfit._resources import Comparison, StoredRecommendation
-    from batchfit._spec import Spec
-    from batchfit._tune import tune
+    from batchfit._descriptor.spec import Spec
+    from batchfit._records.environment import Device
+    from batchfit._records.recommendation import Recommendation
+    from batchfit._records.trial import Trial
+    from batchfit._reports.report import Report
+    from batchfit._reports.resources import Comparison, StoredRecommendation
+    from batchfit._tuning.tune import tune
 
 __all__ = [
     "BatchfitError",
@@ -28,14 +31,14 @@ __all__ = [
 
 # Loaded on first use, so that `batchfit --help` and the API process do not pay for Optuna.
 _MODULES = {
-    "Comparison": "_resources",
-    "Device": "_report",
-    "Recommendation": "_report",
-    "Report": "_report",
-    "Spec": "_spec",
-    "StoredRecommendation": "_resources",
-    "Trial": "_report",
-    "tune": "_tune",
+    "Comparison": "_reports.resources",
+    "Device": "_records.environment",
+    "Recommendation": "_records.recommendation",
+    "Report": "_reports.report",
+    "Spec": "_descriptor.spec",
+    "StoredRecommendation": "_reports.resources",
+    "Trial": "_records.trial",
+    "tune": "_tuning.tune",
 }
 
 

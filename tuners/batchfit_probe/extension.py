@@ -3,9 +3,12 @@
 This is the one public module of `batchfit_probe`.
 """
 
-from batchfit_probe.host_device import HostCpu
-from batchfit_probe.interfaces import Device, Framework, Job, SelfTest, Workload
-from batchfit_probe.messages import (
+from batchfit_probe.devices.host_device import HostCpu
+from batchfit_probe.interfaces import Device, Framework, SelfTest, Workload
+from batchfit_probe.project.models import ModelSource, open_model
+from batchfit_probe.project.project import Project
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import (
     DataInfo,
     DeviceInfo,
     Failure,
@@ -14,8 +17,6 @@ from batchfit_probe.messages import (
     Note,
     Runtime,
 )
-from batchfit_probe.models import ModelSource, open_model
-from batchfit_probe.project import Project
 from batchfit_probe.registry import Backend, Catalogue
 
 __all__ = [

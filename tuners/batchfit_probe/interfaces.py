@@ -6,7 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from batchfit_probe.messages import (
+from batchfit_probe.project.project import Project
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import (
     DataInfo,
     DeviceInfo,
     Failure,
@@ -15,10 +17,6 @@ from batchfit_probe.messages import (
     Note,
     Runtime,
 )
-from batchfit_probe.project import Project
-
-# The descriptor, as validated JSON.
-Job = dict[str, Any]
 
 
 class Device(ABC):

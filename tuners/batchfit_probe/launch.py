@@ -19,6 +19,6 @@ if "batchfit_probe" not in sys.modules:
 if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("the probe needs Python 3.10 or later, not " + sys.version.split()[0])
-    from batchfit_probe.server import main
+    from batchfit_probe.serving.server import main
 
     main()

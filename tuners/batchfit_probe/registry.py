@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib import import_module, metadata
 from typing import Any, TypeVar
 
-from batchfit_probe.messages import refusal
+from batchfit_probe.protocol.messages import refusal
 
 _Entry = TypeVar("_Entry")
 
@@ -48,7 +48,7 @@ class Catalogue:
     takes_folders: bool = False
 
 
-_TORCH, _TF = "batchfit_probe.pytorch", "batchfit_probe.tensorflow"
+_TORCH, _TF = "batchfit_probe.backends.pytorch", "batchfit_probe.backends.tensorflow"
 _ASCEND = {"ascend": "ASCEND_RT_VISIBLE_DEVICES"}
 # The first one installed is the default.
 _BACKENDS = {
@@ -67,9 +67,9 @@ _BACKENDS = {
         f"{_TF}.live:pack",
     ),
     "mindspore": Backend(
-        "batchfit_probe.mindspore:MindSpore", "mindspore", "mindspore", masks=_ASCEND
+        "batchfit_probe.backends.mindspore:MindSpore", "mindspore", "mindspore", masks=_ASCEND
     ),
-    "tvm": Backend("batchfit_probe.tvm:Tvm", "tvm", "tvm", compiles=("torch",)),
+    "tvm": Backend("batchfit_probe.backends.tvm:Tvm", "tvm", "tvm", compiles=("torch",)),
 }
 
 
@@ -110,7 +110,7 @@ _CATALOGUES = {
         _words("alpha classes image_size include_top pretrained"),
         suffixes=(".keras",),
     ),
-    "onnx": Catalogue("tvm", "batchfit_probe.tvm:OnnxFile", suffixes=("",)),
+    "onnx": Catalogue("tvm", "batchfit_probe.backends.tvm:OnnxFile", suffixes=("",)),
 }
 
 

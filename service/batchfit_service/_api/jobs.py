@@ -13,11 +13,11 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy.exc import SQLAlchemyError
 
 from batchfit import Spec, Trial
-from batchfit._devices import requested_devices
-from batchfit._exports import trials_csv
-from batchfit._frameworks import framework_for
-from batchfit._resources import OPEN_STATUSES, Job, JobStatus, Page, Snippet
-from batchfit._snippets import all_snippets
+from batchfit._descriptor.frameworks import framework_for
+from batchfit._process.devices import requested_devices
+from batchfit._render.snippets import Snippet, all_snippets
+from batchfit._render.tables import trials_csv
+from batchfit._reports.resources import OPEN_STATUSES, Job, JobStatus, Page
 from batchfit_service._api.context import (
     Descriptor,
     ExistingJob,

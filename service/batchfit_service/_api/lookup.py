@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from batchfit import Spec
-from batchfit._devices import requested_devices
-from batchfit._fingerprint import question_key
-from batchfit._frameworks import framework_for
-from batchfit._prices import merit, price_of, repriced
-from batchfit._report import Device
-from batchfit._resources import StoredRecommendation
-from batchfit_probe.files import digest
+from batchfit._analysis.prices import merit, price_of, repriced
+from batchfit._descriptor.frameworks import framework_for
+from batchfit._process.devices import requested_devices
+from batchfit._records.environment import Device
+from batchfit._records.fingerprint import question_key
+from batchfit._reports.resources import StoredRecommendation
+from batchfit_probe.project.files import digest
 from batchfit_service._api.context import Parts
 
 _REVISION_SECONDS = 60

@@ -4,7 +4,7 @@ import prometheus_client
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from batchfit._html import asset
+from batchfit._render.html import asset
 from batchfit_service._api import sign_in
 from batchfit_service._api.context import Service
 

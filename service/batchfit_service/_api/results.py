@@ -6,9 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from batchfit import SpecError
-from batchfit._prices import compare, hourly_prices
-from batchfit._report_files import MAX_REPORT_BYTES, parse_report
-from batchfit._resources import Comparison, DeviceState, Job, Page, StoredRecommendation
+from batchfit._analysis.prices import hourly_prices
+from batchfit._reports.comparison import compare
+from batchfit._reports.files import MAX_REPORT_BYTES, parse_report
+from batchfit._reports.resources import Comparison, DeviceState, Job, Page, StoredRecommendation
 from batchfit_probe import registry
 from batchfit_service._api.context import Descriptor, Mode, Paging, Service, read_body, takes
 from batchfit_service._api.lookup import look_up

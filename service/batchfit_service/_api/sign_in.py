@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from batchfit._html import asset, policy_for
+from batchfit._render.html import asset, policy_for
 from batchfit_service._api.credentials import COOKIE_SECONDS, Credentials
 
 DASHBOARD = Path(__file__).parents[1] / "_dashboard"

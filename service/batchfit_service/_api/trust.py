@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from batchfit import Spec
-from batchfit._preflight import preflight
-from batchfit_probe.files import is_installed
+from batchfit._tuning.preflight import preflight
+from batchfit_probe.project.files import is_installed
 from batchfit_service._api.problems import ApiError
 
 

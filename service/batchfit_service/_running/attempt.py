@@ -11,7 +11,8 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from batchfit import Report, Trial
-from batchfit._report import Device, Message
+from batchfit._records.base import Message
+from batchfit._records.environment import Device
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.child import Child
 from batchfit_service._storage.queue import Queue, Run

@@ -10,11 +10,11 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from batchfit._devices import list_devices
 from batchfit._errors import JobError
-from batchfit._host import available_memory
-from batchfit._process.turns import SHARING_THE_HOST
-from batchfit._report import Device
+from batchfit._process.device_lock import SHARING_THE_HOST
+from batchfit._process.devices import list_devices
+from batchfit._process.host import available_memory
+from batchfit._records.environment import Device
 from batchfit_probe import registry
 from batchfit_service._running.child import Child
 

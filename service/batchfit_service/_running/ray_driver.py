@@ -13,9 +13,9 @@ from typing import Any
 
 import ray
 
-from batchfit._devices import list_all_devices
 from batchfit._errors import JobError
-from batchfit._process.turns import SHARING_THE_HOST
+from batchfit._process.device_lock import SHARING_THE_HOST
+from batchfit._process.devices import list_all_devices
 from batchfit_service._running.child import Child, Parent
 
 _NODE_LABEL = "ray.io/node-id"

@@ -10,7 +10,7 @@ from typing import Any
 
 from batchfit import BatchfitError
 from batchfit._errors import JobError
-from batchfit._report import Device
+from batchfit._records.environment import Device
 from batchfit_service._running.child import Child
 from batchfit_service._running.executor import Executor
 

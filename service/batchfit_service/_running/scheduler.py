@@ -16,7 +16,8 @@ import psutil
 from sqlalchemy.exc import SQLAlchemyError
 
 from batchfit._errors import JobError
-from batchfit._report import Device, Message
+from batchfit._records.base import Message
+from batchfit._records.environment import Device
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.attempt import Attempt
 from batchfit_service._running.executor import Executor, lane_of

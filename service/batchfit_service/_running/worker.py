@@ -7,7 +7,7 @@ import tempfile
 import threading
 
 from batchfit import Spec, Trial
-from batchfit._runtimes import run_on_device
+from batchfit._tuning.runtimes import run_on_device
 from batchfit_service._running.child import Parent
 
 _LOG_EVERY_SECONDS = 2

@@ -13,7 +13,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, sessionmaker, undefer
 
 from batchfit import BatchfitError, Report, Spec, Trial
-from batchfit._resources import OPEN_STATUSES, Job, Page
+from batchfit._reports.resources import OPEN_STATUSES, Job, Page
 from batchfit_service._storage.database import now
 from batchfit_service._storage.needs import Need
 from batchfit_service._storage.paging import Listing, page

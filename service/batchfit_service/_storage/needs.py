@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from batchfit._report import Device
+from batchfit._records.environment import Device
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from sqlalchemy import Select, or_, tuple_
 from sqlalchemy.orm import Session
 
 from batchfit import BatchfitError
-from batchfit._resources import Page
+from batchfit._reports.resources import Page
 
 _Item = TypeVar("_Item")
 

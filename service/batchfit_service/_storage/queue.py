@@ -12,10 +12,10 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
 from batchfit import Report, Spec, Trial
-from batchfit._combining import combine, share_of
-from batchfit._fingerprint import fingerprint, question_key
-from batchfit._report import Message
-from batchfit._resources import OPEN_STATUSES
+from batchfit._records.base import Message
+from batchfit._records.fingerprint import fingerprint, question_key
+from batchfit._reports.resources import OPEN_STATUSES
+from batchfit._tuning.combining import combine, share_of
 from batchfit_service._storage.database import now
 from batchfit_service._storage.jobs import end_job, trials_of
 from batchfit_service._storage.needs import Need

@@ -10,8 +10,8 @@ from sqlalchemy import Engine, func, or_, select
 from sqlalchemy.orm import sessionmaker, undefer
 
 from batchfit import Report
-from batchfit._fingerprint import question_key
-from batchfit._resources import Page, StoredRecommendation
+from batchfit._records.fingerprint import question_key
+from batchfit._reports.resources import Page, StoredRecommendation
 from batchfit_service._storage.paging import Listing, page
 from batchfit_service._storage.tables import RecommendationRow as Row
 from batchfit_service._storage.tables import as_text

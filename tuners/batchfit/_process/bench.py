@@ -9,16 +9,16 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from batchfit._descriptor.spec import Spec
 from batchfit._process.launcher import Launcher
 from batchfit._process.meters import Meter
 from batchfit._process.probe import Probe
 from batchfit._process.watchdog import Watchdog
-from batchfit._report import Purpose
+from batchfit._records.trial import Purpose
 from batchfit._search.bench import Point, Stop
-from batchfit._spec import Spec
 from batchfit._units import MIB
-from batchfit_probe.agreement import has_reference
-from batchfit_probe.messages import (
+from batchfit_probe.numerics.agreement import has_reference
+from batchfit_probe.protocol.messages import (
     KILLED,
     POSSIBLY_OOM,
     Block,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfit_probe.messages import DeviceInfo
+from batchfit_probe.protocol.messages import DeviceInfo
 
 _Read = Callable[[], float]
 

@@ -10,7 +10,7 @@ import psutil
 
 from batchfit._process.meters import nvml_card
 from batchfit._units import format_bytes
-from batchfit_probe.messages import DeviceInfo
+from batchfit_probe.protocol.messages import DeviceInfo
 
 # Share of the processor, and of a card's memory, that others may use unremarked.
 _CPU_SHARE, _MEMORY_SHARE = 0.25, 0.1

@@ -15,8 +15,8 @@ from typing import Any
 
 from batchfit._process.group import Group
 from batchfit._process.output import Output
-from batchfit_probe.failures import silent_failure, status_of
-from batchfit_probe.messages import KILLED, Failure, Note
+from batchfit_probe.protocol.failures import silent_failure, status_of
+from batchfit_probe.protocol.messages import KILLED, Failure, Note
 
 POLL_SECONDS = 0.02
 _MAX_REPLY_BYTES = 16 * 2**20

@@ -8,10 +8,10 @@ import time
 
 import psutil
 
-from batchfit._host import available_memory
+from batchfit._process.host import available_memory
 from batchfit._units import GIB, MIB, format_bytes
-from batchfit_probe.messages import Failure
-from batchfit_probe.process_memory import PeakMeter, usage
+from batchfit_probe.devices.process_memory import PeakMeter, usage
+from batchfit_probe.protocol.messages import Failure
 
 _WORKERS_EVERY_SECONDS, _RECOUNT_GROWTH = 0.25, 16 * MIB
 _HOST_RESERVE_SHARE, _MIN_HOST_RESERVE, _MAX_HOST_RESERVE = 0.03, 48 * MIB, 1024 * MIB

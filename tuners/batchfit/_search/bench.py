@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from batchfit._report import Purpose
+from batchfit._descriptor.spec import Spec
+from batchfit._records.trial import Purpose
 from batchfit._search.sizes import Sizes
-from batchfit._spec import Spec
-from batchfit_probe.messages import Block, WarmUp
+from batchfit_probe.protocol.messages import Block, WarmUp
 
 
 class Point(NamedTuple):

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from batchfit._report import Trial
+from batchfit._records.trial import Trial
 from batchfit._search.statistics import steady_log_rate
 
 Array = NDArray[np.float64]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from batchfit._search.bench import Point
 from batchfit._search.curve import Curve
-from batchfit._search.outlook import Outlook
+from batchfit._search.forecast import Outlook
 
 _MAX_GROWTH = 4
 # With time for only so many trials like the last, strides may be longer.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from batchfit._report import Trial
+from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Question
 from batchfit._search.reach import reach
 from batchfit._search.statistics import steady_log_rate, step_noise

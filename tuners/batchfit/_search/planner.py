@@ -10,10 +10,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from batchfit._report import Purpose, StopReason
+from batchfit._records.trial import Purpose, StopReason
 from batchfit._search.bench import Point
+from batchfit._search.forecast import Outlook
 from batchfit._search.history import PASSED, point_of
-from batchfit._search.outlook import Outlook
 from batchfit._search.statistics import rate
 
 Explorer = Callable[[Outlook], list[Point]]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import optuna
 from optuna.trial import FrozenTrial
 
+from batchfit._search.forecast import Outlook
 from batchfit._search.history import point_of
-from batchfit._search.outlook import Outlook
 from batchfit._search.sampler import RECORD
 
 _SIGMAS = 3

@@ -13,11 +13,11 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from batchfit._errors import JobError
-from batchfit._report import Purpose, StopReason, Trial
+from batchfit._records.trial import Purpose, StopReason, Trial
 from batchfit._search import exploring
 from batchfit._search.bench import Point, Question
+from batchfit._search.forecast import Outlook
 from batchfit._search.history import History
-from batchfit._search.outlook import Outlook
 from batchfit._search.planner import Plan, plan
 
 RECORD = "batchfit"

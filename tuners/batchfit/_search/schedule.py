@@ -8,14 +8,14 @@ from typing import Any
 
 import optuna
 
-from batchfit._report import Timing, Trial
+from batchfit._records.trial import Timing, Trial
 from batchfit._search import statistics
 from batchfit._search.bench import Bench, Question
+from batchfit._search.forecast import Outlook
 from batchfit._search.history import point_of
-from batchfit._search.outlook import Outlook
 from batchfit._search.sampler import RECORD
 from batchfit._units import format_bytes
-from batchfit_probe.messages import Failure
+from batchfit_probe.protocol.messages import Failure
 
 _MAX_BLOCKS = 8
 # A second block is taken for its reading of the noise whenever it is this cheap.

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
-from batchfit._spec import Spec
 
 ROUND = 8
 

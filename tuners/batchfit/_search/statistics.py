@@ -8,7 +8,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from batchfit._report import Latency, Timing, Trial
+from batchfit._records.trial import Latency, Timing, Trial
 
 # What is assumed of one step's noise until timings say otherwise, and that guess's weight.
 _PRIOR_NOISE, _PRIOR_WEIGHT = 0.02, 3

@@ -1,0 +1,1 @@
+"""From trials to an answer: the recommendation, what limits it, warnings and costs."""

@@ -1,0 +1,65 @@
+"""What a result costs, and which of two is the better."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from batchfit._descriptor.names import names_card
+from batchfit._records.recommendation import Recommendation
+from batchfit._units import parse_price
+
+Prices = float | Mapping[str, float] | None
+HOURS_PER_YEAR = 8766
+_Best = TypeVar("_Best", bound=Recommendation)
+
+
+def price_of(prices: Prices, device: str, name: str) -> float | None:
+    """The most specific entry wins: a card's name, then its id, then its kind."""
+    if not isinstance(prices, Mapping):
+        return prices
+    kind = device.partition(":")[0]
+    lowered = {key.strip().lower(): price for key, price in prices.items()}
+    named = sorted((key for key in lowered if key != "cpu" and names_card(key, name)), key=len)
+    keys = [*reversed(named), device, kind, *(["gpu"] if kind != "cpu" else [])]
+    return next((lowered[key] for key in keys if key in lowered), None)
+
+
+def delivered_rate(best: Recommendation) -> float:
+    """End to end where that was measured, since waiting for data is paid for too."""
+    return (best.loader and best.loader.samples_per_second) or best.samples_per_second
+
+
+def cost_per_million(price: float | None, rate: float) -> float | None:
+    return None if price is None else price / 3600 * 1e6 / rate
+
+
+def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
+    """Higher for the better of two devices' answers."""
+    merits = {"largest": best.batch_size, "energy": -(best.joules_per_sample or math.inf)}
+    # Confirmation decides a near tie only.
+    return merits.get(objective, 0), delivered_rate(best) * (1 if best.confirmed else 0.9)
+
+
+def repriced(best: _Best, price: float | None, world_size: int) -> _Best:
+    seconds = best.seconds_per_epoch
+    per_epoch = None if price is None or seconds is None else price / 3600 * seconds * world_size
+    per_million = cost_per_million(price, delivered_rate(best))
+    costs = {"cost_per_million_samples": per_million, "cost_per_epoch": per_epoch}
+    return best.model_copy(update={"price_per_hour": price, **costs})
+
+
+def hourly_prices(
+    hourly: Iterable[str], purchases: Iterable[str], years: float
+) -> dict[str, float]:
+    """From `DEVICE=PRICE` texts. A purchase is spread over `years` of running without pause."""
+    bought = {name: price / (years * HOURS_PER_YEAR) for name, price in map(_parse, purchases)}
+    return bought | dict(map(_parse, hourly))
+
+
+def _parse(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    if not name.strip():
+        raise ValueError(f"expected DEVICE=PRICE, such as A100=1.20, got {text[:80]!r}")
+    return name.strip(), parse_price(number)

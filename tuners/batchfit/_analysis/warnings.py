@@ -1,0 +1,208 @@
+"""Warnings: what was seen, the likely cause, what to do. docs/codes.md lists them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from batchfit._records.base import Message
+from batchfit._records.recommendation import Recommendation
+from batchfit._search.loop import Outcome
+from batchfit._search.schedule import CONFIRM_CALLS
+from batchfit._units import format_bytes
+from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
+
+_NOISY_HALF_WIDTH = 0.15
+_FEW_UPDATES = 10
+
+
+@dataclass(frozen=True)
+class Findings:
+    outcome: Outcome
+    recommendation: Recommendation | None
+    model: ModelInfo | None
+    data: DataInfo
+    # What the probes remarked on.
+    notes: list[Note]
+    # What other processes did on the device.
+    neighbours: str | None
+
+
+def warnings_for(findings: Findings) -> list[Message]:
+    notes = [*findings.notes, *_about_the_search(findings), *_about_the_machine(findings)]
+    if best := findings.recommendation:
+        notes += [*_about_the_answer(findings, best), *_about_the_data(findings, best)]
+    return [Message(code=note.code, message=note.message) for note in dict.fromkeys(notes)]
+
+
+def _about_the_search(findings: Findings) -> Iterator[Note]:
+    history = findings.outcome.outlook.history
+    for dtype, (times, faster) in history.slow_dtypes.items():
+        cause = "this device has no hardware for it and emulates it"
+        if dtype not in history.question.emulated:
+            cause = "it is probably emulated here"
+        yield Note(
+            "dtype_slow",
+            f"{dtype} was {times:.1f}x slower than {faster.dtype} at batch size "
+            f"{faster.batch_size}, so it was dropped: {cause}. Leave it out of dtypes.",
+        )
+    is_random = findings.model and findings.model.weights == "random"
+    if is_random and any(trial.status == "numerics" for trial in history.trials):
+        yield Note(
+            "random_weights",
+            "The numerics check saw random weights, which can overflow where trained ones do not. "
+            "Set model.args.pretrained: true to check the real ones.",
+        )
+    if not findings.recommendation:
+        return
+    for dtype, track in history.tracks.items():
+        if not track.failures:
+            continue
+        last = min(track.failures, key=lambda trial: trial.batch_size)
+        where = f"batch size {last.batch_size} in {dtype}"
+        if not track.working:
+            yield Note("dtype_failed", f"{dtype} is out ({last.status}): {last.message}. Avoid it.")
+        elif last.purpose == "confirm":
+            yield Note(
+                "fell_back",
+                f"A longer run at {where} failed ({last.message}), so the next candidate was "
+                "taken. Do not go above the recommended size.",
+            )
+        elif last.status not in ("oom", "over_budget"):
+            yield Note(
+                "ceiling",
+                f"Smaller batches work, but {where} does not ({last.status}: {last.message}). "
+                "The search stayed below it; so should you.",
+            )
+    dtype = findings.recommendation.dtype
+    if history.tracks[dtype].floor > history.question.sizes.values[0]:
+        cause = next(t.message for t in history.trials if t.batch_size == 1 and t.message)
+        yield Note(
+            "batch_of_one",
+            f"A batch of one sample fails ({cause}), as it does with BatchNorm. "
+            "Make sure that no batch holds a single sample, with drop_last=True.",
+        )
+    leaks = [trial.memory_growth_bytes_per_step or 0 for trial in history.trials]
+    if growth := max(leaks):
+        yield Note(
+            "memory_leak",
+            f"Memory grew by {growth:,} bytes per step ({format_bytes(growth)}), so a long run "
+            "will run out. Look for tensors kept in a list or cache, or a loss summed without "
+            ".item().",
+        )
+
+
+def _about_the_machine(findings: Findings) -> Iterator[Note]:
+    question = findings.outcome.outlook.question
+    if (asked := question.spec.limits.memory or 0) > question.memory_budget:
+        yield Note(
+            "budget_reduced",
+            f"limits.memory is {format_bytes(asked)}, but only "
+            f"{format_bytes(question.memory_budget)} was free, so that was the budget. "
+            "Free the rest and tune again to use it.",
+        )
+    if findings.neighbours:
+        yield Note(
+            "device_busy",
+            f"Other processes {findings.neighbours} during the job, which distorts the figures. "
+            "Tune again when the device is idle.",
+        )
+    if findings.recommendation and findings.recommendation.peak_memory_bytes is None:
+        yield Note(
+            "memory_unknown",
+            "This device has no memory counter, so limits.memory and headroom were not applied, "
+            "and only failures bounded the batch. Watch memory in the first real run.",
+        )
+    if findings.model and findings.model.cast_from:
+        yield Note(
+            "weights_cast",
+            f"The model's weights were {findings.model.cast_from} and were cast to float32. "
+            "Use dtypes: [as-is] to measure it untouched.",
+        )
+    is_compiled = findings.outcome.outlook.question.spec.compile
+    if findings.model and findings.model.asks_for_xla and not is_compiled:
+        yield Note(
+            "xla_off",
+            "The model is compiled for XLA, as Keras 3 does by default on a GPU, but was measured "
+            "without it. Set compile: true to measure what you run.",
+        )
+
+
+def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note]:
+    outcome, spec = findings.outcome, findings.outcome.outlook.question.spec
+    if outcome.stop_reason == "time_limit":
+        yield Note(
+            "time_limit",
+            "The search had more to try when limits.time ran short; "
+            "this is the best answer so far. Raise the limit for a better one.",
+        )
+    if not best.confirmed:
+        yield Note(
+            "unconfirmed",
+            "The answer was measured briefly, but not confirmed by a longer run in a new process. "
+            "Let a job finish, with a higher limits.time if need be, before relying on it.",
+        )
+    interval = best.samples_per_second_interval
+    if interval and (spread := math.log(interval[1] / best.samples_per_second)) > _NOISY_HALF_WIDTH:
+        yield Note(
+            "noisy",
+            f"Repeated timings leave {spread:.0%} of doubt, so sizes closer than that cannot be "
+            "told apart. Other work or throttling is the usual cause; try a quieter machine.",
+        )
+    if spec.limits.latency_ms and best.latency_ms and best.latency_ms.calls < CONFIRM_CALLS:
+        yield Note(
+            "few_latency_calls",
+            f"The p95 latency rests on {best.latency_ms.calls} calls, not {CONFIRM_CALLS}. "
+            "Raise limits.time for more.",
+        )
+    if spec.world_size > 1:
+        yield Note(
+            "one_device_measured",
+            f"One device was measured; world_size {spec.world_size} is arithmetic only. "
+            "Communication will cost some speed and memory, so keep some headroom.",
+        )
+    changes_recipe = spec.mode == "train" and not spec.limits.effective_batch_size
+    if changes_recipe and best.batch_size != spec.baseline.batch_size:
+        epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
+        yield Note(
+            "recipe_change",
+            f"Going from batch size {spec.baseline.batch_size} to {best.batch_size}{epoch} changes "
+            "the training itself. Review the learning rate and schedule, or set "
+            "limits.effective_batch_size to keep them.",
+        )
+
+
+def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
+    data, spec = findings.data, findings.outcome.outlook.question.spec
+    if data.scanned and data.scanned < (data.size or math.inf) and data.varies:
+        share = f" ({data.scanned / data.size:.1%} of {data.size:,})" if data.size else ""
+        yield Note(
+            "partial_scan",
+            f"Samples vary in size, and memory was sized on the largest of {data.scanned:,}"
+            f"{share}. A larger one may exist; cap their size, or raise limits.headroom.",
+        )
+    if spec.dataset.source and not data.loader:
+        fix = "name it as a python: source" if "live:" in spec.dataset.source else "time an epoch"
+        yield Note(
+            "input_not_measured",
+            "Your data pipeline was not timed, so the bottleneck, the epoch's time and the costs "
+            f"assume that it keeps up. To be sure, {fix}.",
+        )
+    if spec.mode != "train" or not data.size:
+        return
+    per_device = math.ceil(data.size / spec.world_size)
+    if best.batch_size > 1 and per_device % best.batch_size == 1 and not data.drops_last:
+        has_norm = findings.model and findings.model.has_batch_norm
+        risk = "this model's BatchNorm may reject" if has_norm else "gives a very noisy update"
+        yield Note(
+            "last_batch_of_one",
+            f"With {data.size:,} samples, each epoch ends on a batch of one, which {risk}. "
+            "Set drop_last=True.",
+        )
+    if best.steps_per_epoch and best.steps_per_epoch < _FEW_UPDATES:
+        yield Note(
+            "few_updates",
+            f"An epoch has only {best.steps_per_epoch} updates at this size, so training may need "
+            "more epochs. Set limits.max_batch_size to keep more.",
+        )

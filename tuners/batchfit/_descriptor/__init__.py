@@ -1,0 +1,1 @@
+"""The descriptor: its keys, their spellings, and the files that hold it."""

@@ -1,1 +1,0 @@
-"""Why the answer is what it is: what limits it, and what it costs."""

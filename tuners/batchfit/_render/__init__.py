@@ -1,0 +1,1 @@
+"""A report as rows, pages, snippets and an Optuna study."""

@@ -1,0 +1,246 @@
+"""A recommendation as code for the tools that people train and serve with."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from batchfit._descriptor.names import DTYPES, parse_choice
+from batchfit._errors import BatchfitError
+from batchfit_probe.protocol.messages import KERAS_POLICIES
+
+if TYPE_CHECKING:
+    from batchfit._records.recommendation import Recommendation
+    from batchfit._reports.report import Report
+
+_TORCH_DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16", "fp64": "torch.float64"}
+_LIGHTNING = {"fp16": "16-mixed", "bf16": "bf16-mixed", "fp16-true": "16-true", "fp64": "64-true"}
+_TF32 = 'torch.set_float32_matmul_precision("high")'
+_CONVERSION = """
+
+def with_policy(config):
+    if not isinstance(config, dict):
+        return config
+    config = {{key: with_policy(value) for key, value in config.items()}}
+    is_layer = "trainable" in config and "float" in str(config.get("dtype"))
+    return {{**config, "dtype": "{policy}"}} if is_layer else config
+
+
+def convert(layer):  # a saved model ignores the global policy
+    if isinstance(layer, tf.keras.Model):
+        return tf.keras.models.clone_model(layer, clone_function=convert)
+    if not isinstance(layer, tf.keras.layers.Layer) or isinstance(layer, tf.keras.layers.Lambda):
+        return layer
+    return type(layer).from_config(with_policy(layer.get_config()))
+
+
+weights, model = model.get_weights(), convert(model)
+model.set_weights(weights)
+for layer in model._flatten_layers():
+    if hasattr(layer, "finalize_state"):  # Normalization reads its weights here
+        layer.finalize_state()"""
+_ALIASES = {"pytorch": "torch", "hf": "transformers", "huggingface": "transformers"}
+
+
+class Snippet(BaseModel):
+    target: str
+    code: str
+
+
+def parse_target(target: str) -> str:
+    try:
+        return parse_choice(_ALIASES.get(target.lower(), target), TARGETS)
+    except ValueError as error:
+        raise BatchfitError(f"snippet: {error}") from None
+
+
+def snippet(report: Report, target: str | None) -> str:
+    if not (target := target or next(iter(targets_for(report)), None)):
+        raise BatchfitError("there is no snippet for this framework; read report.recommendation")
+    target = parse_target(target)
+    if report.recommendation is None:
+        raise BatchfitError("this report has no recommendation, so there is no snippet")
+    best = report.recommendation
+    # A published report is a stranger's text, and a snippet is code to be pasted.
+    if best.dtype not in DTYPES or not re.fullmatch(r"[a-z]+(:\d+)?", best.device):
+        raise BatchfitError("this report's dtype or device is unknown, so there is no snippet")
+    lines = TARGETS[target](report, best)
+    return "".join(f"{line}\n" for line in lines if line is not None)
+
+
+def all_snippets(report: Report) -> list[Snippet]:
+    found = []
+    for target in targets_for(report):
+        with contextlib.suppress(BatchfitError):
+            found.append(Snippet(target=target, code=snippet(report, target)))
+    return found
+
+
+def targets_for(report: Report) -> list[str]:
+    """The targets that suit the report's model, the likeliest first."""
+    if (framework := report.environment.framework if report.environment else "torch") != "torch":
+        return ["keras"] if framework == "tensorflow" else []
+    is_hub = report.spec.model.source.startswith("hf:")
+    return (
+        ["transformers", "torch", "lightning"] if is_hub else ["torch", "lightning", "transformers"]
+    )
+
+
+def _when(condition: object, line: str) -> str | None:
+    return line if condition else None
+
+
+def _cast(best: Recommendation) -> str | None:
+    is_cast = best.dtype.endswith("-true") or best.dtype == "fp64"
+    return _TORCH_DTYPES[best.dtype.removesuffix("-true")] if is_cast else None
+
+
+def _weights(best: Recommendation) -> str | None:
+    """A checkpoint may load in half precision, and mixed precision needs float32 weights."""
+    return None if best.dtype == "as-is" else _cast(best) or "torch.float32"
+
+
+def _data_loader(report: Report, best: Recommendation) -> str:
+    options = [f"batch_size={best.batch_size}"]
+    if report.spec.mode == "train":
+        options += ["shuffle=True", "drop_last=True"]
+    if (loader := best.loader) and loader.workers:
+        options += [f"num_workers={loader.workers}", "persistent_workers=True"]
+        options += [f"prefetch_factor={loader.prefetch}"] if loader.prefetch else []
+    options += ["pin_memory=True"] if loader and loader.pin_memory else []
+    return f"loader = torch.utils.data.DataLoader(dataset, {', '.join(options)})"
+
+
+def _torch(report: Report, best: Recommendation) -> list[str | None]:
+    device = best.device.replace("rocm", "cuda")
+    kind, cast, steps = device.partition(":")[0], _cast(best), best.accumulation_steps
+    is_training, is_scaled = report.spec.mode == "train", best.dtype == "fp16"
+    place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
+    inputs = f'inputs = inputs.to("{device}")'
+    contexts = [] if is_training else ["torch.inference_mode()"]
+    if best.dtype in ("fp16", "bf16"):
+        contexts.append(f'torch.autocast("{kind}", {_TORCH_DTYPES[best.dtype]})')
+    forward = "outputs = model(inputs)"
+    if is_training:
+        forward = f'loss = loss_fn(model(inputs), targets.to("{device}"))'
+        forward += f" / {steps}" if steps > 1 else ""
+    lines = [
+        f"# Needs your model, dataset{', loss_fn, optimizer' if is_training else ''}.",
+        "import torch",
+        "",
+        _when(best.dtype == "tf32", _TF32),
+        f"model = model.to({place}).{'train' if is_training else 'eval'}()",
+        _when(report.spec.compile, "model = torch.compile(model)"),
+        _data_loader(report, best),
+        _when(is_training and is_scaled, f'scaler = torch.amp.GradScaler("{kind}")'),
+        "for step, (inputs, targets) in enumerate(loader, 1):"
+        if is_training
+        else "for inputs, *_ in loader:",
+        f"    {inputs}",
+        _when(cast, f"    inputs = inputs.to({cast}) if inputs.is_floating_point() else inputs"),
+        f"    with {', '.join(contexts)}:\n        {forward}" if contexts else f"    {forward}",
+    ]
+    if not is_training:
+        return lines
+    update = ["scaler.step(optimizer)", "scaler.update()"] if is_scaled else ["optimizer.step()"]
+    return [
+        *lines,
+        f"    {'scaler.scale(loss)' if is_scaled else 'loss'}.backward()",
+        _when(steps > 1, f"    if step % {steps} == 0:"),
+        *(f"{'    ' * (1 + (steps > 1))}{line}" for line in (*update, "optimizer.zero_grad()")),
+    ]
+
+
+def _lightning(report: Report, best: Recommendation) -> list[str | None]:
+    kind, _, index = best.device.replace("rocm", "cuda").partition(":")
+    world = report.spec.world_size
+    precision = _LIGHTNING.get(best.dtype, best.dtype if "-true" in best.dtype else "32-true")
+    if (kind, best.dtype) == ("cpu", "fp16"):
+        raise BatchfitError("Lightning has no mixed fp16 on a CPU; tune without that dtype")
+    return [
+        "# Needs your model (a LightningModule) and dataset.",
+        "import lightning",
+        "import torch",
+        "",
+        _when(best.dtype == "tf32", _TF32),
+        _when(_weights(best), f"model = model.to({_weights(best)})"),
+        _when(report.spec.compile, "model = torch.compile(model)"),
+        _data_loader(report, best),
+        "trainer = lightning.Trainer(",
+        f'    accelerator="{kind}",',
+        f"    devices={f'[{index}]' if index and world == 1 else world},",
+        f'    precision="{precision}",',
+        _when(
+            best.accumulation_steps > 1, f"    accumulate_grad_batches={best.accumulation_steps},"
+        ),
+        _when(report.spec.mode == "train", "    max_epochs=1,"),
+        ")",
+        f"trainer.{'fit' if report.spec.mode == 'train' else 'predict'}(model, loader)",
+    ]
+
+
+def _transformers(report: Report, best: Recommendation) -> list[str | None]:
+    is_training, cast, loader = report.spec.mode == "train", _weights(best), best.loader
+    options: dict[str, object] = {
+        f"per_device_{'train' if is_training else 'eval'}_batch_size": best.batch_size,
+        "gradient_accumulation_steps": best.accumulation_steps > 1 and best.accumulation_steps,
+        best.dtype: best.dtype in ("fp16", "bf16", "tf32"),
+        "torch_compile": report.spec.compile,
+        "gradient_checkpointing": bool(report.spec.model.args.get("gradient_checkpointing")),
+        "dataloader_num_workers": loader and loader.workers,
+        "dataloader_prefetch_factor": loader and loader.workers and loader.prefetch,
+        "dataloader_persistent_workers": loader and loader.workers > 0,
+        "use_cpu": best.device == "cpu",
+    }
+    return [
+        _when(cast, "# Needs your model.\nimport torch"),
+        "from transformers import TrainingArguments",
+        "",
+        _when(cast, f"model = model.to({cast})"),
+        "args = TrainingArguments(",
+        '    output_dir="output",',
+        *(f"    {name}={value!r}," for name, value in options.items() if value),
+        ")",
+    ]
+
+
+def _keras(report: Report, best: Recommendation) -> list[str | None]:
+    is_training, policy = report.spec.mode == "train", KERAS_POLICIES.get(best.dtype)
+    version = report.environment.framework_version if report.environment else ""
+    # Keras 2, which has no accumulation, ends with TensorFlow 2.15.
+    is_keras_2 = version.startswith(tuple(f"2.{minor}." for minor in range(16)))
+    keeps_policy = policy and report.workload and report.workload.keeps_saved_policy
+    steps = best.accumulation_steps
+    accumulation = f"optimizer.gradient_accumulation_steps = {steps}"
+    if is_keras_2:
+        accumulation = f"# Add up the gradients of {steps} batches for each update, in train_step."
+    options = ["optimizer=optimizer", "loss=loss"] if is_training else []
+    options.append(f"jit_compile={report.spec.compile}")
+    options += (
+        [f"steps_per_execution={best.steps_per_execution}"] if best.steps_per_execution else []
+    )
+    batches = f"dataset.batch({best.batch_size}{', drop_remainder=True' if is_training else ''})"
+    return [
+        f"# Needs your build_model(), unbatched dataset{', optimizer, loss' * is_training}.",
+        "import tensorflow as tf",
+        "",
+        _when(best.device == "cpu", 'tf.config.set_visible_devices([], "GPU")'),
+        _when(policy, f'tf.keras.mixed_precision.set_global_policy("{policy}")'),
+        "model = build_model()",
+        _when(keeps_policy and policy != "float32", _CONVERSION.format(policy=policy)),
+        _when(steps > 1, accumulation),
+        f"model.compile({', '.join(options)})",
+        f"model.{'fit' if is_training else 'predict'}({batches}.prefetch(tf.data.AUTOTUNE))",
+    ]
+
+
+TARGETS: dict[str, Callable[[Report, Recommendation], list[str | None]]] = {
+    "torch": _torch,
+    "lightning": _lightning,
+    "transformers": _transformers,
+    "keras": _keras,
+}

@@ -1,0 +1,33 @@
+"""One workload's results on different devices, ranked by speed and by cost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from batchfit._analysis.prices import cost_per_million, delivered_rate, price_of
+from batchfit._reports.resources import Comparison, Ranked, StoredRecommendation
+
+
+def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]) -> Comparison:
+    """`results` are of one workload. Each device's fastest sound one counts, since a later job
+    may have had tighter limits or another objective."""
+    by_merit = sorted(results, key=lambda r: (r.confirmed and r.quiet, delivered_rate(r)))
+    best = {(r.device.partition(":")[0], r.device_name, r.runtime): r for r in by_merit}
+    ranked = sorted(best.values(), key=delivered_rate, reverse=True)
+    hourly = [price_of(prices, r.device, r.device_name) for r in ranked]
+    hourly = [r.price_per_hour if p is None else p for r, p in zip(ranked, hourly, strict=True)]
+    costs = [cost_per_million(p, delivered_rate(r)) for r, p in zip(ranked, hourly, strict=True)]
+    known = sorted(cost for cost in costs if cost is not None)
+    rows = [
+        Ranked(
+            result=result,
+            samples_per_second=delivered_rate(result),
+            price_per_hour=price,
+            cost_per_million_samples=cost,
+            rank_by_throughput=place,
+            rank_by_cost=None if cost is None else known.index(cost) + 1,
+        )
+        for place, (result, price, cost) in enumerate(zip(ranked, hourly, costs, strict=True), 1)
+    ]
+    first = results[0]
+    return Comparison(workload_id=first.workload_id, model=first.model, mode=first.mode, rows=rows)

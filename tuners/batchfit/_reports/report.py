@@ -1,0 +1,75 @@
+"""The report: the same JSON in Python, on the command line and over REST.
+
+A figure that was not measured is None.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from batchfit._descriptor.spec import Spec
+from batchfit._records.base import Message, Record
+from batchfit._records.environment import Environment, Workload
+from batchfit._records.recommendation import Crossover, Recommendation
+from batchfit._records.trial import StopReason, Trial
+
+if TYPE_CHECKING:
+    import optuna
+
+
+class Report(Record):
+    """Everything that a job measured and concluded."""
+
+    schema_version: int = 1
+    spec: Spec
+    status: Literal["succeeded", "failed", "cancelled"]
+    error: Message | None = None
+    stop_reason: StopReason
+    elapsed_seconds: float
+    memory_budget_bytes: int | None = None
+    fingerprint: str | None = None
+    origin: Literal["local", "service", "published"] = "local"
+    workload: Workload | None = None
+    environment: Environment | None = None
+    recommendation: Recommendation | None = None
+    devices: list[Recommendation] = []
+    crossover: Crossover | None = None
+    trials: list[Trial] = []
+    warnings: list[Message] = []
+    advice: list[Message] = []
+
+    @classmethod
+    def _of_failure(cls, spec: Spec, code: str, message: str, seconds: float = 0.0) -> Report:
+        error = Message(code=code, message=message)
+        return cls(
+            spec=spec, status="failed", stop_reason="failed", error=error, elapsed_seconds=seconds
+        )
+
+    def snippet(self, target: str | None = None) -> str:
+        """The recommendation as code for `torch`, `lightning`, `transformers` or `keras`.
+
+        By default, for the likeliest of them.
+
+        Raises:
+            BatchfitError: The target is unknown, or there is no recommendation.
+        """
+        from batchfit._render.snippets import snippet
+
+        return snippet(self, target)
+
+    def to_html(self) -> str:
+        """The dashboard's view of this report, as one page that needs no network."""
+        from batchfit._render.html import standalone
+
+        return standalone(self)
+
+    def _repr_html_(self) -> str:
+        from batchfit._render.html import for_notebook
+
+        return for_notebook(self)
+
+    def to_optuna(self) -> optuna.Study:
+        """The trials as an in-memory study, for `optuna.visualization` and the like."""
+        from batchfit._render.optuna import to_study
+
+        return to_study(self)

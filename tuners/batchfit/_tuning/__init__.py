@@ -1,0 +1,1 @@
+"""A whole job, from descriptor to report, and `doctor`."""

@@ -1,0 +1,74 @@
+"""A job on a compiling runtime also tunes the model as it is, to set the two side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from batchfit._descriptor.spec import Spec
+from batchfit._records.base import Message
+from batchfit._records.trial import Trial
+from batchfit._reports.report import Report
+from batchfit._tuning.combining import share_of
+from batchfit._tuning.device_run import Job
+from batchfit._units import format_rate
+
+_NATIVE_SHARE = 0.3
+# PyTorch's name for the same device.
+_NATIVE_DEVICES = {"metal": "mps"}
+
+
+def run_on_device(
+    spec: Spec,
+    device: str,
+    on_trial: Callable[[Trial], None],
+    earlier: Sequence[Trial] = (),
+    **options: Any,
+) -> Report:
+    """`options` are those of `Job`."""
+    trials, catalogue = list(earlier), spec._model().catalogue
+
+    def record(trial: Trial) -> None:
+        trials.append(trial.model_copy(update={"number": len(trials)}))
+        on_trial(trials[-1])
+
+    def run(part: Spec, place: str) -> Report:
+        own = (trial for trial in earlier if trial.runtime == part.runtime)
+        done = [trial.model_copy(update={"number": number}) for number, trial in enumerate(own)]
+        return Job(part, place, earlier=done, on_trial=record, **options).run()
+
+    if spec.runtime == "native" or (catalogue and catalogue.framework == spec.runtime):
+        return run(spec, device)
+    compiled = run(share_of(spec, (1 - _NATIVE_SHARE) * spec.limits.time), device)
+    if compiled.status != "succeeded" or not (best := compiled.recommendation):
+        return compiled.model_copy(update={"spec": spec})
+    rest = share_of(spec, spec.limits.time - compiled.elapsed_seconds)
+    framework = "auto" if spec.framework == spec.runtime else spec.framework
+    rest = rest.model_copy(update={"runtime": "native", "framework": framework})
+    native = run(rest, _NATIVE_DEVICES.get(best.device, best.device))
+    return _side_by_side(compiled, native).model_copy(update={"spec": spec, "trials": trials})
+
+
+def _side_by_side(compiled: Report, native: Report) -> Report:
+    best, rival = compiled.recommendation, native.recommendation
+    assert best is not None
+    fields: dict[str, object] = {
+        "elapsed_seconds": compiled.elapsed_seconds + native.elapsed_seconds
+    }
+    if native.status == "cancelled":
+        fields |= {"status": "cancelled", "stop_reason": "cancelled"}
+    if rival is None:
+        cause = native.error.message.partition("\n")[0] if native.error else "it was cancelled"
+        warning = Message(
+            code="native_failed", message=f"There is no native figure to compare with: {cause}"
+        )
+        return compiled.model_copy(update=fields | {"warnings": [*compiled.warnings, warning]})
+    times = best.samples_per_second / rival.samples_per_second
+    sentence = (
+        f"With {best.runtime} that is {times:.2f}x the native best "
+        f"({format_rate(rival.samples_per_second)} samples/s at batch size {rival.batch_size} in "
+        f"{rival.dtype}){', so stay with the native runtime' if times < 1 else ''}."
+    )
+    best = best.model_copy(update={"reason": f"{best.reason} {sentence}"})
+    rival = rival.model_copy(update={"device": best.device, "device_name": best.device_name})
+    return compiled.model_copy(update=fields | {"recommendation": best, "devices": [best, rival]})

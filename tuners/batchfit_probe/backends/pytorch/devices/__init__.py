@@ -1,0 +1,11 @@
+"""PyTorch's devices, the preferred kinds first."""
+
+from batchfit_probe.backends.pytorch.devices.base import TorchDevice
+from batchfit_probe.backends.pytorch.devices.cpu import Cpu
+from batchfit_probe.backends.pytorch.devices.cuda import Cuda, Rocm
+from batchfit_probe.backends.pytorch.devices.mps import Mps
+from batchfit_probe.backends.pytorch.devices.xpu import Xpu
+
+KINDS: dict[str, type[TorchDevice]] = {kind.kind: kind for kind in (Cuda, Rocm, Xpu, Mps, Cpu)}
+
+__all__ = ["KINDS", "TorchDevice"]

@@ -1,0 +1,1 @@
+"""Batches, for any framework."""

@@ -1,0 +1,1 @@
+"""The host and the GPU driver, for any framework."""

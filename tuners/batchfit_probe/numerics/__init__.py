@@ -1,0 +1,1 @@
+"""Precisions, and whether a model computes the same in each."""

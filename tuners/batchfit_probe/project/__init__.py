@@ -1,0 +1,1 @@
+"""The user's code: its files, its live objects and its models."""

@@ -1,0 +1,1 @@
+"""What the tuner and the probe say to each other."""

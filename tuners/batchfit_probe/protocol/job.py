@@ -1,0 +1,6 @@
+"""The descriptor, as the probe gets it."""
+
+from typing import Any
+
+# The descriptor, as validated JSON.
+Job = dict[str, Any]

@@ -1,0 +1,1 @@
+"""The probe's main loop, and the operations that it answers."""

@@ -1,0 +1,120 @@
+"""The probe's two ways of running: answering the tuner itself, or forking probes that do."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import socket
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NoReturn
+
+from batchfit_probe import registry
+from batchfit_probe.devices import process_memory
+from batchfit_probe.interfaces import Framework
+from batchfit_probe.protocol.failures import classify
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import Failure, Note, refusal
+from batchfit_probe.serving.session import Session
+
+# Framework warnings that the user should hear of.
+_FALLBACK_WARNING = "will fall back to run on the CPU"
+
+
+def main() -> NoReturn:
+    role, descriptor = sys.argv[1:]
+    # User code that parses the command line on import must not see ours.
+    del sys.argv[1:]
+    faulthandler.enable()
+    channel = socket.socket(fileno=int(descriptor))
+    channel.set_inheritable(False)
+    with channel.makefile("rb", 0) as greeting:
+        start = json.loads(greeting.readline())
+    framework = _import(start["framework"], start["job"])
+    # Keeps collections between trials quick, and keeps a fork from copying these pages.
+    gc.freeze()
+    if role == "forker":
+        _fork_probes(channel, framework)
+    _answer(channel, framework)
+
+
+def _import(name: str, job: Job) -> Framework | Failure:
+    name = [*registry.installed(), "torch"][0] if name == "auto" else name
+    backend = registry.backends()[name]
+    catalogue = job and registry.catalogues().get(job["model"]["source"].partition(":")[0])
+    gc.disable()
+    try:
+        framework: Framework = registry.resolve(backend.implementation)()
+        framework.preload(job)
+        for module in catalogue.preload if catalogue else ():
+            with contextlib.suppress(ModuleNotFoundError):  # reported when it is needed
+                importlib.import_module(module)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and name not in registry.installed():
+            return classify(registry.missing_extra(error, backend.extra))
+        if isinstance(error, Failure):
+            return error
+        return refusal("broken_framework", f"{name} cannot be imported: {classify(error).message}")
+    finally:
+        gc.enable()
+    return framework
+
+
+def _fork_probes(control: socket.socket, framework: Framework | Failure) -> NoReturn:
+    """For each channel received, fork a probe and report its id, then its exit status."""
+    pages = process_memory.resident_library_pages()
+    with contextlib.suppress(OSError):
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            channel = socket.socket(fileno=descriptors[0])
+            channel.set_inheritable(False)
+            if (pid := os.fork()) == 0:
+                control.close()
+                os.setsid()
+                process_memory.touch(pages)
+                _answer(channel, framework)
+            channel.close()
+            control.sendall(b"%d\n" % pid)
+            control.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    os._exit(0)
+
+
+def _answer(channel: socket.socket, framework: Framework | Failure) -> NoReturn:
+    # If the kernel must kill something, let it be the probe.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    notes = _collect_notes()
+    session = None if isinstance(framework, Failure) else Session(framework)
+    with contextlib.suppress(OSError), channel.makefile("rb") as requests:
+        for line in requests:
+            request = json.loads(line)
+            reply: dict[str, Any]
+            try:
+                if isinstance(framework, Failure):
+                    raise framework
+                reply = {"result": getattr(session, request["op"])(**request["args"])}
+            except BaseException as error:  # user code may call sys.exit()
+                reply = {"failure": classify(error).as_dict()}
+            reply["notes"] = [vars(note) for note in notes]
+            notes.clear()
+            channel.sendall(json.dumps(reply).encode() + b"\n")
+    os._exit(0)
+
+
+def _collect_notes() -> list[Note]:
+    notes: list[Note] = []
+    show = warnings.showwarning
+
+    def record(message: Warning | str, *details: Any) -> None:
+        if _FALLBACK_WARNING in str(message):
+            seen = str(message).partition(_FALLBACK_WARNING)[0].strip()
+            advice = "runs on the CPU, with a copy each way. Replace it, or try device: cpu."
+            notes.append(Note("cpu_fallback", f"{seen} {advice}"))
+        show(message, *details)
+
+    warnings.showwarning = record  # type: ignore[assignment]
+    return notes

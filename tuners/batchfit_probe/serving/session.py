@@ -1,0 +1,233 @@
+"""The operations that the tuner can ask for. All clocks are read here."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from batchfit_probe.interfaces import Device, Framework, Workload
+from batchfit_probe.project.project import Project
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import (
+    Block,
+    DataInfo,
+    Failure,
+    LoaderSettings,
+    WarmUp,
+    refusal,
+)
+from batchfit_probe.serving.feeding import feed
+
+# A gradient scaler halves its scale at each skipped step, from 65,536.
+_MAX_WARM_UP_STEPS = 32
+_LARGEST_PRODUCT, _LONG_PRODUCT_SECONDS = 8192, 0.008
+
+_Work = Callable[[], object]
+
+
+class Session:
+    _device: Device
+    _workload: Workload
+    _project: Project
+    _job: Job
+
+    def __init__(self, framework: Framework) -> None:
+        self._framework = framework
+        self._accumulation = self._batch_size = 1
+
+    def devices(self) -> dict[str, Any]:
+        devices = [asdict(device) for device in self._framework.devices()]
+        return {"devices": devices, "runtime": asdict(self._framework.runtime())}
+
+    def open(self, kind: str) -> dict[str, Any]:
+        device = self._framework.open_device(kind)
+        if device is None:
+            raise refusal("device_not_found", f"there is no {kind} device")
+        self._device = device
+        return {"device": asdict(device.info), "runtime": asdict(self._framework.runtime())}
+
+    def load(
+        self, job: Job, allowed: list[str] | None, data: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        self._project = Project(job["root"], allowed, job.get("live"))
+        self._job = job
+        model, dataset = job["model"], job["dataset"]
+        sources = (
+            model["source"],
+            dataset["source"],
+            dataset["batch"],
+            job["loss"],
+            job["optimizer"],
+        )
+        if any(str(source).startswith("python:") for source in sources):
+            self._project._note_reads([*model["args"].values(), *dataset["args"].values()])
+        known = None if data is None else DataInfo(**data)
+        self._workload = self._framework.workload(job, self._project, self._device, known)
+        return asdict(self._workload.data)
+
+    def cap(self, size: int) -> None:
+        self._device.set_cap(size)
+
+    def warm_up(self, batch_size: int, dtype: str, accumulation: int) -> dict[str, Any]:
+        info = self._device.info
+        if dtype != "as-is" and dtype.removesuffix("-true") not in info.dtypes:
+            raise Failure("unsupported", f"{info.kind} ({info.name}) has no {dtype}")
+        self._accumulation, self._batch_size = accumulation, batch_size
+        self._workload.prepare(batch_size, dtype, accumulation > 1)
+        settled: list[bool] = []
+        first = self._timed(lambda: settled.append(self._workload.warm_up_step()))
+        while not settled[-1]:
+            self._workload.require_finite()
+            if len(settled) == _MAX_WARM_UP_STEPS:
+                message = f"gradients overflowed in each of {len(settled)} steps in {dtype}"
+                raise Failure("numerics", message)
+            settled.append(self._workload.warm_up_step())
+        self._device.synchronize()
+        self._workload.require_finite()
+        return asdict(WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds))
+
+    def run(self, steps: int) -> dict[str, Any]:
+        """Time `steps` batches. When that is not a whole number of accumulated steps, the
+        optimizer is timed apart and counted by its share."""
+        workload = self._workload
+        samples = workload.load_typical_batch()
+        whole, rest = divmod(steps, self._accumulation)
+
+        def loop() -> None:
+            for _ in range(whole):
+                for _ in range(self._accumulation):
+                    workload.compute()
+                workload.update()
+            for _ in range(rest):
+                workload.compute()
+
+        used = time.process_time()
+        seconds = self._timed(loop)
+        used, ended = time.process_time() - used, time.monotonic()
+        if rest:
+            seconds += self._timed(workload.update) * rest / self._accumulation
+        workload.require_finite()
+        peak, held = self._device.peak_bytes(), self._device.held_bytes()
+        tokens = workload.tokens() or samples * (self._job["dataset"]["sequence_length"] or 0)
+        counts = (steps, samples * steps, seconds, peak, held, tokens * steps or None)
+        return asdict(Block(*counts, used, ended))
+
+    def calls(self, count: int) -> list[float]:
+        return [self._timed(self._workload.call) for _ in range(count)]
+
+    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Any]:
+        return [asdict(note) for note in self._workload.check(batch_size, dtype, reference_size)]
+
+    def release(self) -> int | None:
+        """End a trial; returns the memory that stays with the process."""
+        self._workload.release()
+        gc.collect()
+        self._device.empty_cache()
+        self._device.reset_peak()
+        return self._device.peak_bytes()
+
+    def describe(self) -> dict[str, Any]:
+        files = self._project._files()
+        if self._job["interpreter"]:
+            files |= self._project._versions(self._framework.runtime().framework)
+        return asdict(replace(self._workload.describe(), files=files))
+
+    def feed(self, settings: dict[str, Any] | None, seconds: float) -> dict[str, Any]:
+        workload = self._workload
+        batches = workload.stream(LoaderSettings(**settings) if settings else None)
+        workers = (settings or workload.data.loader or {})["workers"]
+        return asdict(feed(workload, self._device, batches, workers, self._accumulation, seconds))
+
+    def flops_per_sample(self) -> float | None:
+        return self._workload.flops_per_sample()
+
+    def matmul_flops(self, dtype: str) -> float:
+        """The best rate of ever larger products, until one takes long enough."""
+        self.release()
+        test, best, side = self._framework.self_test_workload(self._device), 0.0, 256
+        while side <= _LARGEST_PRODUCT:
+            product = test.product(dtype, side)
+            self._timed(product)
+            seconds = min(self._timed(product) for _ in range(4))
+            best = max(best, 2 * side**3 / seconds)
+            if seconds > _LONG_PRODUCT_SECONDS:
+                break
+            side *= 2
+        return best
+
+    def time_transfer(self, size: int) -> float | None:
+        if (batch := self._workload.host_batch(size)) is None:
+            return None
+        seconds = min(self._timed(lambda: self._workload.put(batch)) for _ in range(3))
+        self._workload.put(self._workload.host_batch(self._batch_size))
+        return seconds
+
+    def time_overlap(self, steps: int) -> float | None:
+        workload, batch = self._workload, self._workload.host_batch(self._batch_size)
+        if (overlapped := workload.overlapped_step(batch)) is None:
+            return None
+
+        def plain() -> None:
+            workload.put(batch)
+            self._step()
+
+        return self._speedup(plain, overlapped, steps, steps)
+
+    def time_several_steps(self, count: int) -> float | None:
+        several = self._workload.several_steps(count)
+        return several and self._speedup(self._step, several, count, 1)
+
+    def _speedup(self, plain: _Work, better: _Work, plain_calls: int, better_calls: int) -> float:
+        """From runs that take turns, so that drift favours neither."""
+
+        def seconds(work: _Work, calls: int) -> float:
+            return self._timed(lambda: [work() for _ in range(calls)])
+
+        seconds(better, 1)
+        pairs = [(seconds(plain, plain_calls), seconds(better, better_calls)) for _ in range(2)]
+        return min(pair[0] for pair in pairs) / min(pair[1] for pair in pairs)
+
+    def _step(self) -> None:
+        self._workload.compute()
+        self._workload.update()
+
+    def test_allocation(self, size: int) -> tuple[int | None, int | None]:
+        """The peak counter before and after an allocation that is freed again."""
+        test = self._framework.self_test_workload(self._device)
+        test.allocate(2**20)
+        self._device.empty_cache()
+        self._device.reset_peak()
+        before = self._device.peak_bytes()
+        test.allocate(size)
+        return before, self._device.peak_bytes()
+
+    def test_timing(self, rounds: int) -> list[tuple[float, float]]:
+        """Seconds per product, from short synchronised blocks and from long fetched runs."""
+        test = self._framework.self_test_workload(self._device)
+
+        def fetched(times: int) -> float:
+            test.fetch()
+            start = time.perf_counter()
+            test.multiply(times)
+            test.fetch()
+            return (time.perf_counter() - start) / times
+
+        fetched(2)
+        count = max(1, round(0.04 / fetched(4)))
+        return [
+            (self._timed(lambda: test.multiply(count)) / count, fetched(5 * count))
+            for _ in range(rounds)
+        ]
+
+    def test_dtype(self, dtype: str) -> tuple[str, float]:
+        return self._framework.self_test_workload(self._device).run_dtype(dtype)
+
+    def _timed(self, work: Callable[[], object]) -> float:
+        self._device.synchronize()
+        start = time.perf_counter()
+        work()
+        self._device.synchronize()
+        return time.perf_counter() - start
