@@ -6,11 +6,17 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, protected_namespaces=(), allow_inf_nan=False)
+    """Immutable. The text under each field is its description in OpenAPI."""
+
+    model_config = ConfigDict(
+        frozen=True, protected_namespaces=(), allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
 
 class Message(Record):
-    """A warning, a piece of advice or an error. docs/codes.md lists the codes."""
+    """A warning, a piece of advice or an error."""
 
     code: str
+    """For programs; docs/codes.md lists them."""
     message: str
+    """For people: what was seen, and what to do."""

@@ -5,97 +5,181 @@ from __future__ import annotations
 from typing import Literal
 
 from batchfit._records.base import Record
-from batchfit._records.trial import Latency
+from batchfit._records.trial import Latency, Options
+
+Bottleneck = Literal["compute", "overhead", "memory", "input", "transfer"]
+Verdict = Literal["use", "keep", "inconclusive"]
+BaselineSource = Literal["stated", "observed", "assumed"]
 
 
 class Loader(Record):
+    """The advised settings of the data loader."""
+
     workers: int
+    """Worker processes, or parallel calls in tf.data."""
     prefetch: int | None = None
+    """Batches read ahead."""
     pin_memory: bool | None = None
+    """Null where the loader has no such setting."""
     samples_per_second: float | None = None
+    """End to end, with these settings."""
 
 
 class BaselineResult(Record):
+    """The setting that the answer is compared with."""
+
     batch_size: int
+    """Samples a step on one device."""
     dtype: str
+    """Its precision."""
     samples_per_second: float
+    """The model's throughput, without the loader."""
+    end_to_end_samples_per_second: float | None = None
+    """With your loader as given."""
+    source: BaselineSource | None = None
+    """`stated` in the descriptor, `observed` in your loader, or else `assumed`."""
 
 
 class StepSplit(Record):
     """One step at the recommended size, with the user's loader as given."""
 
     data_wait_ms: float | None = None
+    """Lost to waiting for a batch."""
     transfer_ms: float | None = None
+    """Copying a batch to the device."""
     compute_ms: float
+    """The model's own part."""
     end_to_end_samples_per_second: float | None = None
-    # Of all the cores that the job may use.
+    """The throughput of all of it."""
     host_cpu_share: float | None = None
+    """The busy share of all the cores that the job may use."""
     device_utilization: float | None = None
-    # From copying the next batch on a second stream.
+    """The share of the time in which the card ran a kernel."""
     overlap_speedup: float | None = None
+    """The gain from copying the next batch on a second stream."""
 
 
 class Figure(Record):
+    """A number, with how it is known."""
+
     value: int | float
+    """In the unit that its key names."""
     basis: Literal["measured", "extrapolated"]
+    """`extrapolated` if it lies beyond the sizes that ran."""
 
 
 class RuleOfThumb(Record):
     """For the recommended dtype. A figure is None where the fit behind it is poor."""
 
     step_ms: Figure | None = None
+    """A step's fixed cost."""
     sample_ms: Figure | None = None
+    """What each sample adds to a step."""
     fixed_memory_bytes: Figure | None = None
+    """Memory with no samples."""
     sample_memory_bytes: Figure | None = None
-    # The smallest that reaches 90% of the peak throughput.
+    """What each sample adds to it."""
     efficient_batch_size: Figure | None = None
+    """The smallest that reaches 90% of the peak throughput."""
     largest_batch_size: Figure | None = None
+    """The largest that fits the budget."""
 
 
 class Flops(Record):
+    """Floating-point operations, from the framework's own counter."""
+
     per_second: float
-    # Of a matrix product on this device in this dtype.
+    """At the recommended size."""
     peak_per_second: float | None = None
+    """Of a matrix product on this device in this dtype."""
     share: float | None = None
+    """The first over the second."""
 
 
 class Crossover(Record):
     """Which of the two best devices is the faster on each side of a batch size."""
 
     batch_size: int
+    """Where the lead changes."""
     below: str
+    """The faster device for smaller batches."""
     above: str
+    """The faster device for larger ones."""
 
 
 class Recommendation(Record):
+    """The setting to use on one device."""
+
     batch_size: int
+    """Samples a step on one device."""
     dtype: str
+    """The precision, such as `fp32`, `bf16` (mixed) or `bf16-true` (cast weights)."""
+    options: Options = {}
+    """Other settings to switch on; empty when there is none."""
     device: str
+    """The device's id, such as `cpu` or `cuda:0`."""
     device_name: str | None = None
+    """The device's product name."""
     runtime: str = "native"
+    """`native`, or the compiler that ran the model."""
+    verdict: Verdict | None = None
+    """`use` this setting, `keep` your baseline, or `inconclusive`: the search barely began, and
+    this is only the best so far."""
+    seconds_needed: float | None = None
+    """For an inconclusive search, an estimate of the `limits.time` that it needs."""
     confirmed: bool
-    # False if other processes used the device meanwhile.
+    """Whether it held in a longer run in a newly started process."""
     quiet: bool = True
+    """False if other processes used the device meanwhile."""
     accumulation_steps: int = 1
+    """Batches for each optimizer step, to reach `limits.effective_batch_size`."""
     samples_per_second: float
+    """The model's throughput, without the loader."""
     samples_per_second_interval: tuple[float, float] | None = None
+    """Its 95% interval."""
     tokens_per_second: float | None = None
+    """For text, padding left out."""
     peak_memory_bytes: int | None = None
+    """The most memory in use, the warm-up included."""
     latency_ms: Latency | None = None
+    """Of individually synchronised calls."""
     speedup: float | None = None
+    """`samples_per_second` over the baseline's."""
+    speedup_interval: tuple[float, float] | None = None
+    """Its 95% interval, from the answer and the baseline measured in turns."""
+    end_to_end_speedup: float | None = None
+    """The same ratio with your loader as given, which is the gain that you will see."""
+    end_to_end_speedup_interval: tuple[float, float] | None = None
+    """Its 95% interval."""
     baseline: BaselineResult | None = None
+    """What it is compared with; null if that could not run."""
     steps_per_epoch: int | None = None
-    bottleneck: Literal["compute", "overhead", "memory", "input", "transfer"] | None = None
+    """Optimizer steps in one pass over the data."""
+    bottleneck: Bottleneck | None = None
+    """What limits the throughput."""
     loader: Loader | None = None
+    """The advised settings of your loader."""
     steps_per_execution: int | None = None
+    """For Keras, where running several steps in one call pays."""
     steps_per_execution_speedup: float | None = None
+    """What that measured."""
     step: StepSplit | None = None
+    """Where a step's time goes."""
     rule_of_thumb: RuleOfThumb | None = None
+    """Time and memory at other sizes."""
     flops: Flops | None = None
+    """How much of the device's arithmetic is used."""
     compile_seconds: float | None = None
+    """Where compiling is a step of its own."""
     joules_per_sample: float | None = None
+    """From the card's energy counter."""
     seconds_per_epoch: float | None = None
+    """End to end where that was measured."""
     price_per_hour: float | None = None
+    """The device's price, from the descriptor."""
     cost_per_million_samples: float | None = None
+    """In the price's currency."""
     cost_per_epoch: float | None = None
+    """For all `world_size` devices."""
     reason: str
+    """The answer in a sentence."""

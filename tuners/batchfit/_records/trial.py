@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from batchfit._records.base import Record
+from batchfit._records.base import Message, Record
 
 TrialStatus = Literal[
     "ok",
@@ -17,48 +17,93 @@ TrialStatus = Literal[
     "timeout",
     "crashed",
     "error",
+    "interrupted",
 ]
-Purpose = Literal["search", "finalist", "confirm", "baseline"]
+Purpose = Literal["search", "finalist", "confirm", "baseline", "comparison", "recheck"]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
+Options = dict[str, bool | int]
 
 
 class Latency(Record):
+    """Milliseconds from a batch in host memory to its result in host memory."""
+
     p50: float
+    """The median call."""
     p95: float
+    """The 95th percentile."""
     calls: int
+    """How many calls were timed."""
 
 
 class Timing(Record):
     """Consecutive steps, with the device synchronised before and after."""
 
     steps: int
+    """How many batches ran."""
     samples: int
+    """How many samples they held."""
     seconds: float
+    """Their wall time."""
     tokens: int | None = None
+    """How many tokens they held, padding left out."""
     cpu_seconds: float | None = None
+    """The probe's processor time, over all threads."""
     joules: float | None = None
+    """From the card's energy counter."""
     utilization: float | None = None
+    """The share of the time in which the card ran a kernel."""
 
 
 class Trial(Record):
-    """One visit to a batch size and dtype. `purpose` says why it was made."""
+    """One visit to a batch size and dtype."""
 
     number: int
+    """Its place in the job, from 0."""
     batch_size: int
+    """Samples a step on one device."""
     dtype: str
+    """The precision, such as `fp32`, `bf16` (mixed) or `bf16-true` (cast weights)."""
+    options: Options = {}
+    """Other settings that were on; empty when none was."""
     device: str
+    """The device's id, such as `cpu` or `cuda:0`."""
     device_name: str | None = None
+    """The device's product name."""
     runtime: str = "native"
+    """`native`, or the compiler that ran the model."""
     purpose: Purpose = "search"
+    """Why it was made. `comparison` is a further turn of the answer against the baseline, and
+    `recheck` asks whether a size that worked still does."""
     status: TrialStatus = "ok"
+    """How it ended. `interrupted` says nothing about the point: time ran out, the job was
+    cancelled, or something else stopped the probe."""
     samples_per_second: float | None = None
+    """The model's throughput, without the loader."""
     peak_memory_bytes: int | None = None
+    """The most memory in use, the warm-up included."""
     first_step_seconds: float | None = None
+    """The first step, which includes kernel search and lazy set-up."""
     compile_seconds: float | None = None
+    """Where compiling is a step of its own."""
+    startup_seconds: float | None = None
+    """Spent on starting a probe and loading the data; null if a running one was used."""
     latency_ms: Latency | None = None
+    """Of individually synchronised calls."""
     message: str | None = None
+    """Why it did not pass."""
     timings: tuple[Timing, ...] = ()
+    """The blocks of steps that the throughput comes from."""
+    end_to_end: Timing | None = None
+    """Steps whose batches came from your loader."""
     memory_growth_bytes_per_step: int | None = None
+    """How fast memory kept growing in a long run; 0 if it did not."""
     elapsed_seconds: float = 0.0
-    # Of the project's Python files, so that a resumed job notices an edit.
+    """All that the trial took."""
     code_digest: str | None = None
+    """Of the project's Python files, so that an edit is noticed."""
+    warnings: tuple[Message, ...] = ()
+    """What the probe remarked on meanwhile."""
+    hurried: bool = False
+    """Whether the search was cut short to make time for it."""
+    resumed: bool = False
+    """Whether it was carried over from the job that this one goes on from."""

@@ -67,6 +67,8 @@ class DataInfo:
     # The `LoaderSettings` that the user's loader has; None where there is no loader to measure.
     loader: dict[str, Any] | None = None
     drops_last: bool = False
+    # What the user's own loader or pipeline is set to, which is what they run today.
+    batch_size: int | None = None
     # For data that cannot be indexed: the largest length of each axis of each part of a sample.
     largest_shapes: list[list[int]] = field(default_factory=list)
 
@@ -93,6 +95,8 @@ class ModelInfo:
     own_dtype: str | None = None
     # Whether several steps can run without a return to Python.
     groups_steps: bool = False
+    # The size of one copy of the gradients.
+    trainable_bytes: int | None = None
     # SHA-256 of each project file that was imported, by its path relative to the root.
     files: dict[str, str] = field(default_factory=dict)
 
