@@ -163,11 +163,12 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "Communication will cost some speed and memory, so keep some headroom.",
         )
     changes_recipe = spec.mode == "train" and not spec.limits.effective_batch_size
-    if changes_recipe and best.batch_size != spec.baseline.batch_size:
+    before = spec.baseline.batch_size or 32
+    if changes_recipe and best.batch_size != before:
         epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
         yield Note(
             "recipe_change",
-            f"Going from batch size {spec.baseline.batch_size} to {best.batch_size}{epoch} changes "
+            f"Going from batch size {before} to {best.batch_size}{epoch} changes "
             "the training itself. Review the learning rate and schedule, or set "
             "limits.effective_batch_size to keep them.",
         )

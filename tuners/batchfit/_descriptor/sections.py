@@ -168,7 +168,7 @@ class Dataset(Section):
 
 class Baseline(Section):
     _prefix = "baseline."
-    batch_size: Count = 32
+    batch_size: Count | None = None
     dtype: _Dtype | None = None
 
 

@@ -9,6 +9,9 @@ from typing import Any
 from batchfit._descriptor.spec import Spec
 from batchfit._records.environment import Device, Workload
 
+# Stored fingerprints leave this size out, whether or not it was stated.
+_FORMER_DEFAULT_BASELINE = 32
+
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -22,6 +25,8 @@ def question_key(spec: Spec, device: Device) -> str:
         exclude_defaults=True,
         exclude={"name": True, "price_per_hour": True, "device": True, "limits": {"time"}},
     )
+    if spec.baseline.batch_size == _FORMER_DEFAULT_BASELINE:
+        del question["baseline"]["batch_size"]
     question = {key: value for key, value in question.items() if value != {}}
     if not spec._names_files():
         question.pop("root", None)

@@ -62,7 +62,7 @@ class Question:
     @property
     def baseline(self) -> Point:
         default = "fp32" if "fp32" in self.dtypes else self.dtypes[0]
-        return Point(self.spec.baseline.batch_size, self.spec.baseline.dtype or default)
+        return Point(self.spec.baseline.batch_size or 32, self.spec.baseline.dtype or default)
 
     def allows(self, point: Point) -> bool:
         return point.dtype in self.dtypes and point.batch_size in self.sizes
