@@ -46,6 +46,8 @@ class Catalogue:
     # Endings of a name that is a file, not an entry.
     suffixes: tuple[str, ...] = ()
     takes_folders: bool = False
+    # Arguments that stay text even where they look like a number, as a commit's name may.
+    text_args: tuple[str, ...] = ()
 
 
 _TORCH, _TF = "batchfit_probe.backends.pytorch", "batchfit_probe.backends.tensorflow"
@@ -103,6 +105,7 @@ _CATALOGUES = {
         ),
         ("transformers.modeling_utils", "transformers.models.auto.modeling_auto"),
         takes_folders=True,
+        text_args=("attn_implementation", "revision"),
     ),
     "keras": Catalogue(
         "tensorflow",
