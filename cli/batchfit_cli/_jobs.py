@@ -65,7 +65,7 @@ def show(
     from batchfit_cli import _display, _report
     from batchfit_client import Client
 
-    wishes = _report.Wishes(chosen_format(output, as_json), snippet, html)
+    wishes = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
     with Client(server, retries=1) as client:
         job = find_job(client, job_id)
         if logs:

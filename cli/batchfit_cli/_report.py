@@ -13,7 +13,7 @@ from rich.text import Text
 
 from batchfit import BatchfitError, Report, Trial
 from batchfit._analysis.rule_of_thumb import rates_by_size
-from batchfit._render import tables as _exports
+from batchfit._render import rows, tables
 from batchfit._render.snippets import parse_target
 from batchfit._reports.resources import Job
 from batchfit._units import format_rate
@@ -24,8 +24,8 @@ from batchfit_cli._options import Format
 _BAR_CELLS = 36
 
 
-class Wishes:
-    """How a report is to be given. They are checked before a job starts, not after it."""
+class OutputOptions:
+    """The format, snippet and page asked for, checked before a job starts, not after it."""
 
     def __init__(self, output: Format, snippet: str | None, html: str | None) -> None:
         if snippet and output in (Format.json, Format.csv):
@@ -44,19 +44,19 @@ class Wishes:
             raise BatchfitError(f"{self._html} cannot be written: {error.strerror}") from None
 
 
-def print_report(report: Report, wishes: Wishes) -> None:
-    if wishes.output == Format.json:
+def print_report(report: Report, options: OutputOptions) -> None:
+    if options.output == Format.json:
         _display.print_json(report.model_dump(mode="json"))
-    elif wishes.output == Format.csv:
-        sys.stdout.write(_exports.trials_csv(report.spec, report.trials))
-    elif wishes.output == Format.markdown:
-        _display.print_plain(_exports.report_markdown(report))
+    elif options.output == Format.csv:
+        sys.stdout.write(tables.trials_csv(report.spec, report.trials))
+    elif options.output == Format.markdown:
+        _display.print_plain(tables.report_markdown(report))
     else:
         _print_text(report)
-    if wishes.snippet and report.recommendation:
-        code = report.snippet(wishes.snippet)
+    if options.snippet and report.recommendation:
+        code = report.snippet(options.snippet)
         print(
-            f"\n```python\n{code}```" if wishes.output == Format.markdown else f"\n{code.rstrip()}"
+            f"\n```python\n{code}```" if options.output == Format.markdown else f"\n{code.rstrip()}"
         )
     if report.error:
         _display.print_error(report.error.message)
@@ -64,34 +64,25 @@ def print_report(report: Report, wishes: Wishes) -> None:
 
 def print_open_job(job: Job, trials: Sequence[Trial], output: Format) -> None:
     if output == Format.csv:
-        sys.stdout.write(_exports.trials_csv(job.spec, trials))
+        sys.stdout.write(tables.trials_csv(job.spec, trials))
         return
     _display.print_plain(
         f"Job {job.id} is {job.status}{f' ({job.detail})' if job.detail else ''}.\n\n"
     )
     if trials:
-        _display.print_rows(
-            _exports.TRIAL_HEADINGS, _exports.trial_rows(trials), output, (0, 1, 3, 4, 5)
-        )
+        cells = [row.cells for row in rows.trial_rows(trials)]
+        _display.print_rows(rows.TRIAL_HEADINGS, cells, output, rows.NUMERIC_COLUMNS)
 
 
 def _print_text(report: Report) -> None:
     console, best = _display.console(), report.recommendation
-    if best:
-        console.print(text(best.reason, "bold"), soft_wrap=True, end="\n\n")
-    elif report.status == "cancelled":
-        console.print("Cancelled before anything could be recommended.")
+    if best or not report.error:
+        console.print(text(rows.headline(report), "bold"), soft_wrap=True, end="\n\n")
     # A job that failed before it measured anything has only its error to show.
     if best or any(trial.peak_memory_bytes for trial in report.trials):
         _display.print_table(console, _trial_table(report))
-    if best:
         _print_chart(console, report)
-        facts = Table.grid(padding=(0, 2))
-        facts.add_column(style="bold", no_wrap=True)
-        for label, value in _exports.facts(report):
-            facts.add_row(label, text(value))
-        console.print()
-        _display.print_table(console, facts)
+        _display.print_table(console, _fact_table(report))
     for style, notes in (("green", report.advice), ("yellow", report.warnings)):
         for note in notes:
             console.print()
@@ -99,23 +90,34 @@ def _print_text(report: Report) -> None:
             console.print(line, soft_wrap=not console.is_terminal)
 
 
+def _fact_table(report: Report) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    for section in rows.facts(report).values():
+        table.add_row()
+        for fact in section:
+            table.add_row(text(fact.label), text(fact))
+    return table
+
+
 def _trial_table(report: Report) -> Table:
-    best, table = report.recommendation, _display.table(_exports.TRIAL_HEADINGS, (0, 1, 3, 4, 5))
+    table = _display.table(rows.TRIAL_HEADINGS, rows.NUMERIC_COLUMNS)
     for column in table.columns[:-1]:
         column.no_wrap = True
-    chosen = best and (str(best.batch_size), _exports.series_of(report.trials, best))
-    for trial, row in zip(report.trials, _exports.trial_rows(report.trials), strict=True):
-        style = "bold green" if row[1:3] == chosen else "" if trial.status == "ok" else "dim"
-        table.add_row(*map(text, row), style=style)
+    worded = rows.trial_rows(report.trials, report.recommendation)
+    for trial, row in zip(report.trials, worded, strict=True):
+        style = "bold green" if row.is_chosen else "" if trial.status == "ok" else "dim"
+        table.add_row(*map(text, row.cells), style=style)
     return table
 
 
 def _print_chart(console: Console, report: Report) -> None:
     """Throughput by batch size, for the recommended dtype and device."""
-    best, trials = report.recommendation, report.trials
-    assert best is not None
-    label = _exports.series_of(trials, best)
-    rates = rates_by_size(trial for trial in trials if _exports.series_of(trials, trial) == label)
+    if (best := report.recommendation) is None:
+        return
+    series = rows.series_labels(report.trials)
+    label = series(best)
+    rates = rates_by_size(trial for trial in report.trials if series(trial) == label)
     if len(rates) < 2:
         return
     # The figures that the sentence quotes come from the longer runs.

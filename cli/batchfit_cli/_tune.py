@@ -109,7 +109,7 @@ def tune(
     from batchfit import Spec
     from batchfit_cli import _report
 
-    wishes = _report.Wishes(chosen_format(output, as_json), snippet, html)
+    wishes = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
     if server and publish:
         raise BatchfitError("a job that runs on --server is stored there; leave out --publish")
     flags = {

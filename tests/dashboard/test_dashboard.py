@@ -1,18 +1,22 @@
 """The dashboard in real Chromium. Every test also fails on a console error."""
 
 import csv
+import functools
 import json
+import os
 import re
 import shutil
 
+import httpx2
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 import batchfit
-from made_reports import made_report
+from batchfit._units import format_bytes, format_rate
+from made_reports import full_report, made_report
 from running_service import serving
-from support import ENDLESS, need, stand_in, watched
+from support import ENDLESS, need, run_command, stand_in, watched
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 _MARKUP = "=1+1 </script><img src=x onerror=alert(1)><b>bold</b>"
@@ -250,6 +254,70 @@ def test_devices_show_their_work_and_the_api_is_described(page, service):
     _audit(page)
     page.goto(f"{service.url}/#/jobs/none")
     expect(page.get_by_role("alert")).to_contain_text("there is no job 'none'")
+
+
+def _rows_in(frame):
+    """The facts as `label: value: note`, and the cells of the trials."""
+    expect(frame.get_by_label("Answer")).to_be_visible()
+    texts = "rows => rows.map(row => [...row.children].map(cell => cell.textContent))"
+    facts = [": ".join(parts) for parts in frame.locator("dl > div").evaluate_all(texts)]
+    return facts, frame.locator("tr").evaluate_all(texts)
+
+
+def test_the_terminal_markdown_and_every_page_show_the_same_rows(page, service, tmp_path):
+    report = full_report("same rows")
+    job = service.client.publish(report)
+    _open(page, service, f"jobs/{job.id}")
+    facts, trials = _rows_in(page)
+    _audit(page)
+    assert len(facts) == 37
+    assert {
+        "Latency: p50 250 ms, p95 1.3 s",
+        "fp32 on cpu: 200 samples/s at batch size 1",
+        "Memory per sample: 5,120 KiB: measured",
+        "Waiting for data: 142 ms: 36%",
+    } <= set(facts)
+    assert trials[6][1:] == [
+        *("4096", "fp32 on Stand-in A100", "-", "-", "-", "oom", "no *room* at | all")
+    ]
+
+    def shown(output):
+        home = os.environ | {"BATCHFIT_HOME": str(service.home)}
+        return run_command("jobs", "show", job.id, "--format", output, env=home).stdout
+
+    markdown = shown("markdown").splitlines()
+    unescaped = functools.partial(re.sub, r"\\(.)", r"\1")
+    assert [unescaped(line[2:]) for line in markdown if line.startswith("- ")] == facts
+    table = [line[2:-2].split(" | ") for line in markdown if re.match(r"\| [^-]", line)]
+    assert [list(map(unescaped, row)) for row in table] == trials
+
+    sentence, printed_trials, _, *sections, _ = shown("text").split("\n\n")
+    assert sentence == page.locator(".sentence").inner_text()
+    headings, _, *lines = (line.split() for line in printed_trials.splitlines())
+    assert [headings, *lines] == [" ".join(row).split() for row in trials]
+    assert [re.sub("  +", ": ", line) for line in "\n".join(sections).splitlines()] == facts
+
+    (tmp_path / "report.html").write_text(report.to_html())
+    (tmp_path / "notebook.html").write_text(report._repr_html_())
+    page.goto((tmp_path / "report.html").as_uri())
+    assert _rows_in(page) == (facts, trials)
+    page.goto((tmp_path / "notebook.html").as_uri())
+    assert _rows_in(page.frame_locator("iframe")) == (facts, trials)
+
+
+def test_lists_and_axes_write_numbers_as_the_rows_do(page, service):
+    values = [0.0123, 1.5, 99.96, 12345.6, 5 * 2**20, 12.7 * 2**20, 1000 * 2**20, 3.456 * 2**30]
+    _open(page, service)
+    script = "all => import('/static/format.js').then(f => all.map(v => [f.figure(v), f.bytes(v)]))"
+    assert page.evaluate(script, values) == [[format_rate(v), format_bytes(v)] for v in values]
+
+
+def test_a_jobs_view_needs_a_token_and_is_no_part_of_the_api(service):
+    url = f"{service.url}/views/jobs/{service.client.publish(made_report()).id}"
+    viewer = {"Authorization": f"Bearer {(service.home / 'viewer-token').read_text().strip()}"}
+    answers = [httpx2.get(url, headers=headers, trust_env=False) for headers in ({}, viewer)]
+    assert [answer.status_code for answer in answers] == [401, 200]
+    assert "/views" not in service.http.get("/openapi.json").text
 
 
 def test_a_saved_page_and_a_notebook_frame_need_no_network(page, tmp_path):

@@ -1,12 +1,18 @@
 """What is served outside the API: the dashboard, health and metrics."""
 
+from collections.abc import Sequence
+
 import prometheus_client
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from pydantic_core import to_json
 
-from batchfit._render.html import asset
+from batchfit import Trial
+from batchfit._render.html import asset, view_data
+from batchfit._reports.resources import Job
+from batchfit._units import format_rate
 from batchfit_service._api import sign_in
-from batchfit_service._api.context import Service
+from batchfit_service._api.context import ExistingJob, Service
 
 router = APIRouter(tags=["service"])
 
@@ -14,6 +20,29 @@ router = APIRouter(tags=["service"])
 @router.get("/", include_in_schema=False)
 def show_dashboard(request: Request) -> Response:
     return HTMLResponse(asset("index.html", sign_in.DASHBOARD).format(role=request.state.role))
+
+
+@router.get("/views/jobs/{job_id}", include_in_schema=False)
+def get_job_view(job: ExistingJob, service: Service) -> Response:
+    """What the job's page draws. It changes with the dashboard, so it is no part of the API."""
+    trials = job.report.trials if job.report else service.jobs.progress(job.id, -1)[1]
+    data = view_data(job.spec, trials, job.report)
+    if job.report is None:
+        data["headline"] = _progress_sentence(job, trials)
+    return Response(to_json(data), media_type="application/json")
+
+
+def _progress_sentence(job: Job, trials: Sequence[Trial]) -> str:
+    if job.status == "queued":
+        return f"Still {job.detail}." if job.detail else f"Waiting for its turn on {job.device}."
+    passed = [trial for trial in trials if trial.status in ("ok", "pruned")]
+    if not passed:
+        return "Loading the model…"
+    best = max(passed, key=lambda trial: trial.samples_per_second or 0)
+    return (
+        f"Measuring. The fastest so far is batch size {best.batch_size} in {best.dtype}, "
+        f"at {format_rate(best.samples_per_second or 0)} samples/s."
+    )
 
 
 @router.get("/docs", include_in_schema=False)

@@ -1,3 +1,4 @@
+// Requests to the service.
 export const SECRET = "batchfit.secret";
 
 /** `problem` is the service's RFC 9457 body, where it sent one. */

@@ -1,3 +1,4 @@
+// Routing, the theme and signing in.
 import { SECRET } from "./api.js";
 import { fill, h } from "./dom.js";
 import { empty, failure, heading, loading } from "./states.js";

@@ -1,3 +1,4 @@
+// The API reference, drawn from the OpenAPI document.
 import { request } from "./api.js";
 import { h, table } from "./dom.js";
 import { heading } from "./states.js";

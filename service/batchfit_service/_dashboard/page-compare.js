@@ -1,7 +1,9 @@
+// Results side by side, by speed and by cost.
 import { api, jobPath, query } from "./api.js";
-import { line, marker, plot, throughputPoints } from "./charts.js";
+import { line, plot, recommended, throughputPoints } from "./charts.js";
 import { card, fill, h, table } from "./dom.js";
-import { bytes, deviceOf, figure, placeOf, times, titleOf } from "./format.js";
+import { bytes, figure, titleOf } from "./format.js";
+import { deviceOf, placeOf, times } from "./labels.js";
 import { empty, heading } from "./states.js";
 
 const MOST = 12;
@@ -35,7 +37,7 @@ export async function comparePage({ show, params, signal }) {
   const chart = plot("Throughput against batch size for each result. The table below has the figures.", () => ({
     datasets: [
       ...entries.map((entry, index) => line(labelOf(entry), throughputPoints(entry.job.report.trials.filter(isOwn(entry.best))), index)),
-      marker("recommended", entries.map(({ best }) => ({ x: best.batch_size, y: best.samples_per_second, note: `batch ${figure(best.batch_size)}` })), "good", "circle", 9),
+      recommended(entries.map(({ best }) => ({ x: best.batch_size, y: best.samples_per_second }))),
     ],
     x: "batch size",
     y: "samples/s",

@@ -1,3 +1,4 @@
+// Each device, with its running job and queue.
 import { api, jobPath } from "./api.js";
 import { factList, h } from "./dom.js";
 import { bytes } from "./format.js";

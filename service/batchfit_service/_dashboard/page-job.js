@@ -1,6 +1,8 @@
-import { api, jobPath, query, submit } from "./api.js";
+// One job: its progress while it runs, then its report.
+import { api, jobPath, query, request, submit } from "./api.js";
 import { download, fill, h, statusBadge } from "./dom.js";
-import { ago, figure, titleOf } from "./format.js";
+import { titleOf } from "./format.js";
+import { ago } from "./labels.js";
 import { reportView } from "./report.js";
 import { actionButton, refill, repeat } from "./states.js";
 
@@ -10,7 +12,8 @@ export async function jobPage({ show, id, signal }) {
   const path = jobPath(id);
   let job = await api(path, { signal });
   let events;
-  const trials = new Map();
+  let latest = 0;
+  let isComplete = false;
   const view = reportView();
   const [header, notice, progress] = [h("div.spread"), h("div.stack"), h("div.stack", { role: "status" })];
   const offline = h("p.notice", { role: "status", hidden: true }, "The connection was lost. Reconnecting…");
@@ -36,23 +39,21 @@ export async function jobPage({ show, id, signal }) {
     ];
   }
 
-  function standing() {
-    if (job.status === "queued") return job.detail ? `Still ${job.detail}.` : `Waiting for its turn on ${job.device}.`;
-    const passed = [...trials.values()].filter((trial) => ["ok", "pruned"].includes(trial.status));
-    const [best] = passed.sort((a, b) => b.samples_per_second - a.samples_per_second);
-    if (!best) return "Loading the model…";
-    return `Measuring. The fastest so far is batch size ${figure(best.batch_size)} in ${best.dtype}, at ${figure(best.samples_per_second)} samples/s.`;
-  }
-
   async function render() {
     const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.device, job.report?.origin === "published" && "published", ago(job.created_at)];
-    const snippets = job.recommendation ? (await api(`${path}/snippets`, { signal }).catch(() => ({ items: [] }))).items : [];
+    const turn = ++latest;
+    const data = await request(`/views${path}`, { signal });
+    if (turn !== latest) return;
     refill(header, job.status,
       h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), statusBadge(job.status)), h("p.muted", null, about.filter(Boolean).join(" · "))),
       h("div.actions", null, actions()));
-    fill(progress, !job.report && h("p.card.answer.sentence", null, standing()));
-    view.show({ spec: job.spec, report: job.report, trials: job.report?.trials ?? [...trials.values()], snippets });
+    fill(progress, !data.report && h("p.card.answer.sentence", null, data.headline));
+    view.show(data);
+    isComplete = Boolean(job.report);
   }
+
+  // The event stream tells of an outage, and renders again when it is over.
+  const renderIfReachable = () => render().catch((error) => { if (!error.problem && !signal.aborted) throw error; });
 
   // A browser has six connections to a host, so a hidden tab gives its own up.
   function listen() {
@@ -61,13 +62,13 @@ export async function jobPage({ show, id, signal }) {
     events = new EventSource(`/api/v1${path}/events`);
     let isDue = false;
     // A burst of stored trials is drawn once.
-    const on = (name, apply) => events.addEventListener(name, ({ data }) => {
+    const on = (name, apply = () => {}) => events.addEventListener(name, ({ data }) => {
       apply(JSON.parse(data));
-      if (!isDue) setTimeout(() => (isDue = false) || signal.aborted || render(), 50);
+      if (!isDue) setTimeout(() => (isDue = false) || renderIfReachable(), 50);
       isDue = true;
     });
     on("status", ({ status }) => ["queued", "running"].includes(status) && (job.status = status));
-    on("trial", (trial) => trials.set(trial.number, trial));
+    on("trial");
     on("end", (ended) => {
       events.close();
       job = ended;
@@ -87,12 +88,10 @@ export async function jobPage({ show, id, signal }) {
     else listen();
   }
 
-  async function refresh() {
-    if (job.report || !offline.hidden) return;
+  function refresh() {
+    if (isComplete || !offline.hidden) return;
     loadLogs();
-    if (job.status !== "queued") return;
-    job.detail = (await api(path, { signal }).catch(() => job)).detail;
-    if (!signal.aborted && !job.report) render();
+    if (job.status !== "running") renderIfReachable();
   }
 
   show(titleOf(job.spec), header, notice, offline, progress, view.element, logs, descriptor);

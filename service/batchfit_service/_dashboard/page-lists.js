@@ -1,6 +1,8 @@
+// The lists of jobs and of recommendations.
 import { api, jobPath, query, submit } from "./api.js";
 import { fill, h, statusBadge, table } from "./dom.js";
-import { ago, bytes, deviceOf, figure, times, titleOf } from "./format.js";
+import { bytes, figure, titleOf } from "./format.js";
+import { ago, deviceOf, times } from "./labels.js";
 import { actionButton, empty, failure, heading, loading, refill, repeat } from "./states.js";
 
 const EXAMPLES = {

@@ -1,3 +1,4 @@
+// The forms that start a job.
 import { api, submit } from "./api.js";
 import { fill, h } from "./dom.js";
 import { bytes } from "./format.js";

@@ -1,3 +1,4 @@
+// What pages share: loading, empty and failed states, and refreshing.
 import { fill, h } from "./dom.js";
 
 export const loading = () => h("div.stack", { role: "status", "aria-label": "Loading" }, [1, 2, 3, 4].map(() => h("div.skeleton")));

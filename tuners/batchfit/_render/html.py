@@ -7,10 +7,15 @@ import hashlib
 import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic_core import to_jsonable_python
+
+from batchfit._descriptor.spec import Spec
+from batchfit._records.trial import Trial
+from batchfit._render import rows
 from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
 
@@ -18,7 +23,7 @@ if TYPE_CHECKING:
     from batchfit._reports.report import Report
 
 ASSETS = Path(__file__).with_name("assets")
-_MODULES = ("dom.js", "format.js", "charts.js", "report-panels.js", "report.js", "standalone.js")
+_MODULES = ("dom.js", "format.js", "charts.js", "report.js", "standalone.js")
 
 
 def asset(name: str, folder: Path = ASSETS) -> str:
@@ -36,32 +41,42 @@ def policy_for(scripts: Iterable[str], styles: Iterable[str]) -> str:
     return f"default-src 'none'; {sources}; base-uri 'none'"
 
 
+def view_data(spec: Spec, trials: Sequence[Trial], report: Report | None) -> dict[str, object]:
+    """What report.js draws. A job that is still running has no report."""
+    return {
+        "spec": spec,
+        "trials": trials,
+        "report": report,
+        "headline": report and rows.headline(report),
+        "facts": rows.facts(report) if report else {},
+        "headings": rows.TRIAL_HEADINGS,
+        "numeric": rows.NUMERIC_COLUMNS,
+        "rows": rows.trial_rows(trials, report.recommendation if report else None),
+        "snippets": all_snippets(report) if report else [],
+    }
+
+
 def standalone(report: Report) -> str:
     # A file cannot import others, so the modules are joined into one.
     code = re.sub(r"(?m)^import .*\n|^export ", "", "".join(map(asset, _MODULES)))
     library = f"/*\n{asset('chart.LICENSE.txt')}*/\n{asset('chart.min.js')}"
-    data = {
-        "report": report.model_dump(mode="json"),
-        "snippets": [snippet.model_dump() for snippet in all_snippets(report)],
-        "csv": trials_csv(report.spec, report.trials),
-    }
+    data = view_data(report.spec, report.trials, report)
+    data["csv"] = trials_csv(report.spec, report.trials)
     style = asset("style.css")
     return asset("standalone.html").format(
-        title=html.escape(report.spec.name or report.spec.model.source),
+        title=html.escape(rows.title(report.spec)),
         policy=policy_for([library, code], [style]),
         style=style,
         library=library,
         code=code,
-        data=json.dumps(data).replace("<", "\\u003c"),
+        data=json.dumps(data, default=to_jsonable_python).replace("<", "\\u003c"),
     )
 
 
 def for_notebook(report: Report) -> str:
     """The sentence stands outside the frame, for viewers that drop frames."""
-    best, error = report.recommendation, report.error
-    sentence = best.reason if best else error.message if error else "Cancelled."
     return (
-        f"<p><strong>{html.escape(sentence)}</strong></p>"
+        f"<p><strong>{html.escape(rows.headline(report))}</strong></p>"
         '<iframe title="batchfit report" sandbox="allow-scripts allow-downloads" '
         'allow="clipboard-write" style="width:100%;height:860px;border:0" '
         f'srcdoc="{html.escape(standalone(report))}"></iframe>'

@@ -18,6 +18,8 @@ def printable(value: object) -> str:
 
 
 class Progress:
+    """Shows each trial as it ends, for as long as it is entered."""
+
     def __init__(self, opening: str, is_shown: bool = True) -> None:
         self._console = Console(
             stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_shown

@@ -7,10 +7,9 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
-
 from batchfit._descriptor.names import DTYPES, parse_choice
 from batchfit._errors import BatchfitError
+from batchfit._records.base import Record
 from batchfit_probe.protocol.messages import KERAS_POLICIES
 
 if TYPE_CHECKING:
@@ -46,9 +45,13 @@ for layer in model._flatten_layers():
 _ALIASES = {"pytorch": "torch", "hf": "transformers", "huggingface": "transformers"}
 
 
-class Snippet(BaseModel):
+class Snippet(Record):
+    """Code that applies a recommendation with one tool."""
+
     target: str
+    """`torch`, `lightning`, `transformers` or `keras`."""
     code: str
+    """Python, whose first comment says what it needs from you."""
 
 
 def parse_target(target: str) -> str:

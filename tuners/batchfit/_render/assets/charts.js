@@ -1,5 +1,6 @@
+// The charts of a report. Each trial comes with the `series` that it belongs to.
 import { h } from "./dom.js";
-import { bytes, figure, placeOf } from "./format.js";
+import { bytes, figure } from "./format.js";
 
 const PASSED = ["ok", "pruned"];
 
@@ -12,13 +13,7 @@ function colour(name) {
   return color;
 }
 
-/** A line per dtype, and per device or runtime where there are several. */
-export function seriesOf(trials) {
-  const varies = (read) => new Set(trials.map(read)).size > 1;
-  const [byPlace, byRuntime] = [varies(placeOf), varies((trial) => trial.runtime)];
-  const labelOf = (p) => [p.dtype, byRuntime && p.runtime, byPlace && `on ${placeOf(p)}`].filter(Boolean).join(" ");
-  return { labelOf, series: [...Map.groupBy(trials, labelOf)].map(([label, own]) => ({ label, trials: own })) };
-}
+const seriesOf = (trials) => [...Map.groupBy(trials, (trial) => trial.series)].map(([label, own]) => ({ label, trials: own }));
 
 /** One point for each size: its long run or else the mean of its visits, and the range of their timed blocks. */
 export function throughputPoints(trials) {
@@ -28,8 +23,7 @@ export function throughputPoints(trials) {
     const long = visits.findLast((visit) => ["confirm", "baseline"].includes(visit.purpose));
     const y = long?.samples_per_second ?? Math.exp(visits.reduce((sum, visit) => sum + Math.log(visit.samples_per_second), 0) / visits.length);
     const latency = visits.findLast((visit) => visit.latency_ms)?.latency_ms;
-    const range = [Math.min(y, ...blocks), Math.max(y, ...blocks)];
-    return { x: size, y, size, range, latency, note: `batch ${figure(size)}: ${figure(y)} samples/s` };
+    return { x: size, y, range: [Math.min(y, ...blocks), Math.max(y, ...blocks)], latency };
   }).sort((a, b) => a.x - b.x);
 }
 
@@ -38,10 +32,12 @@ export function line(label, data, index) {
   return { label, data, showLine: true, borderColor: tone, backgroundColor: tone, borderWidth: 2, pointRadius: 3, order: 2 };
 }
 
-export function marker(label, data, tone, pointStyle, pointRadius = 8) {
+function marker(label, data, tone, pointStyle, pointRadius = 8) {
   const look = { borderColor: colour(tone), backgroundColor: "transparent", borderWidth: 2.5, pointBorderWidth: 2.5 };
   return { label, data, pointStyle, pointRadius, pointHoverRadius: pointRadius + 1, clip: false, order: 1, ...look };
 }
+
+export const recommended = (data) => marker("recommended", data, "good", "circle", 9);
 
 const whiskers = {
   id: "whiskers",
@@ -88,6 +84,7 @@ export function plot(label, describe, isTall = false) {
       grid: { color: grid, tickColor: "transparent" },
       border: { display: false },
     });
+    const tip = ({ dataset, raw }) => [raw.label ?? dataset.label, `${x}: ${figure(raw.x)}`, `${y}: ${yLabel(raw.y)}`];
     const labels = { color: muted, usePointStyle: true, boxWidth: 7, boxHeight: 7, padding: 14, sort: (a, b) => a.datasetIndex - b.datasetIndex };
     const options = {
       // Animation would take processor time from what is being measured.
@@ -100,7 +97,7 @@ export function plot(label, describe, isTall = false) {
       },
       plugins: {
         legend: { align: "end", labels },
-        tooltip: { displayColors: false, callbacks: { label: ({ dataset, raw }) => `${dataset.label}, ${raw.note}` } },
+        tooltip: { displayColors: false, callbacks: { label: tip } },
       },
     };
     Chart.defaults.font.family = getComputedStyle(canvas).fontFamily;
@@ -111,26 +108,24 @@ export function plot(label, describe, isTall = false) {
 }
 
 export function throughputChart(trials, best) {
-  const datasets = seriesOf(trials).series.map((own, index) => line(own.label, throughputPoints(own.trials), index));
+  const datasets = seriesOf(trials).map((own, index) => line(own.label, throughputPoints(own.trials), index));
   const failed = trials.filter((trial) => !PASSED.includes(trial.status));
-  const at = (point) => ({ x: point.batch_size, y: point.samples_per_second ?? 0 });
-  const noted = (point) => ({ ...at(point), note: `batch ${figure(point.batch_size)} ${point.dtype}: ${point.status ?? `${figure(point.samples_per_second)} samples/s`}` });
-  datasets.push(marker("failed", failed.map(noted), "bad", "crossRot", 7));
-  if (best?.baseline) datasets.push(marker("baseline", [noted(best.baseline)], "muted", "rectRot", 9));
-  if (best) datasets.push(marker("recommended", [{ ...noted(best), range: best.samples_per_second_interval }], "good", "circle", 9));
+  const at = (point, label) => ({ x: point.batch_size, y: point.samples_per_second ?? 0, label });
+  datasets.push(marker("failed", failed.map((trial) => at(trial, `${trial.series}: ${trial.status}`)), "bad", "crossRot", 7));
+  if (best?.baseline) datasets.push(marker("baseline", [at(best.baseline, `baseline, ${best.baseline.dtype}`)], "muted", "rectRot", 9));
+  if (best) datasets.push(recommended([{ ...at(best), range: best.samples_per_second_interval }]));
   return { datasets, x: "batch size", y: "samples/s" };
 }
 
 export function memoryChart(trials, budget, headroom) {
   const peaks = (own) => [...Map.groupBy(own.filter((t) => t.peak_memory_bytes), (t) => t.batch_size)]
     .map(([x, visits]) => ({ x, y: Math.max(...visits.map((visit) => visit.peak_memory_bytes)) }))
-    .map((point) => ({ ...point, note: `batch ${figure(point.x)}: ${bytes(point.y)}` }))
     .sort((a, b) => a.x - b.x);
-  const datasets = seriesOf(trials).series.map((own, index) => line(own.label, peaks(own.trials), index));
+  const datasets = seriesOf(trials).map((own, index) => line(own.label, peaks(own.trials), index));
   const sizes = trials.map((trial) => trial.batch_size);
   const top = Math.max(budget ?? 0, ...trials.map((trial) => trial.peak_memory_bytes ?? 0), 2 ** 20);
   const level = (label, y, tone) => ({
-    ...marker(label, [Math.min(...sizes), Math.max(...sizes)].map((x) => ({ x, y, note: bytes(y) })), tone, "line", 0),
+    ...marker(label, [Math.min(...sizes), Math.max(...sizes)].map((x) => ({ x, y })), tone, "line", 0),
     showLine: true, borderWidth: 1.5, borderDash: [6, 5],
   });
   if (budget && sizes.length) datasets.push(level("budget", budget, "bad"));
@@ -140,13 +135,10 @@ export function memoryChart(trials, budget, headroom) {
 }
 
 export function latencyChart(trials, best) {
-  const series = seriesOf(trials).series.map((own) => ({ ...own, points: throughputPoints(own.trials) }));
+  const series = seriesOf(trials).map((own) => ({ ...own, points: throughputPoints(own.trials) }));
   const hasCalls = trials.length > 0 && series.every((own) => own.points.every((point) => point.latency));
-  const place = (size, y, latency) => {
-    const x = hasCalls && latency ? latency.p95 : (1000 * size) / y;
-    return { x, y, note: `batch ${figure(size)}: ${figure(y)} samples/s at ${figure(x)} ms` };
-  };
-  const datasets = series.map((own, index) => line(own.label, own.points.map((p) => place(p.size, p.y, p.latency)), index));
-  if (best) datasets.push(marker("recommended", [place(best.batch_size, best.samples_per_second, best.latency_ms)], "good", "circle", 9));
+  const place = ({ x: size, y, latency }) => ({ x: hasCalls && latency ? latency.p95 : (1000 * size) / y, y, label: `batch size ${size}` });
+  const datasets = series.map((own, index) => line(own.label, own.points.map(place), index));
+  if (best) datasets.push(recommended([place({ x: best.batch_size, y: best.samples_per_second, latency: best.latency_ms })]));
   return { datasets, x: hasCalls ? "p95 latency of a call, ms" : "time of a step, ms", y: "samples/s", base: 10 };
 }

@@ -33,17 +33,16 @@ export function table(label, columns, rows, isChosen = () => false) {
       h("tbody", null, rows.map((row) => h(isChosen(row) ? "tr.chosen" : "tr", null, cells(row))))));
 }
 
-/** Pairs of a label and a value; those without a value are left out. */
-export function factList(pairs) {
-  const rows = pairs.filter(([, value]) => value);
-  if (!rows.length) return null;
-  return h("dl.facts", null, rows.map(([label, value]) => h("div", null, h("dt", null, label), h("dd", null, value))));
+/** Each row is a label, a value and perhaps a note; those without a value are left out. */
+export function factList(rows) {
+  const row = ([label, value, note]) => h("div", null, h("dt", null, label), h("dd", null, value), note && h("dd.small.muted", null, note));
+  return h("dl.facts", null, rows.filter(([, value]) => value).map(row));
 }
 
 const TONES = { succeeded: "good", ok: "good", running: "live", queued: "", cancelled: "", pruned: "", over_budget: "warn" };
 
 export function statusBadge(status) {
-  return h(`span.badge.${TONES[status] ?? "bad"}`, null, status.replace("_", " "));
+  return h(`span.badge.${TONES[status] ?? "bad"}`, null, status);
 }
 
 export function download(name, type, text) {

@@ -1,18 +1,21 @@
-import { card, fill, h } from "./dom.js";
+// Draws the rows that rows.py has worded, around the charts.
+import { card, factList, fill, h, statusBadge, table } from "./dom.js";
 import { latencyChart, memoryChart, plot, throughputChart } from "./charts.js";
-import { answerPanel, notesPanel, rulesPanel, setupPanel, stepPanel, trialsPanel } from "./report-panels.js";
 
-/** The body of a job's page. `show` takes its `spec`, `trials`, and once it has ended, `report`. */
+const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras" };
+
+/** The body of a job's page. `show` takes what `view_data` in html.py returns. */
 export function reportView() {
   let state;
+  const trials = () => state.trials.map((trial, index) => ({ ...trial, series: state.rows[index].series }));
   const best = () => state.report?.recommendation;
   const budget = () => state.report?.memory_budget_bytes ?? state.spec.limits.memory;
   const plots = [
-    plot("Throughput against batch size. The trials table has the figures.", () => throughputChart(state.trials, best()), true),
-    plot("Peak memory against batch size, with the budget.", () => memoryChart(state.trials, budget(), state.spec.limits.headroom)),
-    plot("Throughput against latency.", () => latencyChart(state.trials, best())),
+    plot("Throughput against batch size. The trials table has the figures.", () => throughputChart(trials(), best()), true),
+    plot("Peak memory against batch size, with the budget.", () => memoryChart(trials(), budget(), state.spec.limits.headroom)),
+    plot("Throughput against latency.", () => latencyChart(trials(), best())),
   ];
-  const [top, notes, step, details, trials] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.stack"), h("div.stack")];
+  const [top, notes, details, rows] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.stack")];
   const charts = h("div.stack", null,
     card("Throughput", plots[0].element, h("p.small.muted", null, "Whiskers span the timed blocks at each size; the recommendation's is its 95% interval.")),
     notes,
@@ -20,24 +23,79 @@ export function reportView() {
   const draw = () => !charts.hidden && state && plots.forEach((each) => each.draw());
 
   function show(next) {
-    const { report, snippets = [] } = (state = next);
+    const { report, facts: { Answer: answer, ...sections } } = (state = next);
     charts.hidden = !state.trials.some((trial) => trial.samples_per_second || trial.peak_memory_bytes);
-    fill(top, best() ? answerPanel(report, snippets) : report && noAnswer(report));
+    fill(top, answer ? answerPanel(state, answer) : report && noAnswerPanel(state));
     fill(notes, report && notesPanel(report));
-    fill(step, best()?.step && stepPanel(best()), best() && rulesPanel(report));
-    fill(trials, state.trials.length > 0 && trialsPanel(state.trials, best()));
-    fill(details, report?.environment && setupPanel(report));
+    fill(details, Object.entries(sections).map(factsPanel));
+    fill(rows, state.rows.length > 0 && trialsPanel(state));
     draw();
   }
-  const element = h("div.stack", null, top, charts, step, trials, details);
+  const element = h("div.stack", null, top, charts, details, rows);
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 
-function noAnswer({ error }) {
-  if (!error) return h("p.card.sentence", null, "Cancelled before anything could be recommended.");
-  const [cause, ...trace] = error.message.split("\n\n");
-  return h("section.card.stack", { "aria-label": "Error" },
-    h("div", null, h("span.badge.bad", null, error.code.replaceAll("_", " "))),
+function answerPanel({ headline, snippets }, facts) {
+  const tile = ({ label, value, note }) => h("div", null, h("dt", null, label), h("dd.value", null, value), note && h("dd.small.muted", null, note));
+  return h("section.card.stack.answer", { "aria-label": "Answer" },
+    h("p.sentence", null, headline),
+    h("dl.tiles", null, facts.map(tile)),
+    snippets.length > 0 && snippetPanel(snippets));
+}
+
+function noAnswerPanel({ headline, report: { error } }) {
+  const [cause, ...trace] = headline.split("\n\n");
+  return h("section.card.stack", { "aria-label": error && "Error" },
+    error && h("div", null, h("span.badge.bad", null, error.code)),
     h("p.sentence", null, cause),
     trace.length > 0 && h("pre", { tabindex: 0 }, trace.join("\n\n")));
+}
+
+function snippetPanel(snippets) {
+  const code = h("pre", { tabindex: 0, role: "group", "aria-label": "Code", hidden: true });
+  const copy = h("button", { onclick: copyCode, "aria-live": "polite" }, "Copy code");
+  let chosen = snippets[0];
+  const tabs = snippets.map((snippet) =>
+    h("button.quiet", { "aria-pressed": "false", onclick: () => show(snippet, code.hidden || snippet !== chosen) }, TOOLS[snippet.target] ?? snippet.target));
+  function show(snippet, isShown) {
+    [chosen, code.hidden] = [snippet, !isShown];
+    fill(code, snippet.code);
+    fill(copy, "Copy code");
+    tabs.forEach((tab, index) => tab.setAttribute("aria-pressed", isShown && snippets[index] === snippet));
+  }
+  async function copyCode() {
+    show(chosen, true);
+    try {
+      await navigator.clipboard.writeText(chosen.code);
+      fill(copy, "Copied");
+    } catch {
+      // There is no clipboard on plain HTTP from another machine.
+      getSelection().selectAllChildren(code);
+      fill(copy, document.execCommand("copy") ? "Copied" : "Selected");
+    }
+  }
+  return h("div.stack", null, h("div.row", null, copy, h("span.small.muted", null, " or show it for"), tabs), code);
+}
+
+function notesPanel(report) {
+  const item = (tone) => (note) => h("li", null, h(`span.badge.${tone}`, null, note.code), h("span", null, note.message));
+  const items = [...report.advice.map(item("good")), ...report.warnings.map(item("warn"))];
+  return items.length > 0 && card("Advice and warnings", h("ul.notes", null, items));
+}
+
+function factsPanel([title, facts]) {
+  const parts = facts.filter((fact) => fact.share_of_step != null);
+  const swatch = (selector, part) => h(selector, { style: { flex: part.share_of_step, background: `var(--series-${parts.indexOf(part)})` } });
+  return card(title,
+    parts.length > 0 && h("div.bar", { "aria-hidden": "true" }, parts.map((part) => swatch("span", part))),
+    factList(facts.map((fact) => [[parts.includes(fact) && swatch("span.key", fact), fact.label], fact.value, fact.note])));
+}
+
+function trialsPanel({ headings, numeric, rows }) {
+  const columns = headings.map((title, index) => ({
+    title,
+    kind: numeric.includes(index) ? "number" : title === "note" ? "wraps" : "",
+    cell: ({ cells }) => (title === "status" ? statusBadge(cells[index]) : cells[index]),
+  }));
+  return card(`Trials (${rows.length})`, table("Trials", columns, rows, (row) => row.is_chosen));
 }

@@ -1,3 +1,4 @@
+// A saved report: the job view under a title, with downloads.
 import { download, fill, h, statusBadge } from "./dom.js";
 import { titleOf } from "./format.js";
 import { reportView } from "./report.js";
@@ -6,10 +7,10 @@ const saved = JSON.parse(document.getElementById("data").textContent);
 const view = reportView();
 fill(document.getElementById("main"), h("div.stack", null,
   h("div.spread", null,
-    h("div.row", null, h("h1", null, titleOf(saved.report.spec)), statusBadge(saved.report.status)),
+    h("div.row", null, h("h1", null, titleOf(saved.spec)), statusBadge(saved.report.status)),
     h("div.actions", null,
       h("button", { onclick: () => download("report.json", "application/json", JSON.stringify(saved.report, null, 2)) }, "JSON"),
       h("button", { onclick: () => download("trials.csv", "text/csv", saved.csv) }, "CSV"))),
   view.element));
-view.show({ ...saved, spec: saved.report.spec, trials: saved.report.trials });
+view.show(saved);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", view.draw);

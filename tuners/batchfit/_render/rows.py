@@ -1,0 +1,219 @@
+"""A report in words: the headline, facts and trial rows that every display shows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from batchfit._descriptor.spec import Spec
+from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
+from batchfit._records.trial import Trial
+from batchfit._units import format_bytes, format_duration, format_rate
+
+if TYPE_CHECKING:
+    from batchfit._reports.report import Report
+
+TRIAL_HEADINGS = ("#", "batch", "dtype", "samples/s", "memory", "first step", "status", "note")
+NUMERIC_COLUMNS = (0, 1, 3, 4, 5)
+_PURPOSES = {"finalist": "finalist", "confirm": "confirmation", "baseline": "baseline"}
+_BOTTLENECKS = {
+    "compute": "the arithmetic itself",
+    "overhead": "the fixed cost of each step",
+    "memory": "a larger batch would be faster, and does not fit",
+    "input": "the model waits for data",
+    "transfer": "copying batches to the device",
+}
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A labelled figure, whose value is None if it was not measured."""
+
+    label: str
+    value: str | None
+    note: str | None = None
+    share_of_step: float | None = None
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.value, self.note)))
+
+
+@dataclass(frozen=True)
+class TrialRow:
+    """A trial's cells, its curve, and whether it ran the recommended setting."""
+
+    cells: tuple[str, ...]
+    series: str
+    is_chosen: bool
+
+
+def title(spec: Spec) -> str:
+    return spec.name or spec.model.source
+
+
+def headline(report: Report) -> str:
+    if best := report.recommendation:
+        return best.reason
+    if report.error:
+        return report.error.message
+    return "Cancelled before anything could be recommended."
+
+
+def facts(report: Report) -> dict[str, list[Fact]]:
+    """By section, the answer's own first. What was not measured is left out."""
+    sections = {"What ran": _setup(report)}
+    if best := report.recommendation:
+        sections = {
+            "Answer": _answer(report, best),
+            "Where a step's time goes": _step(best),
+            "Rule of thumb and cost": _rule_of_thumb_and_cost(best),
+            "Best on each device": _devices(report),
+        } | sections
+    measured = {name: [fact for fact in own if fact.value] for name, own in sections.items()}
+    return {name: own for name, own in measured.items() if own}
+
+
+def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> list[TrialRow]:
+    label, rows = series_labels(trials), []
+    for trial in trials:
+        notes = (
+            _PURPOSES.get(trial.purpose),
+            f"p95 {_milliseconds(trial.latency_ms.p95)}" if trial.latency_ms else None,
+            " ".join((trial.message or "").partition("\n\n")[0].split())[:300],
+        )
+        cells = (
+            str(trial.number),
+            str(trial.batch_size),
+            label(trial),
+            _shown(trial.samples_per_second) or "-",
+            _shown(trial.peak_memory_bytes, format_bytes) or "-",
+            _shown(trial.first_step_seconds, _seconds) or "-",
+            trial.status,
+            "; ".join(filter(None, notes)),
+        )
+        chosen = best and (best.batch_size, label(best))
+        rows.append(TrialRow(cells, label(trial), (trial.batch_size, label(trial)) == chosen))
+    return rows
+
+
+def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation], str]:
+    """Names a point's curve: its dtype, and whatever else tells these trials' curves apart."""
+    runtimes_differ = len({trial.runtime for trial in trials}) > 1
+    devices_differ = len({(trial.device, trial.device_name) for trial in trials}) > 1
+    return lambda point: (
+        point.dtype
+        + f" {point.runtime}" * runtimes_differ
+        + f" on {_place(point)}" * devices_differ
+    )
+
+
+def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
+    checked = "confirmed" if best.confirmed else "not confirmed"
+    accumulated = f", with {best.accumulation_steps} accumulation steps"
+    yield Fact(
+        "Batch size", str(best.batch_size), checked + accumulated * (best.accumulation_steps > 1)
+    )
+    yield Fact("Dtype", best.dtype, f"on {_place(best)}")
+    interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
+    yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
+    if best.baseline:
+        over = f"over batch size {best.baseline.batch_size}"
+        yield Fact("Gain", _shown(best.speedup, "{:.2f}x".format), over)
+    budget = _shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
+    yield Fact("Peak memory", _shown(best.peak_memory_bytes, format_bytes), budget)
+    yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
+
+
+def _devices(report: Report) -> Iterator[Fact]:
+    label = series_labels(report.trials)
+    for best in report.devices if len(report.devices) > 1 else ():
+        rate = format_rate(best.samples_per_second)
+        yield Fact(label(best), f"{rate} samples/s at batch size {best.batch_size}")
+    if cross := report.crossover:
+        sides = f"{cross.below} is faster below, {cross.above} above"
+        yield Fact("Devices cross at", str(cross.batch_size), sides)
+
+
+def _step(best: Recommendation) -> Iterator[Fact]:
+    if step := best.step:
+        parts = {
+            "Computing": step.compute_ms,
+            "Copying to the device": step.transfer_ms,
+            "Waiting for data": step.data_wait_ms,
+        }
+        whole = sum(filter(None, parts.values()))
+        yield Fact("A step", _milliseconds(whole))
+        for name, ms in parts.items():
+            if ms is not None and whole:
+                yield Fact(name, _milliseconds(ms), _percent(ms / whole), ms / whole)
+        given = step.end_to_end_samples_per_second
+        yield Fact("With your loader", _shown(given, form="{} samples/s"))
+        if best.loader and (advised := best.loader.samples_per_second) != given:
+            yield Fact(f"With {best.loader.workers} workers", _shown(advised, form="{} samples/s"))
+        yield Fact("Host CPU busy", _shown(step.host_cpu_share, _percent))
+        yield Fact("Device busy", _shown(step.device_utilization, _percent))
+    if flops := best.flops:
+        unit, name = (1e12, "TFLOP/s") if flops.per_second >= 1e12 else (1e9, "GFLOP/s")
+        share = _shown(flops.share, _percent, "{} of a matrix product's peak here")
+        yield Fact("Arithmetic", f"{format_rate(flops.per_second / unit)} {name}", share)
+    if latency := best.latency_ms:
+        yield Fact("Latency", f"p50 {_milliseconds(latency.p50)}, p95 {_milliseconds(latency.p95)}")
+    yield Fact("Tokens/s", _shown(best.tokens_per_second))
+    yield Fact("Compiling", _shown(best.compile_seconds, _seconds))
+
+
+def _rule_of_thumb_and_cost(best: Recommendation) -> Iterator[Fact]:
+    rule = best.rule_of_thumb or RuleOfThumb()
+    figures: dict[str, tuple[Figure | None, Callable[[float], str]]] = {
+        "Fixed time per step": (rule.step_ms, _milliseconds),
+        "Time per sample": (rule.sample_ms, _milliseconds),
+        "Fixed memory": (rule.fixed_memory_bytes, format_bytes),
+        "Memory per sample": (rule.sample_memory_bytes, format_bytes),
+        "90% of peak speed from": (rule.efficient_batch_size, str),
+        "Largest batch that fits": (rule.largest_batch_size, str),
+    }
+    for name, (figure, show) in figures.items():
+        if figure:
+            yield Fact(name, show(figure.value), figure.basis)
+    yield Fact("Energy per sample", _shown(best.joules_per_sample, form="{} J"))
+    yield Fact("Time per epoch", _shown(best.seconds_per_epoch, _seconds))
+    price = _shown(best.price_per_hour, "at {:g} an hour".format)
+    yield Fact("Cost per million samples", _shown(best.cost_per_million_samples), price)
+    yield Fact("Cost per epoch", _shown(best.cost_per_epoch))
+
+
+def _setup(report: Report) -> Iterator[Fact]:
+    if model := report.workload:
+        sizes = f"{model.parameters:,} parameters, {model.trainable_parameters:,} trainable"
+        yield Fact("Model", model.model_class.rpartition(".")[2], sizes)
+        yield Fact("Weights", model.weights, "also in the numerics check")
+        yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
+    if host := report.environment:
+        yield Fact("Host", host.host, ", ".join(device.name for device in host.devices))
+        yield Fact(
+            "Framework", f"{host.framework} {host.framework_version}, {host.threads} threads"
+        )
+        yield Fact("Tuning took", _seconds(report.elapsed_seconds))
+
+
+def _place(point: Trial | Recommendation) -> str:
+    return (":" in point.device and point.device_name) or point.device
+
+
+def _shown(
+    value: float | None, show: Callable[[float], str] = format_rate, form: str = "{}"
+) -> str | None:
+    return None if value is None else form.format(show(value))
+
+
+def _seconds(value: float) -> str:
+    return format_duration(value) if value >= 1 else f"{format_rate(1000 * value)} ms"
+
+
+def _milliseconds(value: float) -> str:
+    return _seconds(value / 1000)
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
