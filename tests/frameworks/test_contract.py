@@ -163,6 +163,12 @@ def test_memory_is_sized_on_the_largest_sample_and_speed_on_typical_ones(probes,
     assert _logged(log)[-1][1] < 10
 
 
+@pytest.mark.parametrize("size", [3, None])
+def test_the_batch_size_of_the_own_loader_is_read(probes, size):
+    dataset = {"source": probes.backend.source("rows"), "args": {"batch_size": size}}
+    assert probes.open(dataset=dataset).data.batch_size == size
+
+
 def test_a_batch_function_that_runs_short_is_a_size_limit(probes):
     bench = probes.open(dataset={"batch": probes.backend.source("make_batch")})
     probes.warm(8)

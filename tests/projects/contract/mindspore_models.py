@@ -109,3 +109,8 @@ def large_rows():
 def in_graph_mode(log_file):
     ms.set_context(mode=ms.GRAPH_MODE)
     return Net(log_file=log_file)
+
+
+def rows(batch_size=None):
+    samples = ms.dataset.GeneratorDataset(list(zip(*make_batch(8), strict=True)), ["x", "y"])
+    return samples.batch(batch_size) if batch_size else samples

@@ -188,3 +188,8 @@ def recurrent():
 
 def depthwise():
     return keras.Sequential([keras.Input((6, 6, 2)), keras.layers.DepthwiseConv2D(3)])
+
+
+def rows(batch_size=None):
+    samples = tf.data.Dataset.from_tensor_slices(make_batch(8))
+    return samples.batch(batch_size).prefetch(1) if batch_size else samples

@@ -76,3 +76,8 @@ def not_a_model():
 
 def not_an_optimizer(model):
     return 3
+
+
+def rows(batch_size=None):
+    samples = torch.utils.data.TensorDataset(*make_batch(8))
+    return torch.utils.data.DataLoader(samples, batch_size) if batch_size else samples

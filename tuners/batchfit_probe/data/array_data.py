@@ -79,7 +79,9 @@ def open_data(job: Job, project: Project, known: DataInfo | None, own_inputs: An
     # A stream may come in another order each time, so an earlier probe's ranking is of no use.
     head, size = _head(source)
     data = Samples(head, seconds, None)
-    data.info = replace(data.info, size=size)
+    # A pipeline that makes no batches answers 1, and one whose batches vary, -1.
+    per_batch = source.get_batch_size() if _is_pipeline(source) else 1
+    data.info = replace(data.info, size=size, batch_size=per_batch if per_batch > 1 else None)
     return data
 
 

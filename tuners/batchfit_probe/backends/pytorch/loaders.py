@@ -15,6 +15,7 @@ from batchfit_probe.data.base import Data, blaming_the_data, require_full
 from batchfit_probe.data.scan import MAX_SAMPLES, scan
 from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings, refusal
 
+_BATCHES_COUNTED = 32
 _KEPT_SETTINGS = (
     "collate_fn",
     "multiprocessing_context",
@@ -44,6 +45,16 @@ def open_source(source: Any, seed: int, seconds: float, known: DataInfo | None) 
     if isinstance(source.dataset, IterableDataset):
         return _Stream(source, seconds, known)
     return _Indexed(source, seed, seconds, known)
+
+
+def batch_size_of(source: Any) -> int | None:
+    """What a DataLoader is set to; None for a dataset, and for batches of varying size."""
+    sampler = source.batch_sampler if isinstance(source, DataLoader) else None
+    if sampler is None or isinstance(getattr(sampler, "batch_size", None), int):
+        return getattr(sampler, "batch_size", None)
+    sizes = [len(batch) for batch in itertools.islice(sampler, _BATCHES_COUNTED)]
+    # One of them may be an epoch's short last batch.
+    return max(sizes) if sizes and sizes.count(max(sizes)) >= len(sizes) - 1 else None
 
 
 def _like(loader: DataLoader[Any], **changes: Any) -> DataLoader[Any]:

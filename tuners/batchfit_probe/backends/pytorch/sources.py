@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, StackDataset
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
-from batchfit_probe.backends.pytorch.loaders import open_source
+from batchfit_probe.backends.pytorch.loaders import batch_size_of, open_source
 from batchfit_probe.backends.pytorch.vision import timm_data
 from batchfit_probe.data import npz
 from batchfit_probe.data.base import Data, FunctionData
@@ -37,7 +37,9 @@ def open_data(
     scheme, _, target = dataset["source"].partition(":")
     if scheme in ("python", "live"):
         source = project.function(dataset["source"])(**dataset["args"])
-        return open_source(source, job["seed"], scan_seconds(job["limits"]["time"]), known)
+        data = open_source(source, job["seed"], scan_seconds(job["limits"]["time"]), known)
+        data.info = known or replace(data.info, batch_size=batch_size_of(source))
+        return data
     if scheme == "npz":
         source = _arrays(project.loaded(target), dataset["args"])
     else:

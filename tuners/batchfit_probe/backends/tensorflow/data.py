@@ -130,6 +130,7 @@ class RealData(Data):
             None if is_fixed else found.scanned,
             found.varies,
             loader=loader,
+            batch_size=self._pipeline.batch_size,
             largest_shapes=largest,
         )
 

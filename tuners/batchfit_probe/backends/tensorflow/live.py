@@ -41,5 +41,6 @@ def _excerpt(pipeline: Pipeline) -> Excerpt:
         samples.append(sample)
         room -= sum(getattr(part, "nbytes", 0) for part in tf.nest.flatten(sample))
         if room < 0 or time.monotonic() > deadline:
-            return Excerpt(samples, pipeline.size)
-    return Excerpt(samples, pipeline.size if len(samples) == MAX_SAMPLES else len(samples))
+            return Excerpt(samples, pipeline.size, pipeline.batch_size)
+    size = pipeline.size if len(samples) == MAX_SAMPLES else len(samples)
+    return Excerpt(samples, size, pipeline.batch_size)

@@ -14,29 +14,37 @@ from batchfit_probe.protocol.messages import LoaderSettings, refusal
 
 
 class Excerpt(NamedTuple):
-    """The first samples of a live pipeline, and how many it has in all."""
+    """The first samples of a live pipeline, how many it has in all, and in a batch."""
 
     samples: list[Any]
     size: int | None
+    batch_size: int | None
 
 
 class Pipeline:
+    """A source's single samples, with their number and its own batch size where those are known."""
+
     def __init__(self, source: Any) -> None:
         self.size: int | None
+        self.batch_size: int | None = None
         self.is_excerpt = isinstance(source, Excerpt)
         if isinstance(source, Excerpt):
             self.samples, self.size = _generated(lambda: source.samples), source.size
+            self.batch_size = source.batch_size
         elif isinstance(source, tf.data.Dataset):
             batching = _batching_step(source)
             self.samples = source if batching is None else source.unbatch()
             count = int((source if batching is None else batching._inputs()[0]).cardinality())
             self.size = count if count >= 0 else None
+            self.batch_size = int(getattr(batching, "_batch_size", 0)) or None
         elif isinstance(source, tuple | dict | numpy.ndarray):
             self.samples = tf.data.Dataset.from_tensor_slices(source)
             self.size = len(self.samples)
         elif hasattr(source, "on_epoch_end") or hasattr(source, "batch_sampler"):
             # Keras's PyDataset and Sequence, and PyTorch's DataLoader, give batches.
-            self.samples, self.size = _generated(lambda: _elements(source)).unbatch(), None
+            batches = _generated(lambda: _elements(source))
+            self.samples, self.size = batches.unbatch(), None
+            self.batch_size = len(tf.nest.flatten(next(iter(batches)))[0])
         elif hasattr(source, "__getitem__") and hasattr(source, "__len__"):
             self.samples, self.size = _generated(lambda: _elements(source)), len(source)
         else:
