@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -18,9 +19,22 @@ if TYPE_CHECKING:
 
 _TORCH_DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16", "fp64": "torch.float64"}
 _LIGHTNING = {"fp16": "16-mixed", "bf16": "bf16-mixed", "fp16-true": "16-true", "fp64": "64-true"}
-_TF32 = 'torch.set_float32_matmul_precision("high")'
+_MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
+# Trainer's default is a fused AdamW. Its weight decay is 0, so its AdamW is Adam too.
+_TRAINER_OPTIMIZERS = {
+    "adamw": {"optim": "adamw_torch"},
+    "adam": {"optim": "adamw_torch"},
+    "sgd": {"optim": "sgd", "optim_args": "momentum=0.9"},
+}
+_INCONCLUSIVE = (
+    "# INCONCLUSIVE: this is only the best setting so far, and may be slower than yours.\n"
+    "# Tune for longer before you use it."
+)
+_LATE = "run this before torch first uses a card"
+_CHECKPOINTING = """\
+hub_model = next(m for m in model.modules() if hasattr(m, "gradient_checkpointing_enable"))
+hub_model.gradient_checkpointing_enable()"""
 _CONVERSION = """
-
 def with_policy(config):
     if not isinstance(config, dict):
         return config
@@ -28,14 +42,12 @@ def with_policy(config):
     is_layer = "trainable" in config and "float" in str(config.get("dtype"))
     return {{**config, "dtype": "{policy}"}} if is_layer else config
 
-
 def convert(layer):  # a saved model ignores the global policy
     if isinstance(layer, tf.keras.Model):
         return tf.keras.models.clone_model(layer, clone_function=convert)
     if not isinstance(layer, tf.keras.layers.Layer) or isinstance(layer, tf.keras.layers.Lambda):
         return layer
     return type(layer).from_config(with_policy(layer.get_config()))
-
 
 weights, model = model.get_weights(), convert(model)
 model.set_weights(weights)
@@ -71,7 +83,7 @@ def snippet(report: Report, target: str | None) -> str:
     # A published report is a stranger's text, and a snippet is code to be pasted.
     if best.dtype not in DTYPES or not re.fullmatch(r"[a-z]+(:\d+)?", best.device):
         raise BatchfitError("this report's dtype or device is unknown, so there is no snippet")
-    lines = TARGETS[target](report, best)
+    lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *TARGETS[target](report, best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
 
 
@@ -107,6 +119,34 @@ def _weights(best: Recommendation) -> str | None:
     return None if best.dtype == "as-is" else _cast(best) or "torch.float32"
 
 
+def _tf32(best: Recommendation) -> str | None:
+    if best.dtype != "tf32":
+        return None
+    if best.device.startswith("xpu"):
+        return "torch.backends.mkldnn.allow_tf32 = True"
+    return 'torch.set_float32_matmul_precision("high")'
+
+
+def _checkpoints(report: Report) -> bool:
+    """A factory of the user's own that takes this argument acts on it itself."""
+    model = report.spec.model
+    applies = report.spec.mode == "train" and model.source.startswith("hf:")
+    return applies and bool(model.args.get("gradient_checkpointing"))
+
+
+def _only_card(kind: str, index: str) -> str:
+    """A card's number counts within the mask that the job inherited."""
+    unset = f'"{index}"'
+    if kind == "rocm":
+        unset = f'os.environ.get("{_MASKS["cuda"]}", {unset})'
+    return (
+        "import os\n\n"
+        "# Trainer starts at the first card that it sees, and spreads over them all.\n"
+        f'cards = os.environ.get("{_MASKS[kind]}", {unset}).split(",")\n'
+        f'os.environ["{_MASKS[kind]}"] = cards[{index}] if len(cards) > 1 else cards[0]\n'
+    )
+
+
 def _data_loader(report: Report, best: Recommendation) -> str:
     options = [f"batch_size={best.batch_size}"]
     if report.spec.mode == "train":
@@ -135,8 +175,9 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
         f"# Needs your model, dataset{', loss_fn, optimizer' if is_training else ''}.",
         "import torch",
         "",
-        _when(best.dtype == "tf32", _TF32),
+        _tf32(best),
         f"model = model.to({place}).{'train' if is_training else 'eval'}()",
+        _when(_checkpoints(report), _CHECKPOINTING),
         _when(report.spec.compile, "model = torch.compile(model)"),
         _data_loader(report, best),
         _when(is_training and is_scaled, f'scaler = torch.amp.GradScaler("{kind}")'),
@@ -162,6 +203,8 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
     kind, _, index = best.device.replace("rocm", "cuda").partition(":")
     world = report.spec.world_size
     precision = _LIGHTNING.get(best.dtype, best.dtype if "-true" in best.dtype else "32-true")
+    if kind not in ("cpu", "cuda", "mps"):
+        raise BatchfitError(f"Lightning has no {kind} accelerator; use the torch snippet")
     if (kind, best.dtype) == ("cpu", "fp16"):
         raise BatchfitError("Lightning has no mixed fp16 on a CPU; tune without that dtype")
     return [
@@ -169,8 +212,9 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
         "import lightning",
         "import torch",
         "",
-        _when(best.dtype == "tf32", _TF32),
+        _tf32(best),
         _when(_weights(best), f"model = model.to({_weights(best)})"),
+        _when(_checkpoints(report), _CHECKPOINTING),
         _when(report.spec.compile, "model = torch.compile(model)"),
         _data_loader(report, best),
         "trainer = lightning.Trainer(",
@@ -188,26 +232,41 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
 
 def _transformers(report: Report, best: Recommendation) -> list[str | None]:
     is_training, cast, loader = report.spec.mode == "train", _weights(best), best.loader
+    kind, _, index = best.device.partition(":")
+    optimizer = _TRAINER_OPTIMIZERS.get(report.spec.optimizer, {}) if is_training else {}
+    is_one_card = kind in _MASKS and report.spec.world_size == 1
     options: dict[str, object] = {
         f"per_device_{'train' if is_training else 'eval'}_batch_size": best.batch_size,
         "gradient_accumulation_steps": best.accumulation_steps > 1 and best.accumulation_steps,
-        best.dtype: best.dtype in ("fp16", "bf16", "tf32"),
-        "torch_compile": report.spec.compile,
-        "gradient_checkpointing": bool(report.spec.model.args.get("gradient_checkpointing")),
+        # Otherwise all predictions pile up on the card.
+        "eval_accumulation_steps": not is_training and 1,
+        **optimizer,
+        # Trainer refuses `tf32` on other makers' cards.
+        best.dtype: best.dtype in ("fp16", "bf16") or (best.dtype, kind) == ("tf32", "cuda"),
+        "gradient_checkpointing": _checkpoints(report),
         "dataloader_num_workers": loader and loader.workers,
         "dataloader_prefetch_factor": loader and loader.workers and loader.prefetch,
         "dataloader_persistent_workers": loader and loader.workers > 0,
         "use_cpu": best.device == "cpu",
     }
     return [
-        _when(cast, "# Needs your model.\nimport torch"),
+        "# Needs your model.",
+        _only_card(kind, index or "0") if is_one_card else None,
+        "import torch",
         "from transformers import TrainingArguments",
         "",
+        _when(
+            is_one_card,
+            f'assert torch.{kind.replace("rocm", "cuda")}.device_count() <= 1, "{_LATE}"',
+        ),
+        None if kind == "cuda" else _tf32(best),
         _when(cast, f"model = model.to({cast})"),
+        _when(report.spec.compile, "model.compile()  # torch_compile=True would switch TF32 on"),
         "args = TrainingArguments(",
         '    output_dir="output",',
         *(f"    {name}={value!r}," for name, value in options.items() if value),
         ")",
+        _when(is_training and not optimizer, "# Give Trainer optimizers=(your_optimizer, None)."),
     ]
 
 
@@ -227,17 +286,26 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
         [f"steps_per_execution={best.steps_per_execution}"] if best.steps_per_execution else []
     )
     batches = f"dataset.batch({best.batch_size}{', drop_remainder=True' if is_training else ''})"
-    return [
-        f"# Needs your build_model(), unbatched dataset{', optimizer, loss' * is_training}.",
-        "import tensorflow as tf",
-        "",
-        _when(best.device == "cpu", 'tf.config.set_visible_devices([], "GPU")'),
-        _when(policy, f'tf.keras.mixed_precision.set_global_policy("{policy}")'),
+    place = "CPU:0" if best.device == "cpu" else f"GPU:{best.device.partition(':')[2] or 0}"
+    # XLA reads no variable from another device, and a new optimizer has some on the first card.
+    moves_optimizer = is_training and report.spec.compile and place != "GPU:0"
+    body = [
+        _when(moves_optimizer, "optimizer = type(optimizer).from_config(optimizer.get_config())"),
         "model = build_model()",
         _when(keeps_policy and policy != "float32", _CONVERSION.format(policy=policy)),
         _when(steps > 1, accumulation),
         f"model.compile({', '.join(options)})",
-        f"model.{'fit' if is_training else 'predict'}({batches}.prefetch(tf.data.AUTOTUNE))",
+        f"model.{'fit' if is_training else 'predict'}(batches)",
+    ]
+    return [
+        f"# Needs your build_model(), unbatched dataset{', optimizer, loss' * is_training}.",
+        "import tensorflow as tf",
+        "",
+        _when(policy, f'tf.keras.mixed_precision.set_global_policy("{policy}")'),
+        f"batches = {batches}.prefetch(tf.data.AUTOTUNE)",
+        # Hiding the other devices would raise once the user's dataset has started TensorFlow.
+        f'with tf.device("{place}"):',
+        *(textwrap.indent(lines, "    ") for lines in body if lines),
     ]
 
 
