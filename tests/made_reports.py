@@ -91,3 +91,25 @@ def full_report(name=None, **best):
         first | on_cpu | {"number": 6, "purpose": "confirm", "first_step_seconds": 0.0123},
     ]
     return Report(**data)
+
+
+def compared_report(name=None, **best):
+    """A gain that was measured in turns, in a job that went on from another."""
+    baseline = {"batch_size": 16, "dtype": "fp32", "samples_per_second": 667}
+    gains = {
+        "verdict": "use",
+        "speedup": 1.5,
+        "speedup_interval": (1.42, 1.58),
+        "end_to_end_speedup": 1.1,
+        "end_to_end_speedup_interval": (1.04, 1.17),
+        "baseline": baseline | {"source": "observed", "end_to_end_samples_per_second": 582},
+    }
+    data = made_report(name, **gains | best).model_dump()
+    trials = data["trials"]
+    trials[0]["resumed"] = True
+    trials += [
+        trials[2] | {"number": 5, "purpose": "comparison", "resumed": True},
+        trials[4] | {"number": 6, "batch_size": 1024, "status": "interrupted"},
+        trials[4] | {"number": 7, "purpose": "recheck"},
+    ]
+    return Report(**data)

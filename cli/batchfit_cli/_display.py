@@ -19,7 +19,7 @@ from batchfit._units import format_bytes, format_rate
 from batchfit_cli._options import Format
 
 if TYPE_CHECKING:
-    from batchfit import Comparison, Device
+    from batchfit import Comparison, Device, Recommendation
     from batchfit._reports.resources import Job
     from batchfit._tuning.doctor import Examination
 
@@ -130,10 +130,7 @@ def print_jobs(jobs: Sequence[Job], output: Format) -> None:
             job.status,
             job.spec.name or job.spec.model.source,
             job.device,
-            *(
-                getattr(job.recommendation, key, None)
-                for key in ("batch_size", "dtype", "samples_per_second")
-            ),
+            *_answer_cells(job.recommendation, output),
             f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
         )
         for job in jobs
@@ -144,6 +141,19 @@ def print_jobs(jobs: Sequence[Job], output: Format) -> None:
         output,
         (4, 6),
     )
+
+
+def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, ...]:
+    """An inconclusive result names no setting, and a CSV's column of numbers holds no word."""
+    if best and best.verdict != "inconclusive":
+        return best.batch_size, best.dtype, best.samples_per_second
+    return "inconclusive" if best and output != Format.csv else None, None, None
+
+
+def _doubt(best: Recommendation) -> str:
+    if best.verdict == "inconclusive":
+        return " (inconclusive)"
+    return "" if best.confirmed and best.quiet else " (doubtful)"
 
 
 def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None:
@@ -168,7 +178,7 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None
                     row.rank_by_throughput,
                     row.result.device_name
                     + " (GPU)" * (row.result.device in ("mps", "metal"))
-                    + ("" if row.result.confirmed and row.result.quiet else " (doubtful)"),
+                    + _doubt(row.result),
                     row.result.batch_size,
                     row.result.dtype + f" {row.result.runtime}" * (row.result.runtime != "native"),
                     row.samples_per_second,

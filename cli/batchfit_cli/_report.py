@@ -117,18 +117,21 @@ def _print_chart(console: Console, report: Report) -> None:
         return
     series = rows.series_labels(report.trials)
     label = series(best)
-    rates = rates_by_size(trial for trial in report.trials if series(trial) == label)
+    rates = rates_by_size(
+        t for t in report.trials if series(t) == label and t.status != "interrupted"
+    )
     if len(rates) < 2:
         return
     # The figures that the sentence quotes come from the longer runs.
-    marks = {best.batch_size: "recommended"}
+    marks = {best.batch_size: rows.mark(best)}
     if best.baseline and best.baseline.dtype == best.dtype:
         marks.setdefault(best.baseline.batch_size, "baseline")
         rates[best.baseline.batch_size] = best.baseline.samples_per_second
     rates[best.batch_size] = best.samples_per_second
     block = "█" if console.is_terminal and not console.options.ascii_only else "#"
+    own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
     console.print(text(f"\nsamples/s by batch size, {label}"))
     for size, rate in sorted(rates.items()):
         bar = block * max(1, round(_BAR_CELLS * rate / max(rates.values())))
         line = f"{size:>7} {bar} {format_rate(rate)} {marks.get(size, '')}".rstrip()
-        console.print(line, style="bold green" if size == best.batch_size else "cyan")
+        console.print(line, style=own_style if size == best.batch_size else "cyan")

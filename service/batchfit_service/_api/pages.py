@@ -1,5 +1,6 @@
 """What is served outside the API: the dashboard, health and metrics."""
 
+import math
 from collections.abc import Sequence
 
 import prometheus_client
@@ -7,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic_core import to_json
 
-from batchfit import Trial
+from batchfit import Report, Trial
 from batchfit._render.html import asset, view_data
 from batchfit._reports.resources import Job
 from batchfit._units import format_rate
@@ -29,7 +30,19 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
     data = view_data(job.spec, trials, job.report)
     if job.report is None:
         data["headline"] = _progress_sentence(job, trials)
+    else:
+        data["time_to_continue"] = _time_to_continue(job.report)
     return Response(to_json(data), media_type="application/json")
+
+
+def _time_to_continue(report: Report) -> str | None:
+    """A limit to suggest, as a descriptor spells it. None if the search has nothing left to do."""
+    best, seconds = report.recommendation, report.spec.limits.time
+    if report.stop_reason == "time_limit" or (best and best.verdict == "inconclusive"):
+        seconds = max(seconds, (best and best.seconds_needed) or 2 * seconds)
+    elif report.stop_reason != "cancelled":
+        return None
+    return f"{math.ceil(seconds)}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
 
 
 def _progress_sentence(job: Job, trials: Sequence[Trial]) -> str:

@@ -1,9 +1,9 @@
 // Results side by side, by speed and by cost.
 import { api, jobPath, query } from "./api.js";
-import { line, plot, recommended, throughputPoints } from "./charts.js";
+import { answerMarker, isInformative, line, plot, throughputPoints } from "./charts.js";
 import { card, fill, h, table } from "./dom.js";
 import { bytes, figure, titleOf } from "./format.js";
-import { deviceOf, placeOf, times } from "./labels.js";
+import { deviceOf, placeOf, setting, times } from "./labels.js";
 import { empty, heading } from "./states.js";
 
 const MOST = 12;
@@ -36,8 +36,8 @@ export async function comparePage({ show, params, signal }) {
   const isOwn = (best) => (t) => ["dtype", "device", "device_name", "runtime"].every((key) => t[key] === best[key]);
   const chart = plot("Throughput against batch size for each result. The table below has the figures.", () => ({
     datasets: [
-      ...entries.map((entry, index) => line(labelOf(entry), throughputPoints(entry.job.report.trials.filter(isOwn(entry.best))), index)),
-      recommended(entries.map(({ best }) => ({ x: best.batch_size, y: best.samples_per_second }))),
+      ...entries.map((entry, index) => line(labelOf(entry), throughputPoints(entry.job.report.trials.filter(isInformative).filter(isOwn(entry.best))), index)),
+      answerMarker({ mark: "recommended" }, entries.filter(({ best }) => best.verdict !== "inconclusive").map(({ best }) => ({ x: best.batch_size, y: best.samples_per_second }))),
     ],
     x: "batch size",
     y: "samples/s",
@@ -58,7 +58,7 @@ export async function comparePage({ show, params, signal }) {
     fill(costs, table("Results", [
       { title: "Job", kind: "wraps", cell: (entry) => [h("span.key", { style: { background: `var(--series-${entries.indexOf(entry) % 6})` } }), h("a", { href: `#${jobPath(entry.job.id)}` }, titleOf(entry.job.spec))] },
       { title: "Device", kind: "wraps", cell: ({ best }) => deviceOf(best) },
-      { title: "Answer", cell: ({ best }) => `${figure(best.batch_size)} · ${best.dtype}` },
+      { title: "Answer", cell: ({ best }) => setting(best) },
       { title: "Memory", kind: "number", cell: ({ best }) => bytes(best.peak_memory_bytes) },
       { title: "Samples/s", kind: "number", cell: (entry) => [mark(entries.length > 1 && entry === entries[0], "fastest"), figure(entry.rate)] },
       { title: "Of the fastest", kind: "number", cell: ({ rate }) => times(rate / entries[0].rate) },

@@ -1,6 +1,6 @@
 // One job: its progress while it runs, then its report.
 import { api, jobPath, query, request, submit } from "./api.js";
-import { download, fill, h, statusBadge } from "./dom.js";
+import { download, fill, h, jobBadge } from "./dom.js";
 import { titleOf } from "./format.js";
 import { ago } from "./labels.js";
 import { reportView } from "./report.js";
@@ -14,7 +14,8 @@ export async function jobPage({ show, id, signal }) {
   let events;
   let latest = 0;
   let isComplete = false;
-  const view = reportView();
+  const [next, lookup] = [h("div.stack"), h("div.stack")];
+  const view = reportView(next, lookup);
   const [header, notice, progress] = [h("div.spread"), h("div.stack"), h("div.stack", { role: "status" })];
   const offline = h("p.notice", { role: "status", hidden: true }, "The connection was lost. Reconnecting…");
   const output = h("pre", { tabindex: 0 });
@@ -41,15 +42,17 @@ export async function jobPage({ show, id, signal }) {
 
   async function render() {
     const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.device, job.report?.origin === "published" && "published", ago(job.created_at)];
+    const earlier = job.resumed_from && [" · ", h("a", { href: `#${jobPath(job.resumed_from)}` }, "continues an earlier job")];
     const turn = ++latest;
     const data = await request(`/views${path}`, { signal });
     if (turn !== latest) return;
     refill(header, job.status,
-      h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), statusBadge(job.status)), h("p.muted", null, about.filter(Boolean).join(" · "))),
+      h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), jobBadge(job)), h("p.muted", null, about.filter(Boolean).join(" · "), earlier)),
       h("div.actions", null, actions()));
     fill(progress, !data.report && h("p.card.answer.sentence", null, data.headline));
     view.show(data);
-    isComplete = Boolean(job.report);
+    if (isComplete || !job.report) return;
+    isComplete = true;
   }
 
   // The event stream tells of an outage, and renders again when it is over.

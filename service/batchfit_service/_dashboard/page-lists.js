@@ -2,7 +2,7 @@
 import { api, jobPath, query, submit } from "./api.js";
 import { fill, h, statusBadge, table } from "./dom.js";
 import { bytes, figure, titleOf } from "./format.js";
-import { ago, deviceOf, times } from "./labels.js";
+import { ago, deviceOf, doubt, gain, setting } from "./labels.js";
 import { actionButton, empty, failure, heading, loading, refill, repeat } from "./states.js";
 
 const EXAMPLES = {
@@ -15,7 +15,6 @@ const KINDS = ["device", "Any device", ["cpu", "cuda", "rocm", "mps", "metal", "
 
 const named = (id, title, model) => [h("a", { href: `#${jobPath(id)}` }, title), title !== model && h("div.small.muted", null, model)];
 const when = (row) => h("time.muted", { datetime: row.created_at, title: new Date(row.created_at).toLocaleString() }, ago(row.created_at));
-const setting = (best) => best && `${figure(best.batch_size)} · ${best.dtype}`;
 
 export function jobsPage(context) {
   return listPage(context, {
@@ -31,9 +30,9 @@ export function jobsPage(context) {
       { title: "Status", cell: (job) => statusBadge(job.status) },
       { title: "Mode", cell: (job) => job.spec.mode },
       { title: "Device", cell: (job) => job.device },
-      { title: "Answer", cell: (job) => setting(job.recommendation) },
+      { title: "Answer", cell: (job) => job.recommendation && setting(job.recommendation) },
       { title: "Samples/s", by: "samples_per_second", kind: "number", cell: (job) => figure(job.recommendation?.samples_per_second) },
-      { title: "Gain", kind: "number", cell: (job) => times(job.recommendation?.speedup) },
+      { title: "Gain", kind: "number", cell: (job) => job.recommendation && gain(job.recommendation) },
       { title: "Created", by: "created", cell: when },
     ],
   });
@@ -51,7 +50,7 @@ export function recommendationsPage(context) {
       { title: "Model", by: "model", kind: "wraps", cell: (best) => named(best.job_id, best.name || best.model, best.model) },
       { title: "Mode", cell: (best) => best.mode },
       { title: "Device", kind: "wraps", cell: (best) => [deviceOf(best), h("div.small", null, h("a", { href: `#/compare${query({ workload: best.workload_id })}` }, "Compare devices"))] },
-      { title: "Answer", cell: (best) => [setting(best), " ", !(best.confirmed && best.quiet) && h("span.badge.warn", null, best.confirmed ? "busy device" : "unconfirmed")] },
+      { title: "Answer", cell: (best) => [setting(best), " ", doubt(best)] },
       { title: "Samples/s", by: "samples_per_second", kind: "number", cell: (best) => figure(best.samples_per_second) },
       { title: "Memory", kind: "number", cell: (best) => bytes(best.peak_memory_bytes) },
       { title: "Cost per million", kind: "number", cell: (best) => figure(best.cost_per_million_samples) },

@@ -74,7 +74,7 @@ function guidedForm(signal) {
         field("dataset.inputs", "Shape of a sample", { placeholder: "The model's own, or 3x64x64" }),
         field("dataset.sequence_length", "Sequence length", { placeholder: "For text models", inputmode: "numeric" }),
         field("dataset.source", "Real data", { placeholder: "imagefolder:DIR, npz:FILE" }),
-        field("baseline.batch_size", "Your batch size today", { placeholder: "32", inputmode: "numeric" }),
+        field("baseline.batch_size", "Your batch size today", { placeholder: "Your loader's, if it has one", inputmode: "numeric" }),
         field("name", "Name", { placeholder: "Optional" }))),
     section("Where to measure",
       group("device", "Devices (none takes the best; several are compared)", deviceChips),

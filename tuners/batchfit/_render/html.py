@@ -43,6 +43,7 @@ def policy_for(scripts: Iterable[str], styles: Iterable[str]) -> str:
 
 def view_data(spec: Spec, trials: Sequence[Trial], report: Report | None) -> dict[str, object]:
     """What report.js draws. A job that is still running has no report."""
+    best = report.recommendation if report else None
     return {
         "spec": spec,
         "trials": trials,
@@ -51,8 +52,11 @@ def view_data(spec: Spec, trials: Sequence[Trial], report: Report | None) -> dic
         "facts": rows.facts(report) if report else {},
         "headings": rows.TRIAL_HEADINGS,
         "numeric": rows.NUMERIC_COLUMNS,
-        "rows": rows.trial_rows(trials, report.recommendation if report else None),
-        "snippets": all_snippets(report) if report else [],
+        "rows": rows.trial_rows(trials, best),
+        "mark": best and rows.mark(best),
+        "snippets": all_snippets(report)
+        if report and best and best.verdict != "inconclusive"
+        else [],
     }
 
 

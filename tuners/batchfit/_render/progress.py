@@ -9,6 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from batchfit._records.trial import Trial
+from batchfit._render.rows import trial_labels
 from batchfit._units import format_bytes, format_rate
 
 
@@ -58,4 +59,5 @@ def _describe(trial: Trial) -> str:
         line += f", {format_rate(trial.samples_per_second)} samples/s"
     if trial.peak_memory_bytes:
         line += f", {format_bytes(trial.peak_memory_bytes)}"
-    return line
+    labels = trial_labels(trial)
+    return f"{line} ({'; '.join(labels)})" if labels else line

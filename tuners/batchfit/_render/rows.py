@@ -16,7 +16,23 @@ if TYPE_CHECKING:
 
 TRIAL_HEADINGS = ("#", "batch", "dtype", "samples/s", "memory", "first step", "status", "note")
 NUMERIC_COLUMNS = (0, 1, 3, 4, 5)
-_PURPOSES = {"finalist": "finalist", "confirm": "confirmation", "baseline": "baseline"}
+_PURPOSES = {
+    "finalist": "finalist",
+    "confirm": "confirmation",
+    "baseline": "baseline",
+    "comparison": "comparison with the baseline",
+    "recheck": "recheck of a size that worked",
+}
+_VERDICTS = {
+    "use": "Batch size to use",
+    "keep": "Batch size to keep",
+    "inconclusive": "Best so far",
+}
+_SOURCES = {
+    "stated": "as you stated",
+    "observed": "as in your loader",
+    "assumed": "assumed; set baseline.batch_size to yours",
+}
 _BOTTLENECKS = {
     "compute": "the arithmetic itself",
     "overhead": "the fixed cost of each step",
@@ -66,6 +82,7 @@ def facts(report: Report) -> dict[str, list[Fact]]:
     if best := report.recommendation:
         sections = {
             "Answer": _answer(report, best),
+            "Against the baseline": _baseline(best),
             "Where a step's time goes": _step(best),
             "Rule of thumb and cost": _rule_of_thumb_and_cost(best),
             "Best on each device": _devices(report),
@@ -74,11 +91,21 @@ def facts(report: Report) -> dict[str, list[Fact]]:
     return {name: own for name, own in measured.items() if own}
 
 
+def mark(best: Recommendation) -> str:
+    """What a chart calls the answer."""
+    return "best so far" if best.verdict == "inconclusive" else "recommended"
+
+
+def trial_labels(trial: Trial) -> list[str]:
+    """Why and when a trial was made, unless it is a plain step of this job's search."""
+    return list(filter(None, (_PURPOSES.get(trial.purpose), "resumed" * trial.resumed)))
+
+
 def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> list[TrialRow]:
     label, rows = series_labels(trials), []
     for trial in trials:
         notes = (
-            _PURPOSES.get(trial.purpose),
+            *trial_labels(trial),
             f"p95 {_milliseconds(trial.latency_ms.p95)}" if trial.latency_ms else None,
             " ".join((trial.message or "").partition("\n\n")[0].split())[:300],
         )
@@ -92,7 +119,7 @@ def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> l
             trial.status,
             "; ".join(filter(None, notes)),
         )
-        chosen = best and (best.batch_size, label(best))
+        chosen = best and best.verdict != "inconclusive" and (best.batch_size, label(best))
         rows.append(TrialRow(cells, label(trial), (trial.batch_size, label(trial)) == chosen))
     return rows
 
@@ -109,27 +136,57 @@ def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation],
 
 
 def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
-    checked = "confirmed" if best.confirmed else "not confirmed"
-    accumulated = f", with {best.accumulation_steps} accumulation steps"
-    yield Fact(
-        "Batch size", str(best.batch_size), checked + accumulated * (best.accumulation_steps > 1)
-    )
+    notes = ["confirmed" if best.confirmed else "not confirmed"]
+    if best.verdict == "inconclusive":
+        needed = _shown(best.seconds_needed, _seconds, ", the search needs about {}")
+        notes = [f"inconclusive{needed or ''}"]
+    if best.accumulation_steps > 1:
+        notes.append(f"with {best.accumulation_steps} accumulation steps")
+    label = _VERDICTS.get(best.verdict or "", "Batch size")
+    yield Fact(label, str(best.batch_size), ", ".join(notes))
     yield Fact("Dtype", best.dtype, f"on {_place(best)}")
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
     if best.baseline:
         over = f"over batch size {best.baseline.batch_size}"
-        yield Fact("Gain", _shown(best.speedup, "{:.2f}x".format), over)
+        if best.end_to_end_speedup is None:
+            yield _gain("Gain", best.speedup, best.speedup_interval, over)
+        else:
+            gain = best.end_to_end_speedup, best.end_to_end_speedup_interval
+            yield _gain("Gain", *gain, f"end to end, {over}")
     budget = _shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
     yield Fact("Peak memory", _shown(best.peak_memory_bytes, format_bytes), budget)
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
+
+
+def _baseline(best: Recommendation) -> Iterator[Fact]:
+    if (baseline := best.baseline) is None:
+        return
+    setting = f"batch size {baseline.batch_size} in {baseline.dtype}"
+    yield Fact("Baseline", setting, _SOURCES.get(baseline.source or ""))
+    fed = _shown(baseline.end_to_end_samples_per_second, form="{} with your loader")
+    yield Fact("Its samples/s", format_rate(baseline.samples_per_second), fed)
+    if best.end_to_end_speedup is not None:
+        yield _gain("Gain of the model alone", best.speedup, best.speedup_interval)
+
+
+def _gain(
+    label: str, ratio: float | None, interval: tuple[float, float] | None, note: str = ""
+) -> Fact:
+    times = "{:.2f}x".format
+    bounds = " to ".join(map(times, interval or ()))
+    return Fact(label, _shown(ratio, times), ", ".join(filter(None, (bounds, note))))
 
 
 def _devices(report: Report) -> Iterator[Fact]:
     label = series_labels(report.trials)
     for best in report.devices if len(report.devices) > 1 else ():
         rate = format_rate(best.samples_per_second)
-        yield Fact(label(best), f"{rate} samples/s at batch size {best.batch_size}")
+        yield Fact(
+            label(best),
+            f"{rate} samples/s at batch size {best.batch_size}",
+            "inconclusive" * (best.verdict == "inconclusive"),
+        )
     if cross := report.crossover:
         sides = f"{cross.below} is faster below, {cross.above} above"
         yield Fact("Devices cross at", str(cross.batch_size), sides)

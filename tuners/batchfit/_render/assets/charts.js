@@ -4,6 +4,9 @@ import { bytes, figure } from "./format.js";
 
 const PASSED = ["ok", "pruned"];
 
+/** An interrupted trial says nothing about its size: it is neither a point nor a failure. */
+export const isInformative = (trial) => trial.status !== "interrupted";
+
 /** A canvas cannot read `light-dark()`, so an element resolves it. */
 function colour(name) {
   const probe = h("span", { style: { color: `var(--${name})` } });
@@ -37,7 +40,7 @@ function marker(label, data, tone, pointStyle, pointRadius = 8) {
   return { label, data, pointStyle, pointRadius, pointHoverRadius: pointRadius + 1, clip: false, order: 1, ...look };
 }
 
-export const recommended = (data) => marker("recommended", data, "good", "circle", 9);
+export const answerMarker = ({ mark, verdict }, data) => marker(mark, data, verdict === "inconclusive" ? "warn" : "good", "circle", 9);
 
 const whiskers = {
   id: "whiskers",
@@ -113,7 +116,7 @@ export function throughputChart(trials, best) {
   const at = (point, label) => ({ x: point.batch_size, y: point.samples_per_second ?? 0, label });
   datasets.push(marker("failed", failed.map((trial) => at(trial, `${trial.series}: ${trial.status}`)), "bad", "crossRot", 7));
   if (best?.baseline) datasets.push(marker("baseline", [at(best.baseline, `baseline, ${best.baseline.dtype}`)], "muted", "rectRot", 9));
-  if (best) datasets.push(recommended([{ ...at(best), range: best.samples_per_second_interval }]));
+  if (best) datasets.push(answerMarker(best, [{ ...at(best), range: best.samples_per_second_interval }]));
   return { datasets, x: "batch size", y: "samples/s" };
 }
 
@@ -139,6 +142,6 @@ export function latencyChart(trials, best) {
   const hasCalls = trials.length > 0 && series.every((own) => own.points.every((point) => point.latency));
   const place = ({ x: size, y, latency }) => ({ x: hasCalls && latency ? latency.p95 : (1000 * size) / y, y, label: `batch size ${size}` });
   const datasets = series.map((own, index) => line(own.label, own.points.map(place), index));
-  if (best) datasets.push(recommended([place({ x: best.batch_size, y: best.samples_per_second, latency: best.latency_ms })]));
+  if (best) datasets.push(answerMarker(best, [place({ x: best.batch_size, y: best.samples_per_second, latency: best.latency_ms })]));
   return { datasets, x: hasCalls ? "p95 latency of a call, ms" : "time of a step, ms", y: "samples/s", base: 10 };
 }

@@ -39,11 +39,15 @@ export function factList(rows) {
   return h("dl.facts", null, rows.filter(([, value]) => value).map(row));
 }
 
-const TONES = { succeeded: "good", ok: "good", running: "live", queued: "", cancelled: "", pruned: "", over_budget: "warn" };
+const TONES = { succeeded: "good", ok: "good", running: "live", queued: "", cancelled: "", pruned: "", interrupted: "", inconclusive: "warn", over_budget: "warn" };
 
 export function statusBadge(status) {
   return h(`span.badge.${TONES[status] ?? "bad"}`, null, status);
 }
+
+/** A green "succeeded" would read as advice where there is none. */
+export const jobBadge = ({ status, recommendation }) =>
+  statusBadge(status === "succeeded" && recommendation?.verdict === "inconclusive" ? "inconclusive" : status);
 
 export function download(name, type, text) {
   const href = URL.createObjectURL(new Blob([text], { type }));

@@ -1,14 +1,14 @@
 // Draws the rows that rows.py has worded, around the charts.
 import { card, factList, fill, h, statusBadge, table } from "./dom.js";
-import { latencyChart, memoryChart, plot, throughputChart } from "./charts.js";
+import { isInformative, latencyChart, memoryChart, plot, throughputChart } from "./charts.js";
 
 const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras" };
 
 /** The body of a job's page. `show` takes what `view_data` in html.py returns. */
-export function reportView() {
+export function reportView(...underAnswer) {
   let state;
-  const trials = () => state.trials.map((trial, index) => ({ ...trial, series: state.rows[index].series }));
-  const best = () => state.report?.recommendation;
+  const trials = () => state.trials.map((trial, index) => ({ ...trial, series: state.rows[index].series })).filter(isInformative);
+  const best = () => state.mark && { ...state.report.recommendation, mark: state.mark };
   const budget = () => state.report?.memory_budget_bytes ?? state.spec.limits.memory;
   const plots = [
     plot("Throughput against batch size. The trials table has the figures.", () => throughputChart(trials(), best()), true),
@@ -17,27 +17,27 @@ export function reportView() {
   ];
   const [top, notes, details, rows] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.stack")];
   const charts = h("div.stack", null,
-    card("Throughput", plots[0].element, h("p.small.muted", null, "Whiskers span the timed blocks at each size; the recommendation's is its 95% interval.")),
+    card("Throughput", plots[0].element, h("p.small.muted", null, "Whiskers span the timed blocks at each size; at the circle they are its 95% interval.")),
     notes,
     h("div.columns", null, card("Memory", plots[1].element), card("Throughput against latency", plots[2].element)));
   const draw = () => !charts.hidden && state && plots.forEach((each) => each.draw());
 
   function show(next) {
     const { report, facts: { Answer: answer, ...sections } } = (state = next);
-    charts.hidden = !state.trials.some((trial) => trial.samples_per_second || trial.peak_memory_bytes);
+    charts.hidden = !trials().some((trial) => trial.samples_per_second || trial.peak_memory_bytes);
     fill(top, answer ? answerPanel(state, answer) : report && noAnswerPanel(state));
     fill(notes, report && notesPanel(report));
     fill(details, Object.entries(sections).map(factsPanel));
     fill(rows, state.rows.length > 0 && trialsPanel(state));
     draw();
   }
-  const element = h("div.stack", null, top, charts, details, rows);
+  const element = h("div.stack", null, top, underAnswer, charts, details, rows);
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 
-function answerPanel({ headline, snippets }, facts) {
+function answerPanel({ headline, snippets, report }, facts) {
   const tile = ({ label, value, note }) => h("div", null, h("dt", null, label), h("dd.value", null, value), note && h("dd.small.muted", null, note));
-  return h("section.card.stack.answer", { "aria-label": "Answer" },
+  return h(`section.card.stack.answer.${report.recommendation.verdict ?? ""}`, { "aria-label": "Answer" },
     h("p.sentence", null, headline),
     h("dl.tiles", null, facts.map(tile)),
     snippets.length > 0 && snippetPanel(snippets));

@@ -1,5 +1,5 @@
 // A saved report: the job view under a title, with downloads.
-import { download, fill, h, statusBadge } from "./dom.js";
+import { download, fill, h, jobBadge } from "./dom.js";
 import { titleOf } from "./format.js";
 import { reportView } from "./report.js";
 
@@ -7,7 +7,7 @@ const saved = JSON.parse(document.getElementById("data").textContent);
 const view = reportView();
 fill(document.getElementById("main"), h("div.stack", null,
   h("div.spread", null,
-    h("div.row", null, h("h1", null, titleOf(saved.spec)), statusBadge(saved.report.status)),
+    h("div.row", null, h("h1", null, titleOf(saved.spec)), jobBadge(saved.report)),
     h("div.actions", null,
       h("button", { onclick: () => download("report.json", "application/json", JSON.stringify(saved.report, null, 2)) }, "JSON"),
       h("button", { onclick: () => download("trials.csv", "text/csv", saved.csv) }, "CSV"))),

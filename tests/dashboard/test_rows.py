@@ -1,0 +1,46 @@
+"""The wording of reports, where no browser is needed to see it."""
+
+import pytest
+
+from batchfit._render.progress import Progress
+from batchfit._render.rows import facts
+from batchfit_cli._options import Format
+from batchfit_cli._report import OutputOptions, print_report
+from made_reports import compared_report
+
+
+def _facts(report):
+    return {fact.label: str(fact) for own in facts(report).values() for fact in own}
+
+
+def test_without_a_loader_the_gain_is_the_models():
+    shown = _facts(compared_report(end_to_end_speedup=None, end_to_end_speedup_interval=None))
+    assert shown["Gain"] == "1.50x: 1.42x to 1.58x, over batch size 16"
+    assert "Gain of the model alone" not in shown
+
+
+@pytest.mark.parametrize(
+    ("source", "words"), [("stated", "as you stated"), ("assumed", "set baseline.batch_size")]
+)
+def test_a_kept_baseline_says_where_it_came_from(source, words):
+    baseline = {"batch_size": 256, "dtype": "fp32", "samples_per_second": 1000, "source": source}
+    shown = _facts(compared_report(verdict="keep", baseline=baseline))
+    assert shown["Batch size to keep"] == "256: confirmed"
+    assert words in shown["Baseline"]
+
+
+def test_the_terminals_chart_has_no_interrupted_size_and_no_false_advice(capsys):
+    print_report(compared_report(verdict="inconclusive"), OutputOptions(Format.text, None, None))
+    bars = capsys.readouterr().out.split("\n\n")[2].splitlines()[1:]
+    assert [bar.split()[0] for bar in bars] == ["1", "4", "16", "64", "256"]
+    assert bars[-1].endswith("1,000 best so far")
+
+
+def test_progress_lines_say_why_a_trial_was_made(capsys):
+    with Progress("loading") as progress:
+        for trial in compared_report().trials[4:7]:
+            progress.update(trial)
+    plain, compared, interrupted = capsys.readouterr().err.splitlines()
+    assert plain == "trial 4: batch 256 fp32, ok, 970 samples/s, 3.00 GiB"
+    assert compared.endswith("(comparison with the baseline; resumed)")
+    assert interrupted.startswith("trial 6: batch 1024 fp32, interrupted")
