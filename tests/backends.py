@@ -1,13 +1,13 @@
 """Real probes of each framework, forked from one import so that many cases cost little."""
 
 import contextlib
-import time
 from dataclasses import dataclass
 
 import pytest
 
 from batchfit import Spec
 from batchfit._process.bench import ProbeBench
+from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._search.bench import Point
@@ -66,9 +66,9 @@ class Probes:
     def open(self, *arguments, **keys):
         self.close()
         spec = Spec.load(self.backend.descriptor(*arguments, **keys))
-        self.launcher.greeting["job"] = spec.model_dump(mode="json")
-        self.bench = ProbeBench(spec, self.launcher, "cpu", None, time.monotonic(), lambda: False)
-        self.bench.open(available_memory())
+        self.launcher.job = spec.model_dump(mode="json")
+        self.bench = ProbeBench(self.launcher, "cpu", JobClock(spec.limits.time))
+        self.bench.open(available_memory(), spec.limits.memory)
         self.bench.load()
         return self.bench
 

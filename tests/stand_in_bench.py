@@ -6,9 +6,9 @@ import random
 from batchfit import Spec
 from batchfit._analysis.conclusion import recommend
 from batchfit._analysis.warnings import Findings, warnings_for
-from batchfit._search.bench import Question, Stop
-from batchfit._search.loop import search
-from batchfit._search.sizes import Sizes
+from batchfit._search.bench import Abilities, Stop
+from batchfit._search.loop import Search
+from batchfit._search.question import Question
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, WarmUp
 
 GIB = 2**30
@@ -45,11 +45,11 @@ class StandInBench:
         return WarmUp(first.seconds, first.peak_memory_bytes)
 
     def run(self, steps):
-        if status := self.fails(*self.point):
+        if status := self.fails(*self.point[:2]):
             raise Failure(status, "made to fail")
-        if (peak := int(self.memory(*self.point))) > self.budget:
+        if (peak := int(self.memory(*self.point[:2]))) > self.budget:
             raise Failure("oom", "out of memory")
-        seconds = steps * self.seconds(*self.point) * self.slowdown(self.clock)
+        seconds = steps * self.seconds(*self.point[:2]) * self.slowdown(self.clock)
         kept = math.exp(-seconds / self.drift_seconds)
         self.level = kept * self.level + self.random.gauss(0, self.drift * math.sqrt(1 - kept**2))
         seconds *= math.exp(self.level + self.random.gauss(0, self.noise / math.sqrt(steps)))
@@ -69,13 +69,19 @@ class StandInBench:
 class Result:
     """A whole search on a stand-in bench."""
 
-    def __init__(self, bench, dtypes=("fp32",), emulated=(), **keys):
+    def __init__(self, bench, dtypes=("fp32",), emulated=(), earlier=(), **keys):
         self.spec = spec = Spec.load({"model": "torchvision:stand_in", **keys})
         bench.time_limit = spec.limits.time
-        sizes = Sizes.allowed(spec)
-        question = Question(spec, sizes, dtypes, bench.budget, "cpu", frozenset(emulated), 3.0)
-        self.outcome = search(bench, question)
-        self.trials = self.outcome.outlook.history.trials
-        self.best = recommend(self.outcome, None) if self.outcome.answer else None
-        findings = Findings(self.outcome, self.best, None, DataInfo(), [], None)
+        question = Question.resolve(
+            spec,
+            dtypes,
+            memory_budget=bench.budget,
+            emulated=frozenset(emulated),
+            abilities=Abilities(fresh_start_seconds=3.0),
+        )
+        search = Search(bench, question, earlier=earlier)
+        self.outcome = search.confirm(search.explore())
+        self.trials = list(self.outcome.history.trials)
+        self.best = recommend(self.outcome) if self.outcome.answer else None
+        findings = Findings(spec, self.outcome, self.best, None, DataInfo(), [], None)
         self.warnings = {warning.code: warning.message for warning in warnings_for(findings)}

@@ -6,9 +6,10 @@ import os
 
 from batchfit import Spec
 from batchfit._descriptor.names import DTYPES
-from batchfit._search.bench import Point, Question, Stop
-from batchfit._search.loop import Outcome, search
-from batchfit._search.sizes import Sizes
+from batchfit._search.bench import Point, Stop
+from batchfit._search.loop import Search
+from batchfit._search.policy import POLICY, SearchPolicy
+from batchfit._search.question import Question
 from batchfit_probe.protocol.messages import Block, Failure, WarmUp
 from device import Device, OutOfMemory
 
@@ -30,7 +31,7 @@ class ReplayBench:
 
     def run(self, steps: int) -> Block:
         try:
-            done = [self._device.step(*self._point) for _ in range(steps)]
+            done = [self._device.step(*self._point[:2]) for _ in range(steps)]
         except OutOfMemory:
             raise Failure("oom", "out of memory") from None
         if self.elapsed() > self._time_limit:
@@ -47,21 +48,24 @@ class ReplayBench:
         self.warm_up(point, 1, "search")
 
 
-def run(device: Device, confirm: bool, **overrides: object) -> Outcome:
+def run(device: Device, confirm: bool, rules: SearchPolicy, **overrides: object) -> tuple[int, str]:
     if time_limit := os.environ.get("TIME_LIMIT"):
         overrides["limits.time"] = time_limit
     limits = {"min_batch_size": device.min_batch_size}
     spec = Spec.load({"model": "python:recorded:curve", "limits": limits}, overrides)
-    dtypes = tuple(sorted(device.dtypes, key=DTYPES.index))
-    question = Question(spec, Sizes.allowed(spec), dtypes, device.memory_budget, confirm=confirm)
-    return search(ReplayBench(device, spec.limits.time), question)
+    dtypes = sorted(device.dtypes, key=DTYPES.index)
+    question = Question.resolve(
+        spec, dtypes, memory_budget=device.memory_budget, confirm=confirm, policy=rules
+    )
+    search = Search(ReplayBench(device, spec.limits.time), question)
+    return search.confirm(search.explore()).answer[:2]
 
 
-def policy(device: Device) -> tuple[int, str]:
+def policy(device: Device, rules: SearchPolicy = POLICY) -> tuple[int, str]:
     """On the peers' terms: none has a tolerance, headroom, confirmation or time limit."""
     terms = {"tolerance": 0, "limits.headroom": 0, "limits.time": "720h"}
-    return run(device, confirm=False, **terms).answer
+    return run(device, False, rules, **terms)
 
 
-def policy_with_defaults(device: Device) -> tuple[int, str]:
-    return run(device, confirm=True).answer
+def policy_with_defaults(device: Device, rules: SearchPolicy = POLICY) -> tuple[int, str]:
+    return run(device, True, rules)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import batchfit
-from batchfit._render.tables import facts
+from batchfit._render.tables import report_markdown
 from support import MIB, resting_memory, run_command, stand_in, tune, warnings_of
 
 
@@ -68,7 +68,8 @@ def test_a_compute_bound_model_gets_its_rule_of_thumb_and_no_advice():
     assert (rule.fixed_memory_bytes.value, rule.sample_memory_bytes.value) == (500 * MIB, MIB)
     assert (rule.largest_batch_size.basis, rule.sample_ms.basis) == ("extrapolated", "measured")
     assert rule.largest_batch_size.value == int(0.9 * 16384 - 500)
-    assert {"Limited by", "A step", "Rule of thumb"} <= set(dict(facts(report)))
+    page = report_markdown(report)
+    assert all(words in page for words in ("Limited by", "A step", "Rule of thumb"))
 
 
 def test_slow_copies_are_the_bottleneck_and_overlapping_them_is_measured():

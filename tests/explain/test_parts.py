@@ -13,7 +13,6 @@ from batchfit._analysis.loader_search import Choice, search_loader
 from batchfit._analysis.prices import hourly_prices, price_of
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._process.meters import Meter
-from batchfit._search.loop import search
 from batchfit_probe.backends.pytorch import batches, flops, overlap
 from batchfit_probe.protocol.messages import DeviceInfo, Feed, LoaderSettings
 from stand_in_bench import Result, StandInBench
@@ -89,12 +88,11 @@ def test_the_energy_objective_finds_a_frugal_batch_below_the_fastest():
 
 def test_a_search_goes_on_from_any_of_its_trials():
     whole = Result(StandInBench())
-    question = whole.outcome.outlook.question
     for cut in range(len(whole.trials) + 1):
         bench = StandInBench()
         bench.clock += sum(trial.elapsed_seconds for trial in whole.trials[:cut])
-        outcome = search(bench, question, earlier=whole.trials[:cut])
-        trials = outcome.outlook.history.trials
+        again = Result(bench, earlier=whole.trials[:cut])
+        outcome, trials = again.outcome, again.trials
         assert (trials[:cut], outcome.answer) == (whole.trials[:cut], whole.outcome.answer)
         assert [trial.number for trial in trials] == list(range(len(whole.trials)))
 

@@ -33,7 +33,7 @@ def load(monkeypatch, tmp_path):
 
 def _samples_in_two_steps(session, size=4, dtype="fp32"):
     session.warm_up(size, dtype, 1)
-    return session.run(2)["samples"]
+    return session.run(2).samples
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_synthetic_inputs_can_be_named_and_integer(load):
     inputs = [{"shape": 8}, {"shape": 6, "dtype": "int64", "high": 50, "name": "ids"}]
     session, _ = load("TwoInputs", dataset={"inputs": inputs})
     assert _samples_in_two_steps(session) == 8
-    assert session.describe()["input_shapes"] == [[4, 8], [4, 6]]
+    assert session.describe().input_shapes == [[4, 8], [4, 6]]
 
 
 @pytest.mark.parametrize(
@@ -133,10 +133,10 @@ def test_a_batch_function_that_runs_short_is_a_size_limit(load):
 
 def test_a_stream_is_measured_and_its_largest_sample_found(load):
     session, data = load("Sequences", dataset={"source": "python:data.py:sentence_stream"})
-    assert (data["size"], data["largest"][0]) == (100, 77)
+    assert (data.size, data.largest[0]) == (100, 77)
     session.warm_up(4, "fp32", 1)
-    assert session.describe()["input_shapes"] == [[4, 3000]]
-    assert session.run(1)["samples"] == 4
+    assert session.describe().input_shapes == [[4, 3000]]
+    assert session.run(1).samples == 4
     assert len(session._workload._data.typical(2)[0]) == 2
 
 
@@ -153,7 +153,7 @@ def test_part_of_an_accumulated_step_pays_its_share_of_the_optimizer(load, monke
     session, _ = load("Plain")
     session.warm_up(2, "fp32", 10)
     monkeypatch.setattr(session, "_timed", lambda work: work() or 1.0)
-    assert session.run(2)["seconds"] == pytest.approx(1 + 2 / 10)
+    assert session.run(2).seconds == pytest.approx(1 + 2 / 10)
 
 
 def test_a_timed_block_synchronises_only_at_its_ends(load, monkeypatch):
@@ -216,4 +216,4 @@ def test_a_file_named_like_a_standard_module_is_still_the_one_loaded(load, tmp_p
     (tmp_path / "types.py").write_text("import torch\ndef make(): return torch.nn.Linear(8, 4)")
     session, _ = load("", model="python:types.py:make", root=str(tmp_path))
     session.warm_up(2, "fp32", 1)
-    assert session.describe()["parameters"] == 36
+    assert session.describe().parameters == 36

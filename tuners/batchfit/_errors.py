@@ -11,6 +11,8 @@ class BatchfitError(Exception):
 
 
 class Problem(NamedTuple):
+    """What is wrong at one dotted key."""
+
     key: str
     message: str
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from batchfit._analysis import peaks
 from batchfit._analysis.loader_search import Choice, search_loader
 from batchfit._process.bench import ProbeBench
-from batchfit._process.device_lock import Turn
+from batchfit._process.clock import JobClock
+from batchfit._process.device_lock import DeviceLock
 from batchfit._process.host import available_memory
 from batchfit._records.recommendation import Recommendation
-from batchfit._search.bench import Point, Question, Stop
+from batchfit._search.bench import Point, Stop
+from batchfit._search.question import Question
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.protocol.messages import Failure, Feed, LoaderSettings
+from batchfit_probe.serving.session import Session
 
 STEPS_PER_EXECUTION = 32
 # A part of the step is the bottleneck from this share of it on.
@@ -29,6 +32,8 @@ _CONTENTION = 1.5
 
 @dataclass
 class Measurements:
+    """None where one was not taken."""
+
     flops_per_sample: float | None = None
     peak_flops: float | None = None
     transfer_seconds: float | None = None
@@ -42,13 +47,15 @@ class Measurements:
     cpu: tuple[int, float] | None = None
 
 
-class Examiner:
+class BottleneckMeasurer:
+    """Takes the measurements at the recommended point."""
+
     def __init__(self, bench: ProbeBench, question: Question, best: Recommendation) -> None:
         self.found = Measurements()
         self._bench = bench
         self._question = question
         self._best = best
-        self._point = Point(best.batch_size, best.dtype)
+        self._point = Point.of(best)
         self._step = best.batch_size / best.samples_per_second
         self._searched = bench.elapsed()
 
@@ -74,14 +81,15 @@ class Examiner:
             self._bench.warm_up(self._point, self._best.accumulation_steps, "search")
 
     def _affords(self, steps: float) -> bool:
-        start = 0 if self._bench.point == self._point else self._bench.warm_up_seconds(self._point)
+        is_warm = self._bench.point == self._point
+        start = 0 if is_warm else self._bench.timeouts.warm_up_seconds.get(self._point, 0)
         return start + steps * self._step <= max(_SHARE * self._searched, 0.5)
 
     def _count_flops(self) -> None:
         # The count per sample is the same at any size, so whichever point is loaded will do.
         if self._bench.point is None:
             self._warm()
-        self.found.flops_per_sample = self._bench.ask("flops_per_sample")
+        self.found.flops_per_sample = self._bench.ask(Session.flops_per_sample)
 
     def _find_peak(self, is_quiet: bool) -> None:
         if not (per_sample := self.found.flops_per_sample):
@@ -96,10 +104,11 @@ class Examiner:
 
     def _peak(self, dtype: str, achieved: float, is_quiet: bool) -> float:
         bench = self._bench
-        key = (bench.device.name, bench.device.driver, *vars(bench.runtime).values(), dtype)
+        runtime = vars(bench.session.opened.runtime).values()
+        key = (bench.device.name, bench.device.driver, *runtime, dtype)
         # A peak below a whole model's rate may have been measured on a bad day.
         if (peak := peaks.cached_peak(key) or 0.0) < achieved:
-            peak = max(peak, bench.ask("matmul_flops", is_last=True, dtype=dtype))
+            peak = max(peak, bench.ask(Session.matmul_flops, dtype=dtype))
             if is_quiet:
                 peaks.keep_peak(key, peak)
         return peak
@@ -107,20 +116,22 @@ class Examiner:
     def _time_transfer(self) -> None:
         if self._bench.point is None:
             self._warm()
-        self.found.transfer_seconds = self._bench.ask("time_transfer", size=self._best.batch_size)
+        self.found.transfer_seconds = self._bench.ask(
+            Session.time_transfer, size=self._best.batch_size
+        )
 
     def _time_overlap(self) -> None:
         steps = max(2, min(20, int(0.05 / self._step)))
         matters = (self.found.transfer_seconds or 0) > 0.1 * self._step
         if matters or self._affords(4 * steps + 2):
             self._warm()
-            self.found.overlap_speedup = self._bench.ask("time_overlap", steps=steps)
+            self.found.overlap_speedup = self._bench.ask(Session.time_overlap, steps=steps)
 
     def _group_steps(self) -> None:
         if 8 * STEPS_PER_EXECUTION * self._step <= max(_SHARE * self._searched, 1.0):
             self._warm()
             self.found.several_steps_speedup = self._bench.ask(
-                "time_several_steps", count=STEPS_PER_EXECUTION
+                Session.time_several_steps, count=STEPS_PER_EXECUTION
             )
 
     def _feed(self) -> None:
@@ -132,7 +143,7 @@ class Examiner:
         if 4 * self._step < _FEED_SECONDS:
             block = bench.run(max(1, round(0.3 / self._step)))
             compute = block.seconds / block.steps
-        feed = Feed(**bench.ask("feed", settings=None, seconds=_FEED_SECONDS))
+        feed = bench.feed(None, _FEED_SECONDS)
         found.given = found.advised = Choice(LoaderSettings(**bench.data.loader), feed)
         whole, waited = feed.seconds / feed.steps, feed.waited / feed.steps
         lost = max(0.0, whole - compute - (found.transfer_seconds or 0))
@@ -153,11 +164,11 @@ class Examiner:
         assert given is not None
         # One round of every worker to start, and one to time.
         batch = given.feed.seconds / given.feed.steps * max(1, given.settings.workers)
-        if 3 * batch + 2 * seconds > bench.time_limit - bench.elapsed():
+        if 3 * batch + 2 * seconds > bench.clock.remaining():
             return None
         with contextlib.suppress(Failure, Stop):
             self._warm()
-            feed = Feed(**bench.ask("feed", settings=asdict(settings), seconds=seconds))
+            feed = bench.feed(settings, seconds)
             return feed if bench.loader_fitted(self._question.memory_target) else None
         return None
 
@@ -165,17 +176,16 @@ class Examiner:
         if self._bench.device.shares_host_memory:
             return self._try_cpu()
         # If another job has the CPU, this gives up instead of waiting.
-        with contextlib.closing(Turn(is_cancelled=lambda: True)) as turn:
-            turn.take("cpu")
+        with contextlib.closing(DeviceLock(JobClock(0, lambda: True))) as lock:
+            lock.take("cpu")
             return self._try_cpu()
 
     def _try_cpu(self) -> None:
         bench, sizes = self._bench, self._question.sizes
-        seconds = max(_CPU_CHECK_SHARE * self._searched, 1.0) + bench.restart_seconds
-        with contextlib.closing(
-            bench.on_cpu(min(seconds, bench.time_limit - bench.elapsed()))
-        ) as cpu:
+        seconds = max(_CPU_CHECK_SHARE * self._searched, 1.0) + bench.abilities.restart_seconds
+        with contextlib.closing(bench.on_cpu(min(seconds, bench.clock.remaining()))) as cpu:
             cpu.open(available_memory())
+            cpu.load()
             size = sizes.above(1) or sizes.values[0]
             while True:
                 self._time_on_cpu(cpu, size)

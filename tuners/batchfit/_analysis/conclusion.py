@@ -8,34 +8,39 @@ from batchfit._errors import JobError
 from batchfit._records.recommendation import BaselineResult, Recommendation
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
-from batchfit._search.history import PASSED
+from batchfit._search.history import PASSED, History
 from batchfit._search.loop import Outcome, job_error
+from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.statistics import half_width, joules_per_sample
 from batchfit._units import format_bytes, format_rate
 
 
-def recommend(outcome: Outcome, dataset_size: int | None) -> Recommendation:
-    history, question, point = outcome.outlook.history, outcome.outlook.question, outcome.answer
+def recommend(outcome: Outcome) -> Recommendation:
+    history, question, point = outcome.history, outcome.history.question, outcome.answer
     assert point is not None
-    trial = best_evidence(outcome, point)
+    trial = best_evidence(history, point)
     assert trial is not None
     assert trial.samples_per_second is not None
     rate, spread = trial.samples_per_second, half_width(trial, history.trials)
-    before = best_evidence(outcome, question.baseline)
+    before = best_evidence(history, question.baseline)
     baseline = speedup = None
     if before and before.samples_per_second:
         speedup = rate / before.samples_per_second
         baseline = BaselineResult(
-            **question.baseline._asdict(), samples_per_second=before.samples_per_second
+            batch_size=before.batch_size,
+            dtype=before.dtype,
+            samples_per_second=before.samples_per_second,
         )
-    accumulation = question.accumulation(point.batch_size)
-    per_update = point.batch_size * accumulation * question.spec.world_size
+    accumulation, dataset_size = question.accumulation(point.batch_size), question.dataset_size
+    per_update = point.batch_size * accumulation * question.world_size
     visits = [visit for visit in history.visits(point) if visit.status in PASSED]
     return Recommendation(
-        **point._asdict(),
+        batch_size=point.batch_size,
+        dtype=point.dtype,
+        options=dict(point.options),
         device=question.device,
         device_name=question.device_name,
-        runtime=question.spec.runtime,
+        runtime=question.runtime,
         joules_per_sample=joules_per_sample(trial.timings),
         compile_seconds=trial.compile_seconds,
         confirmed=outcome.confirmed,
@@ -59,9 +64,9 @@ def _tokens_per_second(trial: Trial) -> float | None:
     return per_sample * (trial.samples_per_second or 0) or None
 
 
-def best_evidence(outcome: Outcome, point: Point) -> Trial | None:
+def best_evidence(history: History, point: Point) -> Trial | None:
     """The point's long run if it had one, else its longest."""
-    visits = outcome.outlook.history.visits(point)
+    visits = history.visits(point)
     # A baseline over a limit still ran, and is what the user has today.
     timed = [visit for visit in visits if visit.timings and visit.status != "numerics"]
     return max(
@@ -72,8 +77,8 @@ def best_evidence(outcome: Outcome, point: Point) -> Trial | None:
 
 
 def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: float | None) -> str:
-    question, size = outcome.outlook.question, trial.batch_size
-    baseline, is_largest = question.baseline, question.spec.objective == "largest"
+    question, size = outcome.history.question, trial.batch_size
+    baseline, objective = question.baseline, OBJECTIVES[question.objective]
     setting = f"batch size {size} in {trial.dtype} on {trial.device}"
     if (accumulation := question.accumulation(size)) > 1:
         setting += f" with {accumulation} accumulation steps"
@@ -82,15 +87,14 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
         figures += f" ({format_rate(tokens)} tokens/s)"
     if trial.peak_memory_bytes:
         figures += f" in {format_bytes(trial.peak_memory_bytes)}"
-    if question.spec.objective == "energy" and (joules := joules_per_sample(trial.timings)):
-        figures = f"{joules:.3g} J a sample, at {figures}"
-    if outcome.answer == baseline and not is_largest:
+    figures = objective.figures(trial, figures)
+    if outcome.answer == baseline and not objective.remark:
         return f"Keep {setting}: {figures}; there is no gain over your baseline."
-    opening = f"Use {setting}{', the largest that fits' if is_largest else ''}: {figures}"
+    opening = f"Use {setting}{objective.remark}: {figures}"
     if speedup is None:
         return f"{opening}."
     before = f"your baseline (batch size {baseline.batch_size} in {baseline.dtype})"
-    if speedup <= 1 + question.spec.tolerance:
+    if speedup <= 1 + question.tolerance:
         doubt = ", within the noise" if abs(math.log(speedup)) <= (spread or 0) else ""
         return f"{opening}, with no gain over {before}: {speedup:.2f}x its speed{doubt}."
     doubt = ", a gain within the noise" if math.log(speedup) <= (spread or 0) else ""
@@ -98,10 +102,10 @@ def _sentence(outcome: Outcome, trial: Trial, speedup: float | None, spread: flo
 
 
 def explain_failure(outcome: Outcome) -> JobError:
-    history, question = outcome.outlook.history, outcome.outlook.question
-    failed = [trial for track in history.tracks.values() for trial in track.failures]
+    history, question = outcome.history, outcome.history.question
+    failed = [trial for own in history.variants.values() for trial in own.failures]
     smallest = min(trial.batch_size for trial in failed)
-    limit = question.spec.limits.latency_ms
+    limit = question.limits.latency_ms
     short = [t for t in failed if t.status in ("oom", "over_budget") and t.batch_size == smallest]
     if slow := [t for t in short if limit and t.latency_ms and t.latency_ms.p95 > limit]:
         fastest = min(trial.latency_ms.p95 for trial in slow if trial.latency_ms)
@@ -120,7 +124,7 @@ def explain_failure(outcome: Outcome) -> JobError:
 
 
 def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
-    question = outcome.outlook.question
+    question = outcome.history.question
     over = [t for t in trials if (t.peak_memory_bytes or 0) > question.memory_target]
     trial = min(over, key=lambda t: t.peak_memory_bytes or 0, default=trials[0])
     subject = f"batch size {trial.batch_size} in {trial.dtype}, the smallest,"
@@ -130,7 +134,7 @@ def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
             f"{subject} needs more than the {budget} available ({trial.message}); "
             "free some memory, or use a smaller model or a larger device"
         )
-    headroom = question.spec.limits.headroom
+    headroom = question.limits.headroom
     return (
         f"{subject} needs {format_bytes(trial.peak_memory_bytes)}, and the budget is {budget} "
         f"less {headroom:.0%} headroom; set limits.memory to at least "

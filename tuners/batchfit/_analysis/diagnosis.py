@@ -10,7 +10,7 @@ from batchfit._analysis.loader_search import WORTHWHILE, Choice
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._records.recommendation import Flops, Loader, Recommendation, StepSplit
 from batchfit._records.trial import Trial
-from batchfit._search.bench import Question
+from batchfit._search.question import Question
 from batchfit._units import format_bytes, format_rate
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.protocol.messages import Note
@@ -37,7 +37,7 @@ def diagnose(
         fields["flops"] = Flops(
             per_second=achieved, peak_per_second=peak, share=peak and achieved / peak
         )
-    return best.model_copy(update=fields)
+    return best._replace(**fields)
 
 
 def _loader(choice: Choice) -> Loader:
@@ -120,7 +120,7 @@ def advise(
     gain = shape.rates[best.batch_size] / shape.rates[smaller]
     rise = f"batch size {best.batch_size} measured {gain:.2f}x the speed of {smaller}"
     if best.bottleneck == "memory":
-        is_ours = question.spec.limits.memory == question.memory_budget
+        is_ours = question.limits.memory == question.memory_budget
         room = "Raise limits.memory" if is_ours else "Use a device with more free memory"
         yield Note(
             "more_memory",

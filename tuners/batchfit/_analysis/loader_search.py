@@ -19,6 +19,8 @@ Measure = Callable[[LoaderSettings, float], Feed | None]
 
 
 class Choice(NamedTuple):
+    """A loader's settings, and what they delivered."""
+
     settings: LoaderSettings
     feed: Feed
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from batchfit._descriptor.names import names_card
 from batchfit._records.recommendation import Recommendation
+from batchfit._search.objectives import OBJECTIVES
 from batchfit._units import parse_price
 
 Prices = float | Mapping[str, float] | None
@@ -37,17 +37,17 @@ def cost_per_million(price: float | None, rate: float) -> float | None:
 
 def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
     """Higher for the better of two devices' answers."""
-    merits = {"largest": best.batch_size, "energy": -(best.joules_per_sample or math.inf)}
     # Confirmation decides a near tie only.
-    return merits.get(objective, 0), delivered_rate(best) * (1 if best.confirmed else 0.9)
+    return OBJECTIVES[objective].merit(best), delivered_rate(best) * (1 if best.confirmed else 0.9)
 
 
 def repriced(best: _Best, price: float | None, world_size: int) -> _Best:
     seconds = best.seconds_per_epoch
     per_epoch = None if price is None or seconds is None else price / 3600 * seconds * world_size
     per_million = cost_per_million(price, delivered_rate(best))
-    costs = {"cost_per_million_samples": per_million, "cost_per_epoch": per_epoch}
-    return best.model_copy(update={"price_per_hour": price, **costs})
+    return best._replace(
+        price_per_hour=price, cost_per_million_samples=per_million, cost_per_epoch=per_epoch
+    )
 
 
 def hourly_prices(

@@ -22,6 +22,8 @@ _MIN_MEMORY_RANGE = 32 * MIB
 
 
 class Line(NamedTuple):
+    """A cost against batch size."""
+
     fixed: float
     per_sample: float
 

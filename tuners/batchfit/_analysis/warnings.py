@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
+from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
-from batchfit._search.schedule import CONFIRM_CALLS
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
 
@@ -19,6 +20,9 @@ _FEW_UPDATES = 10
 
 @dataclass(frozen=True)
 class Findings:
+    """All that a warning can be about."""
+
+    spec: Spec
     outcome: Outcome
     recommendation: Recommendation | None
     model: ModelInfo | None
@@ -37,14 +41,14 @@ def warnings_for(findings: Findings) -> list[Message]:
 
 
 def _about_the_search(findings: Findings) -> Iterator[Note]:
-    history = findings.outcome.outlook.history
-    for dtype, (times, faster) in history.slow_dtypes.items():
+    history = findings.outcome.history
+    for variant, (times, faster) in history.slow_variants.items():
         cause = "this device has no hardware for it and emulates it"
-        if dtype not in history.question.emulated:
+        if variant.dtype not in history.question.emulated:
             cause = "it is probably emulated here"
         yield Note(
             "dtype_slow",
-            f"{dtype} was {times:.1f}x slower than {faster.dtype} at batch size "
+            f"{variant} was {times:.1f}x slower than {faster.dtype} at batch size "
             f"{faster.batch_size}, so it was dropped: {cause}. Leave it out of dtypes.",
         )
     is_random = findings.model and findings.model.weights == "random"
@@ -56,13 +60,15 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
         )
     if not findings.recommendation:
         return
-    for dtype, track in history.tracks.items():
-        if not track.failures:
+    for variant, own in history.variants.items():
+        if not own.failures:
             continue
-        last = min(track.failures, key=lambda trial: trial.batch_size)
-        where = f"batch size {last.batch_size} in {dtype}"
-        if not track.working:
-            yield Note("dtype_failed", f"{dtype} is out ({last.status}): {last.message}. Avoid it.")
+        last = min(own.failures, key=lambda trial: trial.batch_size)
+        where = f"batch size {last.batch_size} in {variant}"
+        if not own.working:
+            yield Note(
+                "dtype_failed", f"{variant} is out ({last.status}): {last.message}. Avoid it."
+            )
         elif last.purpose == "confirm":
             yield Note(
                 "fell_back",
@@ -75,8 +81,8 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
                 f"Smaller batches work, but {where} does not ({last.status}: {last.message}). "
                 "The search stayed below it; so should you.",
             )
-    dtype = findings.recommendation.dtype
-    if history.tracks[dtype].floor > history.question.sizes.values[0]:
+    variant = Point.of(findings.recommendation).variant
+    if history.variants[variant].floor > history.question.sizes.values[0]:
         cause = next(t.message for t in history.trials if t.batch_size == 1 and t.message)
         yield Note(
             "batch_of_one",
@@ -94,8 +100,8 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
 
 
 def _about_the_machine(findings: Findings) -> Iterator[Note]:
-    question = findings.outcome.outlook.question
-    if (asked := question.spec.limits.memory or 0) > question.memory_budget:
+    question = findings.outcome.history.question
+    if (asked := question.limits.memory or 0) > question.memory_budget:
         yield Note(
             "budget_reduced",
             f"limits.memory is {format_bytes(asked)}, but only "
@@ -120,7 +126,7 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
             f"The model's weights were {findings.model.cast_from} and were cast to float32. "
             "Use dtypes: [as-is] to measure it untouched.",
         )
-    is_compiled = findings.outcome.outlook.question.spec.compile
+    is_compiled = findings.spec.compile
     if findings.model and findings.model.asks_for_xla and not is_compiled:
         yield Note(
             "xla_off",
@@ -130,7 +136,7 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
 
 
 def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note]:
-    outcome, spec = findings.outcome, findings.outcome.outlook.question.spec
+    outcome, spec = findings.outcome, findings.spec
     if outcome.stop_reason == "time_limit":
         yield Note(
             "time_limit",
@@ -150,10 +156,11 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"Repeated timings leave {spread:.0%} of doubt, so sizes closer than that cannot be "
             "told apart. Other work or throttling is the usual cause; try a quieter machine.",
         )
-    if spec.limits.latency_ms and best.latency_ms and best.latency_ms.calls < CONFIRM_CALLS:
+    wanted = outcome.history.question.policy.latency_calls[1]
+    if spec.limits.latency_ms and best.latency_ms and best.latency_ms.calls < wanted:
         yield Note(
             "few_latency_calls",
-            f"The p95 latency rests on {best.latency_ms.calls} calls, not {CONFIRM_CALLS}. "
+            f"The p95 latency rests on {best.latency_ms.calls} calls, not {wanted}. "
             "Raise limits.time for more.",
         )
     if spec.world_size > 1:
@@ -162,8 +169,9 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"One device was measured; world_size {spec.world_size} is arithmetic only. "
             "Communication will cost some speed and memory, so keep some headroom.",
         )
-    changes_recipe = spec.mode == "train" and not spec.limits.effective_batch_size
-    before = spec.baseline.batch_size or 32
+    before = outcome.history.question.baseline.batch_size
+    changes_recipe = outcome.history.question.trains and not spec.limits.effective_batch_size
+    before = before
     if changes_recipe and best.batch_size != before:
         epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
         yield Note(
@@ -175,7 +183,8 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
 
 
 def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
-    data, spec = findings.data, findings.outcome.outlook.question.spec
+    spec, question = findings.spec, findings.outcome.history.question
+    data = replace(findings.data, size=question.dataset_size)
     if data.scanned and data.scanned < (data.size or math.inf) and data.varies:
         share = f" ({data.scanned / data.size:.1%} of {data.size:,})" if data.size else ""
         yield Note(
@@ -190,7 +199,7 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
             "Your data pipeline was not timed, so the bottleneck, the epoch's time and the costs "
             f"assume that it keeps up. To be sure, {fix}.",
         )
-    if spec.mode != "train" or not data.size:
+    if not question.trains or not data.size:
         return
     per_device = math.ceil(data.size / spec.world_size)
     if best.batch_size > 1 and per_device % best.batch_size == 1 and not data.drops_last:

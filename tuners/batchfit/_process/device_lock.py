@@ -8,9 +8,9 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+from batchfit._process.clock import JobClock
 from batchfit._process.pinning import card_on_machine
 from batchfit._search.bench import Stop
 
@@ -22,29 +22,31 @@ _CARD_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri")
 _log = logging.getLogger("batchfit")
 
 
-class Turn:
+class DeviceLock:
     """The kernel drops the lock when this process ends, however it ends."""
 
-    def __init__(self, is_cancelled: Callable[[], bool]) -> None:
-        self._is_cancelled = is_cancelled
+    def __init__(self, clock: JobClock) -> None:
+        self._clock = clock
         self._name: str | None = None
         self._file: int | None = None
 
-    def take(self, device: str) -> float:
-        """Waits for the device, giving up any other; returns the seconds waited."""
+    def take(self, device: str) -> bool:
+        """Waits for the device, giving up any other; returns whether it had to wait."""
         if (name := _lock_name(device)) == self._name:
-            return 0.0
+            return False
         self.close()
         self._name, self._file = name, _open(name)
-        start, has_waited = time.monotonic(), False
+        before, has_waited = self._clock.elapsed(), False
         while self._file is not None and not _lock(self._file):
-            if self._is_cancelled():
+            if self._clock.is_cancelled():
                 raise Stop("cancelled")
             if not has_waited:
                 _log.warning("waiting for another batchfit job to finish on %s", device)
             has_waited = True
             time.sleep(0.05)
-        return time.monotonic() - start if has_waited else 0.0
+            # Queueing is not part of the job's time.
+            self._clock.set(before)
+        return has_waited
 
     def close(self) -> None:
         if self._file is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -11,10 +10,11 @@ from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
-from batchfit._process.probe import Watch
+from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
 from batchfit_probe import registry
 from batchfit_probe.protocol.messages import DeviceInfo, Failure, Runtime
+from batchfit_probe.serving.session import Session
 
 _LISTING_SECONDS = 120
 
@@ -25,14 +25,13 @@ def list_devices(framework: str = "auto", interpreter: str | None = None) -> lis
     with Launcher(framework, {}, None, interpreter) as launcher:
         probe = launcher.fresh()
         try:
-            found = probe.call("devices", deadline(_LISTING_SECONDS))
+            found, runtime = probe.call(timeout(_LISTING_SECONDS), Session.devices)
         except Failure as failure:
             code = failure.code or ("bad_interpreter" if interpreter else "broken_framework")
             raise JobError(code, failure.message) from None
         finally:
             probe.close()
-    runtime = Runtime(**found["runtime"])
-    return [public(DeviceInfo(**info), runtime, host_memory) for info in found["devices"]]
+    return [public(info, runtime, host_memory) for info in found]
 
 
 def list_all_devices(
@@ -48,16 +47,6 @@ def list_all_devices(
     if not devices:
         raise next((error for error in errors if error.code != "missing_extra"), errors[0])
     return devices, [error for error in errors if error.code != "missing_extra"]
-
-
-def deadline(seconds: float) -> Watch:
-    end = time.monotonic() + seconds
-
-    def watch() -> None:
-        if time.monotonic() > end:
-            raise Failure("timeout", f"the probe gave no answer for {seconds:.0f} s")
-
-    return watch
 
 
 def public(info: DeviceInfo, runtime: Runtime, host_memory: int) -> Device:

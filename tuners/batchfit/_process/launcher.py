@@ -49,8 +49,9 @@ class _Interpreter:
             theirs.close()
             os.close(self.output.write_end)
         self.group = Group(self.process.pid)
+        greeting = {"framework": launcher.framework, "job": launcher.job}
         with contextlib.suppress(OSError):  # its death is reported by the first call
-            self.channel.sendall(json.dumps(launcher.greeting).encode() + b"\n")
+            self.channel.sendall(json.dumps(greeting).encode() + b"\n")
 
     def exit_status(self, seconds: float) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -62,6 +63,8 @@ class _Interpreter:
 
 
 class _Forker(_Interpreter):
+    """One that forks probes and runs none itself."""
+
     def fork(self, watch: Watch) -> Probe:
         ours, theirs = socket.socketpair()
         with theirs:
@@ -100,12 +103,12 @@ class Launcher:
     def __init__(
         self,
         framework: str,
-        job: dict[str, Any],
+        job: Any,
         device: str | None,
         interpreter: str | None = None,
         on_output: Callable[[str], None] | None = None,
     ) -> None:
-        self.greeting = {"framework": framework, "job": job}
+        self.framework, self.job = framework, job
         self.environment = probe_environment(os.environ, device)
         if interpreter:
             self.environment = for_interpreter(self.environment, interpreter)

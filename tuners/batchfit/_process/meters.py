@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from batchfit_probe.protocol.messages import DeviceInfo
+from batchfit_probe.protocol.messages import Block, DeviceInfo, Feed
 
 _Read = Callable[[], float]
+_Steps = TypeVar("_Steps", Block, Feed)
 
 
 class Meter:
@@ -32,9 +34,18 @@ class Meter:
     def has_energy(self) -> bool:
         return "joules" in self._readers
 
-    def restart(self) -> None:
+    def restart(self) -> Callable[[], None]:
+        """Returns the function to call while the probe works."""
         self._samples = {name: [] for name in self._readers}
         self.sample()
+        return self.sample
+
+    def added_to(self, steps: _Steps) -> _Steps:
+        """With what the counters showed while they ran."""
+        self.sample()
+        span = (steps.ended - steps.seconds, steps.ended)
+        energy = {"joules": self.joules(*span)} if isinstance(steps, Block) else {}
+        return replace(steps, utilization=self.utilization(*span), **energy)  # type: ignore[arg-type]
 
     def sample(self) -> None:
         for name, read in self._readers.items():

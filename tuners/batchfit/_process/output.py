@@ -10,6 +10,8 @@ _KEPT_BYTES = 16 * 1024
 
 
 class Output:
+    """Keeps the end of it, and hands all of it to `sink`."""
+
     def __init__(self, sink: Callable[[str], None] | None) -> None:
         self._read_end, self.write_end = os.pipe()
         self._sink = sink

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import json
 import re
 import select
@@ -10,22 +12,30 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter
 
 from batchfit._process.group import Group
 from batchfit._process.output import Output
 from batchfit_probe.protocol.failures import silent_failure, status_of
 from batchfit_probe.protocol.messages import KILLED, Failure, Note
+from batchfit_probe.serving.session import Session
 
 POLL_SECONDS = 0.02
 _MAX_REPLY_BYTES = 16 * 2**20
 
 # Called while waiting; raises to give up.
 Watch = Callable[[], None]
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class Probe:
+    """A typed proxy for the `Session` in another process."""
+
     def __init__(
         self,
         channel: socket.socket,
@@ -42,15 +52,25 @@ class Probe:
         self._exit_status = exit_status
         self._kills_before = _kills_for_memory()
 
-    def call(self, op: str, watch: Watch, **args: object) -> Any:
-        """Run one of the session's operations. After an exception, close the probe."""
+    def call(
+        self,
+        watch: Watch,
+        op: Callable[Concatenate[Session, _P], _R],
+        /,
+        *args: _P.args,
+        **keys: _P.kwargs,
+    ) -> _R:
+        """Run one of the session's methods there. After an exception, close the probe."""
+        named = inspect.signature(op).bind(None, *args, **keys).arguments
+        del named["self"]
+        request = json.dumps({"op": op.__name__, "args": named}, default=asdict)
         try:
-            self._channel.sendall(json.dumps({"op": op, "args": args}).encode() + b"\n")
+            self._channel.sendall(request.encode() + b"\n")
             reply = json.loads(self._read_line(watch))
             self.notes += [Note(**note) for note in reply["notes"]]
             if "failure" in reply:
                 raise Failure(**reply["failure"])
-            result = reply["result"]
+            result: _R = _result_type(op).validate_python(reply["result"])
         except (OSError, EOFError):
             raise self._cause_of_death() from None
         except (ValueError, KeyError, TypeError):
@@ -98,6 +118,11 @@ class Probe:
         last_words = f": {native[-1][:300]}" if native else ""
         trace = output.partition("\nExtension modules:")[0][-4000:]
         return Failure(status_of(output) or "crashed", f"the probe {how}{last_words}", None, trace)
+
+
+@functools.cache
+def _result_type(op: Callable[..., object]) -> TypeAdapter[Any]:
+    return TypeAdapter(get_type_hints(op)["return"])
 
 
 def _kills_for_memory() -> int:

@@ -21,6 +21,8 @@ _FASTEST_GROWTH, _LONGEST_REST = 32 * GIB, 0.25
 
 
 class Watchdog:
+    """`check` raises when the probe and its workers pass the cap, or the host runs short."""
+
     def __init__(self, pid: int) -> None:
         self._pid = pid
         reserve = _HOST_RESERVE_SHARE * available_memory()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Self
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -11,6 +13,10 @@ class Record(BaseModel):
     model_config = ConfigDict(
         frozen=True, protected_namespaces=(), allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def _replace(self, **changes: Any) -> Self:
+        """A changed copy. Unlike `model_copy`, it validates."""
+        return type(self)(**{**dict(self), **changes})
 
 
 class Message(Record):

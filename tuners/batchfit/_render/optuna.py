@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import optuna
 
-from batchfit._search.sampler import search_space
-from batchfit._search.terms import frozen
+from batchfit._search.bench import Point
+from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.study import constraints, frozen, search_space
 
 if TYPE_CHECKING:
     from batchfit._reports.report import Report
@@ -15,10 +16,11 @@ if TYPE_CHECKING:
 
 def to_study(report: Report) -> optuna.Study:
     study = optuna.create_study(direction="maximize", study_name=report.spec.name)
-    sizes = [trial.batch_size for trial in report.trials] or [1]
-    dtypes = list(dict.fromkeys(trial.dtype for trial in report.trials)) or ["fp32"]
-    space = search_space(min(sizes), max(sizes), dtypes)
+    points = [Point.of(trial) for trial in report.trials] or [Point(1, "fp32")]
+    variants = dict.fromkeys(str(point.variant) for point in points)
+    space = search_space(min(points).batch_size, max(points).batch_size, variants)
     for trial in report.trials:
-        attributes = trial.model_dump(mode="json", exclude={"timings"})
-        study.add_trial(frozen(trial, space, report.memory_budget_bytes, report.spec, attributes))
+        value = OBJECTIVES[report.spec.objective].value(trial)
+        excess = constraints(trial, report.memory_budget_bytes, report.spec.limits)
+        study.add_trial(frozen(trial, value, space, excess))
     return study

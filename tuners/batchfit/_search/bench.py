@@ -1,24 +1,63 @@
-"""What the search is given: something to measure on, and the question to answer."""
+"""What the search measures on."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from batchfit._descriptor.spec import Spec
-from batchfit._records.trial import Purpose
-from batchfit._search.sizes import Sizes
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.trial import Purpose, StopReason, Trial
 from batchfit_probe.protocol.messages import Block, WarmUp
+
+_Options = tuple[tuple[str, bool | int], ...]
+
+
+class Variant(NamedTuple):
+    """Everything about a point but its batch size. Each variant has a curve of its own."""
+
+    dtype: str
+    options: _Options = ()
+
+    def at(self, batch_size: int) -> Point:
+        return Point(batch_size, *self)
+
+    def __str__(self) -> str:
+        return " ".join([self.dtype, *(f"{name}={value}" for name, value in self.options)])
 
 
 class Point(NamedTuple):
+    """A setting that can be measured: a batch size and a variant."""
+
     batch_size: int
     dtype: str
+    options: _Options = ()
+
+    @classmethod
+    def of(cls, record: Trial | Recommendation) -> Point:
+        return cls(record.batch_size, record.dtype, tuple(sorted(record.options.items())))
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.dtype, self.options)
 
 
 class Stop(Exception):
-    """Raised by a bench that may run nothing more; the argument is the report's `stop_reason`."""
+    """Raised by a bench that may run nothing more."""
+
+    def __init__(self, reason: StopReason) -> None:
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a bench can do beside timing steps, and what starting a trial on it costs."""
+
+    times_calls: bool = True
+    checks_numerics: bool = True
+    explains: bool = True
+    # For a newly started process, and for one that replaces a used one.
+    fresh_start_seconds: float = 0.0
+    restart_seconds: float = 0.0
 
 
 class Bench(Protocol):
@@ -38,35 +77,3 @@ class Bench(Protocol):
 
     def check(self, point: Point, reference_size: int) -> None:
         """Check the point's results, against fp32 on at most `reference_size` samples."""
-
-
-@dataclass(frozen=True)
-class Question:
-    spec: Spec
-    sizes: Sizes
-    # Highest precision first.
-    dtypes: tuple[str, ...]
-    memory_budget: int
-    device: str = "cpu"
-    emulated: frozenset[str] = frozenset()
-    # What a newly started process costs.
-    startup_seconds: float = 0.0
-    # Whether to end with the finalists' round, the confirmation and the baseline.
-    confirm: bool = True
-    device_name: str | None = None
-
-    @property
-    def memory_target(self) -> float:
-        return self.memory_budget * (1 - self.spec.limits.headroom)
-
-    @property
-    def baseline(self) -> Point:
-        default = "fp32" if "fp32" in self.dtypes else self.dtypes[0]
-        return Point(self.spec.baseline.batch_size or 32, self.spec.baseline.dtype or default)
-
-    def allows(self, point: Point) -> bool:
-        return point.dtype in self.dtypes and point.batch_size in self.sizes
-
-    def accumulation(self, batch_size: int) -> int:
-        effective = self.spec.limits.effective_batch_size
-        return math.ceil(effective / self.spec.world_size / batch_size) if effective else 1

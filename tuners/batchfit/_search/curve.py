@@ -1,4 +1,4 @@
-"""A belief about one dtype's throughput at every batch size.
+"""A belief about one variant's throughput at every batch size.
 
 A step costs a fixed time plus a time per sample, so throughput rises and levels off at a knee.
 Real curves also have dips, peaks and cliffs, and the machine drifts. The belief is a Gaussian
@@ -14,17 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchfit._records.trial import Trial
+from batchfit._search.policy import SearchPolicy
 from batchfit._search.statistics import steady_log_rate
 
 Array = NDArray[np.float64]
 
 # The knee's position in octaves, and how sharply the two costs meet there.
 _KNEE, _SHARPNESS = np.array(list(itertools.product(np.arange(-6, 17, 0.5), (0.7, 1.0, 2.0)))).T
-# How far a curve strays from the ideal shape, in log throughput, with prior weights.
-_ROUGHNESS = {0.02: 0.45, 0.05: 0.35, 0.12: 0.15, 0.3: 0.05}
-# The machine's drift as a multiple of one step's noise, with prior weights.
-_DRIFT = {0.6: 0.8, 2.0: 0.2}
-_DRIFT_TRIALS = 3.0
+# Wide enough that the plateau's level is learnt from the trials alone.
 _LEVEL_VARIANCE = 25.0
 
 
@@ -34,27 +31,28 @@ def _ideal(octaves: Array) -> Array:
     return np.asarray(-np.log1p(ratio) / _SHARPNESS)
 
 
-def _straying(a: Array, b: Array) -> Array:
-    """How alike two sizes stray: partly as local bumps, partly as a slow bend."""
-    distance = np.abs(a[:, None] - b)
-    return np.asarray(0.6 * np.exp(-distance / 2.0) + np.exp(-0.5 * (distance / 2.5) ** 2))
-
-
 class Curve:
-    def __init__(self, trials: Sequence[Trial], noise: float, knee_hint: float | None) -> None:
-        """`knee_hint` is where another dtype levelled off, in octaves."""
+    """Log throughput against batch size, given one variant's trials."""
+
+    def __init__(
+        self, trials: Sequence[Trial], noise: float, policy: SearchPolicy, knee: float | None = None
+    ) -> None:
+        """`knee` is where another variant levelled off, in octaves."""
+        self._policy = policy
         self._octaves = np.log2([trial.batch_size for trial in trials])
-        values, variances = np.array([steady_log_rate(t.timings, noise) for t in trials]).T
+        values, variances = np.array([steady_log_rate(t.timings, noise, policy) for t in trials]).T
         self._level = float(values.max())
         order = np.array([trial.number for trial in trials])
-        together = np.exp(-np.abs(order[:, None] - order) / _DRIFT_TRIALS)
-        straying = _straying(self._octaves, self._octaves)
+        together = np.exp(-np.abs(order[:, None] - order) / policy.drift_trials)
+        straying = self._straying(self._octaves, self._octaves)
         self._residuals = (values - self._level)[:, None] - _ideal(self._octaves)
-        centre, spread = (self._octaves.min() + 2, 4.0) if knee_hint is None else (knee_hint, 2.0)
+        centre, spread = self._octaves.min() + policy.knee_octaves[0], policy.knee_octaves[1]
+        if knee is not None and policy.known_knee_spread:
+            centre, spread = knee, policy.known_knee_spread
         shape_prior = -0.5 * ((_KNEE - centre) / spread) ** 2
 
-        rough, drift = np.array(list(itertools.product(_ROUGHNESS, _DRIFT))).T
-        prior = np.outer(list(_ROUGHNESS.values()), list(_DRIFT.values())).ravel()
+        pairs = [(*a, *b) for a, b in itertools.product(policy.roughness, policy.drift)]
+        rough, rough_weight, drift, drift_weight = np.array(pairs).T
         covariances = (
             _LEVEL_VARIANCE
             + rough[:, None, None] ** 2 * straying
@@ -65,7 +63,8 @@ class Curve:
         self._solved = self._inverses @ self._residuals
         misfit = (self._residuals * self._solved).sum(axis=1)
         scores = shape_prior - 0.5 * misfit
-        scores += (np.log(prior) - 0.5 * np.linalg.slogdet(covariances)[1])[:, None]
+        prior = np.log(rough_weight * drift_weight)
+        scores += (prior - 0.5 * np.linalg.slogdet(covariances)[1])[:, None]
         weights = np.exp(scores - scores.max())
         # A row per (roughness, drift), a column per shape.
         self._weights = weights / weights.sum()
@@ -78,11 +77,17 @@ class Curve:
         """The mean and covariance of log throughput at `sizes`."""
         octaves = np.log2(sizes)
         scale = self._rough[:, None, None] ** 2
-        cross = _LEVEL_VARIANCE + scale * _straying(octaves, self._octaves)
+        cross = _LEVEL_VARIANCE + scale * self._straying(octaves, self._octaves)
         means = self._level + _ideal(octaves) + cross @ self._solved
         mean = (means * self._weights[:, None, :]).sum(axis=(0, 2))
-        prior = _LEVEL_VARIANCE + scale * _straying(octaves, octaves)
+        prior = _LEVEL_VARIANCE + scale * self._straying(octaves, octaves)
         within = prior - cross @ self._inverses @ cross.transpose(0, 2, 1)
         spread = (means - mean[:, None]) * np.sqrt(self._weights)[:, None, :]
         between = (spread @ spread.transpose(0, 2, 1)).sum(axis=0)
         return mean, np.tensordot(self._weights.sum(axis=1), within, 1) + between
+
+    def _straying(self, a: Array, b: Array) -> Array:
+        """How alike two sizes stray: partly as local bumps, partly as a slow bend."""
+        policy, distance = self._policy, np.abs(a[:, None] - b)
+        bumps = policy.bump_weight * np.exp(-distance / policy.bump_octaves)
+        return np.asarray(bumps + np.exp(-0.5 * (distance / policy.bend_octaves) ** 2))

@@ -1,4 +1,4 @@
-"""Runs the search as an Optuna study."""
+"""The search itself: plan, measure and record, as an Optuna study driven by ask and tell."""
 
 from __future__ import annotations
 
@@ -6,28 +6,31 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import optuna
+from optuna.trial import TrialState
 
 from batchfit._errors import JobError
-from batchfit._records.trial import StopReason, Trial
+from batchfit._records.trial import Purpose, StopReason, Trial
 from batchfit._search import planner
-from batchfit._search.bench import Bench, Point, Question, Stop
-from batchfit._search.forecast import Outlook
-from batchfit._search.history import PASSED, point_of
+from batchfit._search.bench import Bench, Point, Stop
+from batchfit._search.forecast import Forecast
+from batchfit._search.history import PASSED, History
+from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.planner import Plan
 from batchfit._search.pruner import HopelessPruner
-from batchfit._search.sampler import RECORD, DelegatingSampler, GuidedSampler, records
-from batchfit._search.schedule import Visit
-from batchfit._search.terms import constraints, frozen, value_of
+from batchfit._search.question import Question
+from batchfit._search.sampler import sampler_for
+from batchfit._search.schedule import TrialRunner
+from batchfit._search.study import constraints, frozen
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure
-
-MAX_KILLS = 2
 
 
 @dataclass(frozen=True)
 class Outcome:
-    outlook: Outlook
+    """How a search ended."""
+
+    history: History
     stop_reason: StopReason
     answer: Point | None
     confirmed: bool
@@ -36,106 +39,102 @@ class Outcome:
     error: JobError | None
 
 
-def search(
-    bench: Bench,
-    question: Question,
-    on_trial: Callable[[Trial], None] | None = None,
-    earlier: Sequence[Trial] = (),
-) -> Outcome:
-    """`earlier` are the trials of a search that was cut off; this one goes on from them."""
-    with _quiet_optuna():
-        return _Search(bench, question, on_trial).run(earlier)
+class Search:
+    """The study, and the trials that it has been told of. It goes on from the `earlier` ones."""
 
-
-class _Search:
     def __init__(
-        self, bench: Bench, question: Question, on_trial: Callable[[Trial], None] | None
+        self,
+        bench: Bench,
+        question: Question,
+        on_trial: Callable[[Trial], None] = lambda trial: None,
+        earlier: Sequence[Trial] = (),
     ) -> None:
         self._bench = bench
         self._question = question
         self._on_trial = on_trial
-        kind = GuidedSampler if question.spec.sampler == "guided" else DelegatingSampler
-        self._sampler = kind(question, bench.elapsed)
-        pruner = HopelessPruner(self._sampler.outlook)
-        self._study = optuna.create_study(
-            direction="maximize", sampler=self._sampler, pruner=pruner
-        )
-        self._failures: dict[int, Failure] = {}
+        self._trials = list(earlier)
+        self._failures = {t.number: Failure(t.status, t.message or "") for t in earlier}
         self._kills: Counter[Point] = Counter()
+        self._objective = OBJECTIVES[question.objective]
+        self._sampler = sampler_for(question)
+        pruner = HopelessPruner(lambda: self._runner.forecast())
         self._error: JobError | None = None
-
-    def run(self, earlier: Sequence[Trial]) -> Outcome:
-        question = self._question
-        for record in earlier:
-            attributes = {RECORD: record}
-            self._study.add_trial(
-                frozen(
-                    record, self._sampler.space, question.memory_budget, question.spec, attributes
-                )
+        self._is_hurried = False
+        with _quiet_optuna():
+            self._study = optuna.create_study(
+                direction="maximize", sampler=self._sampler, pruner=pruner
             )
-            self._failures[record.number] = Failure(record.status, record.message or "")
-        try:
-            self._sampler.advance(self._study)
-            if self._sampler.stop_reason is None:
-                self._study.optimize(self._objective)
-        except KeyboardInterrupt:
-            self._sampler.stop_reason = "cancelled"
-        outlook = self._sampler.outlook(self._study)
-        answer = None if self._error else planner.answer(outlook)
-        is_confirmed = answer in planner.confirmed(outlook)
-        reason = self._sampler.stop_reason or "converged"
-        return Outcome(outlook, reason, answer, is_confirmed, self._failures, self._error)
+        for trial in earlier:
+            excess = constraints(trial, question.memory_budget, question.limits)
+            value = self._objective.value(trial)
+            self._study.add_trial(frozen(trial, value, self._sampler.space, excess))
 
-    def _objective(self, trial: optuna.Trial) -> float:
-        sizes, start = self._question.sizes, self._bench.elapsed()
-        record = Trial(
-            number=len(records(self._study)),
-            batch_size=trial.suggest_int("batch_size", sizes.low, sizes.high, log=True),
-            dtype=trial.suggest_categorical("dtype", self._sampler.dtypes),
-            device=self._question.device,
-            device_name=self._question.device_name,
-            runtime=self._question.spec.runtime,
-            purpose=self._sampler.purpose,
-        )
-        visit = Visit(self._bench, trial, record, partial(self._sampler.outlook, self._study))
-        changes: dict[str, object] = {}
+    def explore(self) -> Plan | StopReason:
+        """Runs trials until there is a winner, and returns the plan to confirm it."""
+        return self._run(lambda step: step.purpose in ("search", "finalist"))
+
+    def confirm(self, explored: Plan | StopReason) -> Outcome:
+        """Confirms the winner beside the baseline. If it fails, the search goes on below it."""
+        reason = self._run(lambda step: True) if isinstance(explored, Plan) else explored
+        assert not isinstance(reason, Plan)
+        forecast = self._forecast()
+        answer = None if self._error else planner.answer(forecast)
+        is_confirmed = answer in planner.confirmed(forecast)
+        return Outcome(forecast.history, reason, answer, is_confirmed, self._failures, self._error)
+
+    def _run(self, belongs: Callable[[Plan], bool]) -> Plan | StopReason:
         try:
-            visit.run()
-        except Failure as failure:
-            if failure.status == KILLED and self._kills[point_of(record)] < MAX_KILLS:
-                self._kills[point_of(record)] += 1
-                trial.set_user_attr(RECORD, None)
-                raise optuna.TrialPruned from None
-            changes = self._describe(failure, record)
+            while isinstance(step := self._sampler.plan(now := self._forecast()), Plan):
+                self._is_hurried |= step.is_hurried
+                if not belongs(step):
+                    return step
+                asked = self._study.ask(self._sampler.space)
+                self._tell(asked, self._measure(asked, step.purpose, now))
         except (Stop, KeyboardInterrupt) as stop:
             # An unfinished trial says nothing about its point, so it leaves no record.
-            self._sampler.stop_reason = stop.args[0] if isinstance(stop, Stop) else "cancelled"
-            trial.set_user_attr(RECORD, None)
-            raise optuna.TrialPruned from None
-        changes["elapsed_seconds"] = self._bench.elapsed() - start
-        record = visit.record.model_copy(update=changes)
-        trial.set_user_attr(RECORD, record)
-        for name, excess in constraints(record, self._question.memory_budget, self._question.spec):
-            trial.set_constraint(name, excess)
-        if self._on_trial:
-            self._on_trial(record)
-        if record.status == "pruned":
-            raise optuna.TrialPruned
-        return value_of(record, self._question.spec) or 0.0
+            return stop.reason if isinstance(stop, Stop) else "cancelled"
+        except JobError as error:
+            self._error = error
+            return "failed"
+        return "time_limit" if self._is_hurried else step
 
-    def _describe(self, failure: Failure, record: Trial) -> dict[str, object]:
-        self._failures[record.number] = failure
-        status = "oom" if failure.status == KILLED else failure.status
-        if status == POSSIBLY_OOM:
-            passed = (t for t in records(self._study) if t.status in PASSED)
-            smaller = any(
-                t.dtype == record.dtype and t.batch_size < record.batch_size for t in passed
-            )
-            status = "oom" if smaller else "error"
-        if failure.code:
-            self._error = job_error(failure)
-            self._sampler.stop_reason = "failed"
-        return {"status": status, "message": failure.message}
+    def _forecast(self) -> Forecast:
+        return Forecast(History(tuple(self._trials), self._question), self._bench.elapsed())
+
+    def _measure(self, asked: optuna.Trial, purpose: Purpose, before: Forecast) -> Trial:
+        point = self._sampler.point(asked.params)
+        while True:
+            self._runner = TrialRunner(self._bench, asked, point, purpose, before)
+            try:
+                self._runner.run()
+                return self._runner.finish()
+            except Failure as failure:
+                self._kills[point] += failure.status == KILLED
+                if failure.status != KILLED or self._kills[point] > self._question.policy.max_kills:
+                    self._failures[len(self._trials)] = failure
+                    status = _status_of(failure, point, before.history)
+                    return self._runner.finish(status=status, message=failure.message)
+
+    def _tell(self, asked: optuna.Trial, trial: Trial) -> None:
+        self._trials.append(trial)
+        question = self._question
+        for name, excess in constraints(trial, question.memory_budget, question.limits).items():
+            asked.set_constraint(name, excess)
+        if trial.status == "pruned":
+            self._study.tell(asked, state=TrialState.PRUNED)
+        else:
+            self._study.tell(asked, self._objective.value(trial) or 0.0)
+        self._on_trial(trial)
+        if (failure := self._failures.get(trial.number)) and failure.code:
+            raise job_error(failure)
+
+
+def _status_of(failure: Failure, point: Point, history: History) -> str:
+    if failure.status != POSSIBLY_OOM:
+        return "oom" if failure.status == KILLED else failure.status
+    own = history.variants[point.variant].trials
+    smaller = (trial for trial in own if trial.batch_size < point.batch_size)
+    return "oom" if any(trial.status in PASSED for trial in smaller) else "error"
 
 
 def job_error(failure: Failure, code: str = "model_error") -> JobError:

@@ -1,170 +1,118 @@
-"""Our Optuna samplers. Both read the study's trials and keep nothing else that matters."""
+"""Our Optuna samplers. `plan` looks at the trials so far; the study's next `ask` gets its point."""
 
 from __future__ import annotations
 
 import importlib.util
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from batchfit._errors import JobError
-from batchfit._records.trial import Purpose, StopReason, Trial
-from batchfit._search import exploring
-from batchfit._search.bench import Point, Question
-from batchfit._search.forecast import Outlook
-from batchfit._search.history import History
-from batchfit._search.planner import Plan, plan
+from batchfit._records.trial import StopReason
+from batchfit._search import planner
+from batchfit._search.bench import Point
+from batchfit._search.forecast import Forecast
+from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.question import Question
+from batchfit._search.sizes import ROUND
+from batchfit._search.study import parameters, search_space
 
-RECORD = "batchfit"
-_DELEGATED_TRIALS = 30
-
-
-def records(study: optuna.Study) -> list[Trial]:
-    trials = study.get_trials(deepcopy=False)
-    return [trial.user_attrs[RECORD] for trial in trials if trial.user_attrs.get(RECORD)]
-
-
-def search_space(low: int, high: int, dtypes: Sequence[str]) -> dict[str, BaseDistribution]:
-    return {
-        "batch_size": IntDistribution(low, high, log=True),
-        "dtype": CategoricalDistribution(tuple(dtypes)),
-    }
+_Space = dict[str, BaseDistribution]
+_OPTUNA_SAMPLERS = {"gp": "GPSampler", "tpe": "TPESampler", "random": "RandomSampler"}
 
 
 class GuidedSampler(BaseSampler):
-    """Measures where the expected gain is worth the time, and stops the study when it is not."""
+    """Measures where the expected gain is worth the time."""
 
-    def __init__(self, question: Question, elapsed: Callable[[], float]) -> None:
+    _plan: planner.Plan
+
+    def __init__(self, question: Question) -> None:
         self._question = question
-        self._elapsed = elapsed
-        self.dtypes = tuple(dict.fromkeys((*question.dtypes, question.baseline.dtype)))
-        self.space = search_space(question.sizes.low, question.sizes.high, self.dtypes)
-        self._plan: Plan | None = None
-        self._point: Point | None = None
-        self._was_hurried = False
-        self.purpose: Purpose = "search"
-        self.stop_reason: StopReason | None = None
+        self._variants = {str(variant): variant for variant in question.measured_variants}
+        self.space = search_space(question.sizes.low, question.sizes.high, self._variants)
 
-    def outlook(self, study: optuna.Study) -> Outlook:
-        return Outlook(History(records(study), self._question), self._elapsed())
+    def plan(self, forecast: Forecast) -> planner.Plan | StopReason:
+        if isinstance(step := planner.plan(forecast, self._explore), planner.Plan):
+            self._plan = step
+        return step
 
-    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        assert self._plan is not None
-        self._point = self._pick(study, trial, self._plan)
-        self.purpose = self._plan.purpose
+    def point(self, params: dict[str, Any]) -> Point:
+        return self._variants[params["dtype"]].at(params["batch_size"])
 
-    def infer_relative_search_space(
-        self, study: optuna.Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> _Space:
         return self.space
 
     def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+        self, study: optuna.Study, trial: FrozenTrial, search_space: _Space
     ) -> dict[str, Any]:
-        assert self._point is not None
-        return self._point._asdict()
+        return parameters(self._pick(study, trial))
 
-    def sample_independent(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
-    ) -> Any:
-        raise ValueError(f"this sampler knows batch_size and dtype, not {param_name}")
+    def sample_independent(self, *_: Any, **__: Any) -> Any:
+        raise ValueError("this sampler knows only batch_size and dtype")
 
-    def after_trial(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        state: TrialState,
-        values: Sequence[float] | None,
-    ) -> None:
-        if state != TrialState.FAIL and self.stop_reason is None:
-            self.advance(study)
-        if self.stop_reason is not None:
-            study.stop()
+    def _explore(self, forecast: Forecast) -> list[Point]:
+        return OBJECTIVES[self._question.objective].explore(forecast)
 
-    def advance(self, study: optuna.Study) -> None:
-        step = plan(self.outlook(study), self._explore)
-        if isinstance(step, Plan):
-            self._plan = step
-            self._was_hurried |= step.is_hurried
-        else:
-            self.stop_reason = "time_limit" if self._was_hurried else step
-
-    def _explore(self, outlook: Outlook) -> list[Point]:
-        if self._question.spec.objective == "largest":
-            return exploring.for_largest(outlook)
-        if self._question.spec.objective == "energy":
-            return exploring.for_energy(outlook)
-        return exploring.for_throughput(outlook)
-
-    def _pick(self, study: optuna.Study, trial: FrozenTrial, step: Plan) -> Point:
-        return step.points[0]
+    def _pick(self, study: optuna.Study, trial: FrozenTrial) -> Point:
+        return self._plan.points[0]
 
 
-class DelegatingSampler(GuidedSampler):
-    """Lets one of Optuna's samplers explore. Its proposal moves to the nearest point that is
-    allowed, untried and below every known ceiling; the other phases are the guided ones."""
+class GridSampler(GuidedSampler):
+    """Explores every size of a lattice that lies below the known ceilings, smallest first."""
 
-    def __init__(self, question: Question, elapsed: Callable[[], float]) -> None:
-        super().__init__(question, elapsed)
-        name, seed, sizes = question.spec.sampler, question.spec.seed, question.sizes
-        steps_per_octave = 1 if name == "grid" else 4
-        powers = range(sizes.high.bit_length() * steps_per_octave + 1)
-        lattice = {sizes.at_most(round(2 ** (power / steps_per_octave))) for power in powers} - {0}
-        self._lattice = sorted({n if n < 32 else sizes.rounded_down(n) for n in lattice})
-        self._inner: BaseSampler
-        # GridSampler numbers its points by trial, so it walks through a study of its own.
-        self._grid: optuna.Study | None = None
-        self._grid_left = len(self._lattice) * len(self.dtypes)
-        if name == "grid":
-            grid: dict[str, Any] = {"batch_size": self._lattice, "dtype": self.dtypes}
-            self._grid = optuna.create_study(sampler=optuna.samplers.GridSampler(grid, seed))
-        elif name == "gp":
-            if importlib.util.find_spec("torch") is None:
-                message = "Optuna's gp sampler needs torch; install it, or use another sampler"
-                raise JobError("missing_extra", message)
-            self._inner = optuna.samplers.GPSampler(seed=seed)
-        elif name == "tpe":
-            self._inner = optuna.samplers.TPESampler(seed=seed)
-        else:
-            self._inner = optuna.samplers.RandomSampler(seed)
+    sizes_per_octave = 1
 
-    def _explore(self, outlook: Outlook) -> list[Point]:
-        history = outlook.history
-        searched = sum(trial.purpose == "search" for trial in history.trials)
-        if self._grid is None and searched >= _DELEGATED_TRIALS:
-            return []
+    def _explore(self, forecast: Forecast) -> list[Point]:
+        sizes, history = self._question.sizes, forecast.history
+        powers = range(sizes.high.bit_length() * self.sizes_per_octave + 1)
+        exact = {sizes.at_most(round(2 ** (power / self.sizes_per_octave))) for power in powers}
         return [
-            Point(size, dtype)
-            for dtype in history.live_dtypes
-            for size in self._lattice
-            if history.tracks[dtype].floor <= size < history.tracks[dtype].ceiling
-            and not history.visits(Point(size, dtype))
+            variant.at(size)
+            for size in sorted({n if n < 4 * ROUND else sizes.rounded_down(n) for n in exact})
+            for variant, own in history.live.items()
+            if own.floor <= size < own.ceiling and not history.visits(variant.at(size))
         ]
 
-    def _pick(self, study: optuna.Study, trial: FrozenTrial, step: Plan) -> Point:
-        if step.purpose != "search" or len(step.points) == 1:
-            return step.points[0]
-        if self._grid is not None:
-            while self._grid_left:
-                self._grid_left -= 1
-                if (point := Point(**self._grid.ask(self.space).params)) in step.points:
-                    return point
-            return step.points[0]
+
+class DelegatingSampler(GridSampler):
+    """Lets one of Optuna's samplers explore. Its proposal moves to the nearest untried point of a
+    fine lattice; the other phases are the guided ones."""
+
+    sizes_per_octave = 4
+
+    def __init__(self, question: Question) -> None:
+        super().__init__(question)
+        if question.sampler == "gp" and importlib.util.find_spec("torch") is None:
+            message = "Optuna's gp sampler needs torch; install it, or use another sampler"
+            raise JobError("missing_extra", message)
+        kind = getattr(optuna.samplers, _OPTUNA_SAMPLERS[question.sampler])
+        self._inner: BaseSampler = kind(seed=question.seed)
+
+    def _explore(self, forecast: Forecast) -> list[Point]:
+        searched = sum(trial.purpose == "search" for trial in forecast.history.trials)
+        return super()._explore(forecast) if searched < forecast.policy.delegated_trials else []
+
+    def _pick(self, study: optuna.Study, trial: FrozenTrial) -> Point:
+        if self._plan.purpose != "search" or len(self._plan.points) == 1:
+            return self._plan.points[0]
         relative = self._inner.infer_relative_search_space(study, trial)
         params = self._inner.sample_relative(study, trial, relative)
         for name, distribution in self.space.items():
             if name not in params:
                 params[name] = self._inner.sample_independent(study, trial, name, distribution)
-        size, dtype = params["batch_size"], params["dtype"]
-        return min(
-            step.points, key=lambda p: (p.dtype != dtype, abs(math.log(p.batch_size / size)))
-        )
+        wanted = self.point(params)
+
+        def distance(point: Point) -> tuple[bool, float]:
+            octaves = math.log2(point.batch_size / wanted.batch_size)
+            return point.variant != wanted.variant, abs(octaves)
+
+        return min(self._plan.points, key=distance)
+
+
+def sampler_for(question: Question) -> GuidedSampler:
+    kinds = {"guided": GuidedSampler, "grid": GridSampler}
+    return kinds.get(question.sampler, DelegatingSampler)(question)

@@ -3,153 +3,154 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import optuna
 
-from batchfit._records.trial import Timing, Trial
+from batchfit._records.trial import Purpose, Timing, Trial
 from batchfit._search import statistics
-from batchfit._search.bench import Bench, Question
-from batchfit._search.forecast import Outlook
-from batchfit._search.history import point_of
-from batchfit._search.sampler import RECORD
+from batchfit._search.bench import Bench, Point, Variant
+from batchfit._search.forecast import Forecast
+from batchfit._search.history import History
+from batchfit._search.objectives import OBJECTIVES
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import Failure
 
-_MAX_BLOCKS = 8
-# A second block is taken for its reading of the noise whenever it is this cheap.
-_CHEAP_SHARE_OF_JOB = 0.03
-# A first block this much slower than expected, in log throughput, may have been interrupted.
-_SURPRISE = 0.1
-_USUAL_FIRST_STEP = 2.0
-# An energy counter moves about ten times a second.
-_ENERGY_SECONDS = 1.0
 
-# The confirmation takes a share of the job's time, but stops once it is long in steps and seconds.
-_CONFIRM_SHARE, _CONFIRM_ENOUGH_STEPS, _CONFIRM_ENOUGH_SECONDS = 0.2, 30, 2.0
-_CONFIRM_MAX_SECONDS = 10.0
-_CONFIRM_BLOCKS, _CONFIRM_MIN_BLOCKS = 12, 4
-_BASELINE_SHARE = 0.4
-
-CONFIRM_CALLS = 100
-_SEARCH_CALLS = 20
-
-
-class Visit:
-    """Runs one trial. `record` holds whatever was measured, also when a Failure ends it."""
+class TrialRunner:
+    """Runs one trial. `finish` gives whatever was measured, also after a Failure ended it."""
 
     def __init__(
-        self, bench: Bench, trial: optuna.Trial, record: Trial, outlook: Callable[[], Outlook]
+        self, bench: Bench, asked: optuna.Trial, point: Point, purpose: Purpose, before: Forecast
     ) -> None:
-        self.record = record
         self._bench = bench
-        self._trial = trial
-        self._outlook = outlook
-        self._before = outlook()
-        self._question: Question = self._before.question
-        self._point = point_of(record)
-        self._accumulation = self._question.accumulation(record.batch_size)
+        self._asked = asked
+        self._point = point
+        self._before = before
+        self._question = question = before.question
+        self._policy = before.policy
+        self._objective = OBJECTIVES[question.objective]
+        self._accumulation = question.accumulation(point.batch_size)
+        self._is_long = purpose in ("confirm", "baseline")
+        self._started = bench.elapsed()
         self._held: list[tuple[int, int]] = []
+        self._record = Trial(
+            number=len(before.history.trials),
+            batch_size=point.batch_size,
+            dtype=point.dtype,
+            options=dict(point.options),
+            device=question.device,
+            device_name=question.device_name,
+            runtime=question.runtime,
+            purpose=purpose,
+        )
 
     def run(self) -> None:
-        purpose = self.record.purpose
-        if purpose == "confirm":
+        purpose, abilities = self._record.purpose, self._question.abilities
+        if purpose == "confirm" and abilities.checks_numerics:
             self._bench.check(self._point, self._reference_size())
-        warm_up = self._bench.warm_up(self._point, self._accumulation, purpose)
-        self._update(**{k: v for k, v in vars(warm_up).items() if k != "peak_memory_bytes"})
-        self._note_memory(warm_up.peak_memory_bytes)
-        if purpose in ("confirm", "baseline"):
+        self._update(**vars(self._bench.warm_up(self._point, self._accumulation, purpose)))
+        self._require_memory_within(self._question.memory_budget)
+        if self._is_long:
             self._run_long()
+        elif self._objective.is_metered:
+            self._run_block(self._steps_for(self._policy.energy_seconds))
         else:
             self._run_short()
-        if purpose != "finalist":
+        if purpose != "finalist" and abilities.times_calls:
             self._measure_latency()
         self._require_memory_within(self._question.memory_target)
 
+    def finish(self, **changes: Any) -> Trial:
+        self._update(elapsed_seconds=self._bench.elapsed() - self._started, **changes)
+        return self._record
+
+    def forecast(self) -> Forecast:
+        """With this trial as it stands."""
+        trials = [*self._before.history.trials, self._record]
+        return Forecast(History(trials, self._question), self._bench.elapsed())
+
     def _run_short(self) -> None:
         """Add blocks while another could change the answer."""
-        if self._question.spec.objective == "energy":
-            self._run_block(self._steps_for(_ENERGY_SECONDS))
-            return
-        while True:
+        for count in range(1, self._policy.max_blocks + 1):
             self._run_block(self._steps_for(self._before.block_seconds))
-            count = len(self.record.timings)
-            if (self.record.peak_memory_bytes or 0) > self._question.memory_target:
-                return
-            if count == 1 and self._needs_second_opinion():
+            if (self._record.peak_memory_bytes or 0) > self._question.memory_target:
+                break
+            if count == 1 and self._needs_second_block():
                 continue
-            if self._trial.should_prune():
+            if self._objective.compares_speed and self._asked.should_prune():
                 self._update(status="pruned")
-                return
-            if count == _MAX_BLOCKS or not self._is_worth_another_block():
-                return
+                break
+            if not self._objective.compares_speed or not self._is_worth_another_block():
+                break
 
-    def _needs_second_opinion(self) -> bool:
-        before, (timing,) = self._before, self.record.timings
-        if timing.seconds < _CHEAP_SHARE_OF_JOB * self._bench.elapsed():
+    def _needs_second_block(self) -> bool:
+        before, policy, (timing,) = self._before, self._policy, self._record.timings
+        if timing.seconds < policy.cheap_block_share * self._bench.elapsed():
             return True
-        if self._question.spec.objective != "throughput" or self._point.dtype not in before.curves:
+        if not self._objective.compares_speed or self._point.variant not in before.curves:
             return False
-        if math.log(statistics.rate([timing])) > before.belief(self._point)[0] - _SURPRISE:
+        if math.log(statistics.rate([timing])) > before.log_rate(self._point) - policy.surprise:
             return False
-        # The first step is a second opinion too, given how first steps have compared so far.
+        # The first step is a second reading too, given how first steps have compared so far.
         ratios = [
             trial.first_step_seconds * trial.samples_per_second / trial.batch_size
             for trial in before.history.trials
             if trial.first_step_seconds and trial.samples_per_second
         ]
-        ratio = (self.record.first_step_seconds or 0) * timing.steps / timing.seconds
-        return ratio < min(*ratios, _USUAL_FIRST_STEP) * math.exp(-_SURPRISE)
+        ratio = (self._record.first_step_seconds or 0) * timing.steps / timing.seconds
+        return ratio < min([*ratios, policy.usual_first_step]) * math.exp(-policy.surprise)
 
     def _is_worth_another_block(self) -> bool:
-        outlook = self._outlook()
-        if self._question.spec.objective != "throughput" or self._point not in outlook.ranking:
+        forecast, point = self.forecast(), self._point
+        if point not in forecast.ranking:
             return False
         # What this visit shares with its next block, the drift, cannot be learnt by staying.
-        count = len(self.record.timings)
-        drift = outlook.curves[self._point.dtype].drift_variance
-        variance = outlook.history.noise**2 + drift * count * (count + 1)
-        (gain,) = outlook.gains(self._point.dtype, [self._point.batch_size], variance)
-        seconds = self.record.timings[-1].seconds
-        return gain > outlook.price(seconds, least_share=0.01) and outlook.affordable(self._point)
+        count = len(self._record.timings)
+        drift = forecast.curves[point.variant].drift_variance
+        variance = forecast.history.noise**2 + drift * count * (count + 1)
+        (gain,) = forecast.gains(point.variant, [point.batch_size], variance)
+        price = forecast.price(self._record.timings[-1].seconds, self._policy.least_block_share)
+        return gain > price and forecast.affordable(point)
 
     def _run_long(self) -> None:
-        step = self._step_seconds()
-        enough = min(
-            max(_CONFIRM_ENOUGH_SECONDS, _CONFIRM_ENOUGH_STEPS * step), _CONFIRM_MAX_SECONDS
+        policy, step, accumulation = self._policy, self._step_seconds(), self._accumulation
+        seconds = min(
+            policy.confirm_share * self._before.elapsed,
+            float(np.clip(policy.confirm_steps * step, *policy.confirm_seconds)),
+            policy.confirm_remaining_share * self._remaining(),
         )
-        seconds = min(_CONFIRM_SHARE * self._before.elapsed, enough, 0.4 * self._remaining())
-        blocks = _CONFIRM_MIN_BLOCKS
-        if self.record.purpose == "baseline":
-            seconds, blocks = seconds * _BASELINE_SHARE, blocks // 2
-        steps = self._steps_for(seconds / _CONFIRM_BLOCKS)
-        if 4 * self._accumulation * step < self._remaining():
-            steps = math.ceil(steps / self._accumulation) * self._accumulation
-            blocks = max(2, blocks // self._accumulation)
+        blocks, usual_blocks = policy.confirm_blocks
+        if self._record.purpose == "baseline":
+            seconds, blocks = seconds * policy.baseline_share, blocks // 2
+        steps = self._steps_for(seconds / usual_blocks)
+        if policy.confirm_blocks[0] * accumulation * step < self._remaining():
+            steps = math.ceil(steps / accumulation) * accumulation
+            blocks = max(2, blocks // accumulation)
         spent = 0.0
-        while len(self.record.timings) < blocks or spent < seconds:
+        while len(self._record.timings) < blocks or spent < seconds:
             self._run_block(steps)
-            spent += (latest := self.record.timings[-1].seconds)
-            self._update(memory_growth_bytes_per_step=statistics.growth_per_step(self._held))
+            spent += (latest := self._record.timings[-1].seconds)
+            growth = statistics.growth_per_step(self._held, policy)
+            self._update(memory_growth_bytes_per_step=growth)
             self._require_memory_within(self._question.memory_target)
             if 2 * latest > self._remaining():
                 return
 
     def _measure_latency(self) -> None:
-        spec, purpose = self._question.spec, self.record.purpose
-        limit, step = spec.limits.latency_ms, self._step_seconds()
-        if limit is None and (spec.mode == "train" or purpose != "confirm"):
+        policy, limit, step = self._policy, self._question.limits.latency_ms, self._step_seconds()
+        if limit is None and (self._question.trains or self._record.purpose != "confirm"):
             return
-        count = CONFIRM_CALLS if purpose in ("confirm", "baseline") else _SEARCH_CALLS
-        seconds = 0.6 * self._remaining()
-        if limit is None or 1000 * step > 1.5 * limit:
-            seconds = min(seconds, 0.05 * self._bench.elapsed())
-        calls = self._bench.calls(max(1, min(count, int(seconds / step))))
+        few, many = policy.latency_calls
+        seconds = policy.latency_remaining_share * self._remaining()
+        if limit is None or 1000 * step > policy.hopeless_latency_factor * limit:
+            seconds = min(seconds, policy.brief_latency_share * self._bench.elapsed())
+        calls = self._bench.calls(max(1, min(many if self._is_long else few, int(seconds / step))))
         found = statistics.latency(calls)
         # A few slow calls among few are no verdict yet.
-        if limit is not None and found.p50 <= limit < found.p95 and found.calls == _SEARCH_CALLS:
-            more = min(CONFIRM_CALLS - found.calls, int(0.3 * self._remaining() / step))
+        if limit is not None and found.p50 <= limit < found.p95 and found.calls == few:
+            more = min(many - few, int(seconds / 2 / step))
             found = statistics.latency(calls + self._bench.calls(max(1, more)))
         self._update(latency_ms=found)
         if limit is not None and found.p95 > limit:
@@ -159,51 +160,48 @@ class Visit:
     def _run_block(self, steps: int) -> None:
         block = self._bench.run(steps)
         timing = Timing(**{name: getattr(block, name) for name in Timing.model_fields})
-        timings = (*self.record.timings, timing)
-        if self.record.purpose in ("confirm", "baseline"):
+        timings, noise = (*self._record.timings, timing), self._before.history.noise
+        if self._is_long:
             rate = statistics.rate(timings)
         else:
-            rate = math.exp(statistics.steady_log_rate(timings, self._before.history.noise)[0])
+            rate = math.exp(statistics.steady_log_rate(timings, noise, self._policy)[0])
         if block.held_bytes is not None:
             self._held.append((block.steps, block.held_bytes))
-        self._update(timings=timings, samples_per_second=rate)
-        self._note_memory(block.peak_memory_bytes)
-        self._trial.report(rate, len(timings))
-        self._trial.set_user_attr(RECORD, self.record)
-
-    def _note_memory(self, peak: int | None) -> None:
-        if peak is not None:
-            self._update(peak_memory_bytes=max(peak, self.record.peak_memory_bytes or 0))
+        peaks = filter(None, (block.peak_memory_bytes, self._record.peak_memory_bytes))
+        peak = max(peaks, default=None)
+        self._update(timings=timings, samples_per_second=rate, peak_memory_bytes=peak)
         self._require_memory_within(self._question.memory_budget)
+        self._asked.report(rate, len(timings))
 
     def _require_memory_within(self, allowed: float) -> None:
-        if (peak := self.record.peak_memory_bytes or 0) > allowed:
+        if (peak := self._record.peak_memory_bytes or 0) > allowed:
             target = format_bytes(self._question.memory_target)
             raise Failure("over_budget", f"needs {format_bytes(peak)}; {target} may be used")
 
     def _reference_size(self) -> int:
         """The most samples that fp32 is expected to manage."""
-        track, size = self._before.history.tracks.get("fp32"), self._point.batch_size
-        if track is None or not track.trials:
+        fp32, size = self._before.history.variants.get(Variant("fp32")), self._point.batch_size
+        if fp32 is None or not fp32.trials:
             return size
-        return int(min(track.reach, size)) if track.working else track.floor
+        return int(min(fp32.reach, size)) if fp32.working else fp32.floor
 
     def _step_seconds(self) -> float:
-        if self.record.timings:
-            return min(timing.seconds / timing.steps for timing in self.record.timings)
-        first = self.record.first_step_seconds or math.inf
-        if self._point.dtype not in self._before.curves:
+        if self._record.timings:
+            return min(timing.seconds / timing.steps for timing in self._record.timings)
+        first = self._record.first_step_seconds or math.inf
+        if self._point.variant not in self._before.curves:
             return first
         expected = self._before.step_seconds(self._point)
+        if self._before.history.visits(self._point):
+            return expected
         # Past a cliff the first step is the better guide; elsewhere it is mostly set-up.
-        is_known = bool(self._before.history.visits(self._point))
-        return expected if is_known else min(first, max(expected, first / 20))
+        return min(first, max(expected, first / self._policy.set_up_steps))
 
     def _steps_for(self, seconds: float) -> int:
         return max(1, round(seconds / self._step_seconds()))
 
     def _remaining(self) -> float:
-        return self._question.spec.limits.time - self._bench.elapsed()
+        return self._question.deadline - self._bench.elapsed()
 
     def _update(self, **changes: Any) -> None:
-        self.record = self.record.model_copy(update=changes)
+        self._record = self._record._replace(**changes)

@@ -15,6 +15,8 @@ ROUND = 8
 
 @dataclass(frozen=True)
 class Sizes:
+    """The allowed sizes in rising order, with ways to pick among them."""
+
     values: Sequence[int]
     # The bounds themselves, which need not be allowed sizes.
     low: int

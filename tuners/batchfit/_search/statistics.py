@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from batchfit._records.trial import Latency, Timing, Trial
+from batchfit._search.bench import Point
+from batchfit._search.policy import POLICY, SearchPolicy
 
-# What is assumed of one step's noise until timings say otherwise, and that guess's weight.
-_PRIOR_NOISE, _PRIOR_WEIGHT = 0.02, 3
-_OUTLIER_SIGMAS = 4
+# A normal distribution's standard deviation, over its median absolute value.
+_SIGMA_PER_MEDIAN = 1.48
 # One or two repeats alone would give a Student's t so large that the interval said nothing.
 _WARY_FREEDOM = 3
-_LEAK_BYTES_PER_STEP = 16 * 1024
 
 
 def rate(timings: Sequence[Timing]) -> float:
@@ -28,29 +28,32 @@ def joules_per_sample(timings: Iterable[Timing]) -> float | None:
     return joules / sum(timing.samples for timing in metered) if joules else None
 
 
-def variance_share(timing: Timing) -> float:
-    """A block's variance as a share of one step's: some of the noise does not average out."""
-    return 0.3 + 0.7 / timing.steps
+def _variance_share(timing: Timing, policy: SearchPolicy) -> float:
+    """A block's variance as a share of one step's."""
+    return policy.lasting_noise_share + (1 - policy.lasting_noise_share) / timing.steps
 
 
-def step_noise(trials: Iterable[Trial]) -> float:
+def step_noise(trials: Iterable[Trial], policy: SearchPolicy) -> float:
     """The standard deviation of one step's time, from neighbouring blocks, outliers left out."""
     gaps = [
-        abs(math.log(rate([a]) / rate([b]))) / math.sqrt(variance_share(a) + variance_share(b))
+        abs(math.log(rate([a]) / rate([b])))
+        / math.sqrt(_variance_share(a, policy) + _variance_share(b, policy))
         for trial in trials
         for a, b in itertools.pairwise(trial.timings)
     ]
-    scale = 1.48 * statistics.median([*gaps, *[_PRIOR_NOISE / 1.48] * 2])
-    kept = [gap for gap in gaps if gap <= _OUTLIER_SIGMAS * max(scale, _PRIOR_NOISE)]
-    total = _PRIOR_WEIGHT * _PRIOR_NOISE**2 + sum(gap**2 for gap in kept)
-    return math.sqrt(total / (_PRIOR_WEIGHT + len(kept)))
+    prior, weight = policy.prior_noise, policy.prior_noise_weight
+    scale = statistics.median([*(_SIGMA_PER_MEDIAN * gap for gap in gaps), prior, prior])
+    kept = [gap for gap in gaps if gap <= policy.outlier_sigmas * max(scale, prior)]
+    return math.sqrt((weight * prior**2 + sum(gap**2 for gap in kept)) / (weight + len(kept)))
 
 
-def steady_log_rate(timings: Sequence[Timing], noise: float) -> tuple[float, float]:
+def steady_log_rate(
+    timings: Sequence[Timing], noise: float, policy: SearchPolicy
+) -> tuple[float, float]:
     """The log rate without interrupted blocks, and its variance. Interruptions only slow."""
-    logs = [math.log(rate([timing])) for timing in timings]
-    cutoff = statistics.median_high(logs) - _OUTLIER_SIGMAS * noise
-    kept = [(y, 1 / variance_share(t)) for y, t in zip(logs, timings, strict=True) if y >= cutoff]
+    blocks = [(math.log(rate([t])), 1 / _variance_share(t, policy)) for t in timings]
+    cutoff = statistics.median_high(y for y, _ in blocks) - policy.outlier_sigmas * noise
+    kept = [(y, w) for y, w in blocks if y >= cutoff]
     weight = sum(w for _, w in kept)
     return sum(y * w for y, w in kept) / weight, noise**2 / weight
 
@@ -63,10 +66,10 @@ def half_width(trial: Trial, trials: Sequence[Trial]) -> float | None:
     """
     from scipy.special import stdtrit
 
-    visits: dict[tuple[int, str], list[float]] = defaultdict(list)
+    visits: dict[Point, list[float]] = defaultdict(list)
     for other in trials:
         if other.timings:
-            visits[other.batch_size, other.dtype].append(math.log(rate(other.timings)))
+            visits[Point.of(other)].append(math.log(rate(other.timings)))
     count, length = min(3, len(trial.timings)), len(trial.timings)
     parts = [trial.timings[n * length // count : (n + 1) * length // count] for n in range(count)]
     between, freedom = _pooled_variance(visits.values())
@@ -92,10 +95,11 @@ def latency(seconds: Sequence[float]) -> Latency:
     return Latency(p50=1000 * statistics.median(ordered), p95=1000 * p95, calls=len(ordered))
 
 
-def growth_per_step(held: Sequence[tuple[int, int]]) -> int | None:
+def growth_per_step(held: Sequence[tuple[int, int]], policy: SearchPolicy = POLICY) -> int | None:
     """Bytes per step, if memory rose in nearly all blocks of `(steps, held bytes afterwards)`."""
     rises = [(b - a) / steps for (_, a), (steps, b) in itertools.pairwise(held)]
     if len(rises) < 3:
         return None
-    is_steady = sum(rise > _LEAK_BYTES_PER_STEP for rise in rises) >= 0.8 * len(rises)
+    risen = sum(rise > policy.leak_bytes_per_step for rise in rises)
+    is_steady = risen >= policy.leak_block_share * len(rises)
     return round(statistics.median(rises)) if is_steady else 0

@@ -25,7 +25,7 @@ def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
     """`parts` has each device's name with its report."""
     reports = [report for _, report in parts]
     if len(parts) == 1:
-        return reports[0].model_copy(update={"spec": spec})
+        return reports[0]._replace(spec=spec)
     answered = [report for report in reports if report.recommendation]
     answered.sort(key=lambda report: merit(_best(report), spec.objective), reverse=True)
     stopped = next((r for r in reports if r.status == "cancelled"), None)
@@ -35,7 +35,7 @@ def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
         "spec": spec,
         "elapsed_seconds": sum(report.elapsed_seconds for report in reports),
         "devices": [best for report in answered for best in report.devices],
-        "trials": [trial.model_copy(update={"number": n}) for n, trial in enumerate(trials)],
+        "trials": [trial._replace(number=n) for n, trial in enumerate(trials)],
         "warnings": _by_device((name, report.warnings) for name, report in parts)
         + [_failure(name, r.error) for name, r in parts if r.error and r is not lead],
         "advice": _by_device((name, report.advice) for name, report in parts),
@@ -45,11 +45,11 @@ def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
     if lead.environment:
         others = [r.environment for r in reports if r.environment and r is not lead]
         devices = [device for found in (lead.environment, *others) for device in found.devices]
-        fields["environment"] = lead.environment.model_copy(update={"devices": devices})
+        fields["environment"] = lead.environment._replace(devices=devices)
     if len(answered) > 1:
         fields["crossover"] = crossover = _crossover(*answered[:2])
         fields["recommendation"] = _with_rival(answered[0], answered[1], crossover)
-    return lead.model_copy(update=fields)
+    return lead._replace(**fields)
 
 
 def _best(report: Report) -> Recommendation:
@@ -112,4 +112,4 @@ def _with_rival(first: Report, second: Report, crossover: Crossover | None) -> R
     if crossover:
         sentence += f"; {crossover.below} is the faster below batch size {crossover.batch_size}"
     reason = f"{best.reason} {sentence}. Each result holds for its own device only."
-    return best.model_copy(update={"reason": reason})
+    return best._replace(reason=reason)

@@ -7,19 +7,24 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
 from pydantic import BaseModel
 
 from batchfit._descriptor.names import parse_device, parse_framework
 from batchfit._errors import JobError, SpecError
-from batchfit._process import devices as _devices
+from batchfit._process import devices
 from batchfit._process.launcher import Launcher
-from batchfit._process.watchdog import Watchdog
+from batchfit._process.session import ProbeSession
+from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
 from batchfit._tuning.preflight import find_interpreter
 from batchfit._units import MIB, format_bytes
 from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.serving.session import Session
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 _ALLOCATION = 256 * MIB
 _OVER_THE_CAP = 8 * _ALLOCATION
@@ -35,12 +40,16 @@ _EXPECTED = {
 
 
 class Check(BaseModel):
+    """One test of a device."""
+
     name: str
     ok: bool
     detail: str
 
 
 class Examination(BaseModel):
+    """All the tests of one device."""
+
     device: Device
     ok: bool
     checks: list[Check]
@@ -58,8 +67,8 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
     interpreter = interpreter and find_interpreter(interpreter, Path.cwd())
     if framework == "auto" and request == "metal":
         framework = "tensorflow"
-    device = _devices.matching(request, _devices.list_devices(framework, interpreter))[0]
-    tests: dict[str, Callable[[Patient], tuple[bool, str] | None]] = {
+    device = devices.matching(request, devices.list_devices(framework, interpreter))[0]
+    tests: dict[str, Callable[[DoctorProbe], tuple[bool, str] | None]] = {
         "peak memory": check_peak,
         "timing": check_timing,
         "out of memory": check_cap,
@@ -69,17 +78,17 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
             tests[f"dtype {name}"] = partial(check_dtype, dtype=name)
     checks = _other_frameworks(device.framework) if framework == "auto" and not interpreter else []
     with Launcher(device.framework, {}, device.id, interpreter) as launcher:
-        patient = Patient(launcher, device.kind)
+        probe = DoctorProbe(launcher, device.kind)
         try:
             for name, test in tests.items():
                 try:
-                    result = test(patient)
+                    result = test(probe)
                 except Failure as failure:
                     result = False, f"{failure.status}: {failure.message}"
                 if result:
                     checks.append(Check(name=name, ok=result[0], detail=result[1]))
         finally:
-            patient.close()
+            probe.close()
     return Examination(device=device, ok=all(check.ok for check in checks), checks=checks)
 
 
@@ -88,7 +97,7 @@ def _other_frameworks(examined: str) -> list[Check]:
     try:
         if examined == "tensorflow" or not metadata.version("tensorflow-metal"):
             return []
-        _devices.list_devices("tensorflow")
+        devices.list_devices("tensorflow")
     except metadata.PackageNotFoundError:
         return []
     except JobError as error:
@@ -96,74 +105,55 @@ def _other_frameworks(examined: str) -> list[Check]:
     return [Check(name="tensorflow-metal", ok=True, detail="it loads")]
 
 
-class Patient:
+class DoctorProbe(ProbeSession):
     """A probe on the device, replaced after any failure as in a job."""
 
-    def __init__(self, launcher: Launcher, kind: str) -> None:
-        self._launcher = launcher
-        self._kind = kind
-        self._probe: Any = None
-
-    def call(self, op: str, **args: Any) -> Any:
-        deadline = _devices.deadline(_CALL_SECONDS)
-
-        def watch() -> None:
-            deadline()
-            self._watchdog.check()
-
-        try:
-            if self._probe is None:
-                self._probe = self._launcher.quick(deadline)
-                self._watchdog = Watchdog(self._probe.pid)
-                self.device = self._probe.call("open", watch, kind=self._kind)["device"]
-            if op == "cap" and self.device["shares_host_memory"]:
-                self._watchdog.cap = args["size"]
-            return self._probe.call(op, watch, **args)
-        except Failure:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        if self._probe:
-            self._probe.close()
-            self._probe = None
+    def call(
+        self, op: Callable[Concatenate[Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
+    ) -> _R:
+        with self.watching(timeout(_CALL_SECONDS)):
+            if not self.is_running:
+                self.start()
+            return super().call(op, *args, **keys)
 
 
-def check_peak(patient: Patient) -> tuple[bool, str]:
-    before, after = patient.call("test_allocation", size=_ALLOCATION)
-    if before is None:
+def check_peak(probe: DoctorProbe) -> tuple[bool, str]:
+    before, after = probe.call(Session.test_allocation, size=_ALLOCATION)
+    if before is None or after is None:
         return False, "this device has no memory counter"
     rise = after - before
     detail = f"{format_bytes(_ALLOCATION)}, allocated and freed, raised it by {format_bytes(rise)}"
     return 0.9 <= rise / _ALLOCATION <= 1.25, detail
 
 
-def check_timing(patient: Patient) -> tuple[bool, str]:
-    ratio = statistics.median(short / long for short, long in patient.call("test_timing", rounds=7))
+def check_timing(probe: DoctorProbe) -> tuple[bool, str]:
+    ratio = statistics.median(
+        short / long for short, long in probe.call(Session.test_timing, rounds=7)
+    )
     return 0.75 <= ratio <= 1.33, f"short synchronised blocks take {ratio:.2f}x a long run's time"
 
 
-def check_cap(patient: Patient) -> tuple[bool, str] | None:
-    resting, _ = patient.call("test_allocation", size=MIB)
-    if not patient.device["takes_cap"]:
+def check_cap(probe: DoctorProbe) -> tuple[bool, str] | None:
+    resting, _ = probe.call(Session.test_allocation, size=MIB)
+    if not probe.opened.device.takes_cap:
         return None
     cap = (resting or 0) + _ALLOCATION
     # TensorFlow takes a cap only before its first tensor.
-    patient.close()
-    patient.call("cap", size=cap)
+    probe.start()
+    probe.set_cap(cap)
     attempt = f"{format_bytes(_OVER_THE_CAP)} under a cap of {format_bytes(cap)}"
     try:
-        patient.call("test_allocation", size=_OVER_THE_CAP)
+        probe.call(Session.test_allocation, size=_OVER_THE_CAP)
     except Failure as failure:
-        patient.call("test_allocation", size=MIB)
+        probe.call(Session.test_allocation, size=MIB)
         is_recognised = failure.status in ("oom", "over_budget")
         return is_recognised, f"{attempt} gave {failure.status}, and the next probe worked"
-    patient.close()
+    probe.close()
     return False, f"{attempt} was not stopped"
 
 
-def check_dtype(patient: Patient, dtype: str) -> tuple[bool, str]:
-    ran, error = patient.call("test_dtype", dtype=dtype)
+def check_dtype(probe: DoctorProbe, dtype: str) -> tuple[bool, str]:
+    ran, error = probe.call(Session.test_dtype, dtype=dtype)
     expected, least, most = _EXPECTED[dtype.removesuffix("-true")]
     detail = f"ran as {ran}, with a rounding error of {error:.1e}"
     return ran == expected and least <= error <= most, detail

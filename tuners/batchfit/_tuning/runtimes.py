@@ -9,8 +9,8 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.trial import Trial
 from batchfit._reports.report import Report
-from batchfit._tuning.combining import share_of
-from batchfit._tuning.device_run import Job
+from batchfit._tuning.device_run import DeviceRun
+from batchfit._tuning.opening import Caller
 from batchfit._units import format_rate
 
 _NATIVE_SHARE = 0.3
@@ -23,30 +23,32 @@ def run_on_device(
     device: str,
     on_trial: Callable[[Trial], None],
     earlier: Sequence[Trial] = (),
+    seconds: float | None = None,
     **options: Any,
 ) -> Report:
-    """`options` are those of `Job`."""
+    """`seconds` is this device's part of `limits.time`, and `options` are those of `Caller`."""
     trials, catalogue = list(earlier), spec._model().catalogue
+    seconds = spec.limits.time if seconds is None else max(seconds, 1e-3)
 
     def record(trial: Trial) -> None:
-        trials.append(trial.model_copy(update={"number": len(trials)}))
+        trials.append(trial._replace(number=len(trials)))
         on_trial(trials[-1])
 
-    def run(part: Spec, place: str) -> Report:
+    def run(part: Spec, place: str, budget: float) -> Report:
         own = (trial for trial in earlier if trial.runtime == part.runtime)
-        done = [trial.model_copy(update={"number": number}) for number, trial in enumerate(own)]
-        return Job(part, place, earlier=done, on_trial=record, **options).run()
+        done = [trial._replace(number=number) for number, trial in enumerate(own)]
+        return DeviceRun(part, place, budget, Caller(**options), done, record).run()
 
     if spec.runtime == "native" or (catalogue and catalogue.framework == spec.runtime):
-        return run(spec, device)
-    compiled = run(share_of(spec, (1 - _NATIVE_SHARE) * spec.limits.time), device)
+        return run(spec, device, seconds)
+    compiled = run(spec, device, (1 - _NATIVE_SHARE) * seconds)
     if compiled.status != "succeeded" or not (best := compiled.recommendation):
-        return compiled.model_copy(update={"spec": spec})
-    rest = share_of(spec, spec.limits.time - compiled.elapsed_seconds)
+        return compiled
     framework = "auto" if spec.framework == spec.runtime else spec.framework
-    rest = rest.model_copy(update={"runtime": "native", "framework": framework})
-    native = run(rest, _NATIVE_DEVICES.get(best.device, best.device))
-    return _side_by_side(compiled, native).model_copy(update={"spec": spec, "trials": trials})
+    plain = Spec.load(spec, {"runtime": "native", "framework": framework})
+    place = _NATIVE_DEVICES.get(best.device, best.device)
+    native = run(plain, place, seconds - compiled.elapsed_seconds)
+    return _side_by_side(compiled, native)._replace(trials=trials)
 
 
 def _side_by_side(compiled: Report, native: Report) -> Report:
@@ -62,13 +64,13 @@ def _side_by_side(compiled: Report, native: Report) -> Report:
         warning = Message(
             code="native_failed", message=f"There is no native figure to compare with: {cause}"
         )
-        return compiled.model_copy(update=fields | {"warnings": [*compiled.warnings, warning]})
+        return compiled._replace(**fields, warnings=[*compiled.warnings, warning])
     times = best.samples_per_second / rival.samples_per_second
     sentence = (
         f"With {best.runtime} that is {times:.2f}x the native best "
         f"({format_rate(rival.samples_per_second)} samples/s at batch size {rival.batch_size} in "
         f"{rival.dtype}){', so stay with the native runtime' if times < 1 else ''}."
     )
-    best = best.model_copy(update={"reason": f"{best.reason} {sentence}"})
-    rival = rival.model_copy(update={"device": best.device, "device_name": best.device_name})
-    return compiled.model_copy(update=fields | {"recommendation": best, "devices": [best, rival]})
+    best = best._replace(reason=f"{best.reason} {sentence}")
+    rival = rival._replace(device=best.device, device_name=best.device_name)
+    return compiled._replace(**fields, recommendation=best, devices=[best, rival])

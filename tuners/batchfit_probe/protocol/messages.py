@@ -48,6 +48,14 @@ class Runtime:
 
 
 @dataclass(frozen=True)
+class Opened:
+    """The device that a probe has taken, and the framework on it."""
+
+    device: DeviceInfo
+    runtime: Runtime
+
+
+@dataclass(frozen=True)
 class LoaderSettings:
     workers: int = 0
     prefetch: int | None = None

@@ -11,8 +11,10 @@ import os
 import socket
 import sys
 import warnings
+from collections.abc import Callable
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args, get_type_hints
 
 from batchfit_probe import registry
 from batchfit_probe.devices import process_memory
@@ -96,13 +98,21 @@ def _answer(channel: socket.socket, framework: Framework | Failure) -> NoReturn:
             try:
                 if isinstance(framework, Failure):
                     raise framework
-                reply = {"result": getattr(session, request["op"])(**request["args"])}
+                reply = {"result": _perform(getattr(session, request["op"]), request["args"])}
             except BaseException as error:  # user code may call sys.exit()
                 reply = {"failure": classify(error).as_dict()}
-            reply["notes"] = [vars(note) for note in notes]
+            reply["notes"] = list(notes)
             notes.clear()
-            channel.sendall(json.dumps(reply).encode() + b"\n")
+            channel.sendall(json.dumps(reply, default=asdict).encode() + b"\n")
     os._exit(0)
+
+
+def _perform(operation: Callable[..., object], arguments: dict[str, Any]) -> object:
+    for name, hint in get_type_hints(operation).items():
+        for kind in (hint, *get_args(hint)):
+            if isinstance(kind, type) and is_dataclass(kind) and arguments.get(name):
+                arguments[name] = kind(**arguments[name])
+    return operation(**arguments)
 
 
 def _collect_notes() -> list[Note]:

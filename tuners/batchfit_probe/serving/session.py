@@ -1,12 +1,11 @@
-"""The operations that the tuner can ask for. All clocks are read here."""
+"""The operations that the tuner can ask for. Steps are timed here and in `feeding`."""
 
 from __future__ import annotations
 
 import gc
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from batchfit_probe.interfaces import Device, Framework, Workload
 from batchfit_probe.project.project import Project
@@ -14,8 +13,14 @@ from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
     Block,
     DataInfo,
+    DeviceInfo,
     Failure,
+    Feed,
     LoaderSettings,
+    ModelInfo,
+    Note,
+    Opened,
+    Runtime,
     WarmUp,
     refusal,
 )
@@ -29,6 +34,8 @@ _Work = Callable[[], object]
 
 
 class Session:
+    """The signatures of its public methods are the protocol: both ends read their types."""
+
     _device: Device
     _workload: Workload
     _project: Project
@@ -38,20 +45,17 @@ class Session:
         self._framework = framework
         self._accumulation = self._batch_size = 1
 
-    def devices(self) -> dict[str, Any]:
-        devices = [asdict(device) for device in self._framework.devices()]
-        return {"devices": devices, "runtime": asdict(self._framework.runtime())}
+    def devices(self) -> tuple[list[DeviceInfo], Runtime]:
+        return self._framework.devices(), self._framework.runtime()
 
-    def open(self, kind: str) -> dict[str, Any]:
+    def open(self, kind: str) -> Opened:
         device = self._framework.open_device(kind)
         if device is None:
             raise refusal("device_not_found", f"there is no {kind} device")
         self._device = device
-        return {"device": asdict(device.info), "runtime": asdict(self._framework.runtime())}
+        return Opened(device.info, self._framework.runtime())
 
-    def load(
-        self, job: Job, allowed: list[str] | None, data: dict[str, Any] | None
-    ) -> dict[str, Any]:
+    def load(self, job: Job, allowed: list[str] | None, known: DataInfo | None) -> DataInfo:
         self._project = Project(job["root"], allowed, job.get("live"))
         self._job = job
         model, dataset = job["model"], job["dataset"]
@@ -64,14 +68,19 @@ class Session:
         )
         if any(str(source).startswith("python:") for source in sources):
             self._project._note_reads([*model["args"].values(), *dataset["args"].values()])
-        known = None if data is None else DataInfo(**data)
         self._workload = self._framework.workload(job, self._project, self._device, known)
-        return asdict(self._workload.data)
+        return self._workload.data
 
     def cap(self, size: int) -> None:
         self._device.set_cap(size)
 
-    def warm_up(self, batch_size: int, dtype: str, accumulation: int) -> dict[str, Any]:
+    def warm_up(
+        self,
+        batch_size: int,
+        dtype: str,
+        accumulation: int,
+        options: dict[str, bool | int] | None = None,
+    ) -> WarmUp:
         info = self._device.info
         if dtype != "as-is" and dtype.removesuffix("-true") not in info.dtypes:
             raise Failure("unsupported", f"{info.kind} ({info.name}) has no {dtype}")
@@ -87,9 +96,9 @@ class Session:
             settled.append(self._workload.warm_up_step())
         self._device.synchronize()
         self._workload.require_finite()
-        return asdict(WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds))
+        return WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds)
 
-    def run(self, steps: int) -> dict[str, Any]:
+    def run(self, steps: int) -> Block:
         """Time `steps` batches. When that is not a whole number of accumulated steps, the
         optimizer is timed apart and counted by its share."""
         workload = self._workload
@@ -113,13 +122,13 @@ class Session:
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
         tokens = workload.tokens() or samples * (self._job["dataset"]["sequence_length"] or 0)
         counts = (steps, samples * steps, seconds, peak, held, tokens * steps or None)
-        return asdict(Block(*counts, used, ended))
+        return Block(*counts, used, ended)
 
     def calls(self, count: int) -> list[float]:
         return [self._timed(self._workload.call) for _ in range(count)]
 
-    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Any]:
-        return [asdict(note) for note in self._workload.check(batch_size, dtype, reference_size)]
+    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
+        return self._workload.check(batch_size, dtype, reference_size)
 
     def release(self) -> int | None:
         """End a trial; returns the memory that stays with the process."""
@@ -129,17 +138,16 @@ class Session:
         self._device.reset_peak()
         return self._device.peak_bytes()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> ModelInfo:
         files = self._project._files()
         if self._job["interpreter"]:
             files |= self._project._versions(self._framework.runtime().framework)
-        return asdict(replace(self._workload.describe(), files=files))
+        return replace(self._workload.describe(), files=files)
 
-    def feed(self, settings: dict[str, Any] | None, seconds: float) -> dict[str, Any]:
-        workload = self._workload
-        batches = workload.stream(LoaderSettings(**settings) if settings else None)
-        workers = (settings or workload.data.loader or {})["workers"]
-        return asdict(feed(workload, self._device, batches, workers, self._accumulation, seconds))
+    def feed(self, settings: LoaderSettings | None, seconds: float) -> Feed:
+        workload, batches = self._workload, self._workload.stream(settings)
+        workers = settings.workers if settings else (workload.data.loader or {})["workers"]
+        return feed(workload, self._device, batches, workers, self._accumulation, seconds)
 
     def flops_per_sample(self) -> float | None:
         return self._workload.flops_per_sample()

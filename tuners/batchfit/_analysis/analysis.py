@@ -1,0 +1,92 @@
+"""The phase after the search: the answer, what limits it, the advice and the warnings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from batchfit._analysis import diagnosis
+from batchfit._analysis.bottleneck import BottleneckMeasurer, Measurements
+from batchfit._analysis.conclusion import best_evidence, explain_failure, recommend
+from batchfit._analysis.prices import delivered_rate, price_of, repriced
+from batchfit._analysis.rule_of_thumb import Shape
+from batchfit._analysis.warnings import Findings, warnings_for
+from batchfit._descriptor.spec import Spec
+from batchfit._errors import JobError
+from batchfit._process.bench import ProbeBench
+from batchfit._process.neighbours import Neighbours
+from batchfit._records.base import Message
+from batchfit._records.environment import Workload
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.trial import StopReason, Trial
+from batchfit._search.bench import Point
+from batchfit._search.loop import Outcome
+from batchfit_probe.protocol.messages import Note
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What a report says, apart from where it was measured."""
+
+    stop_reason: StopReason
+    trials: Sequence[Trial]
+    error: JobError | None = None
+    workload: Workload | None = None
+    recommendation: Recommendation | None = None
+    warnings: Sequence[Message] = ()
+    advice: Sequence[Message] = ()
+
+
+def analyse(outcome: Outcome, bench: ProbeBench, spec: Spec, neighbours: Neighbours) -> Analysis:
+    """Ends the bench's last probe."""
+    model, data, question = bench.model, bench.data, outcome.history.question
+    assert data is not None
+    best, error, reason = None, None, outcome.stop_reason
+    advice: list[Message] = []
+    if outcome.answer:
+        best, advice = _explain(outcome, bench, spec, neighbours.processor_use() is None)
+    elif reason in ("converged", "failed"):
+        reason, error = "failed", outcome.error or explain_failure(outcome)
+    bench.close()
+    busy = neighbours.activity(bench.device)
+    best = best and best._replace(quiet=busy is None)
+    workload = None
+    if model:
+        workload = Workload(
+            **vars(model),
+            dataset_size=question.dataset_size,
+            samples_scanned=data.scanned,
+            samples_vary_in_size=data.varies if data.scanned else None,
+        )
+    warnings = warnings_for(Findings(spec, outcome, best, model, data, bench.notes, busy))
+    reason = "cancelled" if bench.clock.is_cancelled() and not error else reason
+    return Analysis(reason, outcome.history.trials, error, workload, best, warnings, advice)
+
+
+def _explain(
+    outcome: Outcome, bench: ProbeBench, spec: Spec, is_quiet: bool
+) -> tuple[Recommendation, list[Message]]:
+    history, question, best = outcome.history, outcome.history.question, recommend(outcome)
+    point, found = Point.of(best), Measurements()
+    trial = best_evidence(history, point)
+    assert trial is not None
+    own = history.variants[point.variant].trials
+    shape = Shape(own, question.memory_target, question.sizes.high)
+    if bench.abilities.explains:
+        found = BottleneckMeasurer(bench, question, best).run(
+            is_overhead_bound=(shape.fixed_share(best.batch_size) or 0) >= diagnosis.OVERHEAD_SHARE,
+            checks_cpu=spec.device == "auto",
+            is_quiet=is_quiet,
+        )
+    best = diagnosis.diagnose(best, trial, shape, found)
+    if len({*(trial.code_digest for trial in history.trials), bench.code_digest} - {None}) > 1:
+        best = best._replace(confirmed=False)
+        cause = "The project's code changed between attempts, so the trials are of two versions."
+        bench.notes.append(Note("code_changed", f"{cause} Tune again."))
+    bench.notes += diagnosis.cpu_warning(best, found)
+    advice = diagnosis.advise(best, question, shape, found, bench.session.opened.runtime.framework)
+    if question.dataset_size:
+        seconds = question.dataset_size / question.world_size / delivered_rate(best)
+        best = best._replace(seconds_per_epoch=seconds)
+    price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)
+    return repriced(best, price, spec.world_size), [Message(**vars(note)) for note in advice]

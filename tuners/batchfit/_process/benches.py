@@ -1,0 +1,12 @@
+"""Which bench measures which kind of model."""
+
+from __future__ import annotations
+
+from batchfit._process.bench import ProbeBench
+
+# For the schemes of `model.source` whose loop is not the probe's own.
+_BY_SCHEME: dict[str, type[ProbeBench]] = {}
+
+
+def bench_for(scheme: str) -> type[ProbeBench]:
+    return _BY_SCHEME.get(scheme, ProbeBench)

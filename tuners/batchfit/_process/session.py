@@ -1,0 +1,80 @@
+"""The probe that is running now."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Concatenate, ParamSpec, TypeVar
+
+from batchfit._process.launcher import Launcher
+from batchfit._process.probe import Probe, Watch
+from batchfit._process.watchdog import Watchdog
+from batchfit_probe.protocol.messages import Note, Opened
+from batchfit_probe.serving.session import Session
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class ProbeSession:
+    """One probe at a time on a kind of device, with its memory cap. Any failure ends the probe."""
+
+    opened: Opened
+    watchdog: Watchdog
+
+    def __init__(self, launcher: Launcher, kind: str, *watches: Watch) -> None:
+        """`watches` are called while any operation runs."""
+        self.launcher = launcher
+        self.notes: list[Note] = []
+        self._kind = kind
+        self._watches = list(watches)
+        self._probe: Probe | None = None
+        self._cap: int | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._probe is not None
+
+    def start(self, fresh: bool = False) -> None:
+        """A `fresh` probe is not forked."""
+        self.close()
+        self._probe = self.launcher.fresh() if fresh else self.launcher.quick(self._watch)
+        self._probe.notes, self._cap = self.notes, None
+        self.watchdog = Watchdog(self._probe.pid)
+        self.opened = self.call(Session.open, self._kind)
+
+    def set_cap(self, size: int) -> None:
+        if size != self._cap:
+            self.call(Session.cap, size)
+            self._cap = size
+            self.watchdog.cap = size if self.opened.device.shares_host_memory else None
+
+    def call(
+        self, op: Callable[Concatenate[Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
+    ) -> _R:
+        assert self._probe is not None
+        try:
+            self._watch()
+            with self.watching(self.watchdog.check):
+                return self._probe.call(self._watch, op, *args, **keys)
+        except BaseException:
+            # Whatever went wrong may have poisoned the process.
+            self.close()
+            raise
+
+    @contextlib.contextmanager
+    def watching(self, watch: Watch) -> Iterator[None]:
+        self._watches.append(watch)
+        try:
+            yield
+        finally:
+            self._watches.pop()
+
+    def close(self) -> None:
+        if self._probe:
+            self._probe.close()
+            self._probe = None
+
+    def _watch(self) -> None:
+        for watch in self._watches:
+            watch()

@@ -1,0 +1,12 @@
+"""What makes one setting better than another. A new objective is a module and a line here."""
+
+from batchfit._search.objectives.base import Objective
+from batchfit._search.objectives.energy import Energy
+from batchfit._search.objectives.largest import Largest
+from batchfit._search.objectives.throughput import Throughput
+
+OBJECTIVES: dict[str, Objective] = {
+    "throughput": Throughput(),
+    "largest": Largest(),
+    "energy": Energy(),
+}

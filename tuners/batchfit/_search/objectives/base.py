@@ -1,0 +1,54 @@
+"""What every objective provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.trial import Trial
+from batchfit._search.bench import Point
+from batchfit._search.forecast import Forecast
+from batchfit._search.question import Question
+from batchfit._search.sizes import ROUND
+
+
+class Objective(ABC):
+    """Owns a trial's value and length, exploring, choosing, ranking devices, and the wording."""
+
+    # Whether speed decides, so that slow trials are pruned and close rivals run again.
+    compares_speed = False
+    # Whether each trial reads the energy counter, for long enough to see it move.
+    is_metered = False
+    # Follows the setting in the answer's sentence.
+    remark = ""
+
+    @abstractmethod
+    def value(self, trial: Trial) -> float | None:
+        """What the study maximises."""
+
+    @abstractmethod
+    def explore(self, forecast: Forecast) -> list[Point]:
+        """The points still worth a trial, best first."""
+
+    @abstractmethod
+    def choose(self, forecast: Forecast, points: list[Point]) -> Point:
+        """The answer among `points`, which come fastest first."""
+
+    def merit(self, best: Recommendation) -> float:
+        """Higher for the better of two devices' answers; speed breaks ties."""
+        return 0
+
+    def figures(self, trial: Trial, speed: str) -> str:
+        """What the answer's sentence says was measured."""
+        return speed
+
+
+def simplest(question: Question, ties: list[Point]) -> Point:
+    """Ties go to the higher precision, then to the smaller and rounder batch."""
+
+    def order(point: Point) -> tuple[int, float]:
+        is_round = point.batch_size % ROUND == 0 or point.batch_size.bit_count() == 1
+        factor = 1 if is_round else question.policy.odd_size_factor
+        return question.variants.index(point.variant), factor * point.batch_size
+
+    return min(ties, key=order)

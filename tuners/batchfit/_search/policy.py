@@ -1,0 +1,201 @@
+"""Every constant that steers the search. `make bench-ablation` shows what each rule gains.
+
+Gains and margins are in log throughput, so 0.02 is about 2%.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SearchPolicy:
+    """The defaults are the product's; only benchmarks and tests use others."""
+
+    # Noise.
+    prior_noise: float = 0.02
+    """One step's standard deviation until timings say otherwise; also a quiet machine's."""
+    prior_noise_weight: int = 3
+    """How many pairs of blocks that guess counts for."""
+    lasting_noise_share: float = 0.3
+    """The share of a step's variance that does not average out within a block."""
+    outlier_sigmas: float = 4
+    """A block this much slower than its trial's median was interrupted."""
+
+    # The curve model: each pair is a value and its prior weight.
+    roughness: tuple[tuple[float, float], ...] = (
+        (0.02, 0.45),
+        (0.05, 0.35),
+        (0.12, 0.15),
+        (0.3, 0.05),
+    )
+    """How far a curve strays from a fixed cost plus a cost per sample."""
+    bump_weight: float = 0.6
+    """The part of that which is local, beside a slow bend of weight 1."""
+    bump_octaves: float = 2.0
+    """How far a local bump reaches."""
+    bend_octaves: float = 2.5
+    """How far the slow bend reaches."""
+    drift: tuple[tuple[float, float], ...] = ((0.6, 0.8), (2.0, 0.2))
+    """The machine's drift, as a multiple of one step's noise."""
+    drift_trials: float = 3.0
+    """Over how many trials the drift forgets itself."""
+    knee_octaves: tuple[float, float] = (2.0, 4.0)
+    """Where throughput is expected to level off, above the smallest size run: mean and spread."""
+    known_knee_spread: float = 2.0
+    """The spread once another variant has shown its knee."""
+
+    # Approaching a memory or latency limit.
+    far_limit_share: float = 0.9
+    """From afar, stay this far inside: a kernel with a larger workspace may take over."""
+    far_limit_power: float = 0.93
+    """Growth may be a little faster than linear, which tells over a long distance."""
+    near_limit_share: float = 0.8
+    """Close by, cover this share of the remaining distance..."""
+    near_limit_growth: float = 0.25
+    """...but of no more than this share of the size."""
+    first_limit_growth: tuple[float, float] = (1.3, 2.0)
+    """The least growth after a single reading: one near the limit, and one with room to spare."""
+    steepest_growth: float = 3
+    """No quantity is taken to grow more than this many times faster than the batch."""
+    limit_resolution: float = 0.002
+    """How coarse a reading is, as a share of the limit."""
+
+    # Where to look.
+    max_growth: int = 4
+    """The factor by which the batch may grow in one trial."""
+    long_growth: int = 8
+    """The same when time is short."""
+    follow_growth: int = 8
+    """The same behind another variant that has been there."""
+    horizon_factor: int = 2
+    """A variant that lags is judged by its prospects at this multiple of the leader's size."""
+    few_trials: int = 20
+    """Time is short when no more than this many trials like the last would fit."""
+    plateau_gain: float = 0.08
+    """The curve is level once doubling gains less than this..."""
+    costly_trial_share: float = 0.5
+    """...and if the next trial would then add this share to the job's time..."""
+    plateau_growth: float = 2.5
+    """...the batch grows only by this factor."""
+    min_gap: float = 1.2
+    """Sizes closer than this factor are not worth telling apart, except at a limit."""
+    cliff_drop: float = 0.15
+    """A size this far below the trend is past a cliff, whose edge is worth finding."""
+    rounding_gain: float = 0.003
+    """What an odd size must gain over the round one below it."""
+    largest_resolution: float = 0.025
+    """`objective: largest` stops within this share of the limit."""
+    lagging_factor: float = 1.3
+    """There, a variant that ends this far below another is not pursued."""
+    skipped_tie_gap: float = 3
+    """After a stride this long, a size that was skipped is tried if it may tie with the answer."""
+    max_visits: int = 4
+    """The most trials of one point."""
+    max_trials: int = 120
+    """The most trials before the search must end."""
+    delegated_trials: int = 30
+    """How many trials one of Optuna's own samplers gets."""
+    slow_factor: float = 3.0
+    """A dtype this much slower than a more precise one is dropped; casting alone can cost 2x."""
+    slow_factor_emulated: float = 1.3
+    """The same where the device is known to emulate it."""
+
+    # What a measurement is worth.
+    price: float = 0.008
+    """The gain that it must promise for each factor of e that it adds to the job's time."""
+    price_per_tolerance: float = 0.3
+    """Differences inside the tolerance matter less, so the price rises with it."""
+    least_trial_share: float = 0.06
+    """However quick, a trial is priced as this share of the job, so trifles are not pursued."""
+    least_block_share: float = 0.01
+    """The same for one more block of a running trial."""
+    overtaking_margin: float = 0.25
+    """The share of the tolerance by which a point must overtake the leader to count."""
+    winning_steps: float = 3
+    """A slower step lengthens the confirmation; a new leader is charged this many of them."""
+    warm_up_steps: float = 1.4
+    """What a warm-up step costs, in steady steps."""
+
+    # How long a trial runs.
+    block_seconds: tuple[float, float] = (0.01, 0.25)
+    """The shortest and longest block. The device must get ahead of the host, as in a real loop."""
+    block_share: float = 0.004
+    """Between those, a block takes this share of the job's time so far."""
+    max_blocks: int = 8
+    """The most blocks in a search trial."""
+    cheap_block_share: float = 0.03
+    """A second block is taken for its reading of the noise if it adds less than this share."""
+    surprise: float = 0.1
+    """A first block this much slower than expected may have been interrupted, so is repeated."""
+    usual_first_step: float = 2.0
+    """A first step below this many steady ones hints at the same."""
+    pruning_sigmas: float = 3
+    """A trial is pruned once it is this sure to miss the tolerance."""
+    set_up_steps: float = 20
+    """A first step may be this many times a steady one, from set-up alone."""
+    energy_seconds: float = 1.0
+    """The least length of a metered trial; an energy counter moves about ten times a second."""
+    max_kills: int = 2
+    """How often a trial is repeated after something else killed its probe."""
+
+    # Choosing.
+    tie_sigmas: float = 1.0
+    """Standard deviations by which a smaller batch must clear the tolerance to win a tie..."""
+    tie_doubt_share: float = 0.75
+    """...but no more than this share of it."""
+    odd_size_factor: float = 1.25
+    """In a tie, a size that is not round counts as this much larger."""
+    finalist_margin: float = 0.04
+    """Points this close to the leader may owe their place to drift, so run again."""
+    max_finalists: int = 3
+    """How many of them."""
+    third_finalist_time_share: float = 0.1
+    """The third runs only if it adds less than this share to the job's time."""
+    decisive_sigmas: float = 3
+    """By how much the baseline's long run must beat the winner's to replace it."""
+
+    # Confirming.
+    max_confirmations: int = 5
+    """How many winners may fail their confirmation."""
+    confirm_share: float = 0.2
+    """Its length, as a share of the job's time so far."""
+    confirm_steps: int = 30
+    """It is long enough with this many steps..."""
+    confirm_seconds: tuple[float, float] = (2.0, 10.0)
+    """...within these bounds."""
+    confirm_blocks: tuple[int, int] = (4, 12)
+    """Its least and its usual number of blocks."""
+    confirm_remaining_share: float = 0.4
+    """The most that it takes of the time that is left."""
+    baseline_share: float = 0.4
+    """The baseline's run, as a share of the confirmation's."""
+    slow_baseline_share: float = 0.1
+    """The share of the time left that a baseline in a dropped dtype may take."""
+    ending_steps: int = 12
+    """Kept back for the numerics check, the confirmation and the baseline..."""
+    ending_overheads: int = 10
+    """...with this many trials' overhead..."""
+    ending_share: float = 0.5
+    """...up to this share of the time limit."""
+    short_ending_steps: int = 5
+    """The least that ends a job: the check, a warm-up and two steps."""
+    gain_worth_short_ending: float = 0.1
+    """A trial that promises this much may leave only that least."""
+    leak_bytes_per_step: int = 16 * 1024
+    """Memory that grows faster than this..."""
+    leak_block_share: float = 0.8
+    """...in this share of a long run's blocks is a leak."""
+
+    # Latency.
+    latency_calls: tuple[int, int] = (20, 100)
+    """How many calls are timed in the search, and in a long run."""
+    latency_remaining_share: float = 0.6
+    """The most that they take of the time that is left."""
+    hopeless_latency_factor: float = 1.5
+    """A step this far over the limit needs few calls..."""
+    brief_latency_share: float = 0.05
+    """...which, like calls that no limit asks for, take this share of the job's time."""
+
+
+POLICY = SearchPolicy()

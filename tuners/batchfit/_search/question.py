@@ -1,0 +1,82 @@
+"""What the search is asked: the part of a descriptor that it needs, resolved for one device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from batchfit._descriptor.sections import Limits
+from batchfit._descriptor.spec import Spec
+from batchfit._search.bench import Abilities, Point, Variant
+from batchfit._search.policy import POLICY, SearchPolicy
+from batchfit._search.sizes import Sizes
+
+
+@dataclass(frozen=True)
+class Question:
+    """Build one with `resolve`."""
+
+    objective: str
+    sampler: str
+    seed: int
+    tolerance: float
+    limits: Limits
+    world_size: int
+    trains: bool
+    runtime: str
+    dataset_size: int | None
+    sizes: Sizes
+    # Highest precision first.
+    variants: tuple[Variant, ...]
+    baseline: Point
+    memory_budget: int
+    # When the search must have ended, on the bench's clock.
+    deadline: float
+    device: str = "cpu"
+    device_name: str | None = None
+    emulated: frozenset[str] = frozenset()
+    abilities: Abilities = Abilities()  # noqa: RUF009
+    # Whether to end with the finalists' round, the confirmation and the baseline.
+    confirm: bool = True
+    policy: SearchPolicy = POLICY
+
+    @classmethod
+    def resolve(
+        cls, spec: Spec, dtypes: Iterable[str], dataset_size: int | None = None, **rest: Any
+    ) -> Question:
+        """`rest` are the fields that come from the device and the job."""
+        variants = tuple(map(Variant, dtypes))
+        usual = Variant("fp32") if Variant("fp32") in variants else variants[0]
+        return cls(
+            objective=spec.objective,
+            sampler=spec.sampler,
+            seed=spec.seed,
+            tolerance=spec.tolerance,
+            limits=spec.limits,
+            world_size=spec.world_size,
+            trains=spec.mode == "train",
+            runtime=spec.runtime,
+            dataset_size=dataset_size,
+            sizes=Sizes.allowed(spec, dataset_size),
+            variants=variants,
+            baseline=Point(spec.baseline.batch_size or 32, spec.baseline.dtype or usual.dtype),
+            **{"deadline": spec.limits.time, **rest},
+        )
+
+    @property
+    def memory_target(self) -> float:
+        return self.memory_budget * (1 - self.limits.headroom)
+
+    @property
+    def measured_variants(self) -> tuple[Variant, ...]:
+        """The baseline's may be one that is not searched."""
+        return tuple(dict.fromkeys((*self.variants, self.baseline.variant)))
+
+    def allows(self, point: Point) -> bool:
+        return point.variant in self.variants and point.batch_size in self.sizes
+
+    def accumulation(self, batch_size: int) -> int:
+        effective = self.limits.effective_batch_size
+        return math.ceil(effective / self.world_size / batch_size) if effective else 1

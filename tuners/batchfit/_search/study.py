@@ -1,0 +1,55 @@
+"""Trials in Optuna's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from batchfit._descriptor.sections import Limits
+from batchfit._records.trial import Trial
+from batchfit._search.bench import Point
+from batchfit._search.history import PASSED
+from batchfit._search.statistics import rate
+
+
+def search_space(low: int, high: int, variants: Iterable[str]) -> dict[str, BaseDistribution]:
+    return {
+        "batch_size": IntDistribution(low, high, log=True),
+        "dtype": CategoricalDistribution(tuple(variants)),
+    }
+
+
+def parameters(point: Point) -> dict[str, Any]:
+    return {"batch_size": point.batch_size, "dtype": str(point.variant)}
+
+
+def constraints(trial: Trial, budget: int | None, limits: Limits) -> dict[str, float]:
+    """Each limit with the share by which the trial exceeds it; zero or less is feasible."""
+    peak, latency = trial.peak_memory_bytes, trial.latency_ms
+    excess = {
+        "runs": float(trial.status not in PASSED),
+        "memory": peak / (budget * (1 - limits.headroom)) - 1 if peak and budget else 0.0,
+    }
+    if limits.latency_ms:
+        excess["latency"] = latency.p95 / limits.latency_ms - 1 if latency else 0.0
+    return excess
+
+
+def frozen(
+    trial: Trial, value: float | None, space: dict[str, BaseDistribution], excess: dict[str, float]
+) -> FrozenTrial:
+    """A finished trial, for `Study.add_trial`."""
+    state = TrialState.PRUNED if trial.status == "pruned" else TrialState.COMPLETE
+    return optuna.trial.create_trial(
+        state=TrialState.FAIL if value is None else state,
+        value=value,
+        params=parameters(Point.of(trial)),
+        distributions=space,
+        user_attrs=trial.model_dump(mode="json", exclude={"timings"}),
+        intermediate_values={n: rate([t]) for n, t in enumerate(trial.timings, 1)},
+        constraints=excess,
+    )

@@ -1,0 +1,103 @@
+"""Gets a device ready for a job: its lock, a probe on it, and the job's data."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from batchfit._descriptor.frameworks import framework_for
+from batchfit._descriptor.spec import Spec
+from batchfit._errors import JobError
+from batchfit._process import devices
+from batchfit._process.bench import ProbeBench
+from batchfit._process.benches import bench_for
+from batchfit._process.clock import JobClock
+from batchfit._process.device_lock import DeviceLock
+from batchfit._process.host import available_memory
+from batchfit._process.launcher import Launcher
+from batchfit._process.neighbours import Neighbours
+from batchfit._records.environment import Environment
+from batchfit._search.loop import job_error
+from batchfit._units import GIB
+from batchfit._version import __version__
+from batchfit_probe.protocol.messages import KILLED, Failure
+
+# With less than this free, a second interpreter would crowd the one that is measuring.
+_ROOM_FOR_A_SPARE = 4 * GIB
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the one who runs a job gives it, beside the descriptor."""
+
+    # A service's code folders.
+    allowed: list[str] | None = None
+    # The copies of live objects.
+    live: dict[str, Any] | None = None
+    on_output: Callable[[str], None] | None = None
+    is_cancelled: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True)
+class OpenDevice:
+    """A device that is this job's alone."""
+
+    bench: ProbeBench
+    environment: Environment
+    neighbours: Neighbours
+
+
+@contextlib.contextmanager
+def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> Iterator[OpenDevice]:
+    framework, job = framework_for(spec), spec.model_dump(mode="json") | {"live": caller.live}
+    if devices.is_card_name(request):
+        request = _find(request, spec)
+    with contextlib.closing(DeviceLock(clock)) as lock:
+        lock.take(request)
+        while True:
+            host_memory, neighbours = available_memory(), Neighbours()
+            launcher = Launcher(framework, job, request, spec.interpreter, caller.on_output)
+            kind = bench_for(spec._model().scheme)
+            bench = kind(launcher, request.partition(":")[0], clock, caller.allowed)
+            with launcher, contextlib.closing(bench):
+                if host_memory > _ROOM_FOR_A_SPARE:
+                    launcher.prepare_fresh()
+                environment = _open(bench, spec, request, host_memory)
+                request = bench.device.id
+                # After a wait for the device that `auto` turned out to mean, start again.
+                if not lock.take(request):
+                    yield OpenDevice(bench, environment, neighbours)
+                    return
+
+
+def _find(request: str, spec: Spec) -> str:
+    listed = devices.list_devices(framework_for(spec), spec.interpreter)
+    return devices.matching(request, listed)[0].id
+
+
+def _open(bench: ProbeBench, spec: Spec, request: str, host_memory: int) -> Environment:
+    try:
+        bench.open(host_memory, spec.limits.memory)
+    except Failure as failure:
+        if failure.status == KILLED:
+            raise
+        if failure.code == "device_not_found":
+            _find(request, spec)  # its error lists what there is
+        if spec.interpreter and not failure.code:
+            fix = "set interpreter to a Python 3.10 or later that has the framework"
+            raise JobError("bad_interpreter", f"{failure.message}; {fix}") from None
+        raise job_error(failure, "broken_framework") from None
+    # The probe sees its one card as number 0.
+    if ":" in request and ":" in bench.device.id:
+        bench.device = replace(bench.device, id=f"{bench.device.kind}:{request.partition(':')[2]}")
+    runtime = bench.session.opened.runtime
+    return Environment(
+        devices=[devices.public(bench.device, runtime, host_memory)],
+        driver=bench.device.driver,
+        host=socket.gethostname(),
+        batchfit_version=__version__,
+        **vars(runtime),
+    )
