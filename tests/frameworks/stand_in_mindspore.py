@@ -6,7 +6,8 @@ from unittest import mock
 
 import mindspore as ms
 
-from batchfit_probe.backends import mindspore as backend
+from batchfit_probe.backends.mindspore import devices
+from batchfit_probe.backends.mindspore.framework import MindSpore
 from batchfit_probe.devices import gpu_driver
 
 GIB, caps = 2**30, []
@@ -15,7 +16,7 @@ driver = SimpleNamespace(memory=lambda: gpu_driver.Memory(15.5 * GIB, 16 * GIB),
 
 def properties(index, target):
     """A GPU gives no free memory, and Ascend no size at all until it has computed."""
-    is_ready = target == "GPU" or backend.ops.ones.called
+    is_ready = target == "GPU" or ms.ops.ones.called
     return SimpleNamespace(name="Stand-in", total_memory=16 * GIB * is_ready)
 
 
@@ -28,8 +29,8 @@ for (kind, target, dtypes, context), runtime in itertools.product(CARDS, (ms.run
     with (
         mock.patch.multiple(ms.hal, **found, get_device_properties=properties),
         mock.patch.multiple(runtime, **calls),
-        mock.patch.object(backend, "_RUNTIME", runtime),
-        mock.patch.object(backend.ops, "ones"),
+        mock.patch.object(devices, "_RUNTIME", runtime),
+        mock.patch.object(ms.ops, "ones"),
         mock.patch.object(gpu_driver, "Card", lambda *_: driver),
         mock.patch.object(ms, "set_device") as select,
         mock.patch.object(ms.runtime, "set_memory", lambda max_size: caps.append(max_size)),
@@ -37,7 +38,7 @@ for (kind, target, dtypes, context), runtime in itertools.product(CARDS, (ms.run
             ms, "set_context", lambda max_device_memory: caps.append(max_device_memory)
         ),
     ):
-        device = backend.MindSpore().open_device("auto")
+        device = MindSpore().open_device("auto")
         device.set_cap(4 * GIB), device.reset_peak(), device.synchronize(), device.empty_cache()
         info = device.info
         assert (info.id, len(info.dtypes), info.total_memory_bytes) == (

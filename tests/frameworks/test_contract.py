@@ -1,5 +1,7 @@
 """What every framework must do, through real probes."""
 
+import re
+
 import numpy
 import pytest
 from PIL import Image
@@ -45,8 +47,11 @@ def test_a_job_finds_its_framework_and_confirms_an_answer(probes):
 def test_doctor_proves_it(probes):
     backend = probes.backend
     checks = examine("cpu", backend.framework, backend.interpreter).checks
-    # Timing is run but not judged, since tests share the processor.
     assert [check for check in checks if not check.ok and check.name != "timing"] == []
+    # Tests share the processor, so the range is wider than doctor's own. A `synchronize` that
+    # does not wait would still fall outside it.
+    (timing,) = (check.detail for check in checks if check.name == "timing")
+    assert 0.25 < float(re.search(r"([\d.]+)x", timing)[1]) < 4
     assert {"peak memory", "timing", "out of memory", "dtype fp32"} <= {
         check.name for check in checks
     }
@@ -69,7 +74,6 @@ def test_the_steps_that_are_counted_really_run(probes, tmp_path, mode, accumulat
         ("train", "fp16"),
         ("infer", "fp16"),
         ("infer", "fp16-true"),
-        ("train", "fp64"),
     ],
 )
 def test_a_dtype_runs_and_agrees_with_fp32_despite_dropout(probes, mode, dtype):
@@ -79,6 +83,18 @@ def test_a_dtype_runs_and_agrees_with_fp32_despite_dropout(probes, mode, dtype):
     assert bench.run(1).samples == 4
     bench.check(Point(4, dtype), 4)
     assert bench.notes == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ran"), [("fp64", "float64"), ("fp32", "float32"), ("fp16-true", "float16")]
+)
+def test_the_dtype_that_is_asked_for_is_the_one_that_runs(probes, tmp_path, dtype, ran):
+    probes.require("python in steps", dtype)
+    mode = "infer" if dtype == "fp16-true" else "train"
+    bench = probes.open("Recording", {"file": str(log := tmp_path / "steps")}, mode=mode)
+    probes.warm(4, dtype)
+    assert bench.run(1).samples == 4
+    assert log.read_text().splitlines()[-1] == f"4 {ran} False"
 
 
 def test_skipped_steps_of_loss_scaling_are_no_alarm(probes):
@@ -132,7 +148,7 @@ def test_a_failure_is_classified_and_the_next_probe_works(probes, quirk, status)
 
 def test_a_hang_is_given_up(probes):
     bench = probes.open(args={"quirk": "hang"})
-    bench._first_step_patience = lambda point: 3
+    bench.timeouts.first_step = lambda point: 3
     assert _failure(probes.warm, 16).status == "timeout"
 
 
@@ -207,12 +223,14 @@ def test_own_losses_and_optimizers_are_used(probes):
 
 
 @pytest.mark.long
-def test_a_compiled_model_runs_at_each_size_and_agrees_with_the_plain_one(probes):
+def test_a_compiled_model_runs_at_each_size_and_agrees_with_the_plain_one(probes, tmp_path):
     probes.require("compile")
-    bench = probes.open(compile=True)
+    bench = probes.open("Recording", {"file": str(log := tmp_path / "steps")}, compile=True)
     for size in (2, 4):
-        first = probes.warm(size).first_step_seconds
-        # Compiling belongs to the first step of each size.
-        assert min(bench.run(1).seconds for _ in range(3)) < first
+        probes.warm(size)
+        recorded = log.read_text()
+        assert recorded.splitlines()[-1] == f"{size} float32 True"
+        # Compiling belongs to the warm-up of each size.
+        assert (bench.run(2).samples, log.read_text()) == (2 * size, recorded)
     bench.check(Point(4, probes.backend.half), 4)
     assert bench.notes == []

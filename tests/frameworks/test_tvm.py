@@ -119,7 +119,8 @@ def test_a_card_is_measured_by_its_driver(kind):
     script = f"""
 from types import SimpleNamespace
 from unittest import mock
-from batchfit_probe import gpu_driver, tvm as backend
+from batchfit_probe.backends.tvm import framework as backend
+from batchfit_probe.devices import gpu_driver
 
 free, waits = [15 * 2**30], []
 card = SimpleNamespace(memory=lambda: gpu_driver.Memory(free[0], 16 * 2**30), bus_id=lambda: "0")

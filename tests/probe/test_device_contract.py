@@ -9,8 +9,8 @@ from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.protocol.failures import classify
 
 MIB = 2**20
-_REAL = [("real", name) for name, kind in KINDS.items() if kind.count()]
-_STAND_INS = [("stand-in", name) for name in KINDS if name != "cpu"]
+_REAL = [("real", device.kind) for device in KINDS if device.count()]
+_STAND_INS = [("stand-in", device.kind) for device in KINDS if device.kind != "cpu"]
 _ALL = _REAL + _STAND_INS
 
 

@@ -14,7 +14,7 @@ from batchfit._process.devices import choose_dtypes
 from batchfit._process.neighbours import Neighbours
 from batchfit._process.pinning import probe_environment
 from batchfit_probe.backends.pytorch.framework import Torch
-from batchfit_probe.backends.pytorch.precision import Precision
+from batchfit_probe.backends.pytorch.precision import tf32
 from batchfit_probe.devices import process_memory
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.session import Session
@@ -125,7 +125,7 @@ def test_a_hidden_synchronisation_is_traced_to_its_line(monkeypatch):
 
 def test_tf32_is_switched_on_and_back():
     before = torch.backends.cuda.matmul.fp32_precision
-    with Precision("tf32", "cuda").active():
+    with tf32("cuda", True):
         assert torch.backends.cuda.matmul.fp32_precision == "tf32"
     assert torch.backends.cuda.matmul.fp32_precision == before != "tf32"
 

@@ -7,11 +7,9 @@ import pytest
 import torch
 
 from batchfit import Spec
-from batchfit_probe.backends.pytorch import numerics
 from batchfit_probe.backends.pytorch.calling import Caller
-from batchfit_probe.backends.pytorch.devices.cpu import Cpu
 from batchfit_probe.backends.pytorch.framework import Torch
-from batchfit_probe.backends.pytorch.steps import Training
+from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.session import Session
 from support import descriptor
@@ -51,7 +49,7 @@ def _samples_in_two_steps(session, size=4, dtype="fp32"):
 def test_batches_of_any_structure_train_every_weight(load, model, batch):
     session, _ = load(model, dataset={"batch": f"python:data.py:{batch}"})
     assert _samples_in_two_steps(session) == 8
-    assert all(p.grad.any() for p in session._workload._steps.model.parameters())
+    assert all(p.grad.any() for p in session._workload.steps.model.parameters())
 
 
 def test_synthetic_inputs_can_be_named_and_integer(load):
@@ -99,9 +97,9 @@ def test_a_second_input_may_be_called_y_and_an_index_may_follow_the_target():
 def test_fp16_is_timed_only_once_its_optimizer_really_steps(load):
     session, _ = load("Overflowing")
     session.warm_up(1, "fp32", 1)
-    before = session._workload._steps.updates
+    before = session._workload.steps.updates
     session.warm_up(1, "fp16", 1)
-    assert session._workload._steps.updates > before
+    assert session._workload.steps.updates > before
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -137,7 +135,7 @@ def test_a_stream_is_measured_and_its_largest_sample_found(load):
     session.warm_up(4, "fp32", 1)
     assert session.describe().input_shapes == [[4, 3000]]
     assert session.run(1).samples == 4
-    assert len(session._workload._data.typical(2)[0]) == 2
+    assert len(session._workload.batches.typical(2)[0]) == 2
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])
@@ -161,7 +159,7 @@ def test_a_timed_block_synchronises_only_at_its_ends(load, monkeypatch):
     session.warm_up(2, "fp32", 1)
     events = []
     monkeypatch.setattr(session._device, "synchronize", lambda: events.append("sync"))
-    session._workload._steps.model.register_forward_hook(lambda *_: events.append("step"))
+    session._workload.steps.model.register_forward_hook(lambda *_: events.append("step"))
     session.run(3)
     assert events == ["sync", "step", "step", "step", "sync"]
 
@@ -173,22 +171,38 @@ def test_a_deep_network_at_random_weights_is_no_false_alarm(load, dtype):
     assert session.check(4, dtype, 4) == []
 
 
-def test_a_device_that_disagrees_with_the_cpu_fails_the_check():
-    class WrongOnTheDevice(torch.nn.Linear):
-        """Stands in for a backend with a wrong kernel."""
+def _as_if_on_a_card(load, monkeypatch, model, **keys):
+    """Stands in for a card: the model runs on the CPU twice, and knows which time it is."""
+    session, _ = load("Plain", **keys)
+    monkeypatch.setattr(session._device, "kind", "cuda")
+    monkeypatch.setattr(session._workload.source, "build", lambda dtype: model)
+    use_fp32 = TorchCheck.use_fp32
 
-        offset = 1.0
+    def moved(check, is_exact, on_cpu):
+        model.is_on_cpu = on_cpu
+        use_fp32(check, is_exact, on_cpu)
+
+    monkeypatch.setattr(TorchCheck, "use_fp32", moved)
+    return session
+
+
+def test_a_device_that_disagrees_with_the_cpu_fails_the_check(load, monkeypatch):
+    class WrongOnTheDevice(torch.nn.Linear):
+        is_on_cpu = False
 
         def forward(self, x):
-            return super().forward(x) + self.offset
+            return super().forward(x) + (0 if self.is_on_cpu else 1)
 
-        def cpu(self):
-            self.offset = 0.0
-
-    job = {"loss": "auto", "optimizer": "sgd"}
-    check = numerics.Check(Training(WrongOnTheDevice(8, 4), job, None), Cpu(), seed=0)
+    session = _as_if_on_a_card(load, monkeypatch, WrongOnTheDevice(8, 4))
     with pytest.raises(Failure, match=r"differs from the CPU by \d+% in the outputs"):
-        check.against_cpu((torch.rand(2, 8), None))
+        session.check(2, "fp32", 2)
+
+
+def test_an_option_that_the_backend_lacks_is_unsupported(load):
+    session, _ = load("Plain")
+    with pytest.raises(Failure, match="cannot try channels_last") as caught:
+        session.warm_up(2, "fp32", 1, {"channels_last": True})
+    assert caught.value.status == "unsupported"
 
 
 @pytest.mark.parametrize(

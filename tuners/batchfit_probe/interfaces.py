@@ -32,7 +32,8 @@ class Device(ABC):
 
     @classmethod
     @abstractmethod
-    def describe(cls, index: int) -> DeviceInfo: ...
+    def describe(cls, index: int) -> DeviceInfo:
+        """The visible device with this number, without opening it for good."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -43,17 +44,20 @@ class Device(ABC):
         """Make allocations beyond `size` bytes fail, where the framework can."""
 
     @abstractmethod
-    def reset_peak(self) -> None: ...
+    def reset_peak(self) -> None:
+        """Start a new peak from what is in use now."""
 
     @abstractmethod
-    def peak_bytes(self) -> int | None: ...
+    def peak_bytes(self) -> int | None:
+        """The most memory in use since `reset_peak`."""
 
     @abstractmethod
     def held_bytes(self) -> int | None:
         """Memory in live objects, without the allocator's cache."""
 
     @abstractmethod
-    def empty_cache(self) -> None: ...
+    def empty_cache(self) -> None:
+        """Give back the memory that the allocator keeps for later."""
 
 
 class Workload(ABC):
@@ -62,6 +66,12 @@ class Workload(ABC):
     data = DataInfo()
     # Of the latest `prepare`, where compiling is a step of its own.
     compile_seconds: float | None = None
+
+    def use_options(self, options: Mapping[str, bool | int]) -> None:
+        """Take the settings that a trial tries besides its size and dtype. Called before each
+        `prepare`; those left out are off."""
+        if options:
+            raise Failure("unsupported", f"this backend cannot try {', '.join(options)}")
 
     @abstractmethod
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
@@ -101,7 +111,8 @@ class Workload(ABC):
         """Drop everything that belongs to the current batch size."""
 
     @abstractmethod
-    def describe(self) -> ModelInfo: ...
+    def describe(self) -> ModelInfo:
+        """The model and the loaded batch, after a warm-up."""
 
     def tokens(self) -> int | None:
         """How many tokens the loaded batch holds, padding left out; None if it is not text."""
@@ -134,11 +145,14 @@ class Workload(ABC):
 
 
 class Framework(ABC):
+    """Lists and opens devices, and makes a job's workload. A process makes one, before any fork."""
+
     def preload(self, job: Job) -> None:  # noqa: B027
         """Import what the job will need, starting no thread and no device: a fork follows."""
 
     @abstractmethod
-    def runtime(self) -> Runtime: ...
+    def runtime(self) -> Runtime:
+        """The versions and the thread count that the answer holds for."""
 
     @abstractmethod
     def device_kinds(self) -> Mapping[str, type[Device]]:
@@ -159,7 +173,8 @@ class Framework(ABC):
     @abstractmethod
     def workload(
         self, job: Job, project: Project, device: Device, known: DataInfo | None
-    ) -> Workload: ...
+    ) -> Workload:
+        """`known` is what an earlier probe of the job found out about the data."""
 
     def self_test_workload(self, device: Device) -> SelfTest:
         raise Failure("unsupported", "this backend has no self-test")

@@ -17,6 +17,8 @@ _Entry = TypeVar("_Entry")
 
 @dataclass(frozen=True)
 class Backend:
+    """A framework or a runtime: the value of a `batchfit.frameworks` entry point."""
+
     # `MODULE:CLASS` of its `Framework`.
     implementation: str
     # The package that it needs, and the extra that brings it.
@@ -51,6 +53,7 @@ class Catalogue:
 
 
 _TORCH, _TF = "batchfit_probe.backends.pytorch", "batchfit_probe.backends.tensorflow"
+_MINDSPORE, _TVM = "batchfit_probe.backends.mindspore", "batchfit_probe.backends.tvm"
 _ASCEND = {"ascend": "ASCEND_RT_VISIBLE_DEVICES"}
 # The first one installed is the default.
 _BACKENDS = {
@@ -69,9 +72,9 @@ _BACKENDS = {
         f"{_TF}.live:pack",
     ),
     "mindspore": Backend(
-        "batchfit_probe.backends.mindspore:MindSpore", "mindspore", "mindspore", masks=_ASCEND
+        f"{_MINDSPORE}.framework:MindSpore", "mindspore", "mindspore", masks=_ASCEND
     ),
-    "tvm": Backend("batchfit_probe.backends.tvm:Tvm", "tvm", "tvm", compiles=("torch",)),
+    "tvm": Backend(f"{_TVM}.framework:Tvm", "tvm", "tvm", compiles=("torch",)),
 }
 
 
@@ -113,7 +116,7 @@ _CATALOGUES = {
         _words("alpha classes image_size include_top pretrained"),
         suffixes=(".keras",),
     ),
-    "onnx": Catalogue("tvm", "batchfit_probe.backends.tvm:OnnxFile", suffixes=("",)),
+    "onnx": Catalogue("tvm", f"{_TVM}.sources:OnnxFile", suffixes=("",)),
 }
 
 
@@ -175,3 +178,11 @@ def missing_extra(error: ModuleNotFoundError, extra: str) -> Exception:
         f"the package {error.name!r} is not installed; "
         f'install it, or run `pip install ".[{extra}]"` in a clone of batchfit',
     )
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional package, or name the extra that brings it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(error, extra) from None

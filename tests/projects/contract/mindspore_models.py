@@ -112,5 +112,21 @@ def in_graph_mode(log_file):
 
 
 def rows(batch_size=None):
-    samples = ms.dataset.GeneratorDataset(list(zip(*make_batch(8), strict=True)), ["x", "y"])
+    sample = numpy.ones(8, "float32"), numpy.array(1)
+    samples = ms.dataset.GeneratorDataset([sample] * 8, ["x", "y"])
     return samples.batch(batch_size) if batch_size else samples
+
+
+@ms.constexpr
+def _record(file, size, dtype):
+    return quirks.record(file, size, dtype, ms.get_context("mode") == ms.GRAPH_MODE)
+
+
+class Recording(nn.Cell):
+    def __init__(self, file):
+        super().__init__()
+        self.dense, self.file = nn.Dense(8, 4), file
+
+    def construct(self, x):
+        output = self.dense(x)
+        return output + _record(self.file, x.shape[0], output.dtype)

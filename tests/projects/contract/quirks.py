@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import time
 from pathlib import Path
 
@@ -35,3 +36,10 @@ def act(quirk, shape, log_file=None):
 def lengths():
     """Of 200 sequences, one is far longer than the rest."""
     return [300 if index == 137 else 3 + index % 5 for index in range(200)]
+
+
+def record(file, size, dtype, is_compiled):
+    """How a step really ran, or is being traced to run."""
+    with Path(file).open("a") as log:
+        print(size, re.search(r"b?float\d+", str(dtype).lower())[0], is_compiled, file=log)
+    return 0

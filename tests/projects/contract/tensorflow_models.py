@@ -193,3 +193,14 @@ def depthwise():
 def rows(batch_size=None):
     samples = tf.data.Dataset.from_tensor_slices(make_batch(8))
     return samples.batch(batch_size).prefetch(1) if batch_size else samples
+
+
+class Recording(keras.Model):
+    def __init__(self, file):
+        super().__init__()
+        self.dense, self.file = keras.layers.Dense(4), file
+
+    def call(self, x):
+        output, is_compiled = self.dense(x), bool(tf.__internal__.get_enclosing_xla_context())
+        quirks.record(self.file, x.shape[0], output.dtype, is_compiled)
+        return output

@@ -81,3 +81,19 @@ def not_an_optimizer(model):
 def rows(batch_size=None):
     samples = torch.utils.data.TensorDataset(*make_batch(8))
     return torch.utils.data.DataLoader(samples, batch_size) if batch_size else samples
+
+
+@torch.compiler.assume_constant_result
+def _record(*facts):
+    return quirks.record(*facts)
+
+
+class Recording(nn.Linear):
+    def __init__(self, file):
+        super().__init__(8, 4)
+        self.file = file
+
+    def forward(self, x):
+        output = super().forward(x)
+        _record(self.file, len(x), output.dtype, torch.compiler.is_compiling())
+        return output

@@ -8,47 +8,79 @@ from batchfit._records.base import Record
 
 
 class Device(Record):
+    """A processor or a card, as one framework sees it."""
+
     id: str
+    """What `device` takes to choose it, such as `cpu` or `cuda:1`."""
     kind: str
+    """The id without its number."""
     name: str
+    """The product's name."""
     total_memory_bytes: int | None = None
+    """All of its memory."""
     free_memory_bytes: int | None = None
+    """What other processes left when it was looked at."""
     shares_host_memory: bool = False
+    """Whether its memory is the host's, as on a CPU and on Apple silicon."""
     dtypes: dict[str, str] = {}
+    """Each dtype that runs on it: `native`, `emulated`, or `unknown` where only timing can tell."""
     driver: str | None = None
+    """The version of CUDA, HIP or whatever else drives it."""
     framework: str
+    """The framework that listed it."""
     framework_version: str
+    """That framework's version."""
     threads: int | None = None
-    # The machine that has it, in a service's list.
+    """How many threads the framework uses for one operation."""
     node: str | None = None
+    """The machine that has it, in a service's list."""
 
 
 class Environment(Record):
+    """The hardware and software that the figures hold for."""
+
     devices: list[Device]
+    """The devices that were measured."""
     driver: str | None
+    """The version of CUDA, HIP or whatever else drives the device."""
     framework: str
+    """The framework or runtime that ran the steps."""
     framework_version: str
+    """That framework's version."""
     python_version: str
+    """Of the interpreter that ran the model."""
     threads: int
+    """How many threads the framework used for one operation."""
     host: str
+    """The machine's name."""
     batchfit_version: str
+    """The release that made the report."""
 
 
 class Workload(Record):
+    """The model and the data, as they were found."""
+
     model_class: str
+    """The model's class, with its module."""
     parameters: int
+    """How many values its weights hold."""
     trainable_parameters: int
-    # Of one batch at the size that was confirmed, or else the first that ran.
+    """How many of those get a gradient in training."""
     input_shapes: list[list[int]]
-    # What the timings and the numerics check saw.
+    """Of one batch at the size that was confirmed, or else the first that ran."""
     weights: Literal["random", "pretrained", "own"] = "own"
-    # A hub's repository and its commit.
+    """What the timings and the numerics check saw; `own` weights came from the user's code."""
     repository: str | None = None
+    """The hub's repository that the model came from."""
     revision: str | None = None
-    # A Keras model ignores the global dtype policy, as a saved one does.
+    """That repository's commit."""
     keeps_saved_policy: bool = False
+    """Whether a Keras model ignores the global dtype policy, as a saved one does."""
     dataset_size: int | None = None
+    """How many samples the dataset has."""
     samples_scanned: int | None = None
+    """How many of them were read to find the largest."""
     samples_vary_in_size: bool | None = None
-    # SHA-256 of each project file that was imported, by its path from the root.
+    """Whether those differed in shape."""
     files: dict[str, str] = {}
+    """The SHA-256 of each project file that was imported or read, by its path from the root."""

@@ -12,32 +12,16 @@ from typing import Any
 import numpy
 
 from batchfit_probe.data import npz
-from batchfit_probe.data.base import Data, FunctionData, MadeUpData, blaming_the_data
+from batchfit_probe.data.base import Data, GeneratedData, as_data_errors
 from batchfit_probe.data.scan import MAX_SAMPLES, scan, scan_seconds
-from batchfit_probe.numerics.arrays import Synthetic
-from batchfit_probe.project.models import unknown_input
-from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.data.structures import flatten
+from batchfit_probe.project.models import ModelSource, unknown_input
+from batchfit_probe.protocol.job import InputSection
 from batchfit_probe.protocol.messages import DataInfo, refusal
 
 _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 # A stream cannot be drawn from at random, so its start is kept in memory.
 _STREAM_BYTES = 256 * 2**20
-
-
-def flatten(value: Any) -> list[Any]:
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        return [leaf for item in items for leaf in flatten(item)]
-    return [] if value is None else [value]
-
-
-def shapes(batch: Any) -> list[list[int]]:
-    return [list(part.shape) for part in flatten(batch) if hasattr(part, "shape")]
-
-
-def count_samples(batch: Any, asked: int) -> int:
-    return min(asked, next((shape[0] for shape in shapes(batch) if shape), asked))
 
 
 def split(batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
@@ -52,28 +36,26 @@ def split(batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
     return tuple(flatten(inputs)), {}, targets
 
 
-def open_data(job: Job, project: Project, known: DataInfo | None, own_inputs: Any = None) -> Data:
-    dataset = job["dataset"]
-    args, (scheme, _, target) = dataset["args"], (dataset["source"] or "").partition(":")
-    if dataset["batch"]:
-        return FunctionData(project.function(dataset["batch"]), args, shapes, count_samples)
-    if not scheme:
-        if not (inputs := dataset["inputs"] or own_inputs):
-            raise unknown_input()
-        made, classes = Synthetic(inputs, job["seed"]), dataset["classes"]
-        return MadeUpData(
-            lambda size: (made.inputs(size), classes and made.random.integers(classes, size=size))
-        )
+def synthetic_data(source: ModelSource, model: Any, own_inputs: Any = None) -> Data:
+    dataset = source.job["dataset"]
+    if not (inputs := dataset["inputs"] or own_inputs):
+        raise unknown_input()
+    made, classes = Synthetic(inputs, source.job["seed"]), dataset["classes"]
+    return GeneratedData(
+        lambda size: (made.inputs(size), classes and made.random.integers(classes, size=size))
+    )
+
+
+def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
+    project, args = model.project, model.job["dataset"]["args"]
+    scheme, _, target = name.partition(":")
     if scheme == "npz":
         columns, targets = npz.read(project.loaded(target), args)
         return Samples(_Rows([*columns, targets]), 0, known)
     if scheme == "imagefolder":
-        side = args.get("image_size", own_inputs[0]["shape"][-1] if own_inputs else 224)
+        side = args.get("image_size", model.image_size or 224)
         return Samples(_Pictures(project.loaded(target), side), 0, known)
-    source, seconds = (
-        project.function(dataset["source"])(**args),
-        scan_seconds(job["limits"]["time"]),
-    )
+    source, seconds = project.function(name)(**args), scan_seconds(model.job)
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_pipeline(source):
         return Samples(source, seconds, known)
     # A stream may come in another order each time, so an earlier probe's ranking is of no use.
@@ -85,13 +67,37 @@ def open_data(job: Job, project: Project, known: DataInfo | None, own_inputs: An
     return data
 
 
+class Synthetic:
+    """Random inputs of the shapes that `dataset.inputs` gives."""
+
+    def __init__(self, inputs: Sequence[InputSection], seed: int) -> None:
+        self._inputs = inputs
+        self.random = numpy.random.default_rng(seed)
+
+    def inputs(self, size: int) -> Any:
+        """An array, a tuple of them, or a dict when all have names."""
+        arrays = [self._array(spec, size) for spec in self._inputs]
+        if all(spec.get("name") for spec in self._inputs):
+            return {spec["name"]: array for spec, array in zip(self._inputs, arrays, strict=True)}
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    def _array(self, spec: InputSection, size: int) -> Any:
+        shape, dtype = (size, *spec["shape"]), spec.get("dtype", "float32")
+        if "float" in dtype:
+            values = self.random.random(shape, numpy.float32)
+            return values if dtype == "bfloat16" else values.astype(dtype, copy=False)
+        if (high := spec.get("high")) is None:
+            # Ones are valid both as ids and as a mask.
+            return numpy.ones(shape, dtype)
+        return self.random.integers(high, size=shape).astype(dtype)
+
+
 class Samples(Data):
     """Drawn at random, and padded with zeros where their shapes differ."""
 
     def __init__(self, samples: Any, seconds: float, known: DataInfo | None) -> None:
         self._samples, self._random = samples, random.Random(0)
-        if not (count := len(samples)):
-            raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
+        count = len(samples)
         if known is None:
             picks = self._random.sample(range(count), min(count, MAX_SAMPLES))
             found = scan(((index, samples[index]) for index in picks), seconds)
@@ -106,7 +112,7 @@ class Samples(Data):
         return self._batch(largest) if largest else self.typical(size)
 
     def _batch(self, picks: Sequence[int]) -> Any:
-        with blaming_the_data(len(picks)):
+        with as_data_errors(len(picks)):
             rows = [_parts(self._samples[index]) for index in picks]
             if isinstance(rows[0], dict):
                 return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
@@ -156,6 +162,8 @@ def _head(source: Any) -> tuple[list[Any], int | None]:
 
 
 class _Rows:
+    """Arrays of equal length, as a dataset of their rows."""
+
     def __init__(self, columns: Sequence[Any]) -> None:
         self._columns = columns
 
@@ -167,6 +175,8 @@ class _Rows:
 
 
 class _Pictures:
+    """An `imagefolder:`, as a dataset of channels-first pixels and labels."""
+
     def __init__(self, folder: Path, side: int) -> None:
         self._files = sorted(f for f in folder.glob("*/**/*") if f.suffix.lower() in _PICTURES)
         self._classes = [file.relative_to(folder).parts[0] for file in self._files]

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from batchfit_probe.data.structures import count_samples, shapes
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings
 
@@ -33,7 +34,7 @@ class Data(ABC):
         """Drop whatever belongs to the current batch size."""
 
 
-class MadeUpData(Data):
+class GeneratedData(Data):
     """Batches of one shape for each size, from a function of ours."""
 
     def __init__(self, make_batch: Callable[[int], Any]) -> None:
@@ -44,18 +45,16 @@ class MadeUpData(Data):
 
 
 class FunctionData(Data):
-    """From the user's `dataset.batch`. The framework says how to measure a batch."""
+    """From the user's `dataset.batch`. The framework may have its own way to count samples."""
 
     def __init__(
         self,
         make_batch: Callable[..., Any],
         args: dict[str, Any],
-        shapes: Callable[[Any], list[list[int]]],
-        count_samples: Callable[[Any, int], int],
+        count_samples: Callable[[Any, int], int] = count_samples,
     ) -> None:
         self._make_batch = make_batch
         self._args = args
-        self._shapes_of = shapes
         self._count_samples = count_samples
         self._shapes: dict[int, list[list[int]]] = {}
         self._repeats = 0
@@ -63,10 +62,10 @@ class FunctionData(Data):
     def typical(self, size: int) -> Any:
         batch = self._make_batch(size, **self._args)
         require_full(self._count_samples(batch, size), size, "dataset.batch")
-        shapes = self._shapes_of(batch)
+        found = shapes(batch)
         if size in self._shapes:
-            self._repeats = self._repeats + 1 if shapes == self._shapes[size] else -(2**31)
-        self._shapes[size] = shapes
+            self._repeats = self._repeats + 1 if found == self._shapes[size] else -(2**31)
+        self._shapes[size] = found
         self.varies = self._repeats < 3
         return batch
 
@@ -77,7 +76,7 @@ def require_full(count: int, size: int, origin: str) -> None:
 
 
 @contextlib.contextmanager
-def blaming_the_data(batch_size: int) -> Iterator[None]:
+def as_data_errors(batch_size: int) -> Iterator[None]:
     """A sample that cannot be read or collated must end the job, not pass for a size limit."""
     try:
         yield

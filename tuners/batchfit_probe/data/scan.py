@@ -7,18 +7,27 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import refusal
+
 MAX_SAMPLES = 50_000
 _KEPT = 4096
 
 
 class Scan(NamedTuple):
+    """How many samples were read, whether their shapes differ, and the indices of the largest."""
+
     scanned: int
     varies: bool
     largest: list[int]
 
 
-def scan_seconds(time_limit: float) -> float:
-    return min(10.0, time_limit / 10)
+def scan_seconds(job: Job) -> float:
+    return min(10.0, job["limits"]["time"] / 10)
+
+
+def empty_dataset() -> Exception:
+    return refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
 
 
 def scan(samples: Iterable[tuple[int, Any]], seconds: float) -> Scan:
@@ -40,6 +49,8 @@ def scan(samples: Iterable[tuple[int, Any]], seconds: float) -> Scan:
                 records[part, axis] = max(records.get((part, axis), (0, 0)), (length, index))
         if len(sizes) >= MAX_SAMPLES or time.monotonic() > deadline:
             break
+    if not sizes:
+        raise empty_dataset()
     if len(distinct) < 2:
         return Scan(len(sizes), False, [])
     ranked = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_KEPT]

@@ -18,6 +18,8 @@ _LIBRARIES = {
 
 
 class Memory(NamedTuple):
+    """A card's memory, in bytes."""
+
     free: int
     total: int
 

@@ -21,6 +21,8 @@ _FLAGS = {
 
 
 class HostDevice(Device):
+    """Reads memory from the operating system's counters for this process."""
+
     def __init__(self) -> None:
         self._meter = process_memory.PeakMeter(os.getpid())
 

@@ -18,6 +18,8 @@ _FOOTPRINT, _LIFETIME_MAX_FOOTPRINT, _RUSAGE_WORDS = 9, 30, 64
 
 
 class Usage(NamedTuple):
+    """A process's memory, in bytes."""
+
     current: int
     peak: int
 
@@ -66,6 +68,8 @@ class PeakMeter:
 
 
 class _Mallinfo(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
     _fields_ = (("words", ctypes.c_size_t * 10),)
 
 

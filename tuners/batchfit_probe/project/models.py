@@ -48,6 +48,8 @@ class ModelSource(ABC):
 
 
 class Factory(ModelSource):
+    """A `python:` or `live:` source: the user's function, called with `model.args`."""
+
     def __init__(self, job: Job, project: Project) -> None:
         super().__init__(job, project)
         self._factory = project.function(job["model"]["source"])

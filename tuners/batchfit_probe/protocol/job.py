@@ -1,6 +1,64 @@
-"""The descriptor, as the probe gets it."""
+"""The descriptor, as the probe gets it: validated JSON, with every default filled in.
 
-from typing import Any
+docs/descriptor.md describes the keys. Those that only the tuner reads are present but not listed.
+"""
 
-# The descriptor, as validated JSON.
-Job = dict[str, Any]
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+
+class ModelSection(TypedDict):
+    """The descriptor's `model`."""
+
+    source: str
+    args: dict[str, Any]
+    task: str
+
+
+class InputSection(TypedDict, total=False):
+    """One of `dataset.inputs`. Those that the probe makes itself may hold only a shape."""
+
+    shape: list[int]
+    dtype: str
+    name: str | None
+    high: int | None
+
+
+class DatasetSection(TypedDict):
+    """The descriptor's `dataset`."""
+
+    inputs: list[InputSection] | None
+    classes: int | None
+    batch: str | None
+    source: str | None
+    args: dict[str, Any]
+    sequence_length: int | None
+
+
+class LimitsSection(TypedDict):
+    """The descriptor's `limits`."""
+
+    time: float
+
+
+class Job(TypedDict):
+    """The whole descriptor."""
+
+    model: ModelSection
+    dataset: DatasetSection
+    limits: LimitsSection
+    mode: str
+    loss: str
+    optimizer: str
+    compile: bool
+    root: str
+    interpreter: str | None
+    seed: int
+    # Where the copies of live objects are; only in a job from `batchfit.tune`.
+    live: dict[str, Any] | None
+
+
+def trains(job: Job) -> bool:
+    """For what must be decided before there is a model, and so before there are `Steps`."""
+    return job.get("mode") == "train"

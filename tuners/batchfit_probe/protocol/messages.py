@@ -18,6 +18,8 @@ KERAS_POLICIES = {
 
 @dataclass(frozen=True)
 class DeviceInfo:
+    """One device. `id` is what the descriptor's `device` takes, such as `cuda:0`."""
+
     id: str
     kind: str
     name: str
@@ -41,6 +43,8 @@ class DeviceInfo:
 
 @dataclass(frozen=True)
 class Runtime:
+    """The software that a figure holds for. `threads` is how many one operation uses."""
+
     framework: str
     framework_version: str
     python_version: str
@@ -57,6 +61,8 @@ class Opened:
 
 @dataclass(frozen=True)
 class LoaderSettings:
+    """How a loader reads ahead: with how many workers, and how many batches for each."""
+
     workers: int = 0
     prefetch: int | None = None
     # None where the loader has no such setting.
@@ -65,6 +71,8 @@ class LoaderSettings:
 
 @dataclass(frozen=True)
 class DataInfo:
+    """What is known of the dataset; the defaults suit synthetic data."""
+
     size: int | None = None
     # How many samples were examined for their size, and whether it varies among them.
     scanned: int | None = None
@@ -83,6 +91,8 @@ class DataInfo:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """The built model. `input_shapes` are those of the loaded batch."""
+
     model_class: str
     parameters: int
     trainable_parameters: int
@@ -111,6 +121,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class WarmUp:
+    """A trial's first steps, on the batch that needs the most memory."""
+
     first_step_seconds: float
     peak_memory_bytes: int | None
     compile_seconds: float | None = None
@@ -157,6 +169,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class Note:
+    """A warning for the report: one of the codes of docs/codes.md, and what to do."""
+
     code: str
     message: str
 

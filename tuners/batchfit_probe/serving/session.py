@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from batchfit_probe.interfaces import Device, Framework, Workload
+from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
@@ -31,6 +32,7 @@ _MAX_WARM_UP_STEPS = 32
 _LARGEST_PRODUCT, _LONG_PRODUCT_SECONDS = 8192, 0.008
 
 _Work = Callable[[], object]
+_Options = dict[str, bool | int] | None
 
 
 class Session:
@@ -75,16 +77,13 @@ class Session:
         self._device.set_cap(size)
 
     def warm_up(
-        self,
-        batch_size: int,
-        dtype: str,
-        accumulation: int,
-        options: dict[str, bool | int] | None = None,
+        self, batch_size: int, dtype: str, accumulation: int, options: _Options = None
     ) -> WarmUp:
         info = self._device.info
-        if dtype != "as-is" and dtype.removesuffix("-true") not in info.dtypes:
+        if PRECISIONS[dtype].arithmetic not in (None, *info.dtypes):
             raise Failure("unsupported", f"{info.kind} ({info.name}) has no {dtype}")
         self._accumulation, self._batch_size = accumulation, batch_size
+        self._workload.use_options(options or {})
         self._workload.prepare(batch_size, dtype, accumulation > 1)
         settled: list[bool] = []
         first = self._timed(lambda: settled.append(self._workload.warm_up_step()))
@@ -127,7 +126,10 @@ class Session:
     def calls(self, count: int) -> list[float]:
         return [self._timed(self._workload.call) for _ in range(count)]
 
-    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
+    def check(
+        self, batch_size: int, dtype: str, reference_size: int | None, options: _Options = None
+    ) -> list[Note]:
+        self._workload.use_options(options or {})
         return self._workload.check(batch_size, dtype, reference_size)
 
     def release(self) -> int | None:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.data import Arguments
+from batchfit_probe.backends.steps import needs_targets
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import Failure, refusal
 
@@ -110,8 +111,7 @@ class Caller:
     def _compare(self, output: torch.Tensor, targets: Any, is_main: bool) -> torch.Tensor:
         target = next(batches.tensors(targets), None)
         if target is None and is_main and self._loss == "cross_entropy":
-            message = "cross_entropy needs targets; set dataset.classes, or use loss: mse"
-            raise refusal("bad_loss", message)
+            raise needs_targets()
         if target is None:
             return output.square().mean()
         has_classes = self._loss == "auto" and not target.is_floating_point()

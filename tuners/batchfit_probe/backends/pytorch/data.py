@@ -1,4 +1,4 @@
-"""Made-up batches."""
+"""Synthetic batches."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from batchfit_probe.data.base import Data
+from batchfit_probe.protocol.job import InputSection
 
 
 class SyntheticData(Data):
@@ -15,7 +16,7 @@ class SyntheticData(Data):
 
     def __init__(
         self,
-        inputs: list[dict[str, Any]],
+        inputs: Sequence[InputSection],
         classes: int | None,
         seed: int,
         target_shape: Sequence[int] = (),
@@ -37,14 +38,14 @@ class SyntheticData(Data):
         shape = (size, *self._target_shape)
         return inputs, torch.randint(self._classes, shape, generator=self._generator)
 
-    def _tensor(self, spec: dict[str, Any], size: int) -> torch.Tensor:
+    def _tensor(self, spec: InputSection, size: int) -> torch.Tensor:
         shape, dtype = (size, *spec["shape"]), getattr(torch, spec.get("dtype", "float32"))
         if dtype.is_floating_point:
             return torch.rand(shape, dtype=dtype, generator=self._generator)
-        if spec.get("high") is None:
+        if (high := spec.get("high")) is None:
             # Ones are valid both as ids and as a mask.
             return torch.ones(shape, dtype=dtype)
-        return torch.randint(spec["high"], shape, dtype=dtype, generator=self._generator)
+        return torch.randint(high, shape, dtype=dtype, generator=self._generator)
 
 
 class Arguments(dict[Any, Any]):

@@ -12,6 +12,8 @@ from batchfit_probe.backends.pytorch.calling import Caller
 
 
 class Exported(NamedTuple):
+    """An exported program, and what is needed to check it."""
+
     program: Any
     # As NumPy arrays.
     inputs: list[Any]
@@ -20,6 +22,8 @@ class Exported(NamedTuple):
 
 
 class _Flat(torch.nn.Module):
+    """Takes and returns plain tensors in place of structures."""
+
     def __init__(self, model: torch.nn.Module, batch: Any) -> None:
         super().__init__()
         self.model = model

@@ -18,25 +18,23 @@ from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
 from batchfit_probe.data.base import Data
 from batchfit_probe.project.models import ModelSource
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import refusal
-from batchfit_probe.registry import missing_extra
+from batchfit_probe.registry import require
 
 _REPOSITORY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class HuggingFace(ModelSource):
+    """The `hf:` source."""
+
     has_pretrained = True
 
     def __init__(self, job: Job, project: Project) -> None:
         super().__init__(job, project)
         # Otherwise a repository without safetensors is sent to a conversion service.
         os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-        try:
-            import transformers
-            from huggingface_hub import hf_hub_download
-        except ModuleNotFoundError as error:
-            raise missing_extra(error, "hub") from None
+        transformers, hub = require("transformers", "hub"), require("huggingface_hub", "hub")
         self._where = self._locate()
         self._revision = self.args.pop("revision", None)
         self._checkpointing = self.args.pop("gradient_checkpointing", False)
@@ -46,7 +44,7 @@ class HuggingFace(ModelSource):
         with downloading(self.name):
             if not Path(self._where).is_dir():
                 # The cache keeps each file in a folder named after its commit.
-                file = hf_hub_download(self.name, "config.json", revision=self._revision)
+                file = hub.hf_hub_download(self.name, "config.json", revision=self._revision)
                 self._revision = self.revision = Path(file).parent.name
                 self.repository = self.name
             self._config = transformers.AutoConfig.from_pretrained(
@@ -77,7 +75,7 @@ class HuggingFace(ModelSource):
                     ignore_mismatched_sizes=bool(self.args),
                     **self._options,
                 )
-        if self.job["mode"] == "train":
+        if trains(self.job):
             model.config.use_cache = False
             if self._checkpointing:
                 model.gradient_checkpointing_enable()

@@ -8,8 +8,8 @@ import torch
 
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.hub_tasks import task_of
-from batchfit_probe.data.base import Data, MadeUpData
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.data.base import Data, GeneratedData
+from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import refusal
 
 _TEXT_TOKENS, _TRANSCRIPT_TOKENS = 512, 64
@@ -26,15 +26,17 @@ def inputs_for(
         return None
     if given and model.main_input_name == "input_ids":
         return SyntheticData(given, job["dataset"]["classes"], job["seed"])
-    return MadeUpData(_Batches(model, job, image_size, audio_seconds or _AUDIO_SECONDS))
+    return GeneratedData(_Batches(model, job, image_size, audio_seconds or _AUDIO_SECONDS))
 
 
 class _Batches:
+    """Makes a batch of a given size for the model's task."""
+
     def __init__(self, model: Any, job: Job, image_size: int | None, audio_seconds: float) -> None:
         self._config = config = model.config
         self._text = config.get_text_config(decoder=True)
         self._task, self._input = task_of(model), model.main_input_name
-        self._is_training = job["mode"] == "train"
+        self._is_training = trains(job)
         self._decodes = config.is_encoder_decoder and self._task != "object-detection"
         self._length = self._sequence_length(model, job["dataset"]["sequence_length"])
         given = job["dataset"]["inputs"]

@@ -11,7 +11,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
 from batchfit_probe.backends.pytorch.batches import count_samples
-from batchfit_probe.data.base import Data, blaming_the_data, require_full
+from batchfit_probe.data.base import Data, as_data_errors, require_full
 from batchfit_probe.data.scan import MAX_SAMPLES, scan
 from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings, refusal
 
@@ -72,8 +72,6 @@ def _changes(settings: LoaderSettings | None) -> dict[str, Any]:
 
 def _describe(loader: DataLoader[Any], size: int | None, samples: Any, seconds: float) -> DataInfo:
     found = scan(samples, seconds)
-    if not found.scanned:
-        raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
     settings = LoaderSettings(loader.num_workers, loader.prefetch_factor, loader.pin_memory)
     return DataInfo(size, *found, loader=asdict(settings), drops_last=loader.drop_last)
 
@@ -127,13 +125,15 @@ class _Indexed(Data):
     def _read(self, order: list[list[int]]) -> Any:
         self._order[:] = [[self._population[pick] for pick in picks] for picks in order]
         last = None
-        with blaming_the_data(len(order[0])):
+        with as_data_errors(len(order[0])):
             for batch in self._loader:
                 last = batch
         return last
 
 
 class _Stream(Data):
+    """An IterableDataset, which can only be read in its own order."""
+
     def __init__(self, loader: DataLoader[Any], seconds: float, known: DataInfo | None) -> None:
         self._loader = loader
         self._batches: Iterator[Any] | None = None
@@ -150,7 +150,7 @@ class _Stream(Data):
             if self._batches is None or size != self._batch_size:
                 self._batches = iter(_like(self._loader, batch_size=size, drop_last=True))
                 self._batch_size = size
-            with blaming_the_data(size):
+            with as_data_errors(size):
                 if (batch := next(self._batches, None)) is not None:
                     return batch
             self._batches = None

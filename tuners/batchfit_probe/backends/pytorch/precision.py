@@ -1,4 +1,4 @@
-"""What each dtype name means in PyTorch."""
+"""Runs PyTorch in a precision."""
 
 from __future__ import annotations
 
@@ -11,44 +11,38 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from batchfit_probe.backends.pytorch import batches
-from batchfit_probe.protocol.messages import Failure
-
-_WEIGHTS = {"fp16-true": torch.float16, "bf16-true": torch.bfloat16, "fp64": torch.float64}
-_AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
+from batchfit_probe.backends.steps import did_not_run
+from batchfit_probe.numerics.precision import PRECISIONS, Precision
 
 
-def name_of(weights: torch.dtype | None) -> str:
-    return next((name for name, dtype in _WEIGHTS.items() if dtype == weights), "fp32")
+def torch_dtype(name: str | None) -> torch.dtype | None:
+    return getattr(torch, name) if name else None
 
 
-class Precision:
-    def __init__(self, name: str, device_type: str) -> None:
-        self.name = name
-        self.device_type = device_type
-        # None leaves the weights as the factory made them.
-        self.weights = None if name == "as-is" else _WEIGHTS.get(name, torch.float32)
-        self.autocast_dtype = _AUTOCAST.get(name)
-        self.scaler = torch.amp.GradScaler(device_type, enabled=name == "fp16")
+def name_of(weights: torch.dtype) -> str:
+    return next((p.name for p in PRECISIONS.values() if torch_dtype(p.weights) == weights), "fp32")
 
-    def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if self.autocast_dtype is None:
-            return contextlib.nullcontext()
-        return torch.autocast(self.device_type, self.autocast_dtype)
 
-    def active(self) -> contextlib.AbstractContextManager[None]:
-        """Holds the process-wide switches that this dtype needs."""
-        return tf32(self.device_type, True) if self.name == "tf32" else contextlib.nullcontext()
+def autocast(precision: Precision, device_type: str) -> contextlib.AbstractContextManager[Any]:
+    if not precision.is_mixed:
+        return contextlib.nullcontext()
+    return torch.autocast(device_type, torch_dtype(precision.computes_in))
 
-    @contextlib.contextmanager
-    def verified(self, is_scripted: bool) -> Iterator[None]:
-        """Fails unless something inside really runs in the autocast dtype: autocast can switch
-        itself off with only a warning, and so can the model."""
-        recording: Any = _ScriptRecorder if is_scripted else _PythonRecorder
-        with recording() as recorder:
-            yield
-        if self.autocast_dtype not in recorder.seen:
-            ran = ", ".join(sorted(map(str, recorder.seen))) or "no floating-point type"
-            raise Failure("unsupported", f"{self.name} was asked for, but the model ran in {ran}")
+
+def switches(precision: Precision, device_type: str) -> contextlib.AbstractContextManager[None]:
+    """Holds the process-wide switches that a precision needs."""
+    return tf32(device_type, True) if precision.name == "tf32" else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def verified(precision: Precision, is_scripted: bool) -> Iterator[None]:
+    """Fails unless something inside really runs in the autocast dtype: autocast can switch
+    itself off with only a warning, and so can the model."""
+    recording: Any = _ScriptRecorder if is_scripted else _PythonRecorder
+    with recording() as recorder:
+        yield
+    if torch_dtype(precision.computes_in) not in recorder.seen:
+        raise did_not_run(precision, map(str, recorder.seen))
 
 
 @contextlib.contextmanager
@@ -74,6 +68,8 @@ def tf32(device_type: str, allowed: bool) -> Iterator[None]:
 
 
 class _Recorder:
+    """Collects the floating-point types that operations return."""
+
     seen: frozenset[torch.dtype] = frozenset()
 
     def record(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -83,6 +79,8 @@ class _Recorder:
 
 
 class _PythonRecorder(_Recorder, TorchFunctionMode):
+    """Sees the calls that Python makes."""
+
     __torch_function__ = _Recorder.record
 
 

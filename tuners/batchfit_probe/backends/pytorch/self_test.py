@@ -1,3 +1,5 @@
+"""Doctor's primitives in PyTorch."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -5,11 +7,14 @@ from collections.abc import Callable
 import torch
 
 from batchfit_probe.backends.pytorch.devices import TorchDevice
-from batchfit_probe.backends.pytorch.precision import Precision, cast
+from batchfit_probe.backends.pytorch.precision import autocast, cast, switches, torch_dtype
 from batchfit_probe.interfaces import SelfTest
+from batchfit_probe.numerics.precision import PRECISIONS
 
 
 class TorchSelfTest(SelfTest):
+    """Multiplies one square matrix by itself."""
+
     def __init__(self, device: TorchDevice) -> None:
         self._device = device
         self._type = device.torch_type
@@ -30,13 +35,12 @@ class TorchSelfTest(SelfTest):
         self._product[0, 0].item()
 
     def product(self, dtype: str, side: int) -> Callable[[], object]:
-        precision = Precision(dtype, self._type)
-        kind = precision.autocast_dtype or precision.weights
+        kind = torch_dtype(PRECISIONS[dtype].computes_in)
         matrix, other = torch.randn(2, side, side, device=self._type, dtype=kind)
         result = torch.empty_like(matrix)
 
         def run() -> None:
-            with precision.active():
+            with switches(PRECISIONS[dtype], self._type):
                 torch.mm(matrix, other.T, out=result)
 
         return run
@@ -45,9 +49,9 @@ class TorchSelfTest(SelfTest):
         torch.manual_seed(0)
         layer, inputs = torch.nn.Linear(256, 256, bias=False), torch.randn(256, 256)
         exact = inputs.double() @ layer.weight.detach().double().T
-        precision = Precision(dtype, self._type)
-        cast(layer, precision.weights or torch.float32)
-        with torch.no_grad(), precision.active(), precision.autocast():
-            output = layer.to(self._type)(inputs.to(self._type, precision.weights))
+        precision = PRECISIONS[dtype]
+        cast(layer, weights := torch_dtype(precision.weights) or torch.float32)
+        with torch.no_grad(), switches(precision, self._type), autocast(precision, self._type):
+            output = layer.to(self._type)(inputs.to(self._type, weights))
         error = (output.cpu().double() - exact).norm() / exact.norm()
         return str(output.dtype).removeprefix("torch."), float(error)

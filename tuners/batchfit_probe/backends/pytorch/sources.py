@@ -9,50 +9,37 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, StackDataset
 
-from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
 from batchfit_probe.backends.pytorch.loaders import batch_size_of, open_source
 from batchfit_probe.backends.pytorch.vision import timm_data
 from batchfit_probe.data import npz
-from batchfit_probe.data.base import Data, FunctionData
+from batchfit_probe.data.base import Data
 from batchfit_probe.data.scan import scan_seconds
 from batchfit_probe.project.models import ModelSource, unknown_input
-from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import DataInfo, refusal
-from batchfit_probe.registry import missing_extra
+from batchfit_probe.registry import require
 
 
-def open_data(
-    job: Job, project: Project, model: ModelSource, known: DataInfo | None
-) -> Data | None:
-    """None for synthetic data, which waits for the model."""
-    dataset = job["dataset"]
-    if dataset["batch"]:
-        make_batch = project.function(dataset["batch"])
-        return FunctionData(make_batch, dataset["args"], batches.shapes, batches.count_samples)
-    if not dataset["source"]:
-        return None
-    scheme, _, target = dataset["source"].partition(":")
+def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
+    job, project, args = model.job, model.project, model.job["dataset"]["args"]
+    scheme, _, target = name.partition(":")
     if scheme in ("python", "live"):
-        source = project.function(dataset["source"])(**dataset["args"])
-        data = open_source(source, job["seed"], scan_seconds(job["limits"]["time"]), known)
+        source = project.function(name)(**args)
+        data = open_source(source, job["seed"], scan_seconds(job), known)
         data.info = known or replace(data.info, batch_size=batch_size_of(source))
         return data
-    if scheme == "npz":
-        source = _arrays(project.loaded(target), dataset["args"])
-    else:
-        source = _images(project.loaded(target), dataset["args"], model.image_size)
+    path = project.loaded(target)
+    source = _arrays(path, args) if scheme == "npz" else _images(path, args, model.image_size)
     # These give samples of one shape, so there is nothing to scan for.
-    loader = DataLoader(source, num_workers=dataset["args"].get("workers", 0))
+    loader = DataLoader(source, num_workers=args.get("workers", 0))
     data = open_source(loader, job["seed"], 0, known)
     data.info = replace(data.info, scanned=None)
     return data
 
 
-def synthetic_data(job: Job, source: ModelSource, model: Any) -> Data:
-    dataset = job["dataset"]
+def synthetic_data(source: ModelSource, model: Any) -> Data:
+    job, dataset = source.job, source.job["dataset"]
     if found := source.data(model):
         return found  # type: ignore[no-any-return]
     if dataset["inputs"]:
@@ -75,14 +62,12 @@ def _arrays(path: Path, args: dict[str, Any]) -> Any:
 
 
 def _images(folder: Path, args: dict[str, Any], model_size: int | None) -> Any:
-    try:
-        from torchvision import datasets, transforms
-    except ModuleNotFoundError as error:
-        raise missing_extra(error, "torch") from None
+    vision = require("torchvision", "torch")
+    transforms = vision.transforms
     size = args.get("image_size", model_size or 224)
     steps = [transforms.Resize(size), transforms.CenterCrop(size), transforms.ToTensor()]
     try:
-        return datasets.ImageFolder(folder, transforms.Compose(steps))
+        return vision.datasets.ImageFolder(folder, transforms.Compose(steps))
     except OSError as error:
         message = f"{error} An image folder holds one sub-folder of images per class."
         raise refusal("bad_dataset", message) from None

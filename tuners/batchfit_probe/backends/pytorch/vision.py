@@ -10,12 +10,12 @@ import torch
 
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.precision import building_in
-from batchfit_probe.data.base import Data, MadeUpData
+from batchfit_probe.data.base import Data, GeneratedData
 from batchfit_probe.project.models import ModelSource, unknown_model
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import refusal
-from batchfit_probe.registry import missing_extra
+from batchfit_probe.registry import require
 
 # A typical COCO picture. Detectors scale it themselves.
 _DETECTION_SIZE = (480, 640)
@@ -23,14 +23,13 @@ _OBJECTS_PER_IMAGE, _KEYPOINTS, _VIDEO_FRAMES = 7, 17, 16
 
 
 class Torchvision(ModelSource):
+    """The `torchvision:` source."""
+
     has_pretrained = True
 
     def __init__(self, job: Job, project: Project) -> None:
         super().__init__(job, project)
-        try:
-            from torchvision import models
-        except ModuleNotFoundError as error:
-            raise missing_extra(error, "torch") from None
+        models = require("torchvision.models", "torch")
         self.name = self.name.lower()
         if self.name not in models.list_models():
             raise unknown_model("torchvision", self.name, models.list_models())
@@ -64,7 +63,7 @@ class Torchvision(ModelSource):
             shape = (
                 given[0]["shape"] if given else [3, *((side, side) if side else _DETECTION_SIZE)]
             )
-            return MadeUpData(lambda size: self._detection_batch(size, shape))
+            return GeneratedData(lambda size: self._detection_batch(size, shape))
         if side is None:
             return None
         frames = [_VIDEO_FRAMES] if self._family == "video" else []
@@ -74,7 +73,7 @@ class Torchvision(ModelSource):
 
     def _detection_batch(self, size: int, shape: list[int]) -> Any:
         images = [torch.rand(shape) for _ in range(size)]
-        if self.job["mode"] == "infer":
+        if not trains(self.job):
             return images, None
         return images, [self._objects(*shape[1:]) for _ in range(size)]
 
@@ -95,15 +94,13 @@ class Torchvision(ModelSource):
 
 
 class Timm(ModelSource):
+    """The `timm:` source."""
+
     has_pretrained = True
 
     def __init__(self, job: Job, project: Project) -> None:
         super().__init__(job, project)
-        try:
-            import timm
-        except ModuleNotFoundError as error:
-            raise missing_extra(error, "hub") from None
-        self._timm: Any = timm
+        self._timm = require("timm", "hub")
         self.name = self.name.lower().removeprefix("timm/")
         # Only registered names: timm's own prefixes would read paths.
         known = [*self._timm.list_models(), *self._timm.list_pretrained()]

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from batchfit_probe.data.structures import flatten
+
 
 def layers_of(model: Any) -> list[Any]:
     return list(model._flatten_layers())
@@ -26,11 +28,10 @@ def new_optimizer(optimizer: Any, is_scaled: bool) -> Any:
     return tf.keras.mixed_precision.LossScaleOptimizer(fresh) if is_scaled else fresh
 
 
-def loss_scale(optimizer: Any) -> Any:
-    """The current scale as a tensor or variable; None without loss scaling."""
-    if not hasattr(optimizer, "inner_optimizer"):
-        return None
-    return optimizer.dynamic_scale if hasattr(optimizer, "scale_loss") else optimizer.loss_scale
+def loss_scale(optimizer: Any) -> float:
+    """1 without loss scaling, and before the optimizer has made its variables."""
+    scale = getattr(optimizer, "dynamic_scale", getattr(optimizer, "loss_scale", None))
+    return 1.0 if scale is None else float(scale.numpy())
 
 
 def scaled(optimizer: Any, loss: Any) -> Any:
@@ -50,7 +51,7 @@ def custom_objects(model: Any) -> dict[str, Any]:
     """The user's own classes and functions in a model, under the names that its config gives."""
     layers, settings = layers_of(model), compile_settings(model) or {}
     parts = [*layers, *(part for layer in layers for part in vars(layer).values())]
-    parts += [part for value in settings.values() for part in _leaves(value)]
+    parts += flatten(settings)
     found = {}
     for part in parts:
         part = getattr(part, "inner_optimizer", part)
@@ -60,9 +61,3 @@ def custom_objects(model: Any) -> dict[str, Any]:
         if callable(named) and is_configured and package not in ("keras", "tensorflow", "builtins"):
             found[tf.keras.utils.get_registered_name(named)] = named
     return found
-
-
-def _leaves(value: Any) -> list[Any]:
-    items = value.values() if isinstance(value, dict) else value
-    is_nested = isinstance(value, dict | list | tuple)
-    return [leaf for item in items for leaf in _leaves(item)] if is_nested else [value]

@@ -14,40 +14,29 @@ import tensorflow as tf
 from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.backends.tensorflow.pipelines import Pipeline, remade
 from batchfit_probe.data import npz
-from batchfit_probe.data.array_data import count_samples, shapes
-from batchfit_probe.data.base import Data, FunctionData, blaming_the_data
+from batchfit_probe.data.array_data import Synthetic
+from batchfit_probe.data.base import Data, as_data_errors
 from batchfit_probe.data.scan import MAX_SAMPLES, scan, scan_seconds
-from batchfit_probe.numerics.arrays import Synthetic
 from batchfit_probe.project.models import ModelSource, unknown_input
-from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.job import InputSection, trains
 from batchfit_probe.protocol.messages import DataInfo, LoaderSettings, refusal
 
 _IMAGE_SIZE = 224
 
 
-def open_data(
-    job: Job, project: Project, model: ModelSource, known: DataInfo | None
-) -> Data | None:
-    """None for synthetic data, which waits for the model."""
-    dataset = job["dataset"]
-    args = dataset["args"]
-    if dataset["batch"]:
-        return FunctionData(project.function(dataset["batch"]), args, shapes, count_samples)
-    if not dataset["source"]:
-        return None
-    scheme, _, target = dataset["source"].partition(":")
-    seconds = 0.0
+def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
+    job, project, args = model.job, model.project, model.job["dataset"]["args"]
+    scheme, _, target = name.partition(":")
     if scheme == "npz":
         inputs, targets = npz.read(project.loaded(target), args)
         arrays = (inputs[0] if len(inputs) == 1 else tuple(inputs), targets)
-        return RealData(lambda: arrays[: 1 + (targets is not None)], seconds, known)
+        return RealData(lambda: arrays[: 1 + (targets is not None)], 0, known)
     if scheme == "imagefolder":
         if not (side := args.get("image_size", model.image_size)):
             side = getattr(model.build(None), "input_shape", [None] * 2)[1] or _IMAGE_SIZE
-        return RealData(lambda: _images(str(project.loaded(target)), side), seconds, known)
-    factory = project.function(dataset["source"])
-    return RealData(lambda: factory(**args), scan_seconds(job["limits"]["time"]), known)
+        return RealData(lambda: _images(str(project.loaded(target)), side), 0, known)
+    factory = project.function(name)
+    return RealData(lambda: factory(**args), scan_seconds(job), known)
 
 
 def _images(folder: str, side: int) -> Any:
@@ -61,6 +50,8 @@ def _images(folder: str, side: int) -> Any:
 
 
 class RealData(Data):
+    """The user's samples, batched anew at each size."""
+
     def __init__(
         self, make_source: Callable[[], Any], seconds: float, known: DataInfo | None
     ) -> None:
@@ -80,7 +71,7 @@ class RealData(Data):
             options.experimental_optimization.inject_prefetch = False
             self._batches = iter(self._pipeline.batches(size).with_options(options))
             self._size = size
-        with blaming_the_data(size):
+        with as_data_errors(size):
             return next(self._batches)
 
     def worst(self, size: int) -> Any:
@@ -119,10 +110,8 @@ class RealData(Data):
 
         specs = tf.nest.flatten(self._pipeline.samples.element_spec)
         is_fixed = all(spec.shape.is_fully_defined() for spec in specs)
-        with blaming_the_data(2):
+        with as_data_errors(2):
             found = scan(samples(), 0 if is_fixed and self._pipeline.size else seconds)
-        if not found.scanned:
-            raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
         loader = None if self._pipeline.is_excerpt else asdict(LoaderSettings())
         size = self._pipeline.size or (found.scanned if has_ended else None)
         return DataInfo(
@@ -146,13 +135,13 @@ def _padded(part: Any, shape: list[int]) -> Any:
 class SyntheticData(Data):
     """Inputs from the descriptor or the model; targets that suit the model's outputs and loss."""
 
-    def __init__(self, job: Job, source: ModelSource, model: Any) -> None:
-        dataset = job["dataset"]
+    def __init__(self, source: ModelSource, model: Any) -> None:
+        job, dataset = source.job, source.job["dataset"]
         inputs = dataset["inputs"] or _declared_inputs(model, source, dataset["sequence_length"])
         self._made = Synthetic(inputs, job["seed"])
         self._classes = dataset["classes"]
         self._outputs = None
-        if job["mode"] == "train":
+        if trains(job):
             self._outputs = _output_specs(model, self._made.inputs(2))
         settings = compat.compile_settings(model)
         self._loss = job["loss"] if job["loss"] != "auto" or not settings else settings["loss"]
@@ -192,7 +181,7 @@ def _output_specs(model: Any, inputs: Any) -> Any:
     return call.get_concrete_function(tf.nest.map_structure(spec, inputs)).structured_outputs
 
 
-def _declared_inputs(model: Any, source: ModelSource, length: int | None) -> list[dict[str, Any]]:
+def _declared_inputs(model: Any, source: ModelSource, length: int | None) -> list[InputSection]:
     tensors: list[Any] = []
     is_named = False
     with contextlib.suppress(AttributeError, ValueError):  # as for a model that was never called
@@ -200,9 +189,9 @@ def _declared_inputs(model: Any, source: ModelSource, length: int | None) -> lis
         is_named = isinstance(model.input, dict)
     layers = compat.layers_of(model)
     tables = [layer.input_dim for layer in layers if isinstance(layer, tf.keras.layers.Embedding)]
-    inputs = []
+    inputs: list[InputSection] = []
     for name, tensor in model.input.items() if is_named else ((None, t) for t in tensors):
-        shape = [side or length or source.image_size for side in tensor.shape[1:]]
+        shape: list[Any] = [side or length or source.image_size for side in tensor.shape[1:]]
         dtype = tf.as_dtype(tensor.dtype)
         if None in shape or dtype == tf.string:
             raise unknown_input()

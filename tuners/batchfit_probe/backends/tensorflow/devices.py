@@ -27,6 +27,8 @@ _OUTSIDE_THE_POOL = 1024 * _MIB
 
 
 class TensorFlowDevice(Device):
+    """`name` is its name in `tf.device`."""
+
     name: ClassVar[str] = "GPU:0"
     has_xla: ClassVar[bool] = True
 
@@ -41,6 +43,8 @@ def _cards(kind: str) -> list[dict[str, Any]]:
 
 
 class Cpu(HostCpu, TensorFlowDevice):
+    """The processor, with every GPU hidden."""
+
     name = "CPU:0"
 
     def __init__(self) -> None:
@@ -111,6 +115,8 @@ class Cuda(TensorFlowDevice):
 
 
 class Rocm(Cuda):
+    """AMD's card, measured as NVIDIA's is."""
+
     kind = "rocm"
 
     @classmethod
@@ -186,4 +192,4 @@ def _video_memory(counter: str) -> int | None:
     return None
 
 
-KINDS: dict[str, type[TensorFlowDevice]] = {kind.kind: kind for kind in (Cuda, Rocm, Metal, Cpu)}
+KINDS = (Cuda, Rocm, Metal, Cpu)

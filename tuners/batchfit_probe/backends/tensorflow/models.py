@@ -16,6 +16,8 @@ _IMAGE_SIZE = 224
 
 
 class Keras(ModelSource):
+    """The `keras:` source."""
+
     has_pretrained = True
 
     def __init__(self, job: Job, project: Project) -> None:

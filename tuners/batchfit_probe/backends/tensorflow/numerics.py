@@ -1,71 +1,59 @@
-"""Checks that a fast setting also computes the right thing."""
+"""TensorFlow's hooks for the numerics check."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy
 import tensorflow as tf
 
+from batchfit_probe.backends.check import Check
 from batchfit_probe.backends.tensorflow import compat
-from batchfit_probe.backends.tensorflow.steps import Inference
-from batchfit_probe.numerics import agreement, arrays
-from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.numerics import arrays
+from batchfit_probe.numerics.agreement import Tensors
+from batchfit_probe.numerics.precision import FP32
+from batchfit_probe.protocol.messages import Note
 
-_FIRST_SCALE = 2.0**15
 _RATES = ("dropout", "recurrent_dropout", "_dropout", "drop_path_rate")
 
 
-def to_arrays(value: Any) -> list[Any]:
-    found = tf.nest.flatten(value, expand_composites=True)
-    return [numpy.asarray(part.numpy()) for part in found if isinstance(part, tf.Tensor)]
+class KerasCheck(Check):
+    """A built model keeps its policy and its device, so each reference is a new one."""
 
+    _evaluate: Any
+    # None leaves everything on the device that was opened.
+    _place: str | None = None
 
-def finite_sketch(steps: Inference, batch: Any, dtype: str, use_xla: bool) -> arrays.Sketch:
-    """One step's results, after any overflow that loss scaling would ride out."""
-    _turn_off_dropout(steps.model)
-    evaluate = tf.function(steps.results, jit_compile=use_xla)
-    scale = _FIRST_SCALE if dtype == "fp16" else 1.0
-    for _ in range(agreement.MAX_SCALE_HALVINGS):
-        results = {
-            name: to_arrays(part) for name, part in evaluate(batch, tf.constant(scale)).items()
-        }
-        sketch = {name: arrays.thin(found) for name, found in results.items()}
-        broken = [name for name, found in results.items() if not all(map(arrays.is_finite, found))]
-        if not broken and not numpy.isfinite(sketch.get("gradients", 0)).all():
-            broken = ["gradients"]
-        if broken != ["gradients"] or dtype != "fp16":
-            break
-        scale /= 2
-    if broken:
-        raise Failure("numerics", f"NaN or infinite {' and '.join(broken)} in {dtype}")
-    return sketch
+    def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]:
+        self._weights = self._workload.steps.model.get_weights()
+        self._trace(self._is_compiled)
+        return super().run(batch, size, reference_size)
 
+    def evaluate(self, batch: Any, loss_scale: float) -> Tensors:
+        self._workload.steps.model.set_weights(self._weights)
+        with tf.device(self._place):
+            results = self._evaluate(self._workload.to_device(batch), tf.constant(loss_scale))
+        return self._workload.read(results)
 
-def compare(
-    sketch: arrays.Sketch, reference: Inference, batch: Any, standard: agreement.Standard
-) -> None:
-    """`reference` has the weights that gave `sketch`, in fp32."""
-    _turn_off_dropout(reference.model)
-    evaluate = tf.function(reference.results, jit_compile=False)
+    def use_fp32(self, is_exact: bool, on_cpu: bool) -> None:
+        self._evaluate = None  # it holds the old model
+        self._place = "CPU:0" if on_cpu else None
+        with tf.device(self._place):
+            self._workload.rebuild(FP32)
+        if is_exact:
+            tf.config.experimental.enable_tensor_float_32_execution(False)
+            for layer in compat.layers_of(self._workload.steps.model):
+                if isinstance(layer, tf.keras.layers.BatchNormalization):
+                    layer.trainable = False
+        self._trace(use_xla=False)
 
-    def run() -> arrays.Sketch:
-        results = evaluate(batch, tf.constant(1.0))
-        return {name: arrays.thin(to_arrays(part)) for name, part in results.items()}
+    def disturb(self, rounding: float) -> None:
+        self._weights = arrays.disturbed(self._weights, rounding)
 
-    def disturbed() -> agreement.Errors:
-        model = reference.model
-        model.set_weights(arrays.disturbed(model.get_weights(), standard.rounding))
-        return arrays.relative_errors(run(), expected)
-
-    expected = run()
-    standard.require(arrays.relative_errors(sketch, expected), disturbed)
-
-
-def _turn_off_dropout(model: Any) -> None:
-    """Dropout masks depend on the dtype and device, even from one seed."""
-    for layer in compat.layers_of(model):
-        names = ("rate", *_RATES) if "Dropout" in type(layer).__name__ else _RATES
-        for name in names:
-            if isinstance(vars(layer).get(name), float):
-                setattr(layer, name, 0.0)
+    def _trace(self, use_xla: bool) -> None:
+        """Dropout masks depend on the dtype and device, even from one seed."""
+        for layer in compat.layers_of(self._workload.steps.model):
+            names = ("rate", *_RATES) if "Dropout" in type(layer).__name__ else _RATES
+            for name in names:
+                if isinstance(vars(layer).get(name), float):
+                    setattr(layer, name, 0.0)
+        self._evaluate = tf.function(self._workload.steps.evaluate, jit_compile=use_xla)

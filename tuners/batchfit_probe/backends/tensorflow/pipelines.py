@@ -10,6 +10,7 @@ from unittest import mock
 import numpy
 import tensorflow as tf
 
+from batchfit_probe.data.scan import empty_dataset
 from batchfit_probe.protocol.messages import LoaderSettings, refusal
 
 
@@ -142,6 +143,6 @@ def _generated(read: Callable[[], Iterable[Any]]) -> Any:
 
     first = list(itertools.islice(elements(), 1))
     if not first:
-        raise refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
+        raise empty_dataset()
     signature = tf.nest.map_structure(spec, first[0])
     return tf.data.Dataset.from_generator(elements, output_signature=signature)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from batchfit_probe.backends.tensorflow import compat
-from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.backends import steps
+from batchfit_probe.backends.tensorflow import compat, policies
+from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import refusal
-
-# The rate does not change a step's cost; a tiny one keeps a repeated batch from being learnt.
-_RATE = 1e-6
 
 
 def split(batch: Any) -> tuple[Any, ...]:
@@ -21,44 +19,88 @@ def split(batch: Any) -> tuple[Any, ...]:
     return (*batch, None, None)[:3] if isinstance(batch, tuple) else (batch, None, None)
 
 
-class Inference:
-    # Whether `results` gives what `step` computes, without changing the weights.
-    repeatable = True
-    optimizer: Any = None
+class KerasSteps(steps.Steps):
+    """What every kind of step needs in TensorFlow: a graph for each trial, in the right dtype."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    # The traced function that `compute` calls.
+    function: Any = None
 
-    def step(self, batch: Any) -> Any:
+    def __init__(self, model: Any, context: steps.Context) -> None:
+        super().__init__(model, context)
+        self.asks_for_xla = bool(compat.compile_settings(model) and model.jit_compile)
+        policy = self.precision.keras_policy or ""
+        self.ignored_policy = bool(policy) and policies.ignores(model, policy)
+        if self.ignored_policy:
+            tf.keras.mixed_precision.set_global_policy(policy)
+            self.model = policies.with_policy(model, policy)
+
+    @abstractmethod
+    def _step(self, batch: Any) -> Any:
+        """One whole step, to be traced."""
+
+    def begin(self, precision: Precision, accumulating: bool, shapes_vary: bool) -> None:
+        super().begin(precision, accumulating, shapes_vary)
+        # A new graph: an old one would go on to a graph for any batch size, which is slower.
+        self.function = self._graph(self._step)
+
+    def warm_up(self, batch: Any) -> bool:
+        was_warm = super().warm_up(batch)
+        if not was_warm and self.precision.is_half:
+            self._verify_dtype(batch)
+        return was_warm
+
+    def compute(self, batch: Any) -> None:
+        self.result = self.function(batch)
+
+    def release(self) -> None:
+        self.result = self.function = None
+
+    def _graph(self, function: Callable[..., Any]) -> Any:
+        return tf.function(function, jit_compile=self._job["compile"], reduce_retracing=True)
+
+    def _verify_dtype(self, batch: Any) -> None:
+        """Layers may keep a policy of their own."""
+        graph = self.function.get_concrete_function(batch).graph
+        operations = [op for op in graph.get_operations() if op.type not in ("Cast", "Const")]
+        seen = {out.dtype.name for op in operations for out in op.outputs if out.dtype.is_floating}
+        if self.precision.computes_in not in seen:
+            raise steps.did_not_run(self.precision, seen)
+
+
+class Inference(KerasSteps):
+    """The step of `predict`."""
+
+    mode = "infer"
+
+    def _step(self, batch: Any) -> Any:
         return self.model.predict_step(batch)
 
-    def results(self, batch: Any, scale: Any) -> dict[str, Any]:
-        return {"outputs": self.step(batch)}
+    def evaluate(self, batch: Any, loss_scale: Any) -> steps.Results:
+        return {"outputs": self._step(batch)}
 
 
-class Training(Inference):
-    def __init__(
-        self,
-        model: Any,
-        settings: dict[str, Any] | None,
-        job: Job,
-        project: Project,
-        is_scaled: bool,
-    ) -> None:
-        """`settings` are those that the model was compiled with."""
-        super().__init__(model)
+class Training(KerasSteps):
+    """The step of `fit`, or where the job names a loss or accumulates, one like it."""
+
+    mode, trains = "train", True
+    optimizer: Any = None
+
+    def __init__(self, model: Any, context: steps.Context) -> None:
+        # A copy with another policy is not compiled, so these are read first.
+        settings = compat.compile_settings(model)
+        super().__init__(model, context)
+        model, job = self.model, self._job
         if not model.trainable_weights:
-            raise refusal("bad_model", "the model has nothing to train; use mode: infer")
+            raise steps.nothing_to_train()
         self._loss_name = job["loss"]
-        self._own_loss = project.function(job["loss"]) if ":" in job["loss"] else None
         self._sums: list[Any] = []
         self._is_compiled = settings is not None and job["loss"] == "auto"
         has_own_step = type(model).train_step.__module__.partition(".")[0] != "keras"
         self.repeatable = not (has_own_step and job["loss"] == "auto")
         if not self.repeatable and type(model).compile.__module__.partition(".")[0] != "keras":
             return  # it has compiled itself, with optimizers under names of its own
-        chosen = _optimizer(model, settings, job, project)
-        self.optimizer = compat.new_optimizer(chosen, is_scaled)
+        is_scaled = any(x.dtype_policy.name == "mixed_float16" for x in compat.layers_of(model))
+        self.optimizer = compat.new_optimizer(self._choose_optimizer(settings), is_scaled)
         if self.repeatable:
             # A graph that makes variables is traced twice.
             self.optimizer.build(model.trainable_weights)
@@ -66,7 +108,7 @@ class Training(Inference):
             fixed = {"jit_compile": False, "steps_per_execution": 1, "run_eagerly": False}
             model.compile(**{**(settings or {}), **fixed, "optimizer": self.optimizer})
 
-    def step(self, batch: Any) -> Any:
+    def _step(self, batch: Any) -> Any:
         if self._is_compiled or not self.repeatable:
             logs = self.model.train_step(batch)
             return logs.get("loss", logs)
@@ -74,7 +116,10 @@ class Training(Inference):
         compat.apply(self.optimizer, gradients, self.model.trainable_weights)
         return loss
 
-    def begin_accumulating(self) -> None:
+    def begin(self, precision: Precision, accumulating: bool, shapes_vary: bool) -> None:
+        super().begin(precision, accumulating, shapes_vary)
+        if not accumulating:
+            return
         if not self.repeatable:
             fix = "remove limits.effective_batch_size, or name a loss function"
             raise refusal("bad_model", f"a custom train_step cannot accumulate gradients; {fix}")
@@ -82,28 +127,38 @@ class Training(Inference):
             tf.Variable(tf.zeros(weight.shape, weight.dtype), trainable=False)
             for weight in self.model.trainable_weights
         ]
+        self.function, self._update = self._graph(self._accumulate), self._graph(self._apply_sums)
 
-    def accumulate(self, batch: Any) -> Any:
+    def warm_up(self, batch: Any) -> bool:
+        before = compat.loss_scale(self.optimizer)
+        # A step that overflows lowers the scale, and skips the optimizer.
+        return super().warm_up(batch) and compat.loss_scale(self.optimizer) >= before
+
+    def update(self) -> None:
+        if self.accumulating:
+            self._update()
+
+    def _accumulate(self, batch: Any) -> Any:
         loss, _, gradients = self._gradients(batch, self._scaled)
         for total, gradient in zip(self._sums, gradients):
             if gradient is not None:
                 total.assign_add(tf.convert_to_tensor(gradient))
         return loss
 
-    def apply_accumulated(self) -> None:
+    def _apply_sums(self) -> None:
         gradients = [total.read_value() for total in self._sums]
         compat.apply(self.optimizer, gradients, self.model.trainable_weights)
         for total in self._sums:
             total.assign(tf.zeros_like(total))
 
-    def results(self, batch: Any, scale: Any) -> dict[str, Any]:
+    def evaluate(self, batch: Any, loss_scale: Any) -> steps.Results:
         if not self.repeatable:
-            return {"loss": self.step(batch)}
+            return {"loss": self._step(batch)}
         loss, outputs, gradients = self._gradients(
-            batch, lambda loss: loss * tf.cast(scale, loss.dtype)
+            batch, lambda loss: loss * tf.cast(loss_scale, loss.dtype)
         )
         dense = [tf.convert_to_tensor(gradient) for gradient in gradients if gradient is not None]
-        unscaled = [gradient / tf.cast(scale, gradient.dtype) for gradient in dense]
+        unscaled = [gradient / tf.cast(loss_scale, gradient.dtype) for gradient in dense]
         return {"outputs": outputs, "loss": loss, "gradients": unscaled}
 
     def _scaled(self, loss: Any) -> Any:
@@ -119,8 +174,7 @@ class Training(Inference):
         if self._own_loss:
             loss = self._own_loss(self.model, batch)
             if not tf.is_tensor(loss) or loss.shape.num_elements() != 1:
-                kind = f"shape {loss.shape}" if hasattr(loss, "shape") else type(loss).__name__
-                raise refusal("bad_loss", f"the loss must be a scalar tensor, not {kind}")
+                raise steps.not_a_scalar(loss)
             return _wide(loss), []
         inputs, targets, weights = split(batch)
         outputs = self.model(inputs, training=True)
@@ -129,7 +183,7 @@ class Training(Inference):
         found = [output for output in tf.nest.flatten(outputs) if output.dtype.is_floating]
         given = [*tf.nest.flatten(targets), *[None] * len(found)]
         if given[0] is None and self._loss_name == "cross_entropy":
-            raise refusal("bad_loss", "cross_entropy needs targets; add them, or use loss: mse")
+            raise steps.needs_targets()
         # Every head is trained, or its backward pass and optimizer state would go unmeasured.
         terms = [*map(self._compare, found, given), *self.model.losses]
         return tf.add_n([_wide(tf.reduce_mean(term)) for term in terms]), outputs
@@ -150,20 +204,18 @@ class Training(Inference):
         )
         return compare(target, logits, from_logits=True)
 
+    def _choose_optimizer(self, settings: Any) -> Any:
+        name, optimizers = self._job["optimizer"], tf.keras.optimizers
+        if ":" in name:
+            if not hasattr(made := self._own_optimizer(), "apply_gradients"):
+                raise refusal("bad_optimizer", f"{name} must return a Keras optimizer")
+            return made
+        if settings is not None and name == "adamw":
+            return settings["optimizer"]
+        if name == "sgd":
+            return optimizers.SGD(steps.LEARNING_RATE, momentum=0.9)
+        return (optimizers.Adam if name == "adam" else optimizers.AdamW)(steps.LEARNING_RATE)
+
 
 def _wide(tensor: Any) -> Any:
     return tensor if tensor.dtype == tf.float64 else tf.cast(tensor, tf.float32)
-
-
-def _optimizer(model: Any, settings: dict[str, Any] | None, job: Job, project: Project) -> Any:
-    name, optimizers = job["optimizer"], tf.keras.optimizers
-    if ":" in name:
-        made = project.function(name)(model)
-        if not hasattr(made, "apply_gradients"):
-            raise refusal("bad_optimizer", f"{name} must return a Keras optimizer")
-        return made
-    if settings is not None and name == "adamw":
-        return settings["optimizer"]
-    if name == "sgd":
-        return optimizers.SGD(_RATE, momentum=0.9)
-    return (optimizers.Adam if name == "adam" else optimizers.AdamW)(_RATE)

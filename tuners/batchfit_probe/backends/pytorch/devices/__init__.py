@@ -6,6 +6,6 @@ from batchfit_probe.backends.pytorch.devices.cuda import Cuda, Rocm
 from batchfit_probe.backends.pytorch.devices.mps import Mps
 from batchfit_probe.backends.pytorch.devices.xpu import Xpu
 
-KINDS: dict[str, type[TorchDevice]] = {kind.kind: kind for kind in (Cuda, Rocm, Xpu, Mps, Cpu)}
+KINDS = (Cuda, Rocm, Xpu, Mps, Cpu)
 
 __all__ = ["KINDS", "TorchDevice"]

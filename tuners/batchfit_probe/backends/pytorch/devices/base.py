@@ -1,3 +1,5 @@
+"""What PyTorch adds to a device."""
+
 from __future__ import annotations
 
 import contextlib
@@ -8,6 +10,8 @@ from batchfit_probe.interfaces import Device
 
 
 class TorchDevice(Device):
+    """`torch_type` is its name in `torch.device`."""
+
     torch_type: ClassVar[str]
 
     @contextlib.contextmanager

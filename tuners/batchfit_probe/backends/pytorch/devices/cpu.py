@@ -1,3 +1,5 @@
+"""PyTorch on the CPU."""
+
 from __future__ import annotations
 
 import torch
@@ -12,6 +14,8 @@ _NATIVE_FLAGS = {
 
 
 class Cpu(HostCpu, TorchDevice):
+    """The processor, with the dtypes that torch finds hardware for."""
+
     torch_type = "cpu"
 
     @classmethod

@@ -1,3 +1,5 @@
+"""The cards behind `torch.cuda`."""
+
 from __future__ import annotations
 
 import contextlib
@@ -11,6 +13,8 @@ from batchfit_probe.backends.pytorch.devices.discrete import DiscreteGpu
 
 
 class Cuda(DiscreteGpu):
+    """NVIDIA's card."""
+
     kind = "cuda"
     torch_type = "cuda"
     api: ClassVar[Any] = torch.cuda
@@ -47,6 +51,8 @@ class Cuda(DiscreteGpu):
 
 
 class Rocm(Cuda):
+    """AMD's card, which a ROCm build of torch presents as a CUDA one."""
+
     kind = "rocm"
 
     @classmethod

@@ -1,3 +1,5 @@
+"""PyTorch on a Mac's GPU."""
+
 from __future__ import annotations
 
 import contextlib

@@ -1,3 +1,5 @@
+"""The cards behind `torch.xpu`."""
+
 from __future__ import annotations
 
 from typing import Any, ClassVar
@@ -8,6 +10,8 @@ from batchfit_probe.backends.pytorch.devices.discrete import DiscreteGpu
 
 
 class Xpu(DiscreteGpu):
+    """Intel's card."""
+
     kind = torch_type = "xpu"
     api: ClassVar[Any] = torch.xpu
 

@@ -1,0 +1,233 @@
+"""What the frameworks within batchfit share."""
+
+from __future__ import annotations
+
+import gc
+import math
+import platform
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from batchfit_probe.backends.check import Check
+from batchfit_probe.backends.steps import Context, Results, Steps
+from batchfit_probe.data.base import Data, FunctionData
+from batchfit_probe.data.structures import count_samples, shapes
+from batchfit_probe.devices.host_device import usable_cores
+from batchfit_probe.interfaces import Device, Framework, SelfTest, Workload
+from batchfit_probe.numerics.agreement import Tensors, require_finite
+from batchfit_probe.numerics.precision import PRECISIONS, Precision
+from batchfit_probe.project.models import ModelSource, building, open_model, require_kind
+from batchfit_probe.project.project import Project
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import (
+    DataInfo,
+    LoaderSettings,
+    ModelInfo,
+    Note,
+    Runtime,
+    refusal,
+)
+
+_Steps = TypeVar("_Steps", bound=Steps)
+
+
+class BuiltInFramework(Framework):
+    """A framework, given as the classes of its parts."""
+
+    name: ClassVar[str]
+    version: ClassVar[str]
+    device_classes: ClassVar[Sequence[type[Device]]]
+    workload_class: ClassVar[Callable[..., Workload]]
+    self_test_class: ClassVar[Callable[..., SelfTest]]
+
+    def threads(self) -> int:
+        return usable_cores()
+
+    def runtime(self) -> Runtime:
+        return Runtime(self.name, self.version, platform.python_version(), self.threads())
+
+    def device_kinds(self) -> Mapping[str, type[Device]]:
+        return {device.kind: device for device in self.device_classes}
+
+    def workload(
+        self, job: Job, project: Project, device: Device, known: DataInfo | None
+    ) -> Workload:
+        return type(self).workload_class(job, project, device, known)
+
+    def self_test_workload(self, device: Device) -> SelfTest:
+        return type(self).self_test_class(device)
+
+
+class ModelWorkload(Workload, Generic[_Steps]):
+    """Holds one built model at a time, and one batch for it. A framework adds the classes and
+    the abstract methods."""
+
+    # What a source must build, and how to say so.
+    model_class: ClassVar[tuple[type, str]]
+    # The first that serves the job's mode and takes the model runs it.
+    step_classes: Sequence[type[_Steps]]
+    check_class: ClassVar[type[Check]]
+    # Batches from `dataset.source`, and for a job without data, batches that suit the model.
+    read_source: Callable[[str, ModelSource, DataInfo | None], Data]
+    synthetic_data: Callable[[ModelSource, Any], Data]
+    count_samples = staticmethod(count_samples)
+
+    steps: _Steps
+    batches: Data
+    _host_batch: Any = None
+    _batch: Any = None
+    # The `_build_key` of the model in `steps`; None when it must be built anew.
+    _built_for: object = None
+
+    def __init__(self, job: Job, project: Project, device: Device, known: DataInfo | None) -> None:
+        self.job, self.project, self.device = job, project, device
+        self.seed(job["seed"])
+        self.source = open_model(job, project)
+        if function := job["dataset"]["batch"]:
+            make_batch = project.function(function)
+            self.batches = FunctionData(make_batch, job["dataset"]["args"], self.count_samples)
+        elif source := job["dataset"]["source"]:
+            self.batches = self.read_source(source, self.source, known)
+            self.data = self.batches.info
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed every generator that a model may draw from."""
+
+    @abstractmethod
+    def to_device(self, batch: Any) -> Any:
+        """A batch from host memory, as the steps take it."""
+
+    @abstractmethod
+    def _tensors(self, value: Any) -> list[Any]:
+        """The tensors in a structure, as NumPy arrays or as something that acts like them."""
+
+    def _build(self, precision: Precision) -> Any:
+        """A new model from the source, already in this precision where that can be had."""
+        return self.source.build(None)
+
+    def _build_key(self, precision: Precision) -> object:
+        """Equal for the precisions that can share a built model."""
+        return precision
+
+    def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        precision = PRECISIONS[dtype]
+        if self._built_for != self._build_key(precision):
+            self.rebuild(precision)
+            self._built_for = self._build_key(precision)
+        self.steps.begin(precision, accumulating, self.data.varies)
+        self._size = batch_size
+        self.put(self.batches.worst(batch_size))
+        self._shapes_run = [shapes(self._host_batch)]
+
+    def rebuild(self, precision: Precision) -> None:
+        """The old model goes first, or it would count towards the new one's peak."""
+        self._built_for = None
+        if hasattr(self, "steps"):
+            del self.steps
+            self._clear_framework()
+            gc.collect()
+            self.device.empty_cache()
+            self.device.reset_peak()
+        self.seed(self.job["seed"])
+        with building():
+            require_kind(model := self._build(precision), *self.model_class)
+            self._model_name = f"{type(model).__module__}.{type(model).__qualname__}"
+            if not hasattr(self, "batches"):
+                self.batches = self.synthetic_data(self.source, model)
+            self.steps = self._new_steps(model, precision)
+
+    def _new_steps(self, model: Any, precision: Precision) -> _Steps:
+        mode = self.job["mode"]
+        for kind in self.step_classes:
+            if kind.mode == mode and kind.takes(model):
+                return kind(model, Context(self.job, self.project, self.device, precision))
+        raise refusal("unsupported", f"this framework has no mode: {mode}; pick another")
+
+    def _clear_framework(self) -> None:
+        """Make the framework let go of a model that we have dropped."""
+
+    def warm_up_step(self) -> bool:
+        return self.steps.warm_up(self._batch)
+
+    def load_typical_batch(self) -> int:
+        if self.batches.varies:
+            self.put(self.batches.typical(self._size))
+            if self._compiles() and (found := shapes(self._host_batch)) not in self._shapes_run:
+                # A new shape may be traced or compiled, which must not be timed.
+                self._shapes_run.append(found)
+                self.compute()
+                self.update()
+        return self._samples
+
+    def _compiles(self) -> bool:
+        """Whether the first step on a new shape takes longer than the next."""
+        return True
+
+    def put(self, batch: Any) -> int:
+        self._host_batch, self._batch = batch, self.to_device(batch)
+        self._samples = self.count_samples(batch, self._size)
+        return self._samples
+
+    def host_batch(self, batch_size: int) -> Any:
+        return self.batches.typical(batch_size)
+
+    def stream(self, settings: LoaderSettings | None) -> Iterator[Any]:
+        return self.batches.stream(self._size, settings)
+
+    def tokens(self) -> int | None:
+        return self.steps.count_tokens(self._host_batch)
+
+    def compute(self) -> None:
+        self.steps.compute(self._batch)
+
+    def update(self) -> None:
+        self.steps.update()
+
+    def call(self) -> None:
+        self._batch = self.to_device(self._host_batch)
+        super().call()
+        self._to_host(self.steps.result)
+
+    def _to_host(self, value: Any) -> object:
+        return self._tensors(value)
+
+    def read(self, results: Results) -> Tensors:
+        return {name: self._tensors(value) for name, value in results.items()}
+
+    def require_finite(self) -> None:
+        require_finite(self.read(self.steps.latest()), self.steps.precision.name)
+
+    def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
+        self.prepare(batch_size, dtype, accumulating=False)
+        # The check changes the model, and copies its own batches.
+        self._built_for = self._batch = None
+        return self.check_class(self).run(self._host_batch, batch_size, reference_size)
+
+    def release(self) -> None:
+        self._host_batch = self._batch = None
+        if hasattr(self, "batches"):
+            self.batches.release()
+        if hasattr(self, "steps"):
+            self.steps.release()
+
+    def _model_info(
+        self,
+        weights: Iterable[Any],
+        trainable: Sequence[Any],
+        layers: Iterable[Any],
+        inputs: Any,
+        **particulars: Any,
+    ) -> ModelInfo:
+        return ModelInfo(
+            model_class=self._model_name,
+            parameters=sum(math.prod(weight.shape) for weight in weights),
+            trainable_parameters=sum(math.prod(weight.shape) for weight in trainable),
+            input_shapes=shapes(inputs)[:8],
+            has_batch_norm=any("BatchNorm" in type(layer).__name__ for layer in layers),
+            weights=self.source.weights,
+            repository=self.source.repository,
+            revision=self.source.revision,
+            **particulars,
+        )

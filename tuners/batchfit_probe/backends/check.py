@@ -1,0 +1,103 @@
+"""The procedure that checks whether a fast setting also computes the right thing."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from batchfit_probe.numerics import agreement
+from batchfit_probe.numerics.agreement import Sketch, Standard, Tensors
+from batchfit_probe.numerics.precision import FP32, Precision
+from batchfit_probe.protocol.failures import classify
+from batchfit_probe.protocol.messages import Failure, Note
+
+if TYPE_CHECKING:
+    from batchfit_probe.backends.base import ModelWorkload
+
+FEW_SAMPLES = 2
+_LOSS_SCALES = [2.0**power for power in range(15, -5, -1)]
+
+
+class Check(ABC):
+    """A framework supplies the abstract methods. It leaves the model changed."""
+
+    def __init__(self, workload: ModelWorkload[Any]) -> None:
+        self._workload, self._draw = workload, workload.batches.typical
+        self._precision: Precision = workload.steps.precision
+        self._is_compiled = workload.job["compile"]
+        self._notes: list[Note] = []
+
+    @abstractmethod
+    def evaluate(self, batch: Any, loss_scale: float) -> Tensors:
+        """One step on a batch from host memory, without dropout; see `Steps.evaluate`."""
+
+    @abstractmethod
+    def use_fp32(self, is_exact: bool, on_cpu: bool) -> None:
+        """From now on, evaluate the same weights in fp32, uncompiled. `is_exact` also turns off
+        TF32, and batch statistics, which on few samples would turn rounding into chaos."""
+
+    @abstractmethod
+    def disturb(self, rounding: float) -> None:
+        """Add noise of this relative size to the weights."""
+
+    def why_not_on_cpu(self) -> str | None:
+        return None
+
+    def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]:
+        """`batch` has `size` samples; see `Workload.check`."""
+        precision = self._precision
+        sketch = self._finite_sketch(batch, precision)
+        if not self._workload.steps.repeatable:
+            self._note_unchecked("the model's own step updates its weights, so cannot be repeated")
+        elif reference_size is not None and precision.weights is not None:
+            if agreement.has_reference(precision.name, self._is_compiled):
+                if reference_size != size:
+                    sketch = self._finite_sketch(batch := self._draw(reference_size), precision)
+                self.use_fp32(is_exact=False, on_cpu=False)
+                standard = agreement.against_fp32(precision.name, self._is_compiled)
+                self._compare(sketch, batch, standard)
+            if self._workload.device.kind != "cpu":
+                self._compare_with_cpu(self._draw(min(size, FEW_SAMPLES)))
+        return self._notes
+
+    def _compare_with_cpu(self, batch: Any) -> None:
+        if cause := self.why_not_on_cpu():
+            self._note_unchecked(cause)
+            return
+        try:
+            self.use_fp32(is_exact=True, on_cpu=False)
+            sketch = self._finite_sketch(batch, FP32)
+            self.use_fp32(is_exact=True, on_cpu=True)
+            self._compare(sketch, batch, agreement.against_cpu(self._workload.device.kind))
+        except Failure:
+            raise
+        except Exception as error:  # such as an operator that exists on the GPU only
+            cause = classify(error).message[:200]
+            self._note_unchecked(f"the comparison with the CPU could not run ({cause})")
+
+    def _finite_sketch(self, batch: Any, precision: Precision) -> Sketch:
+        """The results for `batch`, after any overflow that loss scaling would ride out."""
+        for scale in _LOSS_SCALES if precision.scales_loss else [1.0]:
+            results: Tensors = {}  # the last try's would add to this one's memory
+            results = self.evaluate(batch, scale)
+            if agreement.not_finite(results) != ["gradients"]:
+                break
+        agreement.require_finite(results, precision.name)
+        return _sketch(results)
+
+    def _compare(self, sketch: Sketch, batch: Any, standard: Standard) -> None:
+        def disturbed() -> agreement.Errors:
+            self.disturb(standard.rounding)
+            return agreement.relative_errors(_sketch(self.evaluate(batch, 1.0)), reference)
+
+        reference = _sketch(self.evaluate(batch, 1.0))
+        standard.require(agreement.relative_errors(sketch, reference), disturbed)
+
+    def _note_unchecked(self, cause: str) -> None:
+        finding = f"Results are finite, but were not fully compared with a reference: {cause}."
+        advice = "Compare a short run's loss with fp32 before relying on it."
+        self._notes.append(Note("numerics_partial", f"{finding} {advice}"))
+
+
+def _sketch(results: Tensors) -> Sketch:
+    return {name: agreement.thin(found) for name, found in results.items()}

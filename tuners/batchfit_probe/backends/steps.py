@@ -1,0 +1,113 @@
+"""What one step of a model is. Each framework has a class for each kind of step that it can run."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple
+
+from batchfit_probe.interfaces import Device
+from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.project.project import Project
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import Failure, refusal
+
+# The rate does not change a step's cost; a tiny one keeps a repeated batch from being learnt,
+# which would slow a CPU down with denormal gradients.
+LEARNING_RATE = 1e-6
+
+# What a step gave, as any structure of tensors under each of `outputs`, `loss` and `gradients`.
+Results = dict[str, Any]
+
+
+class Context(NamedTuple):
+    """What a model is built for."""
+
+    job: Job
+    project: Project
+    device: Device
+    precision: Precision
+
+
+class Steps(ABC):
+    """One kind of step, on one built model. Batches are on the device."""
+
+    # The value of `mode` that it serves.
+    mode: ClassVar[str]
+    trains: ClassVar[bool] = False
+    # Whether `evaluate` leaves the weights alone, so that two runs can be compared.
+    repeatable = True
+    # The latest loss, or without training the latest outputs.
+    result: Any = None
+    accumulating = False
+
+    def __init__(self, model: Any, context: Context) -> None:
+        """Takes a model as its source built it, and brings it into the precision and onto the
+        device."""
+        self.model, self.precision = model, context.precision
+        self._job, self._project = context.job, context.project
+        is_named = self.trains and ":" in self._job["loss"]
+        self._own_loss = self._project.function(self._job["loss"]) if is_named else None
+
+    @classmethod
+    def takes(cls, model: Any) -> bool:
+        """False where another class of the same mode should run this model."""
+        return True
+
+    def begin(self, precision: Precision, accumulating: bool, shapes_vary: bool) -> None:
+        """Start a trial."""
+        self.precision, self.accumulating = precision, accumulating
+        self._is_warm = False
+
+    def warm_up(self, batch: Any) -> bool:
+        """See `Workload.warm_up_step`. By default the second step finds everything in place."""
+        self.compute(batch)
+        self.update()
+        was_warm, self._is_warm = self._is_warm, True
+        return was_warm
+
+    @abstractmethod
+    def compute(self, batch: Any) -> None:
+        """See `Workload.compute`. It sets `result`."""
+
+    def update(self) -> None:  # noqa: B027
+        """See `Workload.update`."""
+
+    @abstractmethod
+    def evaluate(self, batch: Any, loss_scale: float) -> Results:
+        """All that one step gives, its gradients unscaled, without an update if `repeatable`."""
+
+    def latest(self) -> Results:
+        """What must be finite after the latest step."""
+        return {"loss" if self.trains else "outputs": self.result}
+
+    def count_tokens(self, host_batch: Any) -> int | None:
+        """What a step on this batch counts besides its samples; see `Workload.tokens`."""
+        return None
+
+    def release(self) -> None:
+        """End a trial, and drop all that its steps allocated."""
+        self.result = None
+
+    def _own_optimizer(self) -> Any:
+        """What the user's `optimizer` function makes."""
+        return self._project.function(self._job["optimizer"])(self.model)
+
+
+def nothing_to_train() -> Exception:
+    return refusal("bad_model", "the model has nothing to train; use mode: infer")
+
+
+def needs_targets() -> Exception:
+    fix = "set dataset.classes, add them to the data, or use loss: mse"
+    return refusal("bad_loss", f"cross_entropy needs targets; {fix}")
+
+
+def not_a_scalar(loss: Any) -> Exception:
+    found = f"shape {list(loss.shape)}" if hasattr(loss, "shape") else type(loss).__name__
+    return refusal("bad_loss", f"the loss must be a scalar tensor, not {found}")
+
+
+def did_not_run(precision: Precision, seen: Iterable[str]) -> Exception:
+    ran = ", ".join(sorted(seen)) or "no floating-point type"
+    return Failure("unsupported", f"{precision.name} was asked for, but the model ran in {ran}")
