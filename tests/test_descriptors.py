@@ -6,6 +6,7 @@ import pytest
 
 import batchfit
 from batchfit import Spec, SpecError
+from batchfit_cli._descriptor_flags import _parse_setting
 
 CLEAN = """\
 model: torchvision:resnet18
@@ -172,3 +173,13 @@ def test_root_is_relative_to_the_file_and_a_spec_survives_json(read, tmp_path):
 def test_tune_refuses_what_cannot_work_before_starting_a_probe(keys, words):
     with pytest.raises(SpecError, match=words):
         batchfit.tune("torchvision:resnet18", **keys)
+
+
+@pytest.mark.parametrize("revision", ["0123456", "1.10", "12e4567", "main"])
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_a_hub_revision_keeps_its_spelling(revision, quote, tmp_path):
+    written = f"{quote}{revision}{quote}"
+    file = tmp_path / "job.yaml"
+    file.write_text(f"model: {{source: 'hf:a/b', args: {{revision: {written}, num_labels: '3'}}}}")
+    assert Spec.load(file).model.args == {"revision": revision, "num_labels": 3}
+    assert _parse_setting(f"model.args.revision={written}") == ("model.args.revision", revision)

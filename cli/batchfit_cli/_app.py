@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from batchfit import BatchfitError, __version__
-from batchfit_cli import _compare, _jobs, _machine, _serve, _tune
+from batchfit_cli import _compare, _jobs, _lookup, _machine, _serve, _tune
 
 app = typer.Typer(
     help="Find the batch size and dtype a model should use on this machine, by measuring.",
@@ -16,7 +16,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (_tune.tune, _serve.serve, _machine.devices, _machine.doctor, _compare.compare):
+for command in (
+    _tune.tune,
+    _serve.serve,
+    _lookup.lookup,
+    _machine.devices,
+    _machine.doctor,
+    _compare.compare,
+):
     app.command()(command)
 app.add_typer(_jobs.app, name="jobs")
 
@@ -46,5 +53,7 @@ def main() -> None:
         from batchfit_cli import _display
 
         _display.print_error(str(error))
-        is_outage = isinstance(error, ConnectionError) or getattr(error, "status", 0) >= 429
+        is_outage = (
+            isinstance(error, ConnectionError | TimeoutError) or getattr(error, "status", 0) >= 429
+        )
         sys.exit(1 if is_outage else _tune.BAD_INPUT)

@@ -8,12 +8,15 @@ import typer
 
 from batchfit import BatchfitError
 from batchfit_cli._options import Format, Html, Json, Output, Server, Snippet, chosen_format, option
+from batchfit_cli._tune import follow
 
 if TYPE_CHECKING:
     from batchfit_client import Client, Job
 
 app = typer.Typer(
-    help="List, show and cancel the service's jobs.", no_args_is_help=True, rich_markup_mode=None
+    help="List, show, cancel and resume the service's jobs.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 _Id = Annotated[
     str, typer.Argument(metavar="ID", help="A job's id, or its first 6 or more digits.")
@@ -62,22 +65,23 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a job's report, or its trials so far."""
-    from batchfit_cli import _display, _report
+    from batchfit_cli import _display, _going_on, _report
     from batchfit_client import Client
 
-    wishes = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
+    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
     with Client(server, retries=1) as client:
         job = find_job(client, job_id)
         if logs:
             _display.print_plain(job.logs())
-        elif wishes.output == Format.json:
+        elif options.output == Format.json:
             _display.print_json(job._state.model_dump(mode="json"))
         elif job.report is None:
-            _report.print_open_job(job._state, job.trials(), wishes.output)
+            _report.print_open_job(job._state, job.trials(), options.output)
         else:
-            _report.print_report(job.report, wishes)
+            _report.print_report(job.report, options)
+            _going_on.offer_on_service(job.report, job.id, server)
     if job.report:
-        wishes.write_page(job.report)
+        options.write_page(job.report)
 
 
 @app.command()
@@ -92,6 +96,27 @@ def cancel(job_id: _Id, server: Server = None) -> None:
             return
         list(job.cancel().events(timeout=30))
         print(f"job {job.id} {job.status}")
+
+
+@app.command()
+def resume(
+    job_id: _Id,
+    time: Annotated[
+        str | None, option("DURATION", "For the new job; by default the same again.")
+    ] = None,
+    server: Server = None,
+    snippet: Snippet = None,
+    html: Html = None,
+    output: Output = Format.text,
+    as_json: Json = False,
+) -> None:
+    """Go on from an ended job's trials as a new job, and wait for it."""
+    from batchfit_cli import _report
+    from batchfit_client import Client
+
+    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
+    with Client(server) as client:
+        follow(find_job(client, job_id).resume(time), options, server)
 
 
 def find_job(client: "Client", text: str) -> "Job":

@@ -9,6 +9,8 @@ from batchfit import BatchfitError
 
 
 class Format(StrEnum):
+    """What goes to standard output."""
+
     text = "text"
     json = "json"
     csv = "csv"

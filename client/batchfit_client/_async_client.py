@@ -11,7 +11,8 @@ import httpx2
 
 from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
 from batchfit._render.progress import Progress
-from batchfit._reports.resources import DeviceState
+from batchfit._reports.lenient import read
+from batchfit._reports.resources import DeviceState, Reason
 from batchfit_client import _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following
@@ -47,12 +48,16 @@ class AsyncClient:
     async def submit(self, spec: Descriptor, *, idempotency_key: str | None = None) -> AsyncJob:
         return await self._job(_protocol.submission(spec, False, idempotency_key))
 
-    async def lookup(self, spec: Descriptor) -> StoredRecommendation | None:
-        try:
-            response = await self._send(_protocol.lookup(spec))
-        except NotFoundError:
-            return None
-        return StoredRecommendation.model_validate(response.json())
+    async def resume(self, job_id: str, time: float | str | None = None) -> AsyncJob:
+        return await self._job(_protocol.resumption(job_id, time))
+
+    async def lookup(
+        self, spec: Descriptor, *, accept_busy: bool = False
+    ) -> StoredRecommendation | None:
+        return (await self._look_up(spec, accept_busy))[0]
+
+    async def lookup_reasons(self, spec: Descriptor, *, accept_busy: bool = False) -> list[Reason]:
+        return (await self._look_up(spec, accept_busy))[1]
 
     async def recommend(
         self,
@@ -60,9 +65,12 @@ class AsyncClient:
         timeout: float | None = DEFAULT_WAIT_SECONDS,
         *,
         progress: bool = False,
+        accept_busy: bool = False,
     ) -> Recommendation:
-        if stored := await self.lookup(spec):
+        stored, reasons = await self._look_up(spec, accept_busy)
+        if stored:
             return stored
+        _protocol.log_retuning(reasons)
         job = await self._job(_protocol.submission(spec, True, None))
         best = (await job.wait(timeout, progress=progress)).recommendation
         assert best is not None
@@ -85,7 +93,7 @@ class AsyncClient:
         self, *, model: str | None = None, device: str | None = None, mode: str | None = None
     ) -> AsyncIterator[StoredRecommendation]:
         call = _protocol.listing("/recommendations", model=model, device=device, mode=mode)
-        return self._items(call, StoredRecommendation.model_validate)
+        return self._items(call, partial(read, StoredRecommendation))
 
     def comparisons(
         self,
@@ -99,16 +107,25 @@ class AsyncClient:
         call = _protocol.comparisons(
             prices, purchase_prices, model=model, job_id=job_id, years=years
         )
-        return self._items(call, Comparison.model_validate)
+        return self._items(call, partial(read, Comparison))
 
     async def devices(self) -> list[Device]:
         return [
             device
-            async for device in self._items(Call("GET", "/devices"), DeviceState.model_validate)
+            async for device in self._items(Call("GET", "/devices"), partial(read, DeviceState))
         ]
 
     async def _job(self, call: Call) -> AsyncJob:
         return AsyncJob(self, (await self._send(call)).json())
+
+    async def _look_up(
+        self, spec: Descriptor, accept_busy: bool
+    ) -> tuple[StoredRecommendation | None, list[Reason]]:
+        try:
+            response = await self._send(_protocol.lookup(spec, accept_busy))
+        except NotFoundError as miss:
+            return None, _protocol.reasons_of(miss)
+        return read(StoredRecommendation, response.json()), []
 
     async def _items(
         self, call: Call | None, convert: Callable[[Any], _Item]
@@ -187,12 +204,15 @@ class AsyncJob(_protocol.JobState):
         self._state = (await self._client._job(Call("POST", f"{self._path}/cancel")))._state
         return self
 
+    async def resume(self, time: float | str | None = None) -> AsyncJob:
+        return await self._client.resume(self.id, time)
+
     async def delete(self) -> None:
         await self._client._send(Call("DELETE", self._path))
 
     async def trials(self) -> list[Trial]:
         call = Call("GET", f"{self._path}/trials")
-        return [trial async for trial in self._client._items(call, Trial.model_validate)]
+        return [trial async for trial in self._client._items(call, partial(read, Trial))]
 
     async def logs(self) -> str:
         return (await self._client._send(Call("GET", f"{self._path}/logs"))).text

@@ -1,14 +1,18 @@
+"""The client, and its jobs."""
+
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import httpx2
 
 from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
 from batchfit._render.progress import Progress
-from batchfit._reports.resources import DeviceState
+from batchfit._reports.lenient import read
+from batchfit._reports.resources import DeviceState, Reason
 from batchfit_client import _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following
@@ -58,12 +62,28 @@ class Client:
         """
         return Job(self, self._send(_protocol.submission(spec, False, idempotency_key)).json())
 
-    def lookup(self, spec: Descriptor) -> StoredRecommendation | None:
-        """The stored answer to the same question, if there is one."""
-        try:
-            return StoredRecommendation.model_validate(self._send(_protocol.lookup(spec)).json())
-        except NotFoundError:
-            return None
+    def resume(self, job_id: str, time: float | str | None = None) -> Job:
+        """Queue a new job that keeps an ended job's trials and goes on from them.
+
+        Args:
+            time: Its `limits.time`, in seconds or as `30m`; by default the same again.
+
+        Raises:
+            ApiError: With `reasons`, if the hardware or the model's files are not the same.
+        """
+        return Job(self, self._send(_protocol.resumption(job_id, time)).json())
+
+    def lookup(self, spec: Descriptor, *, accept_busy: bool = False) -> StoredRecommendation | None:
+        """The stored answer to the same question, if there is one.
+
+        Args:
+            accept_busy: Also take one that was measured while others used the device.
+        """
+        return (self._look_up(spec, accept_busy))[0]
+
+    def lookup_reasons(self, spec: Descriptor, *, accept_busy: bool = False) -> list[Reason]:
+        """Why `lookup` gives None: what differs or failed, for the nearest stored results."""
+        return (self._look_up(spec, accept_busy))[1]
 
     def recommend(
         self,
@@ -71,15 +91,18 @@ class Client:
         timeout: float | None = DEFAULT_WAIT_SECONDS,
         *,
         progress: bool = False,
+        accept_busy: bool = False,
     ) -> Recommendation:
-        """The stored answer if there is one; else tunes, and raises as `Job.wait` does.
+        """The stored answer if there is one; else logs why, tunes, and raises as `Job.wait` does.
 
         Callers who ask the same at the same time share one job.
         """
-        if stored := self.lookup(spec):
+        stored, reasons = self._look_up(spec, accept_busy)
+        if stored:
             return stored
+        _protocol.log_retuning(reasons)
         job = Job(self, self._send(_protocol.submission(spec, True, None)).json())
-        best = job.wait(timeout, progress=progress).recommendation
+        best = (job.wait(timeout, progress=progress)).recommendation
         assert best is not None
         return best
 
@@ -100,7 +123,7 @@ class Client:
     ) -> Iterator[StoredRecommendation]:
         """Newest first."""
         call = _protocol.listing("/recommendations", model=model, device=device, mode=mode)
-        return map(StoredRecommendation.model_validate, self._items(call))
+        return map(partial(read, StoredRecommendation), self._items(call))
 
     def comparisons(
         self,
@@ -120,10 +143,19 @@ class Client:
         call = _protocol.comparisons(
             prices, purchase_prices, model=model, job_id=job_id, years=years
         )
-        return map(Comparison.model_validate, self._items(call))
+        return map(partial(read, Comparison), self._items(call))
 
     def devices(self) -> list[Device]:
-        return list(map(DeviceState.model_validate, self._items(Call("GET", "/devices"))))
+        return list(map(partial(read, DeviceState), self._items(Call("GET", "/devices"))))
+
+    def _look_up(
+        self, spec: Descriptor, accept_busy: bool
+    ) -> tuple[StoredRecommendation | None, list[Reason]]:
+        try:
+            response = self._send(_protocol.lookup(spec, accept_busy))
+        except NotFoundError as miss:
+            return None, _protocol.reasons_of(miss)
+        return read(StoredRecommendation, response.json()), []
 
     def _items(self, call: Call | None) -> Iterator[Any]:
         while call:
@@ -213,13 +245,17 @@ class Job(_protocol.JobState):
         )._state
         return self
 
+    def resume(self, time: float | str | None = None) -> Job:
+        """A new job that goes on from this one; see `Client.resume`."""
+        return self._client.resume(self.id, time)
+
     def delete(self) -> None:
         """Delete an ended job with its trials and its recommendations."""
         self._client._send(Call("DELETE", self._path))
 
     def trials(self) -> list[Trial]:
         return list(
-            map(Trial.model_validate, self._client._items(Call("GET", f"{self._path}/trials")))
+            map(partial(read, Trial), self._client._items(Call("GET", f"{self._path}/trials")))
         )
 
     def logs(self) -> str:

@@ -1,3 +1,5 @@
+"""The exceptions of the clients."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable
@@ -6,6 +8,7 @@ from typing import TYPE_CHECKING
 from batchfit import BatchfitError
 
 if TYPE_CHECKING:
+    from batchfit import Reason
     from batchfit_client._async_client import AsyncJob
     from batchfit_client._client import Job
 
@@ -16,15 +19,22 @@ class ServiceUnreachableError(BatchfitError, ConnectionError):
 
 class ApiError(BatchfitError):
     """The service refused a request. `status` is the HTTP status and `code` the problem's;
-    `problems` has each descriptor key that is at fault, with the reason."""
+    `problems` has each descriptor key that is at fault, with the reason. `reasons` says why a
+    lookup missed, or a job cannot be resumed."""
 
     def __init__(
-        self, status: int, code: str, detail: str, problems: Iterable[tuple[str, str]] = ()
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        problems: Iterable[tuple[str, str]] = (),
+        reasons: Iterable[Reason] = (),
     ) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
         self.problems = list(problems)
+        self.reasons = list(reasons)
 
 
 class AuthenticationError(ApiError):

@@ -13,11 +13,13 @@ import httpx2
 
 from batchfit import Trial
 from batchfit._reports import resources as _resources
+from batchfit._reports.lenient import read
 from batchfit_client._protocol import PASSING_ERRORS, JobState, pause
 
 # The service sends something at least every 15 s.
 _SILENCE_SECONDS = 45.0
 _OUTAGE_SECONDS = 300.0
+_ENDED_STATUSES = ("succeeded", "failed", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class Following:
         *blocks, self._pending = (self._pending + chunk).split(b"\n\n")
         for block in blocks:
             fields = dict(line.partition(b": ")[::2] for line in block.split(b"\n"))
-            if event := self._apply(fields.get(b"event"), json.loads(fields.get(b"data", b"0"))):
+            # A later service may send other kinds, with any data.
+            is_known = (kind := fields.get(b"event")) in (b"status", b"trial", b"end")
+            if is_known and (event := self._apply(kind, json.loads(fields[b"data"]))):
                 yield event
 
     @property
@@ -80,18 +84,14 @@ class Following:
     def _apply(self, kind: bytes | None, data: Any) -> Event | None:
         job = self._job
         if kind == b"trial":
-            trial = Trial.model_validate(data)
+            trial = read(Trial, data)
             self._last_trial = int(trial.number)
             return Event("trial", job.status, trial)
         if kind == b"end":
-            job._state, self.has_ended = _resources.Job.model_validate(data), True
+            job._state, self.has_ended = read(_resources.Job, data), True
             return Event("end", job.status)
         # The last status comes with the report.
-        if (
-            kind == b"status"
-            and data["status"] in _resources.OPEN_STATUSES
-            and data["status"] != job.status
-        ):
-            job._state = job._state.model_copy(update=data)
+        if data["status"] not in (*_ENDED_STATUSES, job.status):
+            job._state = job._state.model_copy(update={"status": data["status"]})
             return Event("status", job.status)
         return None

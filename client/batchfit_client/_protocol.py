@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import random
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
 
-from batchfit import BatchfitError, Recommendation, Report, Spec, _home
+from batchfit import BatchfitError, Recommendation, Report, Spec, __version__, _home
+from batchfit._render.progress import printable
 from batchfit._reports import resources as _resources
+from batchfit._reports.lenient import read
+from batchfit._reports.resources import Reason
 from batchfit_client import _errors
 
 Descriptor = Spec | Mapping[str, Any] | str | os.PathLike[str]
 Prices = Mapping[str, float] | None
 DEFAULT_WAIT_SECONDS = 3600.0
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.5, 8.0, 60.0
+_NEW_QUESTION_CODES = ("not_found", "not_tuned", "differs", "device")
 _ERRORS: dict[int, type[_errors.ApiError]] = {
     401: _errors.AuthenticationError,
     403: _errors.NotAllowedError,
@@ -38,6 +43,8 @@ PASSING_ERRORS = (
 
 
 class Call(NamedTuple):
+    """One request, as the HTTP library takes it."""
+
     method: str
     url: str
     params: dict[str, Any] | None = None
@@ -63,7 +70,9 @@ def connection(url: str | None, token: str | None, timeout: float) -> tuple[str,
         base = httpx2.URL()
     if base.scheme not in ("http", "https") or not base.host:
         raise BatchfitError(f"{url!r} is no service's address; write it like {_home.DEFAULT_URL}")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    # The service tells the first release's client by the lack of this.
+    headers = {"User-Agent": f"batchfit/{__version__}"}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
     # A proxy must not see the local token.
     return url, {
         "base_url": base,
@@ -78,8 +87,29 @@ def submission(spec: Descriptor, reuse: bool, idempotency_key: str | None) -> Ca
     return Call("POST", "/jobs", {"reuse": True} if reuse else None, _body(spec), headers)
 
 
-def lookup(spec: Descriptor) -> Call:
-    return Call("POST", "/recommendations/lookup", json=_body(spec))
+def resumption(job_id: str, time: float | str | None) -> Call:
+    body, headers = {} if time is None else {"time": time}, {"Idempotency-Key": uuid.uuid4().hex}
+    return Call("POST", f"{job_path(job_id)}/resume", json=body, headers=headers)
+
+
+def lookup(spec: Descriptor, accept_busy: bool) -> Call:
+    params = {"accept_busy": True} if accept_busy else None
+    return Call("POST", "/recommendations/lookup", params, _body(spec))
+
+
+def reasons_of(miss: _errors.NotFoundError) -> list[Reason]:
+    """The first release's service gives none."""
+    return miss.reasons or [Reason(code=miss.code, message=str(miss))]
+
+
+def log_retuning(reasons: Sequence[Reason]) -> None:
+    """A new question is expected to be tuned; that an answered one is would come as a surprise."""
+    is_new = all(reason.code in _NEW_QUESTION_CODES for reason in reasons)
+    logging.getLogger("batchfit").log(
+        logging.INFO if is_new else logging.WARNING,
+        "batchfit is tuning, since no stored answer holds:%s",
+        printable("".join(f"\n  {reason}" for reason in reasons)),
+    )
 
 
 def publication(report: Report) -> Call:
@@ -100,7 +130,7 @@ def comparisons(prices: Prices, purchase_prices: Prices, **filters: object) -> C
 
 
 def next_page(call: Call, page: Mapping[str, Any]) -> Call | None:
-    cursor = page["next_cursor"]
+    cursor = page.get("next_cursor")
     return (
         None if cursor is None else call._replace(params={**(call.params or {}), "cursor": cursor})
     )
@@ -126,15 +156,21 @@ def unreachable(url: str, error: Exception) -> Exception:
 
 def refusal(url: str, response: httpx2.Response) -> Exception:
     problem, status = {}, response.status_code
-    if response.headers.get("content-type") == "application/problem+json":
-        problem = response.json()
-    detail = problem.get("detail", f"{url} answered {status}; is it a batchfit service?")
+    if response.headers.get("content-type", "").startswith("application/problem+json"):
+        with contextlib.suppress(ValueError, TypeError):
+            problem = dict(response.json())
+    detail = problem.get("detail") or f"{url} answered {status}; is it a batchfit service?"
     if status == 401:
         detail = f"{url} did not accept the token; pass token= or set BATCHFIT_TOKEN"
-    keys = [(item["key"], item["message"]) for item in problem.get("errors", [])]
+    keys = [(item.get("key", ""), item.get("message", "")) for item in _objects(problem, "errors")]
+    reasons = [read(Reason, item) for item in _objects(problem, "reasons")]
     return _ERRORS.get(status, _errors.ApiError)(
-        status, problem.get("code", "http_error"), detail, keys
+        status, problem.get("code", "http_error"), detail, keys, reasons
     )
+
+
+def _objects(problem: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+    return [item for item in problem.get(key) or [] if isinstance(item, dict)]
 
 
 def pause(failures: int, response: httpx2.Response | None = None) -> float:
@@ -150,7 +186,7 @@ class JobState:
     """A job on the service, as it was when last loaded."""
 
     def __init__(self, data: object) -> None:
-        self._state = _resources.Job.model_validate(data)
+        self._state = read(_resources.Job, data)
         self._path = job_path(self.id)
 
     def __repr__(self) -> str:

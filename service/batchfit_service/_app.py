@@ -16,7 +16,7 @@ from sqlalchemy import Engine
 from starlette.staticfiles import StaticFiles
 
 from batchfit import BatchfitError, __version__, _home
-from batchfit_service._api import jobs, pages, results
+from batchfit_service._api import jobs, pages, results, submitting
 from batchfit_service._api.context import Parts
 from batchfit_service._api.credentials import Credentials
 from batchfit_service._api.guard import Guard
@@ -61,7 +61,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.parts = Parts(settings, stored, queue, Results(engine), executor, scheduler, metrics)
-    for router in (jobs.router, results.router, pages.router):
+    for router in (submitting.router, jobs.router, results.router, pages.router):
         app.include_router(router)
     app.mount(
         "/static", StaticFiles(directory=DASHBOARD, packages=[("batchfit", "_render/assets")])
@@ -98,6 +98,8 @@ def serve(settings: Settings, on_ready: Callable[[str, str], None]) -> None:
 
 
 class _Server(uvicorn.Server):
+    """Tells the service that it is stopping before it waits for open requests."""
+
     stopping: threading.Event
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

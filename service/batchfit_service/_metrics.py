@@ -15,6 +15,8 @@ from batchfit._reports.resources import JobStatus
 
 
 class Metrics(Collector):
+    """The service's counters, and a collector of its jobs by status."""
+
     def __init__(self, count_jobs: Callable[[], Mapping[str, int]]) -> None:
         self._count_jobs = count_jobs
         self.registry = own = CollectorRegistry(auto_describe=False)

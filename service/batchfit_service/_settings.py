@@ -9,6 +9,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Settings:
+    """The flags of `batchfit serve`."""
+
     host: str
     port: int
     database: str

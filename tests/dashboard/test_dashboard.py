@@ -5,10 +5,10 @@ import json
 import re
 
 import pytest
-from browsing import audit, button, downloaded, visit
 from playwright.sync_api import expect
 
 import batchfit
+from browsing import audit, button, downloaded, visit
 from made_reports import made_report
 from running_service import serving
 from support import ENDLESS, stand_in, watched

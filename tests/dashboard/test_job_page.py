@@ -6,10 +6,10 @@ import re
 
 import httpx2
 import pytest
-from browsing import audit, button, visit
 from playwright.sync_api import expect
 
 from batchfit._units import format_bytes, format_rate
+from browsing import audit, button, visit
 from made_reports import compared_report, full_report, made_report
 from support import run_command
 

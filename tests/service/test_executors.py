@@ -40,6 +40,8 @@ def test_a_real_project_reaches_the_worker_and_its_trials_stream_back(service):
     assert streamed == job.trials() == job.report.trials
     assert (job.recommendation.confirmed, list(job.report.workload.files)) == (True, ["models.py"])
     assert ("secrets: None <b>hello</b>" in job.logs(), len(job.logs())) == (True, 256 * 1024)
+    # The threads that a device is listed with are those that a job gets.
+    assert service.client.lookup(job.spec, accept_busy=True).job_id == job.id
 
 
 def test_all_gives_a_recommendation_for_each_kind_and_a_card_is_found_by_name(service):
@@ -53,6 +55,11 @@ def test_all_gives_a_recommendation_for_each_kind_and_a_card_is_found_by_name(se
         service.client.submit(stand_in({}, 1, device="a100")).wait(300).devices[0].device_name
         == CARD
     )
+    resumed = job.resume().wait(300)
+    assert [t.device for t in resumed.trials if t.resumed] == sorted(
+        (t.device for t in report.trials), key="cpu".__eq__
+    )
+    assert {best.device_name for best in resumed.devices} == {CARD, "Stand-in CPU"}
     with pytest.raises(InvalidRequestError, match=f"no device 'H100'.*{CARD}"):
         service.client.submit(stand_in(device="H100"))
 
@@ -70,6 +77,7 @@ def test_jobs_queue_per_device_and_cancel_ends_the_probe(service):
     with pytest.raises(JobFailedError, match="was cancelled"):
         first.cancel().wait(60)
     assert first.report.trials[0].samples_per_second > 0
+    assert first.recommendation.samples_per_second > 0
     eventually(lambda: not any(map(is_running, log.probes())))
 
 

@@ -1,5 +1,7 @@
 """A stored answer is served only while it is still right."""
 
+import json
+import os
 from types import SimpleNamespace
 
 import psutil
@@ -7,10 +9,12 @@ import pytest
 
 import batchfit
 from batchfit import Spec
-from batchfit_client import JobFailedError
+from batchfit._records.recommendation import BaselineResult
+from batchfit._reports import validity
+from batchfit_client import JobFailedError, WaitTimeoutError
 from batchfit_service._api import lookup
 from running_service import serving
-from support import stand_in
+from support import run_command, stand_in
 
 pytestmark = pytest.mark.xdist_group("lookup")
 GIB = 2**30
@@ -58,13 +62,16 @@ def test_any_change_but_name_price_and_time_is_a_miss(service):
     assert same.fingerprint == client.job(same.job_id).report.fingerprint
     for change in ({"optimizer": "sgd"}, {"seed": 1}, {"device": "cpu"}, {"device": "all"}):
         assert client.lookup(spec | change) is None
+        nearest = client.lookup_reasons(spec | change)[0]
+        assert ([nearest.key], nearest.job_id) == (list(change), same.job_id)
     for name, is_read in (("unused.py", False), ("helper.py", True), ("settings.json", True)):
         before = (file := service.home.parent / name).read_text()
         file.write_text(before + "\n")
         assert (client.lookup(spec) is None) == is_read, name
+        assert [name in r.message for r in client.lookup_reasons(spec)] == [True] * is_read
         file.write_text(before)
     client.job(same.job_id).delete()
-    assert client.lookup(spec) is None
+    assert [reason.code for reason in client.lookup_reasons(spec)] == ["not_tuned"]
     libraries = psutil.Process(service.process.pid).memory_maps() if psutil.LINUX else []
     assert not any("torch" in library.path for library in libraries)
 
@@ -103,19 +110,106 @@ def test_published_reports_are_served_by_their_own_fingerprint_and_only_if_sound
     assert (publish().id, job.trials()) == (job.id, report.trials)
 
 
+@pytest.fixture(scope="module")
+def publish(service):
+    """Publishes a sound CPU result to a question of its own, with changes."""
+    report = batchfit.tune(stand_in({}, 2))
+
+    def publish(seed, best=(), device=(), **keys):
+        spec = Spec.load(stand_in({}, 2, seed=seed, **keys))
+        sound = {"quiet": True, "confirmed": True, "verdict": "use"}
+        answer = report.recommendation.model_copy(update=sound | dict(best))
+        devices = [report.environment.devices[0].model_copy(update=dict(device))]
+        environment = report.environment.model_copy(update={"devices": devices})
+        changes = {"recommendation": answer, "devices": [answer], "environment": environment}
+        return spec, service.client.publish(report.model_copy(update=changes | {"spec": spec}))
+
+    return publish
+
+
+def _serving(service, job):
+    found = service.http.get(f"/api/v1/jobs/{job.id}/serving").json()
+    assert found["served"] == (not found["reasons"])
+    return [(reason["code"], reason["job_id"]) for reason in found["reasons"]]
+
+
+_OTHER_BASELINE = BaselineResult(batch_size=64, dtype="fp32", samples_per_second=1)
+
+
+@pytest.mark.parametrize(
+    ("seed", "changes", "code"),
+    [
+        (1, {"best": {"confirmed": False}}, "unconfirmed"),
+        (2, {"best": {"verdict": "inconclusive"}}, "inconclusive"),
+        (3, {"best": {"quiet": False}}, "busy"),
+        (4, {"best": {"peak_memory_bytes": 2**50}}, "over_budget"),
+        (5, {"device": {"threads": 64}}, "threads"),
+        (6, {"device": {"framework_version": "0.9"}}, "framework"),
+        (7, {"best": {"baseline": _OTHER_BASELINE}, "baseline": {"batch_size": 32}}, "differs"),
+    ],
+)
+def test_a_miss_and_the_job_say_which_condition_failed(service, publish, seed, changes, code):
+    spec, job = publish(seed, **changes)
+    problem = service.http.post("/api/v1/recommendations/lookup", json=spec.model_dump()).json()
+    assert (problem["status"], problem["reasons"][0]["code"]) == (404, code)
+    assert problem["reasons"][0]["job_id"] == job.id
+    assert _serving(service, job) == [(code, job.id)]
+
+
+def test_a_job_is_served_until_a_later_one_answers_its_question(service, publish):
+    _, first = publish(10)
+    assert _serving(service, first) == []
+    _, second = publish(10, name="later")
+    assert (_serving(service, first), _serving(service, second)) == (
+        [("superseded", second.id)],
+        [],
+    )
+
+
+def test_a_busy_answer_can_be_accepted_and_tuning_again_says_why(service, publish, caplog):
+    spec, job = publish(11, {"quiet": False})
+    assert service.client.recommend(spec, accept_busy=True).job_id == job.id
+    assert not caplog.messages
+    with pytest.raises(WaitTimeoutError) as caught:
+        service.client.recommend(spec, timeout=0)
+    caught.value.job.cancel()
+    (message,) = caplog.messages
+    assert f"job {job.id[:8]}: Other processes used the device" in message
+
+
+def test_the_command_line_looks_up_with_the_flags_of_tune(service, publish):
+    _, job = publish(12, {"quiet": False})
+    words = "lookup standin:model --device cpu --max-batch-size 2 --set seed=12 --accept-busy"
+    environment = os.environ | {"BATCHFIT_HOME": str(service.home)}
+    found = run_command(*words.split(), "--json", env=environment)
+    assert (found.returncode, json.loads(found.stdout)["job_id"]) == (0, job.id)
+    missed = run_command(*words.split(), "--mode", "infer", env=environment)
+    assert (missed.returncode, missed.stdout.splitlines()[1]) == (
+        1,
+        f"  job {job.id[:8]}: It was tuned with mode train, not infer.",
+    )
+
+
 def test_a_name_that_an_allowed_file_only_imports_is_not_allowed_code(service):
     with pytest.raises(JobFailedError, match="definition of OrderedDict is outside"):
         service.client.recommend(_spec(service, model="python:model.py:OrderedDict"))
 
 
-def test_a_hub_model_is_a_miss_once_its_revision_has_moved():
-    repository = "sentence-transformers/all-MiniLM-L6-v2"
-    spec, current = Spec.load(f"hf:{repository}"), lookup._hub_revision(repository, None, 0)
-    found = [
-        lookup._is_same_revision(spec, {"repository": repository, "revision": r})
-        for r in (current, "0" * 40)
-    ]
-    assert (len(current), found) == (40, [True, False])
+def test_a_hub_model_is_a_miss_once_its_revision_has_moved(monkeypatch):
+    commits = {None: "a" * 40, "0123456": "b" * 40}
+
+    def download(repository, file, revision):
+        return f"/cache/snapshots/{commits[revision]}/{file}"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+
+    def misses(stored, **args):
+        spec = Spec.load({"model": {"source": "hf:made/up", "args": args}})
+        return [reason.message for reason in validity.revision_changes(spec, "made/up", stored)]
+
+    assert misses("a" * 40) == misses("b" * 40, revision="0123456") == []
+    assert misses("b" * 40) == ["made/up was at revision bbbbbbbb, and is at aaaaaaaa now."]
+    assert "cannot be checked" in misses("a" * 40, revision="gone")[0]
 
 
 @pytest.mark.parametrize(
@@ -133,4 +227,4 @@ def test_an_answer_measured_in_4_gib_is_served_while_its_budget_still_holds(
 ):
     answer = SimpleNamespace(peak_memory_bytes=peak * GIB, memory_budget_bytes=4 * GIB)
     spec = Spec.load({"model": "torchvision:resnet18", "limits": {"memory": asked}})
-    assert lookup._suits_budget(answer, spec, free * GIB) is suits
+    assert any(lookup.budget_failures(answer, spec, free * GIB)) is not suits

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     from batchfit._records.recommendation import Recommendation
     from batchfit._records.trial import Trial
     from batchfit._reports.report import Report
-    from batchfit._reports.resources import Comparison, StoredRecommendation
+    from batchfit._reports.resources import Comparison, Reason, StoredRecommendation
     from batchfit._tuning.tune import tune
 
 __all__ = [
     "BatchfitError",
     "Comparison",
     "Device",
+    "Reason",
     "Recommendation",
     "Report",
     "Spec",
@@ -33,6 +34,7 @@ __all__ = [
 _MODULES = {
     "Comparison": "_reports.resources",
     "Device": "_records.environment",
+    "Reason": "_reports.resources",
     "Recommendation": "_records.recommendation",
     "Report": "_reports.report",
     "Spec": "_descriptor.spec",

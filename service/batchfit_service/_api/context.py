@@ -11,6 +11,7 @@ from batchfit._descriptor.documents import MAX_BYTES, parse_document
 from batchfit._reports.resources import Job
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit
+from batchfit_service._api.views import View
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.executor import Executor
 from batchfit_service._running.scheduler import Scheduler
@@ -34,6 +35,8 @@ _Sort = Literal[
 
 @dataclass(frozen=True)
 class Parts:
+    """All that a route may use."""
+
     settings: Settings
     jobs: Jobs
     queue: Queue
@@ -80,9 +83,10 @@ async def _descriptor(request: Request, service: Service) -> Spec:
     )
 
 
-def existing_job(job_id: str, service: Service) -> Job:
+def existing_job(job_id: str, service: Service, view: View) -> Job:
     if (job := service.jobs.get(job_id)) is None:
         raise ApiError(404, "not_found", f"there is no job {job_id[:64]!r}")
+    view.require(job)
     return job
 
 

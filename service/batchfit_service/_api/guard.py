@@ -34,6 +34,8 @@ _HEADERS = {
 
 
 class Guard:
+    """The middleware that checks the host, the origin and the credential."""
+
     def __init__(
         self,
         app: ASGIApp,

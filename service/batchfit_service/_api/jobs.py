@@ -1,8 +1,6 @@
-"""The routes of jobs."""
+"""The routes that read, follow, cancel and delete jobs."""
 
 import asyncio
-import hashlib
-import json
 from collections.abc import AsyncIterable
 from typing import Annotated, Literal
 
@@ -12,95 +10,43 @@ from fastapi.responses import PlainTextResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy.exc import SQLAlchemyError
 
-from batchfit import Spec, Trial
-from batchfit._descriptor.frameworks import framework_for
-from batchfit._process.devices import requested_devices
+from batchfit import Trial
 from batchfit._render.snippets import Snippet, all_snippets
 from batchfit._render.tables import trials_csv
-from batchfit._reports.resources import OPEN_STATUSES, Job, JobStatus, Page
-from batchfit_service._api.context import (
-    Descriptor,
-    ExistingJob,
-    Mode,
-    Paging,
-    Parts,
-    Service,
-    existing_job,
-    takes,
-)
-from batchfit_service._api.lookup import look_up
+from batchfit._reports.resources import OPEN_STATUSES, Job, JobStatus, Page, Serving
+from batchfit_service._api.context import ExistingJob, Mode, Paging, Service, existing_job
 from batchfit_service._api.problems import ApiError
-from batchfit_service._storage.needs import Need
+from batchfit_service._api.serving import why_not_served
+from batchfit_service._api.views import View
 
 router = APIRouter(prefix="/api/v1/jobs", tags=["jobs"])
 _POLL_SECONDS = 0.4
 
 
-@router.post("", status_code=202, openapi_extra=takes("Spec", "application/yaml"))
-def submit_job(
-    spec: Descriptor,
-    service: Service,
-    response: Response,
-    reuse: Annotated[
-        bool, Query(description="Return a job that answers the same question.")
-    ] = False,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-) -> Job:
-    """Queue a job. A repeated `Idempotency-Key` returns the job that it first made."""
-    shared_key = _shared_key(spec) if reuse else None
-    job = service.jobs.with_key(idempotency_key, shared_key)
-    if job is None:
-        needs = _needs(spec, service)
-        job = _answered(spec, service) if reuse else None
-    if job is None:
-        job = service.jobs.add(spec, needs, idempotency_key, shared_key, service.settings.max_queue)
-        service.scheduler.wake()
-    if job.spec != spec and not reuse:
-        detail = "this Idempotency-Key was used for another descriptor; use a new key"
-        raise ApiError(422, "idempotency_key_reused", detail)
-    response.headers["Location"] = f"{router.prefix}/{job.id}"
-    return job
-
-
-def _answered(spec: Spec, service: Parts) -> Job | None:
-    """Not a job on several devices that recommends another of them."""
-    if (answer := look_up(service, spec)) is None:
-        return None
-    best = job.recommendation if (job := service.jobs.get(answer.job_id)) else None
-    is_same = best and (best.device, best.device_name) == (answer.device, answer.device_name)
-    return job if is_same else None
-
-
-def _shared_key(spec: Spec) -> str:
-    question = spec.model_dump(mode="json", exclude={"name"})
-    return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
-
-
-def _needs(spec: Spec, service: Parts) -> list[Need]:
-    executor = service.executor
-    chosen = requested_devices(spec, executor.devices(framework_for(spec), spec.interpreter))
-    needs = (
-        Need.of(d, spec.interpreter, ":" in asked and executor.numbers_cards) for asked, d in chosen
-    )
-    return list(dict.fromkeys(needs))
-
-
-@router.get("")
+@router.get("", response_model=Page[Job])
 def list_jobs(
     service: Service,
+    view: View,
     listing: Paging,
     status: JobStatus | None = None,
     mode: Mode | None = None,
     brief: Annotated[bool, Query(description="Leave out each job's report.")] = False,
-) -> Page[Job]:
+) -> Response:
     """Newest first, unless sorted otherwise."""
-    return service.jobs.list(listing, brief, status=status, mode=mode)
+    return view.reply(service.jobs.list(listing, brief, view.shows, status=status, mode=mode))
 
 
-@router.get("/{job_id}")
-def get_job(job: ExistingJob) -> Job:
+@router.get("/{job_id}", response_model=Job)
+def get_job(job: ExistingJob, view: View) -> Response:
     """The job, with its report once it has ended."""
-    return job
+    return view.reply(job)
+
+
+@router.get("/{job_id}/serving")
+def get_serving(job: ExistingJob, service: Service, view: View) -> Serving:
+    """Whether a lookup of the job's descriptor gives this job's answer now, and if not, why."""
+    reasons = why_not_served(job, service, view)
+    return Serving(served=not reasons, reasons=reasons)
 
 
 @router.delete("/{job_id}", status_code=204)
@@ -110,11 +56,11 @@ def delete_job(job: ExistingJob, service: Service) -> None:
         raise ApiError(409, "job_open", f"the job is {job.status}; cancel it first")
 
 
-@router.post("/{job_id}/cancel")
-def cancel_job(job: ExistingJob, service: Service) -> Job:
+@router.post("/{job_id}/cancel", response_model=Job)
+def cancel_job(job: ExistingJob, service: Service, view: View) -> Response:
     """A running job stops within two seconds and keeps its trials. An ended one is left alone."""
     service.scheduler.cancel(job.id)
-    return existing_job(job.id, service)
+    return view.reply(existing_job(job.id, service, view))
 
 
 @router.get(
@@ -123,21 +69,23 @@ def cancel_job(job: ExistingJob, service: Service) -> Job:
 def list_trials(
     job: ExistingJob,
     service: Service,
+    view: View,
     request: Request,
     format: Literal["json", "csv"] | None = None,
-) -> Page[Trial] | Response:
+) -> Response:
     """The trials so far, on one page. `format=csv` or `Accept: text/csv` gives CSV."""
-    trials = list(service.jobs.progress(job.id, -1)[1])
+    trials = list(filter(view.shows, service.jobs.progress(job.id, -1)[1]))
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
         headers = {"Content-Disposition": f'attachment; filename="batchfit-{job.id[:8]}.csv"'}
         return Response(trials_csv(job.spec, trials), headers=headers, media_type="text/csv")
-    return Page(items=trials)
+    return view.reply(Page(items=trials))
 
 
 @router.get("/{job_id}/events", response_class=EventSourceResponse)
 async def stream_events(
     job: ExistingJob,
     service: Service,
+    view: View,
     last_event_id: Annotated[int, Header(ge=-1, lt=2**31)] = -1,
 ) -> AsyncIterable[ServerSentEvent]:
     """Server-sent events: `status` when it changes, each `trial` with its number as the id, and
@@ -156,9 +104,14 @@ async def stream_events(
         if status != told and status is not None:
             yield ServerSentEvent(event="status", data={"status": (told := status)}, retry=1000)
         for trial in trials:
-            yield ServerSentEvent(event="trial", data=trial, id=str(last_event_id := trial.number))
-        if ended:
-            yield ServerSentEvent(event="end", data=ended)
+            last_event_id = trial.number
+            if view.shows(trial):
+                yield ServerSentEvent(
+                    event="trial", raw_data=view.text(trial), id=str(trial.number)
+                )
+        # A client that cannot read the end reconnects, and is then told to upgrade.
+        if ended and view.shows(ended):
+            yield ServerSentEvent(event="end", raw_data=view.text(ended))
         if status not in OPEN_STATUSES:
             return
         await asyncio.sleep(_POLL_SECONDS)

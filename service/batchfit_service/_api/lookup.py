@@ -1,62 +1,139 @@
-"""Finds a stored answer that still holds. It runs no code."""
+"""Finds a stored answer that still holds, or says why there is none. It runs no code."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
-import time
-from collections.abc import Mapping, Sequence
-from importlib import import_module
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from batchfit import Spec
 from batchfit._analysis.prices import merit, price_of, repriced
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._process.devices import requested_devices
 from batchfit._records.environment import Device
-from batchfit._records.fingerprint import question_key
-from batchfit._reports.resources import StoredRecommendation
-from batchfit_probe.project.files import digest
+from batchfit._records.fingerprint import question, question_key
+from batchfit._reports import validity
+from batchfit._reports.resources import Reason, StoredRecommendation
+from batchfit._units import format_bytes
 from batchfit_service._api.context import Parts
+from batchfit_service._api.views import FullView
+from batchfit_service._storage.results import Candidate
 
-_REVISION_SECONDS = 60
-
-
-def look_up(service: Parts, spec: Spec) -> StoredRecommendation | None:
-    """With several devices, each must have its answer; the best is returned."""
-    if not (devices := _devices(service, spec)):
-        return None
-    answers = [_answer_on(service, spec, device) for _, device in requested_devices(spec, devices)]
-    found = [answer for answer in answers if answer]
-    if len(found) < len(answers):
-        return None
-    best = max(found, key=lambda answer: merit(answer, spec.objective))
-    return repriced(
-        best, price_of(spec.price_per_hour, best.device, best.device_name), spec.world_size
-    )
+_NEAREST = 3
 
 
-def _devices(service: Parts, spec: Spec) -> list[Device]:
-    # Asking another interpreter for its devices would run its code; a submission does that.
-    return service.executor.devices(
-        framework_for(spec), spec.interpreter, may_ask=not spec.interpreter
-    )
+@dataclass(frozen=True)
+class Lookup:
+    """One descriptor, asked of the stored answers."""
+
+    service: Parts
+    spec: Spec
+    view: FullView
+    accept_busy: bool = False
+    # Considers this job's answers alone.
+    job_id: str | None = None
+
+    @functools.cached_property
+    def answer(self) -> StoredRecommendation | None:
+        """With several devices, each must have its answer; the best is returned."""
+        found = [answer for _, answer in self._by_device if answer]
+        if not found or len(found) < len(self._by_device):
+            return None
+        spec = self.spec
+        best = max(found, key=lambda answer: merit(answer, spec.objective))
+        price = price_of(spec.price_per_hour, best.device, best.device_name)
+        return repriced(best, price, spec.world_size)
+
+    def reasons(self) -> list[Reason]:
+        """For the nearest stored results, the nearest first. Empty if there is an answer."""
+        if not self._by_device:
+            message = "The service learns of this interpreter's devices only by running a job."
+            return [Reason(code="interpreter_unknown", key="interpreter", message=message)]
+        missed = (device for device, answer in self._by_device if answer is None)
+        return list(dict.fromkeys(reason for device in missed for reason in self._misses(device)))
+
+    @functools.cached_property
+    def _by_device(self) -> list[tuple[Device, StoredRecommendation | None]]:
+        spec = self.spec
+        # Asking another interpreter for its devices would run its code; a submission does that.
+        devices = self.service.executor.devices(
+            framework_for(spec), spec.interpreter, may_ask=not spec.interpreter
+        )
+        requested = requested_devices(spec, devices) if devices else []
+        return [(device, self._answer_on(device)) for _, device in requested]
+
+    def _answer_on(self, device: Device) -> StoredRecommendation | None:
+        same = self._candidates(question_key=question_key(self.spec, device))
+        return next((c.answer for c in same if not any(self._failures(c, device))), None)
+
+    def _candidates(self, **filters: str) -> Sequence[Candidate]:
+        return self.service.results.candidates(
+            self.view.shows_answer, job_id=self.job_id, **filters
+        )
+
+    def _misses(self, device: Device) -> list[Reason]:
+        if same := self._candidates(question_key=question_key(self.spec, device)):
+            found = [(c, list(self._failures(c, device))) for c in same]
+        else:
+            others = self._candidates(model=self.spec.model.source)
+            found = [(c, list(self._differences(c, device))) for c in others]
+        # Newest first among equals, and jobs that miss alike are told of once.
+        nearest: dict[tuple[tuple[str, str | None], ...], list[Reason]] = {}
+        for candidate, reasons in sorted(found, key=lambda pair: len(pair[1])):
+            job_id = candidate.answer.job_id
+            kinds = tuple((reason.code, reason.key) for reason in reasons)
+            nearest.setdefault(kinds, [reason._replace(job_id=job_id) for reason in reasons])
+        message = f"No result is stored for {self.spec.model.source} on {device.name}."
+        listed = [reason for reasons in list(nearest.values())[:_NEAREST] for reason in reasons]
+        return listed or [Reason(code="not_tuned", key="model.source", message=message)]
+
+    def _differences(self, candidate: Candidate, device: Device) -> Iterator[Reason]:
+        """Of a result that answers another question."""
+        specs = (candidate.spec, self.spec)
+        then, now = (validity.flattened(question(spec)) for spec in specs)
+        values = [validity.flattened(spec.model_dump(mode="json")) for spec in specs]
+        for key in then | now:
+            if repr(then.get(key)) != repr(now.get(key)):
+                yield _difference(key, *(value.get(key) for value in values))
+        if candidate.device:
+            yield from validity.device_changes(candidate.device, device)
+
+    def _failures(self, candidate: Candidate, device: Device) -> Iterator[Reason]:
+        """Of a result that answers this question. The costly checks come last."""
+        answer, spec, sources = candidate.answer, self.spec, candidate.sources
+        if answer.verdict == "inconclusive":
+            message = "Its search had barely begun; resume the job with more time."
+            yield Reason(code="inconclusive", message=message)
+        elif not answer.confirmed:
+            message = "Its answer was not confirmed in a new process; resume the job."
+            yield Reason(code="unconfirmed", message=message)
+        if not (answer.quiet or self.accept_busy):
+            message = (
+                "Other processes used the device while it was measured; tune when it is idle, or "
+                "accept this answer (accept_busy, --accept-busy)."
+            )
+            yield Reason(code="busy", message=message)
+        # A stated 32 shares its fingerprint with an unset one, which a loader may have decided.
+        stated = spec.baseline.batch_size
+        if stated and answer.baseline and answer.baseline.batch_size != stated:
+            yield _difference("baseline.batch_size", answer.baseline.batch_size, stated)
+        yield from budget_failures(answer, spec, _free_memory(device, answer))
+        if not sources or not candidate.device:
+            yield Reason(code="unrecorded", message="Its report does not say what was measured.")
+            return
+        changes = validity.device_changes(candidate.device, device)
+        yield from (reason for reason in changes if reason.code == "threads")
+        allowed = self.service.settings.allowed
+        yield from validity.file_changes(Path(spec.root), sources.get("files", {}), allowed)
+        yield from validity.revision_changes(
+            spec, sources.get("repository"), sources.get("revision")
+        )
 
 
-def _answer_on(service: Parts, spec: Spec, device: Device) -> StoredRecommendation | None:
-    for answer, sources in service.results.answers(question_key(spec, device)):
-        if (
-            answer.confirmed
-            and answer.quiet
-            and sources
-            and _suits_budget(answer, spec, _free_memory(device, answer))
-            and _are_unchanged(Path(spec.root), sources.get("files", {}), service.settings.allowed)
-            and _is_same_revision(spec, sources)
-        ):
-            return answer
-    return None
+def _difference(key: str, then: object, now: object) -> Reason:
+    message = f"It was tuned with {key} {validity.shown(then)}, not {validity.shown(now)}."
+    return Reason(code="differs", key=key, message=message)
 
 
 def _free_memory(device: Device, answer: StoredRecommendation) -> int:
@@ -65,40 +142,19 @@ def _free_memory(device: Device, answer: StoredRecommendation) -> int:
     return free if device.shares_host_memory else max(free, answer.memory_budget_bytes)
 
 
-def _suits_budget(answer: StoredRecommendation, spec: Spec, free: int) -> bool:
+def budget_failures(answer: StoredRecommendation, spec: Spec, free: int) -> Iterator[Reason]:
     budget, peak = spec.limits.memory or free, answer.peak_memory_bytes or 0
+    if peak > (usable := budget * (1 - spec.limits.headroom)):
+        message = (
+            f"Its answer needs {format_bytes(peak)}, and the budget less its headroom is now "
+            f"{format_bytes(usable)}."
+        )
+        yield Reason(code="over_budget", key="limits.memory", message=message)
+    then, room = answer.memory_budget_bytes, min(budget, free)
     # An answer that was held back by memory is no longer the best once much more is free.
-    was_held_back = peak > answer.memory_budget_bytes / 2
-    has_more_room = min(budget, free) > 1.2 * answer.memory_budget_bytes
-    return peak <= budget * (1 - spec.limits.headroom) and not (was_held_back and has_more_room)
-
-
-def _are_unchanged(root: Path, files: Mapping[str, str], allowed: Sequence[Path]) -> bool:
-    try:
-        for name, expected in files.items():
-            path = Path(os.path.realpath(root / name))
-            # A published report can name any file.
-            may_read = path.name == "METADATA" or any(map(path.is_relative_to, allowed))
-            if not may_read or digest(path) != expected:
-                return False
-    except (OSError, ValueError):
-        return False
-    return True
-
-
-def _is_same_revision(spec: Spec, sources: Mapping[str, Any]) -> bool:
-    if not (repository := sources.get("repository")):
-        return True
-    asked, minute = spec.model.args.get("revision"), int(time.monotonic() / _REVISION_SECONDS)
-    return bool(
-        sources["revision"] == _hub_revision(repository, str(asked) if asked else None, minute)
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _hub_revision(repository: str, asked: str | None, _minute: int) -> str | None:
-    """The commit that a job would get now: the hub's, or without a network the cached one."""
-    with contextlib.suppress(Exception):  # no client, no such repository, or nothing cached
-        hub = import_module("huggingface_hub")
-        return Path(hub.hf_hub_download(repository, "config.json", revision=asked)).parent.name
-    return None
+    if peak > then / 2 and room > 1.2 * then:
+        message = (
+            f"Its answer was held back by a budget of {format_bytes(then)}, and "
+            f"{format_bytes(room)} can be used now; tune again."
+        )
+        yield Reason(code="more_memory", key="limits.memory", message=message)

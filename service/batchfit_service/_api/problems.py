@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel
+from pydantic import Field
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
@@ -17,26 +17,40 @@ from starlette.requests import ClientDisconnect
 
 from batchfit import SpecError
 from batchfit._errors import JobError
+from batchfit._reports.resources import Reason, Resource
+from batchfit._reports.resuming import ResumeError
 from batchfit_service._storage.jobs import QueueFullError
 from batchfit_service._storage.paging import CursorError
 
 _OUTAGES = (OperationalError, InterfaceError, PoolTimeoutError)
 
 
-class KeyProblem(BaseModel):
+class KeyProblem(Resource):
+    """What is wrong with one key of a request."""
+
     key: str
+    """Dotted, such as `limits.memory`."""
     message: str
+    """The cause and the fix."""
 
 
-class Problem(BaseModel):
+class Problem(Resource):
     """Sent as application/problem+json. docs/codes.md lists the codes."""
 
     type: str = "about:blank"
+    """Always `about:blank`; `code` tells problems apart."""
     title: str
+    """The HTTP status's name."""
     status: int
+    """The HTTP status."""
     code: str
+    """For programs."""
     detail: str
-    errors: list[KeyProblem] = []
+    """For people: the cause and the fix."""
+    errors: list[KeyProblem] = Field(default=[])
+    """Each key that is at fault."""
+    reasons: list[Reason] = Field(default=[])
+    """Why a lookup missed, or a job cannot be resumed."""
 
 
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -45,7 +59,17 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, detail: str, key: str | None = None) -> None:
+    """A refusal, which is sent as a `Problem`."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        key: str | None = None,
+        reasons: Iterable[Reason] = (),
+    ) -> None:
+        self.reasons = list(reasons)
         self.errors = [(key, detail)] if key else []
         self.status = status
         self.code = code
@@ -58,10 +82,16 @@ def problem(
     detail: str,
     errors: Iterable[tuple[str, str]] = (),
     headers: Mapping[str, str] | None = None,
+    reasons: Iterable[Reason] = (),
 ) -> Response:
     listed = [KeyProblem(key=key, message=message) for key, message in errors]
     body = Problem(
-        title=HTTPStatus(status).phrase, status=status, code=code, detail=detail, errors=listed
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=code,
+        detail=detail,
+        errors=listed,
+        reasons=list(reasons),
     )
     # ASCII only, since a request's own text can hold what UTF-8 cannot.
     return Response(json.dumps(body.model_dump()), status, headers, "application/problem+json")
@@ -83,7 +113,11 @@ def install_handlers(app: FastAPI) -> None:
 def _respond(request: Request, error: Exception) -> Response:
     match error:
         case ApiError():
-            return problem(error.status, error.code, error.detail, error.errors)
+            return problem(
+                error.status, error.code, error.detail, error.errors, None, error.reasons
+            )
+        case ResumeError():
+            return problem(409, "cannot_resume", str(error), reasons=error.reasons)
         case SpecError():
             return problem(422, "invalid_descriptor", str(error), error.problems)
         case JobError(code="cluster_unavailable"):

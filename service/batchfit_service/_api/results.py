@@ -12,8 +12,9 @@ from batchfit._reports.files import MAX_REPORT_BYTES, parse_report
 from batchfit._reports.resources import Comparison, DeviceState, Job, Page, StoredRecommendation
 from batchfit_probe import registry
 from batchfit_service._api.context import Descriptor, Mode, Paging, Service, read_body, takes
-from batchfit_service._api.lookup import look_up
+from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
+from batchfit_service._api.views import View
 from batchfit_service._running.executor import lane_of
 
 router = APIRouter(prefix="/api/v1", tags=["results"])
@@ -23,30 +24,47 @@ _Prices = Annotated[
 ]
 
 
-@router.get("/recommendations")
+@router.get("/recommendations", response_model=Page[StoredRecommendation])
 def list_recommendations(
     service: Service,
+    view: View,
     listing: Paging,
     model: str | None = None,
     device: Annotated[str | None, Query(description="An id, a kind or part of a name.")] = None,
     mode: Mode | None = None,
     fingerprint: str | None = None,
-) -> Page[StoredRecommendation]:
+) -> Response:
     """Newest first, unless sorted otherwise."""
-    return service.results.list(listing, device, model=model, mode=mode, fingerprint=fingerprint)
+    filters = {"model": model, "mode": mode, "fingerprint": fingerprint}
+    return view.reply(service.results.list(listing, device, view.shows_answer, **filters))
 
 
-@router.post("/recommendations/lookup", openapi_extra=takes("Spec", "application/yaml"))
-def look_up_recommendation(spec: Descriptor, service: Service) -> StoredRecommendation:
-    """The confirmed answer to the same question, if it still holds and fits the budget."""
-    if (answer := look_up(service, spec)) is None:
-        raise ApiError(404, "not_found", "no stored recommendation matches; submit a job")
-    return answer
+@router.post(
+    "/recommendations/lookup",
+    response_model=StoredRecommendation,
+    openapi_extra=takes("Spec", "application/yaml"),
+)
+def look_up_recommendation(
+    spec: Descriptor,
+    service: Service,
+    view: View,
+    accept_busy: Annotated[
+        bool, Query(description="Also take an answer that was measured on a busy device.")
+    ] = False,
+) -> Response:
+    """The confirmed answer to the same question, if it still holds and fits the budget. Else 404,
+    with `reasons`: for the nearest stored results, what differs or failed."""
+    lookup = Lookup(service, spec, view, accept_busy)
+    if lookup.answer is None:
+        detail = "no stored recommendation matches; submit a job"
+        raise ApiError(404, "not_found", detail, reasons=lookup.reasons())
+    return view.reply(lookup.answer)
 
 
-@router.get("/comparisons")
+@router.get("/comparisons", response_model=Page[Comparison])
 def list_comparisons(
     service: Service,
+    view: View,
     price: _Prices,
     purchase_price: _Prices,
     model: str | None = None,
@@ -56,33 +74,36 @@ def list_comparisons(
     years: Annotated[float, Query(ge=0.01, le=100, description="That a purchase runs for.")] = 3,
     cursor: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     limit: Annotated[int, Query(ge=1, le=50)] = 10,
-) -> Page[Comparison]:
+) -> Response:
     """For each workload, its devices ranked by throughput and by cost at the prices given."""
     try:
         prices = hourly_prices(price, purchase_price, years)
     except ValueError as error:
         raise ApiError(422, "invalid_request", f"price: {error}") from None
     filters = {"model": model, "mode": mode, "job_id": job_id, "workload_id": workload_id}
-    found = list(service.results.by_workload(cursor, limit + 1, **filters))
-    return Page(
-        items=[compare(results, prices) for _, results in found[:limit]],
-        next_cursor=str(found[limit - 1][0]) if len(found) > limit else None,
+    workloads = service.results.by_workload(cursor, limit + 1, view.shows_answer, **filters)
+    found = list(workloads)
+    return view.reply(
+        Page(
+            items=[compare(results, prices) for _, results in found[:limit]],
+            next_cursor=str(found[limit - 1][0]) if len(found) > limit else None,
+        )
     )
 
 
-@router.post("/reports", status_code=201, openapi_extra=takes("Report"))
-async def publish_report(request: Request, response: Response, service: Service) -> Job:
+@router.post("/reports", status_code=201, response_model=Job, openapi_extra=takes("Report"))
+async def publish_report(request: Request, service: Service, view: View) -> Response:
     """Store a report that was measured elsewhere, as an ended job. Nothing in it is run."""
     body = await read_body(request, MAX_REPORT_BYTES)
     try:
         report = await run_in_threadpool(parse_report, body)
     except SpecError as error:
         raise ApiError(422, "invalid_report", str(error)) from None
-    job = await run_in_threadpool(
-        service.jobs.publish, report.model_copy(update={"origin": "published"})
-    )
-    response.headers["Location"] = f"{router.prefix}/jobs/{job.id}"
-    return job
+    await run_in_threadpool(view.require, report)
+    published = report._replace(origin="published")
+    job = await run_in_threadpool(service.jobs.publish, published, view.user_agent)
+    headers = {"Location": f"{router.prefix}/jobs/{job.id}"}
+    return await run_in_threadpool(view.reply, job, 201, headers)
 
 
 @router.get("/devices")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from batchfit import Spec
+from batchfit import Spec, SpecError
 from batchfit._tuning.preflight import preflight
 from batchfit_probe.project.files import is_installed
 from batchfit_service._api.problems import ApiError
@@ -51,6 +51,14 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
     interpreter = spec.interpreter and _interpreter(spec.interpreter, root, allowed)
     admitted = preflight(spec.model_copy(update={"root": str(root), "interpreter": interpreter}))
     return admitted if admitted._names_files() else spec.model_copy(update={"root": "."})
+
+
+def admit_stored(spec: Spec, allowed: Sequence[Path]) -> Spec:
+    """A job's descriptor is checked again: it may have been published, or allowed only earlier."""
+    if any(source.scheme == "live" for source in spec._sources().values()):
+        fix = "only batchfit.tune, given the same objects, can use its trials"
+        raise SpecError([("", f"it measured live objects, which never go over HTTP; {fix}")])
+    return admit(spec if spec._names_files() else spec.model_copy(update={"root": "."}), allowed)
 
 
 def _interpreter(name: str, root: Path, allowed: Sequence[Path]) -> str:

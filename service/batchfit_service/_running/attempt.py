@@ -21,6 +21,8 @@ _RETRY_SECONDS = 0.5
 
 
 class Attempt:
+    """One try at a run, from the start of its worker to its end."""
+
     def __init__(
         self,
         queue: Queue,

@@ -15,11 +15,14 @@ from typing import Any
 from batchfit._process.pinning import without_secrets
 
 # Cancelling must free the device within two seconds; probes end with the process that owns them.
-_GRACE_SECONDS = 1.5
+GRACE_SECONDS = 1.5
 
 
 class Child:
-    def __init__(self, module: str, order: dict[str, Any]) -> None:
+    """The parent's end. `grace` is how long it has to stop before it is killed."""
+
+    def __init__(self, module: str, order: dict[str, Any], grace: float = GRACE_SECONDS) -> None:
+        self._grace = grace
         self._process = subprocess.Popen(
             # -P keeps our working directory off its import path.
             [sys.executable, "-P", "-m", module],
@@ -49,7 +52,7 @@ class Child:
         self.is_stopped = True
         with contextlib.suppress(BrokenPipeError):
             self._input.close()
-        last_resort = threading.Timer(_GRACE_SECONDS, self._process.kill)
+        last_resort = threading.Timer(self._grace, self._process.kill)
         last_resort.daemon = True
         last_resort.start()
 

@@ -25,6 +25,8 @@ def lane_of(device: Device) -> str:
 
 
 class Executor(ABC):
+    """Lists devices, and starts workers on them."""
+
     # Whether a card can be asked for by its number.
     numbers_cards = True
 

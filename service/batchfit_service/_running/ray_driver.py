@@ -16,41 +16,48 @@ import ray
 from batchfit._errors import JobError
 from batchfit._process.device_lock import SHARING_THE_HOST
 from batchfit._process.devices import list_all_devices
-from batchfit_service._running.child import Child, Parent
+from batchfit_service._running.child import GRACE_SECONDS, Child, Parent
 
 _NODE_LABEL = "ray.io/node-id"
 # After a node could not list its devices; also the longest wait for a slow one at the start.
 _ASK_AGAIN_SECONDS = 60
 _LOOK_EVERY_SECONDS, _CANCEL_SECONDS = 1.0, 0.2
+_LAST_REPORT_SECONDS = GRACE_SECONDS + 3
+_NODE_THREADS = "BATCHFIT_NODE_THREADS"
 
 
-def _devices_of_node() -> list[dict[str, Any]]:
+def _devices_of_node(cpus: float) -> list[dict[str, Any]]:
+    # Unless the node sets it, Ray sets this to a task's CPUs: none here, and all of them in a job.
+    os.environ["OMP_NUM_THREADS"] = os.environ.get(_NODE_THREADS) or str(max(int(cpus), 1))
     try:
         return [device.model_dump(mode="json") for device in list_all_devices()[0]]
     except JobError:
         return []
 
 
-def _work_on_node(order: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The same worker as on one machine. It stops when this task's process does."""
-    if order["spec"]["root"] != ".":
-        # Ray has unpacked the project here.
-        order["spec"]["root"] = here = str(Path.cwd().resolve())
-        order["allowed"].append(here)
-    child = Child("batchfit_service._running.worker", order)
-    try:
+class _WorkerOnNode:
+    """An actor around the same worker as on one machine, which stops when the actor's process
+    does. A task could only be killed; this can be asked to stop, and still gives its report."""
+
+    def __init__(self, order: dict[str, Any]) -> None:
+        if order["spec"]["root"] != ".":
+            # Ray has unpacked the project here.
+            order["spec"]["root"] = here = str(Path.cwd().resolve())
+            order["allowed"].append(here)
+        self._child = Child("batchfit_service._running.worker", order)
+
+    def events(self) -> Iterator[dict[str, Any]]:
         yield {}  # it has been placed
-        yield from child.events()
-    finally:
-        child.stop()
+        yield from self._child.events()
+
+    def stop(self) -> None:
+        self._child.stop()
 
 
 def _watch_nodes(parent: Parent) -> None:
     # Recent Ray shows every card to a task that asks for none; older Ray must be told to.
-    options = {
-        "num_cpus": 0,
-        "runtime_env": {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}},
-    }
+    variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0", _NODE_THREADS: "${OMP_NUM_THREADS}"}
+    options = {"num_cpus": 0, "runtime_env": {"env_vars": variables}}
     listing = ray.remote(max_retries=0, **options)(_devices_of_node)
     asked: dict[str, Any] = {}
     known: dict[str, list[dict[str, Any]]] = {}
@@ -64,7 +71,8 @@ def _watch_nodes(parent: Parent) -> None:
             del asked[node_id], known[node_id]
         for node_id in alive.keys() - asked.keys():
             asked_at[node_id] = time.monotonic()
-            asked[node_id] = listing.options(label_selector={_NODE_LABEL: node_id}).remote()
+            cpus = alive[node_id]["Resources"].get("CPU", 0)
+            asked[node_id] = listing.options(label_selector={_NODE_LABEL: node_id}).remote(cpus)
         for node_id in alive.keys() - known.keys():
             if ray.wait([asked[node_id]], timeout=0)[0]:
                 known[node_id] = _result_or_nothing(asked[node_id], alive[node_id])
@@ -118,21 +126,22 @@ def _run_on_node(parent: Parent) -> None:
     if not is_host and place["unlike_cards"]:
         # Ray could hand out the wrong one of them, so all are held.
         order["device"], cards = place["device"], place["unlike_cards"]
-    # A retry would replay the stream; the service resumes from stored trials instead.
-    task = ray.remote(max_retries=0)(_work_on_node).options(
+    # A restart would replay the stream; the service resumes from stored trials instead.
+    actor = ray.remote(max_restarts=0, max_concurrency=2)(_WorkerOnNode).options(
         num_cpus=place["cpus"] if is_host else 0,
         num_gpus=cards,
         label_selector={_NODE_LABEL: place["node"]},
     )
-    stream, is_placed = task.remote(order), threading.Event()
-    threading.Thread(target=_end_when_over, args=[parent, stream, is_placed], daemon=True).start()
-    for reference in stream:
+    worker, is_placed = actor.remote(order), threading.Event()
+    threading.Thread(target=_end_when_over, args=[parent, worker, is_placed], daemon=True).start()
+    for reference in worker.events.remote():
         is_placed.set()
         parent.send(**ray.get(reference))
+    _leave(worker)
 
 
-def _end_when_over(parent: Parent, stream: Any, is_placed: threading.Event) -> None:
-    """A task that is still waiting for its node or its resources would otherwise wait for ever."""
+def _end_when_over(parent: Parent, worker: Any, is_placed: threading.Event) -> None:
+    """An actor that still waits for its node or its resources would otherwise wait for ever."""
     patience, node_id = parent.order["run"]["device_wait"], parent.order["node"]
     deadline = time.monotonic() + patience
     with contextlib.suppress(Exception):
@@ -144,7 +153,15 @@ def _end_when_over(parent: Parent, stream: Any, is_placed: threading.Event) -> N
                 cause = f"other Ray work held the node's {parent.order['kind']} for {patience:g} s"
                 parent.send(error={"code": "no_node", "message": f"{cause}; free it, and rerun"})
                 break
-        ray.cancel(stream, force=True)
+        if parent.has_stopped.is_set() and is_placed.is_set():
+            worker.stop.remote()
+            time.sleep(_LAST_REPORT_SECONDS)  # cut short when the events end
+    _leave(worker)
+
+
+def _leave(worker: Any) -> None:
+    with contextlib.suppress(Exception):
+        ray.kill(worker)
         time.sleep(_CANCEL_SECONDS)  # for the request to leave
     os._exit(0)
 

@@ -1,5 +1,5 @@
 """Runs jobs on a Ray cluster. Ray itself stays in child processes: one that watches the nodes, and
-a driver for each run, whose task Ray ends if that driver dies."""
+a driver for each run, whose actor Ray ends if that driver dies."""
 
 from __future__ import annotations
 
@@ -16,9 +16,13 @@ from batchfit_service._running.executor import Executor
 
 _DRIVER = "batchfit_service._running.ray_driver"
 _FIRST_LISTING_SECONDS, _RECONNECT_SECONDS = 120, 3
+# The node ends the worker in time by itself; the driver stays to pass its last report on.
+_DRIVER_GRACE_SECONDS = 8
 
 
 class RayExecutor(Executor):
+    """The cluster's devices, as its watcher last reported them."""
+
     # Ray decides which of a node's cards a task gets.
     numbers_cards = False
 
@@ -60,7 +64,9 @@ class RayExecutor(Executor):
         node = self._nodes.get(str(device.node), {})
         place = {"node": node.get("id"), "kind": device.kind, "device": device.id}
         place |= {key: node.get(key) for key in ("cpus", "unlike_cards")}
-        return Child(_DRIVER, {"address": self._address, "run": order, **place})
+        return Child(
+            _DRIVER, {"address": self._address, "run": order, **place}, _DRIVER_GRACE_SECONDS
+        )
 
     def close(self) -> None:
         self._closed.set()

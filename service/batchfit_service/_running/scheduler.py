@@ -31,6 +31,8 @@ _WATCH_SECONDS, _DISPATCH_SECONDS = 0.3, 1.0
 
 
 class Scheduler:
+    """This service's two background loops, and the attempts that it holds."""
+
     def __init__(
         self, queue: Queue, executor: Executor, settings: Settings, metrics: Metrics
     ) -> None:
@@ -137,6 +139,7 @@ class Scheduler:
                 return False
             order = {
                 "spec": claim.spec.model_dump(mode="json"),
+                "seconds": claim.seconds,
                 "trials": [trial.model_dump(mode="json") for trial in claim.trials],
                 "allowed": list(map(str, self._settings.allowed)),
                 "device_wait": self._settings.device_wait,

@@ -42,6 +42,7 @@ def main() -> None:
         report = run_on_device(
             spec.model_copy(update={"root": empty}) if spec.root == "." else spec,
             order["device"],
+            seconds=order["seconds"],
             allowed=order["allowed"],
             earlier=list(map(Trial.model_validate, order["trials"])),
             on_trial=lambda trial: parent.send(trial=trial.model_dump(mode="json")),

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from sqlalchemy import Engine, delete, func, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, sessionmaker, undefer
 
 from batchfit import BatchfitError, Report, Spec, Trial
+from batchfit._reports.lenient import read
 from batchfit._reports.resources import OPEN_STATUSES, Job, Page
 from batchfit_service._storage.database import now
 from batchfit_service._storage.needs import Need
@@ -25,10 +26,12 @@ UNTAKEABLE_SECONDS = 8
 
 
 class QueueFullError(BatchfitError):
-    pass
+    """No further job may be queued for now."""
 
 
 class Jobs:
+    """Stores and reads jobs. A row may be from a later version that shares the database."""
+
     def __init__(self, engine: Engine) -> None:
         self._transaction = sessionmaker(engine, expire_on_commit=False).begin
 
@@ -39,9 +42,15 @@ class Jobs:
         idempotency_key: str | None = None,
         shared_key: str | None = None,
         most_queued: int | None = None,
+        *,
+        submitted_by: str | None = None,
+        resumed_from: str | None = None,
+        earlier: Mapping[Need, Sequence[Trial]] | None = None,
     ) -> Job:
-        """The new job, or the one that already has one of these keys."""
-        row = _new_row(spec, ", ".join(need.label for need in needs))
+        """The new job, or the one that already has one of these keys. `earlier` are the trials
+        that each run goes on from."""
+        row = _new_row(spec, ", ".join(need.label for need in needs), submitted_by)
+        row.resumed_from = resumed_from
         row.idempotency_key, row.shared_key = idempotency_key, shared_key
         # Before it is stored: a row that cannot be read back would break every list.
         job = _job(row, is_brief=True)
@@ -56,21 +65,36 @@ class Jobs:
                 if most_queued is not None and session.scalars(queued).one() > most_queued:
                     raise QueueFullError(f"{most_queued} jobs are queued already; try again later")
                 moment = now(session)
-                session.add_all(
-                    RunRow(job_id=row.id, status="queued", need=vars(need), takeable_at=moment)
-                    for need in needs
-                )
+                numbers = itertools.count()
+                for need in needs:
+                    run = RunRow(
+                        job_id=row.id, status="queued", need=vars(need), takeable_at=moment
+                    )
+                    session.add(run)
+                    session.flush()
+                    for trial in (earlier or {}).get(need, ()):
+                        session.add(trial_row(row.id, next(numbers), run.id, trial))
         except IntegrityError:
             # Its holder may have ended just now, and so given the shared key up.
-            found = self.with_key(idempotency_key, shared_key)
-            return found or self.add(spec, needs, idempotency_key, shared_key, most_queued)
+            return self.with_key(idempotency_key, shared_key) or self.add(
+                spec,
+                needs,
+                idempotency_key,
+                shared_key,
+                most_queued,
+                submitted_by=submitted_by,
+                resumed_from=resumed_from,
+                earlier=earlier,
+            )
         return job
 
-    def publish(self, report: Report) -> Job:
+    def publish(self, report: Report, submitted_by: str | None = None) -> Job:
         """Store a report that was measured elsewhere. The same report is stored once."""
         key = "report " + hashlib.sha256(report.model_dump_json().encode()).hexdigest()
         devices = report.environment.devices if report.environment else []
-        row = _new_row(report.spec, ", ".join(Need.of(device).label for device in devices))
+        row = _new_row(
+            report.spec, ", ".join(Need.of(device).label for device in devices), submitted_by
+        )
         row.idempotency_key, row.started_at = key, row.created_at
         try:
             with self._transaction() as session:
@@ -97,11 +121,20 @@ class Jobs:
     def get(self, job_id: str) -> Job | None:
         return self._one(id=job_id)
 
-    def list(self, listing: Listing, is_brief: bool, **filters: str | None) -> Page[Job]:
+    def list(
+        self,
+        listing: Listing,
+        is_brief: bool,
+        is_shown: Callable[[Job], bool] = bool,
+        **filters: str | None,
+    ) -> Page[Job]:
+        def shown(row: JobRow) -> Job | None:
+            return job if is_shown(job := _job(row, is_brief)) else None
+
         query = select(JobRow).filter_by(**{name: v for name, v in filters.items() if v})
         query = query if is_brief else query.options(undefer(JobRow.report))
         with self._transaction() as session:
-            found = page(session, JobRow, query, listing, lambda row: _job(row, is_brief))
+            found = page(session, JobRow, query, listing, shown)
             _explain_waiting(session, found.items)
         return found
 
@@ -141,7 +174,15 @@ class Jobs:
 
 def trials_of(session: Session, job_id: str, after: int = -1) -> list[Trial]:
     query = select(TrialRow.record).where(TrialRow.job_id == job_id, TrialRow.number > after)
-    return list(map(Trial.model_validate, session.scalars(query.order_by(TrialRow.number))))
+    return [read(Trial, record) for record in session.scalars(query.order_by(TrialRow.number))]
+
+
+def trial_row(job_id: str, number: int, run_id: int, trial: Trial) -> TrialRow:
+    """`number` is its place in the job; the trial's own is its place in the run."""
+    record = trial.model_dump(mode="json") | {"number": number}
+    return TrialRow(
+        job_id=job_id, number=number, run_id=run_id, number_in_run=trial.number, record=record
+    )
 
 
 def end_job(session: Session, row: JobRow, report: Report, parts: Sequence[Report]) -> None:
@@ -156,7 +197,7 @@ def end_job(session: Session, row: JobRow, report: Report, parts: Sequence[Repor
             session.add_all(recommendation_rows(row.id, part, row.finished_at))
 
 
-def _new_row(spec: Spec, device: str) -> JobRow:
+def _new_row(spec: Spec, device: str, submitted_by: str | None) -> JobRow:
     return JobRow(
         id=uuid.uuid4().hex,
         status="queued",
@@ -167,6 +208,7 @@ def _new_row(spec: Spec, device: str) -> JobRow:
         mode=spec.mode,
         device=as_text(device),
         created_at=datetime.now(UTC),
+        submitted_by=submitted_by,
     )
 
 
@@ -174,13 +216,9 @@ def _job(row: JobRow, is_brief: bool = False) -> Job:
     times = {
         name: in_utc(getattr(row, name)) for name in ("created_at", "started_at", "finished_at")
     }
-    fields: dict[str, Any] = {
-        "id": row.id,
-        "status": row.status,
-        "device": row.device,
-        "spec": row.spec,
-    }
-    return Job(**fields, **times, **row.outcome, report=None if is_brief else row.report)
+    plain = ("id", "status", "device", "spec", "submitted_by", "resumed_from")
+    fields = {name: getattr(row, name) for name in plain}
+    return read(Job, fields | times | row.outcome | {"report": None if is_brief else row.report})
 
 
 def _explain_waiting(session: Session, jobs: Sequence[Job]) -> None:

@@ -9,6 +9,8 @@ from batchfit._records.environment import Device
 
 @dataclass(frozen=True)
 class Need:
+    """What a device must be for a run to use it."""
+
     kind: str
     name: str
     framework: str

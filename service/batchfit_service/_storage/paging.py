@@ -20,11 +20,13 @@ _Item = TypeVar("_Item")
 
 
 class CursorError(BatchfitError):
-    pass
+    """The cursor is not one that a page gave."""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """Which page of a list is wanted."""
+
     search: str | None = None
     # A column's name or `created`; with `-` in front, the largest comes first.
     sort: str = "-created"
@@ -37,8 +39,9 @@ def page(
     table: Any,
     query: Select[Any],
     listing: Listing,
-    convert: Callable[[Any], _Item],
+    convert: Callable[[Any], _Item | None],
 ) -> Page[_Item]:
+    """Rows for which `convert` gives None are left out, and the page is filled all the same."""
     for word in (listing.search or "").split():
         columns = (table.name, table.model, table.device, getattr(table, "device_name", None))
         places = [c.icontains(word, autoescape=True) for c in columns if c is not None]
@@ -47,16 +50,28 @@ def page(
         query = query.where(or_(*places))
     name, is_falling = listing.sort.lstrip("-"), listing.sort.startswith("-")
     keys = [table.position] if name == "created" else [getattr(table, name), table.position]
-    if listing.cursor is not None:
-        last = tuple_(*_decode(listing.cursor, keys))
-        query = query.where(tuple_(*keys) < last if is_falling else tuple_(*keys) > last)
     query = query.order_by(*(key.desc() if is_falling else key for key in keys))
-    rows = session.scalars(query.limit(listing.limit + 1)).all()
-    cursor = None
-    if len(rows) > listing.limit:
-        values = [getattr(rows[listing.limit - 1], key.key) for key in keys]
-        cursor = base64.urlsafe_b64encode(json.dumps(values).encode()).decode().rstrip("=")
-    return Page(items=[convert(row) for row in rows[: listing.limit]], next_cursor=cursor)
+    last = None if listing.cursor is None else _decode(listing.cursor, keys)
+    # One more than a page shows that another follows.
+    found: list[tuple[list[Any], _Item]] = []
+    while len(found) <= listing.limit:
+        rest = query
+        if last is not None:
+            place, mark = tuple_(*keys), tuple_(*last)
+            rest = query.where(place < mark if is_falling else place > mark)
+        rows = session.scalars(rest.limit(listing.limit + 1)).all()
+        for row in rows:
+            last = [getattr(row, key.key) for key in keys]
+            if (item := convert(row)) is not None:
+                found.append((last, item))
+        if len(rows) <= listing.limit:
+            break
+    cursor = _encode(found[listing.limit - 1][0]) if len(found) > listing.limit else None
+    return Page(items=[item for _, item in found[: listing.limit]], next_cursor=cursor)
+
+
+def _encode(values: list[Any]) -> str:
+    return base64.urlsafe_b64encode(json.dumps(values).encode()).decode().rstrip("=")
 
 
 def _id(table: Any) -> Any:

@@ -11,13 +11,14 @@ from sqlalchemy import Engine, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
-from batchfit import Report, Spec, Trial
+from batchfit import Report, Spec, SpecError, Trial
 from batchfit._records.base import Message
 from batchfit._records.fingerprint import fingerprint, question_key
+from batchfit._reports.lenient import read
 from batchfit._reports.resources import OPEN_STATUSES
-from batchfit._tuning.combining import combine, share_of
+from batchfit._tuning.combining import combine
 from batchfit_service._storage.database import now
-from batchfit_service._storage.jobs import end_job, trials_of
+from batchfit_service._storage.jobs import end_job, trial_row, trials_of
 from batchfit_service._storage.needs import Need
 from batchfit_service._storage.tables import JobRow, RunRow, TrialRow, as_text
 
@@ -28,6 +29,8 @@ MAX_LOG_CHARACTERS = 256 * 1024
 
 @dataclass(frozen=True)
 class Run:
+    """A job's work on one device, as it was when last read."""
+
     id: int
     job_id: str
     attempt: int
@@ -42,13 +45,19 @@ class Run:
 
 @dataclass(frozen=True)
 class Claim:
+    """A run that this service now holds, with what its worker needs."""
+
     run: Run
     spec: Spec
+    # Its share of `limits.time`.
+    seconds: float
     trials: list[Trial]
     log: str
 
 
 class Queue:
+    """Hands out runs, and takes in what their workers report."""
+
     def __init__(self, engine: Engine) -> None:
         self._transaction = sessionmaker(engine, expire_on_commit=False).begin
 
@@ -85,6 +94,13 @@ class Queue:
                 if (locked := _lock(session, run)) is None or locked[0].is_cancelled:
                     return None
                 job, row = locked
+                try:
+                    spec = Spec.load(job.spec)
+                except SpecError as error:
+                    # From a later version, or for a plugin that is gone.
+                    message = f"this service cannot run the job ({error}); upgrade it, and resubmit"
+                    _end_run(session, job, row, Message(code="invalid_descriptor", message=message))
+                    return None
                 row.status, row.lane, row.owner, row.attempt = (
                     "running",
                     lane,
@@ -93,9 +109,8 @@ class Queue:
                 )
                 row.lease_until = now(session) + LEASE_SECONDS
                 job.status, job.started_at = "running", job.started_at or datetime.now(UTC)
-                spec, parts = Spec.model_validate(job.spec), len(_runs_of(session, job))
-                spec = share_of(spec, spec.limits.time / parts)
-                return Claim(_run(row), spec, _own_trials(session, row), row.log)
+                seconds = spec.limits.time / len(_runs_of(session, job))
+                return Claim(_run(row), spec, seconds, _own_trials(session, row), row.log)
         except IntegrityError:
             return None
 
@@ -108,9 +123,7 @@ class Queue:
             place = {"run_id": run.id, "number_in_run": trial.number}
             if session.scalar(select(TrialRow.number).filter_by(**place)) is None:
                 count = select(func.count()).select_from(TrialRow).filter_by(job_id=run.job_id)
-                number = session.scalars(count).one()
-                record = trial.model_dump(mode="json") | {"number": number}
-                session.add(TrialRow(job_id=run.job_id, number=number, record=record, **place))
+                session.add(trial_row(run.job_id, session.scalars(count).one(), run.id, trial))
         return True
 
     def set_log(self, run: Run, text: str) -> bool:
@@ -193,20 +206,18 @@ def _runs_of(session: Session, job: JobRow) -> Sequence[RunRow]:
 
 def _own_trials(session: Session, row: RunRow) -> list[Trial]:
     query = select(TrialRow).filter_by(run_id=row.id).order_by(TrialRow.number_in_run)
-    return [
-        Trial.model_validate(t.record | {"number": t.number_in_run}) for t in session.scalars(query)
-    ]
+    return [read(Trial, t.record | {"number": t.number_in_run}) for t in session.scalars(query)]
 
 
 def _end_run(session: Session, job: JobRow, row: RunRow, result: Report | Message | None) -> None:
     if not isinstance(result, Report):
         trials = _own_trials(session, row)
-        result = Report(
-            spec=Spec.model_validate(job.spec),
+        result = Report.model_construct(
+            spec=read(Spec, job.spec),
             status="failed" if result else "cancelled",
             stop_reason="failed" if result else "cancelled",
             error=result,
-            elapsed_seconds=sum(trial.elapsed_seconds for trial in trials),
+            elapsed_seconds=sum(trial.elapsed_seconds for trial in trials if not trial.resumed),
             trials=trials,
         )
     row.status, row.lane, row.owner, row.report = (
@@ -224,8 +235,8 @@ def _settle(session: Session, job: JobRow) -> None:
     if statuses := {run.status for run in runs} - {"ended"}:
         job.status = "running" if "running" in statuses else "queued"
         return
-    spec = Spec.model_validate(job.spec)
-    parts = [_as_ours(Report.model_validate(run.report), spec) for run in runs]
+    spec = read(Spec, job.spec)
+    parts = [_as_ours(read(Report, run.report or {}), spec) for run in runs]
     report = combine(
         spec, [(Need(**run.need).label, p) for run, p in zip(runs, parts, strict=True)]
     )
@@ -235,7 +246,7 @@ def _settle(session: Session, job: JobRow) -> None:
 
 
 def _as_ours(report: Report, spec: Spec) -> Report:
-    """The worker had a share of the time, and on a cluster a copy of the root."""
+    """On a cluster the worker had a copy of the root."""
     changes: dict[str, object] = {"spec": spec, "origin": "service"}
     if report.environment and report.fingerprint:
         key = question_key(spec, report.environment.devices[0])

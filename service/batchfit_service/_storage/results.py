@@ -2,29 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Engine, func, or_, select
-from sqlalchemy.orm import sessionmaker, undefer
+from sqlalchemy.orm import Session, sessionmaker, undefer
 
-from batchfit import Report
+from batchfit import Device, Report, Spec
 from batchfit._records.fingerprint import question_key
+from batchfit._reports.lenient import read
 from batchfit._reports.resources import Page, StoredRecommendation
 from batchfit_service._storage.paging import Listing, page
+from batchfit_service._storage.tables import JobRow, as_text
 from batchfit_service._storage.tables import RecommendationRow as Row
-from batchfit_service._storage.tables import as_text
 
 _LOOKUP_DEPTH, _COMPARISON_DEPTH, _MODEL_KEY = 50, 500, 200
+# Whether a caller is shown an answer, given a way to fetch its job's descriptor.
+_IsShown = Callable[[StoredRecommendation, Callable[[], Any]], bool]
+
+
+def _always(*_: object) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A stored answer, with what it rests on. Its job's report is read only when needed."""
+
+    answer: StoredRecommendation
+    # `files`, `repository` and `revision`.
+    sources: dict[str, Any]
+    read_report: Callable[[], dict[str, Any]]
+
+    @functools.cached_property
+    def _report(self) -> dict[str, Any]:
+        return self.read_report()
+
+    @property
+    def spec(self) -> Spec:
+        return read(Spec, self._report.get("spec") or {"model": self.answer.model})
+
+    @functools.cached_property
+    def device(self) -> Device | None:
+        devices = (self._report.get("environment") or {}).get("devices", [])
+        place = (self.answer.device, self.answer.device_name)
+        return next((read(Device, d) for d in devices if (d["id"], d["name"]) == place), None)
 
 
 class Results:
+    """Lists and finds stored recommendations."""
+
     def __init__(self, engine: Engine) -> None:
         self._transaction = sessionmaker(engine, expire_on_commit=False).begin
 
     def list(
-        self, listing: Listing, device: str | None = None, **filters: str | None
+        self,
+        listing: Listing,
+        device: str | None = None,
+        is_shown: _IsShown = _always,
+        **filters: str | None,
     ) -> Page[StoredRecommendation]:
         query = select(Row).where(*_conditions(filters))
         if device:
@@ -32,17 +72,21 @@ class Results:
             named = Row.device_name.icontains(device, autoescape=True)
             query = query.where(or_(Row.device == device, of_kind, named))
         with self._transaction() as session:
-            return page(session, Row, query, listing, _stored)
+            return page(session, Row, query, listing, lambda row: _shown(session, row, is_shown))
 
-    def answers(self, key: str) -> Iterator[tuple[StoredRecommendation, dict[str, Any]]]:
-        """The latest recommendations for a question, each with the sources that it rests on."""
-        query = select(Row).filter_by(question_key=key).options(undefer(Row.sources))
+    def candidates(self, is_shown: _IsShown, **filters: str | None) -> Sequence[Candidate]:
+        """The latest that match, the newest first."""
+        query = select(Row).where(*_conditions(filters)).options(undefer(Row.sources))
         with self._transaction() as session:
             rows = session.scalars(query.order_by(Row.position.desc()).limit(_LOOKUP_DEPTH)).all()
-        return ((_stored(row), row.sources) for row in rows)
+            return [
+                Candidate(answer, row.sources, functools.partial(self._report, row.job_id))
+                for row in rows
+                if (answer := _shown(session, row, is_shown))
+            ]
 
     def by_workload(
-        self, before: int | None, limit: int, **filters: str | None
+        self, before: int | None, limit: int, is_shown: _IsShown = _always, **filters: str | None
     ) -> Iterator[tuple[int, tuple[StoredRecommendation, ...]]]:
         """Each workload that matches, with all its results. The latest tuned comes first."""
         latest = func.max(Row.position)
@@ -51,11 +95,23 @@ class Results:
         )
         query = query if before is None else query.having(latest < before)
         with self._transaction() as session:
-            for workload, position in session.execute(
-                query.order_by(latest.desc()).limit(limit)
-            ).all():
-                rows = select(Row).filter_by(workload_id=workload).order_by(Row.position.desc())
-                yield position, tuple(map(_stored, session.scalars(rows.limit(_COMPARISON_DEPTH))))
+            workloads = session.execute(query.order_by(latest.desc())).all()
+            found = ((position, _of_workload(session, w, is_shown)) for w, position in workloads)
+            yield from itertools.islice((pair for pair in found if pair[1]), limit)
+
+    def _report(self, job_id: str) -> dict[str, Any]:
+        with self._transaction() as session:
+            return session.scalar(select(JobRow.report).filter_by(id=job_id)) or {}
+
+
+def _of_workload(
+    session: Session, workload: str, is_shown: _IsShown
+) -> tuple[StoredRecommendation, ...]:
+    query = select(Row).filter_by(workload_id=workload).order_by(Row.position.desc())
+    rows = session.scalars(query.limit(_COMPARISON_DEPTH)).all()
+    shown = (_shown(session, row, is_shown) for row in rows)
+    # A later version's answer may have no rate to rank it by.
+    return tuple(answer for answer in shown if answer and answer.samples_per_second)
 
 
 def _conditions(filters: dict[str, str | None]) -> list[Any]:
@@ -64,8 +120,11 @@ def _conditions(filters: dict[str, str | None]) -> list[Any]:
     return [getattr(Row, name) == value for name, value in filters.items() if value]
 
 
-def _stored(row: Row) -> StoredRecommendation:
-    return StoredRecommendation.model_validate(row.record)
+def _shown(session: Session, row: Row, is_shown: _IsShown) -> StoredRecommendation | None:
+    def job_spec() -> dict[str, Any]:
+        return session.scalar(select(JobRow.spec).filter_by(id=row.job_id)) or {}
+
+    return answer if is_shown(answer := read(StoredRecommendation, row.record), job_spec) else None
 
 
 def recommendation_rows(job_id: str, report: Report, moment: datetime) -> Iterator[Row]:

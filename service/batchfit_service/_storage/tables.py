@@ -10,6 +10,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 
 class Base(DeclarativeBase):
+    """The naming and column types that all tables share."""
+
     metadata = MetaData(
         naming_convention={"ix": "ix_%(column_0_N_label)s", "uq": "uq_%(column_0_N_label)s"}
     )
@@ -22,6 +24,8 @@ class Base(DeclarativeBase):
 
 
 class JobRow(Base):
+    """A job, from its submission on."""
+
     __tablename__ = "jobs"
 
     # The order of arrival.
@@ -45,6 +49,9 @@ class JobRow(Base):
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+    # A User-Agent; null if the first release's client sent it, or that release stored it.
+    submitted_by: Mapped[str | None]
+    resumed_from: Mapped[str | None] = mapped_column(String(32))
 
 
 class RunRow(Base):
@@ -72,6 +79,8 @@ class RunRow(Base):
 
 
 class TrialRow(Base):
+    """A trial, numbered within its job and within its run."""
+
     __tablename__ = "trials"
     __table_args__ = (Index(None, "run_id", "number_in_run", unique=True),)
 
@@ -83,6 +92,8 @@ class TrialRow(Base):
 
 
 class RecommendationRow(Base):
+    """One device's answer, with the keys that it is found by."""
+
     __tablename__ = "recommendations"
     __table_args__ = (
         Index(None, "question_key", "position"),

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from batchfit._errors import SpecError
+from batchfit_probe import registry
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -119,10 +120,20 @@ class _Loader(yaml.SafeLoader):
                 raise ValueError(_TOO_MANY.format(MAX_VALUES))
             if isinstance(current, yaml.MappingNode):
                 _refuse_duplicates(current)
+                _keep_spelling(current)
                 pending += [item for pair in current.value for item in pair]
             elif isinstance(current, yaml.SequenceNode):
                 pending += current.value
         return super().construct_document(node)
+
+
+def _keep_spelling(mapping: yaml.MappingNode) -> None:
+    """As numbers, the revisions `0123456` and `1.10` would name other commits."""
+    for key, value in mapping.value:
+        is_number = value.tag in (_TAG + "int", _TAG + "float")
+        if is_number and any(key.value in c.text_args for c in registry.catalogues().values()):
+            is_plain = re.fullmatch("0|[1-9][0-9]*", str(value.value))
+            value.tag = value.tag if is_plain else _TAG + "str"
 
 
 def _refuse_duplicates(mapping: yaml.MappingNode) -> None:

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -15,8 +15,11 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -67,11 +70,28 @@ PathText = Annotated[
 
 
 class Section(BaseModel):
+    """A part of the descriptor. The text under each field is its description in OpenAPI."""
+
     # How its keys are written, for the sections that a misplaced key may belong to.
     _prefix: ClassVar[str | None] = None
+    # Keys and values of a later version. Only lenient reading fills this.
+    _unknown: dict[str, Any] = PrivateAttr({})
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
     )
+
+    # A return type would replace the section's schema in OpenAPI.
+    @model_serializer(mode="wrap")
+    def _with_unknown(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Dropping them would turn the descriptor into another question."""
+        if not self._unknown:
+            return dump(self)
+        blanks = {key: None for key in self._unknown if key in type(self).model_fields}
+        return dump(self.model_copy(update=blanks)) | self._unknown
 
     @model_validator(mode="before")
     @classmethod
@@ -86,9 +106,15 @@ class Section(BaseModel):
 
 
 class Model(Section):
+    """The model to measure."""
+
     source: str
+    """`torchvision:NAME`, `timm:NAME`, `hf:REPO_OR_FOLDER`, `keras:APPLICATION_OR_FILE`,
+    `onnx:FILE` or `python:FILE_OR_MODULE:FACTORY`."""
     args: dict[str, JsonValue] = {}
+    """Keyword arguments for the factory."""
     task: str = "auto"
+    """The head of an `hf:` model, such as `text-classification`."""
 
     @field_validator("task")
     @classmethod
@@ -107,20 +133,30 @@ class Model(Section):
     @classmethod
     def _read_numbers(cls, args: dict[str, JsonValue], info: ValidationInfo) -> object:
         """A catalogue's `"10"` means 10. The user's own factory gets exactly what was written."""
-        if info.data.get("source", "python:").startswith(("python:", "live:")):
+        catalogue = registry.catalogues().get(info.data.get("source", "").partition(":")[0])
+        if catalogue is None:
             return args
-        return {name: _units.number_if_any(value) for name, value in args.items()}
+        return {
+            name: value if name in catalogue.text_args else _units.number_if_any(value)
+            for name, value in args.items()
+        }
 
 
 class Input(Section):
+    """One synthetic input of the model."""
+
     shape: Annotated[
         list[Count],
         Field(max_length=8),
         BeforeValidator(_units.parse_shape, json_schema_input_type=list[int] | int | str),
     ]
+    """Of one sample, without the batch dimension."""
     dtype: Annotated[str, BeforeValidator(names.parse_tensor_dtype)] = "float32"
+    """Of its elements, such as `float32` or `int64`."""
     name: str | None = None
+    """The keyword to pass it by."""
     high: Count | None = None
+    """Integer ids lie below this; without it they are ones."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -136,14 +172,23 @@ class Input(Section):
 
 
 class Dataset(Section):
+    """What the model is fed: at most one of `inputs`, `batch` and `source`."""
+
     _prefix = "dataset."
     inputs: Annotated[list[Input], Field(min_length=1, max_length=64)] | None = None
+    """Synthetic inputs; by default the model's own."""
     classes: Count | None = None
+    """How many classes the synthetic targets have; by default the model's own."""
     batch: Annotated[str, _source("python")] | None = None
+    """`python:FILE:FN`, where `FN(batch_size)` returns a batch."""
     source: Annotated[str, _source("python", "imagefolder", "npz")] | None = None
+    """Real data: `python:FILE:FN`, `imagefolder:DIR` or `npz:FILE`."""
     args: dict[str, JsonValue] = {}
+    """Keyword arguments for `batch` or `source`."""
     size: Annotated[int, Field(ge=1, le=2**53), typed(_units.parse_int)] | None = None
+    """Samples in an epoch; by default the source's length."""
     sequence_length: Count | None = None
+    """Tokens in a synthetic sample; by default 512, or the model's limit if less."""
 
     @field_validator("inputs", mode="before")
     @classmethod
@@ -167,21 +212,35 @@ class Dataset(Section):
 
 
 class Baseline(Section):
+    """What you run today, which the answer is compared with."""
+
     _prefix = "baseline."
     batch_size: Count | None = None
+    """By default your loader's, else 32."""
     dtype: _Dtype | None = None
+    """By default `fp32` if that is searched, else the first dtype."""
 
 
 class Limits(Section):
+    """What the answer and the job must stay within."""
+
     _prefix = "limits."
     min_batch_size: Count = 1
+    """The smallest to try."""
     max_batch_size: Count = 65536
+    """The largest to try."""
     multiple_of: Count = 1
+    """Only multiples of this are tried."""
     effective_batch_size: Count | None = None
+    """`batch_size` times `accumulation_steps` times `world_size` is exactly this."""
     memory: Annotated[int, typed(_units.parse_bytes)] | None = None
+    """The budget, in bytes or as `8GiB`; by default what is free."""
     headroom: Share = 0.1
+    """The share of the budget left unused."""
     latency_ms: Annotated[float, Field(gt=0), typed(_units.parse_milliseconds, float)] | None = None
+    """The limit on the p95 of one call, host to host."""
     time: Annotated[float, Field(gt=0, le=30 * 86400), typed(_units.parse_seconds, float)] = 600.0
+    """For the whole job, in seconds or as `5m`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -55,29 +55,50 @@ class Spec(Section):
 
     _prefix = ""
     name: Annotated[str, Field(max_length=200)] | None = None
+    """A label for people."""
     model: Annotated[
         Model,
         BeforeValidator(_expand_model, json_schema_input_type=Model | str),
     ]
+    """The model; a bare string is short for its `source`."""
     dataset: Dataset = Dataset()
+    """What the model is fed."""
     framework: Annotated[str, AfterValidator(names.parse_framework)] = "auto"
+    """`torch`, `tensorflow`, `mindspore` or a plugin's; `auto` goes by the model."""
     runtime: Annotated[str, AfterValidator(names.parse_runtime)] = "native"
+    """`native`, or a compiler such as `tvm`, for inference."""
     mode: Annotated[_Mode, choice(_Mode)] = "train"
+    """Whether a step trains the model or only runs it."""
     loss: Annotated[str, builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
+    """`auto`, `cross_entropy`, `mse`, or `python:FILE:FN` with `FN(model, batch)`."""
     optimizer: Annotated[str, builtin_or_python("adamw", "adam", "sgd")] = "adamw"
+    """`adamw`, `adam`, `sgd`, or `python:FILE:FN` with `FN(model)`."""
     compile: bool = False
+    """Whether to use `torch.compile`, XLA or MindSpore's graph mode."""
     device: str | Annotated[list[str], Field(max_length=16)] = "auto"
+    """`auto`, an id such as `cuda:0`, or words of a card's name. A list or `all` compares them."""
     dtypes: Literal["auto"] | list[str] = "auto"
+    """The precisions to try, such as `fp32` and `bf16`; `auto` takes those the device has."""
     objective: Annotated[_Objective, choice(_Objective)] = "throughput"
+    """The most samples a second, the largest batch that fits, or the fewest joules a sample."""
     tolerance: Share = 0.02
+    """Among points this close to the best, the highest precision wins, then the smallest batch."""
     baseline: Baseline = Baseline()
+    """What you run today."""
     limits: Limits = Limits()
+    """Bounds on the batch size, memory, latency and time."""
     world_size: Count = 1
+    """How many devices the training will use. One is measured; the rest is arithmetic."""
     sampler: Annotated[_Sampler, choice(_Sampler)] = "guided"
+    """What chooses the points: batchfit's own search, or one of Optuna's samplers."""
     price_per_hour: float | dict[str, float] | None = None
+    """A number, or prices by a card's name or kind."""
     root: PathText = "."
+    """The probe's working directory, against which paths resolve."""
     interpreter: PathText | None = None
+    """The Python that runs the probe; by default batchfit's own."""
     seed: Annotated[int, Field(ge=0, lt=2**32), typed(_units.parse_int)] = 0
+    """Of the weights, the synthetic data and the sampler."""
 
     @classmethod
     def load(

@@ -10,29 +10,33 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.environment import Device, Workload
 
 # Stored fingerprints leave this size out, whether or not it was stated.
-_FORMER_DEFAULT_BASELINE = 32
+FORMER_DEFAULT_BASELINE = 32
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def question_key(spec: Spec, device: Device) -> str:
-    """The part of a fingerprint that is known without running anything."""
-    question = spec.model_dump(
+def question(spec: Spec) -> dict[str, Any]:
+    """The keys of a descriptor that bear on its answer."""
+    keys = spec.model_dump(
         mode="json",
         # Without the defaults, a key added later leaves earlier fingerprints as they were.
         exclude_defaults=True,
         exclude={"name": True, "price_per_hour": True, "device": True, "limits": {"time"}},
     )
-    if spec.baseline.batch_size == _FORMER_DEFAULT_BASELINE:
-        del question["baseline"]["batch_size"]
-    question = {key: value for key, value in question.items() if value != {}}
+    if spec.baseline.batch_size == FORMER_DEFAULT_BASELINE:
+        del keys["baseline"]["batch_size"]
     if not spec._names_files():
-        question.pop("root", None)
+        keys.pop("root", None)
+    return {key: value for key, value in keys.items() if value != {}}
+
+
+def question_key(spec: Spec, device: Device) -> str:
+    """The part of a fingerprint that is known without running anything."""
     # Another interpreter's framework is known by the digest of its metadata instead.
     framework = () if spec.interpreter else (device.framework, device.framework_version)
-    return _digest(question, device.kind, device.name, *framework)
+    return _digest(question(spec), device.kind, device.name, *framework)
 
 
 def fingerprint(key: str, workload: Workload | None) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -14,10 +16,22 @@ MAX_REPORT_BYTES = 4 * 2**20
 _MAX_VALUES = 200_000
 
 
+def read_report(path: str | os.PathLike[str]) -> Report:
+    try:
+        raw = Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        message = f"{cause}; name a report that `batchfit tune --json` wrote"
+        raise SpecError([("", message)], os.fspath(path)) from None
+    return parse_report(raw, os.fspath(path))
+
+
 def parse_report(raw: bytes, file: str | None = None) -> Report:
     try:
         data = json.loads(raw, parse_constant=_number, parse_float=_number, parse_int=_whole)
         check_size(data, file, _MAX_VALUES, depth=24)
+        if isinstance(data, dict) and "trials" not in data and data.get("report"):
+            data = data["report"]  # a job, as `batchfit jobs show --json` prints it
         report = Report.model_validate(data)
     except ValidationError as error:
         problems = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:10]]

@@ -21,22 +21,39 @@ class Report(Record):
     """Everything that a job measured and concluded."""
 
     schema_version: int = 1
+    """Rises only when a key changes its meaning."""
     spec: Spec
+    """The descriptor, with its defaults."""
     status: Literal["succeeded", "failed", "cancelled"]
+    """How the job ended."""
     error: Message | None = None
+    """Why it failed."""
     stop_reason: StopReason
+    """Why the search ended."""
     elapsed_seconds: float
+    """The job's time, without queueing."""
     memory_budget_bytes: int | None = None
+    """`limits.memory`, or what was free."""
     fingerprint: str | None = None
+    """The same for the same question on the same hardware, framework and files."""
     origin: Literal["local", "service", "published"] = "local"
+    """Measured here, by a service, or elsewhere and then published to one."""
     workload: Workload | None = None
+    """The model and data as the probe found them."""
     environment: Environment | None = None
+    """The devices and the software."""
     recommendation: Recommendation | None = None
+    """The answer; with several devices, that of the best."""
     devices: list[Recommendation] = []
+    """Each device's answer, the best first."""
     crossover: Crossover | None = None
+    """Where the lead changes between the two best devices."""
     trials: list[Trial] = []
+    """Every measurement, in order."""
     warnings: list[Message] = []
+    """What may make the answer wrong for you."""
     advice: list[Message] = []
+    """What else would make the workload faster."""
 
     @classmethod
     def _of_failure(cls, spec: Spec, code: str, message: str, seconds: float = 0.0) -> Report:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from batchfit._descriptor.spec import Spec
-from batchfit._records.base import Message
+from batchfit._records.base import Message, Record
 from batchfit._records.environment import Device
 from batchfit._records.fingerprint import fingerprint, question_key, workload_id
 from batchfit._records.recommendation import Recommendation
@@ -21,39 +21,100 @@ OPEN_STATUSES = ("queued", "running")
 _Item = TypeVar("_Item")
 
 
-class Page(BaseModel, Generic[_Item]):
+class Resource(BaseModel):
+    """The text under each field is its description in OpenAPI."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Page(Resource, Generic[_Item]):
+    """One page of a list."""
+
     items: list[_Item]
+    """What is on this page."""
     next_cursor: str | None = None
+    """Pass it as `cursor` for the next page; null on the last."""
 
 
-class Job(BaseModel):
+class Job(Resource):
+    """A descriptor that the service was given, and what came of it."""
+
     id: str
+    """32 hexadecimal digits."""
     status: JobStatus
+    """`queued`, `running`, and then the report's."""
     spec: Spec
+    """The descriptor, with its defaults."""
     device: str
-    # Why an open job is not running, if no node can take it.
+    """The devices that it runs on, in words."""
     detail: str | None = None
-    # From the report, also where a list leaves that out.
+    """Why an open job is not running, if no node can take it."""
     recommendation: Recommendation | None = None
+    """The report's, also where a list leaves the report out."""
     error: Message | None = None
+    """The report's, also where a list leaves the report out."""
     report: Report | None = None
+    """Null until the job has ended."""
     created_at: datetime
+    """When it was submitted."""
     started_at: datetime | None = None
+    """When it first got a device."""
     finished_at: datetime | None = None
+    """When it ended."""
+    resumed_from: str | None = None
+    """The job whose trials it goes on from."""
+    submitted_by: str | None = None
+    """The `User-Agent` that sent it; null for the first release's client or service."""
+
+
+class Reason(Record):
+    """Why a stored result does not hold for a descriptor here and now."""
+
+    code: str
+    """For programs; docs/service.md lists them."""
+    key: str | None = None
+    """The descriptor key that it is about."""
+    message: str
+    """For people: what differs or failed, and what to do."""
+    job_id: str | None = None
+    """The job whose result it is about."""
+
+    def __str__(self) -> str:
+        return f"job {self.job_id[:8]}: {self.message}" if self.job_id else self.message
+
+
+class Serving(Resource):
+    """Whether a lookup of a job's own descriptor gives that job's answer."""
+
+    served: bool
+    """As things are now: a changed file or less free memory can end it."""
+    reasons: list[Reason] = []
+    """Why not; empty if it is served."""
 
 
 class StoredRecommendation(Recommendation):
+    """One device's answer, as the service keeps it."""
+
     job_id: str
+    """The job that measured it."""
     model: str
+    """The descriptor's `model.source`."""
     mode: str
+    """The descriptor's `mode`."""
     name: str | None = None
+    """The descriptor's `name`."""
     device_name: str
+    """The device's product name."""
     fingerprint: str
-    # The same for one workload on any device.
+    """The same for the same question on the same hardware, framework and files."""
     workload_id: str
+    """The same for one workload on any device."""
     origin: str
+    """`service` if it was measured here, `published` if elsewhere."""
     memory_budget_bytes: int
+    """The budget that it was found within."""
     created_at: datetime
+    """When it was stored."""
 
     @classmethod
     def _all_in(
@@ -83,24 +144,39 @@ class StoredRecommendation(Recommendation):
 
 
 class DeviceState(Device):
+    """A device of the service, with its work."""
+
     running_job: str | None = None
+    """The id of the job that has it now."""
     queued_jobs: tuple[str, ...] = ()
+    """The ids of the jobs that wait for it, the oldest first."""
 
 
-class Ranked(BaseModel):
+class Ranked(Resource):
+    """One device's place in a comparison."""
+
     result: StoredRecommendation
-    # End to end where that was measured.
+    """Its fastest sound answer."""
     samples_per_second: float
+    """End to end where that was measured."""
     price_per_hour: float | None
+    """From the request, else from the descriptor."""
     cost_per_million_samples: float | None
+    """In the price's currency."""
     rank_by_throughput: int
+    """1 for the fastest."""
     rank_by_cost: int | None
+    """1 for the cheapest; null without a price."""
 
 
-class Comparison(BaseModel):
+class Comparison(Resource):
     """One workload on each device that it was tuned on, the fastest first."""
 
     workload_id: str
+    """The same for one workload on any device."""
     model: str
+    """The descriptor's `model.source`."""
     mode: str
+    """The descriptor's `mode`."""
     rows: list[Ranked]
+    """One for each device and runtime."""

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.spec import Spec
-from batchfit._errors import JobError
+from batchfit._errors import JobError, SpecError
 from batchfit._process.devices import list_devices, requested_devices
 from batchfit._records.trial import Trial
+from batchfit._reports.files import read_report
 from batchfit._reports.report import Report
-from batchfit._tuning.combining import combine, share_of
+from batchfit._reports.resuming import carried_trials, resumed_spec
+from batchfit._tuning.combining import combine
 from batchfit._tuning.live import LiveObjects
 from batchfit._tuning.preflight import preflight
 from batchfit._tuning.runtimes import run_on_device
@@ -29,6 +30,7 @@ def tune(
     spec: Spec | Mapping[str, Any] | str | os.PathLike[str] | None = None,
     *,
     on_trial: Callable[[Trial], None] | None = None,
+    resume: Report | str | os.PathLike[str] | None = None,
     **keys: Any,
 ) -> Report:
     """Measure a model on this machine and recommend a batch size and dtype.
@@ -40,6 +42,8 @@ def tune(
     Args:
         spec: A descriptor: a file's path, a mapping, a `Spec`, or a model's name.
         on_trial: Called with each trial as it ends.
+        resume: A report, or its JSON file, to go on from instead of `spec`. Its trials are kept,
+            and `limits.time` is for the new ones. Live objects must be passed again.
         **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
             live objects, and `loss`, `optimizer` and `dataset.batch` functions. They are copied
             to the probe and never changed.
@@ -49,57 +53,80 @@ def tune(
         `status == "cancelled"` with what was measured.
 
     Raises:
-        SpecError: The descriptor cannot be used.
+        SpecError: The descriptor cannot be used, or the trials of `resume` do not hold here.
     """
-    live = LiveObjects()
-    if isinstance(spec, Mapping):
-        spec = (
-            Spec.load({}, live.name(_dotted(spec) | _dotted(keys)))
-            if _holds_objects(spec)
-            else spec
-        )
-    overrides = {} if live else live.name(_dotted(keys))
-    loaded = preflight(Spec.load({} if spec is None else spec, overrides), bool(live))
+    live, earlier = LiveObjects(), None
+    if resume is None:
+        loaded = _load(spec, keys, live)
+    elif spec is None:
+        earlier = resume if isinstance(resume, Report) else read_report(resume)
+        loaded = resumed_spec(earlier, live.name(_dotted(keys)))
+    else:
+        raise SpecError([("resume", "a report brings its own descriptor; leave the other out")])
+    loaded = preflight(loaded, bool(live))
     with tempfile.TemporaryDirectory(prefix="batchfit-") as folder:
         copied = live.pack(Path(folder)) if live else None
         with _noting_ctrl_c() as pressed:
-            return _on_each_device(loaded, copied, on_trial, pressed.is_set)
+            started = time.monotonic()
+            try:
+                devices = _devices_for(loaded, earlier, Path(folder))
+            except JobError as error:
+                seconds = time.monotonic() - started
+                return Report._of_failure(loaded, error.code, error.message, seconds)
+            listing = time.monotonic() - started
+            return _on_each_device(loaded, devices, listing, copied, on_trial, pressed.is_set)
+
+
+def _load(
+    spec: Spec | Mapping[str, Any] | str | os.PathLike[str] | None,
+    keys: Mapping[str, Any],
+    live: LiveObjects,
+) -> Spec:
+    if isinstance(spec, Mapping) and _holds_objects(spec):
+        return Spec.load({}, live.name(_dotted(spec) | _dotted(keys)))
+    return Spec.load({} if spec is None else spec, live.name(_dotted(keys)))
 
 
 def _on_each_device(
     spec: Spec,
+    devices: Mapping[str, Sequence[Trial]],
+    listing: float,
     live: dict[str, Any] | None,
     on_trial: Callable[[Trial], None] | None,
     is_cancelled: Callable[[], bool],
 ) -> Report:
-    started = time.monotonic()
-    try:
-        devices = _devices_for(spec)
-    except JobError as error:
-        return Report._of_failure(spec, error.code, error.message, time.monotonic() - started)
-    listing, parts, counter = time.monotonic() - started, [], itertools.count()
+    """`listing` is the time that finding the devices took."""
+    parts: list[tuple[str, Report]] = []
 
     def numbered(trial: Trial) -> None:
         if on_trial:
-            on_trial(trial.model_copy(update={"number": next(counter)}))
+            number = trial.number + sum(len(report.trials) for _, report in parts)
+            on_trial(trial._replace(number=number))
 
     left = spec.limits.time - listing
-    for index, device in enumerate(devices):
-        part = spec if len(devices) == 1 else share_of(spec, left / (len(devices) - index))
-        report = run_on_device(part, device, numbered, live=live, is_cancelled=is_cancelled)
+    for index, (device, earlier) in enumerate(devices.items()):
+        seconds = left / (len(devices) - index)
+        report = run_on_device(
+            spec, device, numbered, earlier, seconds=seconds, live=live, is_cancelled=is_cancelled
+        )
         parts.append((device, report))
         left -= report.elapsed_seconds
         if report.status == "cancelled":
             break
     report = combine(spec, parts)
-    return report.model_copy(update={"elapsed_seconds": report.elapsed_seconds + listing})
+    return report._replace(elapsed_seconds=report.elapsed_seconds + listing)
 
 
-def _devices_for(spec: Spec) -> list[str]:
-    if isinstance(spec.device, str) and spec.device != "all":
-        return [spec.device]  # its own probe will tell whether it exists
+def _devices_for(spec: Spec, earlier: Report | None, live_copies: Path) -> dict[str, list[Trial]]:
+    """Each device, with the trials that it goes on from."""
+    if earlier is None and isinstance(spec.device, str) and spec.device != "all":
+        return {spec.device: []}  # its own probe will tell whether it exists
     available = list_devices(framework_for(spec), spec.interpreter)
-    return [device.id for _, device in requested_devices(spec, available)]
+    devices = [device for _, device in requested_devices(spec, available)]
+    if earlier is None:
+        return {device.id: [] for device in devices}
+    carried = carried_trials(earlier, spec, devices, live_copies=live_copies)
+    return {device.id: trials for device, trials in zip(devices, carried, strict=True)}
 
 
 def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,130 @@
+"""The flags that override a descriptor's keys, for every command that takes a descriptor."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from batchfit import BatchfitError
+from batchfit_cli._options import Framework, Interpreter, option
+
+Overrides = dict[str, Any]
+
+
+def with_descriptor_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the flags in the place of the command's parameter `overrides`."""
+    flags = inspect.signature(_overrides).parameters
+
+    @functools.wraps(command)
+    def with_flags(**values: Any) -> None:
+        command(overrides=_overrides(**{name: values.pop(name) for name in flags}), **values)
+
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for parameter in (flags.values() if own.name == "overrides" else [own])
+    ]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
+
+
+def _overrides(
+    inputs: Annotated[
+        list[str] | None, option("SHAPE", "One sample's shape: 3x64x64. Repeatable.", "--input")
+    ] = None,
+    classes: Annotated[str | None, option("N", "Classes of the synthetic targets.")] = None,
+    dataset: Annotated[str | None, option("SOURCE", "Real data: imagefolder:DIR, ...")] = None,
+    mode: Annotated[
+        str | None, option("MODE", "train or infer.", "--mode", choices="train infer")
+    ] = None,
+    device: Annotated[
+        str | None,
+        option(
+            "DEVICE",
+            "cpu, cuda:0, mps, a list, all, ...",
+            "--device",
+            choices="auto all cpu cuda rocm mps metal xpu",
+        ),
+    ] = None,
+    dtypes: Annotated[str | None, option("LIST", "Such as fp32,bf16.")] = None,
+    objective: Annotated[
+        str | None,
+        option("NAME", "throughput, largest or energy.", choices="throughput largest energy"),
+    ] = None,
+    baseline: Annotated[str | None, option("N", "The batch size that you run today.")] = None,
+    memory: Annotated[str | None, option("SIZE", "The memory budget: 8GiB.")] = None,
+    headroom: Annotated[str | None, option("SHARE", "Of the budget, left unused: 10%.")] = None,
+    time: Annotated[str | None, option("DURATION", "For the whole job: 2m.")] = None,
+    min_batch_size: Annotated[str | None, option("N", "The smallest to try.")] = None,
+    max_batch_size: Annotated[str | None, option("N", "The largest to try.")] = None,
+    multiple_of: Annotated[str | None, option("N", "Try only multiples of this.")] = None,
+    effective_batch_size: Annotated[str | None, option("N", "Kept by accumulation.")] = None,
+    latency_ms: Annotated[str | None, option("MS", "The limit on a call's p95.")] = None,
+    sampler: Annotated[
+        str | None,
+        option("NAME", "guided, tpe, gp, random or grid.", choices="guided tpe gp random grid"),
+    ] = None,
+    task: Annotated[str | None, option("NAME", "An hf: model's head.", "--task")] = None,
+    sequence_length: Annotated[str | None, option("N", "Tokens in a sample.")] = None,
+    use_compiler: Annotated[
+        bool | None, typer.Option("--compile/--no-compile", help="torch.compile, or XLA.")
+    ] = None,
+    price_per_hour: Annotated[str | None, option("PRICE", "Of the device, for costs.")] = None,
+    runtime: Annotated[str | None, option("NAME", "native or tvm.", choices="native tvm")] = None,
+    framework: Framework = None,
+    interpreter: Interpreter = None,
+    settings: Annotated[
+        list[str] | None,
+        option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
+    ] = None,
+) -> Overrides:
+    flags = {
+        "dataset.inputs": [{"shape": shape} for shape in inputs or []],
+        "dataset.classes": classes,
+        "dataset.source": dataset,
+        "mode": mode,
+        "device": device,
+        "dtypes": dtypes,
+        "objective": objective,
+        "baseline.batch_size": baseline,
+        "limits.memory": memory,
+        "limits.headroom": headroom,
+        "limits.time": time,
+        "limits.min_batch_size": min_batch_size,
+        "limits.max_batch_size": max_batch_size,
+        "limits.multiple_of": multiple_of,
+        "limits.effective_batch_size": effective_batch_size,
+        "limits.latency_ms": latency_ms,
+        "sampler": sampler,
+        "model.task": task,
+        "dataset.sequence_length": sequence_length,
+        "compile": use_compiler,
+        "price_per_hour": price_per_hour,
+        "runtime": runtime,
+        "framework": framework,
+        "interpreter": interpreter and _from_here(interpreter),
+    }
+    overrides = {key: value for key, value in flags.items() if value not in (None, [])}
+    return overrides | dict(map(_parse_setting, settings or []))
+
+
+def _from_here(interpreter: str) -> str:
+    """A flag's path counts from the working directory, not from the descriptor's `root`."""
+    return str(Path(interpreter).absolute()) if Path(interpreter).exists() else interpreter
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    from batchfit._descriptor.documents import parse_document
+
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise BatchfitError(f"--set takes KEY=VALUE, got {setting!r}")
+    # Under its own name, since some arguments keep their spelling.
+    name = key.rpartition(".")[2]
+    line = f"{json.dumps(name)}: {value}"
+    return key, parse_document(line.encode(), ".yaml", f"--set {key}")[name]

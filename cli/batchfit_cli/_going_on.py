@@ -1,0 +1,42 @@
+"""Tells how to go on with a job that ran out of time."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import uuid
+
+from batchfit import Report, _home
+from batchfit._render.progress import printable
+from batchfit._reports.resuming import seconds_to_suggest
+
+_REPORTS_KEPT = 50
+
+
+def offer_here(report: Report) -> None:
+    """The report is kept for it, since the user may not have saved one."""
+    if (seconds := seconds_to_suggest(report)) is None:
+        return
+    file = _home.home().absolute() / "reports" / f"{uuid.uuid4().hex[:8]}.json"
+    try:
+        _home.write_private(file, report.model_dump_json())
+        kept = sorted(file.parent.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
+        for old in kept[:-_REPORTS_KEPT]:
+            old.unlink(missing_ok=True)
+    except OSError as error:
+        cause = f"{file.parent} cannot be written ({error.strerror})"
+        print(f"\nThe report is not kept for --resume: {cause}.", file=sys.stderr)
+        return
+    _offer(["tune", "--resume", str(file)], seconds)
+
+
+def offer_on_service(report: Report, job_id: str, server: str | None) -> None:
+    if (seconds := seconds_to_suggest(report)) is not None:
+        _offer(["jobs", "resume", job_id, *(["--server", server] if server else [])], seconds)
+
+
+def _offer(words: list[str], seconds: int) -> None:
+    time = f"{seconds}s" if seconds % 60 else f"{seconds // 60}m"
+    command = printable(shlex.join(["batchfit", *words, "--time", time]))
+    sys.stdout.flush()
+    print(f"\nTo go on from these trials:\n  {command}", file=sys.stderr)

@@ -1,0 +1,92 @@
+"""Whether earlier measurements hold for a descriptor here and now. Lookups and resuming share
+these checks. None of them runs a user's code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from batchfit._descriptor.spec import Spec
+from batchfit._records.environment import Device
+from batchfit._reports.resources import Reason
+from batchfit_probe.project.files import digest
+
+_REVISION_SECONDS = 60
+_MOST_FILES_NAMED = 3
+
+
+def flattened(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in keys.items():
+        is_section = isinstance(value, Mapping)
+        flat |= flattened(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return flat
+
+
+def shown(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "unset" if value is None else text if len(text) <= 120 else f"{text[:120]}..."
+
+
+def device_changes(then: Device, now: Device) -> Iterator[Reason]:
+    if (then.kind, then.name) != (now.kind, now.name):
+        message = f"It was measured on {then.kind} ({then.name}), not on {now.kind} ({now.name})."
+        yield Reason(code="device", key="device", message=message)
+    before, after = (f"{device.framework} {device.framework_version}" for device in (then, now))
+    if before != after:
+        message = f"It was measured with {before}, not with {after}."
+        yield Reason(code="framework", key="framework", message=message)
+    is_cpu = then.kind == now.kind == "cpu"
+    if is_cpu and then.threads and now.threads and then.threads != now.threads:
+        message = f"The CPU threads were {then.threads} then, and are {now.threads} now."
+        yield Reason(code="threads", message=message)
+
+
+def file_changes(
+    root: Path, files: Mapping[str, str], allowed: Sequence[Path] | None
+) -> Iterator[Reason]:
+    """`allowed` are a service's code folders, outside which nothing is read."""
+    changed = [name for name in files if _digest_of(root, name, allowed) != files[name]]
+    if changed:
+        more = len(changed) - _MOST_FILES_NAMED
+        names = ", ".join(map(shown, changed[:_MOST_FILES_NAMED]))
+        names += f" and {more} more" if more > 0 else ""
+        message = f"Changed or out of reach since it was measured: {names}."
+        yield Reason(code="file_changed", message=message)
+
+
+def _digest_of(root: Path, name: str, allowed: Sequence[Path] | None) -> str | None:
+    with contextlib.suppress(OSError, ValueError):
+        path = Path(os.path.realpath(root / name))
+        # A published report can name any file.
+        if allowed is None or path.name == "METADATA" or any(map(path.is_relative_to, allowed)):
+            return digest(path)
+    return None
+
+
+def revision_changes(spec: Spec, repository: str | None, revision: str | None) -> Iterator[Reason]:
+    if not repository:
+        return
+    asked, minute = spec.model.args.get("revision"), int(time.monotonic() / _REVISION_SECONDS)
+    now = _hub_revision(repository, str(asked) if asked else None, minute)
+    if now != revision:
+        state = f"is at {now[:8]} now" if now else "cannot be checked now"
+        message = f"{repository} was at revision {str(revision)[:8]}, and {state}."
+        yield Reason(code="revision", key="model.source", message=message)
+
+
+@functools.lru_cache(maxsize=1024)
+def _hub_revision(repository: str, asked: str | None, _minute: int) -> str | None:
+    """The commit that a job would get now: the hub's, or without a network the cached one."""
+    with contextlib.suppress(Exception):  # no client, no such repository, or nothing cached
+        hub = import_module("huggingface_hub")
+        return Path(hub.hf_hub_download(repository, "config.json", revision=asked)).parent.name
+    return None
