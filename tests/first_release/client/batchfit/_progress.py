@@ -1,0 +1,59 @@
+"""On standard error: a line that updates on a terminal, and a line per trial elsewhere."""
+
+from __future__ import annotations
+
+import re
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from batchfit._report import Trial
+from batchfit._units import format_bytes, format_rate
+
+
+def printable(value: object) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(value))
+
+
+class Progress:
+    def __init__(self, opening: str, is_shown: bool = True) -> None:
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_shown
+        )
+        self._is_live = is_shown and self._console.is_terminal
+        columns = (
+            progress.SpinnerColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+        )
+        # Redrawing often would take processor time from what is being measured.
+        self._live = progress.Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=2
+        )
+        self._task = self._live.add_task(printable(opening))
+
+    def __enter__(self) -> Self:
+        if self._is_live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_live:
+            self._live.stop()
+
+    def update(self, news: Trial | str) -> None:
+        line = printable(news if isinstance(news, str) else _describe(news))
+        self._live.update(self._task, description=line)
+        if not self._is_live:
+            self._console.print(line, soft_wrap=True)
+
+
+def _describe(trial: Trial) -> str:
+    line = f"trial {trial.number}: batch {trial.batch_size} {trial.dtype}, {trial.status}"
+    if trial.samples_per_second:
+        line += f", {format_rate(trial.samples_per_second)} samples/s"
+    if trial.peak_memory_bytes:
+        line += f", {format_bytes(trial.peak_memory_bytes)}"
+    return line

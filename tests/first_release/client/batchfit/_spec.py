@@ -1,0 +1,237 @@
+"""The descriptor: one schema for REST, files and Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from batchfit import _names, _units
+from batchfit._documents import check_size, read_document
+from batchfit._errors import SpecError
+from batchfit._names import Source
+from batchfit._sections import (
+    Baseline,
+    Count,
+    Dataset,
+    Limits,
+    Model,
+    PathText,
+    Section,
+    Share,
+    builtin_or_python,
+    choice,
+    conflict,
+    typed,
+)
+from batchfit_probe import registry
+
+_Mode = Literal["train", "infer"]
+_Objective = Literal["throughput", "largest", "energy"]
+_Sampler = Literal["guided", "tpe", "gp", "random", "grid"]
+
+
+def _expand_model(model: object) -> object:
+    if callable(model):
+        raise ValueError(
+            "a live object goes to batchfit.tune(model=...) only; here, use python:FILE:NAME"
+        )
+    return {"source": model} if isinstance(model, str) else model
+
+
+class Spec(Section):
+    """What to tune, on what, within which limits. docs/descriptor.md describes every key."""
+
+    name: Annotated[str, Field(max_length=200)] | None = None
+    model: Annotated[
+        Model,
+        BeforeValidator(_expand_model, json_schema_input_type=Model | str),
+    ]
+    dataset: Dataset = Dataset()
+    framework: Annotated[str, AfterValidator(_names.parse_framework)] = "auto"
+    runtime: Annotated[str, AfterValidator(_names.parse_runtime)] = "native"
+    mode: Annotated[_Mode, choice(_Mode)] = "train"
+    loss: Annotated[str, builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
+    optimizer: Annotated[str, builtin_or_python("adamw", "adam", "sgd")] = "adamw"
+    compile: bool = False
+    device: str | Annotated[list[str], Field(max_length=16)] = "auto"
+    dtypes: Literal["auto"] | list[str] = "auto"
+    objective: Annotated[_Objective, choice(_Objective)] = "throughput"
+    tolerance: Share = 0.02
+    baseline: Baseline = Baseline()
+    limits: Limits = Limits()
+    world_size: Count = 1
+    sampler: Annotated[_Sampler, choice(_Sampler)] = "guided"
+    price_per_hour: float | dict[str, float] | None = None
+    root: PathText = "."
+    interpreter: PathText | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32), typed(_units.parse_int)] = 0
+
+    @classmethod
+    def load(
+        cls,
+        source: Spec | Mapping[str, Any] | str | os.PathLike[str],
+        overrides: Mapping[str, Any] | None = None,
+    ) -> Spec:
+        """Read a descriptor from a file, a mapping, or a model's name.
+
+        Args:
+            source: A file's `root` is resolved against the file's folder.
+            overrides: Values by dotted key (`{"limits.memory": "8GiB"}`) that replace the source's.
+
+        Raises:
+            SpecError: With the file, key and cause of each problem.
+        """
+        file = None
+        if isinstance(source, Spec):
+            data = source.model_dump(exclude_unset=True)
+        elif isinstance(source, Mapping):
+            data = dict(source)
+        elif isinstance(source, str) and ":" in source and not os.path.isfile(source):  # noqa: PTH113
+            data = {"model": source}
+        else:
+            file = os.fspath(source)
+            data = read_document(Path(file))
+            if isinstance(root := data.get("root") or ".", str):
+                data["root"] = os.path.join(Path(file).absolute().parent, os.path.expanduser(root))  # noqa: PTH111, PTH118
+        overrides = overrides or {}
+        if isinstance(dataset := data.get("dataset"), Mapping):
+            data["dataset"] = _without_replaced_data(dataset, overrides)
+        for key, value in overrides.items():
+            data = _with_value(data, key.split("."), value)
+        check_size(data, file)
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise SpecError(map(_describe, error.errors()), file) from None
+
+    @field_validator("dtypes", mode="before")
+    @classmethod
+    def _parse_dtypes(cls, value: object) -> object:
+        words = value.replace(",", " ").split() if isinstance(value, str) else value
+        words = words if isinstance(words, list | tuple) else [words]
+        if [str(word).lower() for word in words] == ["auto"]:
+            return "auto"
+        if not words:
+            raise ValueError("is empty; name a dtype such as fp32, or use auto")
+        return sorted({_names.parse_dtype(word) for word in words}, key=_names.DTYPES.index)
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _parse_device(cls, value: object) -> object:
+        given = value if isinstance(value, list | tuple) and value else [value]
+        items = [part for x in given for part in (x.split(",") if isinstance(x, str) else [x])]
+        devices = list(dict.fromkeys(map(_names.parse_device, items)))
+        if len(devices) > 1 and {"all", "auto"} & set(devices):
+            raise ValueError("all and auto cannot be part of a list; name each device")
+        return devices if len(devices) > 1 else devices[0]
+
+    @field_validator("price_per_hour", mode="before")
+    @classmethod
+    def _parse_prices(cls, value: object) -> object:
+        if isinstance(value, Mapping):
+            return {str(name): _units.parse_price(price) for name, price in value.items()}
+        return _units.parse_price(value)
+
+    @model_validator(mode="after")
+    def _check_backend(self) -> Self:
+        source, backends = self._model(), registry.backends()
+        own = source.catalogue.framework if source.catalogue else self.framework
+        if self.framework not in ("auto", own):
+            raise conflict("framework", f"{source.scheme}: models run on {own}; remove this key")
+        if own != self.runtime and own in backends and backends[own].compiles:
+            raise conflict("runtime", f"this needs runtime: {own}, with mode: infer")
+        if self.runtime == "native":
+            return self
+        if own not in ("auto", self.runtime, *backends[self.runtime].compiles):
+            raise conflict(
+                "runtime", f"{self.runtime} cannot compile {own} models; remove this key"
+            )
+        if self.mode != "infer":
+            raise conflict("mode", f"{self.runtime} runs inference only; set mode: infer")
+        if self.compile:
+            raise conflict("compile", f"{self.runtime} always compiles; remove this key")
+        return self
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        effective = self.limits.effective_batch_size
+        if self.mode == "infer":
+            for key, is_set in (
+                ("loss", self.loss != "auto"),
+                ("optimizer", self.optimizer != "adamw"),
+                ("limits.effective_batch_size", effective),
+            ):
+                if is_set:
+                    raise conflict(key, "has no effect on inference; remove it or use mode: train")
+        if effective and effective % self.world_size:
+            raise conflict(
+                "limits.effective_batch_size",
+                f"{effective} cannot be split over world_size {self.world_size}; use a multiple",
+            )
+        return self
+
+    def _model(self) -> Source:
+        return Source.parse(self.model.source)
+
+    def _with_folder_marked(self, root: Path | None = None) -> Spec:
+        """`hf:models/bert` could be on the hub. If it is a folder here, it becomes `hf:./...`."""
+        source = self._model()
+        takes_folders = source.catalogue and source.catalogue.takes_folders
+        if not takes_folders or source.is_local or not source.find(root or Path(self.root)):
+            return self
+        model = self.model.model_copy(update={"source": f"{source.scheme}:./{source.target}"})
+        return self.model_copy(update={"model": model})
+
+    def _names_files(self) -> bool:
+        return bool(self.interpreter) or any(s.is_local for s in self._sources().values())
+
+    def _sources(self) -> dict[str, Source]:
+        """Every source that the descriptor names, by its key."""
+        texts = {
+            "model.source": self.model.source,
+            "dataset.batch": self.dataset.batch,
+            "dataset.source": self.dataset.source,
+            "loss": self.loss,
+            "optimizer": self.optimizer,
+        }
+        return {key: Source.parse(text) for key, text in texts.items() if text and ":" in text}
+
+
+def _without_replaced_data(
+    dataset: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Overriding where the data comes from drops the keys that described the other kind."""
+    kinds = ("inputs", "batch", "source")
+    is_replaced = any(f"dataset.{kind}" in overrides and not dataset.get(kind) for kind in kinds)
+    stale = {*kinds, "args"} | (set() if "dataset.inputs" in overrides else {"classes"})
+    return {key: value for key, value in dataset.items() if not (is_replaced and key in stale)}
+
+
+def _with_value(data: object, path: list[str], value: object) -> dict[str, Any]:
+    section = dict(data) if isinstance(data, Mapping) else {}
+    key, *rest = path
+    if key == "model" and isinstance(section.get(key), str):
+        section[key] = {"source": section[key]}
+    section[key] = _with_value(section.get(key), rest, value) if rest else value
+    return section
+
+
+def _describe(error: Mapping[str, Any]) -> tuple[str, str]:
+    path = [*error["loc"], *filter(None, [error.get("ctx", {}).get("key")])]
+    message = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "missing":
+        message = "is required"
+    elif error["type"] in ("model_type", "dict_type"):
+        message = "expected keys with values here"
+    return ".".join(map(str, path)), message.replace("Input should", "should")

@@ -1,0 +1,181 @@
+"""What the two clients share: everything that does no input or output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import uuid
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import httpx2
+
+from batchfit import BatchfitError, Recommendation, Report, Spec, _home, _resources
+from batchfit_client import _errors
+
+Descriptor = Spec | Mapping[str, Any] | str | os.PathLike[str]
+Prices = Mapping[str, float] | None
+DEFAULT_WAIT_SECONDS = 3600.0
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.5, 8.0, 60.0
+_ERRORS: dict[int, type[_errors.ApiError]] = {
+    401: _errors.AuthenticationError,
+    403: _errors.NotAllowedError,
+    404: _errors.NotFoundError,
+    413: _errors.InvalidRequestError,
+    422: _errors.InvalidRequestError,
+    429: _errors.QueueFullError,
+    **dict.fromkeys((502, 503, 504), _errors.ServiceUnavailableError),
+}
+# Worth another try. Every request can bear one: a submission carries an idempotency key.
+PASSING_ERRORS = (
+    _errors.ServiceUnreachableError,
+    _errors.ServiceUnavailableError,
+    _errors.QueueFullError,
+)
+
+
+class Call(NamedTuple):
+    method: str
+    url: str
+    params: dict[str, Any] | None = None
+    json: Any = None
+    headers: dict[str, str] | None = None
+
+
+def connection(url: str | None, token: str | None, timeout: float) -> tuple[str, dict[str, Any]]:
+    """The service's address, and the settings of an HTTP client for it."""
+    local_url, local_token = _home.local_service() or (None, None)
+    url = (url or os.environ.get("BATCHFIT_URL") or local_url or _home.DEFAULT_URL).rstrip("/")
+    url = url if "://" in url else f"http://{url}"
+    is_local = url.replace("//localhost:", "//127.0.0.1:") == local_url
+    token = (token or os.environ.get("BATCHFIT_TOKEN") or "").strip()
+    if not token and is_local and local_url:
+        # `localhost` could also be someone else's listener on the IPv6 loopback.
+        url, token = local_url, local_token
+    if token and not (token.isascii() and token.isprintable()):
+        raise BatchfitError("the token holds characters that no token has; copy it again")
+    try:
+        base = httpx2.URL(f"{url}/api/v1")
+    except httpx2.InvalidURL:
+        base = httpx2.URL()
+    if base.scheme not in ("http", "https") or not base.host:
+        raise BatchfitError(f"{url!r} is no service's address; write it like {_home.DEFAULT_URL}")
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    # A proxy must not see the local token.
+    return url, {
+        "base_url": base,
+        "headers": headers,
+        "timeout": timeout,
+        "trust_env": not is_local,
+    }
+
+
+def submission(spec: Descriptor, reuse: bool, idempotency_key: str | None) -> Call:
+    headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+    return Call("POST", "/jobs", {"reuse": True} if reuse else None, _body(spec), headers)
+
+
+def lookup(spec: Descriptor) -> Call:
+    return Call("POST", "/recommendations/lookup", json=_body(spec))
+
+
+def publication(report: Report) -> Call:
+    return Call("POST", "/reports", json=report.model_dump(mode="json"))
+
+
+def listing(path: str, **filters: object) -> Call:
+    return Call("GET", path, {name: value for name, value in filters.items() if value is not None})
+
+
+def comparisons(prices: Prices, purchase_prices: Prices, **filters: object) -> Call:
+    def texts(prices: Prices) -> list[str]:
+        return [f"{name}={price}" for name, price in (prices or {}).items()]
+
+    return listing(
+        "/comparisons", price=texts(prices), purchase_price=texts(purchase_prices), **filters
+    )
+
+
+def next_page(call: Call, page: Mapping[str, Any]) -> Call | None:
+    cursor = page["next_cursor"]
+    return (
+        None if cursor is None else call._replace(params={**(call.params or {}), "cursor": cursor})
+    )
+
+
+def job_path(job_id: str) -> str:
+    return f"/jobs/{quote(job_id, safe='') or '-'}"
+
+
+def _body(descriptor: Descriptor) -> dict[str, Any]:
+    spec = Spec.load(descriptor)._with_folder_marked()
+    body = spec.model_dump(mode="json", exclude_unset=True)
+    # A file's folder is its root, but means nothing to the service unless files are named.
+    if not spec._names_files():
+        body.pop("root", None)
+    return body
+
+
+def unreachable(url: str, error: Exception) -> Exception:
+    fix = "start one with `batchfit serve`, or set BATCHFIT_URL"
+    return _errors.ServiceUnreachableError(f"no service answers at {url} ({error!r}); {fix}")
+
+
+def refusal(url: str, response: httpx2.Response) -> Exception:
+    problem, status = {}, response.status_code
+    if response.headers.get("content-type") == "application/problem+json":
+        problem = response.json()
+    detail = problem.get("detail", f"{url} answered {status}; is it a batchfit service?")
+    if status == 401:
+        detail = f"{url} did not accept the token; pass token= or set BATCHFIT_TOKEN"
+    keys = [(item["key"], item["message"]) for item in problem.get("errors", [])]
+    return _ERRORS.get(status, _errors.ApiError)(
+        status, problem.get("code", "http_error"), detail, keys
+    )
+
+
+def pause(failures: int, response: httpx2.Response | None = None) -> float:
+    """The seconds before the next try. The jitter keeps many clients from returning at once."""
+    if response is not None:
+        with contextlib.suppress(KeyError, ValueError):
+            return min(max(int(response.headers["retry-after"]), 0), _LONGEST_RETRY_AFTER)
+    longest = min(_FIRST_PAUSE * 2.0 ** min(failures, 10), _LONGEST_PAUSE)
+    return longest * random.SystemRandom().uniform(0.75, 1)
+
+
+class JobState:
+    """A job on the service, as it was when last loaded."""
+
+    def __init__(self, data: object) -> None:
+        self._state = _resources.Job.model_validate(data)
+        self._path = job_path(self.id)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(id={self.id!r}, status={self.status!r})"
+
+    @property
+    def id(self) -> str:
+        return self._state.id
+
+    @property
+    def status(self) -> str:
+        return self._state.status
+
+    @property
+    def spec(self) -> Spec:
+        return self._state.spec
+
+    @property
+    def report(self) -> Report | None:
+        return self._state.report
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        return self._state.recommendation
+
+    @property
+    def detail(self) -> str | None:
+        """Why a queued job cannot start, if no node has its device."""
+        return self._state.detail
