@@ -51,9 +51,9 @@ class StandInCard:
     def synchronize(self):
         self.waits += 1
 
-    def read_a_value(self):
+    def read_a_value(self, vendor="CUDA"):
         if self.sync_mode == "warn":
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=2)
+            warnings.warn(f"called a synchronizing {vendor} operation", stacklevel=2)
 
     def allocator_functions(self):
         return {

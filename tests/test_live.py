@@ -1,5 +1,7 @@
 """Live objects, from scripts without a main guard and from a notebook."""
 
+import functools
+import operator
 import subprocess
 import sys
 import threading
@@ -10,6 +12,8 @@ import pytest
 import torch
 
 import batchfit
+from batchfit._tuning.live import LiveObjects
+from batchfit_probe.project.project import Project
 
 _QUICK = 'device="cpu", dtypes="fp32", limits={"max_batch_size": 2}'
 _TORCH = """
@@ -107,6 +111,46 @@ def test_a_notebook_does_too(code):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (code, _TUNE))))
     nbclient.NotebookClient(notebook, timeout=300).execute()
     assert "tuned live:" in "".join(out.get("text", "") for out in notebook.cells[1].outputs)
+
+
+class _Doubling:
+    def __call__(self, value=21):
+        return 2 * value
+
+
+@pytest.mark.parametrize("key", ["model", "dataset", "dataset.batch", "loss", "optimizer"])
+@pytest.mark.parametrize("function", [functools.partial(operator.mul, 2), _Doubling()])
+def test_any_callable_reaches_the_probe_as_a_function(tmp_path, monkeypatch, key, function):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    live = LiveObjects()
+    (source,) = live.name({key: function}).values()
+    assert Project(str(tmp_path), None, live.pack(tmp_path)).function(source)(4) == 8
+
+
+@_long
+def test_partials_make_the_model_its_batches_and_its_optimizer():
+    report = batchfit.tune(
+        model=functools.partial(torch.nn.Linear, 8, 4),
+        dataset={"batch": functools.partial(lambda width, size: torch.rand(size, width), 8)},
+        optimizer=functools.partial(torch.optim.SGD, lr=0.1),
+        device="cpu",
+        dtypes="fp32",
+        limits={"max_batch_size": 2},
+    )
+    assert (report.error, report.spec.model.source) == (None, "live:Linear")
+    assert report.workload.parameters == 36
+
+
+@_long
+def test_a_compiled_model_is_measured_compiled_unless_the_caller_says_otherwise():
+    plain, in_place = torch.nn.Linear(8, 4), torch.nn.Sequential(torch.nn.Linear(8, 4))
+    in_place[0].compile()
+    assert "compile" not in LiveObjects().name({"model": plain})
+    for model in (torch.compile(plain), in_place):
+        assert LiveObjects().name({"model": model})["compile"] is True
+        assert LiveObjects().name({"model": model, "compile": False})["compile"] is False
+        assert "compile" not in LiveObjects().name({"model": model, "runtime": "tvm"})
 
 
 def _locked():

@@ -12,6 +12,7 @@ from batchfit._search.bench import Point
 from batchfit._search.statistics import growth_per_step
 from batchfit._tuning.doctor import examine
 from batchfit_probe.protocol.messages import POSSIBLY_OOM, Failure
+from batchfit_probe.serving.session import Session
 from support import MIB
 
 
@@ -205,6 +206,47 @@ def test_arrays_and_image_folders_are_read(probes, tmp_path):
         bench = probes.open(model, dataset=dataset)
         probes.warm(4)
         assert (bench.data.size, bench.run(2).samples) == (size, 8)
+
+
+def test_workers_are_used_or_refused(probes, tmp_path):
+    numpy.savez(tmp_path / "rows.npz", x=numpy.ones((10, 8)), y=numpy.ones(10, int))
+    dataset = {"source": f"npz:{tmp_path}/rows.npz", "args": {"workers": 1}}
+    if probes.backend.framework == "torch":
+        assert probes.open(dataset=dataset).data.loader["workers"] == 1
+    elif probes.backend.framework != "tvm":  # its PyTorch models keep their loader
+        with pytest.raises(Failure, match=r"dataset\.args\.workers"):
+            probes.open(dataset=dataset)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("fp32", 4), ("fp16", 4), ("fp16-true", 2)])
+def test_the_size_of_the_trainable_weights_is_known(probes, dtype, width):
+    probes.require(dtype)
+    bench = probes.open(mode="infer")
+    probes.warm(4, dtype)
+    assert bench.model.trainable_bytes == 420 * width
+
+
+def test_outputs_are_weighed_before_they_are_copied_to_the_host(probes):
+    bench = probes.open(mode="infer")
+    probes.warm(4)
+    assert len(bench.ask(Session.calls, 2, 4 * 4 * 4)) == 2
+    if probes.backend.framework != "torch":  # on the CPU it copies nothing
+        assert _failure(bench.ask, Session.calls, 2, 4 * 4 * 4 - 1).status == "over_budget"
+
+
+def test_the_old_model_is_gone_before_the_next_is_built(probes):
+    probes.require("train")
+    probes.open("alone")
+    probes.warm(4, "fp32")
+    probes.warm(4, "as-is")
+    assert probes.bench.run(1).samples == 4
+
+
+def test_an_optimizer_may_be_a_partial_of_its_class(probes):
+    probes.require("train")
+    bench = probes.open(optimizer=probes.backend.source("partial_optimizer"))
+    probes.warm()
+    assert bench.run(1).samples == 4
 
 
 def test_own_losses_and_optimizers_are_used(probes):

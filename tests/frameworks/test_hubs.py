@@ -118,6 +118,15 @@ def test_a_local_folder_is_read_and_its_own_code_never_runs(probes, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("part", [None, "text_config"])
+def test_a_quantized_model_is_refused_with_random_weights(probes, tmp_path, part):
+    config = {"model_type": "llama", "quantization_config": {"quant_method": "gptq", "bits": 4}}
+    whole = {"model_type": "llava", part: config} if part else config
+    (tmp_path / "config.json").write_text(json.dumps(whole))
+    with pytest.raises(Failure, match=r"pretrained: true and dtypes: \[as-is\]"):
+        _run(probes, f"hf:{tmp_path}")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

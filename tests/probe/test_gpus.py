@@ -123,6 +123,26 @@ def test_a_hidden_synchronisation_is_traced_to_its_line(monkeypatch):
     assert card.sync_mode == "default"
 
 
+@pytest.mark.parametrize("vendor", ["CUDA", "HIP"])
+@pytest.mark.parametrize(
+    ("warned_in", "blamed"),
+    [
+        (torch.nn.functional.__file__, [__file__]),
+        (batchfit_probe.backends.pytorch.__file__, [__file__]),
+        ("site-packages/transformers/masking_utils.py", []),
+    ],
+    ids=["torch", "probe", "mask"],
+)
+def test_only_a_line_that_the_user_can_change_is_named(monkeypatch, vendor, warned_in, blamed):
+    card = stand_in_gpus.install(monkeypatch, "cuda")
+    with Torch().open_device("cuda").hidden_synchronizations() as lines:
+        exec(
+            compile("read(vendor)", warned_in, "exec"),
+            {"read": card.read_a_value, "vendor": vendor},
+        )
+    assert [line.rpartition(":")[0] for line in lines] == blamed
+
+
 def test_tf32_is_switched_on_and_back():
     before = torch.backends.cuda.matmul.fp32_precision
     with tf32("cuda", True):

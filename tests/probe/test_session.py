@@ -5,10 +5,12 @@ import sys
 import numpy
 import pytest
 import torch
+from torchvision import ops
 
 from batchfit import Spec
 from batchfit_probe.backends.pytorch.calling import Caller
 from batchfit_probe.backends.pytorch.framework import Torch
+from batchfit_probe.backends.pytorch.loaders import batch_size_of
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.session import Session
@@ -196,6 +198,60 @@ def test_a_device_that_disagrees_with_the_cpu_fails_the_check(load, monkeypatch)
     session = _as_if_on_a_card(load, monkeypatch, WrongOnTheDevice(8, 4))
     with pytest.raises(Failure, match=r"differs from the CPU by \d+% in the outputs"):
         session.check(2, "fp32", 2)
+
+
+class _DropPath(torch.nn.Module):
+    def forward(self, x):
+        return x * (torch.rand(len(x), 1) + 0.5).floor() if self.training else x
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [ops.StochasticDepth(0.5, "row"), _DropPath(), lambda x: ops.stochastic_depth(x, 0.5, "row")],
+    ids=["module", "own module", "function"],
+)
+def test_masks_that_a_card_draws_differently_are_no_alarm(load, monkeypatch, drop):
+    class Residual(torch.nn.Linear):
+        is_on_cpu = False
+
+        def forward(self, x):
+            # Each device has a generator of its own. These two seeds give different masks.
+            torch.manual_seed(3 if self.is_on_cpu else 0)
+            return x + self.drop(super().forward(x))
+
+    (model := Residual(8, 8)).drop = drop
+    assert _as_if_on_a_card(load, monkeypatch, model).check(2, "fp32", 2) == []
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "python:torch.optim:Adagrad"])
+def test_a_trial_leaves_no_gradients_and_the_next_warms_up_like_the_first(load, optimizer):
+    session, _ = load("Plain", optimizer=optimizer)
+    session.warm_up(2, "fp32", 1)
+    steps = session._workload.steps
+    session.release()
+    assert all(weight.grad is None for weight in steps.model.parameters())
+    # Adagrad makes its state when it is constructed, and only then.
+    assert bool(steps._optimizers[0].state) == (optimizer != "adamw")
+    session.warm_up(4, "fp32", 1)
+    assert steps.updates == 2 + 2
+
+
+def test_outputs_that_the_host_cannot_hold_are_not_copied(load, monkeypatch):
+    session, _ = load("Plain", mode="infer")
+    session.warm_up(8, "fp32", 1)
+    assert len(session.calls(2, host_memory=0)) == 2, "on the CPU nothing is copied"
+    monkeypatch.setattr(session._device, "torch_type", "cuda")
+    monkeypatch.setattr(session._workload, "call", lambda: None)
+    assert len(session.calls(2, host_memory=8 * 4 * 4)) == 2
+    with pytest.raises(Failure, match="outputs take") as caught:
+        session.calls(2, host_memory=8 * 4 * 4 - 1)
+    assert caught.value.status == "over_budget"
+
+
+@pytest.mark.parametrize(("batches", "size"), [([3, 3, 3, 1], 3), ([2, 5, 3], None)])
+def test_a_batch_sampler_gives_its_size_if_it_has_one(batches, size):
+    order = [list(range(count)) for count in batches]
+    assert batch_size_of(torch.utils.data.DataLoader(range(9), batch_sampler=order)) == size
 
 
 def test_an_option_that_the_backend_lacks_is_unsupported(load):

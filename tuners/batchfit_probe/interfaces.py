@@ -99,6 +99,10 @@ class Workload(ABC):
         self.compute()
         self.update()
 
+    def output_bytes(self) -> int:
+        """How much host memory `call` takes for its copy of a result like the latest."""
+        return 0
+
     def require_finite(self) -> None:  # noqa: B027
         """Raise a `numerics` Failure if the latest result was not finite."""
 

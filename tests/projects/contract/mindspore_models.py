@@ -1,5 +1,7 @@
 """The contract's models and data in MindSpore."""
 
+import functools
+
 import mindspore as ms
 import numpy
 import quirks
@@ -130,3 +132,10 @@ class Recording(nn.Cell):
     def construct(self, x):
         output = self.dense(x)
         return output + _record(self.file, x.shape[0], output.dtype)
+
+
+def alone():
+    return quirks.only_one(Net)
+
+
+partial_optimizer = functools.partial(nn.SGD, learning_rate=1e-6)

@@ -4,11 +4,12 @@ import ctypes
 import os
 import re
 import time
+import weakref
 from pathlib import Path
 
 import numpy
 
-KEPT = []
+KEPT, _BUILT = [], []
 
 
 def act(quirk, shape, log_file=None):
@@ -43,3 +44,10 @@ def record(file, size, dtype, is_compiled):
     with Path(file).open("a") as log:
         print(size, re.search(r"b?float\d+", str(dtype).lower())[0], is_compiled, file=log)
     return 0
+
+
+def only_one(make):
+    """A new model, unless an earlier one is still alive."""
+    assert not any(model() is not None for model in _BUILT), "an earlier model is still alive"
+    _BUILT.append(weakref.ref(model := make()))
+    return model

@@ -1,5 +1,6 @@
 """The contract's models and data in Keras 2 or 3."""
 
+import functools
 import time
 
 import numpy
@@ -204,3 +205,10 @@ class Recording(keras.Model):
         output, is_compiled = self.dense(x), bool(tf.__internal__.get_enclosing_xla_context())
         quirks.record(self.file, x.shape[0], output.dtype, is_compiled)
         return output
+
+
+def alone():
+    return quirks.only_one(Net)
+
+
+partial_optimizer = functools.partial(keras.optimizers.SGD, learning_rate=1e-6)

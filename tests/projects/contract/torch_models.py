@@ -1,5 +1,7 @@
 """The contract's models and data in PyTorch."""
 
+import functools
+
 import quirks
 import torch
 from torch import nn
@@ -97,3 +99,10 @@ class Recording(nn.Linear):
         output = super().forward(x)
         _record(self.file, len(x), output.dtype, torch.compiler.is_compiling())
         return output
+
+
+def alone():
+    return quirks.only_one(Net)
+
+
+partial_optimizer = functools.partial(torch.optim.SGD, lr=1e-6)

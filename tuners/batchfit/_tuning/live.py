@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import pickle
 import sys
@@ -27,6 +28,8 @@ _KEYS = {
 
 
 class LiveObjects:
+    """The objects of one call of `tune`, each under the `live:` source that stands for it."""
+
     def __init__(self) -> None:
         self._objects: dict[str, tuple[str, Any]] = {}
 
@@ -35,29 +38,24 @@ class LiveObjects:
 
     def name(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """`overrides`, with a `live:` source in the place of each live object."""
-        named = {}
+        named, implied = {}, dict[str, Any]()
         for key, value in overrides.items():
             if key in _KEYS and _is_live(value):
                 key = _KEYS[key]
-                label = value.__name__ if _is_function(value) else type(value).__name__
-                source = f"live:{label}"
+                if key == "model.source":
+                    implied = _implied_by(value, overrides.get("runtime") or "native")
+                source = f"live:{_label(value)}"
                 source += f" ({key})" if source in self._objects else ""
                 self._objects[source], value = (key, value), source
-                if key == "model.source" and (
-                    framework := registry.framework_of(self._objects[source][1])
-                ):
-                    named["framework"] = overrides.get("framework", framework)
             named[key] = value
-        return named
+        return named | {key: value for key, value in implied.items() if named.get(key) is None}
 
     def pack(self, folder: Path) -> dict[str, Any]:
         files = {}
         for source, (key, value) in self._objects.items():
             stem = folder / key.replace(".", "-")
             try:
-                packed = cloudpickle.dumps(
-                    (_is_function(value) or key == "loss", _pack(key, value, stem))
-                )
+                packed = cloudpickle.dumps((_is_function(key, value), _pack(key, value, stem)))
             except SpecError:
                 raise
             except Exception as error:
@@ -76,12 +74,36 @@ def _is_live(value: object) -> bool:
     return not isinstance(value, plain) and not type(value).__module__.startswith("batchfit.")
 
 
-def _is_function(value: object) -> bool:
-    return inspect.isroutine(value) or inspect.isclass(value)
+def _label(value: Any) -> str:
+    value = value.func if isinstance(value, functools.partial) else value
+    is_named = inspect.isroutine(value) or inspect.isclass(value)
+    return str((value if is_named else type(value)).__name__)
+
+
+def _implied_by(model: Any, runtime: str) -> dict[str, Any]:
+    """The keys that a live model stands for, unless the caller sets them."""
+    if (framework := registry.framework_of(model)) is None:
+        return {}
+    if framework != "torch" or runtime != "native" or not hasattr(model, "modules"):
+        return {"framework": framework}
+    # A copy loses what `torch.compile(model)` and `module.compile()` did, so the probe compiles.
+    is_compiled = hasattr(model, "_orig_mod") or any(m._compiled_call_impl for m in model.modules())
+    return {"framework": framework, "compile": True} if is_compiled else {"framework": framework}
+
+
+def _is_function(key: str, value: object) -> bool:
+    """Whether the probe calls it. A model or a dataset may be the thing itself, or make it."""
+    if key not in ("model.source", "dataset.source") or inspect.isclass(value):
+        return True
+    holds_samples = hasattr(value, "__getitem__") or hasattr(value, "__iter__")
+    return callable(value) and not holds_samples and not registry.framework_of(value)
 
 
 def _pack(key: str, value: Any, stem: Path) -> tuple[Any, ...]:
-    if key == "optimizer" and not _is_function(value) and not callable(value):
+    if key == "dataset.batch" and not callable(value):
+        fix = "pass a function of the batch size, or pass a dataset as `dataset`"
+        raise SpecError([(key, f"cannot be called; {fix}")])
+    if key == "optimizer" and not callable(value):
         fix = "pass a function that makes one: optimizer=lambda model: ..."
         raise SpecError([(key, f"an optimizer belongs to your copy of the model; {fix}")])
     framework = registry.framework_of(value)

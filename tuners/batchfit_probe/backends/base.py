@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from batchfit_probe.backends.check import Check
 from batchfit_probe.backends.steps import Context, Results, Steps
 from batchfit_probe.data.base import Data, FunctionData
-from batchfit_probe.data.structures import count_samples, shapes
+from batchfit_probe.data.structures import count_bytes, count_samples, shapes
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.interfaces import Device, Framework, SelfTest, Workload
 from batchfit_probe.numerics.agreement import Tensors, require_finite
@@ -190,6 +190,9 @@ class ModelWorkload(Workload, Generic[_Steps]):
         super().call()
         self._to_host(self.steps.result)
 
+    def output_bytes(self) -> int:
+        return count_bytes(self.steps.result)
+
     def _to_host(self, value: Any) -> object:
         return self._tensors(value)
 
@@ -226,6 +229,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
             trainable_parameters=sum(math.prod(weight.shape) for weight in trainable),
             input_shapes=shapes(inputs)[:8],
             has_batch_norm=any("BatchNorm" in type(layer).__name__ for layer in layers),
+            trainable_bytes=count_bytes(trainable),
             weights=self.source.weights,
             repository=self.source.repository,
             revision=self.source.revision,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
 
 FEW_SAMPLES = 2
 _LOSS_SCALES = [2.0**power for power in range(15, -5, -1)]
+_RANDOM_LAYERS = re.compile("Drop(out|Path|Block|Connect)|StochasticDepth|GaussianNoise|RReLU")
+
+
+def is_random(layer: object) -> bool:
+    """Whether it draws masks or noise in training, which differ by dtype and device even from one
+    seed. Libraries each define their own such classes, so only the name tells."""
+    return any(_RANDOM_LAYERS.search(kind.__name__) for kind in type(layer).__mro__)
 
 
 class Check(ABC):
@@ -29,7 +37,7 @@ class Check(ABC):
 
     @abstractmethod
     def evaluate(self, batch: Any, loss_scale: float) -> Tensors:
-        """One step on a batch from host memory, without dropout; see `Steps.evaluate`."""
+        """One step on a batch from host memory, with random layers off; see `Steps.evaluate`."""
 
     @abstractmethod
     def use_fp32(self, is_exact: bool, on_cpu: bool) -> None:

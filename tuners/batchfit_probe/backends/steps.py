@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
@@ -11,6 +12,7 @@ from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, refusal
+from batchfit_probe.registry import framework_of_package
 
 # The rate does not change a step's cost; a tiny one keeps a repeated batch from being learnt,
 # which would slow a CPU down with denormal gradients.
@@ -89,9 +91,14 @@ class Steps(ABC):
         """End a trial, and drop all that its steps allocated."""
         self.result = None
 
-    def _own_optimizer(self) -> Any:
-        """What the user's `optimizer` function makes."""
-        return self._project.function(self._job["optimizer"])(self.model)
+    def _own_optimizer(self, *class_arguments: Any) -> Any:
+        """What the user's `optimizer` function makes of the model. One of the framework's
+        optimizer classes, or a partial of one, gets `class_arguments` instead."""
+        make = self._project.function(self._job["optimizer"])
+        package = str(getattr(make, "func", make).__module__).partition(".")[0]
+        takes_weights = [*inspect.signature(make).parameters][:1] == ["params"]
+        is_class = takes_weights or framework_of_package(package)
+        return make(*class_arguments) if is_class else make(self.model)
 
 
 def nothing_to_train() -> Exception:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 
 from batchfit_probe.data import npz
-from batchfit_probe.data.base import Data, GeneratedData, as_data_errors
+from batchfit_probe.data.base import Data, GeneratedData, as_data_errors, refuse_workers
 from batchfit_probe.data.scan import MAX_SAMPLES, scan, scan_seconds
 from batchfit_probe.data.structures import flatten
 from batchfit_probe.project.models import ModelSource, unknown_input
@@ -48,6 +48,7 @@ def synthetic_data(source: ModelSource, model: Any, own_inputs: Any = None) -> D
 
 def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     project, args = model.project, model.job["dataset"]["args"]
+    refuse_workers(name, args)
     scheme, _, target = name.partition(":")
     if scheme == "npz":
         columns, targets = npz.read(project.loaded(target), args)

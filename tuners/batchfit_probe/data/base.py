@@ -9,7 +9,7 @@ from typing import Any
 
 from batchfit_probe.data.structures import count_samples, shapes
 from batchfit_probe.protocol.failures import classify
-from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings
+from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings, refusal
 
 
 class Data(ABC):
@@ -68,6 +68,12 @@ class FunctionData(Data):
         self._shapes[size] = found
         self.varies = self._repeats < 3
         return batch
+
+
+def refuse_workers(name: str, args: dict[str, Any]) -> None:
+    """For the frameworks that read `npz:` and `imagefolder:` without a DataLoader."""
+    if name.startswith(("npz:", "imagefolder:")) and args.get("workers"):
+        raise refusal("bad_dataset", "dataset.args.workers applies to PyTorch only; remove it")
 
 
 def require_full(count: int, size: int, origin: str) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
+import re
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -25,6 +27,15 @@ def flatten(value: Any) -> list[Any]:
 
 def shapes(batch: Any) -> list[list[int]]:
     return [list(part.shape) for part in flatten(batch) if hasattr(part, "shape")]
+
+
+def count_bytes(value: Any) -> int:
+    """Without reading the tensors. In every framework, a type's name holds its bits."""
+    total = 0
+    for tensor in (leaf for leaf in flatten(value) if hasattr(leaf, "dtype")):
+        bits = re.search(r"\d+", str(tensor.dtype))
+        total += math.prod(side or 0 for side in tensor.shape) * (int(bits[0]) if bits else 8) // 8
+    return total
 
 
 def count_samples(batch: Any, asked: int) -> int:

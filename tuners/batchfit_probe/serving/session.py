@@ -123,7 +123,11 @@ class Session:
         counts = (steps, samples * steps, seconds, peak, held, tokens * steps or None)
         return Block(*counts, used, ended)
 
-    def calls(self, count: int) -> list[float]:
+    def calls(self, count: int, host_memory: int | None = None) -> list[float]:
+        """Each call's seconds. `host_memory` is how much is free for a call's outputs."""
+        if host_memory is not None and (size := self._workload.output_bytes()) > host_memory:
+            found = f"{size / 2**20:,.0f} MiB, and the host has {host_memory / 2**20:,.0f} MiB free"
+            raise Failure("over_budget", f"one call's outputs take {found}")
         return [self._timed(self._workload.call) for _ in range(count)]
 
     def check(

@@ -146,7 +146,7 @@ class Training(CellSteps):
         if ":" not in name:
             kind = {"adamw": nn.AdamWeightDecay, "adam": nn.Adam, "sgd": nn.SGD}[name]
             return kind(trainable, steps.LEARNING_RATE, *[0.9] * (name == "sgd"))
-        if not isinstance(made := self._own_optimizer(), nn.Optimizer):
+        if not isinstance(made := self._own_optimizer(trainable), nn.Optimizer):
             raise refusal("bad_optimizer", f"{name} must return a mindspore.nn.Optimizer")
         return made
 

@@ -8,7 +8,7 @@ import mindspore as ms
 from mindspore import nn, ops
 
 from batchfit_probe.backends.base import ModelWorkload
-from batchfit_probe.backends.check import Check
+from batchfit_probe.backends.check import Check, is_random
 from batchfit_probe.backends.mindspore.devices import work_around_numpy_2
 from batchfit_probe.backends.mindspore.steps import CellSteps, Inference, Training
 from batchfit_probe.data.array_data import read_source, split, synthetic_data
@@ -31,9 +31,8 @@ class _CellCheck(Check):
         workload, model = self._workload, self._workload.steps.model
         for weight, values in zip(model.get_parameters(), self._weights, strict=True):
             weight.set_data(ms.Tensor(values).astype(weight.dtype))
-        # Dropout masks depend on the dtype, even from one seed.
         for _, cell in model.cells_and_names():
-            if "Dropout" in type(cell).__name__:
+            if is_random(cell):
                 cell.set_train(False)
         return workload.read(workload.steps.evaluate(workload.to_device(batch), loss_scale))
 

@@ -56,6 +56,7 @@ class HuggingFace(ModelSource):
         if hasattr(self._config, "image_size") or not hasattr(self._config, "vocab_size"):
             self.image_size = self.image_size or self._processor_size()
         self._override()
+        self._refuse_random_quantized()
         self._class = hub_tasks.model_class(self._config, job["model"]["task"])
 
     def build(self, dtype: torch.dtype | None) -> Any:
@@ -113,6 +114,16 @@ class HuggingFace(ModelSource):
             self._config.layer_types = self._config.layer_types[: self._config.num_hidden_layers]
         if getattr(self._config, "use_pretrained_backbone", False):
             self._config.use_pretrained_backbone = False
+
+    def _refuse_random_quantized(self) -> None:
+        """Only `from_pretrained` quantizes, so random weights would be several times larger."""
+        configs = self._config, self._config.get_text_config(decoder=True)
+        is_quantized = any(getattr(config, "quantization_config", None) for config in configs)
+        if is_quantized and self.weights == "random":
+            fix = "set model.args.pretrained: true and dtypes: [as-is]"
+            raise refusal(
+                "bad_model", f"{self.name} is quantized, which random weights are not; {fix}"
+            )
 
     def _processor_size(self) -> int | None:
         """What images are really scaled to; a configuration may give only the most."""

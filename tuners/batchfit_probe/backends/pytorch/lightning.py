@@ -64,6 +64,10 @@ class LightningTraining(Training):
         if self.repeatable:
             super().update()
 
+    def release(self) -> None:
+        super().release()
+        self._steps_done = 0
+
     def _compile(self, compiler: Callable[[Any], Any]) -> None:
         super()._compile(compiler)
         self._own_step = compiler(self.model.training_step)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from batchfit_probe.backends.check import FEW_SAMPLES, Check
+from batchfit_probe.backends.check import FEW_SAMPLES, Check, is_random
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.precision import cast, tf32, verified
 from batchfit_probe.backends.pytorch.steps import TorchSteps
@@ -82,8 +82,10 @@ def _hidden_sync(lines: list[str]) -> Note:
 
 
 def _turn_off_dropout(model: torch.nn.Module) -> None:
-    """Dropout masks depend on the dtype and device, even from one seed."""
     for module in model.modules():
+        if is_random(module):
+            # Not `eval()`, which would reach the layers within it.
+            module.training = False
         if isinstance(module, torch.nn.MultiheadAttention | torch.nn.RNNBase):
             module.dropout = 0.0
         elif isinstance(module, torch.nn.modules.dropout._DropoutNd):
@@ -91,10 +93,12 @@ def _turn_off_dropout(model: torch.nn.Module) -> None:
 
 
 class _SkipFunctionalDropout(TorchFunctionMode):
-    """Turns off the dropout that no module stands for."""
+    """Turns off the dropout and stochastic depth that no module stands for."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if name == "bernoulli_" and len(args) == 2 and args[0].is_floating_point():
+            return args[0].copy_(torch.as_tensor(args[1]))  # a mask's mean, for the mask
         if "dropout" in name and "training" in kwargs:
             kwargs["training"] = False
         elif "dropout_p" in kwargs:

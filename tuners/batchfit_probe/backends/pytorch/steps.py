@@ -130,6 +130,9 @@ class Training(TorchSteps):
         self._scalers = {on: scaler(enabled=on) for on in (False, True)}
         self._gradients_spent = self._gradients_unchecked = False
         self._unstepped = set(map(id, self._optimizers))
+        self._stepped: set[int] = set()
+        # The others make their state once, when they are constructed.
+        self._lazy = [optimizer for optimizer in self._optimizers if not optimizer.state]
         for optimizer in self._optimizers:
             optimizer.register_step_post_hook(self._count_update)
 
@@ -189,8 +192,14 @@ class Training(TorchSteps):
         return {"loss": self.result, "gradients": gradients}
 
     def release(self) -> None:
+        """Gradients and optimizer state would pin the allocator's segments of this batch size,
+        and the next trial would warm up differently from a new probe's."""
         super().release()
+        self.model.zero_grad()
+        for optimizer in self._lazy:
+            optimizer.state.clear()
         self._gradients_spent = True
+        self._unstepped = set(self._stepped or self._unstepped)
 
     def _has_state(self) -> bool:
         """Whether everything that the first steps allocate for good exists."""
@@ -205,6 +214,7 @@ class Training(TorchSteps):
 
     def _count_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         self._unstepped.discard(id(optimizer))
+        self._stepped.add(id(optimizer))
         self.updates += 1
 
     def _clear_gradients(self) -> None:
@@ -218,7 +228,7 @@ class Training(TorchSteps):
             raise steps.nothing_to_train()
         if name in _OPTIMIZERS:
             return [_OPTIMIZERS[name](trainable, lr=steps.LEARNING_RATE)]
-        made = self._own_optimizer()
+        made = self._own_optimizer(trainable)
         made = made if isinstance(made, list | tuple) else [made]
         if optimizers := [item for item in made if isinstance(item, torch.optim.Optimizer)]:
             return optimizers

@@ -58,6 +58,9 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
         with self.steps.uncompiled():
             return count_flops(lambda: self.steps.compute(batch)) / size or None
 
+    def output_bytes(self) -> int:
+        return 0 if self.device.torch_type == "cpu" else super().output_bytes()
+
     def export(self) -> Exported:
         return export(self.steps.model, self._batch)
 

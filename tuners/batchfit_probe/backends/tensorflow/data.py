@@ -15,7 +15,7 @@ from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.backends.tensorflow.pipelines import Pipeline, remade
 from batchfit_probe.data import npz
 from batchfit_probe.data.array_data import Synthetic
-from batchfit_probe.data.base import Data, as_data_errors
+from batchfit_probe.data.base import Data, as_data_errors, refuse_workers
 from batchfit_probe.data.scan import MAX_SAMPLES, scan, scan_seconds
 from batchfit_probe.project.models import ModelSource, unknown_input
 from batchfit_probe.protocol.job import InputSection, trains
@@ -26,6 +26,7 @@ _IMAGE_SIZE = 224
 
 def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     job, project, args = model.job, model.project, model.job["dataset"]["args"]
+    refuse_workers(name, args)
     scheme, _, target = name.partition(":")
     if scheme == "npz":
         inputs, targets = npz.read(project.loaded(target), args)

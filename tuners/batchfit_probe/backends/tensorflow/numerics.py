@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from batchfit_probe.backends.check import Check
+from batchfit_probe.backends.check import Check, is_random
 from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.numerics import arrays
 from batchfit_probe.numerics.agreement import Tensors
@@ -50,9 +50,8 @@ class KerasCheck(Check):
         self._weights = arrays.disturbed(self._weights, rounding)
 
     def _trace(self, use_xla: bool) -> None:
-        """Dropout masks depend on the dtype and device, even from one seed."""
         for layer in compat.layers_of(self._workload.steps.model):
-            names = ("rate", *_RATES) if "Dropout" in type(layer).__name__ else _RATES
+            names = ("rate", "stddev", *_RATES) if is_random(layer) else _RATES
             for name in names:
                 if isinstance(vars(layer).get(name), float):
                     setattr(layer, name, 0.0)

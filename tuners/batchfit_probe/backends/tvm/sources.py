@@ -112,7 +112,9 @@ class FromOnnx:
 
     def describe(self) -> ModelInfo:
         count = sum(int(numpy.prod(tensor.dims)) for tensor in self._model.graph.initializer)
-        return ModelInfo(f"onnx.{self._model.graph.name}", count, 0, self._shapes, False)
+        return ModelInfo(
+            f"onnx.{self._model.graph.name}", count, 0, self._shapes, False, trainable_bytes=0
+        )
 
     def _own_inputs(self, length: int | None) -> list[dict[str, Any]] | None:
         found = [

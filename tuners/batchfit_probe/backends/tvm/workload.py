@@ -12,6 +12,7 @@ import tvm
 from tvm import relax
 
 from batchfit_probe.backends.tvm.sources import FromOnnx, FromTorch
+from batchfit_probe.data.structures import count_bytes
 from batchfit_probe.interfaces import Device, Workload
 from batchfit_probe.numerics import agreement
 from batchfit_probe.numerics.precision import PRECISIONS
@@ -26,10 +27,12 @@ def compiled(module: Any, place: Any) -> Callable[..., Any]:
     return relax.VirtualMachine(executable, place)["main"]  # type: ignore[no-any-return]
 
 
+def _tensors(result: Any) -> list[Any]:
+    return [result] if hasattr(result, "numpy") else [t for part in result for t in _tensors(part)]
+
+
 def _fetched(result: Any) -> list[Any]:
-    if hasattr(result, "numpy"):
-        return [result.numpy()]
-    return [array for part in result for array in _fetched(part)]
+    return [tensor.numpy() for tensor in _tensors(result)]
 
 
 def _difference(outputs: list[Any], reference: list[Any]) -> float:
@@ -81,6 +84,9 @@ class CompiledWorkload(Workload):
         self.put(self._program.inputs)
         self.compute()
         _fetched(self._result)
+
+    def output_bytes(self) -> int:
+        return count_bytes(_tensors(self._result))
 
     def require_finite(self) -> None:
         agreement.require_finite({"outputs": _fetched(self._result)}, self._dtype)

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import re
+import traceback
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
 from batchfit_probe.backends.pytorch.devices.discrete import DiscreteGpu
+
+_NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[3]}/")
+# These read back whether an attention mask is all ones, which no user can change.
+_MASK_CHECKS = ("transformers/masking_utils.py", "transformers/modeling_attn_mask_utils.py")
 
 
 class Cuda(DiscreteGpu):
@@ -39,15 +47,20 @@ class Cuda(DiscreteGpu):
     @contextlib.contextmanager
     def hidden_synchronizations(self) -> Iterator[list[str]]:
         lines: list[str] = []
-        with warnings.catch_warnings(record=True) as caught:
+
+        def note(message: Warning | str, _: object, file: str, *details: object) -> None:
+            is_wait = re.search("called a synchronizing (CUDA|HIP) operation", str(message))
+            if is_wait and (line := _calling_line(file)) and line not in lines:
+                lines.append(line)
+
+        with warnings.catch_warnings():
             warnings.simplefilter("always")
+            warnings.showwarning = note  # type: ignore[assignment]
             torch.cuda.set_sync_debug_mode("warn")
             try:
                 yield lines
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        found = [w for w in caught if "called a synchronizing CUDA operation" in str(w.message)]
-        lines += dict.fromkeys(f"{w.filename}:{w.lineno}" for w in found)
 
 
 class Rocm(Cuda):
@@ -69,3 +82,13 @@ class Rocm(Cuda):
     @classmethod
     def driver(cls, index: int) -> str | None:
         return f"HIP {torch.version.hip}"
+
+
+def _calling_line(warned_in: str) -> str | None:
+    """The innermost line outside torch and the probe, from the file of a warning outwards."""
+    stack = reversed(traceback.extract_stack())
+    for frame in itertools.dropwhile(lambda frame: frame.filename != warned_in, stack):
+        if not frame.filename.startswith(_NOT_THE_USERS):
+            is_mask_check = frame.filename.endswith(_MASK_CHECKS)
+            return None if is_mask_check else f"{frame.filename}:{frame.lineno}"
+    return None
