@@ -72,14 +72,16 @@ def test_the_example_starts_with_one_click_and_can_be_cancelled(page, tmp_path):
 
 def test_a_shared_address_survives_signing_in_and_a_viewer_gets_no_buttons(page, service):
     page.expected = ["status of 401"]
-    job = service.client.publish(made_report("shared"))
+    job = service.client.publish(made_report("shared", verdict="inconclusive"))
     page.goto(f"{service.url}/#/jobs/{job.id}")
     audit(page)
     for token in ("wrong", (service.home / "viewer-token").read_text().strip()):
         page.get_by_label("Token").fill(token)
         button(page, "Sign in").click()
     expect(page.get_by_role("heading", name="shared")).to_be_visible()
+    expect(page.get_by_label("Lookup")).to_contain_text("will not get this answer")
     expect(button(page, "Rerun")).to_be_hidden()
+    expect(button(page, "Continue")).to_be_hidden()
     button(page, "Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from batchfit._units import format_bytes, format_rate
 from browsing import audit, button, visit
 from made_reports import compared_report, full_report, made_report
-from support import run_command
+from support import run_command, stand_in
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 _CURVES = """Object.fromEntries(Chart.getChart(document.querySelector('canvas')).data.datasets
@@ -115,6 +115,75 @@ def test_an_inconclusive_result_is_advice_nowhere(page, service):
         expect(page.locator("tbody")).not_to_contain_text(re.compile("256 ·|1.10x"))
     listed = _printed(service, "jobs", "list", "--search", "barely")
     assert ("inconclusive" in listed, "fp32" in listed) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("ending", "best", "suggested"),
+    [
+        ({"stop_reason": "time_limit"}, {"verdict": "inconclusive", "seconds_needed": 850}, "15m"),
+        ({"stop_reason": "time_limit"}, {}, "10m"),
+        ({}, {}, None),
+    ],
+)
+def test_continue_is_offered_to_an_unfinished_search(page, service, ending, best, suggested):
+    job = service.client.publish(made_report(**best).model_copy(update=ending))
+    visit(page, service, f"jobs/{job.id}")
+    expect(page.get_by_label("Answer")).to_be_visible()
+    offered = [field.input_value() for field in page.get_by_label("More time").all()]
+    assert offered == ([suggested] if suggested else [])
+
+
+@pytest.mark.long
+def test_a_cancelled_job_is_continued_and_a_refusal_gives_its_reason(page, service):
+    page.expected = ["status of 422", "status of 409"]
+    job = service.client.submit(stand_in({"cpu_launch": 300}, 64))
+    visit(page, service, f"jobs/{job.id}")
+    expect(page.get_by_text("The fastest so far")).to_be_visible()
+    expect(button(page, "Continue")).to_have_count(0)
+    button(page, "Cancel").click()
+    time = page.get_by_label("More time")
+    expect(time).to_have_value("10m")
+    time.fill("soon")
+    button(page, "Continue").click()
+    expect(time).to_have_accessible_description(re.compile("a duration such as 90s"))
+    expect(page.get_by_label("Lookup")).to_contain_text("will not get this answer")
+    audit(page)
+    time.fill("3m")
+    button(page, "Continue").click()
+    expect(page.get_by_role("link", name="continues an earlier job")).to_be_visible()
+    expect(page.locator("tbody tr").first).to_contain_text("resumed")
+    continued = service.client.job(page.url.rpartition("/")[2]).cancel()
+    assert continued.spec.limits.time == 180
+
+    elsewhere = made_report(verdict="inconclusive").model_copy(update={"spec": job.spec})
+    page.goto(f"{service.url}/#/jobs/{service.client.publish(elsewhere).id}")
+    expect(page.get_by_text("published")).to_be_visible()
+    with page.expect_response("**/resume") as refusal:
+        button(page, "Continue").click()
+    assert refusal.value.status == 409
+    expect(time).to_have_accessible_description(refusal.value.json()["detail"])
+
+
+@pytest.mark.long
+def test_the_page_says_whether_a_lookup_gets_its_answer(page, service):
+    report = service.client.submit(stand_in({"launch": 2}, device="cuda")).wait(120)
+
+    def published(**changes):
+        best = report.recommendation.model_copy(update={"quiet": True, "confirmed": True} | changes)
+        job = service.client.publish(
+            report.model_copy(update={"recommendation": best, "devices": [best]})
+        )
+        return job.id
+
+    busy, older, newer = published(quiet=False), published(), published(reason="Again.")
+    visit(page, service, f"jobs/{busy}")
+    reasons = service.http.get(f"/api/v1/jobs/{busy}/serving").json()["reasons"]
+    assert "busy" in [reason["code"] for reason in reasons]
+    expect(page.get_by_label("Lookup").locator("li")).to_have_text([r["message"] for r in reasons])
+    page.goto(f"{service.url}/#/jobs/{older}")
+    page.get_by_role("link", name="See that job").click()
+    expect(page).to_have_url(re.compile(newer))
+    expect(page.get_by_label("Lookup")).to_contain_text("gets this answer, without tuning again")
 
 
 def test_lists_and_axes_write_numbers_as_the_rows_do(page, service):

@@ -37,11 +37,11 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
 
 def _time_to_continue(report: Report) -> str | None:
     """A limit to suggest, as a descriptor spells it. None if the search has nothing left to do."""
-    best, seconds = report.recommendation, report.spec.limits.time
-    if report.stop_reason == "time_limit" or (best and best.verdict == "inconclusive"):
-        seconds = max(seconds, (best and best.seconds_needed) or 2 * seconds)
-    elif report.stop_reason != "cancelled":
+    best = report.recommendation
+    is_inconclusive = best and best.verdict == "inconclusive"
+    if report.stop_reason not in ("time_limit", "cancelled") and not is_inconclusive:
         return None
+    seconds = max(report.spec.limits.time, (best and best.seconds_needed) or 0)
     return f"{math.ceil(seconds)}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
 
 

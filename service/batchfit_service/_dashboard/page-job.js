@@ -2,6 +2,7 @@
 import { api, jobPath, query, request, submit } from "./api.js";
 import { download, fill, h, jobBadge } from "./dom.js";
 import { titleOf } from "./format.js";
+import { continuePanel, lookupPanel } from "./job-panels.js";
 import { ago } from "./labels.js";
 import { reportView } from "./report.js";
 import { actionButton, refill, repeat } from "./states.js";
@@ -53,6 +54,9 @@ export async function jobPage({ show, id, signal }) {
     view.show(data);
     if (isComplete || !job.report) return;
     isComplete = true;
+    fill(next, data.time_to_continue && continuePanel(id, data.time_to_continue));
+    // Not awaited: the first check lists the devices, which takes seconds.
+    if (job.recommendation) lookupPanel(id, signal).then((panel) => fill(lookup, panel));
   }
 
   // The event stream tells of an outage, and renders again when it is over.

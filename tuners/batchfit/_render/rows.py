@@ -244,7 +244,9 @@ def _setup(report: Report) -> Iterator[Fact]:
     if model := report.workload:
         sizes = f"{model.parameters:,} parameters, {model.trainable_parameters:,} trainable"
         yield Fact("Model", model.model_class.rpartition(".")[2], sizes)
-        yield Fact("Weights", model.weights, "also in the numerics check")
+        yield Fact(
+            "Weights", model.weights, "also in the numerics check" * (model.weights != "own")
+        )
         yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
     if host := report.environment:
         yield Fact("Host", host.host, ", ".join(device.name for device in host.devices))

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.trial import Trial
-from batchfit._render.rows import TRIAL_HEADINGS, headline, title, trial_rows
-from batchfit._render.rows import facts as sections
+from batchfit._render.rows import TRIAL_HEADINGS, facts, headline, title, trial_rows
 
 if TYPE_CHECKING:
     from batchfit._reports.report import Report
@@ -71,18 +70,11 @@ def as_markdown_table(rows: Sequence[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def facts(report: Report) -> list[tuple[str, str]]:
-    """The sections' and facts' labels, for a caller that has not moved to `rows.facts`."""
-    found = sections(report)
-    titles = [(name.removesuffix(" and cost"), "") for name in found]
-    return titles + [(fact.label, str(fact)) for own in found.values() for fact in own]
-
-
 def report_markdown(report: Report) -> str:
     text = as_markdown_text
     blocks = [f"## {text(title(report.spec))}\n", f"**{text(headline(report))}**\n"]
     blocks += [f"> {text(m.code)}: {text(m.message)}\n" for m in (*report.advice, *report.warnings)]
-    for section, own in sections(report).items():
+    for section, own in facts(report).items():
         blocks += [f"### {section}\n", "".join(f"- {text(f.label)}: {text(f)}\n" for f in own)]
     rows = [row.cells for row in trial_rows(report.trials)]
     return "\n".join([*blocks, as_markdown_table([TRIAL_HEADINGS, *rows])])
