@@ -1,3 +1,5 @@
+"""`python -m batchfit_cli`."""
+
 from batchfit_cli import main
 
 main()

@@ -12,11 +12,15 @@ from batchfit_cli._options import option
 
 
 class Executor(StrEnum):
+    """Where jobs run."""
+
     local = "local"
     ray = "ray"
 
 
 class LogFormat(StrEnum):
+    """How the service's log is written."""
+
     text = "text"
     json = "json"
 

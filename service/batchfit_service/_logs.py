@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 
 
 class _Formatter(logging.Formatter):
+    """One line for each record, as text or as JSON."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

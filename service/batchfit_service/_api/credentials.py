@@ -13,6 +13,8 @@ COOKIE_SECONDS, _LINK_SECONDS = 30 * 86400, 86400
 
 
 class Credentials:
+    """The two tokens, and the links, cookies and secrets that derive from them."""
+
     def __init__(self, token: str, viewer_token: str) -> None:
         self._tokens: dict[Role, bytes] = {"owner": token.encode(), "viewer": viewer_token.encode()}
 

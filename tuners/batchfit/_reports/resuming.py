@@ -120,9 +120,16 @@ def _model_changes(
     files = {name: found for name, found in workload.files.items() if not name.startswith(_LIVE)}
     yield from validity.file_changes(Path(spec.root), files, allowed)
     yield from validity.revision_changes(spec, workload.repository, workload.revision)
-    copies = {
-        name.removeprefix(_LIVE): workload.files[name] for name in workload.files.keys() - files
+    copies = [name for name in workload.files if name not in files]
+    # One that has a file beside it holds only that file's temporary path.
+    contents = {
+        name.removeprefix(_LIVE): workload.files[name]
+        for name in copies
+        if not any(other.startswith(f"{name}.") for other in copies)
     }
-    if copies and (not live_copies or any(validity.file_changes(live_copies, copies, None))):
-        message = "A live object differs from the copy that was measured, if only in its weights."
+    if contents and (not live_copies or any(validity.file_changes(live_copies, contents, None))):
+        message = (
+            "The copy of a live object differs from the one that was measured. New weights are "
+            "enough for that, and a Keras model never copies alike; a python: source avoids this."
+        )
         yield Reason(code="file_changed", message=message)
