@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from batchfit._descriptor.names import DTYPES, parse_choice
 from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
-from batchfit_probe.protocol.messages import KERAS_POLICIES
+from batchfit_probe.numerics.precision import PRECISIONS
 
 if TYPE_CHECKING:
     from batchfit._records.recommendation import Recommendation
@@ -271,7 +271,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
 
 
 def _keras(report: Report, best: Recommendation) -> list[str | None]:
-    is_training, policy = report.spec.mode == "train", KERAS_POLICIES.get(best.dtype)
+    is_training, policy = report.spec.mode == "train", PRECISIONS[best.dtype].keras_policy
     version = report.environment.framework_version if report.environment else ""
     # Keras 2, which has no accumulation, ends with TensorFlow 2.15.
     is_keras_2 = version.startswith(tuple(f"2.{minor}." for minor in range(16)))
