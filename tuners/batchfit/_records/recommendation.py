@@ -181,5 +181,7 @@ class Recommendation(Record):
     """In the price's currency."""
     cost_per_epoch: float | None = None
     """For all `world_size` devices."""
+    command: str | None = None
+    """For a script: the shell line that runs it with this setting, from `root`."""
     reason: str
     """The answer in a sentence."""
