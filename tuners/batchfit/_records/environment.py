@@ -76,6 +76,12 @@ class Workload(Record):
     """That repository's commit."""
     keeps_saved_policy: bool = False
     """Whether a Keras model ignores the global dtype policy, as a saved one does."""
+    own_dtype: str | None = None
+    """What `as-is` computes in."""
+    batch_flag: str | None = None
+    """For a script: the flag that was varied."""
+    file_guard: Literal["overlay", "mirror"] | None = None
+    """For a script: what kept your files unchanged."""
     dataset_size: int | None = None
     """How many samples the dataset has."""
     samples_scanned: int | None = None

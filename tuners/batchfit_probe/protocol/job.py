@@ -14,6 +14,7 @@ class ModelSection(TypedDict):
     source: str
     args: dict[str, Any]
     task: str
+    argv: list[str]
 
 
 class InputSection(TypedDict, total=False):

@@ -5,16 +5,6 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-KERAS_POLICIES = {
-    "fp64": "float64",
-    "fp32": "float32",
-    "tf32": "float32",
-    "fp16": "mixed_float16",
-    "bf16": "mixed_bfloat16",
-    "fp16-true": "float16",
-    "bf16-true": "bfloat16",
-}
-
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -115,6 +105,9 @@ class ModelInfo:
     groups_steps: bool = False
     # The size of one copy of the gradients.
     trainable_bytes: int | None = None
+    # For a script: the flag that is varied, and what keeps its files unchanged.
+    batch_flag: str | None = None
+    file_guard: str | None = None
     # SHA-256 of each project file that was imported, by its path relative to the root.
     files: dict[str, str] = field(default_factory=dict)
 
