@@ -39,6 +39,10 @@ class Cpu(HostCpu):
     def dtypes(cls) -> dict[str, str]:
         return {"fp32": "native", "fp16": "emulated"}
 
+    def synchronize(self) -> None:
+        """It queues operations even on the CPU, where `runtime.synchronize` is not supported."""
+        ms.hal.synchronize()
+
 
 class Gpu(Device):
     """Memory is its pool's peak reserve, plus the context."""
