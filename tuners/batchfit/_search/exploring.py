@@ -50,11 +50,6 @@ def _furthest(forecast: Forecast, variant: Variant) -> int:
     # Where another variant has been, time holds no surprise, so only memory bounds the step.
     if leader.batch_size > furthest and variant.dtype not in question.emulated and has_slope:
         furthest = min(policy.follow_growth * start, leader.batch_size)
-    elif has_slope:
-        gain = forecast.log_rate(variant.at(2 * start)) - forecast.log_rate(variant.at(start))
-        share = forecast.cost(variant.at(furthest), 1) / forecast.elapsed
-        if gain < policy.plateau_gain and share > policy.costly_trial_share:
-            furthest = max(int(policy.plateau_growth * start), question.sizes.above(start))
     if forecast.remaining < policy.few_trials * forecast.cost(variant.at(start), 1):
         furthest = max(furthest, policy.long_growth * start)
     baseline = question.baseline

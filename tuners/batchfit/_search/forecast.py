@@ -89,14 +89,13 @@ class Forecast:
         steps = self.policy.short_ending_steps * max(self.step_seconds(point), self.block_seconds)
         return self.question.abilities.fresh_start_seconds + self._overhead + steps < self.remaining
 
-    def price(self, seconds: float, least_share: float | None = None) -> float:
+    def price(self, seconds: float) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
         policy = self.policy
         rate = policy.price + policy.price_per_tolerance * self.question.tolerance
         # On a noisy machine small differences are costly to establish and do not last.
         rate *= max(1.0, self.history.noise / policy.prior_noise)
-        least = policy.least_trial_share if least_share is None else least_share
-        return rate * max(math.log1p(seconds / self.elapsed), least)
+        return rate * math.log1p(seconds / self.elapsed)
 
     def cost_of_winning(self, point: Point) -> float:
         """How much longer the confirmation gets if this point replaces the leader."""

@@ -72,12 +72,6 @@ class SearchPolicy:
     """A variant that lags is judged by its prospects at this multiple of the leader's size."""
     few_trials: int = 20
     """Time is short when no more than this many trials like the last would fit."""
-    plateau_gain: float = 0.08
-    """The curve is level once doubling gains less than this..."""
-    costly_trial_share: float = 0.5
-    """...and if the next trial would then add this share to the job's time..."""
-    plateau_growth: float = 2.5
-    """...the batch grows only by this factor."""
     min_gap: float = 1.2
     """Sizes closer than this factor are not worth telling apart, except at a limit."""
     cliff_drop: float = 0.15
@@ -88,8 +82,6 @@ class SearchPolicy:
     """`objective: largest` stops within this share of the limit."""
     lagging_factor: float = 1.3
     """There, a variant that ends this far below another is not pursued."""
-    skipped_tie_gap: float = 3
-    """After a stride this long, a size that was skipped is tried if it may tie with the answer."""
     max_visits: int = 4
     """The most trials of one point."""
     max_trials: int = 120
@@ -106,10 +98,6 @@ class SearchPolicy:
     """The gain that it must promise for each factor of e that it adds to the job's time."""
     price_per_tolerance: float = 0.3
     """Differences inside the tolerance matter less, so the price rises with it."""
-    least_trial_share: float = 0.06
-    """However quick, a trial is priced as this share of the job, so trifles are not pursued."""
-    least_block_share: float = 0.01
-    """The same for one more block of a running trial."""
     overtaking_margin: float = 0.25
     """The share of the tolerance by which a point must overtake the leader to count."""
     winning_steps: float = 3
@@ -122,8 +110,6 @@ class SearchPolicy:
     """The shortest and longest block. The device must get ahead of the host, as in a real loop."""
     block_share: float = 0.004
     """Between those, a block takes this share of the job's time so far."""
-    max_blocks: int = 8
-    """The most blocks in a search trial."""
     cheap_block_share: float = 0.03
     """A second block is taken for its reading of the noise if it adds less than this share."""
     surprise: float = 0.1

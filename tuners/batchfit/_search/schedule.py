@@ -72,24 +72,23 @@ class TrialRunner:
         return Forecast(History(trials, self._question), self._bench.elapsed())
 
     def _run_short(self) -> None:
-        """Add blocks while another could change the answer."""
-        for count in range(1, self._policy.max_blocks + 1):
-            self._run_block(self._steps_for(self._before.block_seconds))
-            if (self._record.peak_memory_bytes or 0) > self._question.memory_target:
-                break
-            if count == 1 and self._needs_second_block():
-                continue
-            if self._objective.compares_speed and self._asked.should_prune():
-                self._update(status="pruned")
-                break
-            if not self._objective.compares_speed or not self._is_worth_another_block():
-                break
+        """One block, and a second if that is cheap or the first may have been interrupted."""
+        steps, seconds = self._steps_for, self._before.block_seconds
+        self._run_block(steps(seconds))
+        self._require_memory_within(self._question.memory_target)
+        is_cheap = (
+            self._record.timings[0].seconds < self._policy.cheap_block_share * self._bench.elapsed()
+        )
+        if self._objective.compares_speed and self._is_surprisingly_slow():
+            self._run_block(steps(seconds))
+        elif is_cheap and self._objective.compares_speed and self._asked.should_prune():
+            self._update(status="pruned")
+        elif is_cheap:
+            self._run_block(steps(seconds))
 
-    def _needs_second_block(self) -> bool:
+    def _is_surprisingly_slow(self) -> bool:
         before, policy, (timing,) = self._before, self._policy, self._record.timings
-        if timing.seconds < policy.cheap_block_share * self._bench.elapsed():
-            return True
-        if not self._objective.compares_speed or self._point.variant not in before.curves:
+        if self._point.variant not in before.curves:
             return False
         if math.log(statistics.rate([timing])) > before.log_rate(self._point) - policy.surprise:
             return False
@@ -101,18 +100,6 @@ class TrialRunner:
         ]
         ratio = (self._record.first_step_seconds or 0) * timing.steps / timing.seconds
         return ratio < min([*ratios, policy.usual_first_step]) * math.exp(-policy.surprise)
-
-    def _is_worth_another_block(self) -> bool:
-        forecast, point = self.forecast(), self._point
-        if point not in forecast.ranking:
-            return False
-        # What this visit shares with its next block, the drift, cannot be learnt by staying.
-        count = len(self._record.timings)
-        drift = forecast.curves[point.variant].drift_variance
-        variance = forecast.history.noise**2 + drift * count * (count + 1)
-        (gain,) = forecast.gains(point.variant, [point.batch_size], variance)
-        price = forecast.price(self._record.timings[-1].seconds, self._policy.least_block_share)
-        return gain > price and forecast.affordable(point)
 
     def _run_long(self) -> None:
         policy, step, accumulation = self._policy, self._step_seconds(), self._accumulation
