@@ -8,9 +8,9 @@ KERAS := $(if $(filter darwin,$(PLATFORM)),metal,tensorflow)
 EXTRAS ?= torch,hub,$(KERAS),$(if $(PLATFORM),mindspore$(COMMA))tvm,postgres,ray,dev
 COMMA := ,
 
-.PHONY: install demo test test-long test-ray lint install-check gpu-check
+.PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
-.PHONY: bench-explaining bench-recovery bench-scale
+.PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 
 install: .venv/installed
 
@@ -49,13 +49,24 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/versus.py
 
-bench-replay: install
+need-curves:
 	@test -n "$(CURVES)" || { echo "set CURVES to a curves file; see docs/benchmarks.md"; exit 2; }
+
+bench-replay: need-curves install
 	$(BIN)/python benchmarks/replay/replay.py --curves "$(CURVES)" --tpe \
-		--policy benchmarks/replay/policy.py
+		--policy benchmarks/replay/policy.py $(ARGS)
+
+bench-ablation: need-curves install
+	$(BIN)/python benchmarks/replay/ablation.py "$(CURVES)"
+
+bench-confirm: install
+	$(BIN)/python benchmarks/confirming.py
+
+bench-scripts: install
+	$(BIN)/python benchmarks/scripts.py $(if $(SCRIPTS),--outside "$(SCRIPTS)")
 
 bench-intervals: install
-	$(BIN)/python benchmarks/intervals.py
+	$(BIN)/python benchmarks/intervals.py $(ARGS)
 
 bench-hold: install
 	$(BIN)/python benchmarks/hold.py

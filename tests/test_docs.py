@@ -22,8 +22,9 @@ def test_every_warning_and_error_code_is_listed():
         r'(?:Note\(|\brefusal\(|JobError\(|code=|code = |(?:ApiError|problem)\(\d+,)\s*"(\w+)"'
     )
     codes = set(re.findall(opening, source))
+    listed = _doc("codes.md") + _doc("service.md")
     assert len(codes) > 40
-    assert {code for code in codes if f"`{code}`" not in _doc("codes.md")} == set()
+    assert {code for code in codes if f"`{code}`" not in listed} == set()
 
 
 def test_every_descriptor_key_is_described():

@@ -19,26 +19,20 @@ from replay import play, summarise
 
 # The values that switch each rule off.
 RULES = {
-    "long strides when hurried": {"few_trials": 0},
-    "follow the leading variant": {"follow_growth": POLICY.max_growth},
     "look ahead for a lagging variant": {"horizon_factor": 0},
     "share the knee": {"known_knee_spread": 0},
     "find a cliff's edge": {"cliff_drop": math.inf},
     "repeat points": {"max_visits": 1},
-    "price rises with tolerance": {"price_per_tolerance": 0},
-    "overtaking margin": {"overtaking_margin": 0},
-    "charge for a longer confirmation": {"winning_steps": 0},
+    "least price of a trial": {"least_trial_share": 0},
     "cheap second block": {"cheap_block_share": 0},
     "repeat a surprising block": {"surprise": math.inf},
     "pruning": {"pruning_sigmas": math.inf},
     "drop interrupted blocks": {"outlier_sigmas": math.inf},
     "doubt in ties": {"tie_sigmas": 0},
     "finalists": {"max_finalists": 1},
-    "third finalist": {"max_finalists": 2},
     "short ending": {"gain_worth_short_ending": math.inf},
     "model drift": {"drift": ((0.0, 1.0),)},
     "cautious far from the limit": {"far_limit_power": 1},
-    "bound on a quantity's growth": {"steepest_growth": math.inf},
 }
 
 

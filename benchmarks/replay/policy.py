@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from batchfit import Spec
 from batchfit._descriptor.names import DTYPES
-from batchfit._search.bench import Point, Stop
+from batchfit._search.bench import Point, Remarks, Stop
 from batchfit._search.loop import Search
 from batchfit._search.policy import POLICY, SearchPolicy
 from batchfit._search.question import Question
@@ -23,6 +25,20 @@ class ReplayBench:
 
     def elapsed(self) -> float:
         return self._device.clock
+
+    @contextlib.contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        limit, self._time_limit = self._time_limit, min(self._time_limit, deadline)
+        try:
+            yield
+        finally:
+            self._time_limit = limit
+
+    def take_remarks(self) -> Remarks:
+        return Remarks()
+
+    def reserved_bytes(self) -> None:
+        return None
 
     def warm_up(self, point: Point, accumulation: int, purpose: str) -> WarmUp:
         self._point = point
@@ -58,7 +74,7 @@ def run(device: Device, confirm: bool, rules: SearchPolicy, **overrides: object)
         spec, dtypes, memory_budget=device.memory_budget, confirm=confirm, policy=rules
     )
     search = Search(ReplayBench(device, spec.limits.time), question)
-    return search.confirm(search.explore()).answer[:2]
+    return search.confirm(search.explore()).answer.point[:2]
 
 
 def policy(device: Device, rules: SearchPolicy = POLICY) -> tuple[int, str]:

@@ -149,3 +149,7 @@ def test_the_most_specific_price_wins():
     for text in ("A100", "A100=-1", "A100=nan", "=1"):
         with pytest.raises(ValueError, match="expected"):
             hourly_prices([text], [], 3)
+
+
+def test_a_kind_of_device_is_not_taken_for_a_word_of_a_cards_name():
+    assert price_of({"gpu": 1, "cuda:0": 2}, "cuda:0", "GeForce RTX 4090 Laptop GPU") == 2

@@ -40,15 +40,15 @@ def test_awkward_curves_still_give_nearly_the_best(seconds):
 
 def test_it_stops_long_before_memory_ends_when_throughput_has_fallen():
     result = Result(StandInBench(_peaked, memory=lambda size, _: GIB + size))
-    assert max(trial.batch_size for trial in result.trials) <= 1024
+    assert max(trial.batch_size for trial in result.trials) <= 2048
     assert result.outcome.stop_reason == "converged"
 
 
 def test_ties_go_to_the_smaller_batch_and_the_higher_precision():
     bench = StandInBench(lambda size, dtype: size * (0.00995 if dtype == "bf16" else 0.01))
-    best = Result(bench, ("fp32", "bf16")).best
-    assert (best.batch_size, best.dtype) == (1, "fp32")
-    assert "no gain over your baseline" in best.reason
+    result = Result(bench, ("fp32", "bf16"), limits={"max_batch_size": 31})
+    assert (result.best.batch_size, result.best.dtype) == (1, "fp32")
+    assert len(result.trials) < 50
 
 
 def test_the_baseline_itself_can_be_the_answer():

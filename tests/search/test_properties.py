@@ -50,6 +50,23 @@ def _benches(draw):
     )
 
 
+def _plainly_fits(bench, question):
+    """Whether the smallest size that is not a batch of one is well within every limit."""
+    size, dtype = question.sizes.above(1), question.variants[0].dtype
+    slowest = 3000 * max(bench.seconds(n, dtype) for n in (size or 1, question.sizes.values[0]))
+    is_quick = slowest < (question.limits.latency_ms or math.inf)
+    fits = size and bench.memory(size, dtype) < question.memory_target
+    return fits and is_quick and not bench.fails(size, dtype)
+
+
+def _met_the_limits(result):
+    """Whether the baseline is allowed, and every run of it passed."""
+    question = result.outcome.history.question
+    runs = [t for t in result.trials if (t.batch_size, t.dtype) == question.baseline[:2]]
+    statuses = {trial.status for trial in runs} - {"interrupted"}
+    return question.allows(question.baseline) and statuses and statuses <= {"ok", "pruned"}
+
+
 @settings(
     max_examples=200,
     derandomize=True,
@@ -63,23 +80,34 @@ def _benches(draw):
     st.sampled_from([("fp32",), ("fp32", "bf16"), ("bf16", "fp16")]),
     st.sampled_from(["throughput", "largest"]),
     st.sampled_from(["guided", "guided", "guided", "random", "grid"]),
+    st.none() | st.sampled_from([1, 8, 24, 40, 120, 960]),
 )
-def test_the_answer_was_measured_and_obeys_every_limit(bench, limits, dtypes, objective, sampler):
+def test_the_answer_was_measured_and_obeys_every_limit(
+    bench, limits, dtypes, objective, sampler, today
+):
+    keys = {"objective": objective, "sampler": sampler, "baseline": {"batch_size": today}}
     try:
-        result = Result(bench, dtypes, limits=limits, objective=objective, sampler=sampler)
+        result = Result(bench, dtypes, limits=limits, **keys)
     except BatchfitError:  # the limits leave no batch size
         assume(False)
     asked, best = result.spec.limits, result.best
     assert len(result.trials) < 150
     assert all(asked.min_batch_size <= t.batch_size <= asked.max_batch_size for t in result.trials)
+    assert bench.clock <= asked.time
     if best is None:
         if result.outcome.stop_reason != "time_limit":
             assert explain_failure(result.outcome).message
+            assert not _plainly_fits(bench, result.outcome.history.question)
         return
     point = (best.batch_size, best.dtype)
-    visits = [trial for trial in result.trials if (trial.batch_size, trial.dtype) == point]
+    visits = [t for t in result.trials if (t.batch_size, t.dtype) == point]
+    visits = [trial for trial in visits if trial.status != "interrupted"]
     assert all(trial.status in ("ok", "pruned") for trial in visits)
-    assert best.samples_per_second in [trial.samples_per_second for trial in visits]
+    rates = [trial.samples_per_second for trial in visits]
+    assert 0.999 * min(rates) <= best.samples_per_second <= 1.001 * max(rates)
+    assert best.reason.startswith(best.verdict.capitalize()) or objective == "largest"
+    if objective == "throughput" and _met_the_limits(result):
+        assert best.speedup >= 1
     assert best.batch_size % asked.multiple_of == 0
     assert bench.memory(*point) <= bench.budget * (1 - asked.headroom) + 1
     assert bench.fails(*point) is None

@@ -23,16 +23,18 @@ _SIZES = {"min_batch_size": 8, "max_batch_size": 16, "multiple_of": 8}
 def test_a_failure_above_a_working_size_is_a_ceiling(how, status, tmp_path):
     log = tmp_path / "steps"
     report = tune("FailsAbove", {"how": how, "log_file": str(log)}, _SIZES, objective="largest")
-    assert [(t.batch_size, t.status) for t in report.trials] == [(8, "ok"), (16, status), (8, "ok")]
+    # Any failure but for memory must come twice, with a size that works in between.
+    seen = [(8, "ok"), *[(16, status), (8, "ok")] * (1 if status == "oom" else 2)]
+    assert [(t.batch_size, t.status) for t in report.trials] == seen
     assert (report.recommendation.batch_size, report.recommendation.confirmed) == (8, True)
     steps = [line.split() for line in log.read_text().splitlines()]
-    (failed_in,) = {pid for pid, size in steps if size == "16"}
-    assert steps[-1][0] != failed_in
+    assert steps[-1][0] not in {pid for pid, size in steps if size == "16"}
 
 
+@pytest.mark.long
 def test_a_hang_is_a_ceiling_and_the_job_ends_in_time():
-    report = tune("FailsAbove", {"how": "hang"}, _SIZES | {"time": "50s"}, objective="largest")
-    assert [trial.status for trial in report.trials if trial.batch_size == 16] == ["timeout"]
+    report = tune("FailsAbove", {"how": "hang"}, _SIZES | {"time": "80s"}, objective="largest")
+    assert [t.status for t in report.trials if t.batch_size == 16] == ["timeout", "timeout"]
     assert (report.stop_reason, report.recommendation.batch_size) == ("converged", 8)
     assert "batch size 16" in warnings_of(report)["ceiling"]
 

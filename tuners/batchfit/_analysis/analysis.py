@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from batchfit._analysis import diagnosis
 from batchfit._analysis.bottleneck import BottleneckMeasurer, Measurements
-from batchfit._analysis.conclusion import best_evidence, explain_failure, recommend
+from batchfit._analysis.conclusion import explain_failure, main_run, recommend
 from batchfit._analysis.prices import delivered_rate, price_of, repriced
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._analysis.warnings import Findings, warnings_for
@@ -68,8 +68,6 @@ def _explain(
 ) -> tuple[Recommendation, list[Message]]:
     history, question, best = outcome.history, outcome.history.question, recommend(outcome)
     point, found = Point.of(best), Measurements()
-    trial = best_evidence(history, point)
-    assert trial is not None
     own = history.variants[point.variant].trials
     shape = Shape(own, question.memory_target, question.sizes.high)
     if bench.abilities.explains:
@@ -78,8 +76,8 @@ def _explain(
             checks_cpu=spec.device == "auto",
             is_quiet=is_quiet,
         )
-    best = diagnosis.diagnose(best, trial, shape, found)
-    if len({*(trial.code_digest for trial in history.trials), bench.code_digest} - {None}) > 1:
+    best = diagnosis.diagnose(best, main_run(history, point), shape, found)
+    if len({*(trial.code_digest for trial in history.trials), bench.code.digest} - {None}) > 1:
         best = best._replace(confirmed=False)
         cause = "The project's code changed between attempts, so the trials are of two versions."
         bench.notes.append(Note("code_changed", f"{cause} Tune again."))
@@ -88,5 +86,6 @@ def _explain(
     if question.dataset_size:
         seconds = question.dataset_size / question.world_size / delivered_rate(best)
         best = best._replace(seconds_per_epoch=seconds)
+    best = best._replace(command=bench.command(point, best.accumulation_steps))
     price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)
     return repriced(best, price, spec.world_size), [Message(**vars(note)) for note in advice]

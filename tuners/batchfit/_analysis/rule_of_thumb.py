@@ -121,7 +121,7 @@ class Shape:
 def rates_by_size(trials: Iterable[Trial]) -> dict[int, float]:
     found = defaultdict(list)
     for trial in trials:
-        if trial.samples_per_second and trial.status != "numerics":
+        if trial.samples_per_second and trial.status not in ("numerics", "interrupted"):
             found[trial.batch_size].append(trial.samples_per_second)
     return {size: statistics.geometric_mean(rates) for size, rates in sorted(found.items())}
 

@@ -6,15 +6,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from batchfit._analysis.conclusion import main_run
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
+from batchfit._search.policy import POLICY
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
 
-_NOISY_HALF_WIDTH = 0.15
 _FEW_UPDATES = 10
 
 
@@ -34,8 +35,12 @@ class Findings:
 
 
 def warnings_for(findings: Findings) -> list[Message]:
-    notes = [*findings.notes, *_about_the_search(findings), *_about_the_machine(findings)]
-    if best := findings.recommendation:
+    trials, best = findings.outcome.history.trials, findings.recommendation
+    # What was said of another point's confirmation does not concern the answer.
+    own = (t for t in trials if t.purpose != "confirm" or not best or Point.of(t) == Point.of(best))
+    notes = [Note(**dict(warning)) for trial in own for warning in trial.warnings]
+    notes += [*findings.notes, *_about_the_search(findings), *_about_the_machine(findings)]
+    if best:
         notes += [*_about_the_answer(findings, best), *_about_the_data(findings, best)]
     return [Message(code=note.code, message=note.message) for note in dict.fromkeys(notes)]
 
@@ -63,7 +68,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
     for variant, own in history.variants.items():
         if not own.failures:
             continue
-        last = min(own.failures, key=lambda trial: trial.batch_size)
+        last = min(own.ceilings or own.failures, key=lambda trial: trial.batch_size)
         where = f"batch size {last.batch_size} in {variant}"
         if not own.working:
             yield Note(
@@ -75,6 +80,12 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
                 f"A longer run at {where} failed ({last.message}), so the next candidate was "
                 "taken. Do not go above the recommended size.",
             )
+        elif not own.ceilings and last.status not in ("oom", "over_budget"):
+            yield Note(
+                "size_failed",
+                f"Larger batches work, but {where} does not ({last.status}: {last.message}). "
+                "Make sure that an epoch's last batch does not fail too, with drop_last=True.",
+            )
         elif last.status not in ("oom", "over_budget"):
             yield Note(
                 "ceiling",
@@ -83,7 +94,8 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
             )
     variant = Point.of(findings.recommendation).variant
     if history.variants[variant].floor > history.question.sizes.values[0]:
-        cause = next(t.message for t in history.trials if t.batch_size == 1 and t.message)
+        at_one = (t for t in history.trials if t.batch_size == 1 and t.status != "interrupted")
+        cause = next(trial.message for trial in at_one if trial.message)
         yield Note(
             "batch_of_one",
             f"A batch of one sample fails ({cause}), as it does with BatchNorm. "
@@ -150,7 +162,10 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "Let a job finish, with a higher limits.time if need be, before relying on it.",
         )
     interval = best.samples_per_second_interval
-    if interval and (spread := math.log(interval[1] / best.samples_per_second)) > _NOISY_HALF_WIDTH:
+    if (
+        interval
+        and (spread := math.log(interval[1] / best.samples_per_second)) > POLICY.noisy_half_width
+    ):
         yield Note(
             "noisy",
             f"Repeated timings leave {spread:.0%} of doubt, so sizes closer than that cannot be "
@@ -164,15 +179,21 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "Raise limits.time for more.",
         )
     if spec.world_size > 1:
+        reserved = main_run(outcome.history, Point.of(best)).reserved_memory_bytes
+        memory = "some speed and memory, so keep some headroom"
+        if reserved:
+            memory = (
+                f"some speed. {format_bytes(reserved)} was kept free for its copy of the gradients"
+            )
         yield Note(
             "one_device_measured",
             f"One device was measured; world_size {spec.world_size} is arithmetic only. "
-            "Communication will cost some speed and memory, so keep some headroom.",
+            f"Communication will cost {memory}.",
         )
     before = outcome.history.question.baseline.batch_size
     changes_recipe = outcome.history.question.trains and not spec.limits.effective_batch_size
     before = before
-    if changes_recipe and best.batch_size != before:
+    if changes_recipe and best.batch_size != before and best.verdict != "inconclusive":
         epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
         yield Note(
             "recipe_change",

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
+from batchfit._descriptor.spec import Spec
 from batchfit._process.clock import JobClock
+from batchfit._process.code_version import CodeVersion
+from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.meters import Meter
 from batchfit._process.session import ProbeSession
 from batchfit._process.timeouts import Timeouts, timeout
+from batchfit._records.base import Message
 from batchfit._records.trial import Purpose
-from batchfit._search.bench import Abilities, Point
+from batchfit._search.bench import Abilities, Point, Remarks
+from batchfit._search.history import LONG
 from batchfit._units import MIB
 from batchfit_probe.numerics.agreement import has_reference
 from batchfit_probe.protocol.messages import (
@@ -53,13 +57,13 @@ class ProbeBench:
         self, launcher: Launcher, kind: str, clock: JobClock, allowed: list[str] | None = None
     ) -> None:
         """`allowed` are a service's code folders."""
-        self.clock, self.elapsed = clock, clock.elapsed
+        self.clock, self.elapsed, self.until = clock, clock.elapsed, clock.until
         self.session = ProbeSession(launcher, kind, clock.check)
         self.notes = self.session.notes
         self.timeouts = Timeouts(clock)
         self.data: DataInfo | None = None
         self.model: ModelInfo | None = None
-        self.code_digest: str | None = None
+        self.code = CodeVersion(launcher.job["root"])
         self.meters_every_trial = False
         self._job = launcher.job
         self._allowed = allowed
@@ -67,6 +71,9 @@ class ProbeBench:
         self._point: Point | None = None
         self._is_warm = self._is_metered = False
         self._residues: dict[str, int] = {}
+        self._startup_seconds: float | None = None
+        # The dtype in which the running probe's model was described.
+        self._described: str | None = None
 
     def open(self, host_memory: int, limit: int | None = None) -> None:
         """Start the first probe, and learn the device and the budget from it."""
@@ -74,7 +81,9 @@ class ProbeBench:
         self.session.start()
         seconds, forks = self.elapsed() - start, self.session.launcher.forks
         self.abilities = Abilities(
-            fresh_start_seconds=seconds, restart_seconds=0 if forks else seconds
+            has_spare=self.session.launcher.has_spare,
+            fresh_start_seconds=seconds,
+            restart_seconds=0 if forks else seconds,
         )
         self.device = device = self.session.opened.device
         self.meter = Meter(device)
@@ -85,7 +94,16 @@ class ProbeBench:
     def load(self) -> DataInfo:
         self._set_cap()
         self.data = self.session.call(Session.load, self._job, self._allowed, self.data)
+        self.abilities = replace(self.abilities, times_loader=bool(self.data.loader))
         return self.data
+
+    def adapted(self, spec: Spec) -> Spec:
+        """The descriptor, with what only `load` could tell."""
+        return spec
+
+    def command(self, point: Point, accumulation: int) -> str | None:
+        """The shell line that runs the user's program at this point, where there is one."""
+        return None
 
     def close(self) -> None:
         self.session.close()
@@ -95,23 +113,35 @@ class ProbeBench:
         """The point that the running probe has warmed up."""
         return self._point if self._is_warm and self.session.is_running else None
 
+    def take_remarks(self) -> Remarks:
+        warnings = tuple(Message(**vars(note)) for note in dict.fromkeys(self.notes))
+        seconds, self._startup_seconds = self._startup_seconds, None
+        self.notes.clear()
+        return Remarks(warnings, seconds)
+
+    def reserved_bytes(self) -> int | None:
+        # DistributedDataParallel keeps a second copy of the gradients in its buckets.
+        is_shared = self._job["world_size"] > 1 and self._job["mode"] == "train"
+        return self.model.trainable_bytes if self.model and is_shared else None
+
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
-        if purpose in ("confirm", "baseline"):
+        if purpose in LONG:
             # An allocator that has seen a larger batch would flatter it.
             self.close()
-        self._begin(point, fresh=purpose == "confirm")
-        start, (size, dtype, options) = self.elapsed(), point
-        with self.session.watching(timeout(self.timeouts.first_step(point))):
-            result = self.session.call(Session.warm_up, size, dtype, accumulation, dict(options))
-        self.timeouts.step_seconds.setdefault(point, result.first_step_seconds)
-        self.timeouts.warm_up_seconds[point], self._is_warm = self.elapsed() - start, True
-        self._is_metered = purpose in ("confirm", "baseline") or self.meters_every_trial
-        if self.model is None or purpose == "confirm":
-            self._describe()
+        try:
+            result = self._warm_up(point, accumulation, fresh=purpose == "confirm")
+        except Failure:
+            # A file that was saved half-edited is no limit of the batch size.
+            self.code.require_unchanged()
+            raise
+        self._is_metered = purpose in LONG or self.meters_every_trial
+        if self._described != point.dtype or purpose == "confirm":
+            self._describe(is_final=purpose == "confirm")
+            self._described = point.dtype
         if self.device.shares_host_memory:
             self.session.watchdog.read_workers()
         peak = self._total(result.peak_memory_bytes)
-        return replace(result, peak_memory_bytes=peak, code_digest=self.code_digest)
+        return replace(result, peak_memory_bytes=peak, code_digest=self.code.digest)
 
     def run(self, steps: int) -> Block:
         assert self._point is not None
@@ -126,8 +156,11 @@ class ProbeBench:
 
     def calls(self, count: int) -> list[float]:
         assert self._point is not None
-        with self.session.watching(timeout(self.timeouts.steps(self._point, count))):
-            return self.session.call(Session.calls, count)
+        allowed = self.timeouts.calls(self._point, count)
+        with self.session.watching(timeout(allowed)):
+            seconds = self.session.call(Session.calls, count, available_memory())
+        self.timeouts.call_seconds[self._point] = max(seconds)
+        return seconds
 
     def feed(self, settings: LoaderSettings | None, seconds: float) -> Feed:
         """Steps from the user's loader, as given or with these settings."""
@@ -169,7 +202,9 @@ class ProbeBench:
             self._begin(point)
             try:
                 with self.session.watching(timeout(4 * self.timeouts.first_step(point))):
-                    self.notes += self.session.call(Session.check, *point[:2], size)
+                    self.notes += self.session.call(
+                        Session.check, *point[:2], size, dict(point.options)
+                    )
             except Failure as failure:
                 if failure.status in ("numerics", "timeout", KILLED):
                     raise
@@ -185,10 +220,22 @@ class ProbeBench:
             return
         self.notes.append(_partial("could not be checked within the memory budget"))
 
+    def _warm_up(self, point: Point, accumulation: int, fresh: bool) -> WarmUp:
+        self._begin(point, fresh)
+        start, (size, dtype, options) = self.elapsed(), point
+        with self.session.watching(timeout(self.timeouts.first_step(point))):
+            result = self.session.call(Session.warm_up, size, dtype, accumulation, dict(options))
+        self.timeouts.step_seconds.setdefault(point, result.first_step_seconds)
+        self.timeouts.warm_up_seconds[point], self._is_warm = self.elapsed() - start, True
+        return result
+
     def _begin(self, point: Point | None, fresh: bool = False) -> None:
         if not self.session.is_running or (self._point and self._has_residue(self._point)):
+            self.code.require_unchanged()
+            start, self._described = self.elapsed(), None
             self.session.start(fresh)
             self.load()
+            self._startup_seconds = self.elapsed() - start
         self._point, self._is_warm = point, False
         self._set_cap()
         self.session.watchdog.begin_trial()
@@ -210,12 +257,11 @@ class ProbeBench:
         least = self._residues[ended.dtype] = min(residue, self._residues.get(ended.dtype, residue))
         return residue - least > (_HOST_RESIDUE if self.device.kind == "cpu" else _CARD_RESIDUE)
 
-    def _describe(self) -> None:
-        model = self.session.call(Session.describe)
-        code = sorted(item for item in model.files.items() if item[0].endswith(".py"))
-        self.code_digest = self.code_digest or hashlib.sha256(repr(code).encode()).hexdigest()[:12]
-        # A file that changed meanwhile keeps its first digest, so the answer is not reused.
-        self.model = replace(model, files=model.files | (self.model or model).files)
+    def _describe(self, is_final: bool) -> None:
+        """The report shows the model of the confirmation, or else of the first trial."""
+        self.code.note(found := self.session.call(Session.describe))
+        model = found if is_final or not self.model else self.model
+        self.model = replace(model, files=self.code.files, trainable_bytes=found.trainable_bytes)
 
     def _total(self, peak: int | None) -> int | None:
         if peak is None or not self.device.shares_host_memory:

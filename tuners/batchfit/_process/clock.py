@@ -13,7 +13,8 @@ class JobClock:
     """Seconds since a job began, and whether it may go on."""
 
     def __init__(self, limit: float, is_cancelled: Callable[[], bool] = lambda: False) -> None:
-        self.limit = limit
+        # `limit` is lowered for parts of the job; `budget` is the whole job's.
+        self.budget = self.limit = limit
         self.is_cancelled = is_cancelled
         self._started = time.monotonic()
 

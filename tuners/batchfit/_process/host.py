@@ -1,10 +1,11 @@
-"""How much of the host's memory can be had: what others leave, within any cgroup limit."""
+"""How much of the host can be had: what others leave, within any cgroup limit."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -28,25 +29,47 @@ def available_memory(proc: Path = Path("/proc/self")) -> int:
     return max(0, available)
 
 
+def processor_quotas(proc: Path = Path("/proc/self")) -> list[tuple[float, float]]:
+    """For each cgroup that throttles this process: the cores that it may use, and the processor
+    seconds that it has used."""
+    found = []
+    for folder, version in _cgroups(proc, "cpu"):
+        with contextlib.suppress(OSError, ValueError, KeyError):  # "max" means no quota
+            stat = dict(map(str.split, (folder / "cpu.stat").read_text().splitlines()))
+            if version == "cgroup2":
+                quota, period = map(int, (folder / "cpu.max").read_text().split())
+                used = int(stat["usage_usec"]) / 1e6
+            else:
+                names = ("cpu.cfs_quota_us", "cpu.cfs_period_us", "cpuacct.usage")
+                quota, period, nanoseconds = (int((folder / name).read_text()) for name in names)
+                used = nanoseconds / 1e9
+            found += [(quota / period, used)] * (quota > 0)
+    return found
+
+
 @functools.cache
 def _cgroup_limits(proc: Path) -> list[tuple[Path, str, int]]:
     """Each memory limit on this process's cgroup or one above it."""
+    limits = []
+    for folder, version in _cgroups(proc, "memory"):
+        for name in _CGROUP_FILES[version][0]:
+            with contextlib.suppress(OSError, ValueError):  # "max" means no limit
+                if (limit := int((folder / name).read_text())) < 2**60:
+                    limits.append((folder, version, limit))
+    return limits
+
+
+def _cgroups(proc: Path, controller: str) -> Iterator[tuple[Path, str]]:
+    """The folder and version of this process's cgroup, and of each above it."""
     try:
         groups, mounts = (proc / "cgroup").read_text(), (proc / "mountinfo").read_text()
     except OSError:
-        return []
-    limits = []
+        return
     pattern = r"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$"
     for top, mount, version, options in re.findall(pattern, mounts):
-        controller = "" if version == "cgroup2" else "[^:]*memory[^:]*"
-        group = re.search(rf"(?m)^\d+:{controller}:(.*)$", groups)
-        if not group or (version == "cgroup" and "memory" not in options.split(",")):
-            continue
-        own = Path(group[1])
-        inside = own.relative_to(top) if own.is_relative_to(top) else Path()
-        for folder in (Path(mount, part) for part in (inside, *inside.parents)):
-            for name in _CGROUP_FILES[version][0]:
-                with contextlib.suppress(OSError, ValueError):  # "max" means no limit
-                    if (limit := int((folder / name).read_text())) < 2**60:
-                        limits.append((folder, version, limit))
-    return limits
+        listed = "" if version == "cgroup2" else rf"[^:]*\b{controller}\b[^:]*"
+        group = re.search(rf"(?m)^\d+:{listed}:(.*)$", groups)
+        if group and (version == "cgroup2" or controller in options.split(",")):
+            own = Path(group[1])
+            inside = own.relative_to(top) if own.is_relative_to(top) else Path()
+            yield from ((Path(mount, part), version) for part in (inside, *inside.parents))

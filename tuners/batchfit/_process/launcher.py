@@ -126,6 +126,10 @@ class Launcher:
             interpreter.as_probe().close()
         self._forker = self._spare = None
 
+    @property
+    def has_spare(self) -> bool:
+        return self._spare is not None
+
     def prepare_fresh(self) -> None:
         """Let a fresh probe import its framework now, while nothing is being timed."""
         self._spare = self._spare or _Interpreter(self, "probe")

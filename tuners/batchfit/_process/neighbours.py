@@ -8,6 +8,7 @@ import time
 
 import psutil
 
+from batchfit._process.host import processor_quotas
 from batchfit._process.meters import nvml_card
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import DeviceInfo
@@ -21,7 +22,7 @@ class Neighbours:
 
     def __init__(self) -> None:
         self._started = time.monotonic()
-        self._busy_at_start = _busy_seconds()
+        self._pools_at_start = _pools()
         self._caller_at_start = _caller_seconds()
         # What the caller had already started, such as a training run, is not part of the job.
         self._earlier = {child: _family_seconds(child) for child in psutil.Process().children()}
@@ -35,8 +36,11 @@ class Neighbours:
         return _caller_seconds() - self._caller_at_start + probes - inherited
 
     def processor_use(self) -> str | None:
-        capacity = (time.monotonic() - self._started) * (psutil.cpu_count() or 1)
-        share = (_busy_seconds() - self._busy_at_start - self.own_seconds()) / capacity
+        seconds, own = time.monotonic() - self._started, self.own_seconds()
+        share = max(
+            (used - before - own) / (seconds * cores)
+            for (cores, used), (_, before) in zip(_pools(), self._pools_at_start, strict=False)
+        )
         return f"used {share:.0%} of the processor" if share > _CPU_SHARE else None
 
     def activity(self, device: DeviceInfo) -> str | None:
@@ -51,9 +55,14 @@ class Neighbours:
         return None
 
 
-def _busy_seconds() -> float:
-    system = psutil.cpu_times()
-    return float(system.user + system.system + getattr(system, "nice", 0))
+def _pools() -> list[tuple[float, float]]:
+    """The cores that this job may run on, and each quota that it shares: how many cores, and the
+    seconds that anything has used of them."""
+    cores = psutil.cpu_times(percpu=True)
+    if hasattr(os, "sched_getaffinity"):
+        cores = [cores[index] for index in os.sched_getaffinity(0) if index < len(cores)] or cores
+    used = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
+    return [(len(cores), used), *processor_quotas()]
 
 
 def _caller_seconds() -> float:

@@ -30,6 +30,7 @@ class Timeouts:
     def __init__(self, clock: JobClock) -> None:
         self._clock = clock
         self.step_seconds: dict[Point, float] = {}
+        self.call_seconds: dict[Point, float] = {}
         self.warm_up_seconds: dict[Point, float] = {}
 
     @property
@@ -42,10 +43,16 @@ class Timeouts:
             return math.inf
         known, seconds = max(self.step_seconds.items())
         expected = self.slowest_warm_up + seconds * max(1, point.batch_size / known.batch_size)
-        ample = max(_HANG_FACTOR * expected, _HANG_SHARE_FIRST_STEP * self._clock.limit)
+        ample = max(_HANG_FACTOR * expected, _HANG_SHARE_FIRST_STEP * self._clock.budget)
         # Leave time to go on below a hang.
         return min(ample, max(3 * expected, self._clock.remaining() / 2))
 
     def steps(self, point: Point, count: int) -> float:
         expected = count * self.step_seconds.get(point, 0) + self.slowest_warm_up
-        return max(_HANG_FACTOR * expected, _HANG_SHARE * self._clock.limit)
+        return max(_HANG_FACTOR * expected, _HANG_SHARE * self._clock.budget)
+
+    def calls(self, point: Point, count: int) -> float:
+        """A call also copies its results to the host, so the first gets a first step's time."""
+        known = self.call_seconds.get(point)
+        more = self.first_step(point) if known is None else _HANG_FACTOR * count * known
+        return max(self.steps(point, count), more)

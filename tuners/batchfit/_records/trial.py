@@ -81,6 +81,8 @@ class Trial(Record):
     """The model's throughput, without the loader."""
     peak_memory_bytes: int | None = None
     """The most memory in use, the warm-up included."""
+    reserved_memory_bytes: int | None = None
+    """Kept free beside that: on several devices, training holds a second copy of the gradients."""
     first_step_seconds: float | None = None
     """The first step, which includes kernel search and lazy set-up."""
     compile_seconds: float | None = None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose, StopReason, Trial
-from batchfit_probe.protocol.messages import Block, WarmUp
+from batchfit_probe.protocol.messages import Block, Feed, WarmUp
 
 _Options = tuple[tuple[str, bool | int], ...]
 
@@ -48,6 +50,10 @@ class Stop(Exception):
         self.reason = reason
 
 
+class Exhausted(Exception):
+    """Raised by `run` when the user's program has no more steps; the trial keeps what it has."""
+
+
 @dataclass(frozen=True)
 class Abilities:
     """What a bench can do beside timing steps, and what starting a trial on it costs."""
@@ -55,9 +61,19 @@ class Abilities:
     times_calls: bool = True
     checks_numerics: bool = True
     explains: bool = True
+    times_loader: bool = False
+    # Whether a newly started process is already waiting for the first confirmation.
+    has_spare: bool = False
     # For a newly started process, and for one that replaces a used one.
     fresh_start_seconds: float = 0.0
     restart_seconds: float = 0.0
+
+
+class Remarks(NamedTuple):
+    """What a bench knows about a trial beside its measurements; the keys are the trial's."""
+
+    warnings: tuple[Message, ...] = ()
+    startup_seconds: float | None = None
 
 
 class Bench(Protocol):
@@ -65,6 +81,15 @@ class Bench(Protocol):
 
     def elapsed(self) -> float:
         """Seconds since the job began."""
+
+    def until(self, deadline: float) -> AbstractContextManager[None]:
+        """Within it, work that passes `deadline` raises `Stop`."""
+
+    def reserved_bytes(self) -> int | None:
+        """Memory that the real run will need beyond what the warmed-up point does here."""
+
+    def take_remarks(self) -> Remarks:
+        """What was seen since the last call."""
 
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
         """Begin a trial; one that confirms needs a newly started process."""
@@ -74,6 +99,9 @@ class Bench(Protocol):
 
     def calls(self, count: int) -> list[float]:
         """The seconds of this many individually synchronised host-to-host calls."""
+
+    def feed(self, settings: None, seconds: float) -> Feed:
+        """Time steps whose batches come from the user's loader."""
 
     def check(self, point: Point, reference_size: int) -> None:
         """Check the point's results, against fp32 on at most `reference_size` samples."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 
 from batchfit._search.bench import Point, Variant
@@ -29,7 +30,9 @@ def worthwhile(forecast: Forecast) -> list[Point]:
         variance = history.noise**2 / 2 + forecast.curves[variant].drift_variance
         *gains, gain_ahead = forecast.gains(variant, [*sizes, horizon], variance)
         for point, gain in zip(map(variant.at, sizes), gains, strict=True):
-            cost = forecast.cost(point, 2) + forecast.cost_of_winning(point)
+            cost = forecast.cost(point, 2)
+            if (growth := point.batch_size / own.working[-1]) > 1:
+                gain = min(gain, forecast.policy.limit_gain_share * math.log(growth))
             worth[point] = gain - forecast.price(cost)
         if larger and larger[-1] < horizon:
             # A step that cannot win by itself may be the way to one that can.
@@ -38,42 +41,42 @@ def worthwhile(forecast: Forecast) -> list[Point]:
             worth[step] = max(worth[step], gain_ahead - forecast.price(cost))
         for point, gain in _before_cliffs(forecast, variant):
             worth[point] = max(worth.get(point, 0), gain - forecast.price(forecast.cost(point, 2)))
-    return sorted((point for point in worth if worth[point] > 0), key=lambda p: -worth[p])
+    points = sorted((point for point in worth if worth[point] > 0), key=lambda p: -worth[p])
+    points = [point for point in points if not history.was_cut(point)]
+    return [*points, *_smaller(forecast)]
 
 
-def _furthest(forecast: Forecast, variant: Variant) -> int:
-    """The longest stride that time allows."""
-    question, policy, leader = forecast.question, forecast.policy, forecast.leader
-    working = forecast.history.variants[variant].working
-    start, has_slope = working[-1], len(working) > 1
-    furthest = max(policy.max_growth * start, question.sizes.above(start))
-    # Where another variant has been, time holds no surprise, so only memory bounds the step.
-    if leader.batch_size > furthest and variant.dtype not in question.emulated and has_slope:
-        furthest = min(policy.follow_growth * start, leader.batch_size)
-    if forecast.remaining < policy.few_trials * forecast.cost(variant.at(start), 1):
-        furthest = max(furthest, policy.long_growth * start)
-    baseline = question.baseline
-    if variant == baseline.variant and start < baseline.batch_size and question.allows(baseline):
-        return min(furthest, baseline.batch_size)
-    return furthest
+def _smaller(forecast: Forecast) -> list[Point]:
+    """A search that began above the smallest size goes down until that is clearly slower. The
+    curve cannot foresee this: a batch that fits the caches can be far faster than the plateau."""
+    own, policy = forecast.history.variants[forecast.leader.variant], forecast.policy
+    lowest = forecast.leader.variant.at(min(trial.batch_size for trial in own.trials))
+    if lowest.batch_size <= own.floor or lowest.batch_size not in own.working:
+        return []
+    drop = forecast.log_rate(forecast.leader) - forecast.log_rate(lowest)
+    size = max(own.floor, forecast.question.sizes.at_most(lowest.batch_size / policy.max_shrink))
+    point, is_level = lowest.variant.at(size), drop < policy.cliff_drop + forecast.history.noise
+    return [point] if is_level and not forecast.history.was_cut(point) else []
 
 
 def _larger(forecast: Forecast, variant: Variant) -> list[int]:
     """The next powers of two, and the predicted limit once that is near."""
     question, policy, own = forecast.question, forecast.policy, forecast.history.variants[variant]
-    sizes, start, furthest = question.sizes, own.working[-1], _furthest(forecast, variant)
+    sizes, start, baseline = question.sizes, own.working[-1], question.baseline
+    furthest = max(policy.max_growth * start, sizes.above(start))
+    if variant == baseline.variant and start < baseline.batch_size and question.allows(baseline):
+        furthest = min(furthest, baseline.batch_size)
     limit = sizes.at_most(min(own.reach, furthest))
     if limit <= start:
         return []
-    if limit != question.baseline.batch_size:
+    if limit != baseline.batch_size:
         # Away from the limit nothing speaks for an odd size.
         is_free = (own.reach >= furthest or len(own.working) == 1) and limit != sizes.values[-1]
         power = sizes.at_most(2 ** (limit.bit_length() - 1))
         limit = power if is_free and power >= 2 * start else limit
         if start < (rounded := sizes.rounded_down(limit)) < limit:
             gain = forecast.log_rate(variant.at(limit)) - forecast.log_rate(variant.at(rounded))
-            bar = max(policy.rounding_gain, policy.overtaking_margin * question.tolerance)
-            limit = rounded if gain < bar else limit
+            limit = rounded if gain < policy.rounding_gain else limit
     powers = {sizes.at_most(2**power) for power in range(start.bit_length(), limit.bit_length())}
     return sorted({limit, *(n for n in powers if min(n / start, limit / n) >= policy.min_gap)})
 
@@ -91,7 +94,8 @@ def _horizon(forecast: Forecast, variant: Variant) -> int:
 def _between(forecast: Forecast, variant: Variant) -> list[int]:
     pairs = itertools.pairwise(forecast.history.variants[variant].working)
     wide = (pair for pair in pairs if pair[1] >= pair[0] * forecast.policy.min_gap**2)
-    return [size for pair in wide if (size := forecast.question.sizes.between(*pair))]
+    middles = (forecast.question.sizes.between(*pair) for pair in wide)
+    return [size for size in middles if size and not forecast.history.visits(variant.at(size))]
 
 
 def _before_cliffs(forecast: Forecast, variant: Variant) -> Iterator[tuple[Point, float]]:
@@ -99,7 +103,7 @@ def _before_cliffs(forecast: Forecast, variant: Variant) -> Iterator[tuple[Point
     own, noise, policy = forecast.history.variants[variant], forecast.history.noise, forecast.policy
     for low, high in itertools.pairwise(own.working[1:]):
         middle = forecast.question.sizes.between(low, high)
-        if not middle or high < low * policy.min_gap:
+        if not middle or high < low * policy.min_gap or forecast.history.visits(variant.at(middle)):
             continue
         below = [trial for trial in own.timed if trial.batch_size <= low]
         trend = Curve(below, noise, policy).predict([middle, high])[0]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from batchfit._search.bench import Point, Variant
+from batchfit._search.costs import Costs
 from batchfit._search.curve import Array, Curve
 from batchfit._search.history import History
 
@@ -23,9 +24,12 @@ class Forecast:
         self.history = history
         self.question = history.question
         self.policy = policy = history.question.policy
-        self.elapsed = elapsed
+        # All that has been spent on the question, by this job and any that it goes on from.
+        self.elapsed = elapsed + sum(t.elapsed_seconds for t in history.trials if t.resumed)
         self.remaining = self.question.deadline - elapsed
-        self.block_seconds = float(np.clip(policy.block_share * elapsed, *policy.block_seconds))
+        self.block_seconds = float(
+            np.clip(policy.block_share * self.elapsed, *policy.block_seconds)
+        )
         self.curves: dict[Variant, Curve] = {}
         knee = None
         # The best-known variant goes first, and tells the others where to expect the knee.
@@ -50,6 +54,10 @@ class Forecast:
             self._predict(variant, own.working)
         return sorted(self.history.candidates, key=lambda point: -self.log_rate(point))
 
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.history)
+
     @property
     def leader(self) -> Point:
         return self.ranking[0]
@@ -60,12 +68,28 @@ class Forecast:
         return self.log_rate(self.leader) + math.log1p(-self.question.tolerance)
 
     def step_seconds(self, point: Point) -> float:
+        if point.variant not in self.curves:
+            point = self.leader.variant.at(point.batch_size)
         return point.batch_size / math.exp(self.log_rate(point))
 
     def cost(self, point: Point, blocks: int) -> float:
-        step = self.step_seconds(point)
-        steps = self.policy.warm_up_steps * step + blocks * max(step, self.block_seconds)
-        return self._overhead + steps
+        return self.costs.next_trial(point) + self._steps_cost(point, blocks)
+
+    def turn_cost(self, point: Point) -> float:
+        return self.costs.turn + self._steps_cost(point, self.policy.turn_blocks)
+
+    def confirm_cost(self, point: Point) -> float:
+        """The least that a confirmation takes."""
+        step = max(self.step_seconds(point), self.block_seconds)
+        return self.costs.confirmation + self.policy.short_ending_steps * step
+
+    def can_confirm(self, point: Point, after: float = 0.0) -> bool:
+        return after + self.confirm_cost(point) < self.remaining
+
+    def ending_cost(self, point: Point) -> float:
+        """A confirmation of full length, between two runs of the baseline."""
+        steps = self.policy.ending_steps * self.step_seconds(point)
+        return self.costs.confirmation + 2 * self.costs.turn + steps
 
     def affordable(self, point: Point) -> bool:
         """Whether a trial there leaves time to confirm the answer, which it might become."""
@@ -75,32 +99,29 @@ class Forecast:
         reserve = 0.0
         # Once it is too late to confirm anything, there is nothing to keep time for.
         if question.confirm and self.can_confirm(self.leader):
-            step = max(map(self.step_seconds, [point, self.leader]))
-            fixed = question.abilities.fresh_start_seconds
-            fixed += policy.ending_overheads * self._overhead
-            full = min(fixed + policy.ending_steps * step, policy.ending_share * question.deadline)
+            slower = max(point, self.leader, key=self.step_seconds)
             # A short ending has no slack, so allow for the step being slower than predicted.
-            step *= math.exp(self.doubt(point))
-            short = min(fixed, full) + policy.short_ending_steps * step
-            reserve = short if is_promising else max(short, full)
+            reserve = self.confirm_cost(slower) * math.exp(self.doubt(point))
+            if question.knows_baseline and self.history.can_answer(question.baseline):
+                reserve += self.turn_cost(question.baseline)
+            if not is_promising:
+                full = min(self.ending_cost(slower), policy.ending_share * question.deadline)
+                reserve = max(reserve, full)
         return self.cost(point, 1 if is_promising else 2) + reserve < self.remaining
 
-    def can_confirm(self, point: Point) -> bool:
-        steps = self.policy.short_ending_steps * max(self.step_seconds(point), self.block_seconds)
-        return self.question.abilities.fresh_start_seconds + self._overhead + steps < self.remaining
+    def seconds_needed(self) -> float:
+        """A guess at the time limit in which a search that barely began would finish."""
+        policy, top = self.policy, max(self.ranking)
+        far = top.variant.at(max(policy.max_growth * top.batch_size, self.question.baseline[0]))
+        rest = policy.usual_trials * self.cost(far, 2) + self.ending_cost(far)
+        return max(self.elapsed + rest, 2 * self.question.deadline)
 
     def price(self, seconds: float) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
         policy = self.policy
-        rate = policy.price + policy.price_per_tolerance * self.question.tolerance
         # On a noisy machine small differences are costly to establish and do not last.
-        rate *= max(1.0, self.history.noise / policy.prior_noise)
-        return rate * math.log1p(seconds / self.elapsed)
-
-    def cost_of_winning(self, point: Point) -> float:
-        """How much longer the confirmation gets if this point replaces the leader."""
-        extra = self.step_seconds(point) - self.step_seconds(self.leader)
-        return max(0.0, extra) * self.policy.winning_steps * self.question.confirm
+        rate = policy.price * max(1.0, self.history.noise / policy.prior_noise)
+        return rate * max(math.log1p(seconds / self.elapsed), policy.least_trial_share)
 
     def gains(self, variant: Variant, sizes: list[int], variance: float) -> list[float]:
         """For each size, how much faster the answer is expected to be after one more reading of
@@ -109,10 +130,6 @@ class Forecast:
         others = [self.log_rate(point) for point in self.ranking if point.variant != variant]
         mean, covariance = self._predict(variant, own + sizes)
         best = self.log_rate(self.leader)
-        # Overtaking the leader by a sliver of the tolerance would not change the answer.
-        lead = self.question.tolerance * self.policy.overtaking_margin
-        mean = np.where(mean >= best - 1e-9, np.maximum(best, mean - lead), mean - lead)
-        others = [value if value >= best else value - lead for value in others]
         gains = []
         for index in range(len(own), len(mean)):
             choices = [*range(len(own)), index]
@@ -133,14 +150,6 @@ class Forecast:
             self._beliefs[variant.at(size)] = (float(value), float(deviation))
         return mean, covariance
 
-    @cached_property
-    def _overhead(self) -> float:
-        """What the cheapest trial cost beyond its steps, the warm-up among them."""
-        extras = [
-            trial.elapsed_seconds
-            - sum(block.seconds for block in trial.timings)
-            - self.policy.warm_up_steps * min(b.seconds / b.steps for b in trial.timings)
-            for trial in self.history.trials
-            if trial.timings and trial.elapsed_seconds
-        ]
-        return max(0.0, min(extras, default=0))
+    def _steps_cost(self, point: Point, blocks: int) -> float:
+        step = self.step_seconds(point)
+        return self.policy.warm_up_steps * step + blocks * max(step, self.block_seconds)

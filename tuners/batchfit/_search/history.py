@@ -13,6 +13,11 @@ from batchfit._search.reach import Gauge
 from batchfit._search.statistics import steady_log_rate, step_noise
 
 PASSED = ("ok", "pruned")
+# Failures that may have nothing to do with the batch's size.
+DOUBTFUL = ("error", "crashed", "timeout", "size_limit", "numerics")
+# The purposes of long runs, each in a new probe.
+LONG = ("confirm", "baseline", "comparison")
+_UNTRUSTED = ("numerics", "interrupted")
 # A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.
 _FLOOR_STATUSES = ("error", "size_limit", "numerics")
 
@@ -21,25 +26,34 @@ class VariantHistory:
     """One variant's trials."""
 
     def __init__(self, trials: list[Trial], question: Question, floor: int) -> None:
-        # The smallest size worth running.
+        # The smallest size worth running, and the smallest that had to be stopped to save time.
         self.floor = floor
-        self.trials = [trial for trial in trials if trial.batch_size >= floor]
-        self.failures = [trial for trial in self.trials if trial.status not in PASSED]
+        cut = (t for t in trials if t.status == "interrupted" and t.hurried and not t.resumed)
+        self.too_slow = min((t.batch_size for t in cut if t.purpose == "search"), default=math.inf)
+        self.trials = [t for t in trials if t.batch_size >= floor and t.status != "interrupted"]
+        passed = [trial for trial in self.trials if trial.status in PASSED]
+        self.failures = [t for t in self.trials if t.status not in PASSED and _stands(t, passed)]
         self.timed = [trial for trial in self.trials if trial.timings]
         self._question = question
-        memory = self._readings(lambda trial: trial.peak_memory_bytes)
-        self._gauges = [Gauge(memory, question.memory_target, question.memory_budget)]
+        self._gauges = [
+            Gauge(self._readings(needed_memory), question.memory_target, question.memory_budget)
+        ]
         if limit := question.limits.latency_ms:
             latency = self._readings(lambda t: t.latency_ms.p95 if t.latency_ms else None)
             self._gauges.append(Gauge(latency, limit, math.inf))
-        self.ceiling = min((trial.batch_size for trial in self.failures), default=math.inf)
-        is_wrong = any(t.status == "numerics" and t.purpose == "confirm" for t in self.failures)
-        # The sizes that passed and are not overruled by a later failure.
+        # A brief failure below a size that works rules out only its own size.
+        sizes = {trial.batch_size for trial in passed}
+        top = max(sizes, default=0)
+        self.ceilings = [t for t in self.failures if t.batch_size >= top or t.purpose in LONG]
+        self.ceiling = min((trial.batch_size for trial in self.ceilings), default=math.inf)
+        self.is_wrong = any(
+            t.status == "numerics" and t.purpose == "confirm" for t in self.failures
+        )
         self.working = sorted(
             size
-            for size in {trial.batch_size for trial in self.trials if trial.status in PASSED}
+            for size in sizes - {trial.batch_size for trial in self.failures}
             if size < self.ceiling
-            and not is_wrong
+            and not self.is_wrong
             and all(gauge.readings.get(size, 0) <= gauge.target for gauge in self._gauges)
         )
 
@@ -51,9 +65,10 @@ class VariantHistory:
         if len(self.working) == 1:
             # A second reading is the only way to learn what a sample costs.
             size = max(size, self._question.sizes.above(start))
-        if not self.failures:
+        size = min(size, max(start, math.sqrt(start * self.too_slow)))
+        if not self.ceilings:
             return size
-        lowest = min(self.failures, key=lambda trial: trial.batch_size)
+        lowest = min(self.ceilings, key=lambda trial: trial.batch_size)
         if lowest.status == "timeout":
             return start  # looking for the edge of a hang costs a time-out per step
         if lowest.status == "over_budget" and lowest.timings:
@@ -75,25 +90,38 @@ class VariantHistory:
         }
 
 
+def _stands(failure: Trial, passed: list[Trial]) -> bool:
+    """False for a doubtful failure that did not come again."""
+    later = (t for t in passed if t.number > failure.number and t.purpose == failure.purpose)
+    return failure.status not in DOUBTFUL or all(t.batch_size != failure.batch_size for t in later)
+
+
+def needed_memory(trial: Trial) -> int | None:
+    """What the real run will need at the trial's point."""
+    return trial.peak_memory_bytes and trial.peak_memory_bytes + (trial.reserved_memory_bytes or 0)
+
+
 class History:
     """All of a search's trials."""
 
     def __init__(self, trials: Sequence[Trial], question: Question) -> None:
         self.trials = trials
+        self.current = [trial for trial in trials if not trial.resumed]
+        self.timed = [t for t in trials if t.timings and t.status not in _UNTRUSTED]
         self.question = question
         self.noise = step_noise(trials, question.policy)
         self._visits: dict[Point, list[Trial]] = {}
         own: dict[Variant, list[Trial]] = {variant: [] for variant in question.measured_variants}
         for trial in trials:
             self._visits.setdefault(point := Point.of(trial), []).append(trial)
-            own[point.variant].append(trial)
+            own.setdefault(point.variant, []).append(trial)
         self.variants = {v: VariantHistory(own[v], question, self._floor(v)) for v in own}
 
     @cached_property
     def is_broken(self) -> bool:
         """Whether the untouched model fails by itself, so that no other dtype is worth trying."""
         return any(
-            not own.working and own.failures[0].status in ("error", "crashed", "timeout")
+            own.ceiling <= own.floor and own.failures[-1].status in ("error", "crashed", "timeout")
             for variant, own in self.variants.items()
             if str(variant) in ("fp32", "as-is") and own.failures and not self.candidates
         )
@@ -126,14 +154,40 @@ class History:
         points = (variant.at(size) for variant, own in self.live.items() for size in own.working)
         return [point for point in points if self.question.allows(point)]
 
-    def visits(self, point: Point, *purposes: str) -> list[Trial]:
-        found = self._visits.get(point, [])
-        return [trial for trial in found if not purposes or trial.purpose in purposes]
+    @property
+    def has_confirmed(self) -> bool:
+        confirming = (trial for trial in self.current if trial.purpose == "confirm")
+        return any(t.status == "ok" and self.can_answer(Point.of(t)) for t in confirming)
+
+    def can_answer(self, point: Point) -> bool:
+        """Whether it was measured, and meets every limit."""
+        is_working = point.batch_size in self.variants[point.variant].working
+        return is_working and self.question.allows(point)
+
+    def visits(self, point: Point) -> list[Trial]:
+        return [trial for trial in self._visits.get(point, []) if trial.status != "interrupted"]
+
+    def was_cut(self, point: Point) -> bool:
+        """Whether a trial there had to be stopped to save time."""
+        cut = (trial for trial in self._visits.get(point, []) if trial.status == "interrupted")
+        return any(trial.hurried and not trial.resumed for trial in cut)
+
+    def turns(self, point: Point) -> list[Trial]:
+        """This job's long runs there. A baseline over a limit still ran, so those count too."""
+        timed = (t for t in self.visits(point) if t.timings and t.status not in _UNTRUSTED)
+        return [trial for trial in timed if trial.purpose in LONG and not trial.resumed]
+
+    def evidence(self, point: Point) -> list[Trial]:
+        """The trials that the point's reported rate comes from."""
+        timed = [t for t in self.visits(point) if t.timings and t.status not in _UNTRUSTED]
+        return self.turns(point) or timed
 
     def _floor(self, variant: Variant) -> int:
         # A variant that has not tried a batch of one goes by those that have.
-        verdicts = self.visits(variant.at(1))[:1] or [t for t in self.trials if t.batch_size == 1]
+        at_one = [t for t in self.trials if t.batch_size == 1 and t.status != "interrupted"]
+        verdicts = self.visits(variant.at(1))[:1] or at_one
         is_floor = any(trial.status in _FLOOR_STATUSES for trial in verdicts)
+        is_floor &= all(trial.status not in PASSED for trial in verdicts)
         return self.question.sizes.above(int(is_floor)) or self.question.sizes.above(0)
 
     def _log_rates(self, variant: Variant) -> dict[int, float]:

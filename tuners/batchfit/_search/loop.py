@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,13 +10,15 @@ import optuna
 from optuna.trial import TrialState
 
 from batchfit._errors import JobError
-from batchfit._records.trial import Purpose, StopReason, Trial
-from batchfit._search import planner
+from batchfit._records.recommendation import Verdict
+from batchfit._records.trial import StopReason, Trial
+from batchfit._search import ending
 from batchfit._search.bench import Bench, Point, Stop
+from batchfit._search.ending import Answer
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import PASSED, History
+from batchfit._search.history import DOUBTFUL, LONG, PASSED, History
 from batchfit._search.objectives import OBJECTIVES
-from batchfit._search.planner import Plan
+from batchfit._search.plan import Plan
 from batchfit._search.pruner import HopelessPruner
 from batchfit._search.question import Question
 from batchfit._search.sampler import sampler_for
@@ -32,8 +33,10 @@ class Outcome:
 
     history: History
     stop_reason: StopReason
-    answer: Point | None
-    confirmed: bool
+    answer: Answer | None
+    verdict: Verdict | None
+    # For an inconclusive search, a guess at the time limit that it needs.
+    seconds_needed: float | None
     # Each failed trial's own error, by trial number.
     failures: dict[int, Failure]
     error: JobError | None
@@ -54,12 +57,11 @@ class Search:
         self._on_trial = on_trial
         self._trials = list(earlier)
         self._failures = {t.number: Failure(t.status, t.message or "") for t in earlier}
-        self._kills: Counter[Point] = Counter()
         self._objective = OBJECTIVES[question.objective]
         self._sampler = sampler_for(question)
         pruner = HopelessPruner(lambda: self._runner.forecast())
         self._error: JobError | None = None
-        self._is_hurried = False
+        self._stop: StopReason | None = None
         with _quiet_optuna():
             self._study = optuna.create_study(
                 direction="maximize", sampler=self._sampler, pruner=pruner
@@ -71,67 +73,86 @@ class Search:
 
     def explore(self) -> Plan | StopReason:
         """Runs trials until there is a winner, and returns the plan to confirm it."""
-        return self._run(lambda step: step.purpose in ("search", "finalist"))
+        return self._run(lambda step: step.purpose not in LONG)
 
     def confirm(self, explored: Plan | StopReason) -> Outcome:
         """Confirms the winner beside the baseline. If it fails, the search goes on below it."""
         reason = self._run(lambda step: True) if isinstance(explored, Plan) else explored
         assert not isinstance(reason, Plan)
         forecast = self._forecast()
-        answer = None if self._error else planner.answer(forecast)
-        is_confirmed = answer in planner.confirmed(forecast)
-        return Outcome(forecast.history, reason, answer, is_confirmed, self._failures, self._error)
+        answer = None if self._error else ending.answer(forecast)
+        verdict = answer and ending.verdict(forecast, answer, reason != "converged")
+        needed = forecast.seconds_needed() if verdict == "inconclusive" else None
+        failures, error = self._failures, self._error
+        return Outcome(forecast.history, reason, answer, verdict or None, needed, failures, error)
 
     def _run(self, belongs: Callable[[Plan], bool]) -> Plan | StopReason:
         try:
             while isinstance(step := self._sampler.plan(now := self._forecast()), Plan):
-                self._is_hurried |= step.is_hurried
                 if not belongs(step):
                     return step
                 asked = self._study.ask(self._sampler.space)
-                self._tell(asked, self._measure(asked, step.purpose, now))
-        except (Stop, KeyboardInterrupt) as stop:
-            # An unfinished trial says nothing about its point, so it leaves no record.
-            return stop.reason if isinstance(stop, Stop) else "cancelled"
+                self._tell(asked, self._measure(asked, step, now))
+                if self._stop:
+                    return self._stop
+        except KeyboardInterrupt:
+            return "cancelled"
         except JobError as error:
             self._error = error
             return "failed"
-        return "time_limit" if self._is_hurried else step
+        return step
 
     def _forecast(self) -> Forecast:
         return Forecast(History(tuple(self._trials), self._question), self._bench.elapsed())
 
-    def _measure(self, asked: optuna.Trial, purpose: Purpose, before: Forecast) -> Trial:
+    def _measure(self, asked: optuna.Trial, plan: Plan, before: Forecast) -> Trial:
         point = self._sampler.point(asked.params)
-        while True:
-            self._runner = TrialRunner(self._bench, asked, point, purpose, before)
-            try:
-                self._runner.run()
-                return self._runner.finish()
-            except Failure as failure:
-                self._kills[point] += failure.status == KILLED
-                if failure.status != KILLED or self._kills[point] > self._question.policy.max_kills:
-                    self._failures[len(self._trials)] = failure
-                    status = _status_of(failure, point, before.history)
-                    return self._runner.finish(status=status, message=failure.message)
+        self._runner = runner = TrialRunner(self._bench, asked, point, plan, before)
+        try:
+            runner.run()
+        except Failure as failure:
+            self._failures[len(self._trials)] = failure
+            status = _status_of(failure, point, before.history)
+            # On an interrupted trial, `hurried` means that it was stopped to save time.
+            late = {"hurried": False} if status == "interrupted" else {}
+            return runner.finish(status=status, message=failure.message, **late)
+        except (Stop, KeyboardInterrupt) as stop:
+            reason = stop.reason if isinstance(stop, Stop) else "cancelled"
+            is_late = reason == "time_limit"
+            if not is_late or self._bench.elapsed() >= self._question.deadline:
+                self._stop = reason
+            message = "stopped to keep within limits.time" if is_late else "cancelled"
+            return runner.finish(status="interrupted", message=message, hurried=is_late)
+        return runner.finish()
 
     def _tell(self, asked: optuna.Trial, trial: Trial) -> None:
         self._trials.append(trial)
         question = self._question
         for name, excess in constraints(trial, question.memory_budget, question.limits).items():
             asked.set_constraint(name, excess)
-        if trial.status == "pruned":
+        if trial.status in ("pruned", "interrupted"):
             self._study.tell(asked, state=TrialState.PRUNED)
         else:
             self._study.tell(asked, self._objective.value(trial) or 0.0)
         self._on_trial(trial)
         if (failure := self._failures.get(trial.number)) and failure.code:
             raise job_error(failure)
+        if trial.purpose == "recheck" and trial.status in DOUBTFUL:
+            assert failure is not None
+            where = f"batch size {trial.batch_size} in {trial.dtype}"
+            cause = job_error(failure).message
+            message = (
+                f"{where} worked earlier and now fails; mend the cause and tune again: {cause}"
+            )
+            raise JobError("stopped_working", message)
 
 
 def _status_of(failure: Failure, point: Point, history: History) -> str:
+    if failure.status == KILLED:
+        kills = sum(Point.of(t) == point and t.message == failure.message for t in history.current)
+        return "interrupted" if kills < history.question.policy.max_kills else "oom"
     if failure.status != POSSIBLY_OOM:
-        return "oom" if failure.status == KILLED else failure.status
+        return failure.status
     own = history.variants[point.variant].trials
     smaller = (trial for trial in own if trial.batch_size < point.batch_size)
     return "oom" if any(trial.status in PASSED for trial in smaller) else "error"

@@ -1,117 +1,127 @@
 """Decides the next trial from the trials so far, so a search can be rebuilt from its record.
 
-The phases: each variant at the smallest size; exploring; the finalists in turn; the winner's
-confirmation; the baseline beside it.
+The phases: opening each variant; exploring; the finalists in turn; then those of `ending`.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
 
-from batchfit._records.trial import Purpose, StopReason
-from batchfit._search.bench import Point
+from batchfit._records.trial import StopReason
+from batchfit._search import ending
+from batchfit._search.bench import Point, Variant
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import PASSED
+from batchfit._search.history import DOUBTFUL, LONG, History
 from batchfit._search.objectives import OBJECTIVES
-from batchfit._search.statistics import rate
-
-
-class Plan(NamedTuple):
-    """The next trial."""
-
-    purpose: Purpose
-    # Any of these will do; the best comes first.
-    points: list[Point]
-    # Whether the search was cut short to make time for this.
-    is_hurried: bool = False
+from batchfit._search.plan import Plan
 
 
 def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan | StopReason:
     history, question = forecast.history, forecast.question
+    if again := _second_look(history):
+        return again
     if history.is_broken:
         return "converged"
-    untried = [variant for variant in question.variants if not history.variants[variant].trials]
-    if untried and (not forecast.ranking or forecast.affordable(forecast.leader)):
-        return Plan("search", [untried[0].at(history.variants[untried[0]].floor)])
+    openings = list(filter(None, (_opening(history, variant) for variant in _in_order(history))))
+    has_time = not forecast.ranking or forecast.affordable(min(forecast.ranking))
+    if openings and has_time and not history.has_confirmed:
+        return Plan("search", openings[:1])
     if not forecast.ranking:
-        return "converged"
-    if confirmed(forecast):
-        return _baseline(forecast) or "converged"
-    wanted = explore(forecast) if len(history.trials) < forecast.policy.max_trials else []
-    if points := [point for point in wanted if forecast.affordable(point)]:
-        return Plan("finalist" if history.visits(points[0]) else "search", points)
-    if finalists := _rest_of_round(forecast):
-        return Plan("finalist", finalists)
-    is_hurried = bool(wanted or untried)
-    attempts = sum(trial.purpose == "confirm" for trial in history.trials)
-    if not question.confirm or attempts == forecast.policy.max_confirmations:
-        return "time_limit" if is_hurried else "converged"
-    if not forecast.can_confirm(winner := _choose(forecast, forecast.ranking)):
-        return "time_limit"
-    return Plan("confirm", [winner], is_hurried)
+        return "time_limit" if any(trial.hurried for trial in history.current) else "converged"
+    wanted = []
+    # Once the ending has begun, only a winner's failure opens the search again.
+    long_runs = [trial for trial in history.current if trial.purpose in LONG]
+    has_failed = any(t.purpose == "confirm" and t.status != "ok" for t in long_runs)
+    is_open = not long_runs or (has_failed and not history.has_confirmed)
+    if is_open and len(history.current) < forecast.policy.max_trials:
+        wanted = explore(forecast)
+        if points := [point for point in wanted if forecast.affordable(point)]:
+            return Plan("finalist" if history.visits(points[0]) else "search", points)
+        if not long_runs and (finalists := _rest_of_round(forecast)):
+            return Plan("finalist", finalists)
+    is_hurried = bool(wanted or openings)
+    if question.confirm and (step := ending.next_step(forecast)):
+        return step._replace(is_hurried=is_hurried)
+    attempts = sum(trial.purpose == "confirm" for trial in history.current)
+    is_unfinished = not history.has_confirmed and attempts < forecast.policy.max_confirmations
+    is_hurried |= any(trial.hurried for trial in history.current)
+    return "time_limit" if is_hurried or (question.confirm and is_unfinished) else "converged"
 
 
-def confirmed(forecast: Forecast) -> list[Point]:
-    """The candidates that held up in a long run in a newly started process."""
-    passed = [trial for trial in forecast.history.trials if trial.status in PASSED]
-    points = [Point.of(trial) for trial in passed if trial.purpose == "confirm"]
-    # The baseline's own long run, in a new probe, will do if a batch at least as large was
-    # confirmed in its dtype.
-    points += [
-        Point.of(trial)
-        for trial in passed
-        if trial.purpose == "baseline"
-        and any(trial.dtype == p.dtype and trial.batch_size <= p.batch_size for p in points)
-    ]
-    return [point for point in points if point in forecast.ranking]
-
-
-def answer(forecast: Forecast) -> Point | None:
-    points, history, question = confirmed(forecast), forecast.history, forecast.question
-    is_contest = len(points) == 2 and OBJECTIVES[question.objective].compares_speed
-    if not is_contest or not history.visits(question.baseline, "search"):
-        among = [point for point in forecast.ranking if point in points or not points]
-        return _choose(forecast, among) if among else None
-    # The search has already weighed the two. One pair of long runs overrules it only if decisive.
-    winner, rival = (history.visits(point, "confirm", "baseline")[-1] for point in points)
-    lead = math.log(rate(rival.timings) / rate(winner.timings))
-    return points[lead > forecast.policy.decisive_sigmas * history.noise]
-
-
-def _choose(forecast: Forecast, points: list[Point]) -> Point:
-    return OBJECTIVES[forecast.question.objective].choose(forecast, points)
-
-
-def _baseline(forecast: Forecast) -> Plan | None:
-    history, point, sizes = forecast.history, forecast.question.baseline, forecast.question.sizes
-    own = history.variants[point.variant]
-    is_allowed = max(sizes.low, min(2, own.floor)) <= point.batch_size <= sizes.high
-    if history.visits(point, "confirm", "baseline") or not is_allowed:
+def _second_look(history: History) -> Plan | None:
+    """A trial that something else stopped is repeated. A failure that is not for memory is
+    believed once a size that worked still does, and the failure has come again."""
+    if not history.current:
         return None
-    if own.trials:
-        share = forecast.policy.slow_baseline_share if point.variant in history.slow_variants else 1
-        fits = bool(own.working) and point.batch_size <= own.reach
-        if not fits or forecast.cost(point, 3) >= forecast.remaining * share:
+    latest = history.current[-1]
+    if latest.status == "interrupted":
+        return None if latest.hurried else Plan(latest.purpose, [Point.of(latest)])
+    failed = history.current[-2:][0] if latest.purpose == "recheck" else latest
+    own = history.variants[Point.of(failed).variant]
+    if failed.status not in DOUBTFUL or failed.batch_size < own.floor:
+        return None
+    is_first = sum(trial.status == failed.status for trial in own.trials) == 1
+    if failed is not latest:
+        return Plan(failed.purpose, [Point.of(failed)]) if is_first else None
+    worked = [t for t in history.timed if t.status == "ok" and Point.of(t) != Point.of(failed)]
+    is_repeat = [trial.purpose for trial in history.current[-2:-1]] == ["recheck"]
+    if not worked or (is_repeat and len(history.visits(Point.of(failed))) > 1):
+        return None
+    quickest = min(worked, key=lambda trial: trial.batch_size / (trial.samples_per_second or 1))
+    return Plan("recheck", [Point.of(quickest)])
+
+
+def _in_order(history: History) -> list[Variant]:
+    """What the user runs today comes first, even in a dtype that is not searched."""
+    question = history.question
+    first = [question.baseline.variant] if question.knows_baseline else []
+    return list(dict.fromkeys([*first, *question.variants]))
+
+
+def _opening(history: History, variant: Variant) -> Point | None:
+    """The next try for a variant in which nothing works yet."""
+    question, own = history.question, history.variants[variant]
+    sizes, start = question.sizes, question.start
+    if own.working or own.is_wrong or own.too_slow <= own.floor:
+        return None
+    if own.failures or own.too_slow <= sizes.high:
+        failed = min(own.ceiling, own.too_slow)
+        is_final = own.failures and own.failures[-1].status == "unsupported"
+        if failed <= own.floor or is_final or variant not in question.variants:
             return None
-    return Plan("baseline", [point])
+        is_size = all(trial.status in ("oom", "over_budget") for trial in own.failures)
+        lower = sizes.at_most(failed / question.policy.max_shrink) if is_size else 0
+        return variant.at(max(own.floor, lower))
+    if own.trials:
+        return None
+    if start and variant == start.variant:
+        return start if start.batch_size >= own.floor else variant.at(own.floor)
+    if variant not in question.variants:
+        return None
+    if not history.candidates:
+        return variant.at(own.floor)
+    # Its speed is judged beside a variant that works. One that may be very slow starts small.
+    other = min(history.candidates, key=lambda point: question.variants.index(point.variant))
+    if variant.dtype not in question.emulated:
+        return variant.at(max(own.floor, other.batch_size))
+    beside = other.variant.at(max(own.floor, history.variants[other.variant].floor))
+    return variant.at(own.floor) if history.visits(beside) or history.was_cut(beside) else beside
 
 
 def _rest_of_round(forecast: Forecast) -> list[Point]:
     """The finalists that have run only once, in the reverse of that order, so that a steady
     drift favours none."""
     history, question, policy = forecast.history, forecast.question, forecast.policy
-    if not question.confirm or not OBJECTIVES[question.objective].compares_speed:
+    objective = OBJECTIVES[question.objective]
+    if not question.confirm or not objective.compares_speed:
         return []
     bar = (forecast.log_rate(forecast.leader) + forecast.tie_rate) / 2
     bar -= max(policy.finalist_margin, history.noise)
     close = [point for point in forecast.ranking if forecast.log_rate(point) >= bar]
-    finalists = list(dict.fromkeys([_choose(forecast, forecast.ranking), *close]))
-    cheap = policy.third_finalist_time_share * forecast.elapsed
-    finalists = finalists[: policy.max_finalists]
-    finalists[2:] = [point for point in finalists[2:] if forecast.cost(point, 1) < cheap]
-    if len(finalists) < 2 or any(trial.purpose == "confirm" for trial in history.trials):
+    finalists = list(dict.fromkeys([objective.choose(forecast, forecast.ranking), *close]))
+    cheap = policy.finalist_time_share * forecast.elapsed
+    finalists = [p for p in finalists[: policy.max_finalists] if forecast.cost(p, 1) < cheap]
+    if len(finalists) < 2:
         return []
     latest = Point.of(history.trials[-1])
     waiting = [p for p in finalists if len(history.visits(p)) < 2 and p != latest]

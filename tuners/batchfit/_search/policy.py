@@ -56,24 +56,22 @@ class SearchPolicy:
     """...but of no more than this share of the size."""
     first_limit_growth: tuple[float, float] = (1.3, 2.0)
     """The least growth after a single reading: one near the limit, and one with room to spare."""
-    steepest_growth: float = 3
-    """No quantity is taken to grow more than this many times faster than the batch."""
+    first_samples: int = 3
+    """With room to spare, this many more samples are tried in any case."""
     limit_resolution: float = 0.002
     """How coarse a reading is, as a share of the limit."""
 
     # Where to look.
-    max_growth: int = 4
-    """The factor by which the batch may grow in one trial."""
-    long_growth: int = 8
-    """The same when time is short."""
-    follow_growth: int = 8
-    """The same behind another variant that has been there."""
+    max_growth: int = 8
+    """The factor by which the batch may grow in one trial..."""
+    max_shrink: int = 4
+    """...and by which it shrinks, below a baseline."""
     horizon_factor: int = 2
     """A variant that lags is judged by its prospects at this multiple of the leader's size."""
-    few_trials: int = 20
-    """Time is short when no more than this many trials like the last would fit."""
     min_gap: float = 1.2
     """Sizes closer than this factor are not worth telling apart, except at a limit."""
+    limit_gain_share: float = 0.15
+    """A slightly larger batch is expected to gain at most this share of its growth."""
     cliff_drop: float = 0.15
     """A size this far below the trend is past a cliff, whose edge is worth finding."""
     rounding_gain: float = 0.003
@@ -94,14 +92,10 @@ class SearchPolicy:
     """The same where the device is known to emulate it."""
 
     # What a measurement is worth.
-    price: float = 0.008
+    price: float = 0.0065
     """The gain that it must promise for each factor of e that it adds to the job's time."""
-    price_per_tolerance: float = 0.3
-    """Differences inside the tolerance matter less, so the price rises with it."""
-    overtaking_margin: float = 0.25
-    """The share of the tolerance by which a point must overtake the leader to count."""
-    winning_steps: float = 3
-    """A slower step lengthens the confirmation; a new leader is charged this many of them."""
+    least_trial_share: float = 0.1
+    """However quick, a trial is priced as this share of the job, or flat curves would never end."""
     warm_up_steps: float = 1.4
     """What a warm-up step costs, in steady steps."""
 
@@ -126,9 +120,9 @@ class SearchPolicy:
     """How often a trial is repeated after something else killed its probe."""
 
     # Choosing.
-    tie_sigmas: float = 1.0
+    tie_sigmas: float = 2
     """Standard deviations by which a smaller batch must clear the tolerance to win a tie..."""
-    tie_doubt_share: float = 0.75
+    tie_doubt_share: float = 0.85
     """...but no more than this share of it."""
     odd_size_factor: float = 1.25
     """In a tie, a size that is not round counts as this much larger."""
@@ -136,32 +130,52 @@ class SearchPolicy:
     """Points this close to the leader may owe their place to drift, so run again."""
     max_finalists: int = 3
     """How many of them."""
-    third_finalist_time_share: float = 0.1
-    """The third runs only if it adds less than this share to the job's time."""
-    decisive_sigmas: float = 3
-    """By how much the baseline's long run must beat the winner's to replace it."""
+    finalist_time_share: float = 0.1
+    """Each runs only if it adds less than this share to the job's time."""
 
     # Confirming.
     max_confirmations: int = 5
     """How many winners may fail their confirmation."""
-    confirm_share: float = 0.2
-    """Its length, as a share of the job's time so far."""
+    confirm_share: float = 0.1
+    """Its length, as a share of the job's time so far..."""
+    confirm_start_share: float = 0.5
+    """...or of what starting its process takes, if that is more."""
     confirm_steps: int = 30
     """It is long enough with this many steps..."""
     confirm_seconds: tuple[float, float] = (2.0, 10.0)
     """...within these bounds."""
-    confirm_blocks: tuple[int, int] = (4, 12)
+    confirm_blocks: tuple[int, int] = (3, 12)
     """Its least and its usual number of blocks."""
     confirm_remaining_share: float = 0.4
     """The most that it takes of the time that is left."""
     baseline_share: float = 0.4
-    """The baseline's run, as a share of the confirmation's."""
+    """Any other long run, as a share of the confirmation's..."""
+    turn_blocks: int = 2
+    """...and its least number of blocks."""
+    feed_seconds: float = 1.0
+    """How long each long run then goes on with the user's loader."""
+    max_turns: int = 10
+    """The most turns of the winner against the baseline, while its gain is unclear..."""
+    open_gain: float = 0.02
+    """...which it is while a gain of this much beyond the tolerance cannot be ruled out."""
+    claimed_gain: float = 0.1
+    """Over an assumed baseline, only a gain of this much is worth more turns to prove."""
+    noisy_half_width: float = 0.15
+    """An interval wider than this is called noisy..."""
+    noisy_turns: int = 3
+    """...but only after this many long runs, if time allows."""
+    trial_share: float = 0.5
+    """A search trial is stopped after this share of the time that exploring has left..."""
+    overrun_factor: float = 3
+    """...or this many times its expected cost, if that is more and spares the confirmation."""
+    least_sizes: int = 3
+    """A search that is cut short with fewer sizes, and no proven gain, is inconclusive..."""
+    usual_trials: int = 8
+    """...and is guessed to need this many more trials."""
     slow_baseline_share: float = 0.1
     """The share of the time left that a baseline in a dropped dtype may take."""
     ending_steps: int = 12
     """Kept back for the numerics check, the confirmation and the baseline..."""
-    ending_overheads: int = 10
-    """...with this many trials' overhead..."""
     ending_share: float = 0.5
     """...up to this share of the time limit."""
     short_ending_steps: int = 5
@@ -171,7 +185,9 @@ class SearchPolicy:
     leak_bytes_per_step: int = 16 * 1024
     """Memory that grows faster than this..."""
     leak_block_share: float = 0.8
-    """...in this share of a long run's blocks is a leak."""
+    """...in this share of a confirmation's blocks may be a leak."""
+    leak_rounds: int = 3
+    """It is one if it goes on through this many more rounds, each twice as long as the last."""
 
     # Latency.
     latency_calls: tuple[int, int] = (20, 100)

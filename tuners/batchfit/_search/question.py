@@ -9,9 +9,12 @@ from typing import Any
 
 from batchfit._descriptor.sections import Limits
 from batchfit._descriptor.spec import Spec
+from batchfit._records.recommendation import BaselineSource
 from batchfit._search.bench import Abilities, Point, Variant
 from batchfit._search.policy import POLICY, SearchPolicy
 from batchfit._search.sizes import Sizes
+
+_ASSUMED_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Question:
     # Highest precision first.
     variants: tuple[Variant, ...]
     baseline: Point
+    baseline_source: BaselineSource
     memory_budget: int
     # When the search must have ended, on the bench's clock.
     deadline: float
@@ -44,11 +48,19 @@ class Question:
 
     @classmethod
     def resolve(
-        cls, spec: Spec, dtypes: Iterable[str], dataset_size: int | None = None, **rest: Any
+        cls,
+        spec: Spec,
+        dtypes: Iterable[str],
+        dataset_size: int | None = None,
+        observed_size: int | None = None,
+        **rest: Any,
     ) -> Question:
-        """`rest` are the fields that come from the device and the job."""
+        """`observed_size` is the batch size of the user's own loader, and `rest` are the fields
+        that come from the device and the job."""
         variants = tuple(map(Variant, dtypes))
         usual = Variant("fp32") if Variant("fp32") in variants else variants[0]
+        stated = spec.baseline.batch_size
+        source: BaselineSource = "observed" if observed_size else "assumed"
         return cls(
             objective=spec.objective,
             sampler=spec.sampler,
@@ -61,13 +73,32 @@ class Question:
             dataset_size=dataset_size,
             sizes=Sizes.allowed(spec, dataset_size),
             variants=variants,
-            baseline=Point(spec.baseline.batch_size or 32, spec.baseline.dtype or usual.dtype),
+            baseline=Point(
+                stated or observed_size or _ASSUMED_SIZE, spec.baseline.dtype or usual.dtype
+            ),
+            baseline_source="stated" if stated else source,
             **{"deadline": spec.limits.time, **rest},
         )
 
     @property
     def memory_target(self) -> float:
         return self.memory_budget * (1 - self.limits.headroom)
+
+    @property
+    def knows_baseline(self) -> bool:
+        """Whether the baseline is what the user runs today."""
+        return self.baseline_source != "assumed"
+
+    @property
+    def start(self) -> Point | None:
+        """The first point to measure; None for the smallest."""
+        size, variant = self.baseline.batch_size, self.baseline.variant
+        if self.knows_baseline and self.sizes.low <= size <= self.sizes.high:
+            return self.baseline
+        # An effective batch shows that tiny ones are not meant.
+        if self.knows_baseline or self.limits.effective_batch_size:
+            return variant.at(self.sizes.at_most(size) or self.sizes.above(0))
+        return None
 
     @property
     def measured_variants(self) -> tuple[Variant, ...]:

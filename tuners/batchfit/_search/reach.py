@@ -19,25 +19,31 @@ class Gauge(NamedTuple):
 
     def reach(self, start: int, policy: SearchPolicy) -> float:
         """The largest size that is safe to try after `start`."""
-        readings, target, hard_limit = self
+        readings, target, _ = self
         if start not in readings:
             return math.inf
-        value = readings[start]
-        below = sorted(size for size in readings if size < start)
+        size = self._extrapolate(start, policy)
+        over = min((n for n in readings if n > start and readings[n] > target), default=None)
+        if over is not None:
+            share = (target - readings[start]) / (readings[over] - readings[start])
+            share = min(policy.far_limit_share * share, policy.near_limit_share)
+            size = min(size, start + (over - start) * share)
+        return max(start, size)
+
+    def _extrapolate(self, start: int, policy: SearchPolicy) -> float:
+        readings, target, hard_limit = self
+        value, below = readings[start], sorted(size for size in readings if size < start)
         if not below:
             # One reading cannot tell fixed cost from cost per sample; at worst none is fixed.
             has_room = value < policy.near_limit_share * target
-            growth = policy.first_limit_growth[has_room]
-            return start * max(policy.far_limit_share * target / value, growth)
+            growth = max(
+                policy.far_limit_share * target / value, policy.first_limit_growth[has_room]
+            )
+            return max(start * growth, start + policy.first_samples * has_room)
         anchor = max((size for size in below if size <= start / policy.min_gap), default=below[0])
         rise = max(0.0, value - readings[anchor]) + policy.limit_resolution * target
-        slope = min(rise / (start - anchor), value / start * policy.steepest_growth)
+        slope = rise / (start - anchor)
         room = max(0.0, hard_limit - value) / slope
         far = start * (1 + room / start) ** policy.far_limit_power * policy.far_limit_share
         near = start + policy.near_limit_share * min(room, policy.near_limit_growth * start)
-        size = min(max(far, near), start + (target - value) / slope + 0.25)
-        over = min((n for n in readings if n > start and readings[n] > target), default=None)
-        if over is not None:
-            share = policy.far_limit_share * (target - value) / (readings[over] - value)
-            size = min(size, start + (over - start) * min(share, policy.near_limit_share))
-        return max(start, size)
+        return min(max(far, near), start + (target - value) / slope + 0.25)

@@ -17,6 +17,7 @@ from batchfit._search import planner
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.plan import Plan
 from batchfit._search.question import Question
 from batchfit._search.sizes import ROUND
 from batchfit._search.study import parameters, search_space
@@ -28,15 +29,15 @@ _OPTUNA_SAMPLERS = {"gp": "GPSampler", "tpe": "TPESampler", "random": "RandomSam
 class GuidedSampler(BaseSampler):
     """Measures where the expected gain is worth the time."""
 
-    _plan: planner.Plan
+    _plan: Plan
 
     def __init__(self, question: Question) -> None:
         self._question = question
         self._variants = {str(variant): variant for variant in question.measured_variants}
         self.space = search_space(question.sizes.low, question.sizes.high, self._variants)
 
-    def plan(self, forecast: Forecast) -> planner.Plan | StopReason:
-        if isinstance(step := planner.plan(forecast, self._explore), planner.Plan):
+    def plan(self, forecast: Forecast) -> Plan | StopReason:
+        if isinstance(step := planner.plan(forecast, self._explore), Plan):
             self._plan = step
         return step
 
@@ -74,7 +75,8 @@ class GridSampler(GuidedSampler):
             variant.at(size)
             for size in sorted({n if n < 4 * ROUND else sizes.rounded_down(n) for n in exact})
             for variant, own in history.live.items()
-            if own.floor <= size < own.ceiling and not history.visits(variant.at(size))
+            if own.floor <= size < min(own.ceiling, own.too_slow)
+            and not history.visits(variant.at(size))
         ]
 
 

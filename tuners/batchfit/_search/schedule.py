@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 import optuna
 
-from batchfit._records.trial import Purpose, Timing, Trial
+from batchfit._records.trial import Timing, Trial
 from batchfit._search import statistics
-from batchfit._search.bench import Bench, Point, Variant
+from batchfit._search.bench import Bench, Exhausted, Point, Stop, Variant
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import History
+from batchfit._search.history import LONG, History
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.plan import Plan
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import Failure
 
@@ -22,7 +24,7 @@ class TrialRunner:
     """Runs one trial. `finish` gives whatever was measured, also after a Failure ended it."""
 
     def __init__(
-        self, bench: Bench, asked: optuna.Trial, point: Point, purpose: Purpose, before: Forecast
+        self, bench: Bench, asked: optuna.Trial, point: Point, plan: Plan, before: Forecast
     ) -> None:
         self._bench = bench
         self._asked = asked
@@ -32,7 +34,7 @@ class TrialRunner:
         self._policy = before.policy
         self._objective = OBJECTIVES[question.objective]
         self._accumulation = question.accumulation(point.batch_size)
-        self._is_long = purpose in ("confirm", "baseline")
+        self._is_long = plan.purpose in LONG
         self._started = bench.elapsed()
         self._held: list[tuple[int, int]] = []
         self._record = Trial(
@@ -43,33 +45,56 @@ class TrialRunner:
             device=question.device,
             device_name=question.device_name,
             runtime=question.runtime,
-            purpose=purpose,
+            purpose=plan.purpose,
+            hurried=plan.is_hurried,
         )
+        self._end = self._deadline()
 
     def run(self) -> None:
         purpose, abilities = self._record.purpose, self._question.abilities
-        if purpose == "confirm" and abilities.checks_numerics:
-            self._bench.check(self._point, self._reference_size())
-        self._update(**vars(self._bench.warm_up(self._point, self._accumulation, purpose)))
-        self._require_memory_within(self._question.memory_budget)
-        if self._is_long:
-            self._run_long()
-        elif self._objective.is_metered:
-            self._run_block(self._steps_for(self._policy.energy_seconds))
-        else:
-            self._run_short()
-        if purpose != "finalist" and abilities.times_calls:
-            self._measure_latency()
-        self._require_memory_within(self._question.memory_target)
+        with self._bench.until(self._end):
+            if purpose == "confirm" and abilities.checks_numerics:
+                self._bench.check(self._point, self._reference_size())
+            warm_up = self._bench.warm_up(self._point, self._accumulation, purpose)
+            self._update(**vars(warm_up), reserved_memory_bytes=self._bench.reserved_bytes())
+            self._require_memory_within(self._question.memory_budget)
+            with contextlib.suppress(Exhausted):
+                if self._is_long:
+                    self._run_long()
+                elif self._objective.is_metered:
+                    self._run_metered()
+                else:
+                    self._run_short()
+            if purpose in ("search", "confirm", "baseline") and abilities.times_calls:
+                self._measure_latency()
+            self._require_memory_within(self._question.memory_target)
+        if self._is_long and abilities.times_loader:
+            self._measure_end_to_end()
 
     def finish(self, **changes: Any) -> Trial:
-        self._update(elapsed_seconds=self._bench.elapsed() - self._started, **changes)
+        elapsed = self._bench.elapsed() - self._started
+        self._update(elapsed_seconds=elapsed, **self._bench.take_remarks()._asdict(), **changes)
         return self._record
 
     def forecast(self) -> Forecast:
         """With this trial as it stands."""
         trials = [*self._before.history.trials, self._record]
         return Forecast(History(trials, self._question), self._bench.elapsed())
+
+    def _deadline(self) -> float:
+        """No trial may use up the time that is kept for the confirmation."""
+        before, end = self._before, self._question.deadline
+        if not self._question.confirm or not before.ranking or before.history.has_confirmed:
+            return end
+        if self._record.purpose == "confirm" or not before.can_confirm(before.leader):
+            return end
+        spare = before.remaining - before.confirm_cost(before.leader)
+        expected = self._policy.overrun_factor * before.turn_cost(self._point)
+        return self._started + min(spare, max(self._policy.trial_share * spare, expected))
+
+    def _run_metered(self) -> None:
+        while (left := self._policy.energy_seconds - self._timed_seconds()) > 0:
+            self._run_block(self._steps_for(left))
 
     def _run_short(self) -> None:
         """One block, and a second if that is cheap or the first may have been interrupted."""
@@ -79,20 +104,26 @@ class TrialRunner:
         is_cheap = (
             self._record.timings[0].seconds < self._policy.cheap_block_share * self._bench.elapsed()
         )
-        if self._objective.compares_speed and self._is_surprisingly_slow():
-            self._run_block(steps(seconds))
-        elif is_cheap and self._objective.compares_speed and self._asked.should_prune():
+        is_speed = self._objective.compares_speed
+        if is_speed and self._is_surprisingly_slow():
+            is_wanted = is_cheap or self._was_first_step_quick()
+        elif is_speed and is_cheap and self._asked.should_prune():
+            is_wanted = False
             self._update(status="pruned")
-        elif is_cheap:
+        else:
+            is_wanted = is_cheap
+        if is_wanted:
             self._run_block(steps(seconds))
 
     def _is_surprisingly_slow(self) -> bool:
+        if self._point.variant not in self._before.curves:
+            return False
+        expected = self._before.log_rate(self._point) - self._policy.surprise
+        return math.log(statistics.rate(self._record.timings)) < expected
+
+    def _was_first_step_quick(self) -> bool:
+        """The first step is a second reading too, given how first steps have compared so far."""
         before, policy, (timing,) = self._before, self._policy, self._record.timings
-        if self._point.variant not in before.curves:
-            return False
-        if math.log(statistics.rate([timing])) > before.log_rate(self._point) - policy.surprise:
-            return False
-        # The first step is a second reading too, given how first steps have compared so far.
         ratios = [
             trial.first_step_seconds * trial.samples_per_second / trial.batch_size
             for trial in before.history.trials
@@ -103,53 +134,87 @@ class TrialRunner:
 
     def _run_long(self) -> None:
         policy, step, accumulation = self._policy, self._step_seconds(), self._accumulation
+        start = self._question.abilities.fresh_start_seconds
         seconds = min(
-            policy.confirm_share * self._before.elapsed,
+            max(policy.confirm_share * self._before.elapsed, policy.confirm_start_share * start),
             float(np.clip(policy.confirm_steps * step, *policy.confirm_seconds)),
             policy.confirm_remaining_share * self._remaining(),
         )
         blocks, usual_blocks = policy.confirm_blocks
-        if self._record.purpose == "baseline":
-            seconds, blocks = seconds * policy.baseline_share, blocks // 2
+        if self._record.purpose != "confirm":
+            seconds, blocks = seconds * policy.baseline_share, policy.turn_blocks
         steps = self._steps_for(seconds / usual_blocks)
         if policy.confirm_blocks[0] * accumulation * step < self._remaining():
             steps = math.ceil(steps / accumulation) * accumulation
             blocks = max(2, blocks // accumulation)
-        spent = 0.0
-        while len(self._record.timings) < blocks or spent < seconds:
+        while len(self._record.timings) < blocks or self._timed_seconds() < seconds:
             self._run_block(steps)
-            spent += (latest := self._record.timings[-1].seconds)
-            growth = statistics.growth_per_step(self._held, policy)
-            self._update(memory_growth_bytes_per_step=growth)
             self._require_memory_within(self._question.memory_target)
-            if 2 * latest > self._remaining():
+            if 2 * self._record.timings[-1].seconds > self._remaining():
                 return
+        if self._record.purpose == "confirm":
+            self._watch_for_leak()
+
+    def _watch_for_leak(self) -> None:
+        """Caches and heaps grow for a while too, so growth counts only if it does not level off."""
+        policy, blocks = self._policy, self._policy.confirm_blocks[1] // 2
+        growth = statistics.growth_per_step(self._held, policy)
+        for _ in range(policy.leak_rounds if growth else 0):
+            seconds = self._timed_seconds()
+            if seconds > policy.confirm_remaining_share * self._remaining():
+                return
+            del self._held[:-1]
+            for _ in range(blocks):
+                self._run_block(self._steps_for(seconds / blocks))
+                self._require_memory_within(self._question.memory_target)
+            earlier, growth = growth or 0, statistics.growth_per_step(self._held, policy)
+            if not growth or growth < earlier / 2:
+                growth = 0
+                break
+        self._update(memory_growth_bytes_per_step=growth)
 
     def _measure_latency(self) -> None:
-        policy, limit, step = self._policy, self._question.limits.latency_ms, self._step_seconds()
+        policy, limit = self._policy, self._question.limits.latency_ms
         if limit is None and (self._question.trains or self._record.purpose != "confirm"):
             return
+        if limit is None and self._step_seconds() > policy.brief_latency_share * self._remaining():
+            return
+        # A call also copies its results to the host, so it can take far longer than a step.
+        calls = self._bench.calls(1)
         few, many = policy.latency_calls
         seconds = policy.latency_remaining_share * self._remaining()
-        if limit is None or 1000 * step > policy.hopeless_latency_factor * limit:
+        if limit is None or 1000 * self._step_seconds() > policy.hopeless_latency_factor * limit:
             seconds = min(seconds, policy.brief_latency_share * self._bench.elapsed())
-        calls = self._bench.calls(max(1, min(many if self._is_long else few, int(seconds / step))))
-        found = statistics.latency(calls)
-        # A few slow calls among few are no verdict yet.
-        if limit is not None and found.p50 <= limit < found.p95 and found.calls == few:
-            more = min(many - few, int(seconds / 2 / step))
-            found = statistics.latency(calls + self._bench.calls(max(1, more)))
+        affordable = int(seconds / max(calls[0], self._step_seconds()))
+        for wanted in (many,) if self._is_long else (few, many):
+            if (more := min(wanted, affordable) - len(calls)) > 0:
+                calls += self._bench.calls(more)
+            found = statistics.latency(calls)
+            # A few slow calls among few are no verdict yet.
+            if limit is None or not found.p50 <= limit < found.p95:
+                break
         self._update(latency_ms=found)
         if limit is not None and found.p95 > limit:
             message = f"p95 latency {found.p95:.3g} ms is over the limit of {limit:g} ms"
             raise Failure("over_budget", message)
+
+    def _measure_end_to_end(self) -> None:
+        """A loader that fails or is very slow does not undo the run; the analysis reports it."""
+        share = self._policy.confirm_remaining_share
+        with (
+            contextlib.suppress(Failure, Stop),
+            self._bench.until(self._bench.elapsed() + share * self._remaining()),
+        ):
+            feed = self._bench.feed(None, self._policy.feed_seconds)
+            timing = Timing(steps=feed.steps, samples=feed.samples, seconds=feed.seconds)
+            self._update(end_to_end=timing)
 
     def _run_block(self, steps: int) -> None:
         block = self._bench.run(steps)
         timing = Timing(**{name: getattr(block, name) for name in Timing.model_fields})
         timings, noise = (*self._record.timings, timing), self._before.history.noise
         if self._is_long:
-            rate = statistics.rate(timings)
+            rate = statistics.rate(statistics.counted(timings, noise, self._policy))
         else:
             rate = math.exp(statistics.steady_log_rate(timings, noise, self._policy)[0])
         if block.held_bytes is not None:
@@ -161,8 +226,12 @@ class TrialRunner:
         self._asked.report(rate, len(timings))
 
     def _require_memory_within(self, allowed: float) -> None:
-        if (peak := self._record.peak_memory_bytes or 0) > allowed:
-            target = format_bytes(self._question.memory_target)
+        peak, reserved = (
+            self._record.peak_memory_bytes or 0,
+            self._record.reserved_memory_bytes or 0,
+        )
+        if peak + reserved > allowed:
+            target = format_bytes(max(0, self._question.memory_target - reserved))
             raise Failure("over_budget", f"needs {format_bytes(peak)}; {target} may be used")
 
     def _reference_size(self) -> int:
@@ -184,11 +253,14 @@ class TrialRunner:
         # Past a cliff the first step is the better guide; elsewhere it is mostly set-up.
         return min(first, max(expected, first / self._policy.set_up_steps))
 
+    def _timed_seconds(self) -> float:
+        return sum(timing.seconds for timing in self._record.timings)
+
     def _steps_for(self, seconds: float) -> int:
         return max(1, round(seconds / self._step_seconds()))
 
     def _remaining(self) -> float:
-        return self._question.deadline - self._bench.elapsed()
+        return self._end - self._bench.elapsed()
 
     def _update(self, **changes: Any) -> None:
         self._record = self._record._replace(**changes)

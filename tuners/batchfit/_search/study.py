@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 from batchfit._descriptor.sections import Limits
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
-from batchfit._search.history import PASSED
+from batchfit._search.history import PASSED, needed_memory
 from batchfit._search.statistics import rate
 
 
@@ -29,7 +29,7 @@ def parameters(point: Point) -> dict[str, Any]:
 
 def constraints(trial: Trial, budget: int | None, limits: Limits) -> dict[str, float]:
     """Each limit with the share by which the trial exceeds it; zero or less is feasible."""
-    peak, latency = trial.peak_memory_bytes, trial.latency_ms
+    peak, latency = needed_memory(trial), trial.latency_ms
     excess = {
         "runs": float(trial.status not in PASSED),
         "memory": peak / (budget * (1 - limits.headroom)) - 1 if peak and budget else 0.0,

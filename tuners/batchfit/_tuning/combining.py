@@ -15,12 +15,6 @@ from batchfit._records.recommendation import Crossover, Recommendation
 from batchfit._reports.report import Report
 
 
-def share_of(spec: Spec, seconds: float) -> Spec:
-    """The descriptor for one of a job's devices."""
-    limits = spec.limits.model_copy(update={"time": max(seconds, 1e-3)})
-    return spec.model_copy(update={"limits": limits})
-
-
 def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
     """`parts` has each device's name with its report."""
     reports = [report for _, report in parts]

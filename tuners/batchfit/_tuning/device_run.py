@@ -28,7 +28,7 @@ _LOADER_SHARE = 0.15
 
 class DeviceRun:
     """Takes a descriptor to a report, within `seconds`. `earlier` are the trials of an attempt
-    that was cut off."""
+    that was cut off, and those that the job goes on from."""
 
     def __init__(
         self,
@@ -67,14 +67,14 @@ class DeviceRun:
     def _measure(self) -> Analysis:
         with open_device(self._spec, self._device, self._clock, self._caller) as self._opened:
             bench = self._opened.bench
-            question = self._resolve(bench)
+            spec, question = self._resolve(bench)
             with self._clock.until(question.deadline):
                 search = Search(bench, question, self._on_trial, self._earlier)
                 explored = search.explore()
                 outcome = search.confirm(explored)
-            return analyse(outcome, bench, self._spec, self._opened.neighbours)
+            return analyse(outcome, bench, spec, self._opened.neighbours)
 
-    def _resolve(self, bench: ProbeBench) -> Question:
+    def _resolve(self, bench: ProbeBench) -> tuple[Spec, Question]:
         spec, device = self._spec, bench.device
         bench.meters_every_trial = OBJECTIVES[spec.objective].is_metered
         if bench.meters_every_trial and not bench.meter.has_energy:
@@ -83,14 +83,16 @@ class DeviceRun:
                 f"{device.id} ({device.name}) has no energy counter that can be read; that takes "
                 "an NVIDIA card from Volta on, or an AMD card with amdsmi. Use another objective.",
             )
-        data, dtypes = bench.load(), devices.choose_dtypes(spec, device)
-        if self._earlier:
+        data, spec = bench.load(), bench.adapted(spec)
+        dtypes = devices.choose_dtypes(spec, device)
+        if attempted := [trial for trial in self._earlier if not trial.resumed]:
             # The first attempt has paid for starting up.
-            self._clock.set(sum(trial.elapsed_seconds for trial in self._earlier))
-        return Question.resolve(
+            self._clock.set(sum(trial.elapsed_seconds for trial in attempted))
+        return spec, Question.resolve(
             spec,
             dtypes,
             min(filter(None, (data.size, spec.dataset.size)), default=None),
+            data.batch_size,
             memory_budget=bench.memory_budget,
             deadline=self._clock.limit * (1 - _LOADER_SHARE * bool(data.loader)),
             device=device.id,

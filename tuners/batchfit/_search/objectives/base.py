@@ -38,7 +38,7 @@ class Objective(ABC):
         """Higher for the better of two devices' answers; speed breaks ties."""
         return 0
 
-    def figures(self, trial: Trial, speed: str) -> str:
+    def figures(self, best: Recommendation, speed: str) -> str:
         """What the answer's sentence says was measured."""
         return speed
 

@@ -46,6 +46,6 @@ class Energy(Objective):
     def merit(self, best: Recommendation) -> float:
         return -(best.joules_per_sample or math.inf)
 
-    def figures(self, trial: Trial, speed: str) -> str:
-        joules = joules_per_sample(trial.timings)
+    def figures(self, best: Recommendation, speed: str) -> str:
+        joules = best.joules_per_sample
         return f"{joules:.3g} J a sample, at {speed}" if joules else speed

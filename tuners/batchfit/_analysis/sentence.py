@@ -1,0 +1,80 @@
+"""The answer in a sentence."""
+
+from __future__ import annotations
+
+import math
+
+from batchfit._records.recommendation import Recommendation
+from batchfit._search.gain import Gain, Ratio
+from batchfit._search.loop import Outcome
+from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.question import Question
+from batchfit._units import format_bytes, format_duration, format_rate
+
+
+def sentence(best: Recommendation, outcome: Outcome) -> str:
+    assert outcome.answer is not None
+    question, gain = outcome.history.question, outcome.answer.winner
+    objective = OBJECTIVES[question.objective]
+    setting = f"batch size {best.batch_size} in {best.dtype} on {best.device}"
+    if best.accumulation_steps > 1:
+        setting += f" with {best.accumulation_steps} accumulation steps"
+    speed = f"{format_rate(best.samples_per_second)} samples/s"
+    if best.tokens_per_second:
+        speed += f" ({format_rate(best.tokens_per_second)} tokens/s)"
+    if best.peak_memory_bytes:
+        speed += f" in {format_bytes(best.peak_memory_bytes)}"
+    figures, stays = objective.figures(best, speed), outcome.answer.point == question.baseline
+    if best.verdict == "inconclusive":
+        needed = format_duration(best.seconds_needed or 0)
+        so_far = "Stay with" if stays and question.knows_baseline else "The best so far is"
+        return (
+            f"Inconclusive: the search was cut short, and needs about {needed}. "
+            f"{so_far} {setting}: {figures}."
+        )
+    if stays and not objective.remark:
+        return f"Keep {setting}: {figures}; {_why_it_stays(gain, question)}."
+    opening = f"Use {setting}{objective.remark}: {figures}"
+    return f"{opening}, {_comparison(gain, question)}." if gain and not stays else f"{opening}."
+
+
+def _comparison(gain: Gain, question: Question) -> str:
+    seen, baseline = gain.seen, question.baseline
+    whose = "your baseline" if question.knows_baseline else "the assumed baseline"
+    before = f"{whose} (batch size {baseline.batch_size} in {baseline.dtype})"
+    how = " with your loader" if gain.end_to_end else ""
+    if question.abilities.times_loader and not gain.end_to_end:
+        how = " for the model alone"
+    if seen.interval[0] > 1 and seen.value > 1 + question.tolerance:
+        text = f"{_times(seen, gain)} the speed of {before}{how}"
+    else:
+        text = f"with no proven gain over {before}: {_times(seen, gain)} its speed{how}"
+    if _is_held_back(gain):
+        text += f"; the model alone gains {gain.model.value:.2f}x"
+    return text
+
+
+def _why_it_stays(gain: Gain | None, question: Question) -> str:
+    whose = "your baseline" if question.knows_baseline else "the assumed baseline"
+    if gain is None or gain.point == question.baseline:
+        return f"there is no gain over {whose}"
+    rival = f"batch size {gain.point.batch_size} in {gain.point.dtype}"
+    if _is_held_back(gain):
+        return (
+            f"your loader is the limit: {rival} computes {gain.model.value:.2f}x as fast, "
+            f"but ran at {_times(gain.seen, gain)} with it"
+        )
+    return (
+        f"there is no proven gain over {whose}: {rival} ran at {_times(gain.seen, gain)} its speed"
+    )
+
+
+def _is_held_back(gain: Gain) -> bool:
+    """Whether the loader clearly takes away some of the model's own gain."""
+    return gain.end_to_end is not None and gain.model.interval[0] > max(1, gain.seen.interval[1])
+
+
+def _times(ratio: Ratio, gain: Gain) -> str:
+    if not gain.is_from_turns or ratio.half_width == math.inf:
+        return f"{ratio.value:.2f}x"
+    return "{:.2f}x ({:.2f} to {:.2f})".format(ratio.value, *ratio.interval)

@@ -1,0 +1,162 @@
+"""The end of a search: the winner's confirmation, its turns against the baseline, and the verdict.
+
+The baseline runs before and after the confirmation. While the gain is unclear, both run again.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from batchfit._records.recommendation import Verdict
+from batchfit._search.bench import Point
+from batchfit._search.forecast import Forecast
+from batchfit._search.gain import Gain, gain_of
+from batchfit._search.history import LONG
+from batchfit._search.intervals import half_width
+from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.plan import Plan
+
+
+class Answer(NamedTuple):
+    """What the trials support."""
+
+    point: Point
+    is_confirmed: bool
+    # The search's own winner against the baseline, also where the baseline stays.
+    winner: Gain | None
+
+
+def winner(forecast: Forecast) -> Point:
+    """The point that was confirmed, or else the one to confirm."""
+    history, question = forecast.history, forecast.question
+    for trial in history.current:
+        is_confirmed = trial.purpose == "confirm" and trial.status == "ok"
+        if is_confirmed and history.can_answer(Point.of(trial)):
+            return Point.of(trial)
+    objective, baseline = OBJECTIVES[question.objective], question.baseline
+    best = objective.choose(forecast, forecast.ranking)
+    if not _baseline_competes(forecast):
+        return best
+    margin = math.log1p(question.tolerance) if question.knows_baseline else 0.0
+    if best == baseline or forecast.log_rate(best) < forecast.log_rate(baseline) + margin:
+        best = forecast.leader if question.knows_baseline else baseline
+    # What may be worth leaving a known baseline for gets its turns.
+    hope = forecast.log_rate(best) + forecast.doubt(best) - forecast.log_rate(baseline)
+    return best if hope > margin else baseline
+
+
+def answer(forecast: Forecast) -> Answer | None:
+    if not forecast.ranking:
+        return None
+    point = winner(forecast)
+    gain = gain_of(forecast.history, point)
+    if gain and _baseline_competes(forecast) and not _beats_baseline(forecast, gain):
+        point = forecast.question.baseline
+    return Answer(point, _is_confirmed(forecast, point), gain)
+
+
+def next_step(forecast: Forecast) -> Plan | None:
+    """None when there is nothing more to do, or no time for it."""
+    history, baseline, point = forecast.history, forecast.question.baseline, winner(forecast)
+    can_compare = point != baseline and _baseline_can_run(forecast)
+    if not _is_confirmed(forecast, point):
+        needed = forecast.turn_cost(baseline) if can_compare else math.inf
+        if not history.turns(baseline) and forecast.can_confirm(point, needed):
+            return Plan("baseline", [baseline])
+        return _confirm(forecast, point)
+    ours, theirs = history.turns(point), history.turns(baseline)
+    if can_compare and not (theirs and theirs[-1].number > ours[-1].number):
+        if forecast.turn_cost(baseline) < forecast.remaining:
+            return Plan("comparison" if theirs else "baseline", [baseline])
+    elif len(ours) < forecast.policy.max_turns and _is_unclear(forecast, point):
+        cost = forecast.turn_cost(point) + (forecast.turn_cost(baseline) if can_compare else 0)
+        if cost < forecast.remaining and not history.was_cut(point):
+            return Plan("comparison", [point])
+    final = answer(forecast)
+    return _confirm(forecast, final.point) if final and not final.is_confirmed else None
+
+
+def verdict(forecast: Forecast, found: Answer, is_cut_short: bool) -> Verdict:
+    history, question, gain = forecast.history, forecast.question, found.winner
+    stays = found.point == question.baseline
+    if is_cut_short and not (gain and gain.seen.interval[0] > 1 and not stays):
+        sizes = {trial.batch_size for trial in history.timed}
+        has_barely_begun = len(sizes) < min(forecast.policy.least_sizes, len(question.sizes.values))
+        # The search never got as far as the size that it would be compared with.
+        is_short = (
+            not gain
+            and max(sizes) < question.baseline.batch_size
+            and question.allows(question.baseline)
+        )
+        if has_barely_begun or is_short or (stays and gain and _is_open(forecast, gain)):
+            return "inconclusive"
+    return "keep" if stays else "use"
+
+
+def _confirm(forecast: Forecast, point: Point) -> Plan | None:
+    attempts = sum(trial.purpose == "confirm" for trial in forecast.history.current)
+    # The time is otherwise wasted, so even a slim chance is taken.
+    has_time = forecast.cost(point, 1) < forecast.remaining
+    if has_time and attempts < forecast.policy.max_confirmations:
+        return Plan("confirm", [point])
+    return None
+
+
+def _is_confirmed(forecast: Forecast, point: Point) -> bool:
+    """Whether it held in a long run in a new process, with its results checked."""
+    history, question = forecast.history, forecast.question
+    checked = [Point.of(t) for t in history.current if t.purpose == "confirm" and t.status == "ok"]
+    if point != question.baseline or not history.turns(point):
+        return point in checked
+    # The user runs a known baseline already, and a larger batch's check covers a smaller one.
+    covering = (p for p in checked if p.variant == point.variant and p >= point)
+    return any(covering) or (question.knows_baseline and bool(checked))
+
+
+def _baseline_competes(forecast: Forecast) -> bool:
+    is_speed = OBJECTIVES[forecast.question.objective].compares_speed
+    return is_speed and forecast.history.can_answer(forecast.question.baseline)
+
+
+def _beats_baseline(forecast: Forecast, gain: Gain) -> bool:
+    """What the user runs today is left only for a proven gain; an assumed baseline, for any."""
+    question, seen = forecast.question, gain.seen
+    if min(gain.model.value, seen.value) < 1:
+        return False
+    is_proven = seen.interval[0] > 1 and seen.value > 1 + question.tolerance
+    return is_proven or not question.knows_baseline
+
+
+def _is_open(forecast: Forecast, gain: Gain) -> bool:
+    """Whether the interval leaves room both for a gain that matters and for none."""
+    low, high = gain.seen.interval
+    question, policy = forecast.question, forecast.policy
+    if question.knows_baseline:
+        return low < 1 + question.tolerance and high > 1 + question.tolerance + policy.open_gain
+    return low < 1 < high and abs(math.log(gain.seen.value)) > policy.claimed_gain
+
+
+def _is_unclear(forecast: Forecast, point: Point) -> bool:
+    history = forecast.history
+    gain = gain_of(history, point)
+    if gain and gain.is_from_turns and _baseline_competes(forecast) and _is_open(forecast, gain):
+        return True
+    turns = history.turns(point)
+    spread = half_width(history, turns) or 0
+    return len(turns) < forecast.policy.noisy_turns and spread > forecast.policy.noisy_half_width
+
+
+def _baseline_can_run(forecast: Forecast) -> bool:
+    history, point, sizes = forecast.history, forecast.question.baseline, forecast.question.sizes
+    own = history.variants[point.variant]
+    if not max(sizes.low, min(2, own.floor)) <= point.batch_size <= sizes.high:
+        return False
+    long_runs = [t for t in history.visits(point) if t.purpose in LONG and not t.resumed]
+    if history.was_cut(point) or any(not trial.timings for trial in long_runs):
+        return False
+    if not own.trials or history.evidence(point):
+        return True
+    share = forecast.policy.slow_baseline_share if point.variant in history.slow_variants else 1
+    fits = bool(own.working) and point.batch_size <= own.reach
+    return fits and forecast.turn_cost(point) < forecast.remaining * share

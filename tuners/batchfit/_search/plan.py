@@ -1,0 +1,18 @@
+"""What the planner asks for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from batchfit._records.trial import Purpose
+from batchfit._search.bench import Point
+
+
+class Plan(NamedTuple):
+    """The next trial."""
+
+    purpose: Purpose
+    # Any of these will do; the best comes first.
+    points: list[Point]
+    # Whether the search was cut short to make time for this.
+    is_hurried: bool = False
