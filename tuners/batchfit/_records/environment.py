@@ -57,6 +57,33 @@ class Environment(Record):
     """The release that made the report."""
 
 
+class Step(Record):
+    """How one step was really called. Parts of a batch are Python expressions of `batch`, as the
+    loader gave it, such as `batch[0]` or `batch['image']`."""
+
+    runner: str = "loop"
+    """What ran it: a plain `loop`, a `lightning` Trainer, or the step of `keras`."""
+    call: str
+    """The call with its shapes, such as `forward(32x64 int64, targets=32x64 int64)`."""
+    batch: str = "sequence"
+    """The batch's form: `tensor`, `sequence`, `mapping` or `object`."""
+    arguments: list[str] = []
+    """The model's positional arguments. Empty where the user's own code takes the batch apart."""
+    keywords: dict[str, str] = {}
+    """Its keyword arguments, with the targets if it takes them."""
+    targets: str | None = None
+    """The targets, if the batch has any."""
+    loss: str | None = None
+    """The loss in words, such as `cross_entropy` or `the model's own`; null for inference."""
+    loss_code: str | None = None
+    """For PyTorch: the loss as an expression of `output`, `batch`, `F` (`torch.nn.functional`) and
+    the user's `criterion`, or `loss_fn(model, batch)` for the user's function."""
+    optimizer: str | None = None
+    """The classes of the optimizers that stepped."""
+    trained_share: float | None = None
+    """The share of all parameters that got a gradient and were updated."""
+
+
 class Workload(Record):
     """The model and the data, as they were found."""
 
@@ -68,6 +95,8 @@ class Workload(Record):
     """How many of those get a gradient in training."""
     input_shapes: list[list[int]]
     """Of one batch at the size that was confirmed, or else the first that ran."""
+    step: Step | None = None
+    """How a step was called, on that batch."""
     weights: Literal["random", "pretrained", "own"] = "own"
     """What the timings and the numerics check saw; `own` weights came from the user's code."""
     repository: str | None = None

@@ -15,6 +15,7 @@ class ModelSection(TypedDict):
     args: dict[str, Any]
     task: str
     argv: list[str]
+    allow_unused: bool
 
 
 class InputSection(TypedDict, total=False):
@@ -24,6 +25,7 @@ class InputSection(TypedDict, total=False):
     dtype: str
     name: str | None
     high: int | None
+    batch_axis: int
 
 
 class DatasetSection(TypedDict):
@@ -31,6 +33,7 @@ class DatasetSection(TypedDict):
 
     inputs: list[InputSection] | None
     classes: int | None
+    target_shape: list[int] | None
     batch: str | None
     source: str | None
     args: dict[str, Any]

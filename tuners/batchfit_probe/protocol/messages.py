@@ -105,6 +105,8 @@ class ModelInfo:
     groups_steps: bool = False
     # The size of one copy of the gradients.
     trainable_bytes: int | None = None
+    # How a step was called: the fields of the report's `Step`.
+    step: dict[str, Any] | None = None
     # For a script: the flag that is varied, and what keeps its files unchanged.
     batch_flag: str | None = None
     file_guard: str | None = None
