@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
+from batchfit._search.question import Question
 from batchfit_probe.protocol.messages import Note
 
 
@@ -84,8 +86,14 @@ def _explain(
     bench.notes += diagnosis.cpu_warning(best, found)
     advice = diagnosis.advise(best, question, shape, found, bench.session.opened.runtime.framework)
     if question.dataset_size:
-        seconds = question.dataset_size / question.world_size / delivered_rate(best)
-        best = best._replace(seconds_per_epoch=seconds)
+        best = _with_epoch(best, question, bool(bench.data and bench.data.drops_last))
     best = best._replace(command=bench.command(point, best.accumulation_steps))
     price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)
     return repriced(best, price, spec.world_size), [Message(**vars(note)) for note in advice]
+
+
+def _with_epoch(best: Recommendation, question: Question, drops_last: bool) -> Recommendation:
+    samples = math.ceil((question.dataset_size or 0) / question.world_size)
+    samples -= samples % best.batch_size * drops_last
+    steps = math.ceil(math.ceil(samples / best.batch_size) / best.accumulation_steps)
+    return best._replace(steps_per_epoch=steps, seconds_per_epoch=samples / delivered_rate(best))

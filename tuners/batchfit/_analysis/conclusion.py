@@ -31,8 +31,6 @@ def recommend(outcome: Outcome) -> Recommendation:
     gain, spread = gain_of(history, point), half_width(history, runs)
     rate = statistics.geometric_mean(run.samples_per_second or 0 for run in runs)
     rate = gain.model.rate if gain else rate
-    accumulation, dataset_size = question.accumulation(point.batch_size), question.dataset_size
-    per_update = point.batch_size * accumulation * question.world_size
     tokens = sum(t.tokens or 0 for t in trial.timings) / sum(t.samples for t in trial.timings)
     latencies = (visit.latency_ms for visit in (trial, *history.visits(point)))
     best = Recommendation(
@@ -47,7 +45,7 @@ def recommend(outcome: Outcome) -> Recommendation:
         joules_per_sample=joules_per_sample(trial.timings),
         compile_seconds=trial.compile_seconds,
         confirmed=answer.is_confirmed,
-        accumulation_steps=accumulation,
+        accumulation_steps=question.accumulation(point.batch_size),
         samples_per_second=rate,
         samples_per_second_interval=(
             None if spread is None else (rate * math.exp(-spread), rate * math.exp(spread))
@@ -55,7 +53,6 @@ def recommend(outcome: Outcome) -> Recommendation:
         tokens_per_second=tokens * rate or None,
         peak_memory_bytes=trial.peak_memory_bytes,
         latency_ms=next(filter(None, latencies), None),
-        steps_per_epoch=math.ceil(dataset_size / per_update) if dataset_size else None,
         reason="",
         **(_gain_fields(gain, question) if gain else {}),
     )

@@ -165,8 +165,16 @@ class ProbeBench:
     def feed(self, settings: LoaderSettings | None, seconds: float) -> Feed:
         """Steps from the user's loader, as given or with these settings."""
         self.session.watchdog.begin_trial()
-        with self.session.watching(self.meter.restart()):
-            return self.meter.added_to(self.session.call(Session.feed, settings, seconds))
+        try:
+            with self.session.watching(self.meter.restart()):
+                return self.meter.added_to(self.session.call(Session.feed, settings, seconds))
+        except Failure as failure:
+            # Those who time the loader go on without it, so the user must hear of it here.
+            if failure.status == "error":
+                cause = f"Your loader failed while it was timed: {failure.message.rstrip('.')}."
+                effect = "Mend that and tune again: the bottleneck and the advice may be wrong."
+                self.notes.append(Note("loader_failed", f"{cause} {effect}"))
+            raise
 
     def ask(
         self, op: Callable[Concatenate[Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
