@@ -17,12 +17,12 @@ def test_tune_ends_with_the_answer_then_the_trials():
     sentence, _, headings, _, first, *_ = done.stdout.splitlines()
     assert re.match(r"(Use|Keep) batch size \d+ in fp32 .* samples/s .*your baseline", sentence)
     assert headings.split()[:4] == ["#", "batch", "dtype", "samples/s"]
-    assert first.split()[:3] == ["0", "1", "fp32"]
+    assert first.split()[:3] == ["0", "16", "fp32"]
     assert re.search(r"(?m)^ +\d+ #+ [\d,]+ recommended$", done.stdout)
     assert re.search(r"(?m)^Limited by +\w+: ", done.stdout)
     assert done.stdout.isascii()
     assert "\x1b" not in done.stdout + done.stderr
-    assert done.stderr.startswith("trial 0: batch 1 fp32, ok")
+    assert done.stderr.startswith("trial 0: batch 16 fp32, ok")
 
 
 def test_flags_override_and_json_is_alone_on_standard_output():

@@ -8,6 +8,7 @@ import typer
 
 from batchfit import BatchfitError, __version__
 from batchfit_cli import _compare, _jobs, _lookup, _machine, _serve, _tune
+from batchfit_cli._script_line import ScriptCommand
 
 app = typer.Typer(
     help="Find the batch size and dtype a model should use on this machine, by measuring.",
@@ -24,7 +25,8 @@ for command in (
     _machine.doctor,
     _compare.compare,
 ):
-    app.command()(command)
+    takes_scripts = command in (_tune.tune, _lookup.lookup)
+    app.command(cls=ScriptCommand if takes_scripts else None)(command)
 app.add_typer(_jobs.app, name="jobs")
 
 

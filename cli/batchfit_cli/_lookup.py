@@ -11,7 +11,8 @@ from batchfit_cli._options import Json, Server
 @with_descriptor_flags
 def lookup(
     source: Annotated[
-        str, typer.Argument(metavar="FILE_OR_MODEL", help="A descriptor file, or a model.")
+        str,
+        typer.Argument(metavar="FILE_OR_MODEL", help="A script, a descriptor file, or a model."),
     ],
     overrides: Overrides,
     accept_busy: Annotated[
@@ -33,7 +34,9 @@ def lookup(
     elif answer:
         when = f"{answer.created_at.astimezone():%Y-%m-%d %H:%M}"
         busy = "" if answer.quiet else ", on a busy device"
-        _display.print_plain(f"{answer.reason}\nFrom job {answer.job_id[:8]}, {when}{busy}.\n")
+        command = f"\n    {answer.command}\n\n" if answer.command else ""
+        origin = f"From job {answer.job_id[:8]}, {when}{busy}."
+        _display.print_plain(f"{answer.reason}\n{command}{origin}\n")
     else:
         _display.print_plain("No stored answer holds.\n" + "".join(f"  {r}\n" for r in reasons))
     raise typer.Exit(0 if answer else 1)

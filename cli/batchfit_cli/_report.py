@@ -78,6 +78,8 @@ def _print_text(report: Report) -> None:
     console, best = _display.console(), report.recommendation
     if best or not report.error:
         console.print(text(rows.headline(report), "bold"), soft_wrap=True, end="\n\n")
+    if command := rows.command(report):
+        console.print(text(f"    {command}", "bold green"), soft_wrap=True, end="\n\n")
     # A job that failed before it measured anything has only its error to show.
     if best or any(trial.peak_memory_bytes for trial in report.trials):
         _display.print_table(console, _trial_table(report))

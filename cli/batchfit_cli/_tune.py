@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 BAD_INPUT = 2
 # Report errors that the descriptor or the installation is to blame for.
 _BAD_INPUT_CODES = (
+    "ambiguous_flag",
     "bad_dataset",
     "bad_interpreter",
     "bad_loss",
@@ -25,14 +26,19 @@ _BAD_INPUT_CODES = (
     "bad_optimizer",
     "device_not_found",
     "download_failed",
+    "flag_ignored",
     "input_unknown",
+    "launcher",
     "metal_mismatch",
     "missing_extra",
     "missing_target",
     "no_batch_size",
     "no_energy_counter",
+    "no_flag",
+    "no_steps",
     "not_found",
     "unknown_model",
+    "wrong_device",
 )
 
 
@@ -42,7 +48,8 @@ def tune(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="FILE_OR_MODEL", help="A descriptor file, or a model: torchvision:resnet18."
+            metavar="FILE_OR_MODEL",
+            help="A script, a descriptor file, or a model: torchvision:resnet18.",
         ),
     ] = None,
     overrides: Overrides,
@@ -56,7 +63,7 @@ def tune(
     output: Output = Format.text,
     as_json: Json = False,
 ) -> None:
-    """Tune a model. Flags override the descriptor."""
+    """Tune a script or a model. Flags override the descriptor; a script's own go after --."""
     from batchfit import Spec
     from batchfit_cli import _going_on, _report
 

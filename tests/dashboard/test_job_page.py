@@ -84,7 +84,7 @@ def test_every_display_shows_a_proven_gain_and_the_trials_behind_it(page, servic
         "Batch size to use: 256: confirmed",
         "Gain: 1.10x: 1.04x to 1.17x, end to end, over batch size 16",
         "Gain of the model alone: 1.50x: 1.42x to 1.58x",
-        "Baseline: batch size 16 in fp32: as in your loader",
+        "Baseline: batch size 16 in fp32: what you run now",
         "Its samples/s: 667: 582 with your loader",
     } <= set(facts)
     assert [row[-2:] for row in trials[6:]] == [

@@ -44,7 +44,13 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
         path = source.find(root) if source.is_module else root / _expanded(source.target)
         if path is None or not _is_within(_resolve(path), allowed):
             raise _outside(key, source.target)
-    for key, args in (("model.args", spec.model.args), ("dataset.args", spec.dataset.args)):
+    if model.scheme == "script" and not (model.is_module or model.target.endswith(".py")):
+        raise _refusal("model.source", "over REST, a script's name must end in .py")
+    for key, args in (
+        ("model.args", spec.model.args),
+        ("dataset.args", spec.dataset.args),
+        ("model.argv", list(_parts(spec.model.argv))),
+    ):
         for text in _strings(args):
             if not _is_within(_resolve(root / _expanded(text)), allowed):
                 raise _outside(key, text)
@@ -91,6 +97,15 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
+
+
+def _parts(argv: Sequence[str]) -> Iterator[str]:
+    """A path may also be a part of a word, as in `--out=/tmp`, `-o/tmp` or `files=[a,/b]`."""
+    for word in argv:
+        yield word
+        yield word.partition("=")[2]
+        yield re.sub(r"^-\w", "", word)
+        yield from re.split(r"""[=,;\s'"\[\](){}]|file://""", word)
 
 
 def _outside(key: str, name: str) -> ApiError:

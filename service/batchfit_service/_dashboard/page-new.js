@@ -67,8 +67,9 @@ function guidedForm(signal) {
   const section = (title, ...content) => h("section.card.stack", null, h("h2", null, title), content);
   const form = formOf(() => submit(descriptorOf(form)),
     section("Model and data",
-      field("model.source", "Model", { list: "models", required: true, placeholder: "Pick one, or type hf:NAME, timm:NAME, python:FILE:FACTORY…" }),
+      field("model.source", "Model", { list: "models", required: true, placeholder: "Pick one, or type hf:NAME, timm:NAME, script:train.py…" }),
       h("datalist", { id: "models" }, MODELS.map((value) => h("option", { value }))),
+      field("model.argv", "A script's arguments", { placeholder: "As in a shell: --data data/ --epochs 90" }),
       h("div.fields", null,
         select("mode", "Mode", { train: "Training", infer: "Inference" }),
         field("dataset.inputs", "Shape of a sample", { placeholder: "The model's own, or 3x64x64" }),

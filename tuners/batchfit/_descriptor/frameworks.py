@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.spec import Spec
 from batchfit_probe import registry
+from batchfit_probe.scripts.source import Script
 
 _MAX_FILES = 40
 # Their models say what input they take.
@@ -24,11 +26,23 @@ def framework_for(spec: Spec) -> str:
         return spec.framework
     if catalogue := spec._model().catalogue:
         return catalogue.framework
+    if spec._model().scheme == "script":
+        return _framework_of(Script(spec._model().target, spec.root))
     for packages in _imports(spec):
         found = {registry.framework_of_package(package) for package in packages}
         if name := next((name for name in registry.backends() if name in found), None):
             return name
     return "auto"
+
+
+def _framework_of(script: Script) -> str:
+    """A PyTorch script may import TensorFlow for its logs, and Keras may run on PyTorch."""
+    packages = {name.partition(".")[0] for name in script.imports()}
+    backend = script.environment().get("KERAS_BACKEND", os.environ.get("KERAS_BACKEND"))
+    if "keras" in packages and backend == "torch":
+        return "torch"
+    found = {registry.framework_of_package(package) for package in packages}
+    return next((name for name in registry.backends() if name in found), "auto")
 
 
 def may_describe_its_input(spec: Spec) -> bool:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from batchfit_probe import registry
+from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
+from batchfit_probe.scripts.source import Script
 
 # Highest precision first: the order in which ties are broken.
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
@@ -100,6 +102,19 @@ def names_card(request: str, name: str) -> bool:
     return bool(wanted) and wanted <= have
 
 
+def _script_target(target: str) -> str:
+    words = target.split()
+    if name := launcher_in(words):
+        raise ValueError(f"{name} starts processes of its own. {ONE_PROCESS}")
+    if words[:1] == ["-m"]:
+        if len(words) != 2 or not all(part.isidentifier() for part in words[1].split(".")):
+            raise ValueError(f"expected script:-m MODULE, got {target!r}; arguments go in argv")
+        return " ".join(words)
+    if target.endswith((".sh", ".ipynb")) or ".py " in target or target.startswith("-"):
+        raise ValueError(f"{target!r} is no Python file; name one, and put its arguments in argv")
+    return target
+
+
 @dataclass(frozen=True)
 class Source:
     """`scheme:target`, or `python:target:factory`."""
@@ -120,6 +135,8 @@ class Source:
             raise ValueError(f"{text!r} must start with {' or '.join(s + ':' for s in schemes)}")
         if schemes is not None and scheme not in schemes:
             raise ValueError(f"unknown kind of source {scheme!r}; {suggest(scheme, schemes)}")
+        if scheme == "script":
+            return cls(scheme, _script_target(target))
         if scheme != "python":
             return cls(scheme, target)
         target, _, factory = (part.strip() for part in target.rpartition(":"))
@@ -133,6 +150,8 @@ class Source:
 
     @property
     def is_module(self) -> bool:
+        if self.scheme == "script":
+            return self.target.startswith("-m ")
         return self.scheme == "python" and not self.target.endswith(".py")
 
     @property
@@ -150,7 +169,9 @@ class Source:
     def find(self, root: Path) -> Path | None:
         """The file or folder that a local source names, found without importing anything."""
         candidates = [root / os.path.expanduser(self.target)]  # noqa: PTH111
-        if self.is_module:
+        if self.scheme == "script":
+            candidates = [file] if (file := Script(self.target, root).file) else []
+        elif self.is_module:
             stem = self.target.replace(".", "/")
             candidates = [
                 folder / (stem + ending)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self, get_args
@@ -54,6 +55,20 @@ def builtin_or_python(*known: str) -> AfterValidator:
     return AfterValidator(parse)
 
 
+def _parse_argv(value: object) -> object:
+    words = shlex.split(value) if isinstance(value, str) else value
+    return list(map(_word, words)) if isinstance(words, list | tuple) else words
+
+
+def _word(value: object) -> object:
+    # YAML reads an unquoted {batch_size} as a mapping.
+    if isinstance(value, Mapping) and list(value.values()) == [None]:
+        return f"{{{next(iter(value))}}}"
+    if isinstance(value, bool):
+        raise ValueError(f"put {str(value).lower()} in quotes, spelled as the script wants it")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def conflict(key: str, message: str) -> PydanticCustomError:
     """An error that a whole section finds in one of its keys."""
     return PydanticCustomError("conflict", "{message}", {"key": key, "message": message})
@@ -62,6 +77,11 @@ def conflict(key: str, message: str) -> PydanticCustomError:
 Count = Annotated[int, Field(ge=1, le=2**31), typed(_units.parse_int)]
 Share = Annotated[float, typed(_units.parse_share, float)]
 _Dtype = Annotated[str, BeforeValidator(names.parse_dtype)]
+_Shape = Annotated[
+    list[Count],
+    Field(max_length=8),
+    BeforeValidator(_units.parse_shape, json_schema_input_type=list[int] | int | str),
+]
 PathText = Annotated[
     str,
     Field(pattern=r"^[^\x00]+$", max_length=4096),
@@ -110,11 +130,19 @@ class Model(Section):
 
     source: str
     """`torchvision:NAME`, `timm:NAME`, `hf:REPO_OR_FOLDER`, `keras:APPLICATION_OR_FILE`,
-    `onnx:FILE` or `python:FILE_OR_MODULE:FACTORY`."""
+    `onnx:FILE`, `python:FILE_OR_MODULE:FACTORY`, `script:FILE` or `script:-m MODULE`."""
+    argv: Annotated[
+        list[Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=8192)]],
+        Field(max_length=1024),
+        BeforeValidator(_parse_argv, json_schema_input_type=list[str] | str),
+    ] = []
+    """A script's arguments. They may hold `{batch_size}`, `{accumulation_steps}` and `{dtype}`."""
     args: dict[str, JsonValue] = {}
     """Keyword arguments for the factory."""
     task: str = "auto"
     """The head of an `hf:` model, such as `text-classification`."""
+    allow_unused: bool = False
+    """Whether it is meant that a step trains less than half of the trainable parameters."""
 
     @field_validator("task")
     @classmethod
@@ -127,7 +155,7 @@ class Model(Section):
     @field_validator("source")
     @classmethod
     def _check_source(cls, text: str) -> str:
-        return str(Source.parse(text, (*registry.catalogues(), "python")))
+        return str(Source.parse(text, (*registry.catalogues(), "python", "script")))
 
     @field_validator("args")
     @classmethod
@@ -145,11 +173,7 @@ class Model(Section):
 class Input(Section):
     """One synthetic input of the model."""
 
-    shape: Annotated[
-        list[Count],
-        Field(max_length=8),
-        BeforeValidator(_units.parse_shape, json_schema_input_type=list[int] | int | str),
-    ]
+    shape: _Shape
     """Of one sample, without the batch dimension."""
     dtype: Annotated[str, BeforeValidator(names.parse_tensor_dtype)] = "float32"
     """Of its elements, such as `float32` or `int64`."""
@@ -157,6 +181,8 @@ class Input(Section):
     """The keyword to pass it by."""
     high: Count | None = None
     """Integer ids lie below this; without it they are ones."""
+    batch_axis: Annotated[int, Field(ge=0, le=8), typed(_units.parse_int)] = 0
+    """Where the batch dimension goes: 1 for a model that takes `[time, batch, features]`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -166,6 +192,8 @@ class Input(Section):
                 f"one sample would hold {elements:.3g} values; "
                 "give the shape of a single sample, without the batch dimension",
             )
+        if self.batch_axis > len(self.shape):
+            raise conflict("batch_axis", f"is beyond the shape; use 0 to {len(self.shape)}")
         if self.high is not None and "int" not in self.dtype:
             raise conflict("high", "applies to integer inputs only; add dtype: int64")
         return self
@@ -179,6 +207,8 @@ class Dataset(Section):
     """Synthetic inputs; by default the model's own."""
     classes: Count | None = None
     """How many classes the synthetic targets have; by default the model's own."""
+    target_shape: _Shape | None = None
+    """Of one sample's synthetic targets, such as a mask's; by default one class, or one a token."""
     batch: Annotated[str, _source("python")] | None = None
     """`python:FILE:FN`, where `FN(batch_size)` returns a batch."""
     source: Annotated[str, _source("python", "imagefolder", "npz")] | None = None
@@ -206,6 +236,8 @@ class Dataset(Section):
             raise conflict(given[1], f"cannot be combined with {given[0]}; keep one of them")
         if self.args and not (self.batch or self.source):
             raise conflict("args", "are passed to dataset.source or dataset.batch; set one")
+        if self.target_shape and not self.classes:
+            raise conflict("target_shape", "needs dataset.classes; set it")
         if self.classes and (self.batch or self.source):
             raise conflict("classes", f"is for synthetic targets; {given[0]} brings its own")
         return self

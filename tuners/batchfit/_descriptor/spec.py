@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +21,7 @@ from batchfit import _units
 from batchfit._descriptor import names
 from batchfit._descriptor.documents import check_size, read_document
 from batchfit._descriptor.names import Source
+from batchfit._descriptor.scripts import check_script
 from batchfit._descriptor.sections import (
     Baseline,
     Count,
@@ -37,6 +39,7 @@ from batchfit._descriptor.sections import (
 from batchfit._errors import SpecError
 from batchfit_probe import registry
 
+_TARGET_KEYS = {"classes", "target_shape"}
 _Mode = Literal["train", "infer"]
 _Objective = Literal["throughput", "largest", "energy"]
 _Sampler = Literal["guided", "tpe", "gp", "random", "grid"]
@@ -70,7 +73,8 @@ class Spec(Section):
     mode: Annotated[_Mode, choice(_Mode)] = "train"
     """Whether a step trains the model or only runs it."""
     loss: Annotated[str, builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
-    """`auto`, `cross_entropy`, `mse`, or `python:FILE:FN` with `FN(model, batch)`."""
+    """`auto`, `cross_entropy`, `mse`, or `python:FILE:FN` with `FN(model, batch)`, or a
+    criterion of `(output, targets)`."""
     optimizer: Annotated[str, builtin_or_python("adamw", "adam", "sgd")] = "adamw"
     """`adamw`, `adam`, `sgd`, or `python:FILE:FN` with `FN(model)`."""
     compile: bool = False
@@ -106,7 +110,7 @@ class Spec(Section):
         source: Spec | Mapping[str, Any] | str | os.PathLike[str],
         overrides: Mapping[str, Any] | None = None,
     ) -> Spec:
-        """Read a descriptor from a file, a mapping, or a model's name.
+        """Read a descriptor from a file, a mapping, a model's name, or a script's path.
 
         Args:
             source: A file's `root` is resolved against the file's folder.
@@ -120,6 +124,8 @@ class Spec(Section):
             data = source.model_dump(exclude_unset=True)
         elif isinstance(source, Mapping):
             data = dict(source)
+        elif os.fspath(source).endswith(".py") and not re.match(r"\w+:", os.fspath(source)):
+            data = {"model": f"script:{os.fspath(source)}"}
         elif isinstance(source, str) and ":" in source and not os.path.isfile(source):  # noqa: PTH113
             data = {"model": source}
         else:
@@ -188,6 +194,7 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        check_script(self.model_dump(exclude_defaults=True))
         effective = self.limits.effective_batch_size
         if self.mode == "infer":
             for key, is_set in (
@@ -237,7 +244,7 @@ def _without_replaced_data(
     """Overriding where the data comes from drops the keys that described the other kind."""
     kinds = ("inputs", "batch", "source")
     is_replaced = any(f"dataset.{kind}" in overrides and not dataset.get(kind) for kind in kinds)
-    stale = {*kinds, "args"} | (set() if "dataset.inputs" in overrides else {"classes"})
+    stale = {*kinds, "args"} | (set() if "dataset.inputs" in overrides else _TARGET_KEYS)
     return {key: value for key, value in dataset.items() if not (is_replaced and key in stale)}
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from batchfit._process.bench import ProbeBench
+from batchfit._process.script_bench import ScriptBench
 
 # For the schemes of `model.source` whose loop is not the probe's own.
-_BY_SCHEME: dict[str, type[ProbeBench]] = {}
+_BY_SCHEME: dict[str, type[ProbeBench]] = {"script": ScriptBench}
 
 
 def bench_for(scheme: str) -> type[ProbeBench]:

@@ -49,13 +49,14 @@ def view_data(spec: Spec, trials: Sequence[Trial], report: Report | None) -> dic
         "trials": trials,
         "report": report,
         "headline": report and rows.headline(report),
+        "command": report and rows.command(report),
         "facts": rows.facts(report) if report else {},
         "headings": rows.TRIAL_HEADINGS,
         "numeric": rows.NUMERIC_COLUMNS,
         "rows": rows.trial_rows(trials, best),
         "mark": best and rows.mark(best),
         "snippets": all_snippets(report)
-        if report and best and best.verdict != "inconclusive"
+        if report and best and best.verdict != "inconclusive" and not best.command
         else [],
     }
 

@@ -30,7 +30,7 @@ _VERDICTS = {
 }
 _SOURCES = {
     "stated": "as you stated",
-    "observed": "as in your loader",
+    "observed": "what you run now",
     "assumed": "assumed; set baseline.batch_size to yours",
 }
 _BOTTLENECKS = {
@@ -74,6 +74,12 @@ def headline(report: Report) -> str:
     if report.error:
         return report.error.message
     return "Cancelled before anything could be recommended."
+
+
+def command(report: Report) -> str | None:
+    """An inconclusive search has nothing to paste."""
+    best = report.recommendation
+    return best.command if best and best.verdict != "inconclusive" else None
 
 
 def facts(report: Report) -> dict[str, list[Fact]]:
@@ -144,7 +150,8 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
         notes.append(f"with {best.accumulation_steps} accumulation steps")
     label = _VERDICTS.get(best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(notes))
-    yield Fact("Dtype", best.dtype, f"on {_place(best)}")
+    own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
+    yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
     if best.baseline:
@@ -247,7 +254,14 @@ def _setup(report: Report) -> Iterator[Fact]:
         yield Fact(
             "Weights", model.weights, "also in the numerics check" * (model.weights != "own")
         )
-        yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
+        if step := model.step:
+            yield Fact("Step", step.call, step.loss and f"loss: {step.loss}")
+            share = _shown(step.trained_share, _percent, "trains {} of the parameters")
+            yield Fact("Optimizer", step.optimizer, share)
+        else:
+            yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
+        yield Fact("Flag varied", model.batch_flag)
+        yield Fact("Files kept by", model.file_guard)
     if host := report.environment:
         yield Fact("Host", host.host, ", ".join(device.name for device in host.devices))
         yield Fact(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.trial import Trial
-from batchfit._render.rows import TRIAL_HEADINGS, facts, headline, title, trial_rows
+from batchfit._render.rows import TRIAL_HEADINGS, command, facts, headline, title, trial_rows
 
 if TYPE_CHECKING:
     from batchfit._reports.report import Report
@@ -73,6 +73,9 @@ def as_markdown_table(rows: Sequence[Sequence[object]]) -> str:
 def report_markdown(report: Report) -> str:
     text = as_markdown_text
     blocks = [f"## {text(title(report.spec))}\n", f"**{text(headline(report))}**\n"]
+    if line := command(report):
+        # No text can end an indented block.
+        blocks.append("".join(f"    {part}\n" for part in line.splitlines()))
     blocks += [f"> {text(m.code)}: {text(m.message)}\n" for m in (*report.advice, *report.warnings)]
     for section, own in facts(report).items():
         blocks += [f"### {section}\n", "".join(f"- {text(f.label)}: {text(f)}\n" for f in own)]

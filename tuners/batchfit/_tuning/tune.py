@@ -31,6 +31,7 @@ def tune(
     *,
     on_trial: Callable[[Trial], None] | None = None,
     resume: Report | str | os.PathLike[str] | None = None,
+    argv: Sequence[str] | str | None = None,
     **keys: Any,
 ) -> Report:
     """Measure a model on this machine and recommend a batch size and dtype.
@@ -40,10 +41,11 @@ def tune(
         >>> report.recommendation.batch_size
 
     Args:
-        spec: A descriptor: a file's path, a mapping, a `Spec`, or a model's name.
+        spec: A descriptor: a file's path, a mapping, a `Spec`, a model's name, or a script.
         on_trial: Called with each trial as it ends.
         resume: A report, or its JSON file, to go on from instead of `spec`. Its trials are kept,
             and `limits.time` is for the new ones. Live objects must be passed again.
+        argv: A script's arguments; short for `model.argv`.
         **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
             live objects, and `loss`, `optimizer` and `dataset.batch` functions. They are copied
             to the probe and never changed.
@@ -56,6 +58,8 @@ def tune(
         SpecError: The descriptor cannot be used, or the trials of `resume` do not hold here.
     """
     live, earlier = LiveObjects(), None
+    if argv is not None:
+        keys["model.argv"] = argv
     if resume is None:
         loaded = _load(spec, keys, live)
     elif spec is None:

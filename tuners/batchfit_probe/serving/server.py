@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
@@ -22,6 +23,10 @@ from batchfit_probe.interfaces import Framework
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, Note, refusal
+from batchfit_probe.scripts import program
+from batchfit_probe.scripts.guards import guard
+from batchfit_probe.scripts.source import Script
+from batchfit_probe.serving.script_session import ScriptSession, script_of
 from batchfit_probe.serving.session import Session
 
 # Framework warnings that the user should hear of.
@@ -37,12 +42,18 @@ def main() -> NoReturn:
     channel.set_inheritable(False)
     with channel.makefile("rb", 0) as greeting:
         start = json.loads(greeting.readline())
+    if script := script_of(start["job"]):
+        os.environ.update(script.environment())
+        if role != "forker":
+            guard.isolate()
     framework = _import(start["framework"], start["job"])
+    if script and not isinstance(framework, Failure):
+        program.preload(script)
     # Keeps collections between trials quick, and keeps a fork from copying these pages.
     gc.freeze()
     if role == "forker":
-        _fork_probes(channel, framework)
-    _answer(channel, framework)
+        _fork_probes(channel, framework, script)
+    _be_probe(channel, framework, script)
 
 
 def _import(name: str, job: Job) -> Framework | Failure:
@@ -67,7 +78,9 @@ def _import(name: str, job: Job) -> Framework | Failure:
     return framework
 
 
-def _fork_probes(control: socket.socket, framework: Framework | Failure) -> NoReturn:
+def _fork_probes(
+    control: socket.socket, framework: Framework | Failure, script: Script | None
+) -> NoReturn:
     """For each channel received, fork a probe and report its id, then its exit status."""
     pages = process_memory.resident_library_pages()
     with contextlib.suppress(OSError):
@@ -78,26 +91,40 @@ def _fork_probes(control: socket.socket, framework: Framework | Failure) -> NoRe
                 control.close()
                 os.setsid()
                 process_memory.touch(pages)
-                _answer(channel, framework)
+                if script:
+                    guard.isolate()
+                _be_probe(channel, framework, script)
             channel.close()
             control.sendall(b"%d\n" % pid)
             control.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os._exit(0)
 
 
-def _answer(channel: socket.socket, framework: Framework | Failure) -> NoReturn:
+def _be_probe(
+    channel: socket.socket, framework: Framework | Failure, script: Script | None
+) -> NoReturn:
     # If the kernel must kill something, let it be the probe.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    if isinstance(framework, Failure):
+        _answer(channel, framework)
+    if script is None:
+        _answer(channel, Session(framework))
+    # A script needs the main thread, for its signal handlers and its loader's workers.
+    session = ScriptSession(framework, script)
+    threading.Thread(target=_answer, args=(channel, session), daemon=True).start()
+    session.main()
+
+
+def _answer(channel: socket.socket, session: Session | Failure) -> NoReturn:
     notes = _collect_notes()
-    session = None if isinstance(framework, Failure) else Session(framework)
     with contextlib.suppress(OSError), channel.makefile("rb") as requests:
         for line in requests:
             request = json.loads(line)
             reply: dict[str, Any]
             try:
-                if isinstance(framework, Failure):
-                    raise framework
+                if isinstance(session, Failure):
+                    raise session
                 reply = {"result": _perform(getattr(session, request["op"]), request["args"])}
             except BaseException as error:  # user code may call sys.exit()
                 reply = {"failure": classify(error).as_dict()}

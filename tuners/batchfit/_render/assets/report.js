@@ -35,12 +35,12 @@ export function reportView(...underAnswer) {
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 
-function answerPanel({ headline, snippets, report }, facts) {
+function answerPanel({ headline, command, snippets, report }, facts) {
   const tile = ({ label, value, note }) => h("div", null, h("dt", null, label), h("dd.value", null, value), note && h("dd.small.muted", null, note));
   return h(`section.card.stack.answer.${report.recommendation.verdict ?? ""}`, { "aria-label": "Answer" },
     h("p.sentence", null, headline),
     h("dl.tiles", null, facts.map(tile)),
-    snippets.length > 0 && snippetPanel(snippets));
+    command ? commandPanel(command) : snippets.length > 0 && snippetPanel(snippets));
 }
 
 function noAnswerPanel({ headline, report: { error } }) {
@@ -49,6 +49,23 @@ function noAnswerPanel({ headline, report: { error } }) {
     error && h("div", null, h("span.badge.bad", null, error.code)),
     h("p.sentence", null, cause),
     trace.length > 0 && h("pre", { tabindex: 0 }, trace.join("\n\n")));
+}
+
+async function copyText(source, button) {
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    fill(button, "Copied");
+  } catch {
+    // There is no clipboard on plain HTTP from another machine.
+    getSelection().selectAllChildren(source);
+    fill(button, document.execCommand("copy") ? "Copied" : "Selected");
+  }
+}
+
+function commandPanel(command) {
+  const line = h("pre", { tabindex: 0, role: "group", "aria-label": "Command" }, command);
+  const copy = h("button", { onclick: () => copyText(line, copy), "aria-live": "polite" }, "Copy command");
+  return h("div.stack", null, line, h("div.row", null, copy));
 }
 
 function snippetPanel(snippets) {
@@ -65,14 +82,7 @@ function snippetPanel(snippets) {
   }
   async function copyCode() {
     show(chosen, true);
-    try {
-      await navigator.clipboard.writeText(chosen.code);
-      fill(copy, "Copied");
-    } catch {
-      // There is no clipboard on plain HTTP from another machine.
-      getSelection().selectAllChildren(code);
-      fill(copy, document.execCommand("copy") ? "Copied" : "Selected");
-    }
+    await copyText(code, copy);
   }
   return h("div.stack", null, h("div.row", null, copy, h("span.small.muted", null, " or show it for"), tabs), code);
 }

@@ -1,0 +1,44 @@
+"""Reads `train.py [flags] -- ARGS` as the descriptor keys that it is short for."""
+
+import json
+import re
+from pathlib import PurePath
+from typing import Any
+
+from typer.core import TyperCommand
+
+from batchfit import BatchfitError
+from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
+
+
+class ScriptCommand(TyperCommand):
+    """A command whose source may be a script."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = [*args, "--"].index("--")
+        own, theirs = args[:end], args[end + 1 :]
+        if name := launcher_in(own) or launcher_in(theirs):
+            raise BatchfitError(f"{name} starts processes of its own. {ONE_PROCESS}")
+        # `batchfit tune -- job.yaml` only ends the flags.
+        if len(theirs) == 1 and not any(map(_is_source, own)):
+            return super().parse_args(ctx, args)
+        if own and re.fullmatch(r"python[\d.]*", PurePath(own[0]).name):
+            own = [*own[1:], *(["--interpreter", own[0]] if "/" in own[0] else [])]
+        if "-m" in own[:-1]:
+            index = own.index("-m")
+            own[index : index + 2] = [f"script:-m {own[index + 1]}"]
+        if any(word.endswith(".py") or word.startswith("script:") for word in own):
+            self._require_own_flags(ctx, own)
+        setting = ["--set", f"model.argv={json.dumps(theirs, ensure_ascii=False)}"]
+        return super().parse_args(ctx, own + setting * bool(theirs))
+
+    def _require_own_flags(self, ctx: Any, words: list[str]) -> None:
+        known = {name for p in self.get_params(ctx) for name in (*p.opts, *p.secondary_opts)}
+        for name in (word.partition("=")[0] for word in words):
+            if name.startswith("--") and name not in known:
+                fix = f"the script's own arguments go after --, as in `train.py -- {name} ...`"
+                raise BatchfitError(f"batchfit has no flag {name}; {fix}")
+
+
+def _is_source(word: str) -> bool:
+    return word == "-m" or word.startswith("script:") or word.endswith((".py", ".yaml", ".json"))

@@ -1,0 +1,221 @@
+"""One training loop for each habit of real scripts, chosen by --habit."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+from layers import make_model
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--habit", default="loader")
+parser.add_argument("-b", "--batch-size", type=int, default=16)
+parser.add_argument("--test-batch-size", type=int, default=50)
+parser.add_argument("--accumulate", type=int, default=2)
+parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+parser.add_argument("--samples", type=int, default=4096)
+parser.add_argument("--epochs", type=int, default=1000)
+parser.add_argument("--out", default="out")
+parser.add_argument("--url")
+args = parser.parse_args()
+
+size = args.batch_size
+inputs, targets = torch.randn(args.samples, 12), torch.randn(args.samples, 1)
+data = TensorDataset(inputs, targets)
+model = make_model()
+
+
+def loss_of(x, y):
+    with torch.autocast("cpu", enabled=args.precision == "bfloat16"):
+        return (model(x) - y).square().mean()
+
+
+def batches(loader=None):
+    for _ in range(args.epochs):
+        yield from DataLoader(data, size, shuffle=True) if loader is None else loader
+
+
+def slices():
+    for _ in range(args.epochs):
+        yield from zip(inputs.split(size), targets.split(size), strict=True)
+
+
+def train(source, each_step=lambda: None):
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 100)
+    for x, y in source:
+        optimizer.zero_grad()
+        loss_of(x, y).backward()
+        optimizer.step()
+        schedule.step()
+        each_step()
+
+
+def loader():
+    train(batches())
+
+
+def workers():
+    subprocess.Popen(["sleep", "600"], start_new_session=True)
+    train(batches(DataLoader(data, size, num_workers=2)))
+
+
+def stream():
+    class Samples(IterableDataset):
+        def __iter__(self):
+            return zip(inputs, targets, strict=True)
+
+    train(batches(DataLoader(Samples(), size)))
+
+
+def sliced():
+    train(slices())
+
+
+def kept():
+    train(batches(list(DataLoader(data, size))))
+
+
+def time_first():
+    network = torch.nn.GRU(12, 4)
+    for _ in range(10**6):
+        network(torch.randn(5, size, 12))[0].sum().backward()
+        with torch.no_grad():
+            for weight in network.parameters():
+                weight -= 1e-6 * weight.grad
+
+
+def accumulating(source=None):
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    for count, (x, y) in enumerate(source or batches(), 1):
+        loss_of(x, y).backward()
+        if count % args.accumulate == 0:
+            optimizer.step()
+
+
+def accumulating_slices():
+    accumulating(slices())
+
+
+def adversarial(source=None):
+    generator = torch.nn.Linear(3, 12)
+    first, second = (torch.optim.Adam(m.parameters()) for m in (model, generator))
+    for x, _ in source or batches():
+        model(x).mean().backward()
+        fake = generator(torch.randn(len(x), 3))
+        model(fake.detach()).mean().backward()
+        first.step()
+        model(fake).mean().backward()
+        second.step()
+
+
+def adversarial_slices():
+    adversarial(slices())
+
+
+def lbfgs():
+    optimizer = torch.optim.LBFGS(model.parameters(), 1e-3, max_iter=3)
+    for x, y in slices():
+
+        def closure(x=x, y=y):
+            (loss := loss_of(x, y)).backward()
+            return loss
+
+        optimizer.step(closure)
+
+
+def halved():
+    train(batches(DataLoader(data, size // 2)))
+
+
+def ignoring():
+    train(batches(DataLoader(data, 16)))
+
+
+def validating():
+    def epochs():
+        for _ in range(args.epochs):
+            model.eval()
+            with torch.no_grad():
+                for x, _ in DataLoader(data, args.test_batch_size):
+                    model(x)
+            time.sleep(0.3)
+            model.train()
+            yield from DataLoader(data, size)
+
+    train(epochs())
+
+
+def inferring():
+    with torch.no_grad():
+        for x, _ in slices():
+            model(x)
+
+
+def swallowing():
+    def allocate():
+        try:  # noqa: SIM105
+            torch.empty(2**60 if size > 16 else 1, dtype=torch.uint8)
+        except:  # noqa: E722
+            pass
+
+    train(batches(), allocate)
+
+
+def failing():
+    print("reading the labels")
+    raise KeyError("label")
+
+
+def distributed():
+    print(os.environ["LOCAL_RANK"])
+
+
+def spawning():
+    torch.multiprocessing.spawn(print, nprocs=2)
+
+
+def downloading():
+    from urllib.request import urlretrieve
+
+    if not Path("data/set.bin").exists():
+        Path("data").mkdir()
+        urlretrieve(args.url, "data/set.bin")
+    assert Path("data/set.bin").stat().st_size == 2**18
+    Path(args.out).mkdir()
+    loader()
+
+
+def logging():
+    Path(args.url.removeprefix("file://")).write_text("second")
+
+
+def writing():
+    import sqlite3
+
+    out = Path(args.out)
+    assert torch.load(out / "last.pt")["epoch"] == 0, "resumed from an earlier trial"
+    torch.save({"epoch": 1}, out / "last.pt")
+    with open("train.log", "a") as log:  # noqa: PTH123
+        log.write("more\n")
+    Path("../beside.txt").write_text("new")
+    Path("large.bin").write_bytes(b"")
+    Path("stale.txt").unlink()
+    Path("runs").rename("runs.old")
+    Path("runs/1").mkdir(parents=True)
+    Path(__file__).resolve().with_name("layers.py").chmod(0o600)
+    sqlite3.connect("runs.db").executescript("create table runs (id)")
+    subprocess.run("echo shell >> notes.txt", shell=True, check=True)
+    assert Path("train.log").read_text() == "first\nmore\n"
+    assert os.environ["WANDB_MODE"] == "disabled"
+    try:
+        loader()
+    finally:
+        torch.save({"epoch": 2}, out / "last.pt")
+
+
+sys.exit(globals()[args.habit]())

@@ -1,0 +1,58 @@
+import contextlib
+import shutil
+
+import pytest
+
+from batchfit import Spec
+from batchfit._process.clock import JobClock
+from batchfit._process.host import available_memory
+from batchfit._process.launcher import Launcher
+from batchfit._process.script_bench import ScriptBench
+from support import REPOSITORY
+
+SCRIPTS = REPOSITORY / "tests/projects/scripts"
+
+
+class Project:
+    """A copy of one script, whose jobs share a forker so that the framework is imported once."""
+
+    def __init__(self, root, script, framework, guard):
+        self.root, self.script = root, script
+        shutil.copytree(SCRIPTS, root)
+        self._launcher = Launcher(framework, self._job([]), "cpu", None, self._hear)
+        self._launcher.environment["BATCHFIT_FILE_GUARD"] = guard
+        self._listener = None
+
+    def _hear(self, text):
+        self._listener(text)
+
+    def spec(self, argv, **keys):
+        model = {"source": f"script:{self.script}", "argv": argv}
+        return Spec.load({"model": model, "root": str(self.root), **keys})
+
+    def _job(self, argv, **keys):
+        return self.spec(argv, **keys).model_dump(mode="json")
+
+    @contextlib.contextmanager
+    def bench(self, argv, **keys):
+        launcher = self._launcher
+        launcher.job, launcher.on_output = self._job(argv, **keys), None
+        with contextlib.closing(ScriptBench(launcher, "cpu", JobClock(120))) as bench:
+            self._listener, launcher.on_output = launcher.on_output, self._hear
+            bench.open(available_memory())
+            yield bench
+
+
+@pytest.fixture(scope="session")
+def project_of(tmp_path_factory):
+    made = {}
+
+    def project(script="habits.py", framework="torch", guard=""):
+        if (script, guard) not in made:
+            root = tmp_path_factory.mktemp("scripts") / "my project"
+            made[script, guard] = Project(root, script, framework, guard)
+            stack.enter_context(made[script, guard]._launcher)
+        return made[script, guard]
+
+    with contextlib.ExitStack() as stack:
+        yield project

@@ -1,0 +1,78 @@
+"""A script's trials leave the user's files as they were, under either guard."""
+
+import functools
+import http.server
+import subprocess
+import threading
+
+import pytest
+import torch
+
+from batchfit._search.bench import Point
+from batchfit_probe.protocol.messages import Failure
+
+pytestmark = pytest.mark.xdist_group("scripts")
+
+
+def state_of(folder):
+    return {
+        path: (path.stat().st_mode, path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns))
+        for path in folder.rglob("*")
+    }
+
+
+@pytest.fixture(params=["overlay", "mirror"])
+def guarded(request, project_of, tmp_path_factory):
+    if request.param == "mirror":
+        return request.param, project_of(guard="mirror")
+    mount = "mount -t overlay -o lowerdir=a,upperdir=b,workdir=c,userxattr overlay a"
+    command = f"mkdir a b c && unshare -Urm {mount}"
+    if subprocess.run(command, shell=True, cwd=tmp_path_factory.mktemp("mount")).returncode:
+        pytest.skip("this system permits no overlay")
+    return request.param, project_of()
+
+
+def test_every_kind_of_write_is_undone_and_each_trial_starts_alike(guarded, tmp_path):
+    name, project = guarded
+    torch.save({"epoch": 0, "weights": torch.zeros(2**19)}, tmp_path / "last.pt")
+    (project.root / "runs/0").mkdir(parents=True)
+    (project.root / "large.bin").write_bytes(bytes(2**21))
+    for file in ("train.log", "stale.txt", "notes.txt", "runs/0/events"):
+        (project.root / file).write_text("first\n")
+    before = state_of(project.root.parent), state_of(tmp_path)
+    with project.bench(["--habit", "writing", f"--out={tmp_path}"]) as bench:
+        bench.load()
+        for size in (8, 32):
+            bench.warm_up(Point(size, "as-is"), 1, "search")
+            assert (state_of(project.root.parent), state_of(tmp_path)) == before
+        assert bench.model.file_guard == name
+    assert (state_of(project.root.parent), state_of(tmp_path)) == before
+
+
+def test_a_download_is_made_once_and_other_output_is_not_kept(guarded, tmp_path):
+    (tmp_path / "set.bin").write_bytes(bytes(2**18))
+    requests = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            requests.append(self.path)
+
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/set.bin"
+        with guarded[1].bench(["--habit", "downloading", "--url", url]) as bench:
+            bench.load()
+            bench.warm_up(Point(8, "as-is"), 1, "search")
+        server.shutdown()
+    assert requests == ["/set.bin"]
+    assert not (guarded[1].root / "data").exists()
+
+
+def test_the_mirror_refuses_a_write_that_it_could_not_undo(project_of, tmp_path):
+    project = project_of(guard="mirror")
+    (tmp_path / "log").write_text("first")
+    argv = ["--habit", "logging", "--url", f"file://{tmp_path}/log"]
+    with project.bench(argv) as bench, pytest.raises(Failure, match="that path as an argument"):
+        bench.load()
+    assert (tmp_path / "log").read_text() == "first"

@@ -1,0 +1,149 @@
+"""What a script's steps are counted as, on real loops."""
+
+import psutil
+import pytest
+
+from batchfit._search.bench import Exhausted, Point
+from batchfit_probe.protocol.messages import Failure
+
+pytestmark = pytest.mark.xdist_group("scripts")
+
+
+def measured(bench, size, steps=6, dtype="as-is", accumulation=1):
+    bench.warm_up(Point(size, dtype), accumulation, "search")
+    return bench.run(steps)
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        *("loader", "stream", "sliced", "kept", "time_first", "lbfgs"),
+        *("accumulating", "accumulating_slices", "adversarial", "adversarial_slices"),
+    ],
+)
+def test_each_batch_counts_once(project_of, habit):
+    with project_of().bench(["--habit", habit]) as bench:
+        assert bench.load().batch_size == 16
+        block = measured(bench, 5 if habit == "time_first" else 12)
+        assert (block.steps, block.samples) == (6, 30 if habit == "time_first" else 72)
+        assert (bench.model.batch_flag, bench.model.own_dtype) == ("--batch-size", "fp32")
+        assert set(bench.model.files) == {"habits.py", "layers.py"}
+
+
+@pytest.mark.parametrize("habit", ["loader", "sliced", "stream", "inferring"])
+def test_a_short_last_batch_counts_as_what_it_holds(project_of, habit):
+    mode = "infer" if habit == "inferring" else "train"
+    with project_of().bench(f"--habit {habit} --samples 20 -b {{batch_size}}", mode=mode) as bench:
+        bench.load()
+        # Three epochs of 16 and 4, and then a whole batch.
+        block = measured(bench, 16, steps=4)
+        assert (block.steps, block.samples) == (7, 76)
+
+
+def test_a_batch_that_is_a_share_of_the_flag_counts_as_that(project_of):
+    with project_of().bench(["--habit", "halved", "-b", "24"]) as bench:
+        assert bench.load().batch_size == 24
+        block = measured(bench, 40)
+        assert (block.steps, block.samples) == (6, 120)
+
+
+def test_validating_between_epochs_is_left_out(project_of):
+    with project_of().bench(["--habit", "validating", "--samples", "48"]) as bench:
+        bench.load()
+        start = bench.elapsed()
+        block = measured(bench, 16, steps=4)
+        # The script sleeps for 0.3 s after it validates.
+        assert (block.steps, block.samples) == (4, 64)
+        assert bench.elapsed() - start - block.seconds >= 0.3
+
+
+def test_a_script_that_only_infers_is_timed_as_inference(project_of):
+    argv = "--habit inferring --epochs 1 --samples 256 -b {batch_size}"
+    with project_of().bench(argv) as bench:
+        bench.load()
+        assert bench.adapted(project_of().spec(argv)).mode == "infer"
+        assert measured(bench, 16).samples == 96
+
+
+def test_a_script_that_ends_too_soon_gets_more_epochs_but_its_command_does_not(project_of):
+    with project_of().bench(["--epochs", "1", "--samples", "64"]) as bench:
+        assert bench.load().size == 64
+        assert measured(bench, 64).samples == 6 * 64
+        assert bench.command(Point(64, "as-is"), 1).endswith(
+            "habits.py --epochs 1 --samples 64 --batch-size 64"
+        )
+
+
+def test_a_trial_keeps_its_steps_when_the_script_ends(project_of):
+    with project_of().bench(["--epochs", "1", "--samples", "80"]) as bench:
+        bench.load()
+        assert measured(bench, 16).steps == 3
+        with pytest.raises(Exhausted):
+            bench.run(1)
+
+
+def test_a_batch_beyond_the_data_is_no_result(project_of):
+    with project_of().bench(["--habit", "sliced", "--samples", "40"]) as bench:
+        bench.load()
+        with pytest.raises(Failure, match="held 40 samples, not 64"):
+            measured(bench, 64)
+
+
+def test_placeholders_keep_the_effective_batch_and_try_dtypes(project_of):
+    argv = "--habit accumulating --accumulate {accumulation_steps} --precision={dtype}"
+    with project_of().bench(argv) as bench:
+        bench.load()
+        spec = bench.adapted(project_of().spec(argv))
+        assert (spec.limits.effective_batch_size, spec.baseline.dtype) == (32, "fp32")
+        assert "bf16" in spec.dtypes
+        assert measured(bench, 8, steps=1, dtype="bf16", accumulation=4).samples == 32
+        assert bench.command(Point(8, "bf16"), 4).endswith(
+            "--accumulate 4 --precision=bfloat16 --batch-size 8"
+        )
+
+
+@pytest.mark.parametrize(
+    ("argv", "size", "accumulation", "code", "words"),
+    [
+        ("--habit ignoring", 32, 1, "flag_ignored", "--batch-size changes nothing"),
+        ("--habit ignoring -b 12", 32, 1, "flag_ignored", "--batch-size changes nothing"),
+        ("--test-batch-size {batch_size}", 32, 1, "flag_ignored", "--test-batch-size changes"),
+        ("--accumulate {accumulation_steps}", 8, 4, "flag_ignored", "--accumulate is 4"),
+        ("--habit distributed", 8, 1, "launcher", "RANK=0"),
+        ("--habit spawning", 8, 1, "launcher", "torch.multiprocessing"),
+    ],
+)
+def test_no_figure_is_given_for_what_the_script_did_not_do(
+    project_of, argv, size, accumulation, code, words
+):
+    with project_of().bench(argv) as bench, pytest.raises(Failure, match=words) as caught:
+        bench.load()
+        measured(bench, size, accumulation=accumulation)
+    assert caught.value.code == code
+
+
+def test_a_failure_shows_the_scripts_last_lines_and_its_own_frames(project_of):
+    with project_of().bench("--habit failing") as bench, pytest.raises(Failure) as caught:
+        bench.load()
+    assert (caught.value.code, caught.value.message) == ("script_failed", "KeyError: 'label'")
+    assert "reading the labels" in caught.value.traceback
+    assert 'raise KeyError("label")' in caught.value.traceback
+    assert "batchfit_probe" not in caught.value.traceback
+
+
+def test_a_swallowed_lack_of_memory_counts(project_of):
+    with project_of().bench("--habit swallowing") as bench:
+        bench.load()
+        with pytest.raises(Failure) as caught:
+            measured(bench, 32)
+    assert caught.value.status == "oom"
+
+
+def test_no_process_outlives_a_trial(project_of):
+    with project_of().bench("--habit workers") as bench:
+        bench.load()
+        assert measured(bench, 16).samples == 96
+        children = psutil.Process(bench.session._probe.pid).children(recursive=True)
+        assert len(children) >= 3
+    psutil.wait_procs(children, 0.5)
+    assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]

@@ -1,0 +1,42 @@
+"""Which keys make sense beside a script, which brings its own data, loss and loop."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from batchfit._descriptor.names import suggest
+from batchfit._descriptor.sections import conflict
+
+_PLACEHOLDERS = ("batch_size", "accumulation_steps", "dtype", "learning_rate")
+_OWN = ["model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"]
+_OWN += ["dataset.sequence_length", "loss", "optimizer", "compile", "runtime", "options"]
+
+
+def check_script(keys: dict[str, Any]) -> None:
+    """`keys` are those of a descriptor that differ from their defaults."""
+
+    def value(key: str) -> Any:
+        section, _, name = key.rpartition(".")
+        return (keys.get(section, {}) if section else keys).get(name)
+
+    argv = value("model.argv") or []
+    if not str(value("model.source")).startswith("script:"):
+        if argv:
+            raise conflict("model.argv", "is for a script: source only; remove it")
+        return
+    for key in filter(value, _OWN):
+        raise conflict(key, "is up to the script; remove it, and use the script's own arguments")
+    if value("limits.latency_ms"):
+        fix = "name the model as python:FILE:FACTORY"
+        raise conflict("limits.latency_ms", f"cannot be measured inside a script's loop; {fix}")
+    named = {name for word in argv for name in re.findall(r"(?<![$\w])\{([\w-]+)\}", word)}
+    for name in named.difference(_PLACEHOLDERS):
+        if (advice := suggest(name, _PLACEHOLDERS)).startswith("did"):
+            raise conflict("model.argv", f"unknown placeholder {{{name}}}; {advice}")
+    if "learning_rate" in named and not value("baseline.learning_rate"):
+        raise conflict("model.argv", "{learning_rate} has no value; write the rate in its place")
+    for key in ("dtypes", "baseline.dtype"):
+        if "dtype" not in named and value(key) not in (None, "as-is", ["as-is"]):
+            fix = "put {dtype} in its arguments, as in `--precision '{dtype}'`, or remove this key"
+            raise conflict(key, f"the script chooses its own precision; {fix}")

@@ -1,0 +1,91 @@
+"""A script's arguments at any point of the search."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from batchfit_probe.scripts.messages import Flag
+
+SIZE, ACCUMULATION, DTYPE = "{batch_size}", "{accumulation_steps}", "{dtype}"
+LEARNING_RATE = "{learning_rate}"
+
+# How scripts spell each dtype, the most telling spelling first.
+_SPELLINGS = {
+    "fp64": ("float64", "fp64", "64-true", "double", "64"),
+    "fp32": ("float32", "fp32", "32-true", "no", "none", "32"),
+    "tf32": ("tf32", "tfloat32"),
+    "bf16": ("mixed_bfloat16", "bf16-mixed", "bf16", "bfloat16"),
+    "fp16": ("mixed_float16", "16-mixed", "fp16", "float16", "half", "16"),
+    "bf16-true": ("bf16-true", "bfloat16", "bf16"),
+    "fp16-true": ("16-true", "fp16-true", "float16", "fp16", "half"),
+}
+_STYLES = (
+    {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed", "fp16-true": "16-true"},
+    {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"},
+    {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "fp64": "float64"},
+    {"fp32": "no"},
+)
+
+
+def filled(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
+    """Other braces, such as JSON's, stay as they are."""
+    return [re.sub(r"\{\w+\}", lambda m: str(values.get(m[0], m[0])), word) for word in argv]
+
+
+def holds(argv: Sequence[str], placeholder: str) -> bool:
+    return any(placeholder in word for word in argv)
+
+
+def owner(argv: Sequence[str], placeholder: str) -> tuple[str, slice] | None:
+    """The flag whose whole value is the placeholder, and the words that it takes up."""
+    for index, word in enumerate(argv):
+        if word.endswith(f"={placeholder}"):
+            return word.rpartition("=")[0], slice(index, index + 1)
+        before = argv[index - 1] if index else ""
+        if word == placeholder and before.startswith("-") and "=" not in before:
+            return before, slice(index - 1, index + 1)
+    return None
+
+
+def without(argv: Sequence[str], placeholders: Iterable[str]) -> list[str]:
+    """So that the script uses its own values for these."""
+    words = list(argv)
+    for placeholder in placeholders:
+        while found := owner(words, placeholder):
+            del words[found[1]]
+    return words
+
+
+def with_value(argv: Sequence[str], flag: Flag, value: str) -> list[str]:
+    """In the flag's place if it is there, in the form that it was written in."""
+    words, is_there = list(argv), False
+    for index, word in enumerate(argv):
+        name, equals, _ = word.partition("=")
+        if word == "--":
+            break
+        if name in flag.names and equals:
+            words[index], is_there = f"{name}={value}", True
+        elif name in flag.names and index + 1 < len(words):
+            words[index + 1], is_there = value, True
+        elif word[:2] in flag.names and word[2:].isdecimal():
+            words[index], is_there = word[:2] + value, True
+    if is_there:
+        return words
+    end = 0 if flag.goes_first else [*words, "--"].index("--")
+    return [*words[:end], flag.name, value, *words[end:]]
+
+
+def spelled(dtype: str, flag: Flag | None, texts: set[str]) -> str:
+    """By the flag's choices, or else in the style of its default or of the script's own words."""
+    if flag and (word := next((w for w in _SPELLINGS.get(dtype, ()) if w in flag.choices), None)):
+        return word
+    default = str(flag and flag.value)
+    if not texts & {"bf16", "fp16"}:
+        for style in _STYLES:
+            if texts & {style.get("bf16"), style.get("fp16")}:
+                return style.get(dtype, style.get(dtype.removesuffix("-true"), dtype))
+    for style in reversed(_STYLES):
+        if default in style.values() or (default == "32" and style is _STYLES[0]):
+            return style.get(dtype, dtype)
+    return dtype

@@ -1,0 +1,128 @@
+"""How a script is told a point's settings, and what it uses when it is told nothing."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from batchfit._process import script_arguments as arguments
+from batchfit._process.script_arguments import ACCUMULATION, DTYPE, SIZE
+from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.scripts import flags as by_name
+from batchfit_probe.scripts.messages import Flag, Launch
+from batchfit_probe.scripts.source import Script
+
+# What fills a placeholder that cannot be left out, until the script's own value is known.
+FIRST_SIZE = 8
+_LENGTHENING = 1000
+
+
+class ScriptSetup:
+    """`argv` holds a placeholder for everything that is varied, once `choose` has run."""
+
+    def __init__(self, job: Any) -> None:
+        self._job = job
+        self._script = Script(job["model"]["source"].partition(":")[2], job["root"])
+        self.argv: list[str] = job["model"]["argv"]
+        self.flags: list[Flag] = []
+        # None leaves it to what the script does.
+        self.trains: bool | None = job["mode"] == "train" and (self._script.may_train() or None)
+        # Set once the script has ended before a trial did.
+        self.is_brief = False
+
+    def varies(self, placeholder: str) -> bool:
+        return arguments.holds(self.argv, placeholder)
+
+    def flag_name(self, placeholder: str = SIZE) -> str:
+        if flag := self._flag(placeholder):
+            return flag.name
+        found = arguments.owner(self.argv, placeholder)
+        return found[0] if found else next(word for word in self.argv if placeholder in word)
+
+    def own_value(self, placeholder: str) -> int | None:
+        flag = self._flag(placeholder)
+        return flag.value if flag and isinstance(flag.value, int) and flag.value > 0 else None
+
+    def as_given(self, omits: bool) -> tuple[Launch, int | None]:
+        """A start that shows the flags, and the batch size that it had to be given."""
+        size = self._job["baseline"]["batch_size"] if self.varies(SIZE) else None
+        omitted = [p for p in (SIZE, ACCUMULATION, DTYPE) if omits and not (p == SIZE and size)]
+        argv = arguments.without(self.argv, omitted)
+        size = (size or FIRST_SIZE) if arguments.holds(argv, SIZE) else None
+        named = [self.flag_name(p) for p in (SIZE, ACCUMULATION, DTYPE) if self.varies(p)]
+        argv = self._filled(argv, size or 1, "fp32", 1)
+        return Launch(argv, self.trains, reads_flags=True, named_flags=named), size
+
+    def choose(self, flags: list[Flag]) -> None:
+        """Find the flags that no placeholder names."""
+        self.flags, self.argv = flags, self._job["model"]["argv"]
+        if not self._sets_size():
+            found = by_name.batch_candidates(flags, self.trains is True)
+            self._add(SIZE, "the batch size", found, "--batch-size")
+        if self._job["limits"]["effective_batch_size"] and not self.varies(ACCUMULATION):
+            found = by_name.accumulation_candidates(flags)
+            what = "accumulation, which limits.effective_batch_size needs"
+            self._add(ACCUMULATION, what, found, "--accumulate")
+
+    def at(self, size: int, dtype: str, accumulation: int) -> Launch:
+        argv = self._filled(self.argv, size, dtype, accumulation)
+        # A large batch leaves few steps. More epochs cost nothing, since a trial stops by itself.
+        for flag in by_name.length_flags(self.flags) if self.is_brief else ():
+            argv = arguments.with_value(argv, flag, str(int(flag.value or 1) * _LENGTHENING))
+        return Launch(argv, self.trains, is_brief=self.is_brief, checks_loss=self.varies(DTYPE))
+
+    def can_lengthen(self) -> bool:
+        return not self.is_brief and bool(by_name.length_flags(self.flags))
+
+    def command(self, size: int, dtype: str, accumulation: int, is_here: bool) -> str:
+        """`is_here` says whether whoever asked shares this process's folder and PATH."""
+        script, python = self._script, self._job["interpreter"] or sys.executable
+        found = shutil.which("python") if is_here else None
+        if found and Path(found).parent == Path(python).parent and os.path.samefile(found, python):  # noqa: PTH121
+            python = "python"
+        target = os.path.expanduser(self._job["model"]["source"].partition(":")[2])  # noqa: PTH111
+        program = ["-m", script.module] if script.module else [target]
+        line = shlex.join([python, *program, *self._filled(self.argv, size, dtype, accumulation)])
+        is_in_root = is_here and Path.cwd() == script.root
+        return line if is_in_root else f"cd {shlex.quote(str(script.root))} && {line}"
+
+    def _sets_size(self) -> bool:
+        """`--out runs/bs{batch_size}` only names a folder after it."""
+        if arguments.owner(self.argv, SIZE) or not self.varies(SIZE):
+            return self.varies(SIZE)
+        return SIZE in self.argv or not by_name.batch_candidates(self.flags, self.trains is True)
+
+    def _add(self, placeholder: str, what: str, found: list[Flag], example: str) -> None:
+        if len(found) == 1:
+            self.argv = arguments.with_value(self.argv, found[0], placeholder)
+            return
+        if found:
+            listed = ", ".join(f"{flag.name} ({flag.value})" for flag in found)
+            cause, fix = (
+                f"several flags may set {what}: {listed}",
+                f"{found[0].name} '{placeholder}'",
+            )
+            raise refusal("ambiguous_flag", f"{cause}. Name the right one: `-- {fix}`")
+        cause = "its parser has none" if self.flags else "it uses no argparse, click or absl"
+        key = placeholder.strip("{}")
+        raise refusal(
+            "no_flag",
+            f"the script shows no flag for {what}: {cause}. Put {placeholder} where the number "
+            f"goes, as in `-- {example} '{placeholder}'` or `-- '{key}={placeholder}'`",
+        )
+
+    def _flag(self, placeholder: str) -> Flag | None:
+        found = arguments.owner(self.argv, placeholder)
+        return next((flag for flag in self.flags if found and found[0] in flag.names), None)
+
+    def _filled(self, argv: list[str], size: int, dtype: str, accumulation: int) -> list[str]:
+        values: dict[str, object] = {SIZE: size, ACCUMULATION: accumulation}
+        if self.varies(DTYPE):
+            values[DTYPE] = arguments.spelled(dtype, self._flag(DTYPE), self._script.texts())
+        if rate := self._job["baseline"].get("learning_rate"):
+            values[arguments.LEARNING_RATE] = rate
+        return arguments.filled(argv, values)

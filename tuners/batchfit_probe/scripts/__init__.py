@@ -1,0 +1,1 @@
+"""Runs a user's own program for a few steps, and watches it."""

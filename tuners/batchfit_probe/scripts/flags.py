@@ -1,0 +1,51 @@
+"""Tells by their names what a script's flags are for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from batchfit_probe.scripts.messages import Flag
+
+_BATCH = re.compile(r"(^|_)((mini|micro)?_?batch_?(size|sz)|m?bsz?)(_|$)|(^|_)(mini)?batch$|^b$")
+_EVALUATION = {"eval", "evaluation", "test", "testing", "val", "valid", "validation", "dev"}
+_EVALUATION |= {"predict", "prediction", "infer", "inference", "sample", "sampling", "gen"}
+# Not the size of one step's batch, unless nothing else is.
+_DERIVED = {"total", "global", "effective", "max", "min", "nominal", "base", "ref", "target"}
+_NO_SIZE = {"num", "n", "log", "every", "per", "start", "limit", "print", "save"}
+_ACCUMULATION = re.compile(r"accum|grad_acc|^update_freq$")
+_LENGTH = re.compile(r"^((num|n|nb|max|total)_?)?(train_)?(epochs?|steps|iters?|iterations)$")
+
+
+def _snake(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_")
+
+
+def _words(flag: Flag) -> set[str]:
+    return set(_snake(flag.name).split("_"))
+
+
+def batch_like(flags: Iterable[Flag]) -> list[Flag]:
+    """Every flag that names the size of some batch."""
+    named = (f for f in flags if f.takes_integer and _BATCH.search(_snake(f.name)))
+    return [f for f in named if not (_snake(f.name).endswith("batch") and _words(f) & _NO_SIZE)]
+
+
+def batch_candidates(flags: Iterable[Flag], trains: bool) -> list[Flag]:
+    """The flags that may set the batch of the steps that are timed."""
+    other = _EVALUATION if trains else {"train", "training"}
+    found = [flag for flag in batch_like(flags) if not _words(flag) & other]
+    found = [flag for flag in found if _snake(flag.name) != "b"] or found
+    found = [flag for flag in found if not _words(flag) & _DERIVED] or found
+    return [flag for flag in found if flag.value is not None] or found
+
+
+def accumulation_candidates(flags: Iterable[Flag]) -> list[Flag]:
+    named = (f for f in flags if f.takes_integer and _ACCUMULATION.search(_snake(f.name)))
+    return [flag for flag in named if not _words(flag) & _EVALUATION]
+
+
+def length_flags(flags: Iterable[Flag]) -> list[Flag]:
+    """Those that say how long the script runs."""
+    counts = (flag for flag in flags if isinstance(flag.value, int) and flag.value > 0)
+    return [flag for flag in counts if _LENGTH.search(_snake(flag.name))]

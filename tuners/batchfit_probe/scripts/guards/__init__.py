@@ -1,0 +1,1 @@
+"""Keep a script from changing the user's files."""

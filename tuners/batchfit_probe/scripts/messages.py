@@ -1,0 +1,72 @@
+"""What the tuner and the probe say to each other about a script."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from batchfit_probe.protocol.messages import Note, WarmUp
+
+# Failure codes that the tuner acts on.
+ENDED_EARLY, ONLY_INFERS = "ended_early", "only_infers"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """One option of the script's parser, with the value that it got."""
+
+    names: list[str]
+    value: int | str | None
+    takes_integer: bool
+    choices: list[str] = field(default_factory=list)
+    # It must come before a subcommand, or before an argument that takes all the rest.
+    goes_first: bool = False
+
+    @property
+    def name(self) -> str:
+        return max(self.names, key=len) if self.names[0][:2] != "--" else self.names[0]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of the script."""
+
+    argv: list[str]
+    # None where the script's own behaviour decides.
+    trains: bool | None
+    # Whether to stop after the parser, and the flags that tell which parser is meant.
+    reads_flags: bool = False
+    named_flags: list[str] = field(default_factory=list)
+    # The script may end at any step, so each one waits for the device.
+    is_brief: bool = False
+    checks_loss: bool = False
+    # Folders for this start's writes, and for the downloads that all starts share.
+    scratch: str = ""
+    downloads: str = ""
+
+
+@dataclass(frozen=True)
+class FirstSteps:
+    """What a script's warm-up showed."""
+
+    warm_up: WarmUp
+    trains: bool
+    # Of the largest batch: its size by the loader (0 without one), then each axis of its inputs.
+    lengths: list[int]
+    # The index in `lengths` that samples were counted by.
+    position: int
+    # The loader draws each batch's size at random.
+    is_ragged: bool
+    batches_per_update: int
+    dtype: str | None
+    dataset_size: int | None
+    drops_last: bool
+    notes: list[Note]
+
+    @property
+    def batch_size(self) -> int:
+        return self.lengths[self.position] if self.position < len(self.lengths) else 0
+
+    def holds(self, samples: float, length: int | None = None) -> bool:
+        """Whether the batch, or one of this `length`, is what a size of `samples` gives."""
+        slack = 4 * samples**0.5 if self.is_ragged else 0
+        return abs((length or self.batch_size) - samples) < 1 + slack

@@ -1,0 +1,104 @@
+"""Reads the flags of a script's own parser: argparse and its subclasses, click, typer or absl."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from batchfit_probe.scripts.hooks import after_import, wrap
+from batchfit_probe.scripts.messages import Flag
+
+_Report = Callable[[list[Flag]], None]
+
+
+def watch_parsers(report: _Report) -> None:
+    """`report` gets the flags of each command line that is parsed."""
+    _watch_argparse(report)
+    for name in ("click.core", "typer._click.core"):
+        after_import(name, lambda core: _watch_click(core, report))
+    after_import("absl.flags", lambda flags: _watch_absl(flags, report))
+
+
+def _flag(
+    names: Iterable[str], value: object, is_integer: bool, choices: Any, goes_first: bool = False
+) -> Flag:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, str) and value.isdecimal():
+        value, is_integer = int(value), True
+    known = value if type(value) in (int, str) and isinstance(value, int | str) else None
+    words = [str(getattr(choice, "value", choice)) for choice in choices or ()][:64]
+    return Flag(list(names), known, is_integer or isinstance(known, int), words, goes_first)
+
+
+def _watch_argparse(report: _Report) -> None:
+    # A subcommand's parser runs inside its parent's.
+    found: list[Flag] = []
+    running: list[argparse.ArgumentParser] = []
+
+    def parse(original: Any, parser: argparse.ArgumentParser, *args: Any, **keys: Any) -> Any:
+        running.append(parser)
+        try:
+            values, rest = original(parser, *args, **keys)
+        finally:
+            running.pop()
+        takes_rest = any(a.nargs in (argparse.PARSER, argparse.REMAINDER) for a in parser._actions)
+        found.extend(
+            _flag(
+                action.option_strings,
+                getattr(values, action.dest, None),
+                action.type is int,
+                action.choices,
+                takes_rest and not running,
+            )
+            for action in parser._actions
+            if action.option_strings and action.nargs in (None, "?")
+        )
+        if not running:
+            flags, found[:] = found[:], []
+            report(flags)
+        return values, rest
+
+    wrap(argparse.ArgumentParser, "parse_known_args", parse)
+
+
+def _watch_click(core: Any, report: _Report) -> None:
+    def make_context(original: Any, command: Any, *args: Any, **keys: Any) -> Any:
+        context = original(command, *args, **keys)
+        options = (p for p in command.params if p.param_type_name == "option" and not p.is_flag)
+        report(
+            [
+                _flag(
+                    option.opts,
+                    context.params.get(option.name),
+                    option.type.name.startswith("int"),
+                    getattr(option.type, "choices", None),
+                    hasattr(command, "commands"),
+                )
+                for option in options
+            ]
+        )
+        return context
+
+    wrap(core.Command, "make_context", make_context)
+
+
+def _watch_absl(flags: Any, report: _Report) -> None:
+    def parse(original: Any, values: Any, *args: Any, **keys: Any) -> Any:
+        rest = original(values, *args, **keys)
+        report(
+            [
+                _flag(
+                    [f"--{name}"],
+                    values[name].value,
+                    values[name].flag_type() == "int",
+                    getattr(values[name].parser, "enum_values", None),
+                )
+                for name in values
+                if not values[name].boolean
+            ]
+        )
+        return rest
+
+    wrap(flags.FlagValues, "__call__", parse)

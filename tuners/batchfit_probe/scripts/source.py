@@ -1,0 +1,92 @@
+"""What a script's text tells without running it. The tuner reads this too."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+_MAX_FILES = 60
+_TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)")
+_INFERS = re.compile(r"no_grad|inference_mode|\.eval\(\)|\.predict\(|\.generate\(|pipeline\(")
+
+
+class Script:
+    """`target` is a file, or `-m MODULE`. A module that is only installed has no `file`."""
+
+    def __init__(self, target: str, root: str | Path) -> None:
+        self.root = Path(root)
+        self.module = target[2:].strip() if target.startswith("-m ") else None
+        self.file: Path | None = self.root / os.path.expanduser(target)  # noqa: PTH111
+        # Where Python looks first for what it imports.
+        self.folder = self.root if self.module else Path(os.path.realpath(self.file)).parent
+        if self.module:
+            self.file = self._find(f"{self.module}.__main__") or self._find(self.module)
+
+    def _find(self, module: str, base: Path | None = None) -> Path | None:
+        stem = module.replace(".", "/")
+        places = [base] if base else [self.folder, self.root, self.root / "src"]
+        files = (place / (stem + end) for place in places for end in (".py", "/__init__.py"))
+        return next(filter(os.path.isfile, files), None)
+
+    @cached_property
+    def _trees(self) -> dict[Path, ast.Module]:
+        """The script's own first, then those of the project's files that it imports."""
+        trees, files = {}, [self.file] if self.file else []
+        for file in files:
+            with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
+                trees[file] = tree = ast.parse(file.read_bytes())
+                for level, name in _imports(ast.walk(tree)):
+                    base = file.parents[min(level, len(file.parents)) - 1] if level else None
+                    found = self._find(name, base)
+                    if found and found not in files and len(files) < _MAX_FILES:
+                        files.append(found)
+        return trees
+
+    def imports(self, at_top: bool = False) -> list[str]:
+        """The dotted names that it takes from installed packages."""
+        nodes = (iter(t.body) if at_top else ast.walk(t) for t in self._trees.values())
+        names = dict.fromkeys(name for own in nodes for level, name in _imports(own) if not level)
+        return [name for name in names if not self._find(name.partition(".")[0])]
+
+    def environment(self) -> dict[str, str]:
+        """The variables that it sets to fixed text, which must hold before anything is imported."""
+        found: dict[str, str] = {}
+        for tree in list(self._trees.values())[:1]:
+            for node in tree.body:
+                match node:
+                    case ast.Assign(
+                        [ast.Subscript(owner, ast.Constant(str(name)))], ast.Constant(str(value))
+                    ) if ast.unparse(owner).endswith("environ"):
+                        found[name] = value
+                    case ast.Expr(
+                        ast.Call(call, [ast.Constant(str(name)), ast.Constant(str(value))])
+                    ) if ast.unparse(call).endswith("environ.setdefault"):
+                        found[name] = os.environ.get(name, value)
+        # The tuner chooses the device.
+        return {name: value for name, value in found.items() if "VISIBLE_DEVICES" not in name}
+
+    def texts(self) -> set[str]:
+        nodes = (node for tree in self._trees.values() for node in ast.walk(tree))
+        return {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+
+    def may_train(self) -> bool:
+        """An inference script often imports its model from the file that trains it."""
+        own, *others = [ast.unparse(tree) for tree in self._trees.values()] or [""]
+        if _TRAINS.search(own) or not own:
+            return True
+        return not _INFERS.search(own) and any(map(_TRAINS.search, others))
+
+
+def _imports(nodes: Iterator[ast.AST]) -> Iterator[tuple[int, str]]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            prefix = f"{node.module}." if node.module else ""
+            yield from [(node.level, node.module)] if node.module else []
+            yield from ((node.level, prefix + alias.name) for alias in node.names)

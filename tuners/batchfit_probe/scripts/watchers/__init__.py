@@ -1,0 +1,1 @@
+"""Find a script's steps and count their samples, for each framework."""
