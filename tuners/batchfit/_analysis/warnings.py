@@ -152,7 +152,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
     if outcome.stop_reason == "time_limit":
         yield Note(
             "time_limit",
-            "The search had more to try when limits.time ran short; "
+            "The search had more to measure when limits.time ran short; "
             "this is the best answer so far. Raise the limit for a better one.",
         )
     if not best.confirmed:

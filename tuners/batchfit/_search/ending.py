@@ -77,21 +77,29 @@ def next_step(forecast: Forecast) -> Plan | None:
     return _confirm(forecast, final.point) if final and not final.is_confirmed else None
 
 
+def lacks_turns(forecast: Forecast) -> bool:
+    """Whether the winner's gain is still unclear, and more turns would be taken given time."""
+    if not forecast.ranking or not _baseline_competes(forecast):
+        return False
+    gain = gain_of(forecast.history, point := winner(forecast))
+    has_had_all = len(forecast.history.turns(point)) >= forecast.policy.max_turns
+    return bool(gain and not has_had_all and _is_open(forecast, gain))
+
+
 def verdict(forecast: Forecast, found: Answer, is_cut_short: bool) -> Verdict:
-    history, question, gain = forecast.history, forecast.question, found.winner
+    question, gain = forecast.question, found.winner
     stays = found.point == question.baseline
-    if is_cut_short and not (gain and gain.seen.interval[0] > 1 and not stays):
-        sizes = {trial.batch_size for trial in history.timed}
-        has_barely_begun = len(sizes) < min(forecast.policy.least_sizes, len(question.sizes.values))
-        # The search never got as far as the size that it would be compared with.
-        is_short = (
-            not gain
-            and max(sizes) < question.baseline.batch_size
-            and question.allows(question.baseline)
-        )
-        if has_barely_begun or is_short or (stays and gain and _is_open(forecast, gain)):
-            return "inconclusive"
+    is_proven = gain is not None and not stays and gain.seen.interval[0] > 1
+    if is_cut_short and not is_proven and (_has_barely_begun(forecast) or lacks_turns(forecast)):
+        return "inconclusive"
     return "keep" if stays else "use"
+
+
+def _has_barely_begun(forecast: Forecast) -> bool:
+    question, sizes = forecast.question, {trial.batch_size for trial in forecast.history.timed}
+    if len(sizes) < min(forecast.policy.least_sizes, len(question.sizes.values)):
+        return True
+    return max(sizes) < question.baseline.batch_size and _baseline_can_run(forecast)
 
 
 def _confirm(forecast: Forecast, point: Point) -> Plan | None:
@@ -140,7 +148,7 @@ def _is_open(forecast: Forecast, gain: Gain) -> bool:
 def _is_unclear(forecast: Forecast, point: Point) -> bool:
     history = forecast.history
     gain = gain_of(history, point)
-    if gain and gain.is_from_turns and _baseline_competes(forecast) and _is_open(forecast, gain):
+    if gain and gain.is_from_turns and lacks_turns(forecast):
         return True
     turns = history.turns(point)
     spread = half_width(history, turns) or 0

@@ -119,8 +119,9 @@ class Forecast:
     def price(self, seconds: float) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
         policy = self.policy
-        # On a noisy machine small differences are costly to establish and do not last.
-        rate = policy.price * max(1.0, self.history.noise / policy.prior_noise)
+        rate = (
+            policy.price * max(1.0, self.history.noise / policy.prior_noise) ** policy.price_power
+        )
         return rate * max(math.log1p(seconds / self.elapsed), policy.least_trial_share)
 
     def gains(self, variant: Variant, sizes: list[int], variance: float) -> list[float]:

@@ -44,6 +44,7 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
         return step._replace(is_hurried=is_hurried)
     attempts = sum(trial.purpose == "confirm" for trial in history.current)
     is_unfinished = not history.has_confirmed and attempts < forecast.policy.max_confirmations
+    is_unfinished |= ending.lacks_turns(forecast)
     is_hurried |= any(trial.hurried for trial in history.current)
     return "time_limit" if is_hurried or (question.confirm and is_unfinished) else "converged"
 

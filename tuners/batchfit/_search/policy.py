@@ -94,6 +94,8 @@ class SearchPolicy:
     # What a measurement is worth.
     price: float = 0.0065
     """The gain that it must promise for each factor of e that it adds to the job's time."""
+    price_power: float = 1.5
+    """It rises by this power of the noise, which makes small gains costly to prove and brief."""
     least_trial_share: float = 0.1
     """However quick, a trial is priced as this share of the job, or flat curves would never end."""
     warm_up_steps: float = 1.4
