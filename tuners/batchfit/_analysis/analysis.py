@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from batchfit._analysis import diagnosis
-from batchfit._analysis.bottleneck import BottleneckMeasurer, Measurements
+from batchfit._analysis.bottleneck import BottleneckMeasurer
 from batchfit._analysis.conclusion import explain_failure, main_run, recommend
 from batchfit._analysis.prices import delivered_rate, price_of, repriced
 from batchfit._analysis.rule_of_thumb import Shape
@@ -69,7 +69,8 @@ def _explain(
     outcome: Outcome, bench: ProbeBench, spec: Spec, is_quiet: bool
 ) -> tuple[Recommendation, list[Message]]:
     history, question, best = outcome.history, outcome.history.question, recommend(outcome)
-    point, found = Point.of(best), Measurements()
+    point = Point.of(best)
+    advice: list[Note] = []
     own = history.variants[point.variant].trials
     shape = Shape(own, question.memory_target, question.sizes.high)
     if bench.abilities.explains:
@@ -78,16 +79,19 @@ def _explain(
             checks_cpu=spec.device == "auto",
             is_quiet=is_quiet,
         )
-    best = diagnosis.diagnose(best, main_run(history, point), shape, found)
+        best = diagnosis.diagnose(best, main_run(history, point), shape, found)
+        bench.notes += diagnosis.cpu_warning(best, found)
+        framework = bench.session.opened.runtime.framework
+        advice += diagnosis.advise(best, question, shape, found, framework)
+    best = best._replace(
+        rule_of_thumb=shape.rule_of_thumb(), command=bench.command(point, best.accumulation_steps)
+    )
     if len({*(trial.code_digest for trial in history.trials), bench.code.digest} - {None}) > 1:
         best = best._replace(confirmed=False)
         cause = "The project's code changed between attempts, so the trials are of two versions."
         bench.notes.append(Note("code_changed", f"{cause} Tune again."))
-    bench.notes += diagnosis.cpu_warning(best, found)
-    advice = diagnosis.advise(best, question, shape, found, bench.session.opened.runtime.framework)
     if question.dataset_size:
         best = _with_epoch(best, question, bool(bench.data and bench.data.drops_last))
-    best = best._replace(command=bench.command(point, best.accumulation_steps))
     price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)
     return repriced(best, price, spec.world_size), [Message(**vars(note)) for note in advice]
 

@@ -27,7 +27,6 @@ def diagnose(
     fields: dict[str, Any] = {
         "step": split,
         "bottleneck": _bottleneck(best, split, shape, found),
-        "rule_of_thumb": shape.rule_of_thumb(),
         "loader": found.advised and _loader(found.advised),
         "steps_per_execution": STEPS_PER_EXECUTION if (several or 0) >= WORTHWHILE else None,
         "steps_per_execution_speedup": several,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from batchfit._records.recommendation import Recommendation
+from batchfit._search.bench import Point
 from batchfit._search.gain import Gain, Ratio
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
@@ -16,7 +17,7 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     assert outcome.answer is not None
     question, gain = outcome.history.question, outcome.answer.winner
     objective = OBJECTIVES[question.objective]
-    setting = f"batch size {best.batch_size} in {best.dtype} on {best.device}"
+    setting = f"{_words(Point.of(best))} on {best.device}"
     if best.accumulation_steps > 1:
         setting += f" with {best.accumulation_steps} accumulation steps"
     speed = f"{format_rate(best.samples_per_second)} samples/s"
@@ -41,7 +42,7 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
 def _comparison(gain: Gain, question: Question) -> str:
     seen, baseline = gain.seen, question.baseline
     whose = "your baseline" if question.knows_baseline else "the assumed baseline"
-    before = f"{whose} (batch size {baseline.batch_size} in {baseline.dtype})"
+    before = f"{whose} ({_words(baseline)})"
     how = " with your loader" if gain.end_to_end else ""
     if question.abilities.times_loader and not gain.end_to_end:
         how = " for the model alone"
@@ -58,7 +59,7 @@ def _why_it_stays(gain: Gain | None, question: Question) -> str:
     whose = "your baseline" if question.knows_baseline else "the assumed baseline"
     if gain is None or gain.point == question.baseline:
         return f"there is no gain over {whose}"
-    rival = f"batch size {gain.point.batch_size} in {gain.point.dtype}"
+    rival = _words(gain.point)
     if _is_held_back(gain):
         return (
             f"your loader is the limit: {rival} computes {gain.model.value:.2f}x as fast, "
@@ -78,3 +79,8 @@ def _times(ratio: Ratio, gain: Gain) -> str:
     if not gain.is_from_turns or ratio.half_width == math.inf:
         return f"{ratio.value:.2f}x"
     return "{:.2f}x ({:.2f} to {:.2f})".format(ratio.value, *ratio.interval)
+
+
+def _words(point: Point) -> str:
+    precision = "" if str(point.variant) == "as-is" else f" in {point.variant}"
+    return f"batch size {point.batch_size}{precision}"

@@ -166,10 +166,13 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
         interval
         and (spread := math.log(interval[1] / best.samples_per_second)) > POLICY.noisy_half_width
     ):
+        cause = "Other work or throttling is the usual cause; try a quieter machine."
+        if findings.data.varies:
+            cause = "Batches differ in size, and the machine may be busy too."
         yield Note(
             "noisy",
             f"Repeated timings leave {spread:.0%} of doubt, so sizes closer than that cannot be "
-            "told apart. Other work or throttling is the usual cause; try a quieter machine.",
+            f"told apart. {cause}",
         )
     wanted = outcome.history.question.policy.latency_calls[1]
     if spec.limits.latency_ms and best.latency_ms and best.latency_ms.calls < wanted:

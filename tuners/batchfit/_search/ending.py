@@ -90,12 +90,12 @@ def verdict(forecast: Forecast, found: Answer, is_cut_short: bool) -> Verdict:
     question, gain = forecast.question, found.winner
     stays = found.point == question.baseline
     is_proven = gain is not None and not stays and gain.seen.interval[0] > 1
-    if is_cut_short and not is_proven and (_has_barely_begun(forecast) or lacks_turns(forecast)):
+    if is_cut_short and not is_proven and (has_barely_begun(forecast) or lacks_turns(forecast)):
         return "inconclusive"
     return "keep" if stays else "use"
 
 
-def _has_barely_begun(forecast: Forecast) -> bool:
+def has_barely_begun(forecast: Forecast) -> bool:
     question, sizes = forecast.question, {trial.batch_size for trial in forecast.history.timed}
     if len(sizes) < min(forecast.policy.least_sizes, len(question.sizes.values)):
         return True

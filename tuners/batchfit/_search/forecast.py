@@ -95,7 +95,7 @@ class Forecast:
         """Whether a trial there leaves time to confirm the answer, which it might become."""
         question, policy = self.question, self.policy
         gain = self.log_rate(point) - self.log_rate(self.leader)
-        is_promising = gain > policy.gain_worth_short_ending
+        is_promising = gain - self.doubt(point) / 2 > policy.gain_worth_short_ending
         reserve = 0.0
         # Once it is too late to confirm anything, there is nothing to keep time for.
         if question.confirm and self.can_confirm(self.leader):
@@ -104,16 +104,17 @@ class Forecast:
             reserve = self.confirm_cost(slower) * math.exp(self.doubt(point))
             if question.knows_baseline and self.history.can_answer(question.baseline):
                 reserve += self.turn_cost(question.baseline)
-            if not is_promising:
-                full = min(self.ending_cost(slower), policy.ending_share * question.deadline)
-                reserve = max(reserve, full)
+            if not is_promising and self.ending_cost(self.leader) < self.remaining:
+                reserve = max(reserve, self.ending_cost(slower))
         return self.cost(point, 1 if is_promising else 2) + reserve < self.remaining
 
-    def seconds_needed(self) -> float:
-        """A guess at the time limit in which a search that barely began would finish."""
-        policy, top = self.policy, max(self.ranking)
-        far = top.variant.at(max(policy.max_growth * top.batch_size, self.question.baseline[0]))
-        rest = policy.usual_trials * self.cost(far, 2) + self.ending_cost(far)
+    def seconds_needed(self, has_explored: bool) -> float:
+        """A guess at the time limit in which an inconclusive search would finish."""
+        point, trials = self.leader, 0
+        if not has_explored:
+            size = max(self.policy.max_shrink * point.batch_size, self.question.baseline.batch_size)
+            point, trials = point.variant.at(size), self.policy.usual_trials
+        rest = trials * self.cost(point, 2) + 2 * self.ending_cost(point)
         return max(self.elapsed + rest, 2 * self.question.deadline)
 
     def price(self, seconds: float) -> float:

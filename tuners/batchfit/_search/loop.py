@@ -82,7 +82,9 @@ class Search:
         forecast = self._forecast()
         answer = None if self._error else ending.answer(forecast)
         verdict = answer and ending.verdict(forecast, answer, reason != "converged")
-        needed = forecast.seconds_needed() if verdict == "inconclusive" else None
+        needed = None
+        if verdict == "inconclusive":
+            needed = forecast.seconds_needed(has_explored=not ending.has_barely_begun(forecast))
         failures, error = self._failures, self._error
         return Outcome(forecast.history, reason, answer, verdict or None, needed, failures, error)
 

@@ -177,9 +177,7 @@ class SearchPolicy:
     slow_baseline_share: float = 0.1
     """The share of the time left that a baseline in a dropped dtype may take."""
     ending_steps: int = 12
-    """Kept back for the numerics check, the confirmation and the baseline..."""
-    ending_share: float = 0.5
-    """...up to this share of the time limit."""
+    """Kept back for the numerics check, the confirmation and the turns."""
     short_ending_steps: int = 5
     """The least that ends a job: the check, a warm-up and two steps."""
     gain_worth_short_ending: float = 0.1
