@@ -111,6 +111,8 @@ class Workload(Record):
     """For a script: the flag that was varied."""
     file_guard: Literal["overlay", "mirror"] | None = None
     """For a script: what kept your files unchanged."""
+    data_form: str | None = None
+    """What `dataset.source` gave, such as `dataset`, `loader` or `arrays`; snippets build on it."""
     dataset_size: int | None = None
     """How many samples the dataset has."""
     samples_scanned: int | None = None

@@ -77,6 +77,12 @@ class DataInfo:
     batch_size: int | None = None
     # For data that cannot be indexed: the largest length of each axis of each part of a sample.
     largest_shapes: list[list[int]] = field(default_factory=list)
+    # What `dataset.source` gave, which decides how a snippet resizes it: "dataset", "stream",
+    # "loader", "stream_loader", "batch_sampler", "fixed_sampler", "arrays", "pipeline",
+    # "batched_pipeline" or "batches".
+    form: str | None = None
+    # Warnings about how the data was read, by their code.
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
