@@ -126,3 +126,9 @@ def test_a_resumed_search_keeps_its_trials_goes_further_and_confirms_anew():
     assert (first.outcome.stop_reason, second.outcome.stop_reason) == ("time_limit", "converged")
     assert second.best.confirmed
     assert second.best.batch_size > first.best.batch_size
+
+
+def test_a_known_baseline_that_the_limits_exclude_is_measured_first_and_left():
+    result = Result(StandInBench(_flat), limits={"multiple_of": 48}, **_today(64))
+    assert (result.trials[0].batch_size, result.best.batch_size % 48) == (64, 0)
+    assert result.best.speedup == pytest.approx(1)

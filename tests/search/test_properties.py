@@ -80,12 +80,17 @@ def _met_the_limits(result):
     st.sampled_from([("fp32",), ("fp32", "bf16"), ("bf16", "fp16")]),
     st.sampled_from(["throughput", "largest"]),
     st.sampled_from(["guided", "guided", "guided", "random", "grid"]),
-    st.none() | st.sampled_from([1, 8, 24, 40, 120, 960]),
+    st.fixed_dictionaries(
+        {
+            "batch_size": st.sampled_from([None, None, 1, 7, 24, 50, 120, 961]),
+            "dtype": st.sampled_from([None, None, "fp32", "bf16"]),
+        }
+    ),
 )
 def test_the_answer_was_measured_and_obeys_every_limit(
     bench, limits, dtypes, objective, sampler, today
 ):
-    keys = {"objective": objective, "sampler": sampler, "baseline": {"batch_size": today}}
+    keys = {"objective": objective, "sampler": sampler, "baseline": today}
     try:
         result = Result(bench, dtypes, limits=limits, **keys)
     except BatchfitError:  # the limits leave no batch size

@@ -61,10 +61,11 @@ def _second_look(history: History) -> Plan | None:
     own = history.variants[Point.of(failed).variant]
     if failed.status not in DOUBTFUL or failed.batch_size < own.floor:
         return None
-    is_first = sum(trial.status == failed.status for trial in own.trials) == 1
-    if failed is not latest:
-        return Plan(failed.purpose, [Point.of(failed)]) if is_first else None
+    # Wrong results do not pass by themselves.
+    is_first = sum(trial.status == failed.status != "numerics" for trial in own.trials) == 1
     worked = [t for t in history.timed if t.status == "ok" and Point.of(t) != Point.of(failed)]
+    if failed is not latest or (not worked and failed.status == "crashed"):
+        return Plan(failed.purpose, [Point.of(failed)]) if is_first else None
     is_repeat = [trial.purpose for trial in history.current[-2:-1]] == ["recheck"]
     if not worked or (is_repeat and len(history.visits(Point.of(failed))) > 1):
         return None
@@ -80,24 +81,25 @@ def _in_order(history: History) -> list[Variant]:
 
 
 def _opening(history: History, variant: Variant) -> Point | None:
-    """The next try for a variant in which nothing works yet."""
+    """The next try for a variant in which no allowed size works yet."""
     question, own = history.question, history.variants[variant]
     sizes, start = question.sizes, question.start
-    if own.working or own.is_wrong or own.too_slow <= own.floor:
+    is_searched = variant in question.variants
+    if own.is_wrong or any(size in sizes for size in own.working):
         return None
-    if own.failures or own.too_slow <= sizes.high:
-        failed = min(own.ceiling, own.too_slow)
-        is_final = own.failures and own.failures[-1].status == "unsupported"
-        if failed <= own.floor or is_final or variant not in question.variants:
+    if own.trials or own.too_slow <= sizes.high:
+        lowest = min([own.too_slow, *(trial.batch_size for trial in own.trials)])
+        is_unsupported = any(trial.status == "unsupported" for trial in own.failures)
+        if lowest <= own.floor or is_unsupported or not is_searched:
             return None
+        if not own.failures and own.working:
+            return variant.at(sizes.at_most(lowest))  # the limits exclude the baseline itself
         is_size = all(trial.status in ("oom", "over_budget") for trial in own.failures)
-        lower = sizes.at_most(failed / question.policy.max_shrink) if is_size else 0
+        lower = sizes.at_most(lowest / question.policy.max_shrink) if is_size else 0
         return variant.at(max(own.floor, lower))
-    if own.trials:
-        return None
     if start and variant == start.variant:
         return start if start.batch_size >= own.floor else variant.at(own.floor)
-    if variant not in question.variants:
+    if not is_searched:
         return None
     if not history.candidates:
         return variant.at(own.floor)
