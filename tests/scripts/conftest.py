@@ -16,11 +16,10 @@ SCRIPTS = REPOSITORY / "tests/projects/scripts"
 class Project:
     """A copy of one script, whose jobs share a forker so that the framework is imported once."""
 
-    def __init__(self, root, script, framework, guard):
+    def __init__(self, root, script, framework):
         self.root, self.script = root, script
         shutil.copytree(SCRIPTS, root)
         self._launcher = Launcher(framework, self._job([]), "cpu", None, self._hear)
-        self._launcher.environment["BATCHFIT_FILE_GUARD"] = guard
         self._listener = None
 
     def _hear(self, text):
@@ -47,12 +46,12 @@ class Project:
 def project_of(tmp_path_factory):
     made = {}
 
-    def project(script="habits.py", framework="torch", guard=""):
-        if (script, guard) not in made:
+    def project(script="habits.py", framework="torch"):
+        if script not in made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
-            made[script, guard] = Project(root, script, framework, guard)
-            stack.enter_context(made[script, guard]._launcher)
-        return made[script, guard]
+            made[script] = Project(root, script, framework)
+            stack.enter_context(made[script]._launcher)
+        return made[script]
 
     with contextlib.ExitStack() as stack:
         yield project

@@ -22,9 +22,10 @@ def state_of(folder):
 
 
 @pytest.fixture(params=["overlay", "mirror"])
-def guarded(request, project_of, tmp_path_factory):
+def guarded(request, project_of, tmp_path_factory, monkeypatch):
     if request.param == "mirror":
-        return request.param, project_of(guard="mirror")
+        monkeypatch.setenv("BATCHFIT_FILE_GUARD", "mirror")
+        return request.param, project_of()
     mount = "mount -t overlay -o lowerdir=a,upperdir=b,workdir=c,userxattr overlay a"
     command = f"mkdir a b c && unshare -Urm {mount}"
     if subprocess.run(command, shell=True, cwd=tmp_path_factory.mktemp("mount")).returncode:
@@ -35,7 +36,7 @@ def guarded(request, project_of, tmp_path_factory):
 def test_every_kind_of_write_is_undone_and_each_trial_starts_alike(guarded, tmp_path):
     name, project = guarded
     torch.save({"epoch": 0, "weights": torch.zeros(2**19)}, tmp_path / "last.pt")
-    (project.root / "runs/0").mkdir(parents=True)
+    (project.root / "runs/0").mkdir(parents=True, exist_ok=True)
     (project.root / "large.bin").write_bytes(bytes(2**21))
     for file in ("train.log", "stale.txt", "notes.txt", "runs/0/events"):
         (project.root / file).write_text("first\n")
@@ -69,8 +70,9 @@ def test_a_download_is_made_once_and_other_output_is_not_kept(guarded, tmp_path)
     assert not (guarded[1].root / "data").exists()
 
 
-def test_the_mirror_refuses_a_write_that_it_could_not_undo(project_of, tmp_path):
-    project = project_of(guard="mirror")
+def test_the_mirror_refuses_a_write_that_it_could_not_undo(project_of, tmp_path, monkeypatch):
+    monkeypatch.setenv("BATCHFIT_FILE_GUARD", "mirror")
+    project = project_of()
     (tmp_path / "log").write_text("first")
     argv = ["--habit", "logging", "--url", f"file://{tmp_path}/log"]
     with project.bench(argv) as bench, pytest.raises(Failure, match="that path as an argument"):

@@ -17,8 +17,9 @@ def measured(bench, size, steps=6, dtype="as-is", accumulation=1):
 @pytest.mark.parametrize(
     "habit",
     [
-        *("loader", "stream", "sliced", "kept", "time_first", "lbfgs"),
+        *("loader", "stream", "sliced", "kept", "time_first", "lbfgs", "functional"),
         *("accumulating", "accumulating_slices", "adversarial", "adversarial_slices"),
+        *(pytest.param(habit, marks=pytest.mark.long) for habit in ("compiled", "compiled_step")),
     ],
 )
 def test_each_batch_counts_once(project_of, habit):

@@ -128,6 +128,32 @@ def lbfgs():
         optimizer.step(closure)
 
 
+def functional():
+    optimizer = torch.optim.SGD(weights := list(model.parameters()), 1e-3)
+    for x, y in batches():
+        for weight, slope in zip(weights, torch.autograd.grad(loss_of(x, y), weights), strict=True):
+            weight.grad = slope
+        optimizer.step()
+
+
+def compiled():
+    global model
+    model = torch.compile(model, backend="eager", fullgraph=True)
+    loader()
+
+
+def compiled_step():
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+
+    @torch.compile(backend="eager")
+    def step(x, y):
+        loss_of(x, y).backward()
+        optimizer.step()
+
+    for x, y in batches():
+        step(x, y)
+
+
 def halved():
     train(batches(DataLoader(data, size // 2)))
 

@@ -162,10 +162,13 @@ class ScriptBench(ProbeBench):
             if failure.code == ONLY_INFERS and setup.trains:
                 setup.trains = False
                 return self._survey()
+            if failure.code == ENDED_EARLY and setup.can_lengthen() and (size or own):
+                setup.is_brief = True
+                return self._survey()
             if failure.status not in (*_NO_ROOM, "unsupported", "possibly_oom", "size_limit"):
                 raise _for_good(failure) from None
             # The search finds a size that works, and the first of them tells the rest.
-            setup.is_brief = failure.code == ENDED_EARLY
+            setup.is_brief |= failure.code == ENDED_EARLY
             return DataInfo(batch_size=own)
         return self._learn(first, size or own, is_own=not size)
 
@@ -188,9 +191,11 @@ class ScriptBench(ProbeBench):
             self._waiting = (Point(size, dtype or "as-is"), accumulation), first
         else:
             size = self._calibrate(first, size)
-        has_size = first.dataset_size and self._scale == 1 and first.position == self._position
+        is_counted = self._scale == 1 and first.position == self._position
+        # A batch that falls short of the flag holds all that there is.
+        most = None if first.holds(size) or first.batch_size > size else first.batch_size
         return DataInfo(
-            first.dataset_size if has_size else None,
+            (first.dataset_size or most) if is_counted else None,
             drops_last=first.drops_last,
             batch_size=size if is_own else None,
         )

@@ -6,11 +6,12 @@ import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from batchfit._process.session import ProbeSession
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.scripts.messages import Flag, Launch
+from batchfit_probe.scripts.messages import Flag, Launch, wants_mirror
 from batchfit_probe.serving.script_session import ScriptSession
 
 _KEPT_CHARACTERS, _SHOWN_LINES = 8000, 12
@@ -38,7 +39,7 @@ class ScriptRuns:
         self._scratch, self._output = _folder(), ""
         self._set_cap()
         launch = replace(launch, scratch=self._scratch.name, downloads=self._downloads.name)
-        return self.call(ScriptSession.start, launch)
+        return self.call(ScriptSession.start, replace(launch, wants_mirror=wants_mirror()))
 
     def close(self) -> None:
         self._stop()
@@ -75,5 +76,7 @@ class ScriptRuns:
 
 
 def _folder() -> tempfile.TemporaryDirectory[str]:
+    # The guard compares real paths, and macOS's temporary folder lies behind a link.
+    parent = Path(tempfile.gettempdir()).resolve()
     # A short name, since a socket's path inside it may have only about 100 characters.
-    return tempfile.TemporaryDirectory(prefix="bf-", ignore_cleanup_errors=True)
+    return tempfile.TemporaryDirectory(prefix="bf-", dir=parent, ignore_cleanup_errors=True)

@@ -18,7 +18,7 @@ from batchfit_probe.scripts.source import Script
 
 # What fills a placeholder that cannot be left out, until the script's own value is known.
 FIRST_SIZE = 8
-_LENGTHENING = 1000
+_LONG_RUN = 1000
 
 
 class ScriptSetup:
@@ -54,7 +54,7 @@ class ScriptSetup:
         argv = arguments.without(self.argv, omitted)
         size = (size or FIRST_SIZE) if arguments.holds(argv, SIZE) else None
         named = [self.flag_name(p) for p in (SIZE, ACCUMULATION, DTYPE) if self.varies(p)]
-        argv = self._filled(argv, size or 1, "fp32", 1)
+        argv = self._lengthened(self._filled(argv, size or 1, "fp32", 1))
         return Launch(argv, self.trains, reads_flags=True, named_flags=named), size
 
     def choose(self, flags: list[Flag]) -> None:
@@ -69,11 +69,9 @@ class ScriptSetup:
             self._add(ACCUMULATION, what, found, "--accumulate")
 
     def at(self, size: int, dtype: str, accumulation: int) -> Launch:
-        argv = self._filled(self.argv, size, dtype, accumulation)
-        # A large batch leaves few steps. More epochs cost nothing, since a trial stops by itself.
-        for flag in by_name.length_flags(self.flags) if self.is_brief else ():
-            argv = arguments.with_value(argv, flag, str(int(flag.value or 1) * _LENGTHENING))
-        return Launch(argv, self.trains, is_brief=self.is_brief, checks_loss=self.varies(DTYPE))
+        argv = self._lengthened(self._filled(self.argv, size, dtype, accumulation))
+        is_brief = self.is_brief and not by_name.length_flags(self.flags)
+        return Launch(argv, self.trains, is_brief=is_brief, checks_loss=self.varies(DTYPE))
 
     def can_lengthen(self) -> bool:
         return not self.is_brief and bool(by_name.length_flags(self.flags))
@@ -89,6 +87,12 @@ class ScriptSetup:
         line = shlex.join([python, *program, *self._filled(self.argv, size, dtype, accumulation)])
         is_in_root = is_here and Path.cwd() == script.root
         return line if is_in_root else f"cd {shlex.quote(str(script.root))} && {line}"
+
+    def _lengthened(self, argv: list[str]) -> list[str]:
+        """A large batch leaves few steps. More epochs cost nothing, as a trial stops by itself."""
+        for flag in by_name.length_flags(self.flags) if self.is_brief else ():
+            argv = arguments.with_value(argv, flag, str(max(int(flag.value or 1), _LONG_RUN)))
+        return argv
 
     def _sets_size(self) -> bool:
         """`--out runs/bs{batch_size}` only names a folder after it."""

@@ -14,7 +14,10 @@ _EVALUATION |= {"predict", "prediction", "infer", "inference", "sample", "sampli
 _DERIVED = {"total", "global", "effective", "max", "min", "nominal", "base", "ref", "target"}
 _NO_SIZE = {"num", "n", "log", "every", "per", "start", "limit", "print", "save"}
 _ACCUMULATION = re.compile(r"accum|grad_acc|^update_freq$")
-_LENGTH = re.compile(r"^((num|n|nb|max|total)_?)?(train_)?(epochs?|steps|iters?|iterations)$")
+# A plain `--steps` or `--iters` may count the work within one step, as in diffusion.
+_LENGTH = re.compile(
+    r"^((num|n|nb|max|total)_?)?(train_)?epochs?$|^max_steps$|train_(steps|iters)$"
+)
 
 
 def _snake(name: str) -> str:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 
 from batchfit_probe.protocol.messages import Note, WarmUp
 
 # Failure codes that the tuner acts on.
 ENDED_EARLY, ONLY_INFERS = "ended_early", "only_infers"
+
+
+def wants_mirror() -> bool:
+    return os.environ.get("BATCHFIT_FILE_GUARD") == "mirror"
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Launch:
     # Folders for this start's writes, and for the downloads that all starts share.
     scratch: str = ""
     downloads: str = ""
+    wants_mirror: bool = False
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _CAUGHT = "batchfit.caught"
 
 def preload(script: Script) -> None:
     """Make the script's slow imports once, before probes are forked."""
-    for name in script.imports(at_top=True):
+    for name in () if script.computes_environment() else script.imports(at_top=True):
         if name.partition(".")[0] in _PRELOADED:
             with contextlib.suppress(Exception):  # the script will meet it again
                 pkgutil.resolve_name(name)
@@ -50,6 +50,10 @@ class Program:
         os.chdir(self._root)
         os.environ["PWD"] = str(self._root)
         sys.path.insert(0, str(self._folder))
+        # A preloaded package must not hide the project's own of the same name, such as `datasets`.
+        own = self._script.own_packages()
+        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+            del sys.modules[name]
         for word in argv:
             with contextlib.suppress(OSError, ValueError):
                 if (path := self._root / word.rpartition("=")[2]).is_file():

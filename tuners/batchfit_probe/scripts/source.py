@@ -15,6 +15,11 @@ _TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train
 _INFERS = re.compile(r"no_grad|inference_mode|\.eval\(\)|\.predict\(|\.generate\(|pipeline\(")
 
 
+_SETS_VARIABLE = re.compile(
+    r"environ(?:\[|\.setdefault\()'((?:HF|TORCH|TRANSFORMERS|KERAS)_\w+)'(?:\] =|,)|load_dotenv\("
+)
+
+
 class Script:
     """`target` is a file, or `-m MODULE`. A module that is only installed has no `file`."""
 
@@ -52,6 +57,17 @@ class Script:
         nodes = (iter(t.body) if at_top else ast.walk(t) for t in self._trees.values())
         names = dict.fromkeys(name for own in nodes for level, name in _imports(own) if not level)
         return [name for name in names if not self._find(name.partition(".")[0])]
+
+    def own_packages(self) -> set[str]:
+        """The names of the modules and packages beside it that it imports."""
+        files = (file for file in list(self._trees)[1:] if file.is_relative_to(self.folder))
+        tops = {file.relative_to(self.folder).parts[0].removesuffix(".py") for file in files}
+        return {name for name in tops if self._find(name, self.folder)}
+
+    def computes_environment(self) -> bool:
+        """Whether it sets variables that `environment` cannot tell."""
+        text = "".join(ast.unparse(tree) for tree in list(self._trees.values())[:1])
+        return any(name not in self.environment() for name in _SETS_VARIABLE.findall(text))
 
     def environment(self) -> dict[str, str]:
         """The variables that it sets to fixed text, which must hold before anything is imported."""

@@ -151,10 +151,9 @@ class ScriptSession(Session):
         self._end(None)
 
     def _run_script(self) -> None:
-        scratch, store = Path(self._launch.scratch), Path(self._launch.downloads)
-        self._guard = guard = Guard(self._script, self._launch.argv, scratch, store)
-        self._downloads = Downloads(store, guard)
-        effects.switch_off_trackers(scratch)
+        self._guard = guard = Guard(self._script, self._launch)
+        self._downloads = Downloads(Path(self._launch.downloads), guard)
+        effects.switch_off_trackers(Path(self._launch.scratch))
         effects.keep_processes_together(self._end)
         if self._wants_flags:
             watch_parsers(self._parsed)

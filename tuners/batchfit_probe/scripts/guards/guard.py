@@ -17,6 +17,7 @@ from typing import Any
 from batchfit_probe.scripts.guards import overlay
 from batchfit_probe.scripts.guards.mirror import Mirror, forbid_other_writes
 from batchfit_probe.scripts.hooks import after_import, on_audit, wrap
+from batchfit_probe.scripts.messages import Launch, wants_mirror
 from batchfit_probe.scripts.source import Script
 
 _CACHE_VARIABLES = ["XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME"]
@@ -31,22 +32,24 @@ _CHANGES_ENTRY |= {"os.rename": ([0, 1], 2), "os.symlink": ([1], 2), "os.link": 
 
 
 def isolate() -> None:
-    if os.environ.get("BATCHFIT_FILE_GUARD") != "mirror":
+    if not wants_mirror():
         overlay.isolate()
 
 
 class Guard:
     """From its making on, the process and its children leave the user's files as they are."""
 
-    def __init__(self, script: Script, argv: list[str], scratch: Path, downloads: Path) -> None:
+    def __init__(self, script: Script, launch: Launch) -> None:
+        argv, scratch, downloads = launch.argv, Path(launch.scratch), Path(launch.downloads)
         needed = [script.root, script.folder]
         named = [Path(os.path.realpath(match[2])) for match in map(_ABSOLUTE.match, argv) if match]
         caches = [cache for cache in _caches() if not any(p.is_relative_to(cache) for p in needed)]
         self._caches = caches
         self._busy = threading.local()
         self._mirror: Mirror | None = None
-        covered = overlay.cover(needed, named, [*caches, downloads], scratch)
-        self._writable = [*covered, *caches, downloads, scratch, *_DEVICES]
+        shared = [*caches, downloads]
+        covered = [] if launch.wants_mirror else overlay.cover(needed, named, shared, scratch)
+        self._writable = [*covered, *shared, scratch, *_DEVICES]
         if not covered:
             self._mirror = mirror = Mirror(scratch / "mirror", [*caches, scratch, *_DEVICES])
             for folder in (*needed, *filter(os.path.isdir, named)):

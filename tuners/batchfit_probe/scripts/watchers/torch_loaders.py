@@ -44,8 +44,10 @@ class Epoch:
         self.read_ahead: int = self.workers * (loader.prefetch_factor or 0)
         self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
         self.size: int | None = None
+        self._batches_left = -1
         with contextlib.suppress(TypeError, NotImplementedError):
             self.size = len(getattr(sampler, "sampler", loader.dataset))
+            self._batches_left = len(loader)
         self.has_ended = False
         self.unused: deque[int] = deque()
         self._fetched = 0
@@ -63,6 +65,9 @@ class Epoch:
         else:
             size = self.nominal or (lengths or [1])[0]
         self._fetched += size
+        self._batches_left -= 1
+        # Libraries that know an epoch's length do not ask for a batch beyond it.
+        self.has_ended = not self._batches_left
         self.unused.append(size)
 
 

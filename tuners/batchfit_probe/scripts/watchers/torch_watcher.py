@@ -48,7 +48,10 @@ class TorchWatcher(Watcher):
         # Inside a forward or backward pass, or in a loader's worker, nothing is watched.
         self._is_inside = False
         self._is_updating = self._has_counted_in_update = self._has_updated = False
+        self._has_learned = self._has_run_backward = False
         self._calls: dict[tuple[int, bool], _Call] = {}
+        # Where models ran in any step, and where they ran without gradients in the last one.
+        self._step_places: set[int] = set()
         self._routine: set[int] = set()
         self._anchor: int | None = None
         self._misses = self._since_update = self._optimizers = 0
@@ -60,8 +63,9 @@ class TorchWatcher(Watcher):
         self._pid = os.getpid()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
         self._wrap_modules()
+        self._updated_eagerly = _uncompiled(self._updated)
         for owner, name, around in (
-            (torch.autograd, "backward", self._backward),
+            (torch.autograd, "backward", _uncompiled(self._backward)),
             (torch.optim.Optimizer, "__init__", self._new_optimizer),
             (dataloader.DataLoader, "__iter__", self._iterate),
             (dataloader._BaseDataLoaderIter, "__next__", self._fetch),
@@ -118,6 +122,10 @@ class TorchWatcher(Watcher):
         if self.trains and self._validates(module, key[1]):
             with self.steps.aside(), self._inside():
                 return original(module, *args, **keys)
+        if self.trains and key[1] and not self._has_learned:
+            # What came before, such as a first validation, is start-up.
+            self._has_learned = True
+            self.steps.restart()
         self.steps.work()
         if key not in self._calls or not self.trains:
             self._calls[key] = _Call(module, _place(), shapes_in((*args, *keys.values())), key[1])
@@ -134,7 +142,7 @@ class TorchWatcher(Watcher):
         if not self._training_modes:
             return False
         if self._loaders.is_between_epochs and self.position == 0:
-            return True
+            return _place() not in self._step_places
         is_trained = id(module) in self._training_modes
         if is_trained and self._training_modes[id(module)] and not module.training:
             return True
@@ -165,6 +173,7 @@ class TorchWatcher(Watcher):
             self.has_run_model = True
             self.listener.begin()
         self._start_training()
+        self._has_run_backward = True
         self.steps.work()
         with self._inside():
             result = original(tensors, *args, **keys)
@@ -177,6 +186,7 @@ class TorchWatcher(Watcher):
         calls, self._calls = list(self._calls.values()), {}
         learning = [call for call in calls if call.has_gradients]
         self._training_modes |= {id(call.module): call.module.training for call in learning}
+        self._step_places |= {call.place for call in calls}
         place = learning[0].place if learning else _place()
         if self._anchor is None or self._misses > _PATIENCE:
             self._anchor = place
@@ -186,8 +196,7 @@ class TorchWatcher(Watcher):
         # L-BFGS runs its closure many times on one batch.
         if not (self._is_updating and self._has_counted_in_update):
             self._has_counted_in_update = True
-            others = [call for call in calls if not call.has_gradients]
-            self._count([*learning, *others][:_MAX_CALLS], is_new=place == self._anchor)
+            self._count((learning or calls)[:_MAX_CALLS], is_new=place == self._anchor)
         self._since_update += 1
         if not self._optimizers or (
             not self._has_updated and self._since_update > _MOST_ACCUMULATED
@@ -197,6 +206,8 @@ class TorchWatcher(Watcher):
     def _end_cycle(self) -> None:
         self._misses += 1
         self.steps.end_cycle()
+        if self._loaders.is_between_epochs:
+            self.steps.between_epochs()
 
     def _count(self, calls: list[_Call], is_new: bool) -> None:
         fed = self._loaders.take(self.expected) if not self.position else None
@@ -264,7 +275,11 @@ class TorchWatcher(Watcher):
             kind.step._is_watched = True
 
     def _update(self, original: Any, *args: Any, **keys: Any) -> Any:
-        if _is_compiling() or self._is_updating or self._is_inside or not self.trains:
+        if _is_compiling():
+            result = original(*args, **keys)
+            self._updated_eagerly()
+            return result
+        if self._is_updating or self._is_inside or not self.trains:
             return original(*args, **keys)
         self._is_updating, self._has_counted_in_update = True, False
         try:
@@ -274,9 +289,15 @@ class TorchWatcher(Watcher):
             raise
         finally:
             self._is_updating = False
+        self._updated()
+        return result
+
+    def _updated(self) -> None:
+        # Gradients may come from `autograd.grad` or `torch.func`, with no backward pass.
+        if not self._has_run_backward and self.has_run_model:
+            self._trained()
         self._has_updated = True
         self._end_cycle()
-        return result
 
     def _iterate(self, original: Any, loader: Any) -> Any:
         if self._is_inside:
@@ -284,6 +305,8 @@ class TorchWatcher(Watcher):
         self.steps.between_epochs()
         iterator = original(loader)
         self._loaders.begin(loader, iterator)
+        if self._loaders.training and self._loaders.training.loader_id == id(loader):
+            self._calls.clear()
         return iterator
 
     def _fetch(self, original: Any, iterator: Any) -> Any:
@@ -334,6 +357,12 @@ class TorchWatcher(Watcher):
             any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in layers),
             trainable_bytes=sum(p.numel() * p.element_size() for p in trained),
         )
+
+
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A script may compile its whole step, and the compiler would trace into the watcher."""
+    compiler = sys.modules.get("torch._dynamo")
+    return compiler.disable(function) if compiler else function
 
 
 def _has_weights(module: torch.nn.Module) -> bool:

@@ -1,0 +1,149 @@
+"""Flags, placeholders and the descriptor of a script, without running one."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from batchfit import Spec, SpecError
+from batchfit._process.script_arguments import spelled, with_value
+from batchfit._process.script_setup import ScriptSetup
+from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.scripts.flags import batch_candidates
+from batchfit_probe.scripts.messages import Flag
+from batchfit_service._api.problems import ApiError
+from batchfit_service._api.trust import admit
+from support import run_command
+
+
+def flags(names):
+    return [Flag([f"--{name}"], None if "gpu" in name else 8, True) for name in names.split()]
+
+
+def setup_of(root, argv, **keys):
+    spec = Spec.load({"model": {"source": "script:it's.py", "argv": argv}, "root": root, **keys})
+    return ScriptSetup(spec.model_dump(mode="json"))
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("batch-size test-batch-size log-every-n-batch num_batches", "batch-size"),
+        ("batchSize testBatchSize nz", "batchSize"),
+        ("bs val_bs b", "bs"),
+        ("device_batch_size total_batch_size", "device_batch_size"),
+        ("train.batch eval.batch", "train.batch"),
+        (
+            "per_device_train_batch_size per_device_eval_batch_size per_gpu_train_batch_size",
+            "per_device_train_batch_size",
+        ),
+        ("batch_size micro_batch_size", "batch_size micro_batch_size"),
+        ("eval_batch_size epochs", ""),
+    ],
+)
+def test_the_training_flag_is_told_by_its_name(names, expected):
+    assert [flag.name[2:] for flag in batch_candidates(flags(names), True)] == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("argv", "goes_first", "expected"),
+    [
+        ("--lr 1", False, "--lr 1 --size 4"),
+        ("-s 8 --lr 1", False, "-s 4 --lr 1"),
+        ("--size=8 -s16", False, "--size=4 -s4"),
+        ("a -- --size 8", False, "a --size 4 -- --size 8"),
+        ("train --lr 1", True, "--size 4 train --lr 1"),
+    ],
+)
+def test_the_flag_is_set_where_it_stands(argv, goes_first, expected):
+    flag = Flag(["-s", "--size"], 8, True, goes_first=goes_first)
+    assert with_value(argv.split(), flag, "4") == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("flag", "texts", "expected"),
+    [
+        (None, set(), "fp32 bf16"),
+        (None, {"float32", "bfloat16"}, "float32 bfloat16"),
+        (Flag(["--p"], "no", False, ["no", "fp16", "bf16"]), set(), "no bf16"),
+        (Flag(["--p"], 32, True), set(), "32-true bf16-mixed"),
+        (Flag(["--p"], "float32", False), {"mixed_float16"}, "float32 mixed_bfloat16"),
+    ],
+)
+def test_a_dtype_is_spelled_as_the_script_spells_it(flag, texts, expected):
+    assert [spelled(dtype, flag, texts) for dtype in ("fp32", "bf16")] == expected.split()
+
+
+def test_unclear_flags_are_listed_and_missing_ones_explained(tmp_path):
+    with pytest.raises(Failure, match=r"--bs \(8\), --micro_bs \(8\).*--bs '\{batch_size\}'"):
+        setup_of(tmp_path, []).choose(flags("bs micro_bs"))
+    with pytest.raises(Failure, match=r"batch_size=\{batch_size\}"):
+        setup_of(tmp_path, []).choose([])
+    setup = setup_of(tmp_path, [], limits={"effective_batch_size": 64})
+    setup.choose(flags("bs grad_accum eval_accumulation_steps"))
+    assert setup.at(16, "as-is", 4).argv == ["--bs", "16", "--grad_accum", "4"]
+
+
+def test_the_command_reaches_the_script_word_for_word(tmp_path):
+    (root := tmp_path / "a $folder").mkdir()
+    (root / "it's.py").write_text("import shlex, sys; print(shlex.join(sys.argv[1:]))")
+    argv = ["--note", 'a "b" $(c) `d`; e', "", '{"x": {batch_size}}', "bs={batch_size}"]
+    command = setup_of(root, argv).command(24, "as-is", 1, is_here=True)
+    printed = subprocess.check_output(command, shell=True, text=True)
+    assert shlex.split(printed) == [*argv[:3], '{"x": 24}', "bs=24"]
+    assert sys.executable in command or " python " in command
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"model": "script:torchrun train.py"}, "name the training script itself"),
+        ({"model": "script:-m torch.distributed.run"}, "name the training script itself"),
+        ({"model": "script:train.py --lr 1"}, "put its arguments in argv"),
+        ({"model.argv": "--bs {batchsize}"}, "did you mean 'batch_size'"),
+        ({"dtypes": "bf16"}, "put {dtype} in its arguments"),
+        ({"optimizer": "sgd"}, "is up to the script"),
+        ({"limits.latency_ms": 5}, "inside a script's loop"),
+        ({"model": "timm:resnet18", "model.argv": ["a"]}, "for a script: source only"),
+    ],
+)
+def test_keys_that_a_script_cannot_take_are_refused(keys, words):
+    with pytest.raises(SpecError) as caught:
+        Spec.load("train.py", keys)
+    assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("torchrun --nproc_per_node 2 train.py", "name the training script itself"),
+        ("train.py --data data/", "go after --"),
+    ],
+)
+def test_the_command_line_explains_a_line_that_it_cannot_take(line, words):
+    done = run_command("tune", *line.split())
+    assert done.returncode == 2
+    assert words in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("source", "word"),
+    [
+        *(("train.py", word) for word in ("../out", "--out=/etc", "-o/etc", "a=[b,~/c]")),
+        *((source, "a") for source in ("../train.py", "-m pip", "notes.txt")),
+    ],
+)
+def test_over_rest_a_script_and_its_paths_lie_in_an_allowed_folder(tmp_path, source, word):
+    (allowed := tmp_path / "allowed").mkdir()
+    for file in (allowed / "train.py", allowed / "notes.txt", tmp_path / "train.py"):
+        file.touch()
+    inside = Spec.load("train.py", {"model.argv": ["--data", "data/", f"--out={allowed}/x"]})
+    assert admit(inside, [allowed]).root == str(allowed)
+    for folders, spec in (
+        ([], inside),
+        ([allowed], Spec.load(f"script:{source}", {"model.argv": [word]})),
+    ):
+        with pytest.raises(ApiError) as caught:
+            admit(spec, folders)
+        assert caught.value.code == "not_allowed"
