@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from batchfit._process.script_arguments import ACCUMULATION, DTYPE
 from batchfit._process.script_runs import ScriptRuns
 from batchfit._process.script_setup import FIRST_SIZE, ScriptSetup
 from batchfit._process.timeouts import timeout
+from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose
 from batchfit._search.bench import Exhausted, Point, Stop
 from batchfit._search.history import LONG
@@ -89,6 +91,13 @@ class ScriptBench(ProbeBench):
 
     def command(self, point: Point, accumulation: int) -> str:
         return self._setup.command(*point[:2], accumulation, is_here=self._allowed is None)
+
+    def amended(self, best: Recommendation) -> Recommendation:
+        best = best._replace(command=self.command(Point.of(best), best.accumulation_steps))
+        if self._setup.varies(ACCUMULATION) or self._own_accumulation == 1:
+            return best
+        steps = best.steps_per_epoch and math.ceil(best.steps_per_epoch / self._own_accumulation)
+        return best._replace(accumulation_steps=self._own_accumulation, steps_per_epoch=steps)
 
     def close(self) -> None:
         self._runs.close()
@@ -181,7 +190,7 @@ class ScriptBench(ProbeBench):
         if setup.trains is None:
             setup.trains = first.trains
         self._own_dtype = first.dtype
-        if setup.varies(ACCUMULATION) and not setup.own_value(ACCUMULATION):
+        if not setup.own_value(ACCUMULATION):
             self._own_accumulation = first.batches_per_update
         if size and _is_plain(first, size):
             self._position = first.position
@@ -202,8 +211,8 @@ class ScriptBench(ProbeBench):
 
     def _calibrate(self, first: FirstSteps, size: int | None) -> int:
         """Find the axis that follows the flag, from a smaller batch. Returns the first's size."""
-        seen = first.batch_size
-        other = next(n for n in (FIRST_SIZE, 4, 2, 6) if n != size and (n < seen or n == 6))
+        unseen = [n for n in (FIRST_SIZE, 4, *range(2, 64)) if n not in (size, *first.lengths)]
+        other = next((n for n in unseen if n < first.batch_size), min(unseen))
         self._position, self._waiting = None, None
         dtype = (self._own_dtype or "fp32") if self._setup.varies(DTYPE) else "as-is"
         self._runs.start(self._setup.at(other, dtype, 1))
@@ -214,7 +223,11 @@ class ScriptBench(ProbeBench):
         pairs = list(enumerate(zip(first.lengths, second.lengths, strict=False)))
         changed = [(index, a, b) for index, (a, b) in pairs if a != b and a and b]
         following = [found for found in changed if second.holds(other, found[2])] or [
-            (index, a, b) for index, a, b in changed if size and a * other == b * size
+            (index, a, b)
+            for index, a, b in changed
+            if (
+                a * other == b * size if size else index <= 1 and max(b, other) % min(b, other) == 0
+            )
         ]
         if not following:
             name, given = self._setup.flag_name(), f"with {size}" if size else "by default"

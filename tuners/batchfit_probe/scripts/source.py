@@ -92,10 +92,15 @@ class Script:
 
     def may_train(self) -> bool:
         """An inference script often imports its model from the file that trains it."""
-        own, *others = [ast.unparse(tree) for tree in self._trees.values()] or [""]
+        own, *others = [_without_texts(tree) for tree in self._trees.values()] or [""]
         if _TRAINS.search(own) or not own:
             return True
         return not _INFERS.search(own) and any(map(_TRAINS.search, others))
+
+
+def _without_texts(tree: ast.Module) -> str:
+    """Its code alone: a docstring or a flag's help may speak of anything."""
+    return re.sub(r"""(?s)(\'{3}|"{3}|['"])(\\.|.)*?\1""", "", ast.unparse(tree))
 
 
 def _imports(nodes: Iterator[ast.AST]) -> Iterator[tuple[int, str]]:

@@ -1,0 +1,75 @@
+"""Whole jobs on a script: from the command line, from Python and through a service."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import httpx2
+import pytest
+
+import batchfit
+from running_service import serving
+from support import MIB, REPOSITORY, run_command
+
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("script jobs")]
+
+
+@pytest.fixture
+def root(tmp_path):
+    return shutil.copytree(REPOSITORY / "tests/projects/scripts", tmp_path / "project")
+
+
+def test_the_printed_command_runs_and_the_report_resumes(tmp_path):
+    shutil.copy(REPOSITORY / "examples/own_script/train.py", tmp_path)
+    line = "tune train.py --device cpu --min-batch-size 500 --max-batch-size 500 --json"
+    done = run_command(*line.split(), "--", "--epochs", "2", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    report = batchfit.Report.model_validate_json(done.stdout)
+    best = report.recommendation
+    assert (best.batch_size, best.dtype, best.confirmed) == (500, "as-is", True)
+    assert best.command.endswith("python train.py --epochs 2 --batch-size 500")
+    assert (report.workload.batch_flag, report.workload.dataset_size) == ("--batch-size", 20_000)
+    assert [file.name for file in tmp_path.iterdir()] == ["train.py"]
+    assert best.command in report.to_html()
+
+    subprocess.run(best.command, shell=True, cwd=tmp_path, check=True)
+    assert (tmp_path / "model.pt").exists()
+
+    again = batchfit.tune(resume=report)
+    assert sum(trial.resumed for trial in again.trials) == len(report.trials)
+    assert again.recommendation.confirmed
+
+
+def test_a_baseline_that_does_not_fit_gives_way_to_one_that_does(root):
+    argv = "--habit swallowing -b 32"
+    report = batchfit.tune("habits.py", argv=argv, root=root, limits={"min_batch_size": 16})
+    assert (report.trials[0].batch_size, report.trials[0].status) == (32, "oom")
+    assert report.recommendation.batch_size == 16
+    assert report.recommendation.peak_memory_bytes > 100 * MIB
+
+
+def test_a_service_runs_it_and_a_lookup_follows_its_files_and_arguments(root, tmp_path):
+    def job(*argv):
+        limits = {"min_batch_size": 16, "max_batch_size": 16}
+        return {"model": {"source": "script:habits.py", "argv": argv}, "limits": limits}
+
+    with serving(tmp_path / "home", "--allow-code", root) as service:
+        client, asked = service.client, job("--samples", "512")
+        ran = client.submit(asked).wait(120)
+        expected = f"cd {root} && {sys.executable} habits.py --samples 512 --batch-size 16"
+        assert ran.report.recommendation.command == expected
+        assert client.lookup(asked, accept_busy=True).command == expected
+        assert client.lookup(job("--samples", "256"), accept_busy=True) is None
+
+        # The first release's client is known by its HTTP library's own User-Agent.
+        with httpx2.Client(base_url=service.url, trust_env=False) as old:
+            old.headers["Authorization"] = f"Bearer {service.token}"
+            for route in ("jobs", "recommendations"):
+                assert ran.id in service.http.get(f"/api/v1/{route}").text
+                assert json.loads(old.get(f"/api/v1/{route}").text)["items"] == []
+
+        with (root / "layers.py").open("a") as neighbour:
+            neighbour.write("# edited\n")
+        (reason,) = client.lookup_reasons(asked, accept_busy=True)
+        assert (reason.code, "layers.py" in reason.message) == ("file_changed", True)
