@@ -56,9 +56,9 @@ def test_a_service_runs_it_and_a_lookup_follows_its_files_and_arguments(root, tm
 
     with serving(tmp_path / "home", "--allow-code", root) as service:
         client, asked = service.client, job("--samples", "512")
-        ran = client.submit(asked).wait(120)
+        ran = client.submit(asked)
         expected = f"cd {root} && {sys.executable} habits.py --samples 512 --batch-size 16"
-        assert ran.report.recommendation.command == expected
+        assert ran.wait(120).recommendation.command == expected
         assert client.lookup(asked, accept_busy=True).command == expected
         assert client.lookup(job("--samples", "256"), accept_busy=True) is None
 
