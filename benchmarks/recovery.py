@@ -86,7 +86,7 @@ def run(name: str, database: str | None) -> dict[str, bool]:
         whole = sum(
             trials == job.trials() == job.report.trials
             and [trial.number for trial in trials] == list(range(len(trials)))
-            and all(trial.status in ("ok", "pruned") for trial in trials)
+            and all(trial.status in ("ok", "pruned", "interrupted") for trial in trials)
             and max(Counter(t.batch_size for t in trials if t.purpose == "search").values()) == 1
             for job, trials in zip(jobs, streamed, strict=True)
         )

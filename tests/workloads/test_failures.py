@@ -25,7 +25,7 @@ def test_a_failure_above_a_working_size_is_a_ceiling(how, status, tmp_path):
     report = tune("FailsAbove", {"how": how, "log_file": str(log)}, _SIZES, objective="largest")
     # Any failure but for memory must come twice, with a size that works in between.
     seen = [(8, "ok"), *[(16, status), (8, "ok")] * (1 if status == "oom" else 2)]
-    assert [(t.batch_size, t.status) for t in report.trials] == seen
+    assert [(t.batch_size, t.status) for t in report.trials if t.purpose != "comparison"] == seen
     assert (report.recommendation.batch_size, report.recommendation.confirmed) == (8, True)
     steps = [line.split() for line in log.read_text().splitlines()]
     assert steps[-1][0] not in {pid for pid, size in steps if size == "16"}
@@ -42,7 +42,7 @@ def test_a_hang_is_a_ceiling_and_the_job_ends_in_time():
 def test_a_slow_first_step_is_no_hang_and_stays_out_of_the_timings():
     report = tune("SlowStart", limits={"max_batch_size": 2}, objective="largest")
     assert {trial.status for trial in report.trials} == {"ok"}
-    last = report.trials[-1]
+    last = next(trial for trial in report.trials if trial.purpose == "confirm")
     assert last.batch_size == 2
     assert last.first_step_seconds >= 3 > max(timing.seconds for timing in last.timings)
 

@@ -57,6 +57,7 @@ def analyse(outcome: Outcome, bench: ProbeBench, spec: Spec, neighbours: Neighbo
         workload = Workload(
             **vars(model),
             dataset_size=question.dataset_size,
+            data_form=data.form,
             samples_scanned=data.scanned,
             samples_vary_in_size=data.varies if data.scanned else None,
         )
@@ -83,9 +84,7 @@ def _explain(
         bench.notes += diagnosis.cpu_warning(best, found)
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
-    best = best._replace(
-        rule_of_thumb=shape.rule_of_thumb(), command=bench.command(point, best.accumulation_steps)
-    )
+    best = best._replace(rule_of_thumb=shape.rule_of_thumb())
     if len({*(trial.code_digest for trial in history.trials), bench.code.digest} - {None}) > 1:
         best = best._replace(confirmed=False)
         cause = "The project's code changed between attempts, so the trials are of two versions."
@@ -93,7 +92,9 @@ def _explain(
     if question.dataset_size:
         best = _with_epoch(best, question, bool(bench.data and bench.data.drops_last))
     price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)
-    return repriced(best, price, spec.world_size), [Message(**vars(note)) for note in advice]
+    return repriced(bench.amended(best), price, spec.world_size), [
+        Message(**vars(note)) for note in advice
+    ]
 
 
 def _with_epoch(best: Recommendation, question: Question, drops_last: bool) -> Recommendation:

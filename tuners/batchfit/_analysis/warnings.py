@@ -39,6 +39,7 @@ def warnings_for(findings: Findings) -> list[Message]:
     # What was said of another point's confirmation does not concern the answer.
     own = (t for t in trials if t.purpose != "confirm" or not best or Point.of(t) == Point.of(best))
     notes = [Note(**dict(warning)) for trial in own for warning in trial.warnings]
+    notes += [Note(*note) for note in findings.data.notes.items()]
     notes += [*findings.notes, *_about_the_search(findings), *_about_the_machine(findings)]
     if best:
         notes += [*_about_the_answer(findings, best), *_about_the_data(findings, best)]

@@ -15,6 +15,7 @@ from batchfit._process.meters import Meter
 from batchfit._process.session import ProbeSession
 from batchfit._process.timeouts import Timeouts, timeout
 from batchfit._records.base import Message
+from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose
 from batchfit._search.bench import Abilities, Point, Remarks
 from batchfit._search.history import LONG
@@ -101,9 +102,9 @@ class ProbeBench:
         """The descriptor, with what only `load` could tell."""
         return spec
 
-    def command(self, point: Point, accumulation: int) -> str | None:
-        """The shell line that runs the user's program at this point, where there is one."""
-        return None
+    def amended(self, best: Recommendation) -> Recommendation:
+        """The answer, with what only this kind of bench knows."""
+        return best
 
     def close(self) -> None:
         self.session.close()

@@ -142,7 +142,8 @@ def _is_open(forecast: Forecast, gain: Gain) -> bool:
     question, policy = forecast.question, forecast.policy
     if question.knows_baseline:
         return low < 1 + question.tolerance and high > 1 + question.tolerance + policy.open_gain
-    return low < 1 < high and abs(math.log(gain.seen.value)) > policy.claimed_gain
+    is_large = abs(math.log(gain.seen.value)) > policy.claimed_gain
+    return low < 1 < high and (is_large or gain.seen.half_width > policy.noisy_half_width)
 
 
 def _is_unclear(forecast: Forecast, point: Point) -> bool:

@@ -161,7 +161,7 @@ class SearchPolicy:
     open_gain: float = 0.02
     """...which it is while a gain of this much beyond the tolerance cannot be ruled out."""
     claimed_gain: float = 0.1
-    """Over an assumed baseline, only a gain of this much is worth more turns to prove."""
+    """Over an assumed baseline, more turns go only to a gain of this much, or to a noisy one."""
     noisy_half_width: float = 0.15
     """An interval wider than this is called noisy..."""
     noisy_turns: int = 3
