@@ -25,30 +25,30 @@ def _snake(name: str) -> str:
 
 
 def _words(flag: Flag) -> set[str]:
-    return set(_snake(flag.name).split("_"))
+    return set(_snake(flag.meaning).split("_"))
 
 
 def batch_like(flags: Iterable[Flag]) -> list[Flag]:
     """Every flag that names the size of some batch."""
-    named = (f for f in flags if f.takes_integer and _BATCH.search(_snake(f.name)))
-    return [f for f in named if not (_snake(f.name).endswith("batch") and _words(f) & _NO_SIZE)]
+    named = (f for f in flags if f.takes_integer and _BATCH.search(_snake(f.meaning)))
+    return [f for f in named if not (_snake(f.meaning).endswith("batch") and _words(f) & _NO_SIZE)]
 
 
 def batch_candidates(flags: Iterable[Flag], trains: bool) -> list[Flag]:
     """The flags that may set the batch of the steps that are timed."""
     other = _EVALUATION if trains else {"train", "training"}
     found = [flag for flag in batch_like(flags) if not _words(flag) & other]
-    found = [flag for flag in found if _snake(flag.name) != "b"] or found
+    found = [flag for flag in found if _snake(flag.meaning) != "b"] or found
     found = [flag for flag in found if not _words(flag) & _DERIVED] or found
     return [flag for flag in found if flag.value is not None] or found
 
 
 def accumulation_candidates(flags: Iterable[Flag]) -> list[Flag]:
-    named = (f for f in flags if f.takes_integer and _ACCUMULATION.search(_snake(f.name)))
+    named = (f for f in flags if f.takes_integer and _ACCUMULATION.search(_snake(f.meaning)))
     return [flag for flag in named if not _words(flag) & _EVALUATION]
 
 
 def length_flags(flags: Iterable[Flag]) -> list[Flag]:
     """Those that say how long the script runs."""
     counts = (flag for flag in flags if isinstance(flag.value, int) and flag.value > 0)
-    return [flag for flag in counts if _LENGTH.search(_snake(flag.name))]
+    return [flag for flag in counts if _LENGTH.search(_snake(flag.meaning))]

@@ -25,10 +25,17 @@ class Flag:
     choices: list[str] = field(default_factory=list)
     # It must come before a subcommand, or before an argument that takes all the rest.
     goes_first: bool = False
+    # What the script calls its value.
+    variable: str = ""
 
     @property
     def name(self) -> str:
         return max(self.names, key=len) if self.names[0][:2] != "--" else self.names[0]
+
+    @property
+    def meaning(self) -> str:
+        """A single letter says little."""
+        return self.name if len(self.name) > 2 else self.variable or self.name
 
 
 @dataclass(frozen=True)

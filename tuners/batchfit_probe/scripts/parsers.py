@@ -21,7 +21,12 @@ def watch_parsers(report: _Report) -> None:
 
 
 def _flag(
-    names: Iterable[str], value: object, is_integer: bool, choices: Any, goes_first: bool = False
+    names: Iterable[str],
+    variable: str,
+    value: object,
+    is_integer: bool,
+    choices: Any,
+    goes_first: bool = False,
 ) -> Flag:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -29,7 +34,9 @@ def _flag(
         value, is_integer = int(value), True
     known = value if type(value) in (int, str) and isinstance(value, int | str) else None
     words = [str(getattr(choice, "value", choice)) for choice in choices or ()][:64]
-    return Flag(list(names), known, is_integer or isinstance(known, int), words, goes_first)
+    return Flag(
+        list(names), known, is_integer or isinstance(known, int), words, goes_first, variable
+    )
 
 
 def _watch_argparse(report: _Report) -> None:
@@ -47,6 +54,7 @@ def _watch_argparse(report: _Report) -> None:
         found.extend(
             _flag(
                 action.option_strings,
+                action.dest,
                 getattr(values, action.dest, None),
                 action.type is int,
                 action.choices,
@@ -66,14 +74,19 @@ def _watch_argparse(report: _Report) -> None:
 def _watch_click(core: Any, report: _Report) -> None:
     def make_context(original: Any, command: Any, *args: Any, **keys: Any) -> Any:
         context = original(command, *args, **keys)
-        options = (p for p in command.params if p.param_type_name == "option" and not p.is_flag)
+        options = (
+            p
+            for p in command.params
+            if p.param_type_name == "option" and not getattr(p, "is_flag", False)
+        )
         report(
             [
                 _flag(
                     option.opts,
+                    option.name,
                     context.params.get(option.name),
-                    option.type.name.startswith("int"),
-                    getattr(option.type, "choices", None),
+                    getattr(kind := getattr(option, "type", None), "name", "").startswith("int"),
+                    getattr(kind, "choices", None),
                     hasattr(command, "commands"),
                 )
                 for option in options
@@ -91,6 +104,7 @@ def _watch_absl(flags: Any, report: _Report) -> None:
             [
                 _flag(
                     [f"--{name}"],
+                    name,
                     values[name].value,
                     values[name].flag_type() == "int",
                     getattr(values[name].parser, "enum_values", None),
