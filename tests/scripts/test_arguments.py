@@ -75,6 +75,11 @@ def test_a_dtype_is_spelled_as_the_script_spells_it(flag, texts, expected):
     assert [spelled(dtype, flag, texts) for dtype in ("fp32", "bf16")] == expected.split()
 
 
+def test_a_single_letter_is_told_by_its_variable():
+    named = [Flag(["-n"], 8, True, variable="batch_size"), Flag(["-b"], 2, True, variable="beams")]
+    assert batch_candidates(named, True) == named[:1]
+
+
 def test_unclear_flags_are_listed_and_missing_ones_explained(tmp_path):
     with pytest.raises(Failure, match=r"--bs \(8\), --micro_bs \(8\).*--bs '\{batch_size\}'"):
         setup_of(tmp_path, []).choose(flags("bs micro_bs"))

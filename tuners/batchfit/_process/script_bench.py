@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
+import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +28,7 @@ from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, War
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.script_session import ScriptSession
 
+_MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 _NO_ROOM = ("oom", "over_budget")
 # How often one trial starts a script again that has come to its end.
 _MAX_RESTARTS = 2
@@ -90,7 +94,8 @@ class ScriptBench(ProbeBench):
         return Spec.load(spec, keys)
 
     def command(self, point: Point, accumulation: int) -> str:
-        return self._setup.command(*point[:2], accumulation, is_here=self._allowed is None)
+        mask = _mask(self.device.kind, self.session.launcher.environment)
+        return self._setup.command(*point[:2], accumulation, self._allowed is None, mask)
 
     def amended(self, best: Recommendation) -> Recommendation:
         best = best._replace(command=self.command(Point.of(best), best.accumulation_steps))
@@ -119,7 +124,6 @@ class ScriptBench(ProbeBench):
             self._startup_seconds or self.abilities.restart_seconds
         )
         self._is_warm, self._is_metered = True, purpose in LONG or self.meters_every_trial
-        self.notes += first.notes
         self._describe(is_final=purpose == "confirm")
         if self.device.shares_host_memory:
             self.session.watchdog.read_workers()
@@ -137,6 +141,7 @@ class ScriptBench(ProbeBench):
             self._restarts += 1
             self._start(self._point, self._accumulation)
         self._blocks += 1
+        self.notes += self._runs.call(ScriptSession.remarks) if self._blocks == 1 else []
         self.timeouts.step_seconds[self._point] = block.seconds / block.steps
         block = replace(block, peak_memory_bytes=self._total(block.peak_memory_bytes))
         return self.meter.added_to(block) if self._is_metered else block
@@ -307,6 +312,15 @@ def _is_plain(first: FirstSteps, size: int) -> bool:
     """Whether the size shows where it cannot be by chance, such as an image's width."""
     is_likely = first.position == 0 or (not first.lengths[0] and first.position <= 2)
     return first.holds(size) and is_likely
+
+
+def _mask(kind: str, environment: Mapping[str, str]) -> list[str]:
+    """The probe saw one card or none, and the real run must see the same."""
+    name = _MASKS.get(kind, "CUDA_VISIBLE_DEVICES")
+    has_cards = kind in _MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+    if not has_cards or name not in environment:
+        return []
+    return [f"{name}={shlex.quote(environment[name] if kind in _MASKS else '')}"]
 
 
 def _too_short(cause: str) -> Failure:

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,9 @@ class ScriptSetup:
     def can_lengthen(self) -> bool:
         return not self.is_brief and bool(by_name.length_flags(self.flags))
 
-    def command(self, size: int, dtype: str, accumulation: int, is_here: bool) -> str:
+    def command(
+        self, size: int, dtype: str, accumulation: int, is_here: bool, mask: Sequence[str] = ()
+    ) -> str:
         """`is_here` says whether whoever asked shares this process's folder and PATH."""
         script, python = self._script, self._job["interpreter"] or sys.executable
         found = shutil.which("python") if is_here else None
@@ -85,6 +88,7 @@ class ScriptSetup:
         target = os.path.expanduser(self._job["model"]["source"].partition(":")[2])  # noqa: PTH111
         program = ["-m", script.module] if script.module else [target]
         line = shlex.join([python, *program, *self._filled(self.argv, size, dtype, accumulation)])
+        line = " ".join([*mask, line])
         is_in_root = is_here and Path.cwd() == script.root
         return line if is_in_root else f"cd {shlex.quote(str(script.root))} && {line}"
 

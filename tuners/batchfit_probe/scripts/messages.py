@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from batchfit_probe.protocol.messages import Note, WarmUp
+from batchfit_probe.protocol.messages import WarmUp
 
 # Failure codes that the tuner acts on.
 ENDED_EARLY, ONLY_INFERS = "ended_early", "only_infers"
@@ -73,7 +73,6 @@ class FirstSteps:
     dtype: str | None
     dataset_size: int | None
     drops_last: bool
-    notes: list[Note]
 
     @property
     def batch_size(self) -> int:

@@ -103,7 +103,6 @@ class ScriptSession(Session):
             watcher.dtype,
             watcher.dataset_size,
             watcher.drops_last,
-            self._notes(),
         )
 
     def run(self, steps: int) -> Block:
@@ -130,6 +129,12 @@ class ScriptSession(Session):
             own_dtype=self._watcher.dtype,
             file_guard=self._guard.name,
         )
+
+    def remarks(self) -> list[Note]:
+        if not self._watcher.shapes_vary:
+            return []
+        cause = "The script's batches vary in shape, and memory was measured on the first few."
+        return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
 
     def main(self) -> NoReturn:
         """The main thread's part."""
@@ -225,9 +230,3 @@ class ScriptSession(Session):
         if self._watcher.has_run_model:
             return Failure("unsupported", "the script ends within a batch", ENDED_EARLY)
         return refusal("no_steps", "the script ended without running a model in its own process")
-
-    def _notes(self) -> list[Note]:
-        if not self._watcher.shapes_vary:
-            return []
-        cause = "The script's batches vary in shape, and memory was measured on the first few."
-        return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]

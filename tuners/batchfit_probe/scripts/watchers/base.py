@@ -43,6 +43,7 @@ class Watcher(ABC):
         # lazily made state exists.
         self.read_ahead = self.workers = 0
         self.settling_cycles = 1
+        self._batches = 0
 
     @abstractmethod
     def install(self) -> None:
@@ -69,10 +70,11 @@ class Watcher(ABC):
         if self.position is None or self.position >= len(lengths):
             return 0
         size, largest = lengths[self.position], self.lengths[self.position : self.position + 1]
-        if [size] > largest:
+        if [size] >= largest:
+            # The first batch may be mixed up with a trial call of the model.
+            self._batches += 1
+            self.shapes_vary |= self._batches > 2 and [size] == largest and lengths != self.lengths
             self.lengths = lengths
-        elif [size] == largest and lengths != self.lengths:
-            self.shapes_vary = True
         return size
 
 

@@ -305,7 +305,7 @@ class TorchWatcher(Watcher):
         self.steps.between_epochs()
         iterator = original(loader)
         self._loaders.begin(loader, iterator)
-        if self._loaders.training and self._loaders.training.loader_id == id(loader):
+        if not self._loaders.training or self._loaders.training.loader_id == id(loader):
             self._calls.clear()
         return iterator
 
