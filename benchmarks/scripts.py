@@ -53,7 +53,7 @@ CASES = {
     ),
     "trainer": Case("hub_trainer.py", "--output_dir out --use_cpu", (32, 128, 256)),
     "lightning": Case("lit.py", "", (256, 1024, 2048)),
-    "keras": Case("keras_fit.py", "", (128, 512, 1024), "keras"),
+    "keras": Case("keras_fit.py", "--samples 200000", (128, 512, 1024), "keras"),
     "inference": Case("embed.py", "", (4, 16, 128), "forward"),
 }
 
@@ -111,6 +111,7 @@ def run_for_real(command: str, step: str, root: Path) -> tuple[float, int]:
             start_new_session=True,
         )
         errors = process.communicate()[1]
+        shutil.rmtree(root / "out", ignore_errors=True)  # one script insists on an empty folder
         if process.returncode != -signal.SIGKILL:
             raise RuntimeError(f"{command} ended early:\n{errors.decode()[-3000:]}")
         rate, peak = json.load(result)

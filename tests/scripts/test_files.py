@@ -2,8 +2,12 @@
 
 import functools
 import http.server
+import os
 import subprocess
+import sys
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -78,3 +82,39 @@ def test_the_mirror_refuses_a_write_that_it_could_not_undo(project_of, tmp_path,
     with project.bench(argv) as bench, pytest.raises(Failure, match="that path as an argument"):
         bench.load()
     assert (tmp_path / "log").read_text() == "first"
+
+
+_AS_ANOTHER_USER = """
+import os, sys
+from pathlib import Path
+from batchfit_probe.scripts.guards import guard
+from batchfit_probe.scripts.messages import Launch
+from batchfit_probe.scripts.source import Script
+import ctypes, encodings.ascii, pwd
+os.setgroups([]), os.setgid(4242), os.setuid(4242)
+ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)  # dumpable, as after a login
+guard.isolate()
+launch = Launch([], True, scratch=sys.argv[1], downloads=sys.argv[2])
+made = guard.Guard(Script("train.py", Path.cwd()), launch)
+os.chdir(made.place(Path.cwd()))
+Path("out/log").write_text("changed")
+print(made.name)
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make files of several owners")
+@pytest.mark.parametrize("group", [4242, 4243])
+def test_a_plain_users_project_may_lie_among_other_owners_files(guarded, group):
+    with tempfile.TemporaryDirectory() as folder:
+        (top := Path(folder)).chmod(0o755)
+        for name in ("project", "project/out", "scratch", "downloads"):
+            (top / name).mkdir()
+            os.chown(top / name, 4242, group if "out" in name else 4242)
+        printed = subprocess.check_output(
+            [sys.executable, "-c", _AS_ANOTHER_USER, top / "scratch", top / "downloads"],
+            cwd=top / "project",
+            env=os.environ | {"HOME": str(top / "project")},
+            text=True,
+        )
+        assert printed.strip() == (guarded[0] if group == 4242 else "mirror")
+        assert not (top / "project/out/log").exists()

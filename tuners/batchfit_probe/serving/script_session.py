@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import queue
 import re
@@ -151,6 +152,9 @@ class ScriptSession(Session):
             if launchers.needs_launcher(failure.message):
                 message = f"the script expects a launcher. {launchers.ONE_PROCESS}"
                 failure = Failure("error", message, "launcher", failure.traceback)
+            elif isinstance(error, OSError) and error.errno == errno.EOVERFLOW:
+                cause = "the overlay cannot take a file of another owner or group"
+                failure.message += f": {cause}; set BATCHFIT_FILE_GUARD=mirror"
             self._end(failure)
         self._has_ended = True
         self._end(None)

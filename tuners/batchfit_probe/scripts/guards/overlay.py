@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
+import itertools
 import os
 import re
 import shutil
@@ -19,9 +20,10 @@ _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
 _BIND, _RECURSIVE, _PRIVATE, _DETACH = 0x1000, 0x4000, 0x40000, 2
 # The system's own folders. They are covered only as far as the script is pointed into them.
 _SYSTEM = re.compile(r"/(proc|sys|dev|run|boot|etc|usr|var|snap|s?bin|lib\w*|lost\+found)")
-_MAX_MOUNTS = 64
+_MAX_MOUNTS, _MAX_ENTRIES = 64, 1000
 
-_is_isolated = False
+# Whether there is a namespace, and whether it knows no owner but the user.
+_is_isolated = _is_mapped = False
 
 
 def _call(name: str, *args: object) -> None:
@@ -32,7 +34,7 @@ def _call(name: str, *args: object) -> None:
 
 def isolate() -> None:
     """Enter the namespace where that is permitted. It must happen before any thread starts."""
-    global _is_isolated
+    global _is_isolated, _is_mapped
     if sys.platform != "linux":
         return
     user, group = os.geteuid(), os.getegid()
@@ -43,6 +45,7 @@ def isolate() -> None:
             if not _may_map_user():
                 return
             _enter_as(user, group)
+            _is_mapped = True
         # Without this, a mount could show in the user's own namespace.
         _call("mount", None, "/", None, ctypes.c_ulong(_RECURSIVE | _PRIVATE), None)
         _is_isolated = True
@@ -72,26 +75,34 @@ def cover(needed: list[Path], named: list[Path], shared: list[Path], scratch: Pa
 
     `named` are further paths that the script was given, and `shared` folders stay as they are.
     """
-    if not _is_isolated:
+    if not _is_isolated or (_is_mapped and any(map(_is_shared, needed))):
         return []
     table = Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines()
     mounts = [Path(re.sub(r"\\(\d{3})", _unescaped, line.split()[4])) for line in table]
     tops = [top for top in Path("/").iterdir() if not _SYSTEM.fullmatch(str(top))]
     folders = [folder for path in (*needed, *named) if (folder := _nearest_folder(path))]
-    # What lies in the way is reached through descriptors, since its path is about to be covered.
-    handles = {path: os.open(path, os.O_PATH) for path in (*shared, scratch) if path.is_dir()}
-    layers = Path(f"/proc/self/fd/{handles[scratch]}")
-    covered: list[Path] = []
+    places: list[Path] = []
     wanted = [top for top in tops if any(f.is_relative_to(top) for f in folders)]
-    for folder in (f for top in (*wanted, *folders, *tops) for f in _without_mounts(top, mounts)):
-        is_new = not any(folder.is_relative_to(c) or c.is_relative_to(folder) for c in covered)
-        if is_new and len(covered) < _MAX_MOUNTS:
-            with contextlib.suppress(OSError):
-                _mount(folder, layers / f"layer{len(os.listdir(layers))}")  # noqa: PTH208
-                covered.append(folder)
+    for place in (p for top in (*wanted, *folders, *tops) for p in _without_mounts(top, mounts)):
+        if not any(place.is_relative_to(p) or p.is_relative_to(place) for p in places):
+            places.append(place)
+    del places[_MAX_MOUNTS:]
+    if _is_mapped:
+        # Only the user's own folders can be copied into the layer, so those get one of their own.
+        inner = sorted({*map(_above_own, (*folders, Path.home()))} - {*places})
+        places += [path for path in inner if any(map(path.is_relative_to, places))]
+    # Their paths are about to be covered, so these are reached through descriptors.
+    handles = {path: os.open(path, os.O_PATH) for path in (*shared, scratch) if path.is_dir()}
+    lowers = {place: os.open(place, os.O_PATH) for place in places}
+    covered: list[Path] = []
+    for index, (place, lower) in enumerate(lowers.items()):
+        with contextlib.suppress(OSError):
+            _mount(place, lower, Path(f"/proc/self/fd/{handles[scratch]}/layer{index}"))
+            covered.append(place)
+        os.close(lower)
     if not all(any(map(path.is_relative_to, covered)) for path in needed):
-        for folder in covered:
-            _call("umount2", folder, _DETACH)
+        for place in reversed(covered):
+            _call("umount2", place, _DETACH)
         return []
     for path, handle in handles.items():
         if any(map(path.is_relative_to, covered)):
@@ -114,7 +125,9 @@ def _nearest_folder(path: Path) -> Path | None:
 def _without_mounts(folder: Path, mounts: list[Path]) -> Iterator[Path]:
     """An overlay would hide what is mounted inside its folder, so such a one is taken in parts."""
     with contextlib.suppress(OSError):
-        if folder.is_symlink() or not folder.is_dir():
+        if folder.is_symlink() or not folder.is_dir() or not os.access(folder, os.X_OK):
+            return
+        if os.statvfs(folder).f_flag & os.ST_RDONLY and folder in mounts:
             return
         if not any(mount != folder and mount.is_relative_to(folder) for mount in mounts):
             yield folder
@@ -123,15 +136,26 @@ def _without_mounts(folder: Path, mounts: list[Path]) -> Iterator[Path]:
             yield from _without_mounts(child, mounts)
 
 
-def _mount(folder: Path, layer: Path) -> None:
+def _is_own(path: Path) -> bool:
+    found = path.lstat()
+    return (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
+
+
+def _above_own(folder: Path) -> Path:
+    return next((p for p in (folder, *folder.parents) if not p.exists() or not _is_own(p)), folder)
+
+
+def _is_shared(folder: Path) -> bool:
+    """As in a team's project, whose files the user may write to without owning them."""
+    entries = itertools.islice(folder.iterdir(), _MAX_ENTRIES)
+    return any(not _is_own(p) and not p.is_symlink() and os.access(p, os.W_OK) for p in entries)
+
+
+def _mount(folder: Path, lower: int, layer: Path) -> None:
     for name in ("upper", "work"):
         (layer / name).mkdir(parents=True)
-    lower = os.open(folder, os.O_PATH)
-    try:
-        options = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work"
-        _call("mount", "overlay", folder, "overlay", ctypes.c_ulong(0), f"{options},userxattr")
-    finally:
-        os.close(lower)
+    options = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work"
+    _call("mount", "overlay", folder, "overlay", ctypes.c_ulong(0), f"{options},userxattr")
 
 
 def _rename(original: Any, src: Any, dst: Any, **keys: Any) -> None:
