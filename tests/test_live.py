@@ -163,8 +163,11 @@ def _locked():
     ("keys", "words"),
     [
         ({"model": _locked()}, "cannot be copied to the probe .*lock"),
-        ({"optimizer": torch.optim.SGD(_locked().parameters())}, "pass a function that makes one"),
-        ({"loss": torch.nn.MSELoss()}, "function of \\(model, batch\\)"),
+        ({"optimizer": torch.optim.SGD(_locked().parameters())}, "parameters that the model does not"),
+        (
+            {"model": _locked, "optimizer": torch.optim.SGD(_locked().parameters())},
+            "belongs to one built model",
+        ),
         ({"interpreter": sys.executable}, "run in your own Python"),
         ({"model": "live:Net"}, "an object that is gone"),
     ],

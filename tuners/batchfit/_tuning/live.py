@@ -52,10 +52,14 @@ class LiveObjects:
 
     def pack(self, folder: Path) -> dict[str, Any]:
         files = {}
+        model = next(
+            (value for key, value in self._objects.values() if key == "model.source"), None
+        )
         for source, (key, value) in self._objects.items():
             stem = folder / key.replace(".", "-")
             try:
-                packed = cloudpickle.dumps((_is_function(key, value), _pack(key, value, stem)))
+                loader = _pack(key, value, stem, model)
+                packed = cloudpickle.dumps((_is_function(key, value), loader))
             except SpecError:
                 raise
             except Exception as error:
@@ -99,17 +103,17 @@ def _is_function(key: str, value: object) -> bool:
     return callable(value) and not holds_samples and not registry.framework_of(value)
 
 
-def _pack(key: str, value: Any, stem: Path) -> tuple[Any, ...]:
+def _pack(key: str, value: Any, stem: Path, model: Any) -> tuple[Any, ...]:
     if key == "dataset.batch" and not callable(value):
         fix = "pass a function of the batch size, or pass a dataset as `dataset`"
         raise SpecError([(key, f"cannot be called; {fix}")])
-    if key == "optimizer" and not callable(value):
-        fix = "pass a function that makes one: optimizer=lambda model: ..."
-        raise SpecError([(key, f"an optimizer belongs to your copy of the model; {fix}")])
     framework = registry.framework_of(value)
-    if framework and key == "loss":
-        raise SpecError([(key, "takes a function of (model, batch); wrap the criterion in one")])
-    if framework and (packer := registry.backends()[framework].packer):
-        packed: tuple[Any, ...] = registry.resolve(packer)(value, stem)
+    packer = framework and registry.backends()[framework].packer
+    is_optimizer = key == "optimizer" and bool(framework or not callable(value))
+    if is_optimizer and not (packer and registry.framework_of(model) == framework):
+        fix = "pass that model as `model`, or a function: optimizer=lambda model: ..."
+        raise SpecError([(key, f"an optimizer belongs to one built model; {fix}")])
+    if packer:
+        packed: tuple[Any, ...] = registry.resolve(packer)(value, stem, *[model] * is_optimizer)
         return packed
     return pickle.loads, cloudpickle.dumps(value)

@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from batchfit_probe.backends.steps import few_samples
 from batchfit_probe.numerics import agreement
 from batchfit_probe.numerics.agreement import Sketch, Standard, Tensors
 from batchfit_probe.numerics.precision import FP32, Precision
@@ -30,7 +31,7 @@ class Check(ABC):
     """A framework supplies the abstract methods. It leaves the model changed."""
 
     def __init__(self, workload: ModelWorkload[Any]) -> None:
-        self._workload, self._draw = workload, workload.batches.typical
+        self._workload = workload
         self._precision: Precision = workload.steps.precision
         self._is_compiled = workload.job["compile"]
         self._notes: list[Note] = []
@@ -51,6 +52,12 @@ class Check(ABC):
     def why_not_on_cpu(self) -> str | None:
         return None
 
+    def _draw(self, wanted: int, size: int) -> Any:
+        """A batch of about `wanted` samples, within the limits, of a model that runs `size`."""
+        workload = self._workload
+        fewer = min(size, few_samples(workload.job, wanted))
+        return workload.batches.typical(size if workload.steps.keeps_state else fewer)
+
     def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]:
         """`batch` has `size` samples; see `Workload.check`."""
         precision = self._precision
@@ -60,12 +67,13 @@ class Check(ABC):
         elif reference_size is not None and precision.weights is not None:
             if agreement.has_reference(precision.name, self._is_compiled):
                 if reference_size != size:
-                    sketch = self._finite_sketch(batch := self._draw(reference_size), precision)
+                    batch = self._draw(reference_size, size)
+                    sketch = self._finite_sketch(batch, precision)
                 self.use_fp32(is_exact=False, on_cpu=False)
                 standard = agreement.against_fp32(precision.name, self._is_compiled)
                 self._compare(sketch, batch, standard)
             if self._workload.device.kind != "cpu":
-                self._compare_with_cpu(self._draw(min(size, FEW_SAMPLES)))
+                self._compare_with_cpu(self._draw(FEW_SAMPLES, size))
         return self._notes
 
     def _compare_with_cpu(self, batch: Any) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
+from batchfit_probe.backends import record
 from batchfit_probe.interfaces import Device
 from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.project import advice
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, refusal
@@ -20,6 +23,8 @@ LEARNING_RATE = 1e-6
 
 # What a step gave, as any structure of tensors under each of `outputs`, `loss` and `gradients`.
 Results = dict[str, Any]
+# What a function of the outputs and targets calls its first argument; one of the model does not.
+_CRITERIONS_FIRST = re.compile(r"input|out(put)?s?|pred\w*|logits?|scores?|y_(true|pred|hat)")
 
 
 class Context(NamedTuple):
@@ -42,14 +47,21 @@ class Steps(ABC):
     # The latest loss, or without training the latest outputs.
     result: Any = None
     accumulating = False
+    # Whether a step leaves something for the next, which then needs a batch of the same size.
+    keeps_state = False
+    # The user's `loss`: either a function of the model and the batch, or of outputs and targets.
+    _own_loss: Any = None
+    _criterion: Any = None
 
     def __init__(self, model: Any, context: Context) -> None:
         """Takes a model as its source built it, and brings it into the precision and onto the
         device."""
         self.model, self.precision = model, context.precision
         self._job, self._project = context.job, context.project
-        is_named = self.trains and ":" in self._job["loss"]
-        self._own_loss = self._project.function(self._job["loss"]) if is_named else None
+        if self.trains and ":" in self._job["loss"]:
+            named = self._project.function(self._job["loss"])
+            named = named() if inspect.isclass(named) else named
+            setattr(self, "_criterion" if _is_criterion(named) else "_own_loss", named)
 
     @classmethod
     def takes(cls, model: Any) -> bool:
@@ -62,7 +74,36 @@ class Steps(ABC):
         self._is_warm = False
 
     def warm_up(self, batch: Any) -> bool:
-        """See `Workload.warm_up_step`. By default the second step finds everything in place."""
+        """See `Workload.warm_up_step`. The last one is followed by the audit."""
+        with advice.advising(lambda message: self._next_step(message, batch)):
+            if is_warm := self._warm_up(batch):
+                self._audit(batch)
+        return is_warm
+
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        """How the warm-up's steps were called: the fields of the report's `Step`."""
+        return None
+
+    def _audit(self, batch: Any) -> None:  # noqa: B027
+        """Warn of, or refuse, a step that leaves out work which the user's probably does."""
+
+    def _next_step(self, message: str, batch: Any) -> str:
+        """What to do about an error of the model."""
+        fix = advice.for_batch(message, self._job)
+        return f"The batch is {record.shown(batch)}. {fix}" if fix else self._how_to_call(batch)
+
+    def _how_to_call(self, batch: Any) -> str:
+        fix = "If the model takes another form, return that from dataset.batch."
+        return f"The batch is {record.shown(batch)}. {fix}"
+
+    def _called_by_own_loss(self, batch: Any) -> dict[str, Any]:
+        name = self._job["loss"].rpartition(":")[2]
+        call = f"{name}(model, {record.shown(batch)})"
+        code = "loss_fn(model, batch)"
+        return {"call": call, "batch": record.form_of(batch), "loss": name, "loss_code": code}
+
+    def _warm_up(self, batch: Any) -> bool:
+        """By default the second step finds everything in place."""
         self.compute(batch)
         self.update()
         was_warm, self._is_warm = self._is_warm, True
@@ -101,13 +142,29 @@ class Steps(ABC):
         return make(*class_arguments) if is_class else make(self.model)
 
 
+def few_samples(job: Job, wanted: int) -> int:
+    """For a batch that the probe runs on its own account: the nearest size within the limits."""
+    limits = job["limits"]
+    step = limits["multiple_of"]
+    rounded_up = -(-max(wanted, limits["min_batch_size"]) // step) * step
+    return min(rounded_up, limits["max_batch_size"] // step * step)
+
+
+def _is_criterion(loss: Callable[..., Any]) -> bool:
+    method = getattr(loss, "forward", None) or getattr(loss, "construct", loss)
+    names = [*inspect.signature(method).parameters, "", ""]
+    if names[0] in ("model", "net", "module") or names[1] == "batch":
+        return False
+    return method is not loss or bool(_CRITERIONS_FIRST.fullmatch(names[0]))
+
+
 def nothing_to_train() -> Exception:
     return refusal("bad_model", "the model has nothing to train; use mode: infer")
 
 
-def needs_targets() -> Exception:
+def needs_targets(loss: str = "cross_entropy") -> Exception:
     fix = "set dataset.classes, add them to the data, or use loss: mse"
-    return refusal("bad_loss", f"cross_entropy needs targets; {fix}")
+    return refusal("bad_loss", f"{loss} needs targets; {fix}")
 
 
 def not_a_scalar(loss: Any) -> Exception:

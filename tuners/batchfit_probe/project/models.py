@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from batchfit_probe import registry
+from batchfit_probe.project import advice
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
@@ -79,7 +80,8 @@ def require_kind(model: object, kind: type, description: str) -> None:
 def building() -> Iterator[None]:
     """A model that cannot be built fails at every batch size, so its error ends the job."""
     try:
-        yield
+        with advice.advising(advice.for_building):
+            yield
     except Exception as error:
         failure = classify(error)
         if failure.status == "error" and failure.code is None:

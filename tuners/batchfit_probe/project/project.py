@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from batchfit_probe.project import live
+from batchfit_probe.project import advice, live
 from batchfit_probe.project.files import digest, is_installed
 from batchfit_probe.protocol.messages import refusal
 
@@ -92,7 +92,8 @@ class Project:
         if source.startswith("live:"):
             return live.unpack(Path(self._live_files[source]))
         target, _, name = source.removeprefix("python:").rpartition(":")
-        module = self._import(target)
+        with advice.advising(advice.for_import):
+            module = self._import(target)
         if not callable(found := getattr(module, name, None)):
             nearest = difflib.get_close_matches(name, dir(module), n=1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else "check the name"

@@ -43,6 +43,9 @@ class DatasetSection(TypedDict):
 class LimitsSection(TypedDict):
     """The descriptor's `limits`."""
 
+    min_batch_size: int
+    max_batch_size: int
+    multiple_of: int
     time: float
 
 

@@ -20,6 +20,7 @@ from typing import Any, NoReturn, get_args, get_type_hints
 from batchfit_probe import registry
 from batchfit_probe.devices import process_memory
 from batchfit_probe.interfaces import Framework
+from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, Note, refusal
@@ -117,7 +118,7 @@ def _be_probe(
 
 
 def _answer(channel: socket.socket, session: Session | Failure) -> NoReturn:
-    notes = _collect_notes()
+    _note_fallbacks()
     with contextlib.suppress(OSError), channel.makefile("rb") as requests:
         for line in requests:
             request = json.loads(line)
@@ -128,8 +129,7 @@ def _answer(channel: socket.socket, session: Session | Failure) -> NoReturn:
                 reply = {"result": _perform(getattr(session, request["op"]), request["args"])}
             except BaseException as error:  # user code may call sys.exit()
                 reply = {"failure": classify(error).as_dict()}
-            reply["notes"] = list(notes)
-            notes.clear()
+            reply["notes"] = notes.take()
             channel.sendall(json.dumps(reply, default=asdict).encode() + b"\n")
     os._exit(0)
 
@@ -142,16 +142,14 @@ def _perform(operation: Callable[..., object], arguments: dict[str, Any]) -> obj
     return operation(**arguments)
 
 
-def _collect_notes() -> list[Note]:
-    notes: list[Note] = []
+def _note_fallbacks() -> None:
     show = warnings.showwarning
 
     def record(message: Warning | str, *details: Any) -> None:
         if _FALLBACK_WARNING in str(message):
             seen = str(message).partition(_FALLBACK_WARNING)[0].strip()
             advice = "runs on the CPU, with a copy each way. Replace it, or try device: cpu."
-            notes.append(Note("cpu_fallback", f"{seen} {advice}"))
+            notes.add(Note("cpu_fallback", f"{seen} {advice}"))
         show(message, *details)
 
     warnings.showwarning = record  # type: ignore[assignment]
-    return notes

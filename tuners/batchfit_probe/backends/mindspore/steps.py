@@ -7,7 +7,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import nn, ops
 
-from batchfit_probe.backends import steps
+from batchfit_probe.backends import audit, record, steps
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import refusal
 
@@ -18,9 +18,9 @@ _LOSS_SCALE = 128.0
 class _Loss(nn.Cell):  # type: ignore[misc]
     """A batch's loss, times the loss scale."""
 
-    def __init__(self, model: Any, name: str, own: Any) -> None:
+    def __init__(self, model: Any, name: str, own: Any, criterion: Any) -> None:
         super().__init__(auto_prefix=False)
-        self.model, self.kind, self.own = model, name, own
+        self.model, self.kind, self.own, self.criterion = model, name, own, criterion
 
     def construct(self, batch: Any, scale: Any) -> Any:
         if self.own is not None:
@@ -32,6 +32,8 @@ class _Loss(nn.Cell):  # type: ignore[misc]
         return self.compare(output.astype(ms.float32), targets) * scale
 
     def compare(self, output: Any, targets: Any) -> Any:
+        if self.criterion is not None:
+            return self.criterion(output, targets).mean()
         if targets is None:
             return output.square().mean()
         is_float = ops.is_floating_point(targets)
@@ -77,9 +79,22 @@ class CellSteps(steps.Steps):
 
     def __init__(self, model: Any, context: steps.Context) -> None:
         super().__init__(_in_precision(model, context.precision), context)
+        # In a model that is already in this mode, a part in the other was put there on purpose.
+        cells = (cell for _, cell in self.model.cells_and_names())
+        chosen = [cell for cell in cells if cell.training != self.model.training == self.trains]
         self.model.set_train(self.trains)
+        for cell in chosen:
+            cell.set_train(not self.trains)
         # Only now, since the user's code often sets a mode too.
         ms.set_context(mode=ms.GRAPH_MODE if self._job["compile"] else ms.PYNATIVE_MODE)
+
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        if self._own_loss:
+            return self._called_by_own_loss(batch[0]) | {"loss_code": None}
+        return record.of_call("construct", batch[0], *batch[1])
+
+    def _next_step(self, message: str, batch: Any) -> str:
+        return super()._next_step(message, batch[0])
 
     def _outputs(self, batch: Any) -> Any:
         inputs, named, _ = batch[1]
@@ -106,7 +121,8 @@ class Training(CellSteps):
 
     def __init__(self, model: Any, context: steps.Context) -> None:
         super().__init__(model, context)
-        loss = _Loss(self.model, self._job["loss"], self._own_loss)
+        loss = _Loss(self.model, self._job["loss"], self._own_loss, self._criterion)
+        self._weights: list[audit.Weight] = []
         parts = loss, self._optimizer(), self.precision.scales_loss
         self._step, self._gradients = _Step(*parts), _Gradients(*parts)
         self._scale = _LOSS_SCALE if self.precision.scales_loss else 1
@@ -118,6 +134,33 @@ class Training(CellSteps):
             raise steps.not_a_scalar(self.result)
         if self.accumulating:
             self._sums = tuple(map(ops.add, self._sums, gradients)) if self._sums else gradients
+
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        loss, targets = self._job["loss"].rpartition(":")[2], batch[1][2]
+        if targets is None and not self._own_loss:
+            loss = "outputs against zero"
+        elif loss == "auto":
+            loss = "mse" if ops.is_floating_point(targets) else "cross_entropy"
+        trained = sum(weight.size for weight in self._weights if weight.is_updated)
+        total = sum(p.size for p in self.model.get_parameters() if ops.is_floating_point(p))
+        optimizer = type(self._step.optimizer).__name__
+        found = {"loss": loss, "optimizer": optimizer, "trained_share": trained / total}
+        return (super().called(batch) or {}) | found
+
+    def _audit(self, batch: Any) -> None:
+        """A weight that takes no part gets zeros here, so it takes a pass that shows them."""
+        if not self._weights or audit.is_mostly_unused(self._weights):
+            gradients = self._gradients(self._for_loss(batch), self._scale)[1]
+            pairs = zip(self._step.optimizer.parameters, gradients, strict=True)
+            moved = {weight.name: bool(part.float().asnumpy().any()) for weight, part in pairs}
+            self._weights = [
+                audit.Weight(p.name, p.size, moved.get(p.name, True), moved.get(p.name, False))
+                for p in self.model.trainable_params()
+            ]
+        fix = "Only the first output is trained: name a `loss`, or set requires_grad = False."
+        audit.judge_training(self._job, self._weights, True, fix)
+        if batch[1][2] is None and not self._own_loss:
+            audit.note_stand_in_loss(self._job, "the output", has_targets=False)
 
     def update(self) -> None:
         if self._sums:
@@ -135,8 +178,8 @@ class Training(CellSteps):
 
     def _for_loss(self, batch: Any) -> Any:
         whole, parts = batch
-        if parts[2] is None and self._job["loss"] == "cross_entropy":
-            raise steps.needs_targets()
+        if parts[2] is None and (self._job["loss"] == "cross_entropy" or self._criterion):
+            raise steps.needs_targets(self._job["loss"].rpartition(":")[2])
         return whole if self._own_loss else parts
 
     def _optimizer(self) -> Any:

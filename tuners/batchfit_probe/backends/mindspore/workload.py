@@ -15,7 +15,7 @@ from batchfit_probe.data.array_data import read_source, split, synthetic_data
 from batchfit_probe.data.structures import flatten, mapped
 from batchfit_probe.numerics import arrays
 from batchfit_probe.numerics.agreement import Tensors
-from batchfit_probe.numerics.precision import FP32
+from batchfit_probe.numerics.precision import FP32, Precision
 from batchfit_probe.protocol.messages import ModelInfo, Note
 
 
@@ -61,6 +61,19 @@ class CellWorkload(ModelWorkload[CellSteps]):
     def seed(self, seed: int) -> None:
         ms.set_seed(seed)
 
+    def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        if self._built_for is not None and self._has_kept_state():
+            self._built_for = None
+        super().prepare(batch_size, dtype, accumulating)
+
+    def _new_steps(self, model: Any, precision: Precision) -> CellSteps:
+        steps = super()._new_steps(model, precision)
+        self._as_built = _held_tensors(steps.model)
+        return steps
+
+    def _has_kept_state(self) -> bool:
+        return _held_tensors(self.steps.model) != self._as_built
+
     def to_device(self, batch: Any) -> Any:
         whole = mapped(batch, lambda part: ms.Tensor(part) if hasattr(part, "shape") else part)
         return whole, split(whole)
@@ -72,7 +85,15 @@ class CellWorkload(ModelWorkload[CellSteps]):
             model.trainable_params(),
             (cell for _, cell in model.cells_and_names()),
             split(self._host_batch)[:2],
+            step=self.steps.called(self._batch),
         )
 
     def _tensors(self, value: Any) -> list[Any]:
         return [part.float().asnumpy() for part in flatten(value) if isinstance(part, ms.Tensor)]
+
+
+def _held_tensors(model: Any) -> list[int]:
+    """Those besides its parameters, such as a hidden state."""
+    held = [list(vars(cell).values()) for _, cell in model.cells_and_names()]
+    tensors = (part for part in flatten(held) if isinstance(part, ms.Tensor))
+    return [id(tensor) for tensor in tensors if not isinstance(tensor, ms.Parameter)]

@@ -3,27 +3,40 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
-from torch.nn import functional
 
-from batchfit_probe.backends.pytorch import batches
+from batchfit_probe.backends import record
+from batchfit_probe.backends.pytorch import losses
 from batchfit_probe.backends.pytorch.data import Arguments
-from batchfit_probe.backends.steps import needs_targets
 from batchfit_probe.protocol.failures import classify
-from batchfit_probe.protocol.messages import Failure, refusal
+from batchfit_probe.protocol.messages import Failure
 
-_TARGET_NAMES = ("targets", "target", "labels", "label", "y")
+_TARGET_NAMES = ("targets", "target", "labels", "label", "y", "target_ids", "lm_labels", "y_true")
+# In a batch these are targets too, unless the model takes them or they only mark padding.
+_MAP_NAMES = ("mask", "masks", "seg", "segmentation", "gt", "annotation")
+_INPUT_NAMES = ("x", "input", "inputs", "image", "images", "img", "pixel_values", "input_ids")
+
+
+class Call(NamedTuple):
+    """A batch, taken apart."""
+
+    args: list[Any]
+    kwargs: dict[str, Any]
+    targets: Any
 
 
 class Caller:
-    """Matches a batch's structure to the signature of the model's `forward`."""
+    """Matches a batch's structure to the signature of the model's `forward`. Where there are
+    several ways, it keeps the first that the model accepts."""
 
-    def __init__(self, model: torch.nn.Module, loss: str) -> None:
-        self._model = model
-        self._loss = loss
+    def __init__(
+        self, model: torch.nn.Module, loss: str, criterion: losses.Criterion | None = None
+    ) -> None:
+        self._model, self._loss, self._criterion = model, loss, criterion
         # A compiled or adapter model hides its real signature behind *args.
         inner: Any = getattr(model, "_orig_mod", model)
         inner = inner.get_base_model() if hasattr(inner, "get_base_model") else inner
@@ -35,60 +48,153 @@ class Caller:
         self._names = [p.name for p in named]
         self._required = sum(p.default is p.empty for p in named)
         self._takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self._target_name = next((n for n in self._names[1:] if n in _TARGET_NAMES), None)
+        self.target_name = next((n for n in self._names[1:] if n in _TARGET_NAMES), None)
+        self._choice: int | None = None
+        # What the first call showed: its record, and where it may have left work out.
+        self.record: dict[str, Any] = {}
+        self.left_targets_out = False
+        self.against_zero: list[str] = []
 
     def output(self, batch: Any) -> Any:
-        args, kwargs, targets = self._split(batch)
-        if self._target_name in self._names[: self._required] and targets is not None:
-            kwargs[self._target_name] = targets
-        return self._model(*args, **kwargs)
+        call, output = self._run(batch, offers_targets=False)
+        self.record = self.record or record.of_call("forward", batch, *call)
+        return output
 
     def loss(self, batch: Any) -> torch.Tensor:
-        args, kwargs, targets = self._split(batch)
-        if self._target_name and targets is not None:
-            kwargs[self._target_name] = targets
-        output = self._model(*args, **kwargs)
-        if self._loss == "auto":
-            own = _own_loss(output, was_given_targets=self._target_name in kwargs)
-            if own is not None:
-                return own
-        found = [tensor for tensor in batches.tensors(output) if tensor.is_floating_point()]
-        if not found:
-            raise _no_loss(f"from the model's output ({type(output).__name__})")
-        # Every head is trained, or its backward pass and optimizer state would go unmeasured.
-        losses = [
-            self._compare(
-                tensor, targets if tensor.shape == found[0].shape else None, tensor is found[0]
-            )
-            for tensor in found
-        ]
-        return sum(losses[1:], losses[0])
+        call, output = self._run(batch, offers_targets=not self._criterion)
+        was_given = self.target_name in (*call.kwargs, *self._names[: len(call.args)])
+        terms = losses.own_terms(output, was_given) if self._loss == "auto" else []
+        if self._criterion:
+            terms = self._criterion.terms(output, call.targets)
+        if not self.record:
+            self.left_targets_out = bool(self.target_name) and not (was_given or terms)
+        terms = terms or losses.built_in_terms(output, call.targets, self._loss)
+        if not self.record:
+            self._record_loss(batch, call, output, terms)
+        return sum((term.value for term in terms[1:]), terms[0].value)
 
-    def _split(self, batch: Any) -> tuple[list[Any], dict[str, Any], Any]:
+    def has_several_ways(self, batch: Any) -> bool:
+        """Whether an error may come from how the batch was taken apart."""
+        if self._choice is not None or isinstance(batch, torch.Tensor):
+            return False
+        if isinstance(batch, list | tuple):
+            return len(batch) > 2
+        return not self._takes_keywords(_entries(batch))
+
+    def how_to_call(self, batch: Any, trains: bool) -> str:
+        """For a call that failed, or that cannot be inferred."""
+        names = [n + "=..." * (i >= self._required) for i, n in enumerate(self._names[:8])]
+        facts = f"The batch is {record.shown(batch)}, and the model takes ({', '.join(names)})."
+        if not trains:
+            return f"{facts} Make the batch a tuple of those arguments, or a dict by their names."
+        held = batch if isinstance(batch, list | tuple) else _entries(batch).values()
+        parts = [record.expression(part, batch) for part in held if part is not None]
+        count = max(1, self._required)
+        inputs, target = ", ".join(parts[:count]) or "batch", [*parts[count:], "..."][0]
+        return (
+            f"{facts} To call it your way, adapt this and set loss: python:FILE:loss\n\n"
+            f"    def loss(model, batch):\n        output = model({inputs})\n"
+            f"        return torch.nn.functional.cross_entropy(output, {target})"
+        )
+
+    def _run(self, batch: Any, offers_targets: bool) -> tuple[Call, Any]:
+        passes = offers_targets or self.target_name in self._names[: self._required]
+        errors = []
+        calls = enumerate(self._calls(batch))
+        if self._choice is not None:
+            calls = itertools.islice(calls, self._choice, self._choice + 1)  # type: ignore[assignment]
+        for index, call in calls:
+            if passes and self.target_name and call.targets is not None:
+                call.kwargs[self.target_name] = call.targets
+            try:
+                output = self._model(*call.args, **call.kwargs)
+            except Exception as error:
+                if self._choice is not None or classify(error).status != "error":
+                    raise
+                errors.append(error)
+            else:
+                self._choice = index
+                return call, output
+        given = {*self._names[: len(call.args)], *call.kwargs}
+        missing = [name for name in self._names[: self._required] if name not in given]
+        if missing and all("required" in str(error) for error in errors):
+            cause = f"nothing in the batch was found for `{'`, `'.join(missing)}`."
+            how = self.how_to_call(batch, offers_targets or bool(self._criterion))
+            raise Failure("error", f"{cause} {how}", "bad_call")
+        raise errors[-1] if _is_named(batch) and "Tensor" in str(errors[0]) else errors[0]
+
+    def _record_loss(self, batch: Any, call: Call, output: Any, terms: list[losses.Term]) -> None:
+        heads = [record.expression(term.output, output, "output") for term in terms]
+        codes = [
+            term.code.format(
+                output=head, target=record.expression(term.target, batch, name="labels")
+            )
+            for term, head in zip(terms, heads, strict=True)
+        ]
+        names = [term.name for term in terms]
+        self.against_zero = [
+            h for h, n in zip(heads, names, strict=True) if n == losses.AGAINST_ZERO
+        ]
+        self.record = record.of_call("forward", batch, *call)
+        self.record |= {"loss": " + ".join(dict.fromkeys(names)), "loss_code": " + ".join(codes)}
+
+    def _calls(self, batch: Any) -> Iterator[Call]:
+        """The likeliest first."""
+        if isinstance(batch, Mapping):
+            yield from self._calls_by_name(batch, batch)
+        elif _is_named(batch):
+            entries = _entries(batch)
+            entries |= {name: getattr(batch, name) for name in self._names if hasattr(batch, name)}
+            yield Call([batch], {}, entries.get(self._target_key(entries) or ""))
+            yield from self._calls_by_name(entries, batch)
+        else:
+            yield (call := self._call_by_position(batch))
+            if len(call.args) == 1 and isinstance(call.args[0], Mapping):
+                for inner in self._calls_by_name(call.args[0], call.args[0]):
+                    yield inner._replace(targets=call.targets)
+            if isinstance(batch, list | tuple) and self._required == 1 and batch[-1] is not None:
+                yield Call([batch], {}, None)
+
+    def _call_by_position(self, batch: Any) -> Call:
         inputs, targets = batch, None
         if isinstance(batch, list | tuple) and 1 <= len(batch) <= 2:
             inputs, targets = (*batch, None)[:2]
-            needs_both = self._required == 2 and not self._target_name
+            needs_both = self._required == 2 and not self.target_name
             if needs_both and isinstance(inputs, torch.Tensor) and targets is not None:
                 inputs, targets = batch, None
         elif isinstance(batch, list | tuple):
             # Whatever follows the target, such as an index, is not for the model.
             count = min(len(batch) - 1, self._slots(True)) if self._names else len(batch) - 1
-            if self._target_name or len(batch) > self._required:
+            if self.target_name or len(batch) > self._required:
                 inputs, targets = batch[:count] if count > 1 else batch[0], batch[count]
-        elif isinstance(batch, Mapping):
-            key = next((name for name in _TARGET_NAMES if name in batch), None)
-            targets = batch.get(key)
-            inputs = {name: value for name, value in batch.items() if name != key}
-            if not self._takes_keywords(inputs):
-                is_lone = len(inputs) == 1 and self._names[:1] != ["batch"]
-                inputs = next(iter(inputs.values())) if is_lone else batch
-                return [inputs], {}, targets
-        return (*self._arguments(inputs, targets is not None), targets)
+        return Call(*self._arguments(inputs, targets is not None), targets)
+
+    def _calls_by_name(self, entries: Mapping[str, Any], batch: Any) -> Iterator[Call]:
+        key = self._target_key(entries)
+        targets = entries[key] if key else None
+        inputs = {name: value for name, value in entries.items() if name != key}
+        if self._takes_keywords(inputs):
+            yield Call(*self._arguments(inputs, targets is not None), targets)
+        elif len(inputs) == 1 and self._names[:1] != ["batch"] and key not in _MAP_NAMES:
+            yield Call([*inputs.values()], {}, targets)
+        yield Call([batch], {}, targets)
+        tensors = [name for name, value in inputs.items() if isinstance(value, torch.Tensor)]
+        chosen = tensors if len(tensors) == 1 else [n for n in tensors if n in _INPUT_NAMES]
+        if len(chosen) == 1 and self._required <= 1 + bool(self.target_name):
+            yield Call([inputs[chosen[0]]], {}, targets)
+
+    def _target_key(self, entries: Mapping[str, Any]) -> str | None:
+        maps = (
+            name
+            for name in _MAP_NAMES
+            if getattr(entries.get(name), "ndim", 0) > 2 and name not in self._names
+        )
+        usual = (name for name in _TARGET_NAMES if name in entries)
+        return next(usual, None) or (None if self._takes_any_keyword else next(maps, None))
 
     def _slots(self, has_targets: bool) -> int:
         """How many parameters can take inputs."""
-        return len(self._names) - (has_targets and self._target_name is not None)
+        return len(self._names) - (has_targets and self.target_name is not None)
 
     def _arguments(self, inputs: Any, has_targets: bool) -> tuple[list[Any], dict[str, Any]]:
         if isinstance(inputs, Arguments):
@@ -108,59 +214,10 @@ class Caller:
             return self._takes_any_keyword
         return any(name in inputs for name in self._names)
 
-    def _compare(self, output: torch.Tensor, targets: Any, is_main: bool) -> torch.Tensor:
-        target = next(batches.tensors(targets), None)
-        if target is None and is_main and self._loss == "cross_entropy":
-            raise needs_targets()
-        if target is None:
-            return output.square().mean()
-        has_classes = self._loss == "auto" and not target.is_floating_point()
-        if self._loss != "cross_entropy" and target.numel() == output.numel():
-            loss = (
-                functional.binary_cross_entropy_with_logits if has_classes else functional.mse_loss
-            )
-            return loss(output, target.to(output.dtype).view_as(output))
-        if not has_classes and self._loss != "cross_entropy":
-            return output.square().mean()
-        try:
-            return _cross_entropy(output, target)
-        except (IndexError, RuntimeError, ValueError) as error:
-            if classify(error).status != "error":
-                raise
-            shapes = f"outputs {list(output.shape)} and targets {list(target.shape)}"
-            failure = _no_loss(f"from {shapes} ({error})")
-            # A squeeze() in the model spoils the shapes of a batch of one only.
-            failure.code = failure.code if len(target) > 1 else None
-            raise failure from None
+
+def _is_named(batch: Any) -> bool:
+    return not isinstance(batch, torch.Tensor | list | tuple)
 
 
-def _no_loss(source: str) -> Failure:
-    fix = "set loss: python:FILE:FN with FN(model, batch)"
-    return refusal("bad_loss", f"no loss can be made {source}; {fix}")
-
-
-def _own_loss(output: Any, was_given_targets: bool) -> torch.Tensor | None:
-    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-    if isinstance(loss, torch.Tensor):
-        return loss.mean()
-    found = list(batches.tensors(output))
-    scalars = [tensor for tensor in found if tensor.ndim == 0 and tensor.requires_grad]
-    # A scalar after the output of a model that saw no targets is only an auxiliary term.
-    if scalars and (was_given_targets or scalars[0] is found[0]):
-        return sum(scalars[1:], scalars[0])
-    return None
-
-
-def _cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    if target.is_floating_point() or (logits.ndim == 2 and target.ndim == 1):
-        return functional.cross_entropy(logits, target)
-    # Sequences have their classes last, images have them second.
-    is_image = target.shape[1:] == logits.shape[2:] if target.ndim > 1 else logits.ndim > 3
-    if target.shape == logits.shape[:-1] or not is_image:
-        logits = logits.movedim(-1, 1) if logits.ndim > 3 else logits
-        if logits.ndim <= 3:
-            per_row = target.reshape(len(logits), -1).expand(-1, logits[0, ..., 0].numel())
-            return functional.cross_entropy(logits.flatten(0, -2), per_row.flatten().long())
-    if target.ndim == 1:
-        target = target.view(-1, *[1] * (logits.ndim - 2)).expand(-1, *logits.shape[2:])
-    return functional.cross_entropy(logits, target.long())
+def _entries(batch: Any) -> dict[str, Any]:
+    return dict(batch) if isinstance(batch, Mapping) else record.fields_of(batch)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import inspect
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,11 @@ import torch
 from torch.utils.data import DataLoader
 
 
-def pack(value: Any, stem: Path) -> tuple[Any, ...]:
-    """Writes `value` beside `stem`; returns a function and the arguments that read it again."""
+def pack(value: Any, stem: Path, model: Any = None) -> tuple[Any, ...]:
+    """Writes `value` beside `stem`; returns a function and the arguments that read it again. An
+    optimizer comes with its `model`."""
+    if isinstance(value, torch.optim.Optimizer):
+        return pickle.loads, cloudpickle.dumps(_OptimizerLike(value, model))
     file = stem.with_suffix(".pt")
     if isinstance(value, torch.jit.ScriptModule):
         torch.jit.save(value, file)
@@ -23,6 +28,27 @@ def pack(value: Any, stem: Path) -> tuple[Any, ...]:
     # Unlike a plain pickle, this can be loaded without the device that the tensors are on.
     torch.save(getattr(value, "_orig_mod", value), file, pickle_module=cloudpickle)
     return _load, str(file)
+
+
+class _OptimizerLike:
+    """Makes an optimizer of the same class, groups and settings for the probe's copy of a model."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, model: Any) -> None:
+        weights = getattr(model, "_orig_mod", model).named_parameters()
+        names = {id(weight): name for name, weight in weights}
+        if any(id(p) not in names for group in optimizer.param_groups for p in group["params"]):
+            raise ValueError("it holds parameters that the model does not")
+        self._kind = type(optimizer)
+        self._groups = [
+            group | {"params": [names[id(weight)] for weight in group["params"]]}
+            for group in optimizer.param_groups
+        ]
+        taken = inspect.signature(self._kind).parameters
+        self._settings = {key: value for key, value in optimizer.defaults.items() if key in taken}
+
+    def __call__(self, model: torch.nn.Module) -> torch.optim.Optimizer:
+        groups = [g | {"params": list(map(model.get_parameter, g["params"]))} for g in self._groups]
+        return self._kind(groups, **self._settings)
 
 
 def _load(file: str) -> Any:

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from batchfit_probe.backends.check import FEW_SAMPLES, Check, is_random
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.precision import cast, tf32, verified
+from batchfit_probe.backends.pytorch.state import restored
 from batchfit_probe.backends.pytorch.steps import TorchSteps
 from batchfit_probe.devices.host_device import host_memory_bytes
 from batchfit_probe.numerics.agreement import Tensors
@@ -29,8 +30,10 @@ class TorchCheck(Check):
         self._seed = self._workload.job["seed"]
         _turn_off_dropout(self._steps.model)
         if self._is_compiled and self._precision.is_mixed and self._steps.repeatable:
-            with self._steps.uncompiled(), verified(self._precision, False):
-                self._steps.compute(self._workload.to_device(self._draw(min(size, FEW_SAMPLES))))
+            few = self._workload.to_device(self._draw(FEW_SAMPLES, size))
+            model = self._steps.model
+            with self._steps.uncompiled(), verified(self._precision, False), restored(model):
+                self._steps.compute(few)
         with contextlib.ExitStack() as self._settings:
             return super().run(batch, size, reference_size)
 
@@ -42,6 +45,7 @@ class TorchCheck(Check):
         with (
             contextlib.nullcontext() if self._is_compiled else _SkipFunctionalDropout(),
             self._steps.device.hidden_synchronizations() as lines,
+            restored(self._steps.model),
         ):
             results = self._steps.evaluate(batch, loss_scale)
         if lines and not (self._notes or self._fp32_on):

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, MutableMapping
 from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
-from batchfit_probe.backends import steps
-from batchfit_probe.backends.pytorch import batches
+from batchfit_probe.backends import audit, record, steps
+from batchfit_probe.backends.pytorch import batches, state
+from batchfit_probe.backends.pytorch.axes import AxisWatch
 from batchfit_probe.backends.pytorch.calling import Caller
 from batchfit_probe.backends.pytorch.devices import TorchDevice
+from batchfit_probe.backends.pytorch.losses import Criterion
 from batchfit_probe.backends.pytorch.precision import (
     autocast,
     cast,
@@ -21,6 +25,8 @@ from batchfit_probe.backends.pytorch.precision import (
     verified,
 )
 from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.project import advice
+from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import refusal
 
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -28,6 +34,8 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
+# A model may choose its branches at random, or wake its optimizers in turns.
+_STEPS_BEFORE_REFUSING = 8
 # The process-wide switches that the current precision holds.
 _SWITCHES = contextlib.ExitStack()
 
@@ -36,6 +44,11 @@ class TorchSteps(steps.Steps):
     """What every kind of step needs in PyTorch: compiling, and proof that autocast took effect."""
 
     model: torch.nn.Module
+    # The size that the trial asked for.
+    batch_size = 1
+    # Whether the model's own hooks copy a batch to the device.
+    takes_host_batch = False
+    keeps_modes = False
 
     def __init__(self, model: torch.nn.Module, context: steps.Context) -> None:
         super().__init__(model, context)
@@ -48,14 +61,20 @@ class TorchSteps(steps.Steps):
         # Batches stay as the user made them unless the weights are not plain fp32.
         is_plain = weights in (None, torch.float32) and self.factory_dtype == torch.float32
         self.input_dtype = None if is_plain else weights or self.factory_dtype
-        model.to(self.device.torch_type).train(self.trains)
+        model.to(self.device.torch_type)
+        if not self.keeps_modes:
+            state.set_mode(model, self.trains)
         self._use(model)
         self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.modules())
         self._verified: set[Precision] = set()
+        self._axes: AxisWatch | None = None
+        self._warm_up_steps = 0
 
     def begin(self, precision: Precision, accumulating: bool, shapes_vary: bool) -> None:
         super().begin(precision, accumulating, shapes_vary)
         self.use_precision(precision)
+        self._warm_up_steps = 0
+        self._caller.record = {}
         if self._job["compile"]:
             # The compiler must have seen no other batch size.
             torch.compiler.reset()
@@ -74,6 +93,45 @@ class TorchSteps(steps.Steps):
     def count_tokens(self, host_batch: Any) -> int | None:
         return batches.count_tokens(host_batch)
 
+    def warm_up(self, batch: Any) -> bool:
+        with self._watching_axes(batch):
+            is_warm = super().warm_up(batch)
+        self._warm_up_steps += 1
+        return is_warm
+
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        return self._called(batch) if self._warm_up_steps else None
+
+    def _called(self, batch: Any) -> dict[str, Any]:
+        return self._caller.record
+
+    def _how_to_call(self, batch: Any) -> str:
+        if self._own_loss:
+            return f"Your loss function got {record.shown(batch)}; check that it runs on that."
+        return self._caller.how_to_call(batch, self.trains)
+
+    def _next_step(self, message: str, batch: Any) -> str:
+        if (fix := advice.for_batch(message, self._job)) and not self._caller.has_several_ways(
+            batch
+        ):
+            return f"The batch is {record.shown(batch)}. {fix}"
+        return self._how_to_call(batch)
+
+    def _watching_axes(self, batch: Any) -> contextlib.AbstractContextManager[None]:
+        if self._warm_up_steps:
+            return contextlib.nullcontext()
+        is_synthetic = not (self._job["dataset"]["source"] or self._job["dataset"]["batch"])
+        self._axes = self._axes or AxisWatch(self.model, is_synthetic)
+        watching = self._axes.watching(batch, self.batch_size)
+        if not self._job["compile"]:
+            return watching
+        # Hooks would become part of the compiled graph, so they see a pass of their own.
+        if self._axes.layers:
+            errors = contextlib.suppress(Exception)  # the step itself will say what is wrong
+            with watching, self.uncompiled(), torch.no_grad(), state.restored(self.model), errors:
+                Caller(self.model, "auto").output(batch)
+        return contextlib.nullcontext()
+
     def _compute_and_verify(self, batch: Any) -> bool:
         """Whether the step was watched, as the first in each mixed precision is. Watching would
         break up a compiled graph, so that waits for the numerics check."""
@@ -90,7 +148,9 @@ class TorchSteps(steps.Steps):
     def _use(self, runner: Any) -> None:
         # The model, or its compiled wrapper.
         self._runner = runner
-        self._caller = Caller(runner, self._job["loss"])
+        self._caller = Caller(
+            runner, self._job["loss"], self._criterion and Criterion(self._criterion)
+        )
 
 
 class Inference(TorchSteps):
@@ -98,7 +158,7 @@ class Inference(TorchSteps):
 
     mode = "infer"
 
-    def warm_up(self, batch: Any) -> bool:
+    def _warm_up(self, batch: Any) -> bool:
         # Watching turns off fused paths, so those are not warm yet.
         return not self._compute_and_verify(batch)
 
@@ -106,7 +166,10 @@ class Inference(TorchSteps):
         # TorchScript's autocast cannot take inference tensors.
         without_gradients = torch.no_grad() if self.is_scripted else torch.inference_mode()
         with without_gradients, autocast(self.precision, self.device.torch_type):
-            self.result = self._caller.output(batch)
+            self.result = self._output(batch)
+
+    def _output(self, batch: Any) -> Any:
+        return self._caller.output(batch)
 
     def evaluate(self, batch: Any, loss_scale: float) -> steps.Results:
         self.result = None
@@ -122,12 +185,20 @@ class Training(TorchSteps):
     updates = 0
     # Whether old gradients live through the forward pass, which needs more memory.
     clears_late = False
+    _how_to_train_all = (
+        "Pass what reaches them with `loss` or dataset.batch, or freeze them with "
+        "requires_grad_(False)."
+    )
 
     def __init__(self, model: torch.nn.Module, context: steps.Context) -> None:
         super().__init__(model, context)
-        self._optimizers = self._make_optimizers()
         scaler = partial(torch.amp.GradScaler, self.device.torch_type)
         self._scalers = {on: scaler(enabled=on) for on in (False, True)}
+        self._optimizers = self._make_optimizers()
+        # The ids of the weights that warm-up steps gave a gradient, and that they updated.
+        self._with_gradient: set[int] = set()
+        self._updated: set[int] = set()
+        self._is_auditing = False
         self._gradients_spent = self._gradients_unchecked = False
         self._unstepped = set(map(id, self._optimizers))
         self._stepped: set[int] = set()
@@ -140,7 +211,61 @@ class Training(TorchSteps):
     def _scaler(self) -> torch.amp.GradScaler:
         return self._scalers[self.precision.scales_loss]
 
-    def warm_up(self, batch: Any) -> bool:
+    @property
+    def takes_targets(self) -> bool:
+        return bool(self._caller.target_name) and not (self._own_loss or self._criterion)
+
+    def accepts(self, batch: Any) -> bool:
+        """Whether the model makes a loss of it. This leaves no trace."""
+        try:
+            with torch.no_grad(), state.restored(self.model):
+                Caller(self.model, self._job["loss"]).loss(batch)
+        except Exception as error:
+            if classify(error).status != "error":
+                raise
+            return False
+        return True
+
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        if not (found := super().called(batch)):
+            return None
+        stepped = (type(o).__name__ for o in self._optimizers if id(o) in self._stepped)
+        weights = [p for p in self.model.parameters() if not is_lazy(p)]
+        trained = sum(weight.numel() for weight in weights if id(weight) in self._updated)
+        share = trained / max(1, sum(weight.numel() for weight in weights))
+        return found | {"optimizer": ", ".join(stepped) or None, "trained_share": share}
+
+    def _called(self, batch: Any) -> dict[str, Any]:
+        return self._called_by_own_loss(batch) if self._own_loss else super()._called(batch)
+
+    def _audit(self, batch: Any) -> None:
+        caller, fix = self._caller, self._how_to_train_all
+        if caller.left_targets_out:
+            audit.note_empty_targets(str(caller.target_name))
+            fix = f"Its `{caller.target_name}` argument was left empty; set dataset.classes."
+        audit.judge_training(self._job, self._weights(), bool(self._stepped), fix)
+        if caller.against_zero:
+            outputs = ", ".join(caller.against_zero[:3])
+            audit.note_stand_in_loss(self._job, outputs, bool(caller.record["targets"]))
+
+    def _weights(self) -> list[audit.Weight]:
+        return [
+            audit.Weight(name, p.numel(), id(p) in self._with_gradient, id(p) in self._updated)
+            for name, p in self.model.named_parameters()
+            if not is_lazy(p) and (p.requires_grad or id(p) in self._with_gradient)
+        ]
+
+    def _warm_up(self, batch: Any) -> bool:
+        self._is_auditing = True
+        is_warm = self._warm_up_step(batch)
+        self._is_auditing = False
+        self._with_gradient |= {id(p) for p in self.model.parameters() if p.grad is not None}
+        waits = (
+            self._warm_up_steps < _STEPS_BEFORE_REFUSING and not self._job["model"]["allow_unused"]
+        )
+        return is_warm and not (waits and audit.is_mostly_unused(self._weights()))
+
+    def _warm_up_step(self, batch: Any) -> bool:
         had_state, updates = self._has_state(), self.updates
         # Memory is measured in the order that needs more, so that the answer holds for both.
         usual_order, self.clears_late = self.clears_late, True
@@ -163,6 +288,9 @@ class Training(TorchSteps):
             raise steps.not_a_scalar(loss)
         if self._gradients_spent:
             self._clear_gradients()
+        if not loss.requires_grad:
+            fix = "check for detach(), no_grad() or a constant, or use mode: infer"
+            raise refusal("bad_loss", f"the loss depends on no trainable parameter; {fix}")
         self._scaler.scale(loss).backward()
         self.result = loss.detach()
 
@@ -206,7 +334,11 @@ class Training(TorchSteps):
         return not self._unstepped
 
     def _loss(self, batch: Any) -> Any:
-        return self._own_loss(self._runner, batch) if self._own_loss else self._caller.loss(batch)
+        if not self._own_loss:
+            return self._caller.loss(batch)
+        # The batch is used again, and the function may pop its labels.
+        is_mutable = isinstance(batch, MutableMapping | list)
+        return self._own_loss(self._runner, copy.copy(batch) if is_mutable else batch)
 
     def _gradients(self) -> list[torch.Tensor]:
         found = (weight.grad for weight in self.model.parameters())
@@ -216,6 +348,10 @@ class Training(TorchSteps):
         self._unstepped.discard(id(optimizer))
         self._stepped.add(id(optimizer))
         self.updates += 1
+        if self._is_auditing:
+            groups = (group["params"] for group in optimizer.param_groups)
+            self._updated |= {id(p) for group in groups for p in group if p.grad is not None}
+            self._with_gradient |= self._updated
 
     def _clear_gradients(self) -> None:
         for optimizer in self._optimizers:

@@ -10,16 +10,18 @@ from typing import Any
 import torch
 
 from batchfit_probe.backends.base import ModelWorkload
-from batchfit_probe.backends.pytorch import batches
+from batchfit_probe.backends.pytorch import batches, state, targets
+from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.devices import TorchDevice
 from batchfit_probe.backends.pytorch.exporting import Exported, export
 from batchfit_probe.backends.pytorch.flops import count_flops
-from batchfit_probe.backends.pytorch.lightning import LightningTraining
+from batchfit_probe.backends.pytorch.lightning import LightningInference, LightningTraining
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.backends.pytorch.overlap import overlapped
 from batchfit_probe.backends.pytorch.precision import name_of, torch_dtype
 from batchfit_probe.backends.pytorch.sources import read_source, synthetic_data
 from batchfit_probe.backends.pytorch.steps import Inference, TorchSteps, Training
+from batchfit_probe.backends.steps import few_samples
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import ModelInfo
 
@@ -29,9 +31,12 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
 
     device: TorchDevice
     model_class = torch.nn.Module, "a torch.nn.Module"
-    step_classes, check_class = (LightningTraining, Training, Inference), TorchCheck
+    step_classes = LightningTraining, Training, LightningInference, Inference
+    check_class = TorchCheck
     read_source, synthetic_data = staticmethod(read_source), staticmethod(synthetic_data)
     count_samples = staticmethod(batches.count_samples)
+
+    _has_chosen_targets = False
 
     def seed(self, seed: int) -> None:
         random.seed(seed)
@@ -39,8 +44,36 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(seed % 2**32)
 
+    def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        if self._has_kept_state():
+            self._built_for = None
+        super().prepare(batch_size, dtype, accumulating)
+        self.steps.batch_size = batch_size
+
+    def _has_kept_state(self) -> bool:
+        return self._built_for is not None and state.summary(self.steps.model) != self._as_built
+
+    def _new_steps(self, model: Any, precision: Precision) -> TorchSteps:
+        self.steps = steps = super()._new_steps(model, precision)
+        is_plain = isinstance(self.batches, SyntheticData) and not self._has_chosen_targets
+        if is_plain and isinstance(steps, Training):
+            self._choose_targets(steps)
+        self._as_built = state.summary(steps.model)
+        return steps
+
+    def _choose_targets(self, steps: Training) -> None:
+        """On the smallest batch, so that every probe of the job chooses alike."""
+        found = targets.candidates(self.job, steps.model, steps.takes_targets)
+        size = few_samples(self.job, 2)
+        fitting = (
+            d for d in found if len(found) == 1 or steps.accepts(self.to_device(d.typical(size)))
+        )
+        self.batches = next(fitting, self.batches)
+        self._has_chosen_targets = True
+
     def to_device(self, batch: Any) -> Any:
-        return batches.move(batch, self.device.torch_type, self.steps.input_dtype)
+        place = "cpu" if self.steps.takes_host_batch else self.device.torch_type
+        return batches.move(batch, place, self.steps.input_dtype)
 
     def overlapped_step(self, batch: Any) -> Callable[[], object] | None:
         def step(on_device: Any) -> None:
@@ -48,12 +81,13 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
             self.compute()
             self.update()
 
-        is_cuda = self.device.torch_type == "cuda"
+        is_cuda = self.device.torch_type == "cuda" and not self.steps.takes_host_batch
         return overlapped(batch, self.steps.input_dtype, step) if is_cuda else None
 
     def flops_per_sample(self) -> float | None:
         # Padding depends on the batch's size; otherwise a few samples cost what many do, each.
-        size = self._size if self.data.varies else min(self._size, 4)
+        few = min(self._size, few_samples(self.job, 4))
+        size = self._size if self.data.varies or self._has_kept_state() else few
         batch = self.to_device(self.batches.typical(size))
         with self.steps.uncompiled():
             return count_flops(lambda: self.steps.compute(batch)) / size or None
@@ -75,6 +109,7 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
             batch[0] if isinstance(batch, list | tuple) and len(batch) == 2 else batch,
             cast_from=str(own) if is_cast else None,
             own_dtype=name_of(own),
+            step=self.steps.called(batch) or None,
         )
 
     def _build(self, precision: Precision) -> Any:

@@ -13,6 +13,25 @@ def layers_of(model: Any) -> list[Any]:
     return list(model._flatten_layers())
 
 
+def is_stateful(model: Any) -> bool:
+    """Whether a layer carries each row of a batch over to the next batch."""
+    return any(
+        vars(layer).get("stateful") or vars(layer).get("_stateful") for layer in layers_of(model)
+    )
+
+
+def reset_states(model: Any) -> None:
+    for layer in layers_of(model):
+        if layer is not model and getattr(layer, "stateful", False):
+            layer.reset_states()
+
+
+def has_stepped(optimizer: Any) -> bool:
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    # Keras 3's `iterations` leaves out the steps that only accumulate.
+    return int(getattr(inner, "_iterations", inner.iterations).numpy()) > 0
+
+
 def compile_settings(model: Any) -> dict[str, Any] | None:
     """The arguments with which the model was compiled, if it was."""
     recorded = getattr(model, "_compile_config", None)

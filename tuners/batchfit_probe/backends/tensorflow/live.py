@@ -18,8 +18,12 @@ from batchfit_probe.data.scan import MAX_SAMPLES
 _EXCERPT_BYTES, _EXCERPT_SECONDS = 256 * 2**20, 10
 
 
-def pack(value: Any, stem: Path) -> tuple[Any, ...]:
+def pack(value: Any, stem: Path, model: Any = None) -> tuple[Any, ...]:
     """Writes `value` beside `stem`; returns a function and the arguments that read it again."""
+    if hasattr(value, "apply_gradients"):
+        inner = getattr(value, "inner_optimizer", value)
+        kind, config = type(inner), inner.get_config()
+        return pickle.loads, cloudpickle.dumps(lambda model: kind.from_config(dict(config)))
     if isinstance(value, tf.data.Dataset):
         return pickle.loads, cloudpickle.dumps(_excerpt(Pipeline(value)))
     if not isinstance(value, tf.keras.Model):

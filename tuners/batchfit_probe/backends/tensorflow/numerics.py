@@ -30,6 +30,7 @@ class KerasCheck(Check):
 
     def evaluate(self, batch: Any, loss_scale: float) -> Tensors:
         self._workload.steps.model.set_weights(self._weights)
+        compat.reset_states(self._workload.steps.model)
         with tf.device(self._place):
             results = self._evaluate(self._workload.to_device(batch), tf.constant(loss_scale))
         return self._workload.read(results)

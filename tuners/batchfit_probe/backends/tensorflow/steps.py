@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from batchfit_probe.backends import steps
+from batchfit_probe.backends import audit, record, steps
 from batchfit_probe.backends.tensorflow import compat, policies
+from batchfit_probe.backends.tensorflow.gradients import identity, noting_gradients
+from batchfit_probe.data.structures import flatten
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import refusal
 
@@ -29,6 +32,7 @@ class KerasSteps(steps.Steps):
         super().__init__(model, context)
         self.asks_for_xla = bool(compat.compile_settings(model) and model.jit_compile)
         policy = self.precision.keras_policy or ""
+        self.keeps_state = compat.is_stateful(model)
         self.ignored_policy = bool(policy) and policies.ignores(model, policy)
         if self.ignored_policy:
             tf.keras.mixed_precision.set_global_policy(policy)
@@ -43,8 +47,15 @@ class KerasSteps(steps.Steps):
         # A new graph: an old one would go on to a graph for any batch size, which is slower.
         self.function = self._graph(self._step)
 
-    def warm_up(self, batch: Any) -> bool:
-        was_warm = super().warm_up(batch)
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        inputs, targets, _ = split(batch)
+        found = record.of_call("", batch, [inputs], {}, targets)
+        given = [part for part in split(batch)[: 3 if self.trains else 1] if part is not None]
+        name = "train_step" if self.trains else "predict_step"
+        return found | {"runner": "keras", "call": record.shown_call(name, given)}
+
+    def _warm_up(self, batch: Any) -> bool:
+        was_warm = super()._warm_up(batch)
         if not was_warm and self.precision.is_half:
             self._verify_dtype(batch)
         return was_warm
@@ -94,6 +105,8 @@ class Training(KerasSteps):
             raise steps.nothing_to_train()
         self._loss_name = job["loss"]
         self._sums: list[Any] = []
+        self._has_gradient: dict[int, bool] = {}
+        self._compiled_loss = settings and settings.get("loss")
         self._is_compiled = settings is not None and job["loss"] == "auto"
         has_own_step = type(model).train_step.__module__.partition(".")[0] != "keras"
         self.repeatable = not (has_own_step and job["loss"] == "auto")
@@ -129,10 +142,65 @@ class Training(KerasSteps):
         ]
         self.function, self._update = self._graph(self._accumulate), self._graph(self._apply_sums)
 
-    def warm_up(self, batch: Any) -> bool:
+    def called(self, batch: Any) -> dict[str, Any] | None:
+        found = super().called(batch) or {}
+        if self._own_loss:
+            found = self._called_by_own_loss(batch) | {"loss_code": None}
+        trained = sum(weight.size for weight in self._weights() if weight.has_gradient)
+        total = sum(math.prod(weight.shape) for weight in self.model.weights)
+        stepped = (getattr(found, "inner_optimizer", found) for found in self._stepped())
+        return found | {
+            "loss": self._loss_in_words(batch),
+            "optimizer": ", ".join(type(optimizer).__name__ for optimizer in stepped) or None,
+            "trained_share": trained / total if self._has_gradient else None,
+        }
+
+    def _loss_in_words(self, batch: Any) -> str:
+        if not self.repeatable or (self._is_compiled and not self._compiled_loss):
+            return "the model's own"
+        if self._is_compiled:
+            losses = flatten(self._compiled_loss)
+            return " + ".join(
+                str(getattr(loss, "__name__", None) or getattr(loss, "name", loss))
+                for loss in losses
+            )
+        if self._loss_name != "auto":
+            return self._loss_name.rpartition(":")[2]
+        if (target := next(iter(flatten(split(batch)[1])), None)) is None:
+            return "outputs against zero"
+        return "mse" if target.dtype.is_floating else "cross_entropy"
+
+    def _audit(self, batch: Any) -> None:
+        # A step of the model's own may do without a tape, and hide its optimizers.
+        if self._has_gradient:
+            has_stepped = bool(self._stepped()) or not self._optimizers()
+            fix = "Give every output a loss, or set trainable = False on those layers."
+            audit.judge_training(self._job, self._weights(), has_stepped, fix)
+        if self._loss_in_words(batch) == "outputs against zero":
+            audit.note_stand_in_loss(self._job, "the output", has_targets=False)
+
+    def _weights(self) -> list[audit.Weight]:
+        found = []
+        for weight in self.model.trainable_weights:
+            is_trained = self._has_gradient.get(identity(weight), False)
+            name = getattr(weight, "path", weight.name)
+            found.append(audit.Weight(name, math.prod(weight.shape), is_trained, is_trained))
+        return found
+
+    def _optimizers(self) -> list[Any]:
+        held = (part for layer in compat.layers_of(self.model) for part in vars(layer).values())
+        parts = [self.optimizer, *flatten(list(held))]
+        return list({id(x): x for x in parts if hasattr(x, "apply_gradients")}.values())
+
+    def _stepped(self) -> list[Any]:
+        return [optimizer for optimizer in self._optimizers() if compat.has_stepped(optimizer)]
+
+    def _warm_up(self, batch: Any) -> bool:
         before = compat.loss_scale(self.optimizer)
+        with noting_gradients(self._has_gradient):
+            is_warm = super()._warm_up(batch)
         # A step that overflows lowers the scale, and skips the optimizer.
-        return super().warm_up(batch) and compat.loss_scale(self.optimizer) >= before
+        return is_warm and compat.loss_scale(self.optimizer) >= before
 
     def update(self) -> None:
         if self.accumulating:
@@ -180,6 +248,11 @@ class Training(KerasSteps):
         outputs = self.model(inputs, training=True)
         if self._is_compiled:
             return self.model.compute_loss(inputs, targets, outputs, weights), outputs
+        if self._criterion:
+            if targets is None:
+                raise steps.needs_targets(self._loss_name.rpartition(":")[2])
+            terms = [self._criterion(targets, outputs), *self.model.losses]
+            return tf.add_n([_wide(tf.reduce_mean(term)) for term in terms]), outputs
         found = [output for output in tf.nest.flatten(outputs) if output.dtype.is_floating]
         given = [*tf.nest.flatten(targets), *[None] * len(found)]
         if given[0] is None and self._loss_name == "cross_entropy":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy
 import tensorflow as tf
 
 from batchfit_probe.backends.base import ModelWorkload
+from batchfit_probe.backends.steps import few_samples
 from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.backends.tensorflow.data import SyntheticData, read_source
 from batchfit_probe.backends.tensorflow.devices import TensorFlowDevice
@@ -28,6 +30,7 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
     model_class = tf.keras.Model, "a keras.Model"
     step_classes, check_class = (Training, Inference), KerasCheck
     read_source, synthetic_data = staticmethod(read_source), staticmethod(SyntheticData)
+    _has_built = False
 
     def __init__(
         self, job: Job, project: Project, device: TensorFlowDevice, known: DataInfo | None
@@ -38,6 +41,12 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
             _require_room(device.info)
         super().__init__(job, project, device, known)
         self._own_policy = tf.keras.mixed_precision.global_policy().name
+
+    def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        self._size = batch_size
+        if hasattr(self, "steps") and self.steps.keeps_state:
+            self._built_for = None
+        super().prepare(batch_size, dtype, accumulating)
 
     def seed(self, seed: int) -> None:
         tf.keras.utils.set_random_seed(seed)
@@ -83,6 +92,7 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
             compat.layers_of(model),
             split(self._batch)[0],
             own_dtype=next(own, None),
+            step=self.steps.called(self._batch),
             groups_steps=self.steps.trains,
             keeps_saved_policy=self.steps.ignored_policy or self.source.name.endswith(".keras"),
             asks_for_xla=self.steps.asks_for_xla and self.device.has_xla,
@@ -90,14 +100,23 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
 
     def _build(self, precision: Precision) -> Any:
         tf.keras.mixed_precision.set_global_policy(precision.keras_policy or self._own_policy)
-        return super()._build(precision)
+        model = super()._build(precision)
+        if isinstance(model, tf.keras.Model) and compat.is_stateful(model):
+            _require_built_for(model, self._size)
+        return model
 
     def _build_key(self, precision: Precision) -> object:
         return precision.keras_policy or precision.name
 
     def _new_steps(self, model: Any, precision: Precision) -> KerasSteps:
+        is_stateful = compat.is_stateful(model)
+        if is_stateful and not self._has_built:
+            # Making synthetic data may have built it, for another size.
+            model = self._build(precision)
+        self._has_built = True
         if not model.built:
-            model(split(self.to_device(self.batches.typical(2)))[0])
+            size = self._size if is_stateful else few_samples(self.job, 2)
+            model(split(self.to_device(self.batches.typical(size)))[0])
         return super()._new_steps(model, precision)
 
     def _clear_framework(self) -> None:
@@ -106,6 +125,13 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
     def _tensors(self, value: Any) -> list[Any]:
         found = tf.nest.flatten(value, expand_composites=True)
         return [numpy.asarray(part.numpy()) for part in found if isinstance(part, tf.Tensor)]
+
+
+def _require_built_for(model: Any, size: int) -> None:
+    with contextlib.suppress(AttributeError, ValueError):  # as for a model that was never called
+        if model.inputs and (fixed := model.inputs[0].shape[0]) not in (None, size):
+            fix = f"set limits.min_batch_size and limits.max_batch_size to {fixed}"
+            raise refusal("bad_model", f"this stateful model takes batches of {fixed} only; {fix}")
 
 
 def _require_room(card: DeviceInfo) -> None:

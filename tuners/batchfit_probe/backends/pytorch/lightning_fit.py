@@ -1,0 +1,115 @@
+"""A real `Trainer.fit`, stopped before its first batch and then advanced one batch at a time.
+
+It stays on the caller's thread, where the flop counter, the streams and the allocator's arena
+are. That takes a few of Lightning's private names, which only this module uses.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from batchfit_probe.data.structures import mapped
+
+# Schedulers ask the trainer how long the run is.
+_BATCHES_IN_AN_EPOCH = 1000
+
+
+class _Started(BaseException):
+    """Leaves `fit` with all of its set-up in place."""
+
+
+class _Loader:
+    """Gives whichever batch is loaded."""
+
+    batch: Any = None
+
+    def __len__(self) -> int:
+        return _BATCHES_IN_AN_EPOCH
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            # Hooks assign to a batch's entries, and a DataLoader gives lists for tuples.
+            batch = list(self.batch) if type(self.batch) is tuple else self.batch
+            yield mapped(batch, lambda leaf: leaf, (torch.nn.utils.rnn.PackedSequence,))
+
+
+class PausedFit:
+    """Takes any Trainer that has not run yet. It never ends an epoch, validates or tears down."""
+
+    def __init__(self, trainer: Any, module: Any) -> None:
+        self.trainer, self._module = trainer, module
+        self._loop, self._loader = trainer.fit_loop.epoch_loop, _Loader()
+        self._loss: Any = None
+        self._holds_update = self._is_accumulating = False
+        self._start()
+        self._loop._should_accumulate = lambda: self._holds_update
+        clear, schedule = module.optimizer_zero_grad, self._loop.update_lr_schedulers
+        end = module.on_train_batch_end
+
+        def keep_loss(outputs: Any, *rest: Any) -> None:
+            self._loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+            end(outputs, *rest)
+
+        module.on_train_batch_end = keep_loss
+        module.optimizer_zero_grad = lambda *given: self._is_accumulating or clear(*given)
+        # A schedule of a fixed length raises at its end, which a timing may pass.
+        self._loop.update_lr_schedulers = lambda *given, **named: _unless_over(
+            schedule, *given, **named
+        )
+
+    def advance(self, batch: Any, holds_update: bool) -> Any:
+        """Runs one batch through every hook; returns its loss, if the module gave one."""
+        if self._fetcher.done:
+            self._begin_epoch()
+        self._loader.batch, self._holds_update, self._loss = batch, holds_update, None
+        try:
+            self._loop.advance(self._fetcher)
+        except StopIteration:  # the module ended the epoch
+            self._begin_epoch()
+        finally:
+            self._loader.batch = None
+        self._is_accumulating = holds_update
+        return self._loss
+
+    def update(self) -> None:
+        """The optimizer's step that `advance` held back."""
+        self._holds_update = self._is_accumulating = False
+        self._loop.automatic_optimization._optimizer_step(self._loop.batch_idx, lambda: self._loss)
+
+    def rewind(self) -> None:
+        """Back to step 0."""
+        self._begin_epoch()
+        self._loop.automatic_optimization.optim_progress.reset()
+        self._loop.manual_optimization.optim_step_progress.reset()
+        self._loss, self._is_accumulating = None, False
+
+    def _begin_epoch(self) -> None:
+        self._loop.batch_progress.reset_on_run()
+        iter(self._fetcher)
+
+    def _start(self) -> None:
+        trainer, fit = self.trainer, self.trainer._fit_impl
+
+        def pause(fetcher: Any) -> None:
+            self._fetcher = fetcher
+            self._loop.reset()
+            self._loop.on_run_start(fetcher)
+            raise _Started
+
+        def fit_until_paused(*given: Any) -> None:
+            with contextlib.suppress(_Started):
+                fit(*given)
+
+        self._loop.run, trainer._fit_impl = pause, fit_until_paused
+        trainer.fit(self._module, self._loader)
+        # Its handler would keep the probe from ending on a signal.
+        trainer._signal_connector.teardown()
+
+
+def _unless_over(schedule: Any, *given: Any, **named: Any) -> None:
+    with contextlib.suppress(ValueError, IndexError):
+        schedule(*given, **named)

@@ -1,0 +1,75 @@
+"""The next step that ends each error of the user's code."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+
+from batchfit_probe.protocol.failures import classify
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import Failure
+
+# By the error's words, the first match: what to do about synthetic data, and about the user's own.
+_FOR_BATCHES = (
+    (
+        r"index out of range in self|Target -?\d+ is out of bounds|is not in \[0,",
+        "Lower `high` in dataset.inputs, or dataset.classes, to what the model has.",
+        "An id or a class in the data is beyond what the model has; check model.args.",
+    ),
+    (
+        r"NoneType|None values",
+        "If the step needs targets, set dataset.classes; for another form, write dataset.batch.",
+        "Check that the batch holds all that the step reads.",
+    ),
+    (
+        r"scalar type|same dtype|[Ii]nput type|Found dtype",
+        "Set the `dtype` that the model takes in dataset.inputs, such as int64 for ids.",
+        "Convert the data to the types that the model takes.",
+    ),
+    (
+        r"(?i)shape|size|dimension|channels|\dD\b",
+        "Give dataset.inputs the shape of one sample, without the batch dimension; "
+        "dataset.target_shape does the same for targets.",
+        "Check that a sample has the shape that the model takes.",
+    ),
+)
+
+
+@contextlib.contextmanager
+def advising(next_step: Callable[[str], str]) -> Iterator[None]:
+    """Ends the message of an error inside with what `next_step` makes of that message."""
+    try:
+        yield
+    except Failure:
+        raise
+    except Exception as error:
+        failure = classify(error)
+        if failure.status == "error":
+            failure.message += f"\n\n{_for_any_code(error) or next_step(failure.message)}"
+        raise failure from None
+
+
+def for_import(message: str) -> str:
+    return "Importing the file must only define things; put the rest under a __main__ guard."
+
+
+def for_building(message: str) -> str:
+    if re.search(r"missing \d+ required|unexpected keyword", message):
+        return "Give the factory its arguments, by name, in model.args."
+    return "Check that the factory runs by itself with these model.args."
+
+
+def for_batch(message: str, job: Job) -> str | None:
+    """None where the error says nothing about the batch."""
+    is_own = job["dataset"]["source"] or job["dataset"]["batch"]
+    found = (fixes[bool(is_own)] for words, *fixes in _FOR_BATCHES if re.search(words, message))
+    return next(found, None)
+
+
+def _for_any_code(error: Exception) -> str | None:
+    if isinstance(error, ImportError):
+        return "Install it, or set `interpreter` to the Python that has it."
+    if isinstance(error, FileNotFoundError):
+        return "Relative paths start at `root`; set it to the folder that you run your code in."
+    return None
