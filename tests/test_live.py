@@ -163,7 +163,10 @@ def _locked():
     ("keys", "words"),
     [
         ({"model": _locked()}, "cannot be copied to the probe .*lock"),
-        ({"optimizer": torch.optim.SGD(_locked().parameters())}, "parameters that the model does not"),
+        (
+            {"optimizer": torch.optim.SGD(_locked().parameters())},
+            "parameters that the model does not",
+        ),
         (
             {"model": _locked, "optimizer": torch.optim.SGD(_locked().parameters())},
             "belongs to one built model",

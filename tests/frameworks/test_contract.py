@@ -276,3 +276,26 @@ def test_a_compiled_model_runs_at_each_size_and_agrees_with_the_plain_one(probes
         assert (bench.run(2).samples, log.read_text()) == (2 * size, recorded)
     bench.check(Point(4, probes.backend.half), 4)
     assert bench.notes == []
+
+
+def test_the_first_steps_are_audited_and_recorded(probes):
+    probes.require("train")
+    bench = probes.open("WithSpare", {"width": 105})
+    probes.warm()
+    step = bench.model.step
+    assert (step["trained_share"], step["arguments"]) == (0.8, ["batch[0]"])
+    assert (step["loss"], step["optimizer"][:5]) == ("cross_entropy", "AdamW")
+    assert "4x8" in step["call"]
+    assert [(note.code, "spare" in note.message) for note in bench.notes] == [
+        ("unused_parameters", True)
+    ]
+    probes.open("WithSpare", {"width": 421})
+    assert _failure(probes.warm).code == "mostly_unused"
+
+
+def test_a_criterion_serves_as_the_loss(probes):
+    probes.require("train")
+    bench = probes.open(loss=probes.backend.source("Criterion"))
+    probes.warm()
+    assert bench.model.step["trained_share"] == 1
+    assert bench.model.step["loss"] in ("Criterion", "CrossEntropyLoss")

@@ -151,3 +151,21 @@ def test_operations_are_counted_whole_or_not_at_all(probes, model, mode, flops):
     found = bench.ask(Session.flops_per_sample)
     # A graph may also hold the gradient of the input, which nothing reads.
     assert found == flops or (mode == "train" and found == 1.5 * flops)
+
+
+def test_a_stateful_model_runs_at_the_size_that_it_is_built_for(probes):
+    limits = {"min_batch_size": 6, "max_batch_size": 6}
+    bench = probes.open("stateful", {"size": 6}, dataset={}, limits=limits)
+    probes.warm(6)
+    assert (bench.model.step["loss"], bench.model.step["optimizer"]) == ("mse", "Adam")
+    bench.check(Point(6, "bf16"), 2)
+    assert bench.notes == []
+    with pytest.raises(Failure, match="batches of 6 only"):
+        probes.warm(7)
+
+
+def test_a_stateful_model_without_a_size_is_built_for_each(probes):
+    bench = probes.open("stateful", dataset={"inputs": "2x3"})
+    for size in (3, 5):
+        probes.warm(size)
+        assert bench.run(1).samples == size

@@ -10,6 +10,7 @@ from torch import nn
 from batchfit import Spec
 from batchfit._records.environment import Step
 from batchfit._tuning.live import LiveObjects
+from batchfit_probe.backends.pytorch import lightning_fit
 from batchfit_probe.backends.pytorch.calling import Caller
 from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.protocol import notes
@@ -221,14 +222,12 @@ def test_an_error_ends_with_a_next_step(load, source, keys, words):
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16", "bf16-true"])
+@pytest.mark.long
 def test_a_lightning_module_runs_under_a_trainer(load, dtype):
     files, session = set(ZOO.iterdir()), load("lit.py:Hooked")
     step = _step(session, dtype=dtype)
-    assert (step.runner, step.call, step.optimizer) == (
-        "lightning",
-        "training_step([4x8, 4 int64])",
-        "SGD",
-    )
+    assert (step.runner, step.optimizer) == ("lightning", "SGD")
+    assert step.call.replace(" bfloat16", "") == "training_step([4x8, 4 int64])"
     session.run(8)
     assert session._workload.steps.model.seen[:10] == [(n, n) for n in range(10)]
     assert session.flops_per_sample() == 2 * 2 * 32 * 4
@@ -236,19 +235,23 @@ def test_a_lightning_module_runs_under_a_trainer(load, dtype):
     assert set(Path.cwd().iterdir()) - files <= {ZOO / "__pycache__"}
 
 
-def test_a_trainer_accumulates_and_goes_on_past_an_epoch(load):
+@pytest.mark.long
+def test_a_trainer_accumulates_and_goes_on_past_an_epoch(load, monkeypatch):
+    monkeypatch.setattr(lightning_fit, "_BATCHES_IN_AN_EPOCH", 7)
     session = load("lit.py:Hooked")
-    session.warm_up(2, "fp32", 500)
+    session.warm_up(2, "fp32", 5)
     model = session._workload.steps.model
     before = model.global_step
-    session.run(1500)
+    session.run(15)
     assert model.global_step == before + 3
 
 
+@pytest.mark.long
 def test_a_lightning_module_predicts_through_its_hooks(load):
     assert _step(load("lit.py:Hooked", mode="infer")).call == "predict_step([4x8, 4 int64])"
 
 
+@pytest.mark.long
 def test_optimizers_that_take_turns_all_have_theirs_in_the_warm_up(load):
     step = _step(load("lit.py:Turns", {"period": 5}))
     assert (step.optimizer, step.trained_share, _warnings()) == ("Adam, Adam", 1, {})
@@ -258,6 +261,7 @@ def test_optimizers_that_take_turns_all_have_theirs_in_the_warm_up(load):
     ("args", "words"),
     [({"period": 1000}, "halves.1.weight"), ({"period": 2, "steps": False}, "no optimizer")],
 )
+@pytest.mark.long
 def test_a_module_that_trains_little_is_refused(load, args, words):
     with pytest.raises(Failure, match=words) as caught:
         _step(load("lit.py:Turns", args))

@@ -139,3 +139,12 @@ def alone():
 
 
 partial_optimizer = functools.partial(nn.SGD, learning_rate=1e-6)
+
+
+class WithSpare(Net):
+    def __init__(self, width):
+        super().__init__()
+        self.spare = ms.Parameter(ops.ones(width), name="spare")
+
+
+Criterion = nn.CrossEntropyLoss

@@ -212,3 +212,19 @@ def alone():
 
 
 partial_optimizer = functools.partial(keras.optimizers.SGD, learning_rate=1e-6)
+
+
+def stateful(size=None):
+    layers = [keras.layers.SimpleRNN(3, stateful=True), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input((2, 3), size), *layers] if size else layers)
+    model.compile("adam", "mse")
+    return model
+
+
+class WithSpare(Net):
+    def __init__(self, width):
+        super().__init__()
+        self.spare = self.add_weight(name="spare", shape=(width,))
+
+
+Criterion = keras.losses.MeanAbsoluteError

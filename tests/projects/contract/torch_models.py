@@ -106,3 +106,12 @@ def alone():
 
 
 partial_optimizer = functools.partial(torch.optim.SGD, lr=1e-6)
+
+
+class WithSpare(Net):
+    def __init__(self, width):
+        super().__init__()
+        self.spare = nn.Parameter(torch.ones(width))
+
+
+Criterion = nn.CrossEntropyLoss

@@ -80,8 +80,7 @@ class LightningTraining(Training):
 
     def evaluate(self, batch: Any, loss_scale: float) -> Results:
         self._fit.rewind()
-        # The check may have moved the model.
-        self._fit.trainer.strategy.root_device = self.model.device
+        self._fit.follow_module()  # the check may have moved it
         self._is_evaluating = True
         try:
             return super().evaluate(batch, loss_scale)

@@ -87,6 +87,10 @@ class PausedFit:
         self._loop.manual_optimization.optim_step_progress.reset()
         self._loss, self._is_accumulating = None, False
 
+    def follow_module(self) -> None:
+        """Batches go to the device that the module is on now."""
+        self.trainer.strategy._root_device = self._module.device
+
     def _begin_epoch(self) -> None:
         self._loop.batch_progress.reset_on_run()
         iter(self._fetcher)
