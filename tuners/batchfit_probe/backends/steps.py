@@ -59,7 +59,7 @@ class Steps(ABC):
         self.model, self.precision = model, context.precision
         self._job, self._project = context.job, context.project
         if self.trains and ":" in self._job["loss"]:
-            named = self._project.function(self._job["loss"])
+            named: Any = self._project.function(self._job["loss"])
             named = named() if inspect.isclass(named) else named
             setattr(self, "_criterion" if _is_criterion(named) else "_own_loss", named)
 

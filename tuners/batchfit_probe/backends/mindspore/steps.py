@@ -33,6 +33,8 @@ class _Loss(nn.Cell):  # type: ignore[misc]
 
     def compare(self, output: Any, targets: Any) -> Any:
         if self.criterion is not None:
+            # MindSpore's own losses take no other integers.
+            targets = targets if ops.is_floating_point(targets) else targets.astype(ms.int32)
             return self.criterion(output, targets).mean()
         if targets is None:
             return output.square().mean()
