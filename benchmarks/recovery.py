@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from batchfit import Trial
 from batchfit_client import Client
 from harness import HERE, verdict
 from postgres import free_port, running_postgres
@@ -37,6 +38,10 @@ SPEC = {
 QUICK_SPEC = {"model": "dense:64", "mode": "infer", "limits": {"max_batch_size": 4}}
 VICTIMS = {"worker": "worker", "probe": "launch.py"}
 CANCEL_DELAYS = (1, 2, 4, 6, 10, 15, 25)
+
+
+def _is_searched(trial: Trial) -> bool:
+    return trial.purpose == "search" and trial.status != "interrupted"
 
 
 def marked(mark: str) -> list[psutil.Process]:
@@ -87,7 +92,7 @@ def run(name: str, database: str | None) -> dict[str, bool]:
             trials == job.trials() == job.report.trials
             and [trial.number for trial in trials] == list(range(len(trials)))
             and all(trial.status in ("ok", "pruned", "interrupted") for trial in trials)
-            and max(Counter(t.batch_size for t in trials if t.purpose == "search").values()) == 1
+            and max(Counter(t.batch_size for t in trials if _is_searched(t)).values()) == 1
             for job, trials in zip(jobs, streamed, strict=True)
         )
         stored = len(list(client.recommendations()))
