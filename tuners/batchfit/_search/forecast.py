@@ -120,9 +120,8 @@ class Forecast:
     def price(self, seconds: float) -> float:
         """The gain in log throughput that would justify spending `seconds`."""
         policy = self.policy
-        rate = (
-            policy.price * max(1.0, self.history.noise / policy.prior_noise) ** policy.price_power
-        )
+        noise = max(1.0, self.history.noise / policy.prior_noise)
+        rate = policy.price * math.pow(noise, policy.price_power)
         return rate * max(math.log1p(seconds / self.elapsed), policy.least_trial_share)
 
     def gains(self, variant: Variant, sizes: list[int], variance: float) -> list[float]:
