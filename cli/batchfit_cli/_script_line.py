@@ -10,6 +10,8 @@ from typer.core import TyperCommand
 from batchfit import BatchfitError
 from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
 
+_ENDINGS = (".py", ".yaml", ".yml", ".json", ".toml")
+
 
 class ScriptCommand(TyperCommand):
     """A command whose source may be a script."""
@@ -19,9 +21,10 @@ class ScriptCommand(TyperCommand):
         own, theirs = args[:end], args[end + 1 :]
         if name := launcher_in(own) or launcher_in(theirs):
             raise BatchfitError(f"{name} starts processes of its own. {ONE_PROCESS}")
-        # `batchfit tune -- job.yaml` only ends the flags.
-        if len(theirs) == 1 and not any(map(_is_source, own)):
-            return super().parse_args(ctx, args)
+        if not any(map(_is_source, own)):
+            # `--` may also come before the whole line, or only end the flags.
+            count = next((n + 1 + (w == "-m") for n, w in enumerate(theirs) if _is_source(w)), 0)
+            own, theirs = [*theirs[:count], *own], theirs[count:]
         if own and re.fullmatch(r"python[\d.]*", PurePath(own[0]).name):
             own = [*own[1:], *(["--interpreter", own[0]] if "/" in own[0] else [])]
         if "-m" in own[:-1]:
@@ -41,4 +44,5 @@ class ScriptCommand(TyperCommand):
 
 
 def _is_source(word: str) -> bool:
-    return word == "-m" or word.startswith("script:") or word.endswith((".py", ".yaml", ".json"))
+    is_named = re.match(r"[a-z]+:(?![/\d])", word) or word.endswith(_ENDINGS)
+    return word == "-m" or bool(is_named)

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from batchfit import Spec, SpecError
+from batchfit import BatchfitError, Spec, SpecError
 from batchfit._process.script_arguments import spelled, with_value
 from batchfit._process.script_setup import ScriptSetup
+from batchfit_cli._app import app
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.scripts.flags import batch_candidates
 from batchfit_probe.scripts.messages import Flag
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit
-from support import run_command
 
 
 def flags(names):
@@ -127,9 +127,35 @@ def test_keys_that_a_script_cannot_take_are_refused(keys, words):
     ],
 )
 def test_the_command_line_explains_a_line_that_it_cannot_take(line, words):
-    done = run_command("tune", *line.split())
-    assert done.returncode == 2
-    assert words in " ".join(done.stderr.split())
+    with pytest.raises(BatchfitError, match=words):
+        app(["tune", *line.split()])
+
+
+@pytest.mark.parametrize(
+    ("line", "source", "argv"),
+    [
+        (
+            "a.py --time 1m -- --lr 1e3 0.10 'é \"b' -- true",
+            "a.py",
+            "--lr 1e3 0.10 'é \"b' -- true",
+        ),
+        ("-m a.b -- x.yaml", "-m a.b", "x.yaml"),
+        ("python a.py", "a.py", ""),
+        ("--time 1m -- python3 a.py --help", "a.py", "--help"),
+    ],
+)
+def test_the_command_line_hands_over_the_scripts_words_as_typed(monkeypatch, line, source, argv):
+    class Asked(Exception):
+        pass
+
+    def tune(spec, **_):
+        raise Asked(spec.model)
+
+    monkeypatch.setattr("batchfit.tune", tune)
+    with pytest.raises(Asked) as caught:
+        app(["tune", *shlex.split(line)])
+    (model,) = caught.value.args
+    assert (model.source, model.argv) == (f"script:{source}", shlex.split(argv))
 
 
 @pytest.mark.parametrize(

@@ -118,3 +118,10 @@ def test_a_plain_users_project_may_lie_among_other_owners_files(guarded, group):
         )
         assert printed.strip() == (guarded[0] if group == 4242 else "mirror")
         assert not (top / "project/out/log").exists()
+
+
+def test_a_tracker_is_off_even_when_the_script_switches_it_on(project_of):
+    # A stand-in for the tracker, which returns the mode that it was started in.
+    (project_of().root / "wandb.py").write_text("def init(mode):\n    return mode\n")
+    with project_of().bench("--habit tracking") as bench:
+        assert bench.load().batch_size == 16

@@ -216,6 +216,13 @@ def downloading():
     loader()
 
 
+def tracking():
+    import wandb
+
+    assert wandb.init(mode="online") == "disabled"
+    loader()
+
+
 def logging():
     Path(args.url.removeprefix("file://")).write_text("second")
 
