@@ -87,6 +87,14 @@ class Workload(ABC):
     def load_typical_batch(self) -> int:
         """Put a batch on the device, and return how many samples it really holds."""
 
+    def load_block(self, steps: int) -> Iterator[tuple[int, int]]:
+        """Put one batch after another on the device, and for each yield how many steps to take on
+        it and how many samples it holds. The steps add up to `steps` or more."""
+        yield steps, self.load_typical_batch()
+
+    def load_next_batch(self) -> None:  # noqa: B027
+        """Where batches differ in their cost, put another on the device."""
+
     @abstractmethod
     def compute(self) -> None:
         """Queue the forward pass, and in training the loss and backward pass."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import math
 import platform
+import random
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
@@ -12,7 +14,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from batchfit_probe.backends.check import Check
 from batchfit_probe.backends.steps import Context, Results, Steps
 from batchfit_probe.data.base import Data, FunctionData
-from batchfit_probe.data.structures import count_bytes, count_samples, shapes
+from batchfit_probe.data.hints import with_data_hints
+from batchfit_probe.data.spread import Spread
+from batchfit_probe.data.structures import count_bytes, count_values, shapes
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.interfaces import Device, Framework, SelfTest, Workload
 from batchfit_probe.numerics.agreement import Tensors, require_finite
@@ -71,7 +75,6 @@ class ModelWorkload(Workload, Generic[_Steps]):
     # Batches from `dataset.source`, and for a job without data, batches that suit the model.
     read_source: Callable[[str, ModelSource, DataInfo | None], Data]
     synthetic_data: Callable[[ModelSource, Any], Data]
-    count_samples = staticmethod(count_samples)
 
     steps: _Steps
     batches: Data
@@ -86,7 +89,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
         self.source = open_model(job, project)
         if function := job["dataset"]["batch"]:
             make_batch = project.function(function)
-            self.batches = FunctionData(make_batch, job["dataset"]["args"], self.count_samples)
+            self.batches = FunctionData(make_batch, job["dataset"]["args"])
         elif source := job["dataset"]["source"]:
             self.batches = self.read_source(source, self.source, known)
             self.data = self.batches.info
@@ -120,6 +123,8 @@ class ModelWorkload(Workload, Generic[_Steps]):
         self._size = batch_size
         self.put(self.batches.worst(batch_size))
         self._shapes_run = [shapes(self._host_batch)]
+        self._spread: Spread | None = None
+        self._worst_values, self._worst_seconds = count_values(self._host_batch), 0.0
 
     def rebuild(self, precision: Precision) -> None:
         """The old model goes first, or it would count towards the new one's peak."""
@@ -149,17 +154,38 @@ class ModelWorkload(Workload, Generic[_Steps]):
         """Make the framework let go of a model that we have dropped."""
 
     def warm_up_step(self) -> bool:
-        return self.steps.warm_up(self._batch)
+        start = time.perf_counter()
+        with with_data_hints(self._host_batch):
+            is_warm = self.steps.warm_up(self._batch)
+        self._worst_seconds = time.perf_counter() - start
+        return is_warm
 
     def load_typical_batch(self) -> int:
         if self.batches.varies:
-            self.put(self.batches.typical(self._size))
-            if self._compiles() and (found := shapes(self._host_batch)) not in self._shapes_run:
-                # A new shape may be traced or compiled, which must not be timed.
-                self._shapes_run.append(found)
-                self.compute()
-                self.update()
+            self._load(self.batches.typical(self._size))
         return self._samples
+
+    def load_next_batch(self) -> None:
+        self.load_typical_batch()
+
+    def load_block(self, steps: int) -> Iterator[tuple[int, int]]:
+        if not self.batches.varies:
+            yield steps, self._samples
+            return
+        if self._spread is None:
+            # Or the user's own random draws would be the same in every probe.
+            self.seed(random.SystemRandom().getrandbits(31))
+            self._spread = Spread(self.batches, self._size, self._worst_values, self._worst_seconds)
+        for count in self._spread.block(steps, self._load):
+            yield count, self._samples
+
+    def _load(self, batch: Any) -> None:
+        self.put(batch)
+        if self._compiles() and (found := shapes(batch)) not in self._shapes_run:
+            # A new shape may be traced or compiled, which must not be timed.
+            self._shapes_run.append(found)
+            self.compute()
+            self.update()
 
     def _compiles(self) -> bool:
         """Whether the first step on a new shape takes longer than the next."""
@@ -167,7 +193,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
 
     def put(self, batch: Any) -> int:
         self._host_batch, self._batch = batch, self.to_device(batch)
-        self._samples = self.count_samples(batch, self._size)
+        self._samples = self.batches.drawn or self._size
         return self._samples
 
     def host_batch(self, batch_size: int) -> Any:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy
 
-from batchfit_probe.data import npz
-from batchfit_probe.data.base import Data, GeneratedData, as_data_errors, refuse_workers
+from batchfit_probe.data import growth, npz, pictures
+from batchfit_probe.data.base import Data, GeneratedData, batch_shape, refuse_workers
+from batchfit_probe.data.errors import as_data_errors
 from batchfit_probe.data.scan import MAX_SAMPLES, scan, scan_seconds
 from batchfit_probe.data.structures import flatten
+from batchfit_probe.data.windows import window
 from batchfit_probe.project.models import ModelSource, unknown_input
 from batchfit_probe.protocol.job import InputSection
 from batchfit_probe.protocol.messages import DataInfo, refusal
 
-_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 # A stream cannot be drawn from at random, so its start is kept in memory.
 _STREAM_BYTES = 256 * 2**20
 
@@ -41,9 +42,14 @@ def synthetic_data(source: ModelSource, model: Any, own_inputs: Any = None) -> D
     if not (inputs := dataset["inputs"] or own_inputs):
         raise unknown_input()
     made, classes = Synthetic(inputs, source.job["seed"]), dataset["classes"]
-    return GeneratedData(
-        lambda size: (made.inputs(size), classes and made.random.integers(classes, size=size))
-    )
+    shape = dataset.get("target_shape")
+
+    def targets(size: int) -> Any:
+        if classes:
+            return made.random.integers(classes, size=(size, *(shape or ())))
+        return None if shape is None else made.random.random((size, *shape), numpy.float32)
+
+    return GeneratedData(lambda size: (made.inputs(size), targets(size)))
 
 
 def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
@@ -51,21 +57,51 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     refuse_workers(name, args)
     scheme, _, target = name.partition(":")
     if scheme == "npz":
-        columns, targets = npz.read(project.loaded(target), args)
-        return Samples(_Rows([*columns, targets]), 0, known)
+        columns, targets, notes = npz.read(project.loaded(target), args)
+        return Samples(_Rows([*columns, targets]), 0, known, notes)
     if scheme == "imagefolder":
         side = args.get("image_size", model.image_size or 224)
-        return Samples(_Pictures(project.loaded(target), side), 0, known)
+        found = pictures.listing(project.loaded(target))
+        return Samples(pictures.Pictures(found, partial(_pixels, side)), 0, known, found.notes)
     source, seconds = project.function(name)(**args), scan_seconds(model.job)
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_pipeline(source):
-        return Samples(source, seconds, known)
+        with as_data_errors():
+            notes = growth.batched_notes([source[n] for n in range(min(2, len(source)))])
+        return Samples(source, seconds, known, notes)
+    return _read_stream(source, seconds)
+
+
+def _read_stream(source: Any, seconds: float) -> Data:
+    batching = _batching_step(source)
+    with as_data_errors():
+        head, is_whole = _head(source, batching)
+    if batching is None and not _is_pipeline(source):
+        growth.require_single_samples(head[:2], "return a list of them")
     # A stream may come in another order each time, so an earlier probe's ranking is of no use.
-    head, size = _head(source)
-    data = Samples(head, seconds, None)
-    # A pipeline that makes no batches answers 1, and one whose batches vary, -1.
-    per_batch = source.get_batch_size() if _is_pipeline(source) else 1
-    data.info = replace(data.info, size=size, batch_size=per_batch if per_batch > 1 else None)
+    data = Samples(head, seconds, None, {} if batching else growth.batched_notes(head[:2]))
+    data.keeps_order = True
+    size, per_batch = len(head) if is_whole else None, 0
+    if _is_pipeline(source):
+        # One whose batches vary answers -1.
+        per_batch = max(0, source.get_batch_size()) if batching else 0
+        if per_batch and batching.get_dataset_size() == source.get_dataset_size():
+            size = batching.children[0].get_dataset_size()
+        size = size or max(0, source.get_dataset_size()) * (per_batch if batching else 1) or None
+    notes = data.info.notes | (padded_notes() if batching and data.varies else {})
+    drops_last = bool(getattr(batching, "drop_remainder", False))
+    data.info = replace(
+        data.info, size=size, batch_size=per_batch or None, drops_last=drops_last, notes=notes
+    )
     return data
+
+
+def padded_notes() -> dict[str, str]:
+    """The warning, by its code, for padded batches that were taken apart and joined anew."""
+    return {
+        "batches_replaced": "Your batches could not be made at another size, so they were split "
+        "and joined, with the padding that they had. Smaller batches may be faster than measured; "
+        "give the samples unbatched, or use dataset.batch."
+    }
 
 
 class Synthetic:
@@ -83,7 +119,7 @@ class Synthetic:
         return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
     def _array(self, spec: InputSection, size: int) -> Any:
-        shape, dtype = (size, *spec["shape"]), spec.get("dtype", "float32")
+        shape, dtype = batch_shape(spec, size), spec.get("dtype", "float32")
         if "float" in dtype:
             values = self.random.random(shape, numpy.float32)
             return values if dtype == "bfloat16" else values.astype(dtype, copy=False)
@@ -96,17 +132,28 @@ class Synthetic:
 class Samples(Data):
     """Drawn at random, and padded with zeros where their shapes differ."""
 
-    def __init__(self, samples: Any, seconds: float, known: DataInfo | None) -> None:
-        self._samples, self._random = samples, random.Random(0)
-        count = len(samples)
+    # Whether a batch is of neighbours, as it is in a stream that may be sorted.
+    keeps_order = False
+
+    def __init__(
+        self, samples: Any, seconds: float, known: DataInfo | None, notes: dict[str, str]
+    ) -> None:
+        self._samples, count = samples, len(samples)
         if known is None:
-            picks = self._random.sample(range(count), min(count, MAX_SAMPLES))
-            found = scan(((index, samples[index]) for index in picks), seconds)
-            known = DataInfo(count, found.scanned if seconds else None, found.varies, found.largest)
+            picks = random.Random(0).sample(range(count), min(count, MAX_SAMPLES))
+            with as_data_errors():
+                found = scan(((index, samples[index]) for index in picks), seconds)
+            scanned = found.scanned if seconds else None
+            known = DataInfo(count, scanned, found.varies, found.largest, notes=notes)
         self.info, self.varies = known, known.varies
+        # Each probe must time other batches, or a repeated visit would hide their spread.
+        self._random = random.Random(None if self.varies else 0)
 
     def typical(self, size: int) -> Any:
-        return self._batch(self._random.choices(range(len(self._samples)), k=size))
+        indices = range(len(self._samples))
+        if self.keeps_order:
+            return self._batch(window(indices, size, self._random))
+        return self._batch(self._random.choices(indices, k=size))
 
     def worst(self, size: int) -> Any:
         largest = list(itertools.islice(itertools.cycle(self.info.largest), size))
@@ -142,14 +189,20 @@ def _is_pipeline(source: Any) -> bool:
     return hasattr(source, "create_tuple_iterator")
 
 
-def _head(source: Any) -> tuple[list[Any], int | None]:
-    """A stream's first samples, and how many it has in all, if that is known."""
-    size = None
+def _batching_step(source: Any) -> Any:
+    """The last step of a `mindspore.dataset` that makes batches, if it has one."""
+    while _is_pipeline(source):
+        if "Batch" in type(source).__name__:
+            return source
+        source = next(iter(source.children), None)
+    return None
+
+
+def _head(source: Any, batching: Any) -> tuple[list[Any], bool]:
+    """A stream's first samples, and whether they are all."""
     if _is_pipeline(source):
-        per_batch = source.get_batch_size()
-        size = max(0, source.get_dataset_size() * per_batch) or None
         rows = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
-        source = rows if per_batch == 1 else (r for batch in rows for r in zip(*batch, strict=True))
+        source = _unbatched(rows, source.get_batch_size()) if batching else rows
     elif not hasattr(source, "__iter__"):
         message = f"dataset.source returned {type(source).__name__}; return a dataset of samples"
         raise refusal("bad_dataset", message)
@@ -158,8 +211,24 @@ def _head(source: Any) -> tuple[list[Any], int | None]:
         kept.append(parts := _parts(sample))
         room -= sum(part.nbytes for part in flatten(parts))
         if room < 0 or len(kept) == MAX_SAMPLES:
-            return kept, size
-    return kept, len(kept)
+            return kept, False
+    return kept, True
+
+
+def _unbatched(batches: Iterable[Any], size: int) -> Iterator[Any]:
+    """Only an epoch's last batch may be short; otherwise a row is not a sample."""
+    was_short = False
+    for batch in batches:
+        rows = {len(part) if part.ndim else 0 for part in batch}
+        is_short = size > 0 and rows != {size}
+        if len(rows) > 1 or (size > 0 and max(rows) > size) or (was_short and is_short):
+            raise refusal(
+                "bad_dataset",
+                f"a batch of the pipeline has shapes {[part.shape for part in batch]}, not a row "
+                "for each sample, so it cannot be resized; use dataset.batch",
+            )
+        was_short = is_short
+        yield from zip(*batch, strict=True)
 
 
 class _Rows:
@@ -175,21 +244,9 @@ class _Rows:
         return [None if column is None else column[index] for column in self._columns]
 
 
-class _Pictures:
-    """An `imagefolder:`, as a dataset of channels-first pixels and labels."""
+def _pixels(side: int, picture: Any) -> Any:
+    """Channels first, from 0 to 1."""
+    from PIL import ImageOps
 
-    def __init__(self, folder: Path, side: int) -> None:
-        self._files = sorted(f for f in folder.glob("*/**/*") if f.suffix.lower() in _PICTURES)
-        self._classes = [file.relative_to(folder).parts[0] for file in self._files]
-        self._names, self._side = sorted(set(self._classes)), side
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        from PIL import Image, ImageOps
-
-        with Image.open(self._files[index]) as picture:
-            pixels = numpy.asarray(ImageOps.fit(picture.convert("RGB"), (self._side, self._side)))
-        label = self._names.index(self._classes[index])
-        return pixels.transpose(2, 0, 1) / numpy.float32(255), label
+    pixels = numpy.asarray(ImageOps.fit(picture, (side, side)))
+    return pixels.transpose(2, 0, 1) / numpy.float32(255)

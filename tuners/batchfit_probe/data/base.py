@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from batchfit_probe.data.structures import count_samples, shapes
-from batchfit_probe.protocol.failures import classify
-from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings, refusal
+from batchfit_probe.data.growth import require_function_grows
+from batchfit_probe.data.structures import shapes
+from batchfit_probe.protocol.job import InputSection
+from batchfit_probe.protocol.messages import DataInfo, LoaderSettings, refusal
+
+# After this many batches of one shape in a row, a function is taken to make no other.
+_SAME_SHAPES = 64
 
 
 class Data(ABC):
@@ -18,6 +21,8 @@ class Data(ABC):
     info = DataInfo()
     # False when one batch of a size is as good as any other.
     varies = False
+    # How many samples were drawn for the latest batch; None for as many as were asked for.
+    drawn: int | None = None
 
     @abstractmethod
     def typical(self, size: int) -> Any: ...
@@ -45,50 +50,36 @@ class GeneratedData(Data):
 
 
 class FunctionData(Data):
-    """From the user's `dataset.batch`. The framework may have its own way to count samples."""
+    """From the user's `dataset.batch`."""
 
-    def __init__(
-        self,
-        make_batch: Callable[..., Any],
-        args: dict[str, Any],
-        count_samples: Callable[[Any, int], int] = count_samples,
-    ) -> None:
-        self._make_batch = make_batch
-        self._args = args
-        self._count_samples = count_samples
+    varies = True
+
+    def __init__(self, make_batch: Callable[..., Any], args: dict[str, Any]) -> None:
+        self._make_batch = lambda size: make_batch(size, **args)
         self._shapes: dict[int, list[list[int]]] = {}
         self._repeats = 0
 
     def typical(self, size: int) -> Any:
-        batch = self._make_batch(size, **self._args)
-        require_full(self._count_samples(batch, size), size, "dataset.batch")
-        found = shapes(batch)
+        found = shapes(batch := self._make_batch(size))
         if size in self._shapes:
             self._repeats = self._repeats + 1 if found == self._shapes[size] else -(2**31)
         self._shapes[size] = found
-        self.varies = self._repeats < 3
+        self.varies = self._repeats < _SAME_SHAPES
         return batch
+
+    def worst(self, size: int) -> Any:
+        require_function_grows(self._make_batch, batch := self.typical(size), size)
+        return batch
+
+
+def batch_shape(spec: InputSection, size: int) -> list[int]:
+    """Of one synthetic input."""
+    shape = list(spec["shape"])
+    shape.insert(spec.get("batch_axis", 0), size)
+    return shape
 
 
 def refuse_workers(name: str, args: dict[str, Any]) -> None:
     """For the frameworks that read `npz:` and `imagefolder:` without a DataLoader."""
     if name.startswith(("npz:", "imagefolder:")) and args.get("workers"):
         raise refusal("bad_dataset", "dataset.args.workers applies to PyTorch only; remove it")
-
-
-def require_full(count: int, size: int, origin: str) -> None:
-    if count < size:
-        raise Failure("size_limit", f"{origin} gave {count} samples when asked for {size}")
-
-
-@contextlib.contextmanager
-def as_data_errors(batch_size: int) -> Iterator[None]:
-    """A sample that cannot be read or collated must end the job, not pass for a size limit."""
-    try:
-        yield
-    except Exception as error:
-        failure = classify(error)
-        if failure.status == "error" and batch_size > 1:
-            failure.code = "bad_dataset"
-            failure.message = f"a batch could not be read: {failure.message}"
-        raise failure from None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from batchfit_probe.data.structures import attributes, parts_of
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import refusal
 
@@ -59,20 +60,19 @@ def scan(samples: Iterable[tuple[int, Any]], seconds: float) -> Scan:
     return Scan(len(sizes), True, list(dict.fromkeys(first + ranked)))
 
 
-def _shapes(value: Any) -> Iterator[tuple[int, ...]]:
-    if hasattr(value, "shape"):
+def _shapes(value: Any, depth: int = 8) -> Iterator[tuple[int, ...]]:
+    if (parts := parts_of(value)) is not None:
+        is_numbers = all(isinstance(item, int | float) for item in parts[:8])
+        if isinstance(value, list | tuple) and len(value) > 2 and is_numbers:
+            yield (len(value),)
+            return
+    elif hasattr(value, "shape"):
         yield tuple(value.shape)
     elif hasattr(value, "getbands"):  # a PIL image
         yield tuple(value.size)
     elif isinstance(value, str | bytes):
         yield (len(value),)
-    elif isinstance(value, list | tuple):
-        if len(value) > 2 and all(isinstance(item, int | float) for item in value[:8]):
-            yield (len(value),)
-        else:
-            for item in value:
-                yield from _shapes(item)
-    elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
-        for item in (value if isinstance(value, Mapping) else vars(value)).values():
-            if not callable(item):
-                yield from _shapes(item)
+    else:
+        parts = list(attributes(value).values())
+    for part in parts if parts and depth else ():
+        yield from _shapes(part, depth - 1)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from batchfit_probe.data.errors import as_data_errors
 from batchfit_probe.interfaces import Device, Workload
 from batchfit_probe.protocol.messages import Feed
 
@@ -27,7 +28,8 @@ def feed(
         nonlocal steps, samples, waited
         for _ in range(max(1, workers)):
             asked = time.monotonic()
-            batch = next(batches)
+            with as_data_errors():
+                batch = next(batches)
             waited += time.monotonic() - asked
             samples += workload.put(batch)
             workload.compute()

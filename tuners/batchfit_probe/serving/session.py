@@ -6,6 +6,7 @@ import gc
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from batchfit_probe.interfaces import Device, Framework, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
@@ -30,6 +31,7 @@ from batchfit_probe.serving.feeding import feed
 # A gradient scaler halves its scale at each skipped step, from 65,536.
 _MAX_WARM_UP_STEPS = 32
 _LARGEST_PRODUCT, _LONG_PRODUCT_SECONDS = 8192, 0.008
+_LOADING_SECONDS = 0.1
 
 _Work = Callable[[], object]
 _Options = dict[str, bool | int] | None
@@ -98,37 +100,45 @@ class Session:
         return WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds)
 
     def run(self, steps: int) -> Block:
-        """Time `steps` batches. When that is not a whole number of accumulated steps, the
-        optimizer is timed apart and counted by its share."""
-        workload = self._workload
-        samples = workload.load_typical_batch()
-        whole, rest = divmod(steps, self._accumulation)
+        """Time `steps` batches, or more where it takes more to represent the data. When that is
+        not a whole number of accumulated steps, the optimizer is timed apart and counted by its
+        share."""
+        workload, length = self._workload, self._job["dataset"]["sequence_length"] or 0
+        done = samples = tokens = 0
+        seconds = used = 0.0
 
-        def loop() -> None:
-            for _ in range(whole):
-                for _ in range(self._accumulation):
-                    workload.compute()
-                workload.update()
-            for _ in range(rest):
+        def loop(first: int, count: int) -> None:
+            for step in range(first + 1, first + count + 1):
                 workload.compute()
+                if step % self._accumulation == 0:
+                    workload.update()
 
-        used = time.process_time()
-        seconds = self._timed(loop)
-        used, ended = time.process_time() - used, time.monotonic()
-        if rest:
+        for count, held_samples in workload.load_block(steps):
+            before = time.process_time()
+            seconds += self._timed(partial(loop, done, count))
+            used += time.process_time() - before
+            done, samples = done + count, samples + count * held_samples
+            tokens += count * (workload.tokens() or held_samples * length)
+        ended = time.monotonic()
+        if rest := done % self._accumulation:
             seconds += self._timed(workload.update) * rest / self._accumulation
         workload.require_finite()
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
-        tokens = workload.tokens() or samples * (self._job["dataset"]["sequence_length"] or 0)
-        counts = (steps, samples * steps, seconds, peak, held, tokens * steps or None)
-        return Block(*counts, used, ended)
+        return Block(done, samples, seconds, peak, held, tokens or None, used, ended)
 
     def calls(self, count: int, host_memory: int | None = None) -> list[float]:
         """Each call's seconds. `host_memory` is how much is free for a call's outputs."""
         if host_memory is not None and (size := self._workload.output_bytes()) > host_memory:
             found = f"{size / 2**20:,.0f} MiB, and the host has {host_memory / 2**20:,.0f} MiB free"
             raise Failure("over_budget", f"one call's outputs take {found}")
-        return [self._timed(self._workload.call) for _ in range(count)]
+        calls, start, timed = [], time.perf_counter(), 0.0
+        for _ in range(count):
+            # A slow loader gets about as much time as the calls.
+            if time.perf_counter() - start < 2 * timed + _LOADING_SECONDS:
+                self._workload.load_next_batch()
+            calls.append(self._timed(self._workload.call))
+            timed += calls[-1]
+        return calls
 
     def check(
         self, batch_size: int, dtype: str, reference_size: int | None, options: _Options = None

@@ -1,14 +1,15 @@
-"""Moves and counts PyTorch batches, lists of differently sized tensors included."""
+"""Moves PyTorch batches, whatever holds their tensors, and counts their tokens."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from batchfit_probe.data.structures import flatten, mapped, parts_of
+from batchfit_probe.data.structures import attributes, flatten, mapped, mapped_within, parts_of
 
 
 def tensors(value: Any) -> Iterator[torch.Tensor]:
@@ -25,9 +26,20 @@ def move(
             return leaf.to(device, dtype if leaf.is_floating_point() else None, non_blocking)
         if isinstance(leaf, PackedSequence):  # its batch sizes must stay on the host
             return leaf.to(moved(leaf.data))
-        return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
+        return leaf
 
-    return mapped(value, moved, (PackedSequence,))
+    def placed(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor | PackedSequence):
+            return moved(leaf)
+        if callable(getattr(type(leaf), "to", None)):
+            # An own `to` may work in place, may return nothing, and may take no dtype.
+            own = copy.copy(leaf)
+            leaf = own if (result := own.to(device)) is None else result
+            if dtype is None:
+                return leaf
+        return mapped_within(leaf, moved, (PackedSequence,))
+
+    return mapped(value, placed, (PackedSequence,))
 
 
 def with_tensors(value: Any, others: Iterator[torch.Tensor]) -> Any:
@@ -45,27 +57,10 @@ def record_stream(value: Any, stream: Any) -> None:
             tensor.record_stream(stream)
 
 
-def count_samples(batch: Any, asked: int) -> int:
-    """How many samples a batch really holds: `asked`, unless nothing in it is that long."""
-    lengths = set(_lengths(batch))
-    first = next((len(tensor) for tensor in tensors(batch) if tensor.ndim), asked)
-    return asked if asked in lengths else min(first, asked)
-
-
-def _lengths(value: Any, nested: bool = False) -> Iterator[int]:
-    if isinstance(value, torch.Tensor):
-        # The second axis, for models that put time first.
-        yield from value.shape[:2]
-    elif isinstance(value, list | tuple) and (nested or len(value) > 2):
-        yield len(value)
-    for part in parts_of(value) or ():
-        yield from _lengths(part, nested=True)
-
-
 def count_tokens(batch: Any) -> int | None:
     """Tokens in, or for speech and images tokens out, where the batch has the usual names."""
     parts = [batch, *(parts_of(batch) or ())]
-    named = next((part for part in parts if isinstance(part, Mapping)), {})
+    named = next((part for part in parts if isinstance(part, Mapping)), attributes(batch))
     if isinstance(ids := named.get("input_ids"), torch.Tensor):
         mask = named.get("attention_mask")
         is_padding_mask = isinstance(mask, torch.Tensor) and mask.shape == ids.shape

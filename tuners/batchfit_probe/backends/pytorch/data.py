@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from batchfit_probe.data.base import Data
+from batchfit_probe.data.base import Data, batch_shape
 from batchfit_probe.protocol.job import InputSection
 
 
@@ -35,11 +35,12 @@ class SyntheticData(Data):
             inputs = Arguments(enumerate(positional), **named)
         if self._classes is None:
             return inputs, None
-        shape = (size, *self._target_shape)
+        shape = list(self._target_shape)
+        shape.insert(self._inputs[0].get("batch_axis", 0), size)
         return inputs, torch.randint(self._classes, shape, generator=self._generator)
 
     def _tensor(self, spec: InputSection, size: int) -> torch.Tensor:
-        shape, dtype = (size, *spec["shape"]), getattr(torch, spec.get("dtype", "float32"))
+        shape, dtype = batch_shape(spec, size), getattr(torch, spec.get("dtype", "float32"))
         if dtype.is_floating_point:
             return torch.rand(shape, dtype=dtype, generator=self._generator)
         if (high := spec.get("high")) is None:

@@ -11,13 +11,13 @@ from torch.utils.data import DataLoader, StackDataset
 
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
-from batchfit_probe.backends.pytorch.loaders import batch_size_of, open_source
+from batchfit_probe.backends.pytorch.loaders import open_source
 from batchfit_probe.backends.pytorch.vision import timm_data
-from batchfit_probe.data import npz
+from batchfit_probe.data import npz, pictures
 from batchfit_probe.data.base import Data
 from batchfit_probe.data.scan import scan_seconds
 from batchfit_probe.project.models import ModelSource, unknown_input
-from batchfit_probe.protocol.messages import DataInfo, refusal
+from batchfit_probe.protocol.messages import DataInfo
 from batchfit_probe.registry import require
 
 
@@ -25,16 +25,15 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     job, project, args = model.job, model.project, model.job["dataset"]["args"]
     scheme, _, target = name.partition(":")
     if scheme in ("python", "live"):
-        source = project.function(name)(**args)
-        data = open_source(source, job["seed"], scan_seconds(job), known)
-        data.info = known or replace(data.info, batch_size=batch_size_of(source))
-        return data
+        return open_source(project.function(name)(**args), job["seed"], scan_seconds(job), known)
     path = project.loaded(target)
-    source = _arrays(path, args) if scheme == "npz" else _images(path, args, model.image_size)
+    source, notes = (
+        _arrays(path, args) if scheme == "npz" else _images(path, args, model.image_size)
+    )
     # These give samples of one shape, so there is nothing to scan for.
-    loader = DataLoader(source, num_workers=args.get("workers", 0))
+    loader = DataLoader(source, shuffle=len(source) > 0, num_workers=args.get("workers", 0))
     data = open_source(loader, job["seed"], 0, known)
-    data.info = replace(data.info, scanned=None)
+    data.info = replace(data.info, scanned=None, batch_size=None, form="dataset", notes=notes)
     return data
 
 
@@ -54,11 +53,11 @@ def synthetic_data(source: ModelSource, model: Any) -> Data:
 
 
 def _arrays(path: Path, args: dict[str, Any]) -> Any:
-    arrays, targets = npz.read(path, args)
+    arrays, targets, notes = npz.read(path, args)
     tensors: list[Any] = [torch.from_numpy(array) for array in arrays]
     inputs = tensors[0] if len(tensors) == 1 else StackDataset(*tensors)
     parts: list[Any] = [inputs] if targets is None else [inputs, torch.from_numpy(targets)]
-    return StackDataset(*parts)
+    return StackDataset(*parts), notes
 
 
 def _images(folder: Path, args: dict[str, Any], model_size: int | None) -> Any:
@@ -66,8 +65,5 @@ def _images(folder: Path, args: dict[str, Any], model_size: int | None) -> Any:
     transforms = vision.transforms
     size = args.get("image_size", model_size or 224)
     steps = [transforms.Resize(size), transforms.CenterCrop(size), transforms.ToTensor()]
-    try:
-        return vision.datasets.ImageFolder(folder, transforms.Compose(steps))
-    except OSError as error:
-        message = f"{error} An image folder holds one sub-folder of images per class."
-        raise refusal("bad_dataset", message) from None
+    listing = pictures.listing(folder)
+    return pictures.Pictures(listing, transforms.Compose(steps)), listing.notes

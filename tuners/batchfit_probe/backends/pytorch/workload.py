@@ -34,7 +34,6 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
     step_classes = LightningTraining, Training, LightningInference, Inference
     check_class = TorchCheck
     read_source, synthetic_data = staticmethod(read_source), staticmethod(synthetic_data)
-    count_samples = staticmethod(batches.count_samples)
 
     _has_chosen_targets = False
 

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import random
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy
 import tensorflow as tf
 
+from batchfit_probe.backends.steps import few_samples
 from batchfit_probe.backends.tensorflow import compat
-from batchfit_probe.backends.tensorflow.pipelines import Pipeline, remade
-from batchfit_probe.data import npz
-from batchfit_probe.data.array_data import Synthetic
-from batchfit_probe.data.base import Data, as_data_errors, refuse_workers
+from batchfit_probe.backends.tensorflow.pipelines import Pipeline, batched, count_rows
+from batchfit_probe.data import growth, npz, pictures
+from batchfit_probe.data.array_data import Synthetic, padded_notes
+from batchfit_probe.data.base import Data, refuse_workers
+from batchfit_probe.data.errors import as_data_errors
 from batchfit_probe.data.scan import MAX_SAMPLES, scan, scan_seconds
+from batchfit_probe.data.structures import count_values
+from batchfit_probe.data.windows import head
 from batchfit_probe.project.models import ModelSource, unknown_input
 from batchfit_probe.protocol.job import InputSection, trains
-from batchfit_probe.protocol.messages import DataInfo, LoaderSettings, refusal
+from batchfit_probe.protocol.messages import DataInfo, Failure, LoaderSettings, refusal
 
 _IMAGE_SIZE = 224
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif")
+_KEPT_BATCHES = 2048
 
 
 def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
@@ -29,67 +36,141 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     refuse_workers(name, args)
     scheme, _, target = name.partition(":")
     if scheme == "npz":
-        inputs, targets = npz.read(project.loaded(target), args)
+        inputs, targets, notes = npz.read(project.loaded(target), args)
         arrays = (inputs[0] if len(inputs) == 1 else tuple(inputs), targets)
-        return RealData(lambda: arrays[: 1 + (targets is not None)], 0, known)
+        return RealData(lambda: arrays[: 1 + (targets is not None)], 0, known, notes)
     if scheme == "imagefolder":
         if not (side := args.get("image_size", model.image_size)):
             side = getattr(model.build(None), "input_shape", [None] * 2)[1] or _IMAGE_SIZE
-        return RealData(lambda: _images(str(project.loaded(target)), side), 0, known)
+        found = pictures.listing(project.loaded(target), _SUFFIXES)
+        return RealData(lambda: _images(found, side), 0, known, found.notes)
     factory = project.function(name)
-    return RealData(lambda: factory(**args), scan_seconds(job), known)
+    return RealData(lambda: factory(**args), scan_seconds(job), known, {})
 
 
-def _images(folder: str, side: int) -> Any:
-    try:
-        return tf.keras.utils.image_dataset_from_directory(
-            folder, image_size=(side, side), batch_size=None, crop_to_aspect_ratio=True
-        )
-    except (ValueError, tf.errors.OpError) as error:
-        message = f"{error} An image folder holds one sub-folder of images per class."
-        raise refusal("bad_dataset", message) from None
+def _images(found: pictures.Listing, side: int) -> Any:
+    """As `image_dataset_from_directory` reads them, but an unreadable file is named."""
+
+    def decoded(file: Any) -> tuple[Any, Any]:
+        image = tf.io.decode_image(tf.io.read_file(file), channels=3, expand_animations=False)
+        sides = tf.shape(image)[:2]
+        square = tf.image.resize_with_crop_or_pad(image, *[tf.reduce_min(sides)] * 2)
+        return file, tf.ensure_shape(tf.image.resize(square, (side, side)), (side, side, 3))
+
+    def checked(wanted: tuple[Any, Any], got: tuple[Any, Any]) -> tuple[Any, Any]:
+        message = tf.strings.join([wanted[0], " is not a readable image; repair or remove it"])
+        with tf.control_dependencies([tf.debugging.Assert(wanted[0] == got[0], [message])]):
+            return tf.identity(got[1]), wanted[1]
+
+    pairs = random.Random(0).sample(
+        [*zip(found.files, found.labels, strict=True)], len(found.files)
+    )
+    files, labels = map(list, zip(*pairs, strict=True))
+    # A file that is skipped shows as the next in its place, so the last needs one after it.
+    read = tf.data.Dataset.from_tensor_slices(files + files[:1])
+    read = read.map(decoded, tf.data.AUTOTUNE).ignore_errors()
+    images = tf.data.Dataset.zip((tf.data.Dataset.from_tensor_slices((files, labels)), read))
+    return images.map(checked).apply(tf.data.experimental.assert_cardinality(len(files)))
 
 
 class RealData(Data):
-    """The user's samples, batched anew at each size."""
+    """The user's samples, batched anew at each size. Where the padding or packing depends on the
+    size, their own pipeline does that."""
 
     def __init__(
-        self, make_source: Callable[[], Any], seconds: float, known: DataInfo | None
+        self,
+        make_source: Callable[[], Any],
+        seconds: float,
+        known: DataInfo | None,
+        notes: dict[str, str],
     ) -> None:
         self._make_source = make_source
+        self._batches: Iterator[Any] | None = None
+        self._kept: list[Any] = []
+        self._size, self._random = 0, random.Random()
         with tf.device("CPU:0"):
             self._pipeline = Pipeline(make_source())
-        self._batches: Iterator[Any] | None = None
-        self._size = 0
-        self.info = known or self._describe(seconds)
-        self.varies = self.info.varies
+        if known is None:
+            known = self._describe(seconds)
+            known = replace(known, notes=notes | self._remarks(known, is_own=seconds > 0))
+        self.info, self.varies = known, known.varies
 
     def typical(self, size: int) -> Any:
-        if self._batches is None or size != self._size:
-            options = tf.data.Options()
-            # Otherwise it would read ahead while steps are timed.
-            options.autotune.enabled = False
-            options.experimental_optimization.inject_prefetch = False
-            self._batches = iter(self._pipeline.batches(size).with_options(options))
-            self._size = size
         with as_data_errors(size):
-            return next(self._batches)
+            if self._batches is None or size != self._size:
+                self._begin(size)
+            assert self._batches is not None
+            return self._counted(
+                self._random.choice(self._kept) if self._kept else next(self._batches)
+            )
 
     def worst(self, size: int) -> Any:
         batch = self.typical(size)
         if not self.varies:
             return batch
+        if not self._pipeline.has_rows:
+            return max(self._kept or [batch], key=count_values)
+        batch = self._counted(max(self._kept or [batch], key=count_rows))
         parts = zip(tf.nest.flatten(batch), self.info.largest_shapes, strict=True)
         return tf.nest.pack_sequence_as(batch, list(itertools.starmap(_padded, parts)))
 
     def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
         self.release()
         with tf.device("CPU:0"):
-            batches: Iterator[Any] = iter(remade(self._make_source, size, settings))
-        return batches
+            batches = iter(self._pipeline.stream(self._make_source, size, settings))
+        return map(self._counted, batches)
 
     def release(self) -> None:
-        self._batches = None
+        self._batches, self._kept = None, []
+
+    def _begin(self, size: int) -> None:
+        self.release()
+        pipeline, options = self._pipeline, tf.data.Options()
+        # Otherwise it would read ahead while steps are timed.
+        options.autotune.enabled = False
+        options.experimental_optimization.inject_prefetch = False
+        with tf.device("CPU:0"):
+            is_remade = self.varies or not pipeline.has_rows
+            own = pipeline.resized(self._make_source, size) if is_remade else None
+            endless = batched(pipeline.samples.repeat(), size) if own is None else own.repeat()
+            self._batches, self._size = iter(endless.with_options(options)), size
+            if self.varies:
+                # Read from its start in each probe, it would only ever give its first few batches.
+                one_pass = batched(pipeline.samples, size) if own is None else own
+                kept, is_whole = head(one_pass.take(_KEPT_BATCHES).with_options(options))
+                self._kept = kept if is_whole or len(kept) >= 8 else []
+        if own is not None and own.cardinality() == 0:
+            raise Failure("size_limit", f"dataset.source gives no full batch of {size}")
+
+    def _counted(self, batch: Any) -> Any:
+        self.drawn = count_rows(batch) if self._pipeline.has_buckets else None
+        return batch
+
+    def _remarks(self, info: DataInfo, is_own: bool) -> dict[str, str]:
+        """Warnings by their code. Raises if no other batch size can be measured."""
+        pipeline = self._pipeline
+        if pipeline.form in ("pipeline", "dataset") and is_own:
+            first = list(pipeline.samples.take(2))
+            if pipeline.size is None and not pipeline.is_excerpt:
+                growth.require_single_samples(first, "end the pipeline with .batch()")
+            return growth.batched_notes(first)
+        if pipeline.form in ("batched_pipeline", "batches") and (
+            info.varies or not pipeline.has_rows
+        ):
+            with tf.device("CPU:0"):
+                if pipeline.resized(self._make_source, 2) is not None:
+                    return {}
+            if pipeline.has_rows:
+                return padded_notes()
+            found = "the pipeline's batches have no row for each sample, and cannot be resized"
+            raise refusal("bad_dataset", f"{found}; use dataset.batch")
+        return {}
+
+    def _padding_hides_lengths(self) -> bool:
+        """Where each of the user's batches has a long sample, its rows all look alike."""
+        with tf.device("CPU:0"):
+            singles = self._pipeline.resized(self._make_source, 1)
+            return singles is not None and len(set(map(count_values, singles.take(64)))) > 1
 
     def _describe(self, seconds: float) -> DataInfo:
         largest: list[list[int]] = []
@@ -111,17 +192,19 @@ class RealData(Data):
 
         specs = tf.nest.flatten(self._pipeline.samples.element_spec)
         is_fixed = all(spec.shape.is_fully_defined() for spec in specs)
-        with as_data_errors(2):
+        with as_data_errors():
             found = scan(samples(), 0 if is_fixed and self._pipeline.size else seconds)
         loader = None if self._pipeline.is_excerpt else asdict(LoaderSettings())
         size = self._pipeline.size or (found.scanned if has_ended else None)
         return DataInfo(
             size,
             None if is_fixed else found.scanned,
-            found.varies,
+            found.varies or (not is_fixed and self._padding_hides_lengths()),
             loader=loader,
             batch_size=self._pipeline.batch_size,
             largest_shapes=largest,
+            drops_last=self._pipeline.drops_last,
+            form=self._pipeline.form,
         )
 
 
@@ -142,8 +225,9 @@ class SyntheticData(Data):
         self._made = Synthetic(inputs, job["seed"])
         self._classes = dataset["classes"]
         self._outputs = None
+        self._target_shape = dataset.get("target_shape")
         if trains(job):
-            self._outputs = _output_specs(model, self._made.inputs(2))
+            self._outputs = _output_specs(model, self._made.inputs(few_samples(job, 2)))
         settings = compat.compile_settings(model)
         self._loss = job["loss"] if job["loss"] != "auto" or not settings else settings["loss"]
         is_named = isinstance(self._outputs, dict)
@@ -164,6 +248,11 @@ class SyntheticData(Data):
     def _target(self, size: int, output: Any, loss: Any) -> Any:
         name = str(getattr(loss, "__name__", None) or getattr(loss, "name", loss)).lower()
         shape, random = (size, *output.shape[1:]), self._made.random
+        if self._target_shape is not None:
+            given = (size, *self._target_shape)
+            if self._classes or "sparse" in name or name == "cross_entropy":
+                return random.integers(self._classes or shape[-1], size=given)
+            shape = given
         has_classes = name == "auto" and (self._classes or len(shape) == 2) and shape[-1] > 1
         if has_classes or "sparse" in name or name == "cross_entropy":
             return random.integers(self._classes or shape[-1], size=shape[:-1])
