@@ -204,7 +204,7 @@ class RealData(Data):
             batch_size=self._pipeline.batch_size,
             largest_shapes=largest,
             drops_last=self._pipeline.drops_last,
-            form=self._pipeline.form,
+            form=self._pipeline.form if self._pipeline.has_rows else "packed_pipeline",
         )
 
 
