@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from batchfit._descriptor.names import DTYPES, parse_choice
 from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
+from batchfit._render.snippet_data import keras_batches, torch_loader
+from batchfit._render.snippet_step import forward, mover
 from batchfit_probe.numerics.precision import PRECISIONS
 
 if TYPE_CHECKING:
@@ -147,46 +149,45 @@ def _only_card(kind: str, index: str) -> str:
     )
 
 
-def _data_loader(report: Report, best: Recommendation) -> str:
-    options = [f"batch_size={best.batch_size}"]
-    if report.spec.mode == "train":
-        options += ["shuffle=True", "drop_last=True"]
-    if (loader := best.loader) and loader.workers:
-        options += [f"num_workers={loader.workers}", "persistent_workers=True"]
-        options += [f"prefetch_factor={loader.prefetch}"] if loader.prefetch else []
-    options += ["pin_memory=True"] if loader and loader.pin_memory else []
-    return f"loader = torch.utils.data.DataLoader(dataset, {', '.join(options)})"
+def _is_own_model(report: Report) -> bool:
+    """Its layers keep the modes that the user set; a library's model may come in `eval`."""
+    return report.spec.model.source.startswith(("python:", "live:"))
+
+
+def _needs(*names: str) -> str:
+    return f"# Needs your {', '.join(names)}."
 
 
 def _torch(report: Report, best: Recommendation) -> list[str | None]:
     device = best.device.replace("rocm", "cuda")
-    kind, cast, steps = device.partition(":")[0], _cast(best), best.accumulation_steps
+    kind, steps = device.partition(":")[0], best.accumulation_steps
     is_training, is_scaled = report.spec.mode == "train", best.dtype == "fp16"
     place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
-    inputs = f'inputs = inputs.to("{device}")'
+    own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
+    cast = _cast(best) or _TORCH_DTYPES.get((own or "").removesuffix("-true"))
+    data, call, move = torch_loader(report, best), forward(report), mover(report, device, cast)
     contexts = [] if is_training else ["torch.inference_mode()"]
     if best.dtype in ("fp16", "bf16"):
         contexts.append(f'torch.autocast("{kind}", {_TORCH_DTYPES[best.dtype]})')
-    forward = "outputs = model(inputs)"
-    if is_training:
-        forward = f'loss = loss_fn(model(inputs), targets.to("{device}"))'
-        forward += f" / {steps}" if steps > 1 else ""
     lines = [
-        f"# Needs your model, dataset{', loss_fn, optimizer' if is_training else ''}.",
+        _needs("model", *data.needs, *call.needs, *["optimizer"] * is_training),
+        _when(move, "import copy\n"),
         "import torch",
-        "",
+        *call.imports,
+        *call.helpers,
+        move or _when(not call.helpers, ""),
         _tf32(best),
-        f"model = model.to({place}).{'train' if is_training else 'eval'}()",
+        f"model = model.to({place}){'' if is_training else '.eval()'}",
         _when(_checkpoints(report), _CHECKPOINTING),
+        _when(is_training and not _is_own_model(report), "model.train()"),
         _when(report.spec.compile, "model = torch.compile(model)"),
-        _data_loader(report, best),
+        *data.code,
         _when(is_training and is_scaled, f'scaler = torch.amp.GradScaler("{kind}")'),
-        "for step, (inputs, targets) in enumerate(loader, 1):"
-        if is_training
-        else "for inputs, *_ in loader:",
-        f"    {inputs}",
-        _when(cast, f"    inputs = inputs.to({cast}) if inputs.is_floating_point() else inputs"),
-        f"    with {', '.join(contexts)}:\n        {forward}" if contexts else f"    {forward}",
+        "for step, batch in enumerate(loader, 1):" if steps > 1 else "for batch in loader:",
+        _when(move, "    batch = to_device(batch)"),
+        _when(contexts, f"    with {', '.join(contexts)}:"),
+        *(f"{'    ' * (1 + bool(contexts))}{line}" for line in call.lines),
+        _when(is_training and steps > 1, f"    loss = loss / {steps}"),
     ]
     if not is_training:
         return lines
@@ -207,8 +208,9 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
         raise BatchfitError(f"Lightning has no {kind} accelerator; use the torch snippet")
     if (kind, best.dtype) == ("cpu", "fp16"):
         raise BatchfitError("Lightning has no mixed fp16 on a CPU; tune without that dtype")
+    data = torch_loader(report, best)
     return [
-        "# Needs your model (a LightningModule) and dataset.",
+        _needs("model (a LightningModule)", *data.needs),
         "import lightning",
         "import torch",
         "",
@@ -216,7 +218,7 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
         _when(_weights(best), f"model = model.to({_weights(best)})"),
         _when(_checkpoints(report), _CHECKPOINTING),
         _when(report.spec.compile, "model = torch.compile(model)"),
-        _data_loader(report, best),
+        *data.code,
         "trainer = lightning.Trainer(",
         f'    accelerator="{kind}",',
         f"    devices={f'[{index}]' if index and world == 1 else world},",
@@ -285,7 +287,7 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
     options += (
         [f"steps_per_execution={best.steps_per_execution}"] if best.steps_per_execution else []
     )
-    batches = f"dataset.batch({best.batch_size}{', drop_remainder=True' if is_training else ''})"
+    data = keras_batches(report, best)
     place = "CPU:0" if best.device == "cpu" else f"GPU:{best.device.partition(':')[2] or 0}"
     # XLA reads no variable from another device, and a new optimizer has some on the first card.
     moves_optimizer = is_training and report.spec.compile and place != "GPU:0"
@@ -298,11 +300,11 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
         f"model.{'fit' if is_training else 'predict'}(batches)",
     ]
     return [
-        f"# Needs your build_model(), unbatched dataset{', optimizer, loss' * is_training}.",
+        _needs("build_model()", *data.needs, *["optimizer", "loss"] * is_training),
         "import tensorflow as tf",
         "",
         _when(policy, f'tf.keras.mixed_precision.set_global_policy("{policy}")'),
-        f"batches = {batches}.prefetch(tf.data.AUTOTUNE)",
+        *data.code,
         # Hiding the other devices would raise once the user's dataset has started TensorFlow.
         f'with tf.device("{place}"):',
         *(textwrap.indent(lines, "    ") for lines in body if lines),
