@@ -5,6 +5,7 @@ import pytest
 
 from batchfit._search.bench import Exhausted, Point
 from batchfit_probe.protocol.messages import Failure
+from made_reports import made_report
 
 pytestmark = pytest.mark.xdist_group("scripts")
 
@@ -39,6 +40,16 @@ def test_a_short_last_batch_counts_as_what_it_holds(project_of, habit):
         # Three epochs of 16 and 4, and then a whole batch.
         block = measured(bench, 16, steps=4)
         assert (block.steps, block.samples) == (7, 76)
+
+
+@pytest.mark.parametrize(("habit", "accumulation"), [("accumulating", 2), ("overflowing", 1)])
+def test_the_scripts_own_accumulation_is_reported_and_skipped_updates_are_none(
+    project_of, habit, accumulation
+):
+    with project_of().bench(["--habit", habit]) as bench:
+        bench.load()
+        best = bench.amended(made_report().recommendation._replace(steps_per_epoch=10))
+    assert (best.accumulation_steps, best.steps_per_epoch) == (accumulation, 10 // accumulation)
 
 
 def test_a_batch_that_is_a_share_of_the_flag_counts_as_that(project_of):

@@ -128,6 +128,15 @@ def lbfgs():
         optimizer.step(closure)
 
 
+def overflowing():
+    optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler("cpu", 2.0**127)
+    for x, y in batches():
+        optimizer.zero_grad()
+        scaler.scale(100 * loss_of(x, y)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
 def functional():
     optimizer = torch.optim.SGD(weights := list(model.parameters()), 1e-3)
     for x, y in batches():

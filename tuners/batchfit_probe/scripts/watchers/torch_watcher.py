@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import dataloader
 
-from batchfit_probe.protocol.messages import ModelInfo, refusal
+from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 from batchfit_probe.scripts.hooks import after_import, wrap
 from batchfit_probe.scripts.launchers import ONE_PROCESS
 from batchfit_probe.scripts.watchers.base import Watcher, dtype_named
@@ -23,7 +23,7 @@ from batchfit_probe.scripts.watchers.torch_loaders import Loaders, shapes_in
 _MOST_ACCUMULATED = 1024
 # How many passes may go by before the one that was taken to begin a batch is given up.
 _PATIENCE = 3
-_MAX_CALLS = 4
+_MAX_CALLS, _MOST_SKIPPED = 4, 64
 
 _is_compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_compiling", lambda: False
@@ -69,6 +69,7 @@ class TorchWatcher(Watcher):
             (torch.optim.Optimizer, "__init__", self._new_optimizer),
             (dataloader.DataLoader, "__iter__", self._iterate),
             (dataloader._BaseDataLoaderIter, "__next__", self._fetch),
+            (getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "update", self._rescale),
             (torch, "save", self._save),
             (torch.multiprocessing, "spawn", self._spawn),
             (torch.multiprocessing, "start_processes", self._spawn),
@@ -298,6 +299,16 @@ class TorchWatcher(Watcher):
             self._trained()
         self._has_updated = True
         self._end_cycle()
+
+    def _rescale(self, original: Any, *args: Any, **keys: Any) -> None:
+        """A gradient scaler skips the update after an overflow, which is no accumulation."""
+        original(*args, **keys)
+        if self.trains and not self._has_updated and not _is_compiling():
+            self.settling_cycles = self.steps.tally.cycles + 1 + min(self._optimizers, 2)
+            if self.settling_cycles > _MOST_SKIPPED:
+                self.listener.fail(Failure("numerics", "the gradients overflow in every step"))
+        if self.trains and not _is_compiling():
+            self.steps.end_cycle()
 
     def _iterate(self, original: Any, loader: Any) -> Any:
         if self._is_inside:
