@@ -35,7 +35,9 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
         )
     if stays and not objective.remark:
         return f"Keep {setting}: {figures}; {_why_it_stays(gain, question)}."
-    opening = f"Use {setting}{objective.remark}: {figures}"
+    # A search that was cut short may not have reached the limit.
+    so_far = " of those tried" if objective.remark and outcome.stop_reason != "converged" else ""
+    opening = f"Use {setting}{objective.remark}{so_far}: {figures}"
     return f"{opening}, {_comparison(gain, question)}." if gain and not stays else f"{opening}."
 
 

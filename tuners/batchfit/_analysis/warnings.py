@@ -12,6 +12,7 @@ from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
+from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
@@ -162,7 +163,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "The answer was measured briefly, but not confirmed by a longer run in a new process. "
             "Let a job finish, with a higher limits.time if need be, before relying on it.",
         )
-    interval = best.samples_per_second_interval
+    interval = OBJECTIVES[spec.objective].compares_speed and best.samples_per_second_interval
     if (
         interval
         and (spread := math.log(interval[1] / best.samples_per_second)) > POLICY.noisy_half_width

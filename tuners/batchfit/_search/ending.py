@@ -148,6 +148,8 @@ def _is_open(forecast: Forecast, gain: Gain) -> bool:
 
 def _is_unclear(forecast: Forecast, point: Point) -> bool:
     history = forecast.history
+    if not OBJECTIVES[forecast.question.objective].compares_speed:
+        return False
     gain = gain_of(history, point)
     if gain and gain.is_from_turns and lacks_turns(forecast):
         return True
