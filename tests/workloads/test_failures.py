@@ -51,7 +51,9 @@ def test_a_broken_model_fails_at_once_with_its_own_traceback():
     report = tune("Broken", dtypes="auto")
     assert (report.error.code, len(report.trials)) == ("model_error", 2)
     assert "shapes cannot be multiplied" in report.error.message
-    assert "return x @ torch.ones(5, 5)" in report.error.message
+    traceback, _, next_step = report.error.message.rpartition("\n\n")
+    assert "return x @ torch.ones(5, 5)" in traceback
+    assert "dataset.inputs" in next_step
 
 
 def test_an_error_that_only_might_be_memory_is_an_error_if_nothing_smaller_passed():

@@ -161,8 +161,10 @@ def _status_of(failure: Failure, point: Point, history: History) -> str:
 
 
 def job_error(failure: Failure, code: str = "model_error") -> JobError:
-    details = f"\n\n{failure.traceback}" if failure.traceback else ""
-    return JobError(failure.code or code, (failure.message + details).rstrip())
+    """The message's last paragraph says what to do, so it follows the traceback."""
+    cause, *rest = failure.message.rsplit("\n\n", 1)
+    parts = (part.rstrip() for part in (cause, failure.traceback or "", *rest))
+    return JobError(failure.code or code, "\n\n".join(filter(None, parts)))
 
 
 @contextlib.contextmanager
