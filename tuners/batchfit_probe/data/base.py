@@ -55,7 +55,7 @@ class FunctionData(Data):
     varies = True
 
     def __init__(self, make_batch: Callable[..., Any], args: dict[str, Any]) -> None:
-        self._make_batch = lambda size: make_batch(size, **args)
+        self._make_batch: Callable[[int], Any] = lambda size: make_batch(size, **args)
         self._shapes: dict[int, list[list[int]]] = {}
         self._repeats = 0
 

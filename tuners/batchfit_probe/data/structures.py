@@ -125,7 +125,7 @@ def _with_attributes(value: Any, new: dict[str, Any]) -> Any:
 
 def _is_plain(value: Any) -> bool:
     """Whether its attributes are all that it has. `copy` trips over an own `__getattr__`."""
-    return type(value).__new__ is object.__new__
+    return not any("__new__" in vars(base) for base in type(value).__mro__[:-1])
 
 
 def _with_values(mapping: Mapping[Any, Any], values: list[Any]) -> Any:
