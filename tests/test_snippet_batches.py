@@ -42,6 +42,8 @@ def measured(monkeypatch, tmp_path):
         data = session.load(Spec.load(spec).model_dump(mode="json"), None, None)
         session.warm_up(4, dtype, 1)
         step = session.describe().step
+        # The probe went to the project's folder, where a Trainer would leave its logs.
+        monkeypatch.chdir(tmp_path)
         step = step if isinstance(step, dict) else vars(step)
         return _report(spec, {"step": step, "data_form": data.form}, dtype)
 
