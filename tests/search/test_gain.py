@@ -132,3 +132,40 @@ def test_a_known_baseline_that_the_limits_exclude_is_measured_first_and_left():
     result = Result(StandInBench(_flat), limits={"multiple_of": 48}, **_today(64))
     assert (result.trials[0].batch_size, result.best.batch_size % 48) == (64, 0)
     assert result.best.speedup == pytest.approx(1)
+
+
+def test_a_smaller_winner_that_fails_its_long_run_does_not_take_the_baseline_with_it():
+    class Spikes(StandInBench):
+        def warm_up(self, point, accumulation, purpose):
+            self.spikes = purpose == "confirm" and point.batch_size < 64
+            return super().warm_up(point, accumulation, purpose)
+
+        def calls(self, count):
+            return [seconds + self.spikes for seconds in super().calls(count)]
+
+    bench = Spikes(lambda size, _: 0.002 * size * (0.7 if size == 16 else 1))
+    best = Result(bench, mode="infer", limits={"latency_ms": 200}, **_today(64)).best
+    assert (best.batch_size, best.confirmed) == (64, True)
+
+
+def test_a_loader_too_slow_to_time_at_the_winners_size_still_counts():
+    best = Result(StandInBench(reading=0.05), limits={"time": 60}, **_today(16)).best
+    assert best.verdict != "use" or "by an estimate" in best.reason
+    assert "for the model alone" not in best.reason
+
+
+def test_a_slower_answer_says_that_the_baseline_was_excluded():
+    bench = StandInBench(
+        lambda size, dtype: saturating(size, dtype) / (3 if dtype == "bf16" else 1)
+    )
+    best = Result(bench, baseline={"batch_size": 64, "dtype": "bf16"}).best
+    assert best.speedup < 1
+    assert "outside the limits or the dtypes" in best.reason
+
+
+def test_nothing_is_kept_for_want_of_a_gain_if_nothing_larger_was_tried():
+    for seconds in range(18, 26):
+        bench = StandInBench(lambda size, _: 0.05 + 0.012 * size)
+        result = Result(bench, limits={"time": seconds}, **_today(64))
+        has_gone_up = any(trial.batch_size > 64 and trial.timings for trial in result.trials)
+        assert has_gone_up or result.best.verdict == "inconclusive"

@@ -61,7 +61,8 @@ def test_the_baseline_itself_can_be_the_answer():
 def test_a_winner_that_is_clearly_slower_in_its_long_run_yields(slowdown, keeps_baseline):
     class SlowWhenFresh(StandInBench):
         def warm_up(self, point, accumulation, purpose):
-            self.slowdown = lambda clock: slowdown if purpose == "confirm" else 1
+            is_slow = purpose in ("confirm", "comparison") and point.batch_size != 32
+            self.slowdown = lambda clock: slowdown if is_slow else 1
             return super().warm_up(point, accumulation, purpose)
 
     best = Result(SlowWhenFresh(_peaked)).best

@@ -4,9 +4,11 @@ import itertools
 
 import pytest
 
+from batchfit._analysis.conclusion import explain_failure
 from batchfit._search.bench import Point
 from batchfit._search.costs import Costs
 from batchfit._search.history import History
+from batchfit_probe.protocol.messages import Failure
 from stand_in_bench import GIB, Result, StandInBench, saturating
 
 
@@ -109,3 +111,34 @@ def test_restarts_rebuilds_and_new_shapes_are_each_charged_where_they_apply():
     assert costs.next_trial(Point(2, "bf16")) == pytest.approx(5)
     after_failure = Costs(History([*trials, trial(64, "fp32", 0, status="oom")], question))
     assert after_failure.next_trial(Point(16, "fp32")) == pytest.approx(25)
+
+
+@pytest.mark.parametrize("today", [None, 32])
+def test_each_of_several_passing_failures_is_looked_at_again(today):
+    bench = StandInBench(fails=_failing("error", lambda size, n: size > 1 and not n))
+    result = Result(bench, baseline={"batch_size": today})
+    assert result.best.batch_size > 200
+    assert "ceiling" not in result.warnings
+
+
+def test_a_resumed_search_does_not_believe_a_failure_that_was_seen_once():
+    first = Result(StandInBench(fails=lambda size, _: "timeout" if size > 1 else None))
+    kept = [trial._replace(resumed=True) for trial in first.trials[:2]]
+    assert kept[-1].status == "timeout"
+    assert Result(StandInBench(), earlier=kept).best.batch_size > 200
+
+
+def test_resuming_with_too_little_memory_says_how_much_is_needed():
+    kept = [trial._replace(resumed=True) for trial in Result(StandInBench()).trials]
+    bench = StandInBench()
+    bench.budget = GIB
+    assert explain_failure(Result(bench, earlier=kept).outcome).code == "nothing_fits"
+
+
+def test_calls_that_no_limit_asks_for_cannot_fail_the_confirmation():
+    class LargeOutputs(StandInBench):
+        def calls(self, count):
+            raise Failure("over_budget", "the outputs do not fit the host")
+
+    best = Result(LargeOutputs(), mode="infer").best
+    assert (best.confirmed, best.latency_ms, best.batch_size > 200) == (True, None, True)

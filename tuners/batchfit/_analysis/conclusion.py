@@ -88,6 +88,9 @@ def _gain_fields(gain: Gain, question: Question) -> dict[str, Any]:
 def explain_failure(outcome: Outcome) -> JobError:
     history, question = outcome.history, outcome.history.question
     failed = [trial for own in history.variants.values() for trial in own.failures]
+    if not failed:
+        # The trials are an earlier job's, which had more memory.
+        return JobError("nothing_fits", _shortfall(outcome, history.timed))
     smallest = min(trial.batch_size for trial in failed)
     limit = question.limits.latency_ms
     short = [t for t in failed if t.status in ("oom", "over_budget") and t.batch_size == smallest]

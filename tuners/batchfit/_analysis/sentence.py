@@ -38,16 +38,20 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     # A search that was cut short may not have reached the limit.
     so_far = " of those tried" if objective.remark and outcome.stop_reason != "converged" else ""
     opening = f"Use {setting}{objective.remark}{so_far}: {figures}"
-    return f"{opening}, {_comparison(gain, question)}." if gain and not stays else f"{opening}."
+    if not gain or stays:
+        return f"{opening}."
+    is_excluded = gain.seen.value < 1 and not outcome.history.can_answer(question.baseline)
+    excuse = " The baseline is outside the limits or the dtypes asked for." * is_excluded
+    return f"{opening}, {_comparison(gain, question)}.{excuse}"
 
 
 def _comparison(gain: Gain, question: Question) -> str:
     seen, baseline = gain.seen, question.baseline
     whose = "your baseline" if question.knows_baseline else "the assumed baseline"
     before = f"{whose} ({_words(baseline)})"
-    how = " with your loader" if gain.end_to_end else ""
-    if question.abilities.times_loader and not gain.end_to_end:
-        how = " for the model alone"
+    how = " for the model alone" if question.abilities.times_loader else ""
+    if gain.seen is not gain.model:
+        how = _with_loader(gain)
     if seen.interval[0] > 1 and seen.value > 1 + question.tolerance:
         text = f"{_times(seen, gain)} the speed of {before}{how}"
     else:
@@ -65,16 +69,20 @@ def _why_it_stays(gain: Gain | None, question: Question) -> str:
     if _is_held_back(gain):
         return (
             f"your loader is the limit: {rival} computes {gain.model.value:.2f}x as fast, "
-            f"but ran at {_times(gain.seen, gain)} with it"
+            f"but ran at {_times(gain.seen, gain)}{_with_loader(gain)}"
         )
     return (
         f"there is no proven gain over {whose}: {rival} ran at {_times(gain.seen, gain)} its speed"
     )
 
 
+def _with_loader(gain: Gain) -> str:
+    return " with your loader" + ("" if gain.end_to_end else ", by an estimate")
+
+
 def _is_held_back(gain: Gain) -> bool:
     """Whether the loader clearly takes away some of the model's own gain."""
-    return gain.end_to_end is not None and gain.model.interval[0] > max(1, gain.seen.interval[1])
+    return gain.seen is not gain.model and gain.model.interval[0] > max(1, gain.seen.interval[1])
 
 
 def _times(ratio: Ratio, gain: Gain) -> str:

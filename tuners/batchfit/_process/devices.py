@@ -105,4 +105,5 @@ def choose_dtypes(spec: Spec, device: DeviceInfo) -> tuple[str, ...]:
     if device.kind == "cpu" and support(device, "fp16") != "native":
         wanted -= {"fp16", "fp16-true"}
     wanted -= set(device.not_automatic)
+    wanted |= {spec.baseline.dtype} if spec.baseline.dtype else set()
     return tuple(dtype for dtype in DTYPES if dtype in wanted and support(device, dtype))

@@ -32,10 +32,9 @@ class Costs:
         # Memory that outlives a trial makes the bench replace its probe.
         searched = [t for t in history.trials[1:] if t.purpose in ("search", "finalist")]
         self._restart_chance = _typical([t.startup_seconds is not None for t in searched])
-        feeds = [t.end_to_end.seconds for t in history.trials if t.end_to_end]
-        guess = question.policy.feed_seconds * self._abilities.times_loader
-        # Starting the loader takes about as long as what is then timed.
-        self._loader = 2 * max(feeds, default=guess)
+        self._feed_seconds = question.policy.feed_seconds * self._abilities.times_loader
+        fed = (trial.end_to_end for trial in history.trials if trial.end_to_end)
+        self._fed_sample = min((timing.seconds / timing.samples for timing in fed), default=0.0)
 
     def next_trial(self, point: Point) -> float:
         """For a search trial, in the running probe if that can be kept."""
@@ -49,10 +48,9 @@ class Costs:
     def new_probe(self) -> float:
         return self._restart + self._build + self.new_shape
 
-    @property
-    def turn(self) -> float:
-        """For one turn of the comparison."""
-        return self.new_probe + self._loader
+    def loader(self, point: Point) -> float:
+        """For timing the user's loader, whose start takes about as long as what is then timed."""
+        return 2 * max(self._feed_seconds, self._fed_sample * point.batch_size)
 
     @property
     def confirmation(self) -> float:

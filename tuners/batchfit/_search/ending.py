@@ -99,7 +99,10 @@ def has_barely_begun(forecast: Forecast) -> bool:
     question, sizes = forecast.question, {trial.batch_size for trial in forecast.history.timed}
     if len(sizes) < min(forecast.policy.least_sizes, len(question.sizes.values)):
         return True
-    return max(sizes) < question.baseline.batch_size and _baseline_can_run(forecast)
+    # Nothing beyond the baseline was tried, though something would fit.
+    size, own = question.baseline.batch_size, forecast.history.variants[forecast.leader.variant]
+    larger = question.sizes.above(forecast.policy.min_gap * max(sizes))
+    return max(sizes) <= size and 0 < larger <= own.reach
 
 
 def _confirm(forecast: Forecast, point: Point) -> Plan | None:

@@ -76,7 +76,13 @@ class Forecast:
         return self.costs.next_trial(point) + self._steps_cost(point, blocks)
 
     def turn_cost(self, point: Point) -> float:
-        return self.costs.turn + self._steps_cost(point, self.policy.turn_blocks)
+        steps = self._steps_cost(point, self.policy.turn_blocks)
+        return self.costs.new_probe + steps + self.loader_cost(point)
+
+    def loader_cost(self, point: Point) -> float:
+        """Nothing where the loader is too slow to be timed there."""
+        seconds = self.costs.loader(point)
+        return seconds if seconds < self.policy.confirm_remaining_share * self.remaining else 0.0
 
     def confirm_cost(self, point: Point) -> float:
         """The least that a confirmation takes."""
@@ -89,7 +95,8 @@ class Forecast:
     def ending_cost(self, point: Point) -> float:
         """A confirmation of full length, between two runs of the baseline."""
         steps = self.policy.ending_steps * self.step_seconds(point)
-        return self.costs.confirmation + 2 * self.costs.turn + steps
+        turn = self.costs.new_probe + self.costs.loader(self.question.baseline)
+        return self.costs.confirmation + 2 * turn + steps
 
     def affordable(self, point: Point) -> bool:
         """Whether a trial there leaves time to confirm the answer, which it might become."""

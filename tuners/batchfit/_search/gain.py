@@ -40,11 +40,13 @@ class Gain(NamedTuple):
     end_to_end: Ratio | None
     # False if the figures are only the search's, since either side had no long run.
     is_from_turns: bool
+    # Where the loader was timed at the baseline only: as if each sample lost the same time to it.
+    estimate: Ratio | None = None
 
     @property
     def seen(self) -> Ratio:
         """What the user will see."""
-        return self.end_to_end or self.model
+        return self.end_to_end or self.estimate or self.model
 
 
 def gain_of(history: History, point: Point) -> Gain | None:
@@ -56,8 +58,13 @@ def gain_of(history: History, point: Point) -> Gain | None:
         return None
     model = _ratio(history, ours, theirs, lambda trial: trial.samples_per_second or 0)
     ours, theirs = ([trial for trial in side if trial.end_to_end] for side in (ours, theirs))
-    end_to_end = _ratio(history, ours, theirs, _loader_rate) if ours and theirs else None
-    return Gain(point, model, end_to_end, all(turns))
+    if ours and theirs:
+        return Gain(point, model, _ratio(history, ours, theirs, _loader_rate), all(turns))
+    if not theirs:
+        return Gain(point, model, None, all(turns))
+    lost = max(0.0, 1 / max(map(_loader_rate, theirs)) - 1 / model.baseline_rate)
+    rate, before = (1 / (1 / alone + lost) for alone in (model.rate, model.baseline_rate))
+    return Gain(point, model, None, all(turns), Ratio(rate, before, model.half_width))
 
 
 def _loader_rate(trial: Trial) -> float:

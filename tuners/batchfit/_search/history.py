@@ -41,10 +41,17 @@ class VariantHistory:
         if limit := question.limits.latency_ms:
             latency = self._readings(lambda t: t.latency_ms.p95 if t.latency_ms else None)
             self._gauges.append(Gauge(latency, limit, math.inf))
-        # A brief failure below a size that works rules out only its own size.
+        # A failure below a size that works rules out only its own size. A long run sees more, so
+        # only another long run outweighs it, or the baseline, which may then need confirming.
         sizes = {trial.batch_size for trial in passed}
-        top = max(sizes, default=0)
-        self.ceilings = [t for t in self.failures if t.batch_size >= top or t.purpose in LONG]
+        sturdy = {
+            t.batch_size for t in passed if t.purpose in LONG or Point.of(t) == question.baseline
+        }
+        self.ceilings = [
+            trial
+            for trial in self.failures
+            if trial.batch_size >= max(sturdy if trial.purpose in LONG else sizes, default=0)
+        ]
         self.ceiling = min((trial.batch_size for trial in self.ceilings), default=math.inf)
         self.is_wrong = any(
             t.status == "numerics" and t.purpose == "confirm" for t in self.failures
@@ -96,6 +103,14 @@ def _stands(failure: Trial, passed: list[Trial]) -> bool:
     return failure.status not in DOUBTFUL or all(t.batch_size != failure.batch_size for t in later)
 
 
+def _is_unverified(trial: Trial, trials: Sequence[Trial]) -> bool:
+    """True for an earlier job's doubtful failure that it did not see twice."""
+    if not trial.resumed or trial.status not in DOUBTFUL or trial.status == "numerics":
+        return False
+    alike = (t for t in trials if t.status == trial.status and Point.of(t) == Point.of(trial))
+    return trial.purpose == "recheck" or (trial.batch_size > 1 and len(list(alike)) == 1)
+
+
 def needed_memory(trial: Trial) -> int | None:
     """What the real run will need at the trial's point."""
     return trial.peak_memory_bytes and trial.peak_memory_bytes + (trial.reserved_memory_bytes or 0)
@@ -112,7 +127,7 @@ class History:
         self.noise = step_noise(trials, question.policy)
         self._visits: dict[Point, list[Trial]] = {}
         own: dict[Variant, list[Trial]] = {variant: [] for variant in question.measured_variants}
-        for trial in trials:
+        for trial in (trial for trial in trials if not _is_unverified(trial, trials)):
             self._visits.setdefault(point := Point.of(trial), []).append(trial)
             own.setdefault(point.variant, []).append(trial)
         self.variants = {v: VariantHistory(own[v], question, self._floor(v)) for v in own}
@@ -184,7 +199,7 @@ class History:
 
     def _floor(self, variant: Variant) -> int:
         # A variant that has not tried a batch of one goes by those that have.
-        at_one = [t for t in self.trials if t.batch_size == 1 and t.status != "interrupted"]
+        at_one = [t for point in self._visits if point.batch_size == 1 for t in self.visits(point)]
         verdicts = self.visits(variant.at(1))[:1] or at_one
         is_floor = any(trial.status in _FLOOR_STATUSES for trial in verdicts)
         is_floor &= all(trial.status not in PASSED for trial in verdicts)

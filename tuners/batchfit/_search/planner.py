@@ -62,9 +62,10 @@ def _second_look(history: History) -> Plan | None:
     if failed.status not in DOUBTFUL or failed.batch_size < own.floor:
         return None
     # Wrong results do not pass by themselves.
-    is_first = sum(trial.status == failed.status != "numerics" for trial in own.trials) == 1
+    is_first = sum(trial.status == failed.status != "numerics" for trial in own.failures) == 1
     worked = [t for t in history.timed if t.status == "ok" and Point.of(t) != Point.of(failed)]
-    if failed is not latest or (not worked and failed.status == "crashed"):
+    is_opening = not worked and (failed.status == "crashed" or failed.batch_size > own.floor)
+    if failed is not latest or is_opening:
         return Plan(failed.purpose, [Point.of(failed)]) if is_first else None
     is_repeat = [trial.purpose for trial in history.current[-2:-1]] == ["recheck"]
     if not worked or (is_repeat and len(history.visits(Point.of(failed))) > 1):

@@ -68,7 +68,7 @@ class TrialRunner:
             if purpose in ("search", "confirm", "baseline") and abilities.times_calls:
                 self._measure_latency()
             self._require_memory_within(self._question.memory_target)
-        if self._is_long and abilities.times_loader:
+        if self._is_long and self._before.loader_cost(self._point):
             self._measure_end_to_end()
 
     def finish(self, **changes: Any) -> Trial:
@@ -175,10 +175,16 @@ class TrialRunner:
 
     def _measure_latency(self) -> None:
         policy, limit = self._policy, self._question.limits.latency_ms
-        if limit is None and (self._question.trains or self._record.purpose != "confirm"):
-            return
-        if limit is None and self._step_seconds() > policy.brief_latency_share * self._remaining():
-            return
+        if limit is not None:
+            self._time_calls(limit)
+        elif not self._question.trains and self._record.purpose == "confirm":
+            # These calls only inform, so they cannot undo the run.
+            with contextlib.suppress(Failure, Stop):
+                if self._step_seconds() < policy.brief_latency_share * self._remaining():
+                    self._time_calls(None)
+
+    def _time_calls(self, limit: float | None) -> None:
+        policy = self._policy
         # A call also copies its results to the host, so it can take far longer than a step.
         calls = self._bench.calls(1)
         few, many = policy.latency_calls

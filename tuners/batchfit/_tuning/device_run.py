@@ -105,6 +105,10 @@ class DeviceRun:
         opened, best, error = self._opened, analysis.recommendation, analysis.error
         if analysis.stop_reason == "time_limit" and not best:
             message = f"nothing ran in the {self._clock.limit:.3g} s it had; raise limits.time"
+            if slow := next((t for t in analysis.trials if t.first_step_seconds), None):
+                message += (
+                    f" (a first step of {slow.batch_size} took {slow.first_step_seconds:.3g} s)"
+                )
             error = JobError("time_limit", message)
         status = "failed" if error else "succeeded"
         key = opened and analysis.trials and question_key(self._spec, opened.environment.devices[0])
