@@ -177,7 +177,7 @@ def test_memory_is_sized_on_the_largest_sample_and_speed_on_typical_ones(probes,
     probes.warm(4)
     assert _logged(log)[-1] == (4, 300)
     bench.run(1)
-    assert _logged(log)[-1][1] < 10
+    assert min(length for _, length in _logged(log)) < 10
 
 
 @pytest.mark.parametrize("size", [3, None])

@@ -8,6 +8,7 @@ import mindspore as ms
 from mindspore import nn, ops
 
 from batchfit_probe.backends import audit, record, steps
+from batchfit_probe.data.structures import mapped
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import refusal
 
@@ -152,7 +153,7 @@ class Training(CellSteps):
     def _audit(self, batch: Any) -> None:
         """A weight that takes no part gets zeros here, so it takes a pass that shows them."""
         if not self._weights or audit.is_mostly_unused(self._weights):
-            gradients = self._gradients(self._for_loss(batch), self._scale)[1]
+            gradients = self._gradients(mapped(self._for_loss(batch), _not_blank), self._scale)[1]
             pairs = zip(self._step.optimizer.parameters, gradients, strict=True)
             moved = {weight.name: bool(part.float().asnumpy().any()) for weight, part in pairs}
             self._weights = [
@@ -206,3 +207,9 @@ def _in_precision(model: Any, precision: Precision) -> Any:
     for weight in filter(ops.is_floating_point, model.get_parameters()):
         weight.set_dtype(half)
     return model.to_float(half)
+
+
+def _not_blank(part: Any) -> Any:
+    """An input of zeros would give zeros to a weight that does take part."""
+    is_float = isinstance(part, ms.Tensor) and ops.is_floating_point(part)
+    return ops.ones_like(part) if is_float and not part.float().asnumpy().any() else part
