@@ -67,6 +67,13 @@ def note_stand_in_loss(job: Job, outputs: str, has_targets: bool) -> None:
     notes.add(Note("stand_in_loss", f"{finding} {fix}."))
 
 
+def note_left_out(job: Job, parts: Sequence[str]) -> None:
+    if is_own_model(job) and (job["dataset"]["source"] or job["dataset"]["batch"]):
+        finding = f"Neither the model nor the loss got {', '.join(parts[:_NAMES_SHOWN])}."
+        fix = "If your step uses that, it needs more time and memory; name your `loss` function."
+        notes.add(Note("data_left_out", f"{finding} {fix}"))
+
+
 def note_empty_targets(argument: str) -> None:
     finding = f"The model's `{argument}` argument was left empty, so it may have skipped its loss."
     fix = "Set dataset.classes (and dataset.target_shape), or pass targets with dataset.batch."

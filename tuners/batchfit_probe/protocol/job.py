@@ -62,6 +62,7 @@ class Job(TypedDict):
     root: str
     interpreter: str | None
     seed: int
+    world_size: int
     # Where the copies of live objects are; only in a job from `batchfit.tune`.
     live: dict[str, Any] | None
 

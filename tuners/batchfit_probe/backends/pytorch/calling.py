@@ -12,6 +12,7 @@ import torch
 from batchfit_probe.backends import record
 from batchfit_probe.backends.pytorch import losses
 from batchfit_probe.backends.pytorch.data import Arguments
+from batchfit_probe.data.structures import held
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import Failure
 
@@ -54,6 +55,7 @@ class Caller:
         self.record: dict[str, Any] = {}
         self.left_targets_out = False
         self.against_zero: list[str] = []
+        self.left_out: list[str] = []
 
     def output(self, batch: Any) -> Any:
         call, output = self._run(batch, offers_targets=False)
@@ -78,7 +80,8 @@ class Caller:
         if self._choice is not None or isinstance(batch, torch.Tensor):
             return False
         if isinstance(batch, list | tuple):
-            return len(batch) > 2
+            given = self._call_by_position(batch).args
+            return len(batch) > 2 or any(isinstance(part, list | tuple) for part in given)
         return not self._takes_keywords(_entries(batch))
 
     def how_to_call(self, batch: Any, trains: bool) -> str:
@@ -87,8 +90,8 @@ class Caller:
         facts = f"The batch is {record.shown(batch)}, and the model takes ({', '.join(names)})."
         if not trains:
             return f"{facts} Make the batch a tuple of those arguments, or a dict by their names."
-        held = batch if isinstance(batch, list | tuple) else _entries(batch).values()
-        parts = [record.expression(part, batch) for part in held if part is not None]
+        values = batch if isinstance(batch, list | tuple) else _entries(batch).values()
+        parts = [record.expression(part, batch) for part in values if part is not None]
         count = max(1, self._required)
         inputs, target = ", ".join(parts[:count]) or "batch", [*parts[count:], "..."][0]
         return (
@@ -135,6 +138,7 @@ class Caller:
         self.against_zero = [
             h for h, n in zip(heads, names, strict=True) if n == losses.AGAINST_ZERO
         ]
+        self.left_out = _left_out(batch, [call.args, call.kwargs, [t.target for t in terms]])
         self.record = record.of_call("forward", batch, *call)
         self.record |= {"loss": " + ".join(dict.fromkeys(names)), "loss_code": " + ".join(codes)}
 
@@ -213,6 +217,14 @@ class Caller:
         if not self._names:
             return self._takes_any_keyword
         return any(name in inputs for name in self._names)
+
+
+def _left_out(batch: Any, used: Any) -> list[str]:
+    """The code of each part that could be another input, which an index or a mask could not."""
+    reached = {id(part) for part in held(used)}
+    unused = (p for p in held(batch) if isinstance(p, torch.Tensor) and id(p) not in reached)
+    codes = (record.expression(p, batch) for p in unused if p.ndim > 1 and p.numel() > p.size(0))
+    return [code for code in codes if "mask" not in code]
 
 
 def _is_named(batch: Any) -> bool:

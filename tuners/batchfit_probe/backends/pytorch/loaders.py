@@ -63,10 +63,13 @@ def _plain_loader(dataset: Any) -> DataLoader[Any]:
     if isinstance(dataset, IterableDataset):
         return DataLoader(dataset)
     if not (hasattr(dataset, "__getitem__") and isinstance(dataset, Sized)):
-        kind = type(dataset).__name__
-        raise refusal(
-            "bad_dataset", f"dataset.source returned {kind}; return a Dataset or DataLoader"
-        )
+        kind, fix = type(dataset).__name__, "return a Dataset or DataLoader"
+        if hasattr(dataset, "train_dataloader"):
+            fix = (
+                'name a function that calls its setup("fit") and returns its train_dataloader(). '
+                "A data module's batch hooks do not run, so move any into the LightningModule"
+            )
+        raise refusal("bad_dataset", f"dataset.source returned {kind}; {fix}")
     if not len(dataset):
         raise empty_dataset()
     return DataLoader(dataset, shuffle=True)  # type: ignore[arg-type]

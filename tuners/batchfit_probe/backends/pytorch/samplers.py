@@ -31,6 +31,13 @@ def batch_size_of(source: Any) -> int | None:
     return max(sizes) if sizes and sizes.count(max(sizes)) >= len(sizes) - 1 else None
 
 
+def count_replicas(source: Any) -> int:
+    """Among how many devices a loader's sampler shares the data, as DistributedSampler does."""
+    batches = source.batch_sampler if isinstance(source, DataLoader) else None
+    samplers = batches, getattr(batches, "sampler", None)
+    return max(getattr(sampler, "num_replicas", None) or 1 for sampler in samplers)
+
+
 def order_of(loader: DataLoader[Any]) -> Order:
     batches: Any = loader.batch_sampler
     if type(batches) is not BatchSampler:

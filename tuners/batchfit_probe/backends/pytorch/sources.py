@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, StackDataset
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
 from batchfit_probe.backends.pytorch.loaders import open_source
+from batchfit_probe.backends.pytorch.samplers import count_replicas
 from batchfit_probe.backends.pytorch.vision import timm_data
 from batchfit_probe.data import npz, pictures
 from batchfit_probe.data.base import Data
@@ -25,7 +26,12 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     job, project, args = model.job, model.project, model.job["dataset"]["args"]
     scheme, _, target = name.partition(":")
     if scheme in ("python", "live"):
-        return open_source(project.function(name)(**args), job["seed"], scan_seconds(job), known)
+        given = project.function(name)(**args)
+        data = open_source(given, job["seed"], scan_seconds(job), known)
+        if known is None and job["world_size"] > 1 and data.info.size:
+            # The tuner divides an epoch among the devices, which the sampler may have done already.
+            data.info = replace(data.info, size=data.info.size * count_replicas(given))
+        return data
     path = project.loaded(target)
     source, notes = (
         _arrays(path, args) if scheme == "npz" else _images(path, args, model.image_size)

@@ -111,11 +111,13 @@ class TorchSteps(steps.Steps):
         return self._caller.how_to_call(batch, self.trains)
 
     def _next_step(self, message: str, batch: Any) -> str:
-        if (fix := advice.for_batch(message, self._job)) and not self._caller.has_several_ways(
-            batch
-        ):
-            return f"The batch is {record.shown(batch)}. {fix}"
-        return self._how_to_call(batch)
+        fix = advice.for_batch(message, self._job)
+        if not fix or self._caller.has_several_ways(batch):
+            return self._how_to_call(batch)
+        if self.trains and self._job["dataset"]["source"] and not self._own_loss:
+            # The data may be right, and the user's loop reshape it before the call.
+            return f"{fix} {self._how_to_call(batch)}"
+        return f"The batch is {record.shown(batch)}. {fix}"
 
     def _watching_axes(self, batch: Any) -> contextlib.AbstractContextManager[None]:
         if self._warm_up_steps:
@@ -247,6 +249,8 @@ class Training(TorchSteps):
         if caller.against_zero:
             outputs = ", ".join(caller.against_zero[:3])
             audit.note_stand_in_loss(self._job, outputs, bool(caller.record["targets"]))
+        if caller.left_out:
+            audit.note_left_out(self._job, caller.left_out)
 
     def _weights(self) -> list[audit.Weight]:
         return [

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from batchfit_probe.backends.pytorch.precision import name_of, torch_dtype
 from batchfit_probe.backends.pytorch.sources import read_source, synthetic_data
 from batchfit_probe.backends.pytorch.steps import Inference, TorchSteps, Training
 from batchfit_probe.backends.steps import few_samples
+from batchfit_probe.data.spread import Spread
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import ModelInfo
 
@@ -87,9 +89,22 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
         # Padding depends on the batch's size; otherwise a few samples cost what many do, each.
         few = min(self._size, few_samples(self.job, 4))
         size = self._size if self.data.varies or self._has_kept_state() else few
-        batch = self.to_device(self.batches.typical(size))
-        with self.steps.uncompiled():
-            return count_flops(lambda: self.steps.compute(batch)) / size or None
+        flops = samples = 0
+        for batch in self._representative(size):
+            with self.steps.uncompiled():
+                flops += count_flops(partial(self.steps.compute, self.to_device(batch)))
+            samples += self.batches.drawn or size
+        return flops / samples or None
+
+    def _representative(self, size: int) -> Iterator[Any]:
+        """As few batches as have the mean size of all."""
+        if not self.batches.varies:
+            yield self.batches.typical(size)
+            return
+        drawn: list[Any] = []
+        spread = Spread(self.batches, size, self._worst_values, self._worst_seconds)
+        for _ in spread.block(1, drawn.append):
+            yield drawn.pop()
 
     def output_bytes(self) -> int:
         return 0 if self.device.torch_type == "cpu" else super().output_bytes()

@@ -13,6 +13,11 @@ def layers_of(model: Any) -> list[Any]:
     return list(model._flatten_layers())
 
 
+def has_no_call(model: Any) -> bool:
+    """As with autoencoders and adversarial pairs whose `train_step` calls their parts."""
+    return type(model).call is tf.keras.Model.call
+
+
 def is_stateful(model: Any) -> bool:
     """Whether a layer carries each row of a batch over to the next batch."""
     return any(

@@ -226,7 +226,7 @@ class SyntheticData(Data):
         self._classes = dataset["classes"]
         self._outputs = None
         self._target_shape = dataset.get("target_shape")
-        if trains(job):
+        if trains(job) and not compat.has_no_call(model):
             self._outputs = _output_specs(model, self._made.inputs(few_samples(job, 2)))
         settings = compat.compile_settings(model)
         self._loss = job["loss"] if job["loss"] != "auto" or not settings else settings["loss"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import itertools
@@ -64,6 +65,8 @@ class Pipeline:
             if hasattr(source, "__getitem__"):
                 last = len(source) - 1
                 self.size = last * self.batch_size + count_rows(_as_arrays(source[last]))
+                if whole := _count_before_rounding(source, self.batch_size):
+                    self.size, self.drops_last = whole, True
             elif hasattr(source.sampler, "__len__") and source.batch_size:
                 self.size = len(source.sampler)
         elif hasattr(source, "__getitem__") and hasattr(source, "__len__"):
@@ -175,6 +178,23 @@ def _with_batch_size(source: Any, size: int) -> Any:
     if not len(resized) or count_rows(_as_arrays(resized[0])) != size:
         return None
     return _generated(lambda: (b for b in _elements(resized) if count_rows(_as_arrays(b)) == size))
+
+
+def _count_before_rounding(source: Any, batch_size: int) -> int | None:
+    """The samples of a PyDataset whose length is rounded down; None for any other."""
+
+    def length(name: str, size: int) -> int:
+        setattr(resized := copy.copy(source), name, size)
+        return len(resized)
+
+    for name, value in getattr(source, "__dict__", {}).items():
+        if isinstance(value, int) and value == batch_size:
+            # The attribute may be another, which cannot take these values.
+            with contextlib.suppress(Exception):
+                count = length(name, 1)
+                if count // batch_size == len(source) and not length(name, count + 1):
+                    return count
+    return None
 
 
 def count_rows(batch: Any) -> int:

@@ -104,6 +104,8 @@ class Training(KerasSteps):
         if not model.trainable_weights:
             raise steps.nothing_to_train()
         self._loss_name = job["loss"]
+        given = job["dataset"]["batch"] or job["dataset"]["source"] or ""
+        self._makes_batches = not given.startswith(("python:", "live:"))
         self._sums: list[Any] = []
         self._has_gradient: dict[int, bool] = {}
         self._compiled_loss = settings and settings.get("loss")
@@ -123,7 +125,9 @@ class Training(KerasSteps):
 
     def _step(self, batch: Any) -> Any:
         if self._is_compiled or not self.repeatable:
-            logs = self.model.train_step(batch)
+            # `fit` gives an array without targets as it is; the user's own data keeps its form.
+            is_alone = isinstance(batch, tuple) and len(batch) == 1 and tf.is_tensor(batch[0])
+            logs = self.model.train_step(batch[0] if is_alone and self._makes_batches else batch)
             return logs.get("loss", logs)
         loss, _, gradients = self._gradients(batch, self._scaled)
         compat.apply(self.optimizer, gradients, self.model.trainable_weights)

@@ -19,7 +19,7 @@ from batchfit_probe.backends.tensorflow.numerics import KerasCheck
 from batchfit_probe.backends.tensorflow.steps import Inference, KerasSteps, Training, split
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import DataInfo, DeviceInfo, ModelInfo, refusal
 
 
@@ -114,7 +114,11 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
             # Making synthetic data may have built it, for another size.
             model = self._build(precision)
         self._has_built = True
-        if not model.built:
+        if trains(self.job) and compat.has_no_call(model):
+            if not model.weights:
+                fix = "give its parts a keras.Input, or build them in the factory"
+                raise refusal("bad_model", f"the model has no call() and no weights yet; {fix}")
+        elif not model.built:
             size = self._size if is_stateful else few_samples(self.job, 2)
             model(split(self.to_device(self.batches.typical(size)))[0])
         return super()._new_steps(model, precision)
