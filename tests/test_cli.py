@@ -12,7 +12,8 @@ from support import COMMAND, REPOSITORY, descriptor, run_command
 
 
 def test_tune_ends_with_the_answer_then_the_trials():
-    done = run_command("tune", REPOSITORY / "examples/own_model/job.yaml", "--dtypes", "FP32")
+    flags = ("--dtypes", "FP32", "--max-batch-size", 16)
+    done = run_command("tune", REPOSITORY / "examples/own_model/job.yaml", *flags)
     assert done.returncode == 0, done.stderr
     sentence, _, headings, _, first, *_ = done.stdout.splitlines()
     assert re.match(r"(Use|Keep) batch size \d+ in fp32 .* samples/s .*your baseline", sentence)

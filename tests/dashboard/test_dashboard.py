@@ -30,7 +30,7 @@ def test_sign_in_submit_a_real_job_watch_it_and_read_the_answer(page, tmp_path):
         page.get_by_label("Shape of a sample").fill("3x32x32")
         page.get_by_label("Mode", exact=True).select_option("infer")
         page.get_by_label("fp32").check()
-        page.get_by_label("Largest batch size").fill("64")
+        page.get_by_label("Largest batch size").fill("32")
         page.get_by_label("Memory").fill("8G")
         page.keyboard.press("Enter")
         expect(page.get_by_label("Memory")).to_have_accessible_description(

@@ -21,7 +21,7 @@ RELEASE = REPOSITORY / "tests/first_release"
 CARD = "Stand-in A100"
 LATER_KEYS = {
     "options": ["compile"],
-    "model": {"argv": None},
+    "model": {"adapter": None},
     "dataset": {"new_tokens": 128, "inputs": [{"shape": [3], "layout": "packed"}]},
     "baseline": {"learning_rate": 3e-4},
     "limits": {"power": None},

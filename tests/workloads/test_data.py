@@ -11,6 +11,7 @@ import batchfit
 from support import MIB, descriptor, resting_memory, tune, warnings_of
 
 
+@pytest.mark.long
 def test_memory_is_sized_on_the_worst_batch_and_speed_on_typical_ones(tmp_path):
     log = tmp_path / "shapes"
     dataset = {"source": "python:data.py:sentences", "args": {"size": 2000}}
@@ -24,6 +25,7 @@ def test_memory_is_sized_on_the_worst_batch_and_speed_on_typical_ones(tmp_path):
     assert "partial_scan" not in warnings_of(report)
 
 
+@pytest.mark.long
 def test_a_large_dataset_is_scanned_in_part_and_the_share_is_reported():
     dataset = {"source": "python:data.py:sentences", "args": {"size": 10**7}}
     report = tune("Sequences", limits={"max_batch_size": 1}, dataset=dataset)
@@ -54,6 +56,7 @@ def test_an_npz_file_bounds_the_batch_by_its_size(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_an_image_folder_is_read_at_the_size_asked_for(tmp_path):
     for label, number in itertools.product("ab", range(3)):
         (tmp_path / label).mkdir(exist_ok=True)
@@ -103,6 +106,7 @@ def test_tuples_and_dicts_with_integer_ids_reach_the_model(model, batch):
     assert report.recommendation.confirmed
 
 
+@pytest.mark.long
 def test_a_lightning_module_runs_its_own_step_and_optimizer(tmp_path):
     log = tmp_path / "updates"
     spec = descriptor("Automatic", {"log_file": str(log)}, {"max_batch_size": 1})

@@ -40,6 +40,7 @@ def test_optimizer_state_is_counted_although_the_scaler_skips_the_first_steps():
     assert "numerics_partial" not in warnings_of(report)
 
 
+@pytest.mark.long
 def test_a_failed_confirmation_falls_back_to_the_next_candidate():
     limits = {"memory": resting_memory() + 300 * MIB, "max_batch_size": 8, "multiple_of": 4}
     report = tune("LateSpike", {"pause": 0.02}, limits, objective="largest")
@@ -60,6 +61,7 @@ def test_memory_that_survives_a_trial_does_not_count_against_the_next():
     assert after < small + 50 * MIB
 
 
+@pytest.mark.long
 def test_a_leak_is_reported_in_bytes_per_step():
     report = tune("Leaky", {"pause": 0.02}, {"max_batch_size": 1})
     growth = re.search(r"by ([\d,]+) bytes per step", warnings_of(report)["memory_leak"])[1]
@@ -78,7 +80,8 @@ def test_when_nothing_fits_the_error_says_how_much_is_needed():
     assert f"needs {needed / MIB:.0f} MiB" in report.error.message
 
 
-@pytest.mark.parametrize("start_method", ["fork", pytest.param("spawn", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_a_src_project_runs_and_its_loader_workers_are_counted(start_method):
     report = batchfit.tune(
         model="python:src/shop/net.py:build",

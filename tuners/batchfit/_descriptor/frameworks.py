@@ -16,6 +16,7 @@ from batchfit_probe.scripts.source import Script
 _MAX_FILES = 40
 # Their models say what input they take.
 _SELF_DESCRIBING = {"keras", "keras_hub", "peft", "tensorflow", "timm", "transformers"}
+_SLOW_TO_IMPORT = {"lightning", "pytorch_lightning"}
 
 
 def framework_for(spec: Spec) -> str:
@@ -43,6 +44,15 @@ def _framework_of(script: Script) -> str:
         return "torch"
     found = {registry.framework_of_package(package) for package in packages}
     return next((name for name in registry.backends() if name in found), "auto")
+
+
+def slow_imports(spec: Spec) -> list[str]:
+    """Packages that the model's files import, and that each forked probe would import again."""
+    imported = {package for packages in _imports(spec) for package in packages & _SLOW_TO_IMPORT}
+    # The project's own module of the same name must not be hidden.
+    return sorted(
+        name for name in imported if not Source("python", name, "_").find(Path(spec.root))
+    )
 
 
 def may_describe_its_input(spec: Spec) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batchfit._descriptor.frameworks import framework_for
+from batchfit._descriptor.frameworks import framework_for, slow_imports
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process import devices
@@ -52,7 +52,10 @@ class OpenDevice:
 
 @contextlib.contextmanager
 def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> Iterator[OpenDevice]:
-    framework, job = framework_for(spec), spec.model_dump(mode="json") | {"live": caller.live}
+    framework, job = (
+        framework_for(spec),
+        spec.model_dump(mode="json") | {"live": caller.live, "preload": slow_imports(spec)},
+    )
     if devices.is_card_name(request):
         request = _find(request, spec)
     with contextlib.closing(DeviceLock(clock)) as lock:

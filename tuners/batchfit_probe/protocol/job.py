@@ -65,6 +65,8 @@ class Job(TypedDict):
     world_size: int
     # Where the copies of live objects are; only in a job from `batchfit.tune`.
     live: dict[str, Any] | None
+    # Packages to import before probes are forked.
+    preload: list[str]
 
 
 def trains(job: Job) -> bool:

@@ -68,6 +68,9 @@ def _import(name: str, job: Job) -> Framework | Failure:
         for module in catalogue.preload if catalogue else ():
             with contextlib.suppress(ModuleNotFoundError):  # reported when it is needed
                 importlib.import_module(module)
+        for module in job.get("preload", ()):
+            with contextlib.suppress(Exception):  # the model's own import will meet it again
+                importlib.import_module(module)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and name not in registry.installed():
             return classify(registry.missing_extra(error, backend.extra))
