@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
@@ -207,7 +208,9 @@ class ProbeBench:
             return  # nothing to compare with, and every trial checks finiteness
         # The reference needs more memory than the run it checks, so it may have to shrink.
         smaller = [size for size in (reference_size // 4, 2) if 2 <= size < reference_size]
-        for size in dict.fromkeys((reference_size, *smaller, None)):
+        low, step = job["limits"]["min_batch_size"], job["limits"]["multiple_of"]
+        allowed = (math.ceil(max(size, low) / step) * step for size in (reference_size, *smaller))
+        for size in dict.fromkeys((*(min(size, point.batch_size) for size in allowed), None)):
             self._begin(point)
             try:
                 with self.session.watching(timeout(4 * self.timeouts.first_step(point))):
