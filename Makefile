@@ -91,5 +91,5 @@ install-check:
 
 # Installs nothing, so that it works on a machine without a network.
 gpu-check:
-	PYTHONPATH="$(SOURCE_PATH)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check.py \
-		--device "$(or $(DEVICE),gpu)" --output "$(or $(OUT),.)/gpu-check.json"
+	PYTHONPATH="$(SOURCE_PATH)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check/run.py \
+		--device "$(or $(DEVICE),gpu)" --output "$(or $(OUT),.)/gpu-check.json" $(ARGS)
