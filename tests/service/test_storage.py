@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, create_engine, text
+from sqlalchemy import MetaData, create_engine, event, text
 
 from batchfit import BatchfitError, Spec
 from batchfit_service._storage import database
@@ -48,6 +48,20 @@ def test_the_migrations_build_the_models_schema_also_when_services_start_togethe
             return compare_metadata(MigrationContext.configure(connection), Base.metadata)
 
     assert _together(differences, 3) == [[]] * 3
+
+
+def test_no_statement_needs_returning_which_older_sqlite_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3.dbapi2, "sqlite_version_info", (3, 26, 0))
+    statements = []
+    with database.open_database(str(tmp_path / "jobs.db")) as engine:
+        event.listen(engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+        jobs, queue = Jobs(engine), Queue(engine)
+        first, second = jobs.add(SPEC, [NEED]), jobs.add(SPEC, [NEED])
+        assert queue.finish(_claim(queue).run, REPORT)
+        queue.cancel(second.id)
+        assert [jobs.get(job.id).status for job in (first, second)] == ["succeeded", "cancelled"]
+        assert (jobs.delete(first.id), jobs.delete(first.id)) == (True, False)
+    assert [statement for statement in statements if "RETURNING" in statement] == []
 
 
 def test_a_database_from_a_newer_release_is_refused(engine, database_url):

@@ -153,7 +153,7 @@ class Jobs:
         """False while the job is open."""
         ended = delete(JobRow).where(JobRow.id == job_id, JobRow.status.not_in(OPEN_STATUSES))
         with self._transaction() as session:
-            return session.scalar(ended.returning(JobRow.id)) is not None
+            return session.connection().execute(ended).rowcount > 0
 
     def count_by_status(self) -> dict[str, int]:
         query = select(JobRow.status, func.count()).group_by(JobRow.status)

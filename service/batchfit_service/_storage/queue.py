@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from sqlalchemy import Engine, func, select, update
+from sqlalchemy import Engine, Update, func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, sessionmaker
 
@@ -165,18 +165,23 @@ class Queue:
         """Its queued runs end now. Whoever holds a running one will see the mark."""
         with self._transaction() as session:
             mark = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(OPEN_STATUSES))
-            if job := session.scalar(
-                mark.values(is_cancelled=True, shared_key=None).returning(JobRow)
-            ):
+            if job := _updated(session, mark.values(is_cancelled=True, shared_key=None), job_id):
                 for row in _runs_of(session, job):
                     if row.status == "queued":
                         _end_run(session, job, row, None)
 
 
+def _updated(session: Session, change: Update, job_id: str) -> JobRow | None:
+    """In two statements, since SQLite has RETURNING only from 3.35."""
+    if session.connection().execute(change).rowcount:
+        return session.scalar(select(JobRow).filter_by(id=job_id))
+    return None
+
+
 def _lock(session: Session, run: Run) -> tuple[JobRow, RunRow] | None:
     # A write that changes nothing locks the row in PostgreSQL, and the database in SQLite.
     touch = update(JobRow).filter_by(id=run.job_id).values(status=JobRow.status)
-    job = session.scalar(touch.returning(JobRow))
+    job = _updated(session, touch, run.job_id)
     row = session.scalar(
         select(RunRow).filter_by(
             id=run.id, job_id=run.job_id, attempt=run.attempt, status=run.status
