@@ -30,6 +30,10 @@ _FRAGMENTS = {
         "CUDA error: out of memory",
         "HIP error: out of memory",
         "hipErrorOutOfMemory",
+        "cudaErrorMemoryAllocation",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CUDA: out of memory",
+        "HIP: out of memory",
         "BLAS_STATUS_ALLOC_FAILED",
         "Invalid buffer size",
         "DefaultCPUAllocator: can't allocate memory",
@@ -47,6 +51,8 @@ _FRAGMENTS = {
         "kIOGPUCommandBufferCallbackErrorOutOfMemory",
     ),
     POSSIBLY_OOM: (
+        # On a MIG slice, torch trips while it words its out-of-memory error.
+        "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
         "CUDNN_STATUS_NOT_SUPPORTED",
         "CUDNN_STATUS_ALLOC_FAILED",
         "CUDNN_STATUS_INTERNAL_ERROR",
@@ -64,6 +70,10 @@ _FRAGMENTS = {
     ),
     "crashed": (
         "illegal memory access",
+        # TVM's launches give the driver's name of an error, without its description.
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+        "CUDA_ERROR_LAUNCH_FAILED",
+        "CUDA_ERROR_LAUNCH_TIMEOUT",
         "launch timed out",
         "unspecified launch failure",
         "UR_RESULT_ERROR_DEVICE_LOST",
