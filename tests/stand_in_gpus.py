@@ -69,6 +69,14 @@ class StandInCard:
         }
 
 
+class StandInHeaps(StandInCard):
+    """MPS's allocator, once a 16 MiB tensor has made it reserve a heap of 1 GiB."""
+
+    def allocate(self, size):
+        if size > min(GIB - 16 * 2**20, self.limit):
+            super().allocate(size)
+
+
 def _replace(monkeypatch, module, functions):
     for name, function in functions.items():
         monkeypatch.setattr(module, name, function)
@@ -107,7 +115,7 @@ def install(monkeypatch, kind, **properties):
 
 
 def _install_mps(monkeypatch, macos=15):
-    card = StandInCard(RuntimeError("MPS backend out of memory (MPS allocated: 1 GiB)"))
+    card = StandInHeaps(RuntimeError("MPS backend out of memory (MPS allocated: 1 GiB)"))
     backend = {
         "is_available": lambda: True,
         "get_name": lambda: "Stand-in",

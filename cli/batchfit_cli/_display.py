@@ -118,6 +118,15 @@ def print_examination(examination: Examination) -> None:
         verdict = Text("ok", "green") if check.ok else Text("FAILED", "red")
         grid.add_row(verdict, check.name, text(check.detail))
     print_table(shown, grid)
+    if not examination.cards and device.kind == "cpu":
+        shown.print("\nNo driver shows a GPU on this machine.")
+    for cards in examination.cards:
+        driver = f" (driver {cards.driver})" if cards.driver else ""
+        shown.print(text(f"\n{', '.join(cards.names)}{driver}", "bold"), soft_wrap=True)
+        for use in cards.frameworks:
+            line = f"  {use.framework} lists {use.listed} of {len(cards.names)}. {use.cause or ''}"
+            # Unwrapped, so that a command in it can be copied.
+            shown.print(text(line.rstrip(), "yellow" * use.is_fault), soft_wrap=True)
 
 
 def print_jobs(jobs: Sequence[Job], output: Format) -> None:

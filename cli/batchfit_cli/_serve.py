@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from batchfit import BatchfitError
+from batchfit._platform import require_posix
 from batchfit_cli._options import option
 
 
@@ -60,6 +61,7 @@ def serve(
     ] = LogFormat.text,
 ) -> None:
     """Migrate the database, then serve the API and the dashboard."""
+    require_posix()
     from batchfit import _home
     from batchfit._units import parse_seconds
     from batchfit_service import _app, _logs

@@ -111,6 +111,9 @@ def _stand_in_nvml():
     return SimpleNamespace(
         NVMLError=KeyError,
         nvmlInit=lambda: None,
+        nvmlDeviceGetCount=lambda: 0,
+        nvmlSystemGetDriverVersion=lambda: "580",
+        nvmlSystemGetCudaDriverVersion=lambda: 13000,
         nvmlDeviceGetHandleByUUID={"GPU-1": "card"}.__getitem__,
         nvmlDeviceGetTotalEnergyConsumption=lambda card: 200_000 * time.monotonic(),
         nvmlDeviceGetUtilizationRates=lambda card: SimpleNamespace(gpu=75),

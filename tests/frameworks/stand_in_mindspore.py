@@ -12,6 +12,7 @@ from batchfit_probe.devices import gpu_driver
 
 GIB, caps = 2**30, []
 driver = SimpleNamespace(memory=lambda: gpu_driver.Memory(15.5 * GIB, 16 * GIB), bus_id=lambda: "0")
+driver.driver = lambda: "CUDA 11.6"
 
 
 def properties(index, target):
@@ -46,7 +47,10 @@ for (kind, target, dtypes, context), runtime in itertools.product(CARDS, (ms.run
             dtypes,
             16 * GIB,
         )
-        assert (device.peak_bytes(), device.held_bytes()) == (2 * GIB + context, 7)
+        assert (device.peak_bytes(), device.held_bytes()) == (GIB + context, 7)
         assert caps.pop() == f"{4 - context / GIB:.3f}GB"
-        assert all(call.called for call in calls.values())
+        unused = {"max_memory_reserved", *["empty_cache"] * (kind == "cuda")}
+        assert {name for name, call in calls.items() if not call.called} == unused
+        device.set_cap(1)
+        assert caps.pop() == "0.001GB"
         assert select.call_args.args == (target,)

@@ -3,11 +3,13 @@ installed TensorFlow lacks is an error."""
 
 import ctypes
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from batchfit_probe.devices import gpu_driver
 from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.serving.session import Session
 
 pytestmark = pytest.mark.xdist_group("in-process tensorflow")
 MIB, GIB = 2**20, 2**30
@@ -35,10 +37,13 @@ class StandInCard:
         def bus_id(text, length, device):
             text.value = b"0000:3B:00.0"
 
+        def version(number):
+            number[0] = 12080 if prefix == "cu" else 60443482
+
         own = {"cu": ("DevicePrimaryCtxRetain", "CtxSetCurrent"), "hip": ("SetDevice",)}[prefix]
         calls = dict.fromkeys(("Init", "DeviceGet", *own), lambda *_: 0)
         calls |= {"MemGetInfo_v2" if prefix == "cu" else "MemGetInfo": memory}
-        calls |= {"DeviceGetPCIBusId": bus_id}
+        calls |= {"DeviceGetPCIBusId": bus_id, "DriverGetVersion": version}
         return SimpleNamespace(**{prefix + name: call for name, call in calls.items()})
 
 
@@ -71,6 +76,7 @@ def test_a_card_counts_its_context_and_kernels_but_not_its_unused_pool(install, 
     device = framework.open_device("auto")
     info = device.info
     assert (info.id, info.free_memory_bytes, info.bus_id) == (f"{kind}:0", 16 * GIB, "0000:3b:00.0")
+    assert info.driver == {"cuda": "CUDA 12.8", "rocm": "HIP 6.4"}[kind]
     device.set_cap(4 * GIB)
     card.allocate(GIB)
     assert (card.pool, device.peak_bytes()) == (4 * GIB - 400 * MIB, GIB + 600 * MIB)
@@ -78,6 +84,15 @@ def test_a_card_counts_its_context_and_kernels_but_not_its_unused_pool(install, 
     device.reset_peak()
     device.synchronize()
     assert (device.peak_bytes(), device.held_bytes()) == (600 * MIB, 0)
+
+
+def test_the_scratch_memory_of_a_kernel_search_is_not_the_peak(install):
+    card, framework, _ = install("cuda")
+    session, needs = Session(framework), iter((9 * GIB, GIB))
+    session.open("cuda")
+    session._workload = mock.Mock(compile_seconds=None)
+    session._workload.warm_up_step = lambda: card.allocate(next(needs)) or True
+    assert session.warm_up(8, "fp32", 1).peak_memory_bytes == GIB + 600 * MIB
 
 
 @pytest.mark.parametrize(("capability", "bf16"), [((7, 5), "emulated"), ((8, 0), "native")])

@@ -124,6 +124,7 @@ from batchfit_probe.devices import gpu_driver
 
 free, waits = [15 * 2**30], []
 card = SimpleNamespace(memory=lambda: gpu_driver.Memory(free[0], 16 * 2**30), bus_id=lambda: "0")
+card.driver = lambda: "12.8"
 def place(kind, index=0):
     return SimpleNamespace(exist=index < 2, device_name="Stand-in", sync=lambda: waits.append(1))
 with (

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import stand_in_gpus
+from batchfit._tuning.doctor import visible_allocation
 from batchfit_probe.backends.pytorch.devices import KINDS
 from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.protocol.failures import classify
@@ -42,16 +43,16 @@ def test_it_is_listed_and_describes_itself(opened):
 def test_a_freed_allocation_shows_in_the_peak_but_is_not_held(opened):
     device, allocate = opened
     before, held = device.peak_bytes(), device.held_bytes()
-    allocate(256 * MIB)
+    allocate(size := visible_allocation(device.kind))
     device.synchronize()
-    assert device.peak_bytes() - before == pytest.approx(256 * MIB, rel=0.2)
+    assert device.peak_bytes() - before == pytest.approx(size, rel=0.2)
     assert device.held_bytes() - held < 16 * MIB
 
 
 def test_a_reset_forgets_an_earlier_peak(opened):
     device, allocate = opened
     before = device.peak_bytes()
-    allocate(256 * MIB)
+    allocate(visible_allocation(device.kind))
     device.empty_cache()
     device.reset_peak()
     assert device.peak_bytes() - before < 32 * MIB

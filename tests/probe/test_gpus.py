@@ -2,7 +2,10 @@
 
 import ast
 import functools
+import os
+import traceback
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +17,7 @@ from batchfit._process.devices import choose_dtypes
 from batchfit._process.neighbours import Neighbours
 from batchfit._process.pinning import probe_environment
 from batchfit_probe.backends.pytorch.framework import Torch
-from batchfit_probe.backends.pytorch.precision import tf32
+from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32, tf32
 from batchfit_probe.devices import process_memory
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.session import Session
@@ -143,11 +146,89 @@ def test_only_a_line_that_the_user_can_change_is_named(monkeypatch, vendor, warn
     assert [line.rpartition(":")[0] for line in lines] == blamed
 
 
-def test_tf32_is_switched_on_and_back():
-    before = torch.backends.cuda.matmul.fp32_precision
-    with tf32("cuda", True):
-        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
-    assert torch.backends.cuda.matmul.fp32_precision == before != "tf32"
+def _tf32_readings():
+    """Each reader's answer, or None where it raises."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    readings = []
+    for read in (
+        lambda: torch.get_float32_matmul_precision() != "highest",
+        lambda: matmul.allow_tf32,
+        lambda: cudnn.allow_tf32,
+        lambda: cudnn.conv.fp32_precision == "tf32",
+        multiplies_in_tf32,
+    ):
+        try:
+            readings.append(read())
+        except RuntimeError:
+            readings.append(None)
+    return readings
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+@pytest.mark.parametrize(
+    "users_line",
+    [
+        "pass",
+        "torch.set_float32_matmul_precision('medium')",
+        "torch.backends.cuda.matmul.allow_tf32 = True",
+        "torch.backends.cudnn.allow_tf32 = False",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.fp32_precision = 'tf32'",
+        "torch.backends.fp32_precision = 'tf32'",
+        "torch.backends.fp32_precision = 'ieee'",
+    ],
+)
+def test_tf32_is_switched_and_back_without_breaking_a_reader(users_line, allowed):
+    # In a fork, since the switches cannot all be unset.
+    if (child := os.fork()) == 0:
+        try:
+            exec(users_line)
+            before = _tf32_readings()
+            with tf32("cuda", allowed):
+                inside = _tf32_readings()
+                if None not in before:
+                    with torch.backends.cudnn.flags(enabled=False):
+                        pass
+            assert all(
+                now == allowed for then, now in zip(before, inside, strict=True) if then is not None
+            )
+            assert _tf32_readings() == before
+            os._exit(0)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("release", "variable", "is_offered"),
+    [("2.6.0", "1", False), ("2.9.1", "", False), ("2.7.0", "1", True), ("2.10.0a0", "", True)],
+)
+def test_rocm_offers_tf32_only_where_torch_obeys(monkeypatch, release, variable, is_offered):
+    stand_in_gpus.install(monkeypatch, "rocm")
+    monkeypatch.setattr(torch, "__version__", f"{release}+rocm6.4")
+    monkeypatch.setenv("HIPBLASLT_ALLOW_TF32", variable)
+    assert ("tf32" in Torch().devices()[0].dtypes) == is_offered
+
+
+@pytest.mark.parametrize(("benchmark", "peak"), [(True, GIB), (False, 9 * GIB)])
+def test_a_first_steps_peak_is_forgotten_only_if_cudnn_searched(monkeypatch, benchmark, peak):
+    card, needs = stand_in_gpus.install(monkeypatch, "cuda"), iter((9 * GIB, GIB))
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", benchmark)
+    session = Session(Torch())
+    session.open("cuda")
+    session._workload = mock.Mock(warm_up_step=lambda: card.allocate(next(needs)) or True)
+    assert session.warm_up(8, "fp32", 1).peak_memory_bytes == CONTEXT + peak
+
+
+def test_the_callers_own_tensors_are_no_neighbour(monkeypatch):
+    card = stand_in_gpus.install(monkeypatch, "rocm")
+    info = Torch().open_device("rocm").info
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda index: card.reserved)
+    assert "held 2.00 GiB" in Neighbours().activity(info)
+    card.allocate(HELD_BY_OTHERS)
+    assert Neighbours().activity(info) is None
 
 
 @pytest.mark.parametrize(

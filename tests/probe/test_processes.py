@@ -5,15 +5,17 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+import batchfit
 from batchfit._process import host as _host
 from batchfit._process import launcher, watchdog
 from batchfit._process.probe import POLL_SECONDS
 from batchfit_probe.protocol.messages import Failure
-from support import COMMAND, MIB, descriptor, eventually, is_running, tune
+from support import COMMAND, MIB, descriptor, eventually, is_running, stand_in, tune
 
 
 def test_every_process_ends_when_the_tuner_is_killed(tmp_path):
@@ -106,3 +108,16 @@ def test_a_limit_on_a_parent_cgroup_bounds_free_memory(tmp_path, kind, group, fi
     (tmp_path / "pod" / usage).write_text(str(70 * MIB))
     (tmp_path / "pod/memory.stat").write_text(f"anon 1\n{reclaimable} {10 * MIB}\n")
     assert _host.available_memory(tmp_path) == 40 * MIB
+
+
+def test_an_executors_memory_limit_is_left_free(monkeypatch, tmp_path):
+    host = SimpleNamespace(total=1000 * MIB, available=600 * MIB)
+    monkeypatch.setattr(_host.psutil, "virtual_memory", lambda: host)
+    monkeypatch.setenv(_host.MEMORY_SHARE, "0.95")
+    assert _host.available_memory(tmp_path) == 550 * MIB
+
+
+def test_a_device_that_no_fork_can_use_is_opened_in_a_fresh_process(monkeypatch):
+    monkeypatch.setenv("STAND_IN_STARTS_ON_IMPORT", "1")
+    report = batchfit.tune(stand_in(most=1))
+    assert (report.error, report.recommendation.confirmed) == (None, True)

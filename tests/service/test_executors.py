@@ -107,11 +107,12 @@ def test_identical_questions_asked_together_run_once(service):
 
 
 @pytest.mark.parametrize("service", [pytest.param("ray", marks=pytest.mark.ray)], indirect=True)
-def test_a_lost_node_resumes_its_job_on_a_like_card_and_never_on_another(service):
+def test_a_lost_node_resumes_its_job_on_a_like_card_and_never_on_another(service, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     cluster = service.cluster
 
     def add_node(card):
-        node = cluster.add_node(card, num_cpus=0)
+        node = cluster.add_node(card, num_cpus=3)
         eventually(
             lambda: node.node_id[:6] in json.dumps(service.http.get("/api/v1/devices").json()), 300
         )
@@ -121,6 +122,9 @@ def test_a_lost_node_resumes_its_job_on_a_like_card_and_never_on_another(service
     spec, log = watched(service.base, {"launch": 400}, 64, device="H100")
     job = service.client.submit(spec)
     before = eventually(job.trials)
+    # A card's job gets the node's threads, and stays below the limit at which Ray kills it.
+    inherited = log.process("worker").environ()
+    assert (inherited["OMP_NUM_THREADS"], inherited["BATCHFIT_MEMORY_SHARE"]) == ("3", "0.95")
     cluster.ray.remove_node(first, allow_graceful=False)
     assert "no node has cuda (Stand-in H100)" in eventually(lambda: job.reload().detail)
     assert not any(map(is_running, log.probes()))

@@ -12,6 +12,7 @@ from batchfit_probe.protocol.messages import (
     DataInfo,
     DeviceInfo,
     Failure,
+    GpuSupport,
     LoaderSettings,
     ModelInfo,
     Note,
@@ -58,6 +59,19 @@ class Device(ABC):
     @abstractmethod
     def empty_cache(self) -> None:
         """Give back the memory that the allocator keeps for later."""
+
+    def _searches_kernels(self) -> bool:
+        """Whether the first step on a shape tries kernels with all the scratch memory that it can
+        get, and skips those that do not fit. Its peak is then more than any step needs."""
+        return False
+
+    def _forget_kernel_search(self) -> bool:
+        """Call it after such a first step. True if another must show the peak."""
+        if searches := self._searches_kernels():
+            self.synchronize()
+            self.empty_cache()
+            self.reset_peak()
+        return searches
 
 
 class Workload(ABC):
@@ -190,6 +204,9 @@ class Framework(ABC):
 
     def self_test_workload(self, device: Device) -> SelfTest:
         raise Failure("unsupported", "this backend has no self-test")
+
+    def _gpu_support(self) -> GpuSupport | None:
+        return None
 
 
 class SelfTest(ABC):

@@ -16,6 +16,7 @@ import ray
 from batchfit._errors import JobError
 from batchfit._process.device_lock import SHARING_THE_HOST
 from batchfit._process.devices import list_all_devices
+from batchfit._process.host import MEMORY_SHARE
 from batchfit_service._running.child import GRACE_SECONDS, Child, Parent
 
 _NODE_LABEL = "ray.io/node-id"
@@ -24,11 +25,20 @@ _ASK_AGAIN_SECONDS = 60
 _LOOK_EVERY_SECONDS, _CANCEL_SECONDS = 1.0, 0.2
 _LAST_REPORT_SECONDS = GRACE_SECONDS + 3
 _NODE_THREADS = "BATCHFIT_NODE_THREADS"
+_KEEP_THREADS = {_NODE_THREADS: "${OMP_NUM_THREADS}"}
+
+
+def _settle_on_node(cpus: float) -> None:
+    """Sets what the probes inherit, alike for listing devices and for a job."""
+    # Unless the node sets it, Ray sets this to a task's CPUs, and a card's job holds none.
+    os.environ["OMP_NUM_THREADS"] = os.environ.get(_NODE_THREADS) or str(max(int(cpus), 1))
+    # Ray kills the whole worker beyond this share of the node's memory.
+    if os.environ.get("RAY_memory_monitor_refresh_ms") != "0":  # noqa: SIM112
+        os.environ[MEMORY_SHARE] = os.environ.get("RAY_memory_usage_threshold", "0.95")  # noqa: SIM112
 
 
 def _devices_of_node(cpus: float) -> list[dict[str, Any]]:
-    # Unless the node sets it, Ray sets this to a task's CPUs: none here, and all of them in a job.
-    os.environ["OMP_NUM_THREADS"] = os.environ.get(_NODE_THREADS) or str(max(int(cpus), 1))
+    _settle_on_node(cpus)
     try:
         return [device.model_dump(mode="json") for device in list_all_devices()[0]]
     except JobError:
@@ -39,7 +49,8 @@ class _WorkerOnNode:
     """An actor around the same worker as on one machine, which stops when the actor's process
     does. A task could only be killed; this can be asked to stop, and still gives its report."""
 
-    def __init__(self, order: dict[str, Any]) -> None:
+    def __init__(self, order: dict[str, Any], cpus: float) -> None:
+        _settle_on_node(cpus)
         if order["spec"]["root"] != ".":
             # Ray has unpacked the project here.
             order["spec"]["root"] = here = str(Path.cwd().resolve())
@@ -56,7 +67,7 @@ class _WorkerOnNode:
 
 def _watch_nodes(parent: Parent) -> None:
     # Recent Ray shows every card to a task that asks for none; older Ray must be told to.
-    variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0", _NODE_THREADS: "${OMP_NUM_THREADS}"}
+    variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0", **_KEEP_THREADS}
     options = {"num_cpus": 0, "runtime_env": {"env_vars": variables}}
     listing = ray.remote(max_retries=0, **options)(_devices_of_node)
     asked: dict[str, Any] = {}
@@ -131,8 +142,9 @@ def _run_on_node(parent: Parent) -> None:
         num_cpus=place["cpus"] if is_host else 0,
         num_gpus=cards,
         label_selector={_NODE_LABEL: place["node"]},
+        runtime_env={"env_vars": _KEEP_THREADS},
     )
-    worker, is_placed = actor.remote(order), threading.Event()
+    worker, is_placed = actor.remote(order, place["cpus"] or 0), threading.Event()
     threading.Thread(target=_end_when_over, args=[parent, worker, is_placed], daemon=True).start()
     for reference in worker.events.remote():
         is_placed.set()
@@ -166,6 +178,12 @@ def _leave(worker: Any) -> None:
     os._exit(0)
 
 
+def _how_to_join(address: str) -> str:
+    """A driver connects through a Ray node on its own machine."""
+    join = f"ray start --address {'HOST:6379' if address == 'auto' else address}"
+    return f"If this machine is not one of its nodes, run `{join} --num-cpus 0 --num-gpus 0`"
+
+
 def main() -> None:
     parent = Parent()
     run = parent.order.get("run")
@@ -183,6 +201,8 @@ def main() -> None:
         _run_on_node(parent) if run else _watch_nodes(parent)
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        if not ray.is_initialized():
+            cause = f"{cause.rstrip('.')}. {_how_to_join(parent.order['address'])}"
         parent.send(problem=cause, lost=f"Ray failed ({cause})")
 
 

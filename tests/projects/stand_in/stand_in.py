@@ -8,6 +8,7 @@ from pathlib import Path
 from batchfit_probe import extension
 
 MIB = 2**20
+_IMPORTED_BY = os.getpid()
 # Milliseconds, except `memory`, in MiB a sample on the card.
 COSTS = {"cpu_launch": 1, "cpu_sample": 1, "launch": 20, "sample": 0.05, "copy": 0, "memory": 1}
 BACKEND = extension.Backend("stand_in:StandIn", "stand_in", "none")
@@ -91,6 +92,8 @@ class StandIn(extension.Framework):
         return extension.Runtime("standin", "1.0", "3", 1)
 
     def device_kinds(self):
+        if os.environ.get("STAND_IN_STARTS_ON_IMPORT") and os.getpid() != _IMPORTED_BY:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
         return {"cuda": Card, "cpu": Cpu}
 
     def workload(self, job, project, device, known):

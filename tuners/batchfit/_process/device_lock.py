@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import logging
 import os
 import re
 import time
 from pathlib import Path
 
+from batchfit._process.card_identity import card_identity
 from batchfit._process.clock import JobClock
-from batchfit._process.pinning import card_on_machine
 from batchfit._search.bench import Stop
 
 # Each would take the same free memory for its budget.
@@ -58,7 +57,7 @@ def _lock_name(device: str) -> str:
     kind = device.partition(":")[0]
     if kind in SHARING_THE_HOST or (kind == "auto" and not any(map(os.path.exists, _CARD_FILES))):
         return "host"
-    return "card-" + re.sub(r"[^\w-]", "_", card_on_machine(device))
+    return "card-" + re.sub(r"[^\w-]", "_", card_identity(device))
 
 
 def _open(name: str) -> int | None:
@@ -78,6 +77,8 @@ def _open(name: str) -> int | None:
 
 
 def _lock(file: int) -> bool:
+    import fcntl  # Windows lacks it, and must still be able to import the client
+
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

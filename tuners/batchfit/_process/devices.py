@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import NamedTuple
 
 from batchfit._descriptor.names import DEVICE_KINDS, DTYPES, names_card
 from batchfit._descriptor.spec import Spec
@@ -13,25 +14,40 @@ from batchfit._process.launcher import Launcher
 from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
 from batchfit_probe import registry
-from batchfit_probe.protocol.messages import DeviceInfo, Failure, Runtime
+from batchfit_probe.protocol.messages import DeviceInfo, Failure, GpuSupport, Runtime
 from batchfit_probe.serving.session import Session
 
 _LISTING_SECONDS = 120
 
 
+class Survey(NamedTuple):
+    """One framework's view of the machine."""
+
+    devices: list[Device]
+    runtime: Runtime
+    support: GpuSupport | None
+
+
 def list_devices(framework: str = "auto", interpreter: str | None = None) -> list[Device]:
     """Ask a probe; the preferred device comes first."""
+    return survey(framework, interpreter, with_support=False).devices
+
+
+def survey(framework: str, interpreter: str | None, with_support: bool = True) -> Survey:
     host_memory = available_memory()
     with Launcher(framework, {}, None, interpreter) as launcher:
         probe = launcher.fresh()
         try:
             found, runtime = probe.call(timeout(_LISTING_SECONDS), Session.devices)
+            support = None
+            if with_support:
+                support = probe.call(timeout(_LISTING_SECONDS), Session.gpu_support)
         except Failure as failure:
             code = failure.code or ("bad_interpreter" if interpreter else "broken_framework")
             raise JobError(code, failure.message) from None
         finally:
             probe.close()
-    return [public(info, runtime, host_memory) for info in found]
+    return Survey([public(info, runtime, host_memory) for info in found], runtime, support)
 
 
 def list_all_devices(

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+# Set by an executor whose own monitor kills at this share of the host's memory.
+MEMORY_SHARE = "BATCHFIT_MEMORY_SHARE"
 # For cgroup v2 and v1: the files of the limit and the usage, and the reclaimable part's key.
 _CGROUP_FILES = {
     "cgroup2": (("memory.max", "memory.high"), "memory.current", r"(?:in)?active_file"),
@@ -18,15 +21,16 @@ _CGROUP_FILES = {
 
 
 def available_memory(proc: Path = Path("/proc/self")) -> int:
-    available = int(psutil.virtual_memory().available)
+    memory = psutil.virtual_memory()
+    available, total = int(memory.available), int(memory.total)
     for folder, version, limit in _cgroup_limits(proc):
         _, usage_file, reclaimable_key = _CGROUP_FILES[version]
         with contextlib.suppress(OSError, ValueError):
             stat = (folder / "memory.stat").read_text()
             reclaimable = sum(map(int, re.findall(rf"(?m)^{reclaimable_key} (\d+)", stat)))
             used = int((folder / usage_file).read_text()) - reclaimable
-            available = min(available, limit - used)
-    return max(0, available)
+            available, total = min(available, limit - used), min(total, limit)
+    return max(0, available - round(total * (1 - float(os.environ.get(MEMORY_SHARE, 1)))))
 
 
 def processor_quotas(proc: Path = Path("/proc/self")) -> list[tuple[float, float]]:

@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import batchfit_probe
 from batchfit._errors import JobError
+from batchfit._platform import require_posix
 from batchfit._process.group import Group
 from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
@@ -108,6 +109,7 @@ class Launcher:
         interpreter: str | None = None,
         on_output: Callable[[str], None] | None = None,
     ) -> None:
+        require_posix()
         self.framework, self.job = framework, job
         self.environment = probe_environment(os.environ, device)
         if interpreter:
@@ -129,6 +131,15 @@ class Launcher:
     @property
     def has_spare(self) -> bool:
         return self._spare is not None
+
+    @property
+    def has_forked(self) -> bool:
+        return self._forker is not None
+
+    def stop_forking(self) -> None:
+        if self._forker:
+            self._forker.as_probe().close()
+        self.forks, self._forker = False, None
 
     def prepare_fresh(self) -> None:
         """Let a fresh probe import its framework now, while nothing is being timed."""

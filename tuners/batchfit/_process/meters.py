@@ -13,6 +13,8 @@ import numpy as np
 
 from batchfit_probe.protocol.messages import Block, DeviceInfo, Feed
 
+_LONGEST_STANDSTILL = 1.0
+
 _Read = Callable[[], float]
 _Steps = TypeVar("_Steps", Block, Feed)
 
@@ -29,10 +31,20 @@ class Meter:
                 with contextlib.suppress(Exception):
                     self._samples[name] = [(time.monotonic(), float(read()))]
                     self._readers[name] = read
+        self._first_energy = self._samples.get("joules", [])[:1]
 
-    @property
     def has_energy(self) -> bool:
-        return "joules" in self._readers
+        """Some of AMD's counters can be read, and stand still. A sound one rises even at rest."""
+        for read_at, _ in self._first_energy:
+            self.sample()
+            while not self._energy_rose() and time.monotonic() < read_at + _LONGEST_STANDSTILL:
+                time.sleep(0.02)
+                self.sample()
+        return self._energy_rose()
+
+    def _energy_rose(self) -> bool:
+        latest = self._samples.get("joules", [])[-1:]
+        return any(now > first for _, now in latest for _, first in self._first_energy)
 
     def restart(self) -> Callable[[], None]:
         """Returns the function to call while the probe works."""
@@ -53,10 +65,15 @@ class Meter:
                 self._samples[name].append((time.monotonic(), float(read())))
 
     def joules(self, start: float, end: float) -> float | None:
-        if len(samples := self._samples.get("joules", [])) < 2:
+        if len(samples := self._samples.get("joules", [])) < 2 or not self._energy_rose():
             return None
         before, after = np.interp([start, end], *np.array(samples).T)
         return float(after - before)
+
+    def utilization_now(self) -> float | None:
+        start = time.monotonic()
+        self.sample()
+        return self.utilization(start, time.monotonic())
 
     def utilization(self, start: float, end: float) -> float | None:
         shares = [share for at, share in self._samples.get("busy", []) if start <= at <= end]

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 
 import psutil
 
 from batchfit._process.host import processor_quotas
-from batchfit._process.meters import nvml_card
+from batchfit._process.meters import Meter, nvml_card
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import DeviceInfo
 
 # Share of the processor, and of a card's memory, that others may use unremarked.
 _CPU_SHARE, _MEMORY_SHARE = 0.25, 0.1
+_IDLE_SHARE, _SETTLING_SECONDS = 0.05, 1.5
 
 
 class Neighbours:
@@ -46,10 +48,13 @@ class Neighbours:
     def activity(self, device: DeviceInfo) -> str | None:
         if device.kind == "cpu":
             return self.processor_use()
-        if device.kind == "cuda" and (count := _compute_processes(device)):
-            return f"were computing on {device.name} ({count} of them)"
+        contexts = _contexts(device) if device.kind == "cuda" else {}
+        # A caller that has used the card keeps its memory there while it waits for us.
+        own = max(contexts.pop(os.getpid(), 0), _callers_tensors(device))
+        if contexts and _stays_busy(device):
+            return f"were computing on {device.name}"
         if device.total_memory_bytes and device.free_memory_bytes:
-            held = device.total_memory_bytes - device.free_memory_bytes
+            held = device.total_memory_bytes - device.free_memory_bytes - own
             if held > _MEMORY_SHARE * device.total_memory_bytes:
                 return f"held {format_bytes(held)} of {device.name}"
         return None
@@ -80,11 +85,31 @@ def _family_seconds(parent: psutil.Process) -> float:
     return seconds
 
 
-def _compute_processes(device: DeviceInfo) -> int:
+def _contexts(device: DeviceInfo) -> dict[int, int]:
+    """The memory of each process on an NVIDIA card, whether it computes or not."""
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
         running = pynvml.nvmlDeviceGetComputeRunningProcesses(nvml_card(pynvml, device))
-        # A caller that has used the card keeps a context there while it waits for us.
-        return sum(process.pid != os.getpid() for process in running)
-    return 0
+        return {process.pid: process.usedGpuMemory or 0 for process in running}
+    return {}
+
+
+def _stays_busy(device: DeviceInfo) -> bool:
+    """The counter looks back for up to a second, so at first it still shows our own steps."""
+    meter, deadline = Meter(device), time.monotonic() + _SETTLING_SECONDS
+    while (meter.utilization_now() or 0) > _IDLE_SHARE:
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def _callers_tensors(device: DeviceInfo) -> int:
+    """NVML knows no other vendor's card, and in a container no process by our own number."""
+    api = getattr(sys.modules.get("torch"), "xpu" if device.kind == "xpu" else "cuda", None)
+    if api is None or not api.is_initialized():
+        return 0
+    cards = {index: api.get_device_properties(index) for index in range(api.device_count())}
+    same = (index for index, card in cards.items() if str(getattr(card, "uuid", 0)) == device.uuid)
+    return sum(int(api.memory_reserved(index)) for index in same)

@@ -9,7 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from batchfit._process.launcher import Launcher
 from batchfit._process.probe import Probe, Watch
 from batchfit._process.watchdog import Watchdog
-from batchfit_probe.protocol.messages import Note, Opened
+from batchfit_probe.protocol.messages import KILLED, Failure, Note, Opened
 from batchfit_probe.serving.session import Session
 
 _P = ParamSpec("_P")
@@ -37,6 +37,18 @@ class ProbeSession:
 
     def start(self, fresh: bool = False) -> None:
         """A `fresh` probe is not forked."""
+        is_first_fork = self.launcher.forks and not (fresh or self.launcher.has_forked)
+        try:
+            self._start(fresh)
+        except Failure as failure:
+            if not is_first_fork or failure.code or failure.status in (KILLED, "timeout"):
+                raise
+            # An import may have started the GPU's runtime, which no fork can then use.
+            # transformers does with torch 2.6.
+            self.launcher.stop_forking()
+            self._start(fresh)
+
+    def _start(self, fresh: bool) -> None:
         self.close()
         self._probe = self.launcher.fresh() if fresh else self.launcher.quick(self._watch)
         self._probe.notes, self._cap = self.notes, None

@@ -77,10 +77,10 @@ class DeviceRun:
     def _resolve(self, bench: ProbeBench) -> tuple[Spec, Question]:
         spec, device = self._spec, bench.device
         bench.meters_every_trial = OBJECTIVES[spec.objective].is_metered
-        if bench.meters_every_trial and not bench.meter.has_energy:
+        if bench.meters_every_trial and not bench.meter.has_energy():
             raise JobError(
                 "no_energy_counter",
-                f"{device.id} ({device.name}) has no energy counter that can be read; that takes "
+                f"{device.id} ({device.name}) has no energy counter that works; that takes "
                 "an NVIDIA card from Volta on, or an AMD card with amdsmi. Use another objective.",
             )
         data, spec = bench.load(), bench.adapted(spec)

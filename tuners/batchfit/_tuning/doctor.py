@@ -19,7 +19,9 @@ from batchfit._process.session import ProbeSession
 from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
 from batchfit._tuning.preflight import find_interpreter
-from batchfit._units import MIB, format_bytes
+from batchfit._tuning.setup import CardsInUse, find_device, survey
+from batchfit._units import GIB, MIB, format_bytes
+from batchfit_probe import registry
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.session import Session
 
@@ -53,6 +55,7 @@ class Examination(BaseModel):
     device: Device
     ok: bool
     checks: list[Check]
+    cards: list[CardsInUse] = []
 
 
 def examine(request: str, framework: str = "auto", interpreter: str | None = None) -> Examination:
@@ -67,16 +70,24 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
     interpreter = interpreter and find_interpreter(interpreter, Path.cwd())
     if framework == "auto" and request == "metal":
         framework = "tensorflow"
-    device = devices.matching(request, devices.list_devices(framework, interpreter))[0]
+    found = devices.survey(framework, interpreter)
+    device = find_device(request, found, interpreter)
+    looks_around = framework == "auto" and not interpreter
+    others = [name for name in registry.installed() if looks_around and name != device.framework]
+    cards = survey(found, others, interpreter)
     tests: dict[str, Callable[[DoctorProbe], tuple[bool, str] | None]] = {
-        "peak memory": check_peak,
+        "peak memory": partial(check_peak, size=visible_allocation(device.kind)),
         "timing": check_timing,
         "out of memory": check_cap,
     }
     for dtype in device.dtypes:
         for name in (dtype, f"{dtype}-true")[: 1 + dtype.endswith("16")]:
             tests[f"dtype {name}"] = partial(check_dtype, dtype=name)
-    checks = _other_frameworks(device.framework) if framework == "auto" and not interpreter else []
+    checks = _other_frameworks(device.framework) if looks_around else []
+    if request == "auto" and device.kind == "cpu":
+        unused = (each.names[0] for each in cards if each.frameworks[0].is_fault)
+        detail = "jobs would run on the CPU, since {} cannot use the {}".format
+        checks += [Check(name="GPU", ok=False, detail=detail(device.framework, n)) for n in unused]
     with Launcher(device.framework, {}, device.id, interpreter) as launcher:
         probe = DoctorProbe(launcher, device.kind)
         try:
@@ -89,7 +100,8 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
                     checks.append(Check(name=name, ok=result[0], detail=result[1]))
         finally:
             probe.close()
-    return Examination(device=device, ok=all(check.ok for check in checks), checks=checks)
+    is_ok = all(check.ok for check in checks)
+    return Examination(device=device, ok=is_ok, checks=checks, cards=cards)
 
 
 def _other_frameworks(examined: str) -> list[Check]:
@@ -117,13 +129,18 @@ class DoctorProbe(ProbeSession):
             return super().call(op, *args, **keys)
 
 
-def check_peak(probe: DoctorProbe) -> tuple[bool, str]:
-    before, after = probe.call(Session.test_allocation, size=_ALLOCATION)
+def visible_allocation(kind: str) -> int:
+    """MPS reserves heaps of 1 GiB, and serves anything smaller from the rest of one."""
+    return GIB if kind == "mps" else _ALLOCATION
+
+
+def check_peak(probe: DoctorProbe, size: int = _ALLOCATION) -> tuple[bool, str]:
+    before, after = probe.call(Session.test_allocation, size=size)
     if before is None or after is None:
         return False, "this device has no memory counter"
     rise = after - before
-    detail = f"{format_bytes(_ALLOCATION)}, allocated and freed, raised it by {format_bytes(rise)}"
-    return 0.9 <= rise / _ALLOCATION <= 1.25, detail
+    detail = f"{format_bytes(size)}, allocated and freed, raised it by {format_bytes(rise)}"
+    return 0.9 <= rise / size <= 1.25, detail
 
 
 def check_timing(probe: DoctorProbe) -> tuple[bool, str]:

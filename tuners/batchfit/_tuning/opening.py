@@ -21,6 +21,7 @@ from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
 from batchfit._records.environment import Environment
 from batchfit._search.loop import job_error
+from batchfit._tuning.setup import find_device, warn_of_unusable_cards
 from batchfit._units import GIB
 from batchfit._version import __version__
 from batchfit_probe.protocol.messages import KILLED, Failure
@@ -58,6 +59,7 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
     )
     if devices.is_card_name(request):
         request = _find(request, spec)
+    first_asked = request
     with contextlib.closing(DeviceLock(clock)) as lock:
         lock.take(request)
         while True:
@@ -72,13 +74,14 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
                 request = bench.device.id
                 # After a wait for the device that `auto` turned out to mean, start again.
                 if not lock.take(request):
+                    warn_of_unusable_cards(bench, spec, first_asked)
                     yield OpenDevice(bench, environment, neighbours)
                     return
 
 
 def _find(request: str, spec: Spec) -> str:
-    listed = devices.list_devices(framework_for(spec), spec.interpreter)
-    return devices.matching(request, listed)[0].id
+    found = devices.survey(framework_for(spec), spec.interpreter)
+    return find_device(request, found, spec.interpreter).id
 
 
 def _open(bench: ProbeBench, spec: Spec, request: str, host_memory: int) -> Environment:

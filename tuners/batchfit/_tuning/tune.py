@@ -15,6 +15,7 @@ from typing import Any
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError, SpecError
+from batchfit._platform import require_posix
 from batchfit._process.devices import list_devices, requested_devices
 from batchfit._records.trial import Trial
 from batchfit._reports.files import read_report
@@ -57,6 +58,7 @@ def tune(
     Raises:
         SpecError: The descriptor cannot be used, or the trials of `resume` do not hold here.
     """
+    require_posix()
     live, earlier = LiveObjects(), None
     if argv is not None:
         keys["model.argv"] = argv

@@ -186,6 +186,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
             self._shapes_run.append(found)
             self.compute()
             self.update()
+            self.device._forget_kernel_search()
 
     def _compiles(self) -> bool:
         """Whether the first step on a new shape takes longer than the next."""

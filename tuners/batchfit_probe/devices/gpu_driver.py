@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from batchfit_probe.protocol.messages import DeviceInfo
@@ -39,6 +42,21 @@ class Card:
         self._call("DeviceGetPCIBusId", text, len(text), self._handle)
         return text.value.decode().lower()
 
+    def identity(self) -> str:
+        """The same under any mask. The slices of one NVIDIA card share an address."""
+        if not self._is_cuda:
+            return self.bus_id()
+        uuid = ctypes.create_string_buffer(16)
+        self._call("DeviceGetUuid_v2", uuid, self._handle)
+        return uuid.raw.hex()
+
+    def driver(self) -> str:
+        number = ctypes.c_int()
+        self._call("DriverGetVersion", ctypes.pointer(number))
+        if self._is_cuda:
+            return f"CUDA {number.value // 1000}.{number.value % 1000 // 10}"
+        return f"HIP {number.value // 10**7}.{number.value // 10**5 % 100}"
+
     def memory(self) -> Memory:
         """The first call makes the context that the framework will then share."""
         if self._is_cuda:
@@ -62,10 +80,24 @@ def with_memory(info: DeviceInfo) -> DeviceInfo:
     """Free memory counts our own context, which asking creates, as free."""
     with contextlib.suppress(OSError):  # full, or in another process's exclusive use
         card = Card(info.kind, int(info.id.partition(":")[2]))
+        info = replace(info, bus_id=card.bus_id(), driver=card.driver())
         free, total = card.memory()
         free += min(total - free, LARGEST_CONTEXT)
-        return replace(info, total_memory_bytes=total, free_memory_bytes=free, bus_id=card.bus_id())
+        return replace(info, total_memory_bytes=total, free_memory_bytes=free)
     return info
+
+
+def missing_libraries(names: Iterable[str]) -> list[str]:
+    """Those that neither NVIDIA's wheels nor the system have."""
+
+    def is_found(name: str) -> bool:
+        if any(any(Path(folder).glob(f"nvidia/*/lib/{name}")) for folder in sys.path):
+            return True
+        with contextlib.suppress(OSError):
+            return bool(ctypes.CDLL(name))
+        return False
+
+    return [name for name in names if not is_found(name)]
 
 
 def _load(kind: str) -> Any:

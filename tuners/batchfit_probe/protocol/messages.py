@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import platform
 from dataclasses import KW_ONLY, dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -39,6 +41,26 @@ class Runtime:
     framework_version: str
     python_version: str
     threads: int
+
+
+@dataclass(frozen=True)
+class GpuSupport:
+    """What an installed framework was built for; it explains a card that goes unused."""
+
+    # Kinds of device, such as `cuda` or `metal`.
+    kinds: list[str]
+    _: KW_ONLY
+    # The release of CUDA that it needs a driver for, such as "13.0".
+    cuda: str | None = None
+    # As nvcc names them: `sm_80`, `compute_90`. Empty if unknown.
+    architectures: list[str] = field(default_factory=list)
+    missing_libraries: list[str] = field(default_factory=list)
+    # Its own words on why it sees no card.
+    complaint: str | None = None
+    # The processor that its Python was built for.
+    machine: str = field(default_factory=platform.machine)
+    # Whether torch is installed beside it.
+    has_torch: bool = field(default_factory=lambda: find_spec("torch") is not None)
 
 
 @dataclass(frozen=True)

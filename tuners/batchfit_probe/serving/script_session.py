@@ -81,8 +81,13 @@ class ScriptSession(Session):
         """Run until the optimizers' state exists and the loader has no head start."""
         watcher = self._watcher
         watcher.expected, watcher.position = expected, position
+        is_first = True
 
         def is_warm(tally: Tally) -> bool:
+            nonlocal is_first
+            was_first, is_first = is_first, False
+            if was_first and self._device._forget_kernel_search():
+                return False
             is_slow = tally.seconds - tally.first_batch_seconds > _LONGEST_DRAIN_SECONDS
             ahead = 0 if is_slow else min(watcher.read_ahead, self._batches_in_epoch())
             is_settled = tally.cycles >= watcher.settling_cycles

@@ -18,6 +18,7 @@ from batchfit_probe.protocol.messages import (
     DeviceInfo,
     Failure,
     Feed,
+    GpuSupport,
     LoaderSettings,
     ModelInfo,
     Note,
@@ -51,6 +52,9 @@ class Session:
 
     def devices(self) -> tuple[list[DeviceInfo], Runtime]:
         return self._framework.devices(), self._framework.runtime()
+
+    def gpu_support(self) -> GpuSupport | None:
+        return self._framework._gpu_support()
 
     def open(self, kind: str) -> Opened:
         device = self._framework.open_device(kind)
@@ -89,6 +93,8 @@ class Session:
         self._workload.prepare(batch_size, dtype, accumulation > 1)
         settled: list[bool] = []
         first = self._timed(lambda: settled.append(self._workload.warm_up_step()))
+        if self._device._forget_kernel_search():
+            settled[-1] = False
         while not settled[-1]:
             self._workload.require_finite()
             if len(settled) == _MAX_WARM_UP_STEPS:

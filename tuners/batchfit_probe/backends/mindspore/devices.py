@@ -45,7 +45,8 @@ class Cpu(HostCpu):
 
 
 class Gpu(Device):
-    """Memory is its pool's peak reserve, plus the context."""
+    """Memory is the peak in use within its pool, plus the context. The pool's own size says
+    little: it grows by 2 GB at a time, and on a GPU never shrinks."""
 
     kind = "cuda"
     target: ClassVar[str] = "GPU"
@@ -80,7 +81,7 @@ class Gpu(Device):
 
     def set_cap(self, size: int) -> None:
         """It takes one cap, before its first tensor; otherwise the measured peak judges alone."""
-        text = f"{(size - self._context) / 2**30:.3f}GB"
+        text = f"{max(0.001, (size - self._context) / 2**30):.3f}GB"
         with contextlib.suppress(RuntimeError):
             if hasattr(_RUNTIME, "set_memory"):
                 _RUNTIME.set_memory(max_size=text)
@@ -91,15 +92,13 @@ class Gpu(Device):
         _RUNTIME.reset_peak_memory_stats()
 
     def peak_bytes(self) -> int:
-        return self._context + int(
-            max(_RUNTIME.max_memory_reserved(), _RUNTIME.max_memory_allocated())
-        )
+        return self._context + int(_RUNTIME.max_memory_allocated())
 
     def held_bytes(self) -> int:
         return int(_RUNTIME.memory_allocated())
 
     def empty_cache(self) -> None:
-        _RUNTIME.empty_cache()
+        """Only Ascend can."""
 
 
 class Ascend(Gpu):
@@ -111,3 +110,6 @@ class Ascend(Gpu):
         """It gives its size only once it has computed, and then it is too late for a cap."""
         ms.ops.ones(1).asnumpy()
         return 0
+
+    def empty_cache(self) -> None:
+        _RUNTIME.empty_cache()

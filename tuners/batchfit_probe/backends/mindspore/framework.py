@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import mindspore as ms
 import numpy
 from mindspore import nn, ops
@@ -9,9 +11,11 @@ from mindspore import nn, ops
 from batchfit_probe.backends.base import BuiltInFramework
 from batchfit_probe.backends.mindspore.devices import Ascend, Cpu, Gpu, work_around_numpy_2
 from batchfit_probe.backends.mindspore.workload import CellWorkload
+from batchfit_probe.devices.gpu_driver import missing_libraries
 from batchfit_probe.interfaces import Device, SelfTest
 from batchfit_probe.numerics.arrays import product_error
 from batchfit_probe.numerics.precision import PRECISIONS
+from batchfit_probe.protocol.messages import GpuSupport
 
 
 class _SelfTest(SelfTest):
@@ -43,3 +47,10 @@ class MindSpore(BuiltInFramework):
 
     name, version = "mindspore", ms.__version__
     device_classes, workload_class, self_test_class = (Ascend, Gpu, Cpu), CellWorkload, _SelfTest
+
+    def _gpu_support(self) -> GpuSupport:
+        plugins = Path(ms.__file__).parent.glob("lib/plugin/libmindspore_gpu.so.*")
+        if not (built := sorted(plugin.name.partition(".so.")[2] for plugin in plugins)):
+            return GpuSupport([])
+        missing = missing_libraries(("libcudart.so.11.0", "libcublas.so.11", "libcudnn.so.8"))
+        return GpuSupport(["cuda"], cuda=built[-1], missing_libraries=missing)

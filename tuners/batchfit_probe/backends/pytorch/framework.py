@@ -11,6 +11,7 @@ from batchfit_probe.backends.pytorch.devices import KINDS
 from batchfit_probe.backends.pytorch.self_test import TorchSelfTest
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
 from batchfit_probe.protocol.job import Job, trains
+from batchfit_probe.protocol.messages import GpuSupport
 
 
 class Torch(BuiltInFramework):
@@ -25,3 +26,29 @@ class Torch(BuiltInFramework):
 
     def threads(self) -> int:
         return torch.get_num_threads()
+
+    def _gpu_support(self) -> GpuSupport:
+        builds = {
+            "cuda": torch.version.cuda,
+            "rocm": torch.version.hip,
+            "xpu": getattr(torch.version, "xpu", None),
+            "mps": torch.backends.mps.is_built(),
+        }
+        # In older releases `get_arch_list` is empty without a usable card.
+        flags = getattr(torch._C, "_cuda_getArchFlags", str)() if torch.version.cuda else None
+        return GpuSupport(
+            [kind for kind, is_built in builds.items() if is_built],
+            cuda=torch.version.cuda,
+            architectures=(flags or "").split(),
+            complaint=_complaint() if torch.version.cuda or torch.version.hip else None,
+        )
+
+
+def _complaint() -> str | None:
+    """`is_available` keeps the cause to itself."""
+    try:
+        if not torch.cuda.is_available():
+            torch.cuda.init()
+    except Exception as error:
+        return str(error).strip().partition("\n")[0][:300]
+    return None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,24 +48,42 @@ def verified(precision: Precision, is_scripted: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def tf32(device_type: str, allowed: bool) -> Iterator[None]:
-    cudnn: Any = torch.backends.cudnn
-    owners: list[Any] = [torch.backends.cuda.matmul, cudnn]
-    switch: tuple[str, object] = ("allow_tf32", allowed)
-    if device_type != "cuda":
-        owners = [torch.backends.mkldnn] if device_type == "xpu" else []
-    elif hasattr(cudnn, "conv"):
-        # Mixing the two generations of switches makes torch raise.
-        owners = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
-        switch = ("fp32_precision", "tf32" if allowed else "ieee")
-    owners = [owner for owner in owners if hasattr(owner, switch[0])]
-    before = [getattr(owner, switch[0]) for owner in owners]
-    for owner in owners:
-        setattr(owner, *switch)
+    """torch has two generations of switches, and reading an older one raises while they disagree.
+    Inductor and transformers read those, so both are set, unless the user's code has already left
+    the older behind."""
+    backends: Any = torch.backends
+    changes: list[tuple[Callable[[Any], object], object, object]] = []
+
+    def plan(owner: Any, name: str, value: object) -> None:
+        with contextlib.suppress(AttributeError, RuntimeError):
+            changes.append((partial(setattr, owner, name), getattr(owner, name), value))
+
+    if device_type == "xpu":
+        plan(backends.mkldnn, "allow_tf32", allowed)
+    elif device_type == "cuda":
+        with contextlib.suppress(RuntimeError):
+            before, level = torch.get_float32_matmul_precision(), "high" if allowed else "highest"
+            changes.append((torch.set_float32_matmul_precision, before, level))
+        plan(backends.cudnn, "allow_tf32", allowed)
+        if hasattr(backends.cudnn, "conv"):
+            for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+                plan(owner, "fp32_precision", "tf32" if allowed else "ieee")
+    for write, _, value in changes:
+        write(value)
     try:
         yield
     finally:
-        for owner, value in zip(owners, before, strict=True):
-            setattr(owner, switch[0], value)
+        # In the same order, since an older switch also sets the newer ones.
+        for write, value, _ in changes:
+            write(value)
+
+
+def multiplies_in_tf32() -> bool:
+    """Whichever generation of switch the user's code has set."""
+    matmul: Any = torch.backends.cuda.matmul
+    if hasattr(matmul, "fp32_precision"):
+        return bool(matmul.fp32_precision == "tf32")
+    return bool(matmul.allow_tf32)
 
 
 class _Recorder:

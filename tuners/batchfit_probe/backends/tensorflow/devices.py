@@ -77,10 +77,8 @@ class Cuda(TensorFlowDevice):
         name = details.get("device_name", "GPU")
         info = DeviceInfo(f"{cls.kind}:{index}", cls.kind, name, None, None, cls._dtypes(details))
         info = gpu_driver.with_memory(info)
-        version = tf.sysconfig.get_build_info().get("cuda_version")
-        driver = f"CUDA {version}" if version and cls.kind == "cuda" else None
         # TensorFlow's default is TF32 everywhere already.
-        return replace(info, driver=driver, not_automatic=("tf32",), is_capped_once=True)
+        return replace(info, not_automatic=("tf32",), is_capped_once=True)
 
     @classmethod
     def _dtypes(cls, details: dict[str, Any]) -> dict[str, str]:
@@ -112,6 +110,9 @@ class Cuda(TensorFlowDevice):
 
     def empty_cache(self) -> None:
         """The pool never shrinks, and only its use is counted."""
+
+    def _searches_kernels(self) -> bool:
+        return True
 
 
 class Rocm(Cuda):

@@ -19,6 +19,10 @@ def _version(*names: str) -> str | None:
     return None
 
 
+def is_installed() -> bool:
+    return _version("tensorflow-metal") is not None
+
+
 @contextlib.contextmanager
 def explaining_plugin_errors() -> Iterator[None]:
     try:

@@ -18,7 +18,7 @@ from batchfit_probe.interfaces import Device, SelfTest
 from batchfit_probe.numerics.arrays import product_error
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.job import Job
-from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.protocol.messages import GpuSupport, refusal
 
 
 class _SelfTest(SelfTest):
@@ -74,6 +74,9 @@ class Tvm(BuiltInFramework):
             with contextlib.suppress(ModuleNotFoundError):  # reported when it is needed
                 import_module("torch._dynamo")
                 import_module("tvm.relax.frontend.torch")
+
+    def _gpu_support(self) -> GpuSupport:
+        return GpuSupport([kind for kind in ("cuda", "rocm", "metal") if tvm.runtime.enabled(kind)])
 
     def open_device(self, kind: str) -> Device | None:
         target = kind.replace("cpu", "llvm")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import dataloader
 
+from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 from batchfit_probe.scripts.hooks import after_import, wrap
 from batchfit_probe.scripts.launchers import ONE_PROCESS
@@ -256,7 +257,7 @@ class TorchWatcher(Watcher):
         stored = sizes.most_common(1)[0][0]
         names = (str(dtype).removeprefix("torch.") for dtype in (self._autocast or stored, stored))
         self.dtype = dtype_named(*names) or "as-is"
-        if self.dtype == "fp32" and "cuda" in kinds and torch.backends.cuda.matmul.allow_tf32:
+        if self.dtype == "fp32" and "cuda" in kinds and multiplies_in_tf32():
             self.dtype = "tf32"
 
     def _start_training(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import re
 import traceback
 import warnings
@@ -44,6 +45,9 @@ class Cuda(DiscreteGpu):
     def driver(cls, index: int) -> str | None:
         return f"CUDA {torch.version.cuda}"
 
+    def _searches_kernels(self) -> bool:
+        return bool(torch.backends.cudnn.benchmark)
+
     @contextlib.contextmanager
     def hidden_synchronizations(self) -> Iterator[list[str]]:
         lines: list[str] = []
@@ -75,13 +79,20 @@ class Rocm(Cuda):
         lacks_bf16 = architecture.startswith(("gfx10", "gfx900", "gfx906"))
         dtypes = {"fp64": "native", "fp32": "native", "fp16": "native"}
         dtypes["bf16"] = "emulated" if lacks_bf16 else "native"
-        if architecture.startswith(("gfx94", "gfx95")):
+        if architecture.startswith(("gfx94", "gfx95")) and _rocm_obeys_tf32():
             dtypes["tf32"] = "native"
         return dtypes
 
     @classmethod
     def driver(cls, index: int) -> str | None:
         return f"HIP {torch.version.hip}"
+
+
+def _rocm_obeys_tf32() -> bool:
+    """torch 2.6 ignores the switch, and 2.7 to 2.9 want a variable too."""
+    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    is_asked_for = os.environ.get("HIPBLASLT_ALLOW_TF32") == "1"
+    return release >= ((2, 7) if is_asked_for else (2, 10))
 
 
 def _calling_line(warned_in: str) -> str | None:

@@ -1,0 +1,116 @@
+"""Sets the machine's cards beside what the frameworks can use, for `doctor` and before a job."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from batchfit._analysis.unused_cards import Cause, Installation, are_of, named
+from batchfit._descriptor.spec import Spec
+from batchfit._errors import JobError
+from batchfit._process import devices
+from batchfit._process.bench import ProbeBench
+from batchfit._process.cards import Cards, cards_on_machine
+from batchfit._records.environment import Device
+from batchfit._render.progress import printable
+from batchfit_probe.protocol.messages import GpuSupport, Note, Runtime
+from batchfit_probe.serving.session import Session
+
+_log = logging.getLogger("batchfit")
+
+
+class Use(BaseModel):
+    """What one framework makes of one vendor's cards."""
+
+    framework: str
+    # How many of them it lists.
+    listed: int
+    # Why it cannot use them all, and the fix.
+    cause: str | None = None
+    # Nobody asked for it to be so.
+    is_fault: bool = False
+
+
+class CardsInUse(BaseModel):
+    """One vendor's cards, as the driver shows them and as each framework does."""
+
+    kind: str
+    names: list[str]
+    driver: str | None
+    frameworks: list[Use]
+
+
+def survey(
+    found: devices.Survey, others: Sequence[str], interpreter: str | None
+) -> list[CardsInUse]:
+    """The framework of `found` comes first. `others` are started only if there is a card."""
+    if not (vendors := cards_on_machine()):
+        return []
+    surveys, broken = [found], []
+    for framework in others:
+        try:
+            surveys.append(devices.survey(framework, interpreter))
+        except JobError as error:
+            broken.append(Use(framework=framework, listed=0, cause=error.message, is_fault=True))
+    return [
+        CardsInUse(
+            kind=cards.kind,
+            names=cards.names,
+            driver=cards.driver,
+            frameworks=[*(_use(cards, each, interpreter) for each in surveys), *broken],
+        )
+        for cards in vendors
+    ]
+
+
+def find_device(request: str, found: devices.Survey, interpreter: str | None) -> Device:
+    """If there is no such device, the error says why the machine's cards are not listed."""
+    try:
+        return devices.matching(request, found.devices)[0]
+    except JobError as error:
+        uses = [(cards, _use(cards, found, interpreter)) for cards in cards_on_machine()]
+        causes = [
+            f"The machine has {named(cards)}. {use.cause}" for cards, use in uses if use.cause
+        ]
+        raise JobError(error.code, ". ".join([error.message, *causes[:1]])) from None
+
+
+def warn_of_unusable_cards(bench: ProbeBench, spec: Spec, request: str) -> None:
+    """At once, and in the report: the job may take minutes to give an answer that nobody wants."""
+    device, on_cpu = bench.device, bench.device.kind == "cpu"
+    if on_cpu and spec.device not in ("auto", "all"):
+        return
+    vendors = [cards for cards in cards_on_machine() if on_cpu or are_of(cards, device.kind)]
+    if not vendors or not (support := bench.session.call(Session.gpu_support)):
+        return
+    installed = _installation(bench.session.opened.runtime, support, spec.interpreter)
+    for cards in vendors:
+        cause = installed.why_unused(cards, [] if on_cpu else [device.name])
+        # A probe that was started for the CPU has not looked for a card.
+        if cause and not cause.is_deliberate and (cause.is_certain or request == "auto"):
+            outcome = "runs on the CPU, not" if on_cpu else "will probably fail"
+            message = f"This job {outcome} on the {named(cards)}. {cause.message}"
+            _log.warning("%s", printable(message))
+            bench.notes.append(Note("gpu_unusable", message))
+
+
+def _use(cards: Cards, found: devices.Survey, interpreter: str | None) -> Use:
+    listed = [device.name for device in found.devices if are_of(cards, device.kind)]
+    cause: Cause | None = None
+    if found.support:
+        cause = _installation(found.runtime, found.support, interpreter).why_unused(cards, listed)
+    is_fault = bool(cause and not cause.is_deliberate)
+    return Use(
+        framework=found.runtime.framework,
+        listed=len(listed),
+        cause=cause.message if cause else None,
+        is_fault=is_fault,
+    )
+
+
+def _installation(runtime: Runtime, support: GpuSupport, interpreter: str | None) -> Installation:
+    return Installation(runtime, support, interpreter or sys.executable, os.environ)
