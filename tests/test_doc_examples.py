@@ -27,7 +27,8 @@ _SHELL = """
 set -e
 batchfit() {
   case $1 in
-    tune) command batchfit "$@" --max-batch-size 2 --dtypes fp32 ;;
+    tune) case $2 in *.py) dtypes= ;; *) dtypes="--dtypes fp32" ;; esac
+      command batchfit tune "$2" --max-batch-size 2 $dtypes "${@:3}" ;;
     serve) BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
       until grep -q dashboard served; do kill -0 $!; sleep 0.2; done; pkill -P $! || kill $! ;;
     *) command batchfit "$@" ;;

@@ -1,6 +1,5 @@
 """What is served outside the API: the dashboard, health and metrics."""
 
-import math
 from collections.abc import Sequence
 
 import prometheus_client
@@ -11,6 +10,7 @@ from pydantic_core import to_json
 from batchfit import Report, Trial
 from batchfit._render.html import asset, view_data
 from batchfit._reports.resources import Job
+from batchfit._reports.resuming import seconds_to_suggest
 from batchfit._units import format_rate
 from batchfit_service._api import sign_in
 from batchfit_service._api.context import ExistingJob, Service
@@ -37,12 +37,9 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
 
 def _time_to_continue(report: Report) -> str | None:
     """A limit to suggest, as a descriptor spells it. None if the search has nothing left to do."""
-    best = report.recommendation
-    is_inconclusive = best and best.verdict == "inconclusive"
-    if report.stop_reason not in ("time_limit", "cancelled") and not is_inconclusive:
+    if (seconds := seconds_to_suggest(report)) is None:
         return None
-    seconds = max(report.spec.limits.time, (best and best.seconds_needed) or 0)
-    return f"{math.ceil(seconds)}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
+    return f"{seconds}s" if seconds < 120 else f"{seconds // 60}m"
 
 
 def _progress_sentence(job: Job, trials: Sequence[Trial]) -> str:

@@ -121,8 +121,7 @@ class Forecast:
         if not has_explored:
             size = max(self.policy.max_shrink * point.batch_size, self.question.baseline.batch_size)
             point, trials = point.variant.at(size), self.policy.usual_trials
-        rest = trials * self.cost(point, 2) + 2 * self.ending_cost(point)
-        return max(self.elapsed + rest, 2 * self.question.deadline)
+        return self.elapsed + trials * self.cost(point, 2) + 2 * self.ending_cost(point)
 
     def price(self, seconds: float) -> float:
         """The gain in log throughput that would justify spending `seconds`."""

@@ -85,6 +85,8 @@ class Search:
         needed = None
         if verdict == "inconclusive":
             needed = forecast.seconds_needed(has_explored=not ending.has_barely_begun(forecast))
+            if reason != "cancelled":  # the limit has proved too short, whatever the forecast says
+                needed = max(needed, 2 * forecast.question.deadline)
         failures, error = self._failures, self._error
         return Outcome(forecast.history, reason, answer, verdict or None, needed, failures, error)
 
