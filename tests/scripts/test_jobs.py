@@ -10,7 +10,7 @@ import pytest
 
 import batchfit
 from running_service import serving
-from support import MIB, REPOSITORY, run_command
+from support import MIB, REPOSITORY, resting_memory, run_command
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("script jobs")]
 
@@ -47,6 +47,17 @@ def test_a_baseline_that_does_not_fit_gives_way_to_one_that_does(root):
     assert (report.trials[0].batch_size, report.trials[0].status) == (32, "oom")
     assert report.recommendation.batch_size == 16
     assert report.recommendation.peak_memory_bytes > 100 * MIB
+
+
+def test_the_memory_budget_binds(root):
+    limits = {"memory": resting_memory() + 640 * MIB, "multiple_of": 8}
+    report = batchfit.tune(
+        "habits.py", argv="--habit hungry -b 32", root=root, objective="largest", limits=limits
+    )
+    best = report.recommendation
+    assert (report.trials[0].batch_size, report.trials[0].status) == (32, "over_budget")
+    assert (best.batch_size in (8, 16), best.confirmed) == (True, True)
+    assert best.batch_size * 32 * MIB < best.peak_memory_bytes <= 0.9 * limits["memory"]
 
 
 def test_a_service_runs_it_and_a_lookup_follows_its_files_and_arguments(root, tmp_path):

@@ -59,6 +59,11 @@ def loader():
     train(batches())
 
 
+def hungry():
+    """A sample needs 32 MiB."""
+    train(batches(), lambda: torch.ones(size, 8 * 2**20))
+
+
 def workers():
     subprocess.Popen(["sleep", "600"], start_new_session=True)
     train(batches(DataLoader(data, size, num_workers=2)))
