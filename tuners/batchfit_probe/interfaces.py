@@ -17,6 +17,7 @@ from batchfit_probe.protocol.messages import (
     ModelInfo,
     Note,
     Runtime,
+    ValidationData,
 )
 
 
@@ -168,6 +169,21 @@ class Workload(ABC):
     def several_steps(self, count: int) -> Callable[[], object] | None:
         """A call that runs `count` steps without returning to Python, where there is one."""
         return None
+
+
+class Validating(ABC):
+    """A workload that may have evaluation data beside its training data."""
+
+    @abstractmethod
+    def validation_data(self) -> ValidationData | None: ...
+
+    @abstractmethod
+    def validation_batches(self, size: int, is_worst: bool) -> list[Any]:
+        """A batch in host memory from each evaluation loader."""
+
+    @abstractmethod
+    def validate(self, batches: list[Any]) -> int:
+        """Evaluate them. Returns the bytes that their results hold until an evaluation ends."""
 
 
 class Framework(ABC):

@@ -11,6 +11,7 @@ from batchfit._analysis.bottleneck import BottleneckMeasurer
 from batchfit._analysis.conclusion import explain_failure, main_run, recommend
 from batchfit._analysis.prices import delivered_rate, price_of, repriced
 from batchfit._analysis.rule_of_thumb import Shape
+from batchfit._analysis.validation import eval_batch_size
 from batchfit._analysis.warnings import Findings, warnings_for
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
@@ -23,6 +24,7 @@ from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
 from batchfit._search.question import Question
+from batchfit_probe.protocol.job import is_trainer
 from batchfit_probe.protocol.messages import Note
 
 
@@ -74,6 +76,8 @@ def _explain(
     advice: list[Note] = []
     own = history.variants[point.variant].trials
     shape = Shape(own, question.memory_target, question.sizes.high)
+    if is_trainer(spec.model.source):
+        best = best._replace(eval_batch_size=eval_batch_size(bench, question, best))
     if bench.abilities.explains:
         found = BottleneckMeasurer(bench, question, best).run(
             is_overhead_bound=(shape.fixed_share(best.batch_size) or 0) >= diagnosis.OVERHEAD_SHARE,

@@ -33,6 +33,7 @@ from batchfit_probe.protocol.messages import (
     LoaderSettings,
     ModelInfo,
     Note,
+    Validated,
     WarmUp,
 )
 from batchfit_probe.serving.session import Session
@@ -177,6 +178,12 @@ class ProbeBench:
                 effect = "Mend that and tune again: the bottleneck and the advice may be wrong."
                 self.notes.append(Note("loader_failed", f"{cause} {effect}"))
             raise
+
+    def validate(self, size: int, seconds: float) -> Validated:
+        """A trainer's evaluation, in the probe that has just trained."""
+        self.session.watchdog.begin_trial()
+        found = self.session.call(Session.validate, size, seconds)
+        return replace(found, peak_memory_bytes=self._total(found.peak_memory_bytes))
 
     def ask(
         self, op: Callable[Concatenate[Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs

@@ -62,7 +62,7 @@ class Step(Record):
     loader gave it, such as `batch[0]` or `batch['image']`."""
 
     runner: str = "loop"
-    """What ran it: a plain `loop`, a `lightning` Trainer, or the step of `keras`."""
+    """What ran it: a plain `loop`, a `lightning` or `transformers` Trainer, or `keras`."""
     call: str
     """The call with its shapes, such as `forward(32x64 int64, targets=32x64 int64)`."""
     batch: str = "sequence"

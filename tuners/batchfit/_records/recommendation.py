@@ -133,6 +133,8 @@ class Recommendation(Record):
     """False if other processes used the device meanwhile."""
     accumulation_steps: int = 1
     """Batches for each optimizer step, to reach `limits.effective_batch_size`."""
+    eval_batch_size: int | None = None
+    """For a trainer with evaluation data: a size that fits beside the training state."""
     samples_per_second: float
     """The model's throughput, without the loader."""
     samples_per_second_interval: tuple[float, float] | None = None

@@ -150,6 +150,7 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
         notes.append(f"with {best.accumulation_steps} accumulation steps")
     label = _VERDICTS.get(best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(notes))
+    yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str))
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))

@@ -13,6 +13,7 @@ from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
 from batchfit._render.snippet_data import keras_batches, torch_loader
 from batchfit._render.snippet_step import forward, mover
+from batchfit._render.snippet_trainer import LIGHTNING_PRECISIONS, trainer_lines, trainer_target
 from batchfit_probe.numerics.precision import PRECISIONS
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from batchfit._reports.report import Report
 
 _TORCH_DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16", "fp64": "torch.float64"}
-_LIGHTNING = {"fp16": "16-mixed", "bf16": "bf16-mixed", "fp16-true": "16-true", "fp64": "64-true"}
 _MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 # Trainer's default is a fused AdamW. Its weight decay is 0, so its AdamW is Adam too.
 _TRAINER_OPTIMIZERS = {
@@ -85,7 +85,8 @@ def snippet(report: Report, target: str | None) -> str:
     # A published report is a stranger's text, and a snippet is code to be pasted.
     if best.dtype not in DTYPES or not re.fullmatch(r"[a-z]+(:\d+)?", best.device):
         raise BatchfitError("this report's dtype or device is unknown, so there is no snippet")
-    lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *TARGETS[target](report, best)]
+    write = _own_trainer if target == trainer_target(report) else TARGETS[target]
+    lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
 
 
@@ -101,6 +102,8 @@ def targets_for(report: Report) -> list[str]:
     """The targets that suit the report's model, the likeliest first."""
     if (framework := report.environment.framework if report.environment else "torch") != "torch":
         return ["keras"] if framework == "tensorflow" else []
+    if own := trainer_target(report):
+        return [own]
     is_hub = report.spec.model.source.startswith("hf:")
     return (
         ["transformers", "torch", "lightning"] if is_hub else ["torch", "lightning", "transformers"]
@@ -203,7 +206,7 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
 def _lightning(report: Report, best: Recommendation) -> list[str | None]:
     kind, _, index = best.device.replace("rocm", "cuda").partition(":")
     world = report.spec.world_size
-    precision = _LIGHTNING.get(best.dtype, best.dtype if "-true" in best.dtype else "32-true")
+    precision = LIGHTNING_PRECISIONS.get(best.dtype, "32-true")
     if kind not in ("cpu", "cuda", "mps"):
         raise BatchfitError(f"Lightning has no {kind} accelerator; use the torch snippet")
     if (kind, best.dtype) == ("cpu", "fp16"):
@@ -270,6 +273,12 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
         ")",
         _when(is_training and not optimizer, "# Give Trainer optimizers=(your_optimizer, None)."),
     ]
+
+
+def _own_trainer(report: Report, best: Recommendation) -> list[str | None]:
+    is_cast = _cast(best) or report.spec.baseline.dtype == "as-is"
+    lines = (_tf32(best), _when(is_cast, f"model = model.to({_weights(best)})"))
+    return [*trainer_lines(report, best, list(filter(None, lines)))]
 
 
 def _keras(report: Report, best: Recommendation) -> list[str | None]:

@@ -13,6 +13,7 @@ import cloudpickle
 
 from batchfit._errors import SpecError
 from batchfit_probe import registry
+from batchfit_probe.project.live import Packable
 from batchfit_probe.protocol.failures import classify
 
 # Where a live object may stand, and the key that then names it.
@@ -25,6 +26,7 @@ _KEYS = {
     "loss": "loss",
     "optimizer": "optimizer",
 }
+_SLOW_TO_IMPORT = ("lightning", "peft", "pytorch_lightning", "transformers")
 
 
 class LiveObjects:
@@ -70,7 +72,16 @@ class LiveObjects:
                 ) from None
             stem.write_bytes(packed)
             files[source] = str(stem)
-        return {"files": files, "path": [str(Path(entry).absolute()) for entry in sys.path]}
+        path = [str(Path(entry).absolute()) for entry in sys.path]
+        preload = [name for _, value in self._objects.values() for name in _imports_of(value)]
+        return {"files": files, "path": path, "preload": sorted(set(preload))}
+
+
+def _imports_of(value: Any) -> list[str]:
+    """The installed modules, slow to import, that each forked probe would import to load it."""
+    parts = value.parts if isinstance(value, Packable) else [value]
+    modules = (base.__module__ for part in parts for base in type(part).__mro__)
+    return [name for name in modules if name.partition(".")[0] in _SLOW_TO_IMPORT]
 
 
 def _is_live(value: object) -> bool:
@@ -79,6 +90,8 @@ def _is_live(value: object) -> bool:
 
 
 def _label(value: Any) -> str:
+    if isinstance(value, Packable):
+        return value.label
     value = value.func if isinstance(value, functools.partial) else value
     is_named = inspect.isroutine(value) or inspect.isclass(value)
     return str((value if is_named else type(value)).__name__)
@@ -104,6 +117,8 @@ def _is_function(key: str, value: object) -> bool:
 
 
 def _pack(key: str, value: Any, stem: Path, model: Any) -> tuple[Any, ...]:
+    if isinstance(value, Packable):
+        return value.pack(stem)
     if key == "dataset.batch" and not callable(value):
         fix = "pass a function of the batch size, or pass a dataset as `dataset`"
         raise SpecError([(key, f"cannot be called; {fix}")])

@@ -53,10 +53,9 @@ class OpenDevice:
 
 @contextlib.contextmanager
 def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> Iterator[OpenDevice]:
-    framework, job = (
-        framework_for(spec),
-        spec.model_dump(mode="json") | {"live": caller.live, "preload": slow_imports(spec)},
-    )
+    framework, preload = framework_for(spec), (caller.live or {}).get("preload", [])
+    job = spec.model_dump(mode="json")
+    job |= {"live": caller.live, "preload": [*slow_imports(spec), *preload]}
     if devices.is_card_name(request):
         request = _find(request, spec)
     first_asked = request

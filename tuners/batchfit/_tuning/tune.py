@@ -25,6 +25,7 @@ from batchfit._tuning.combining import combine
 from batchfit._tuning.live import LiveObjects
 from batchfit._tuning.preflight import preflight
 from batchfit._tuning.runtimes import run_on_device
+from batchfit._tuning.trainers import with_trainer
 
 
 def tune(
@@ -33,6 +34,7 @@ def tune(
     on_trial: Callable[[Trial], None] | None = None,
     resume: Report | str | os.PathLike[str] | None = None,
     argv: Sequence[str] | str | None = None,
+    trainer: Any = None,
     **keys: Any,
 ) -> Report:
     """Measure a model on this machine and recommend a batch size and dtype.
@@ -47,6 +49,8 @@ def tune(
         resume: A report, or its JSON file, to go on from instead of `spec`. Its trials are kept,
             and `limits.time` is for the new ones. Live objects must be passed again.
         argv: A script's arguments; short for `model.argv`.
+        trainer: A transformers `Trainer`; or a Lightning one, with `model` and `dataset`. Its
+            settings are the baseline, and its effective batch is kept.
         **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
             live objects, and `loss`, `optimizer` and `dataset.batch` functions. They are copied
             to the probe and never changed.
@@ -62,6 +66,10 @@ def tune(
     live, earlier = LiveObjects(), None
     if argv is not None:
         keys["model.argv"] = argv
+    if trainer is not None:
+        if spec is not None:
+            raise SpecError([("trainer", "takes the descriptor's place; pass its keys by name")])
+        keys = with_trainer(trainer, _dotted(keys), is_resumed=resume is not None)
     if resume is None:
         loaded = _load(spec, keys, live)
     elif spec is None:

@@ -144,10 +144,13 @@ class ModelWorkload(Workload, Generic[_Steps]):
             self.steps = self._new_steps(model, precision)
 
     def _new_steps(self, model: Any, precision: Precision) -> _Steps:
+        return self._steps_for(model, Context(self.job, self.project, self.device, precision))
+
+    def _steps_for(self, model: Any, context: Context) -> _Steps:
         mode = self.job["mode"]
         for kind in self.step_classes:
             if kind.mode == mode and kind.takes(model):
-                return kind(model, Context(self.job, self.project, self.device, precision))
+                return kind(model, context)
         raise refusal("unsupported", f"this framework has no mode: {mode}; pick another")
 
     def _clear_framework(self) -> None:

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from types import FunctionType
 from typing import Any
+
+
+class Packable(ABC):
+    """A live object that knows its name, and how it is copied."""
+
+    label: str
+    # The objects within it whose libraries a probe will need.
+    parts: tuple[Any, ...] = ()
+
+    @abstractmethod
+    def pack(self, stem: Path) -> tuple[Any, ...]:
+        """Writes itself beside `stem`; returns a function and the arguments that read it again."""
 
 
 def unpack(file: Path) -> Callable[..., Any]:

@@ -57,6 +57,12 @@ class Project:
         self._named_files.add(path := self.path(name))
         return path
 
+    def _scratch(self) -> Path:
+        """A folder beside the live objects' copies, which is deleted with them."""
+        folder = Path(next(iter(self._live_files.values()))).with_name("scratch")
+        folder.mkdir(exist_ok=True)
+        return folder
+
     def _note_reads(self, arguments: Iterable[object]) -> None:
         """From now on, count the project's files that Python opens for reading. Native code's
         cannot be seen, so files that `arguments` name are counted too."""

@@ -72,3 +72,12 @@ class Job(TypedDict):
 def trains(job: Job) -> bool:
     """For what must be decided before there is a model, and so before there are `Steps`."""
     return job.get("mode") == "train"
+
+
+def trainer_label(model_class: str) -> str:
+    """What follows `live:` in the `model.source` of a trainer. No class has such a name."""
+    return f"Trainer({model_class})"
+
+
+def is_trainer(source: str) -> bool:
+    return source.startswith("live:Trainer(")

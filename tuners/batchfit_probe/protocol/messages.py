@@ -191,6 +191,25 @@ class Feed:
 
 
 @dataclass(frozen=True)
+class ValidationData:
+    """A trainer's evaluation data: the batch size that it is set to, and how many samples."""
+
+    batch_size: int | None
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Validated:
+    """Evaluation at one batch size, beside the training state."""
+
+    # Of one batch.
+    seconds: float
+    peak_memory_bytes: int | None
+    # What each sample's results hold until the evaluation ends.
+    kept_bytes_per_sample: int
+
+
+@dataclass(frozen=True)
 class Note:
     """A warning for the report: one of the codes of docs/codes.md, and what to do."""
 

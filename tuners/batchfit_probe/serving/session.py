@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from batchfit_probe.interfaces import Device, Framework, Workload
+from batchfit_probe.interfaces import Device, Framework, Validating, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
@@ -24,10 +24,13 @@ from batchfit_probe.protocol.messages import (
     Note,
     Opened,
     Runtime,
+    Validated,
+    ValidationData,
     WarmUp,
     refusal,
 )
 from batchfit_probe.serving.feeding import feed
+from batchfit_probe.serving.validating import validate
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
 _MAX_WARM_UP_STEPS = 32
@@ -170,6 +173,13 @@ class Session:
         workload, batches = self._workload, self._workload.stream(settings)
         workers = settings.workers if settings else (workload.data.loader or {})["workers"]
         return feed(workload, self._device, batches, workers, self._accumulation, seconds)
+
+    def validation_data(self) -> ValidationData | None:
+        return self._workload.validation_data() if isinstance(self._workload, Validating) else None
+
+    def validate(self, size: int, seconds: float) -> Validated:
+        assert isinstance(self._workload, Validating)
+        return validate(self._workload, self._device, size, seconds)
 
     def flops_per_sample(self) -> float | None:
         return self._workload.flops_per_sample()

@@ -21,7 +21,7 @@ from batchfit_probe.protocol.messages import refusal
 _PLANNED_EPOCHS = 100
 # Optimizers may take turns, and one may stay idle for good.
 _MOST_WARM_UP_STEPS = 24
-_HOST_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device")
+HOST_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device")
 
 
 def _lightning_package(model: torch.nn.Module) -> Any:
@@ -50,7 +50,7 @@ class LightningTraining(Training):
         self._package = _lightning_package(model)
         super().__init__(model, context)
         self._own_step = model.training_step
-        self.takes_host_batch = _defines(model, *_HOST_HOOKS)
+        self.takes_host_batch = _defines(model, *HOST_HOOKS)
         self._plugin_is_for: object = None
         self._is_evaluating = False
 
@@ -128,11 +128,14 @@ class LightningTraining(Training):
         self._drop_callbacks_that_do_not_train()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about a loader and a Trainer that are ours
-            self._fit = PausedFit(self._trainer(), model)
+            self._fit = PausedFit(self._trainer(), model, self._datamodule())
         return list(self._fit.trainer.optimizers)
 
     def _trainer(self) -> Any:
-        return _quiet_trainer(self.model, self.device.torch_type, self._plugin(self._scaler))
+        return quiet_trainer(self.model, self.device.torch_type, self._plugin(self._scaler))
+
+    def _datamodule(self) -> Any:
+        return None
 
     def _plugin(self, scaler: Any) -> Any:
         plugins, precision = self._package.plugins, self.precision
@@ -157,18 +160,18 @@ class LightningInference(Inference):
     model: Any
 
     def __init__(self, model: Any, context: Context) -> None:
-        trainer = _quiet_trainer(model, "cpu", None)
+        trainer = quiet_trainer(model, "cpu", None)
         trainer.strategy.connect(model)
         model.trainer, trainer.predicting = trainer, True
         model.setup("predict")
         model.configure_model()
         super().__init__(model, context)
-        self.takes_host_batch = _defines(model, *_HOST_HOOKS)
+        self.takes_host_batch = _defines(model, *HOST_HOOKS)
         self._predict = model.predict_step if _defines(model, "predict_step") else None
 
     @classmethod
     def takes(cls, model: Any) -> bool:
-        hooks = ("predict_step", "on_after_batch_transfer", "configure_model", *_HOST_HOOKS)
+        hooks = ("predict_step", "on_after_batch_transfer", "configure_model", *HOST_HOOKS)
         return _defines(model, *hooks)
 
     def _output(self, batch: Any) -> Any:
@@ -190,7 +193,7 @@ class LightningInference(Inference):
         return own | {"runner": "lightning"}
 
 
-def _quiet_trainer(model: Any, device: str, precision_plugin: Any) -> Any:
+def quiet_trainer(model: Any, device: str, precision_plugin: Any, **arguments: Any) -> Any:
     """One that writes nothing, on the device that the probe has opened, whatever its kind."""
     package = _lightning_package(model)
     for name in (package.__name__, f"{package.__name__}.utilities.rank_zero"):
@@ -210,4 +213,5 @@ def _quiet_trainer(model: Any, device: str, precision_plugin: Any) -> Any:
         enable_model_summary=False,
         num_sanity_val_steps=0,
         limit_val_batches=0,
+        **arguments,
     )

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
 from batchfit_probe.data.structures import mapped
 
@@ -32,19 +33,26 @@ class _Loader:
 
     def __iter__(self) -> Iterator[Any]:
         while True:
-            # Hooks assign to a batch's entries, and a DataLoader gives lists for tuples.
-            batch = list(self.batch) if type(self.batch) is tuple else self.batch
-            yield mapped(batch, lambda leaf: leaf, (torch.nn.utils.rnn.PackedSequence,))
+            yield _copied(self.batch)
+
+
+def _copied(batch: Any) -> Any:
+    """Hooks assign to a batch's entries, and a DataLoader gives lists for tuples."""
+    batch = list(batch) if type(batch) is tuple else batch
+    return mapped(batch, lambda leaf: leaf, (torch.nn.utils.rnn.PackedSequence,))
 
 
 class PausedFit:
-    """Takes any Trainer that has not run yet. It never ends an epoch, validates or tears down."""
+    """Takes any Trainer that has not run yet. It never ends an epoch or tears down."""
 
-    def __init__(self, trainer: Any, module: Any) -> None:
+    def __init__(self, trainer: Any, module: Any, datamodule: Any = None) -> None:
+        """`datamodule` has been set up, and is there for its hooks and attributes."""
         self.trainer, self._module = trainer, module
         self._loop, self._loader = trainer.fit_loop.epoch_loop, _Loader()
         self._loss: Any = None
         self._holds_update = self._is_accumulating = False
+        if datamodule is not None:
+            self._attach(datamodule)
         self._start()
         self._loop._should_accumulate = lambda: self._holds_update
         clear, schedule = module.optimizer_zero_grad, self._loop.update_lr_schedulers
@@ -87,6 +95,20 @@ class PausedFit:
         self._loop.manual_optimization.optim_step_progress.reset()
         self._loss, self._is_accumulating = None, False
 
+    def validate(self, batches: list[Any]) -> None:
+        """One batch for each validation loader. So few would make nonsense of an epoch's metrics,
+        so the hooks for its end are left out."""
+        trainer, loop = self.trainer, self._loop.val_loop
+        datasets: list[Any] = [[batch] for batch in batches]
+        loaders = [DataLoader(dataset, None, collate_fn=_copied) for dataset in datasets]
+        loop._data_source.instance = loaders if len(loaders) > 1 else loaders[0]
+        loop._combined_loader, trainer.limit_val_batches = None, 1.0
+        loop._on_evaluation_epoch_end = loop._on_evaluation_end = lambda: None
+        trainer.validating, trainer._logger_connector._first_loop_iter = True, None
+        loop.run()
+        loop._results.reset()
+        trainer.training, trainer.limit_val_batches = True, 0
+
     def follow_module(self) -> None:
         """Batches go to the device that the module is on now."""
         self.trainer.strategy._root_device = self._module.device
@@ -94,6 +116,17 @@ class PausedFit:
     def _begin_epoch(self) -> None:
         self._loop.batch_progress.reset_on_run()
         iter(self._fetcher)
+
+    def _attach(self, datamodule: Any) -> None:
+        connector, source = self.trainer._data_connector, self.trainer.fit_loop._data_source
+        attach = connector.attach_datamodule
+
+        def attach_for_hooks(module: Any, **_: Any) -> None:
+            attach(module, datamodule)
+            source.instance = self._loader
+
+        connector.attach_datamodule = attach_for_hooks
+        datamodule.prepare_data = datamodule.setup = lambda *_, **__: None
 
     def _start(self) -> None:
         trainer, fit = self.trainer, self.trainer._fit_impl

@@ -5,7 +5,10 @@ from __future__ import annotations
 import copy
 import inspect
 import pickle
+import sys
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -17,7 +20,7 @@ def pack(value: Any, stem: Path, model: Any = None) -> tuple[Any, ...]:
     """Writes `value` beside `stem`; returns a function and the arguments that read it again. An
     optimizer comes with its `model`."""
     if isinstance(value, torch.optim.Optimizer):
-        return pickle.loads, cloudpickle.dumps(_OptimizerLike(value, model))
+        return pickle.loads, cloudpickle.dumps(OptimizerLike(value, model))
     file = stem.with_suffix(".pt")
     if isinstance(value, torch.jit.ScriptModule):
         torch.jit.save(value, file)
@@ -25,12 +28,27 @@ def pack(value: Any, stem: Path, model: Any = None) -> tuple[Any, ...]:
     if isinstance(value, DataLoader):
         value = copy.copy(value)
         value._iterator = None  # running workers stay with the caller
-    # Unlike a plain pickle, this can be loaded without the device that the tensors are on.
-    torch.save(getattr(value, "_orig_mod", value), file, pickle_module=cloudpickle)
-    return _load, str(file)
+    save(getattr(value, "_orig_mod", value), file)
+    return load, str(file)
 
 
-class _OptimizerLike:
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A function that uses `torch` and any name such as `classes` brings `torch.classes` along,
+    which is a module of a kind that cloudpickle does not know."""
+
+    def reducer_override(self, part: Any) -> Any:
+        is_odd_module = isinstance(part, ModuleType) and type(part) is not ModuleType
+        if is_odd_module and part.__name__ in sys.modules:
+            return import_module, (part.__name__,)
+        return super().reducer_override(part)
+
+
+def save(value: Any, file: Path, pickler: type[Pickler] = Pickler) -> None:
+    """Unlike a plain pickle, this can be loaded without the device that the tensors are on."""
+    torch.save(value, file, pickle_module=SimpleNamespace(__name__="pickle", Pickler=pickler))
+
+
+class OptimizerLike:
     """Makes an optimizer of the same class, groups and settings for the probe's copy of a model."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, model: Any) -> None:
@@ -51,7 +69,7 @@ class _OptimizerLike:
         return self._kind(groups, **self._settings)
 
 
-def _load(file: str) -> Any:
+def load(file: str) -> Any:
     return torch.load(file, map_location="cpu", weights_only=False)
 
 

@@ -66,8 +66,9 @@ def _plain_loader(dataset: Any) -> DataLoader[Any]:
         kind, fix = type(dataset).__name__, "return a Dataset or DataLoader"
         if hasattr(dataset, "train_dataloader"):
             fix = (
+                "pass a Trainer too, as in batchfit.tune(trainer=..., model=..., dataset=...); or "
                 'name a function that calls its setup("fit") and returns its train_dataloader(). '
-                "A data module's batch hooks do not run, so move any into the LightningModule"
+                "Its batch hooks then do not run, so move any into the LightningModule"
             )
         raise refusal("bad_dataset", f"dataset.source returned {kind}; {fix}")
     if not len(dataset):

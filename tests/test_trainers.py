@@ -1,0 +1,191 @@
+"""Live trainers, through their own loops."""
+
+import json
+import random
+import threading
+from functools import partial
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+import batchfit
+from support import MIB, resting_memory, warnings_of
+
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("trainers")]
+
+
+def _logger(file):
+    """What the probes saw, which they write to a file."""
+
+    def log(**seen):
+        with file.open("a") as lines:
+            print(json.dumps(seen), file=lines)
+
+    return log, lambda key: {
+        seen[key] for seen in map(json.loads, file.read_text().splitlines()) if key in seen
+    }
+
+
+def _state(model):
+    tensors = [t.tolist() for t in (*model.state_dict().values(), torch.get_rng_state())]
+    return tensors, sorted(vars(model)), model.training, random.getstate()
+
+
+def _hub_trainer(folder, log=None, **arguments):
+    import transformers
+
+    class Own(transformers.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            labels = inputs.pop("labels")
+            output = model(**inputs)
+            loss = torch.nn.functional.cross_entropy(output.logits, labels)
+            if not model.training:
+                log(resident=bool(self.optimizer.state), evaluated=len(labels))
+            return (loss, output) if return_outputs else loss
+
+    def collate(rows):
+        ids = torch.nn.utils.rnn.pad_sequence([row["input_ids"] for row in rows], True)
+        return {"input_ids": ids, "labels": torch.tensor([row["label"] for row in rows])}
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+    model = transformers.BertForSequenceClassification(config)
+    rows = [{"input_ids": torch.ones(4 + n % 5).long(), "label": n % 2} for n in range(64)]
+    args = transformers.TrainingArguments(folder, use_cpu=True, save_strategy="no", **arguments)
+    optimizers = torch.optim.RMSprop(model.parameters(), 1e-5), None
+    return Own(model, args, collate, rows, rows[:24], optimizers=optimizers)
+
+
+def test_a_transformers_trainer_is_measured_as_it_trains_and_left_as_it_was(tmp_path):
+    log, seen = _logger(tmp_path / "seen")
+    trainer = _hub_trainer(
+        tmp_path / "output",
+        log,
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=4,
+        per_device_eval_batch_size=1,
+        bf16=True,
+        gradient_checkpointing=True,
+        max_steps=1,
+    )
+    trainer.train()  # which ties it to this process
+    layer = trainer.model.bert.encoder.layer[0]
+    layer.output.dense.register_forward_hook(lambda module, _, output: log(dtype=str(output.dtype)))
+    layer.register_forward_hook(lambda module, *_: log(recomputes=module.gradient_checkpointing))
+
+    def state():
+        own = trainer.args.to_dict(), sorted(vars(trainer)), trainer.state.global_step
+        return _state(trainer.model), own, list(tmp_path.glob("output/**/*"))
+
+    before, limits = state(), {"min_batch_size": 4, "max_batch_size": 4}
+    report = batchfit.tune(trainer=trainer, limits=limits, objective="largest")
+    assert report.error is None, report.error
+    assert state() == before
+
+    best, step = report.recommendation, report.workload.step
+    assert (best.batch_size, best.accumulation_steps, best.dtype) == (4, 2, "bf16")
+    assert best.confirmed
+    assert "numerics_partial" not in warnings_of(report)
+    assert (step.runner, step.optimizer, report.workload.dataset_size) == (
+        "transformers",
+        "RMSprop",
+        64,
+    )
+    assert "torch.bfloat16" in seen("dtype")
+    assert seen("recomputes") == seen("resident") == {True}
+    assert best.eval_batch_size == 4
+    assert seen("evaluated") == {1, 2, 4}
+
+    names = {"args": trainer.args}
+    exec(report.snippet(), names)
+    args = names["args"]
+    assert (args.train_batch_size, args.gradient_accumulation_steps) == (4, 2)
+    assert (args.eval_batch_size, args.bf16) == (4, True)
+
+
+def _lightning(log=None):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(8, 4)
+
+        def training_step(self, batch):
+            log(classes=self.trainer.datamodule.classes, clips=self.trainer.gradient_clip_val)
+            return torch.nn.functional.cross_entropy(self.layer(batch["x"]), batch["y"])
+
+        def validation_step(self, batch):
+            log(resident=bool(self.optimizers().state))
+            self.log("sum", torch.ones(len(batch["x"]), 16 * MIB).sum(), batch_size=1)
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    class Data(lightning.LightningDataModule):
+        def setup(self, stage):
+            self.classes, self.lock = 4, threading.Lock()
+            self.rows = TensorDataset(torch.rand(96, 8), torch.randint(4, [96]))
+
+        def train_dataloader(self):
+            return DataLoader(self.rows, 4, shuffle=True)
+
+        def val_dataloader(self):
+            return DataLoader(self.rows, 32)
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return {"x": batch[0], "y": batch[1]}
+
+    class Own(lightning.Callback):
+        def on_train_batch_end(self, *_):
+            log(called=True)
+
+    return Module(), Data(), partial(lightning.Trainer, accelerator="cpu", callbacks=[Own()])
+
+
+def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path):
+    log, seen = _logger(tmp_path / "seen")
+    model, data, make = _lightning(log)
+    trainer = make(default_root_dir=tmp_path, accumulate_grad_batches=2, gradient_clip_val=0.5)
+    # A sample takes 64 MiB in validation, and next to nothing in training.
+    limits = {"memory": resting_memory() + 1024 * MIB, "min_batch_size": 4, "multiple_of": 8}
+    before = _state(model), sorted(vars(data))
+    report = batchfit.tune(
+        trainer=trainer, model=model, dataset=data, limits=limits, objective="largest"
+    )
+    assert report.error is None, report.error
+    assert (_state(model), sorted(vars(data))) == before
+    assert [file.name for file in tmp_path.iterdir()] == ["seen"]
+
+    best = report.recommendation
+    assert (best.batch_size, best.accumulation_steps) == (8, 1)
+    assert (best.baseline.batch_size, best.baseline.source) == (4, "observed")
+    assert (seen("classes"), seen("clips"), seen("called")) == ({4}, {0.5}, {True})
+    assert seen("resident") == {True}
+    assert best.eval_batch_size in (4, 8)
+    assert "batch of 32 does not fit" in warnings_of(report)["eval_too_large"]
+
+    names = {}
+    exec(report.snippet(), names)
+    assert (names["batch_size"], names["eval_batch_size"]) == (8, best.eval_batch_size)
+    assert make(**names["settings"], logger=False).accumulate_grad_batches == 1
+
+
+def test_what_a_trainer_cannot_take_is_named(tmp_path):
+    hub, (model, data, make) = _hub_trainer(tmp_path), _lightning()
+    lit, manual = make(logger=False), _lightning()[0]
+    manual.automatic_optimization = False
+    for keys, words in [
+        ({"trainer": "train.py"}, "trainer: is a str"),
+        ({"trainer": model}, "trainer: is a Module"),
+        ({"trainer": hub, "model": model}, "brings its own model"),
+        ({"trainer": hub, "loss": "mse"}, "loss: is up to the trainer"),
+        ({"trainer": hub, "mode": "infer"}, "a trainer trains"),
+        ({"trainer": lit}, "needs its LightningModule"),
+        ({"trainer": lit, "model": model}, "has no data"),
+        ({"trainer": lit, "model": model, "dataset": [1]}, "cannot read a list"),
+        ({"trainer": lit, "model": manual, "dataset": data}, "'effective_batch_size': None"),
+    ]:
+        with pytest.raises(batchfit.SpecError, match=words):
+            batchfit.tune(**keys)

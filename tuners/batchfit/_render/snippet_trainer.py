@@ -1,0 +1,63 @@
+"""The snippet for a live trainer: only what changes in the user's own settings."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from batchfit_probe.protocol.job import is_trainer
+
+if TYPE_CHECKING:
+    from batchfit._records.recommendation import Recommendation
+    from batchfit._reports.report import Report
+
+LIGHTNING_PRECISIONS = {
+    "fp16": "16-mixed",
+    "bf16": "bf16-mixed",
+    "fp16-true": "16-true",
+    "bf16-true": "bf16-true",
+    "fp64": "64-true",
+}
+
+
+def trainer_target(report: Report) -> str | None:
+    """The library of the trainer that was tuned, if one was."""
+    step = report.workload and report.workload.step
+    is_known = step and step.runner in ("transformers", "lightning")
+    return step.runner if step and is_known and is_trainer(report.spec.model.source) else None
+
+
+def trainer_lines(report: Report, best: Recommendation, for_model: list[str]) -> list[str]:
+    """`for_model` are the lines that apply a new dtype to the model and the process."""
+    is_new = best.dtype != report.spec.baseline.dtype
+    before = ["import torch", "", *for_model] if for_model and is_new else []
+    if trainer_target(report) == "lightning":
+        return _lightning(best, is_new, before)
+    settings: dict[str, object] = {
+        "per_device_train_batch_size": best.batch_size,
+        "gradient_accumulation_steps": best.accumulation_steps,
+        "per_device_eval_batch_size": best.eval_batch_size,
+    }
+    if is_new:
+        settings |= {name: best.dtype == name for name in ("bf16", "fp16")}
+    return [
+        f"# Needs your args{', model' * bool(before)}; make the Trainer afterwards.",
+        "import dataclasses",
+        *(before or [""]),
+        "args = dataclasses.replace(",
+        "    args,",
+        *(f"    {name}={value!r}," for name, value in settings.items() if value is not None),
+        ")",
+    ]
+
+
+def _lightning(best: Recommendation, is_new: bool, before: list[str]) -> list[str]:
+    settings: dict[str, object] = {"accumulate_grad_batches": best.accumulation_steps}
+    if is_new:
+        settings["precision"] = LIGHTNING_PRECISIONS.get(best.dtype, "32-true")
+    return [
+        "# Make your loaders with these sizes, and your Trainer with **settings.",
+        *before,
+        f"batch_size = {best.batch_size}",
+        *[f"eval_batch_size = {best.eval_batch_size}"] * bool(best.eval_batch_size),
+        f"settings = {settings!r}",
+    ]

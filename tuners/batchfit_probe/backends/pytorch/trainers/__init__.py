@@ -1,0 +1,1 @@
+"""Live trainers. `reading` and `copying` run in the caller's process, the rest in the probe."""

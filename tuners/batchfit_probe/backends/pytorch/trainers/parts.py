@@ -1,0 +1,53 @@
+"""What the probe gets of a trainer, and what the descriptor gets."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from batchfit_probe.numerics.precision import PRECISIONS, Precision
+from batchfit_probe.project.live import Packable
+
+
+class Setup(NamedTuple):
+    """The model, and how it is trained."""
+
+    # `MODULE:CLASS` of the steps that run it.
+    steps: str
+    model: Any
+    # A transformers `Trainer`, or the arguments of a Lightning one.
+    trainer: Any
+    # The trainer's setting, whatever type the weights have.
+    dtype: str
+    # Makes the optimizer for a model, where the user gave the trainer one.
+    optimizer: Any = None
+
+    def precision(self, asked: Precision) -> Precision:
+        """With the weights as they are, the trainer's autocast still applies."""
+        own = PRECISIONS[self.dtype]
+        is_own = asked.name == "as-is" and own.is_mixed
+        return own._replace(name=asked.name, weights=None) if is_own else asked
+
+
+class Loaders(NamedTuple):
+    """The data, as the trainer would read it."""
+
+    training: Any
+    validation: list[Any]
+    datamodule: Any = None
+
+
+class Reading(NamedTuple):
+    """A trainer's settings, with the copies that stand for it."""
+
+    setup: Packable
+    loaders: Packable
+    # None where the batches have no one size.
+    batch_size: int | None
+    # None where the model's own step decides when to update.
+    accumulation: int | None
+    world_size: int
+    dtype: str
+    device: torch.device
+    is_compiled: bool

@@ -1,0 +1,233 @@
+"""Reads a live trainer in the caller's process, and changes nothing there."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import random
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+import numpy
+import torch
+from torch.utils.data import DataLoader
+
+from batchfit_probe.backends.pytorch.live import OptimizerLike
+from batchfit_probe.backends.pytorch.samplers import batch_size_of
+from batchfit_probe.backends.pytorch.trainers.copying import (
+    Copy,
+    changed,
+    hollow,
+    hollow_weights,
+    left_out,
+)
+from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Reading, Setup
+from batchfit_probe.numerics.precision import PRECISIONS
+from batchfit_probe.protocol.job import trainer_label
+from batchfit_probe.protocol.messages import refusal
+
+_LIGHTNING_DTYPES = {
+    "32-true": "fp32",
+    "64-true": "fp64",
+    "16-mixed": "fp16",
+    "bf16-mixed": "bf16",
+    "16-true": "fp16-true",
+    "bf16-true": "bf16-true",
+}
+# What `train()` and `fit()` leave on a model.
+_PREPARED = ("forward", "_original_forward", "_is_accelerate_prepared")
+_COMPILED = ("forward", "training_step", "validation_step", "test_step", "predict_step")
+_SHARDED = "shards the model over devices, which one device cannot stand for"
+_STEPS = __package__ or ""
+
+
+def read(trainer: Any, model: Any, dataset: Any) -> Reading:
+    packages = {
+        base.__module__.partition(".")[0]
+        for base in type(trainer).__mro__
+        if base.__name__ == "Trainer"
+    }
+    with _same_random_state():
+        if "transformers" in packages:
+            if model is not None or dataset is not None:
+                raise _refuse("brings its own model and data; leave out `model` and `dataset`")
+            return _read_transformers(trainer)
+        if packages & {"lightning", "pytorch_lightning"}:
+            return _read_lightning(trainer, model, dataset)
+    raise _refuse(f"is a {type(trainer).__name__}; pass a transformers or Lightning Trainer")
+
+
+def _read_transformers(trainer: Any) -> Reading:
+    args, given = trainer.args, trainer.model
+    model = getattr(given, "_orig_mod", given)
+    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or trainer.is_model_parallel:
+        raise _refuse(f"{_SHARDED}; tune a Trainer without DeepSpeed, FSDP or a device map")
+    if trainer.train_dataset is None:
+        raise _refuse("has no train_dataset; give it one, or pass model= with mode='infer'")
+    callbacks = [c for c in trainer.callback_handler.callbacks if not _is_the_librarys(c)]
+    optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
+    changes = left_out(trainer.accelerator, trainer.optimizer, optimizer, trainer.lr_scheduler)
+    changes |= changed(args, ("_setup_devices", "distributed_state"))
+    changes |= changed(model, _PREPARED if "_original_forward" in vars(model) else _PREPARED[2:])
+    changes |= changed(
+        trainer,
+        ("gather_function", "_eval_dataloaders", "_memory_tracker"),
+        callback_handler=callbacks,
+        model=model,
+        model_wrapped=model,
+        model_init=None,
+        train_dataset=None,
+        eval_dataset=None,
+    )
+    dtype = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+    steps = f"{_STEPS}.transformers_steps:TransformersSteps"
+    setup = Setup(steps, model, trainer, dtype, optimizer and OptimizerLike(optimizer, model))
+    loaders = _transformers_loaders(trainer)
+    return Reading(
+        Copy(trainer_label(type(model).__name__), setup, changes),
+        Copy(type(trainer.train_dataset).__name__, loaders, changes | hollow(model)),
+        args.per_device_train_batch_size,
+        args.gradient_accumulation_steps,
+        args.world_size * max(1, args.n_gpu),
+        _dtype_name(dtype, model, args.device),
+        args.device,
+        bool(args.torch_compile) or _is_compiled(given),
+    )
+
+
+def _transformers_loaders(trainer: Any) -> Loaders:
+    """From the trainer's own methods, before Accelerate spreads them over devices."""
+    twin, args = copy.copy(trainer), copy.copy(trainer.args)
+    args._n_gpu = min(1, args.n_gpu)
+    twin.args, twin._train_batch_size = args, args.per_device_train_batch_size
+    twin._eval_dataloaders = {}
+    twin.accelerator = SimpleNamespace(prepare=lambda loader: loader, num_processes=1)
+    found = trainer.eval_dataset
+    names = [*found] if isinstance(found, dict) else [] if found is None else [None]
+    return Loaders(twin.get_train_dataloader(), [twin.get_eval_dataloader(n) for n in names])
+
+
+def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
+    given = trainer.lightning_module if given is None else given
+    model = getattr(given, "_orig_mod", given)
+    if not hasattr(model, "training_step") or not isinstance(model, torch.nn.Module):
+        raise _refuse("needs its LightningModule; pass that as model=")
+    strategy = type(trainer.strategy).__name__
+    if any(word in strategy for word in ("FSDP", "DeepSpeed", "ModelParallel", "XLA")):
+        raise _refuse(f"has {strategy}, which {_SHARDED}; tune a Trainer without it")
+    if not (dtype := _LIGHTNING_DTYPES.get(trainer.precision)):
+        raise _refuse(f"has precision {trainer.precision}; use {', '.join(_LIGHTNING_DTYPES)}")
+    was_compiled = bool(getattr(model, "_compiler_ctx", None))
+    changes = left_out(trainer)
+    changes |= changed(model, _COMPILED, _compiler_ctx=None) if was_compiled else {}
+    arguments = {
+        "callbacks": _training_callbacks(trainer),
+        "gradient_clip_val": trainer.gradient_clip_val,
+        "gradient_clip_algorithm": getattr(trainer.gradient_clip_algorithm, "value", None),
+        "detect_anomaly": trainer._detect_anomaly,
+        "benchmark": torch.backends.cudnn.benchmark,
+        "deterministic": torch.are_deterministic_algorithms_enabled() or None,
+    }
+    setup = Setup(f"{_STEPS}.lightning_steps:LightningSteps", model, arguments, dtype)
+    source = next(
+        s for s in (dataset, getattr(trainer, "datamodule", None), model) if s is not None
+    )
+    loaders = _lightning_loaders(source, model, trainer)
+    # What `setup` opens, such as an HDF5 file, cannot be copied; each probe then runs it anew.
+    anew = partial(set_up, source)
+    device = trainer.strategy.root_device
+    return Reading(
+        Copy(trainer_label(type(model).__name__), setup, changes),
+        Copy(type(source).__name__, loaders, changes | hollow(model), anew),
+        batch_size_of(loaders.training),
+        trainer.accumulate_grad_batches if model.automatic_optimization else None,
+        trainer.num_devices * trainer.num_nodes,
+        _dtype_name(dtype, model, device),
+        device,
+        was_compiled or _is_compiled(given),
+    )
+
+
+def _training_callbacks(trainer: Any) -> list[Any]:
+    """Without those that print, save, stop or tune."""
+    base = next(kind for kind in reversed(type(trainer).__mro__) if kind.__name__ == "Trainer")
+    kinds = import_module(base.__module__.replace("trainer.trainer", "callbacks"))
+    names = (
+        "BatchSizeFinder Checkpoint DeviceStatsMonitor EarlyStopping GradientAccumulationScheduler "
+        "LearningRateFinder LearningRateMonitor ModelSummary ProgressBar Timer"
+    )
+    idle = tuple(getattr(kinds, name) for name in names.split())
+    return [callback for callback in trainer.callbacks if not isinstance(callback, idle)]
+
+
+def _lightning_loaders(source: Any, model: Any, trainer: Any) -> Loaders:
+    if isinstance(source, DataLoader):
+        return Loaders(source, [])
+    if not hasattr(source, "train_dataloader"):
+        kind = type(source).__name__
+        raise _refuse(f"cannot read a {kind}; pass a LightningDataModule or a loader as dataset=")
+    if not _overrides(source, "train_dataloader"):
+        raise _refuse("has no data; pass a LightningDataModule or a loader as dataset=")
+    twin = copy.deepcopy(source, {id(trainer): trainer, **hollow_weights(model)})
+    twin.trainer = trainer
+    loaders = set_up(twin)
+    return loaders if _overrides(model, "validation_step") else loaders._replace(validation=[])
+
+
+def set_up(source: Any) -> Loaders:
+    """`source` is a data module, or a LightningModule with loaders of its own."""
+    source.prepare_data()
+    source.setup("fit")
+    training = source.train_dataloader()
+    found = source.val_dataloader() if _overrides(source, "val_dataloader") else None
+    if not isinstance(training, DataLoader):
+        kind = type(training).__name__
+        raise _refuse(f"needs one DataLoader from train_dataloader(), not a {kind}")
+    found = [*found.values()] if isinstance(found, dict) else found or []
+    validation = list(found) if isinstance(found, list | tuple) else [found]
+    return Loaders(training, validation, None if isinstance(source, torch.nn.Module) else source)
+
+
+def _overrides(value: Any, hook: str) -> bool:
+    owner = getattr(getattr(value, hook), "__qualname__", "").partition(".")[0]
+    return owner not in ("DataHooks", "LightningModule")
+
+
+def _dtype_name(dtype: str, model: torch.nn.Module, device: torch.device) -> str:
+    """Any name but `as-is` casts the weights, which these trainers do only for a true precision."""
+    types = {weight.dtype for weight in model.parameters()}
+    if PRECISIONS[dtype].weights == "float32" and not types <= {torch.float32, torch.complex64}:
+        return "as-is"
+    matmul: Any = torch.backends.cuda.matmul
+    is_new = hasattr(torch.backends.cudnn, "conv")
+    has_tf32 = matmul.fp32_precision == "tf32" if is_new else matmul.allow_tf32
+    return "tf32" if dtype == "fp32" and device.type == "cuda" and has_tf32 else dtype
+
+
+def _is_compiled(model: torch.nn.Module) -> bool:
+    return hasattr(model, "_orig_mod") or any(m._compiled_call_impl for m in model.modules())
+
+
+def _is_the_librarys(callback: object) -> bool:
+    """Such callbacks print, report, save and stop, and so do their subclasses."""
+    bases = (k for k in type(callback).__mro__ if k.__module__.startswith("transformers."))
+    return any(base.__name__ not in ("TrainerCallback", "ExportableState") for base in bases)
+
+
+@contextlib.contextmanager
+def _same_random_state() -> Iterator[None]:
+    """Reading data may draw random numbers, which would change the run that follows."""
+    python, arrays = random.getstate(), numpy.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python)
+        numpy.random.set_state(arrays)
+
+
+def _refuse(message: str) -> Exception:
+    return refusal("bad_model", message)

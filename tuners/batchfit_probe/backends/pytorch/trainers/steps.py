@@ -1,0 +1,33 @@
+"""What the steps of every live trainer share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+from batchfit_probe.backends.pytorch.steps import Training
+from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Setup
+from batchfit_probe.backends.steps import Context
+from batchfit_probe.numerics.precision import Precision
+
+
+class TrainerSteps(Training):
+    """Training steps that can also validate, with everything that training holds in place."""
+
+    def __init__(self, setup: Setup, loaders: Loaders, context: Context) -> None:
+        self._setup, self._loaders = setup, loaders
+        # Callbacks write to the trainer's folder, which must not be the user's.
+        self._folder = str(context.project._scratch())
+        super().__init__(
+            setup.model, context._replace(precision=setup.precision(context.precision))
+        )
+        if self.precision.name == "as-is":
+            self.input_dtype = None
+
+    def use_precision(self, precision: Precision) -> None:
+        super().use_precision(self._setup.precision(precision))
+
+    @abstractmethod
+    def validate(self, batches: list[Any]) -> int:
+        """Runs a batch in host memory from each validation loader. Returns how many bytes of the
+        device's memory their results take until the validation ends."""

@@ -1,0 +1,74 @@
+"""A live trainer with its data on one device."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from batchfit_probe import registry
+from batchfit_probe.backends.pytorch.loaders import open_source
+from batchfit_probe.backends.pytorch.samplers import batch_size_of, count_replicas
+from batchfit_probe.backends.pytorch.steps import TorchSteps
+from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Setup
+from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
+from batchfit_probe.backends.pytorch.workload import TorchWorkload
+from batchfit_probe.backends.steps import Context
+from batchfit_probe.data.base import Data
+from batchfit_probe.data.scan import scan_seconds
+from batchfit_probe.interfaces import Validating
+from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.project.models import ModelSource
+from batchfit_probe.protocol.messages import DataInfo, ValidationData
+
+
+class TrainerWorkload(TorchWorkload, Validating):
+    """A trainer is set up for one precision, so each gets a copy of its own."""
+
+    steps: TrainerSteps
+
+    def read_source(self, name: str, model: ModelSource, known: DataInfo | None) -> Data:
+        found = self.project.function(name)()
+        self._loaders: Loaders = found() if callable(found) else found
+        data = self._open(self._loaders.training, known)
+        if known is None and data.info.size:
+            size = data.info.size * count_replicas(self._loaders.training)
+            data.info = replace(data.info, size=size)
+        return data
+
+    def validation_data(self) -> ValidationData | None:
+        if not self._validation:
+            return None
+        sizes = [data.info.size for data in self._validation]
+        own = batch_size_of(self._loaders.validation[0])
+        return ValidationData(own, max(sizes) if all(sizes) else None)  # type: ignore[type-var]
+
+    def validation_batches(self, size: int, is_worst: bool) -> list[Any]:
+        def draw(data: Data) -> Any:
+            return (data.worst if is_worst else data.typical)(min(size, data.info.size or size))
+
+        return [draw(data) for data in self._validation]
+
+    def validate(self, batches: list[Any]) -> int:
+        return self.steps.validate(batches)
+
+    @cached_property
+    def _validation(self) -> list[Data]:
+        return [self._open(loader, None) for loader in self._loaders.validation]
+
+    def _open(self, loader: Any, known: DataInfo | None) -> Data:
+        return open_source(loader, self.job["seed"], scan_seconds(self.job), known)
+
+    def _build(self, precision: Precision) -> Any:
+        self._setup: Setup | None = self.source.build(None)
+        assert self._setup is not None
+        return self._setup.model
+
+    def _build_key(self, precision: Precision) -> object:
+        return precision
+
+    def _steps_for(self, model: Any, context: Context) -> TorchSteps:
+        setup, self._setup = self._setup, None  # only the steps may keep the model alive
+        assert setup is not None
+        steps: TrainerSteps = registry.resolve(setup.steps)(setup, self._loaders, context)
+        return steps
