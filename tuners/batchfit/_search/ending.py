@@ -39,11 +39,17 @@ def winner(forecast: Forecast) -> Point:
     if not _baseline_competes(forecast):
         return best
     margin = math.log1p(question.tolerance) if question.knows_baseline else 0.0
-    if best == baseline or forecast.log_rate(best) < forecast.log_rate(baseline) + margin:
-        best = forecast.leader if question.knows_baseline else baseline
-    # What may be worth leaving a known baseline for gets its turns.
-    hope = forecast.log_rate(best) + forecast.doubt(best) - forecast.log_rate(baseline)
-    return best if hope > margin else baseline
+    if best != baseline and forecast.log_rate(best) >= forecast.log_rate(baseline) + margin:
+        return best
+    if not question.knows_baseline:
+        return baseline
+
+    # What may be worth leaving a known baseline for gets its turns, even if the baseline leads.
+    def hope(point: Point) -> float:
+        return forecast.log_rate(point) + forecast.doubt(point) - forecast.log_rate(baseline)
+
+    rival = next((point for point in forecast.ranking if point != baseline), baseline)
+    return rival if hope(rival) > margin else baseline
 
 
 def answer(forecast: Forecast) -> Answer | None:
