@@ -12,6 +12,7 @@ import os
 import shlex
 import shutil
 import signal
+import statistics
 import struct
 import subprocess
 import sys
@@ -22,12 +23,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from harness import HERE, MIB, verdict
 
 OWN = HERE.parent / "tests/projects/scripts"
 ARCHIVES = {"opacus": "1.6.0", "pytorch_ignite": "0.5.5", "schedulefree": "1.4.1"}
 BUDGET = 2048 * MIB
+ROUNDS = 3
 
 
 class Case(NamedTuple):
@@ -45,7 +48,7 @@ CASES = {
     "engine": Case("pytorch_ignite-0.5.5/examples/mnist/mnist.py", "", (32, 128, 512)),
     "gan": Case(
         "pytorch_ignite-0.5.5/examples/gan/dcgan.py",
-        "--dataset mnist --dataroot . --g-filters 8 --d-filters 8 --workers 1 --output-dir out",
+        "--dataset folder --dataroot images --g-filters 8 --d-filters 8 --workers 1 --output-dir out",
         (16, 64, 128),
     ),
     "language": Case(
@@ -84,6 +87,14 @@ def write_digits(folder: Path) -> None:
         (raw / f"{name}-images-idx3-ubyte").write_bytes(header + images)
         header = struct.pack(">2i", 2049, count)
         (raw / f"{name}-labels-idx1-ubyte").write_bytes(header + labels.tobytes())
+
+
+def write_images(folder: Path) -> None:
+    (folder / "noise").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    for number in range(4096):
+        pixels = random.integers(256, size=(64, 64, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"noise/{number}.jpg")
 
 
 def tune(case: Case, root: Path, *flags: str) -> tuple[dict[str, Any], float]:
@@ -127,19 +138,33 @@ def at_size(case: Case, report: dict[str, Any], size: int) -> str:
     return f"{best['command']} {case.argv.format(batch_size=size, accumulation_steps=steps)}"
 
 
+def sweep(case: Case, report: dict[str, Any], root: Path) -> tuple[dict[int, float], int]:
+    """Each size's median rate over rounds that take turns, and the answer's highest peak."""
+    best = report["recommendation"]
+    answer, peak = best["batch_size"], 0
+    commands = {answer: best["command"]}
+    commands |= {size: at_size(case, report, size) for size in case.sweep if size != answer}
+    rates: dict[int, list[float]] = {size: [] for size in commands}
+    for _ in range(ROUNDS):
+        for size, command in commands.items():
+            steps, used = run_for_real(command, case.step, root)
+            is_kept = "{accumulation_steps}" in case.argv
+            rates[size].append(steps * (answer * best["accumulation_steps"] if is_kept else size))
+            peak = max(peak, used if size == answer else 0)
+        # A size that is far behind cannot be the best, and costs as much as one that can.
+        bar = 0.7 * max(map(statistics.median, rates.values()))
+        commands = {s: c for s, c in commands.items() if s == answer or max(rates[s]) > bar}
+    return {size: statistics.median(runs) for size, runs in rates.items()}, peak
+
+
 def measure(name: str, root: Path, seconds: str) -> dict[str, bool]:
     case = CASES[name]
     before = sorted(root.rglob("*"))
     report, took = tune(case, root, "--time", seconds, "--max-batch-size", str(max(case.sweep)))
     is_unchanged = sorted(root.rglob("*")) == before
     best = report["recommendation"]
-    answer, rates = best["batch_size"], {}
-    per_update = answer * best["accumulation_steps"]
-    steps, peak = run_for_real(best["command"], case.step, root)
-    rates[answer] = steps * per_update
-    for size in (size for size in case.sweep if size != answer):
-        steps, _ = run_for_real(at_size(case, report, size), case.step, root)
-        rates[size] = steps * (per_update if "{batch_size}" in case.argv else size)
+    answer = best["batch_size"]
+    rates, peak = sweep(case, report, root)
     error, share = (
         best["samples_per_second"] / rates[answer] - 1,
         rates[answer] / max(rates.values()),
@@ -175,10 +200,12 @@ def main() -> None:
     missed: dict[str, list[str]] = {}
     with tempfile.TemporaryDirectory() as folder:
         write_digits(Path(folder, "data"))
+        write_images(Path(folder, "images"))
         Path(folder, "mnist").symlink_to("data")
         for name in args.names:
             (root := Path(folder, f"{name}-project")).mkdir()
             (root / "MNIST").symlink_to("../data/MNIST")
+            (root / "images").symlink_to("../images")
             shutil.copy((outside if "/" in CASES[name].file else OWN) / CASES[name].file, root)
             try:
                 results = measure(name, root, args.time) | {"it runs": True}
