@@ -44,6 +44,10 @@ _R = TypeVar("_R")
 # Memory that outlives a trial would count against the next, so beyond this the probe is replaced.
 # A card is allowed more, because each new shape loads kernels that any process would hold.
 _HOST_RESIDUE, _CARD_RESIDUE = 48 * MIB, 192 * MIB
+# A card that was left idle this long has lowered its clock, and needs so much work to raise it.
+_IDLE_SECONDS, _RAMP_SECONDS = 0.5, 0.3
+# A comparison with fp32 on this many samples says as much as one on the whole batch.
+_ENOUGH_SAMPLES = 8
 
 
 class ProbeBench:
@@ -77,6 +81,7 @@ class ProbeBench:
         self._startup_seconds: float | None = None
         # The dtype in which the running probe's model was described.
         self._described: str | None = None
+        self._last_block_ended = -math.inf
 
     def open(self, host_memory: int, limit: int | None = None) -> None:
         """Start the first probe, and learn the device and the budget from it."""
@@ -86,7 +91,8 @@ class ProbeBench:
         self.abilities = Abilities(
             has_spare=self.session.launcher.has_spare,
             fresh_start_seconds=seconds,
-            restart_seconds=0 if forks else seconds,
+            # A fork is quick, but has to make a card's context anew.
+            restart_seconds=self.session.opening_seconds if forks else seconds,
         )
         self.device = device = self.session.opened.device
         self.meter = Meter(device)
@@ -147,6 +153,15 @@ class ProbeBench:
         return replace(result, peak_memory_bytes=peak, code_digest=self.code.digest)
 
     def run(self, steps: int) -> Block:
+        was_idle = self.elapsed() - self._last_block_ended > _IDLE_SECONDS
+        block = self._run(steps)
+        if was_idle and self.device.kind != "cpu" and block.seconds < _RAMP_SECONDS:
+            self._run(math.ceil(block.steps * (_RAMP_SECONDS / block.seconds - 1)))
+            block = self._run(steps)
+        self._last_block_ended = self.elapsed()
+        return block
+
+    def _run(self, steps: int) -> Block:
         assert self._point is not None
         with (
             self.session.watching(timeout(self.timeouts.steps(self._point, steps))),
@@ -214,9 +229,12 @@ class ProbeBench:
         if self.device.kind == "cpu" and not is_compared:
             return  # nothing to compare with, and every trial checks finiteness
         # The reference needs more memory than the run it checks, so it may have to shrink.
+        most = max(reference_size, _ENOUGH_SAMPLES)
         smaller = [size for size in (reference_size // 4, 2) if 2 <= size < reference_size]
         low, step = job["limits"]["min_batch_size"], job["limits"]["multiple_of"]
-        allowed = (math.ceil(max(size, low) / step) * step for size in (reference_size, *smaller))
+        allowed = (
+            math.ceil(max(size, low) / step) * step for size in (most, reference_size, *smaller)
+        )
         for size in dict.fromkeys((*(min(size, point.batch_size) for size in allowed), None)):
             self._begin(point)
             try:
@@ -231,7 +249,7 @@ class ProbeBench:
                     continue
                 self.notes.append(_partial(f"could not be checked ({failure.message[:200]})"))
                 return
-            if size != point.batch_size and is_compared:
+            if is_compared and (size or 0) < min(point.batch_size, _ENOUGH_SAMPLES):
                 extent = f"on {size} samples only" if size else "on no samples"
                 finding = f"are finite, and were compared with fp32 {extent}, as more did not fit"
                 self.notes.append(_partial(finding))

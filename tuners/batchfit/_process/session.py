@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -21,6 +22,8 @@ class ProbeSession:
 
     opened: Opened
     watchdog: Watchdog
+    # What the latest probe took to open the device, where its framework was already imported.
+    opening_seconds = 0.0
 
     def __init__(self, launcher: Launcher, kind: str, *watches: Watch) -> None:
         """`watches` are called while any operation runs."""
@@ -53,7 +56,9 @@ class ProbeSession:
         self._probe = self.launcher.fresh() if fresh else self.launcher.quick(self._watch)
         self._probe.notes, self._cap = self.notes, None
         self.watchdog = Watchdog(self._probe.pid)
+        start = time.monotonic()
         self.opened = self.call(Session.open, self._kind)
+        self.opening_seconds = time.monotonic() - start
 
     def set_cap(self, size: int) -> None:
         if size != self._cap:

@@ -16,6 +16,8 @@ class Costs:
     def __init__(self, history: History) -> None:
         question, self._trials = history.question, history.current
         self._abilities = question.abilities
+        # On a card the check also runs a smaller batch in two dtypes, and two samples.
+        self._check_shapes = 2 * (question.device != "cpu" and self._abilities.checks_numerics)
         shapes: list[float] = []
         builds: list[float] = []
         previous = None
@@ -56,7 +58,8 @@ class Costs:
     def confirmation(self) -> float:
         """For the numerics check, and then a newly started process."""
         is_ready = self._abilities.has_spare and all(t.purpose != "confirm" for t in self._trials)
-        return self._abilities.fresh_start_seconds * (not is_ready) + 2 * self.new_probe
+        start = self._abilities.fresh_start_seconds * (not is_ready)
+        return start + 2 * self.new_probe + self._check_shapes * self.new_shape
 
 
 def _set_up(trial: Trial, history: History) -> float:
