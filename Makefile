@@ -7,10 +7,12 @@ PLATFORM := $(shell $(PYTHON) -c 'import sys; print(sys.platform * (sys.version_
 KERAS := $(if $(filter darwin,$(PLATFORM)),metal,tensorflow)
 EXTRAS ?= torch,hub,$(KERAS),$(if $(PLATFORM),mindspore$(COMMA))tvm,postgres,ray,dev
 COMMA := ,
+UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
+.PHONY: bench-card test-lowest
 
 install: .venv/installed
 
@@ -25,6 +27,13 @@ install: .venv/installed
 	.venv-oldest/bin/python -m pip install --quiet "tensorflow==2.12.*"
 	touch $@
 
+# The lowest versions that pyproject.toml allows, of the base dependencies and the hub extra.
+.venv-lowest/installed: pyproject.toml | install
+	$(BIN)/uv venv --quiet --clear --python python3.11 .venv-lowest
+	$(UV_INSTALL) --resolution lowest-direct --editable ".[hub]"
+	$(UV_INSTALL) pytest pytest-xdist hypothesis
+	touch $@
+
 demo: install
 	$(BIN)/python examples/demo.py
 
@@ -33,6 +42,16 @@ test: install
 
 test-long: install .venv-oldest/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m long
+
+# One pass through each dependency, and PyTorch's probe. uv compiles nothing, so Python may.
+test-lowest: .venv-lowest/installed
+	PYTHONDONTWRITEBYTECODE= .venv-lowest/bin/python -m pytest -n 2 \
+		-k "not (postgresql or xpu or mps)" \
+		tests/test_descriptors.py tests/service/test_storage.py tests/probe/test_device_contract.py \
+		tests/service/test_clients.py::test_a_laptop_publishes_and_the_team_lists_and_shows \
+		tests/probe/test_gpus.py::test_tf32_is_switched_and_back_without_breaking_a_reader \
+		"tests/frameworks/test_contract.py::test_a_job_finds_its_framework_and_confirms_an_answer[torch]" \
+		tests/frameworks/test_hubs.py::test_a_local_folder_is_read_and_its_own_code_never_runs
 
 # Where it is permitted, in a network that has nothing but loopback.
 ISOLATED = $(shell unshare -rn ip link set lo up 2>/dev/null && echo "unshare -rn sh -c 'ip link set lo up && exec \"\$$@\"' sh")
@@ -67,6 +86,9 @@ bench-scripts: install
 
 bench-intervals: install
 	$(BIN)/python benchmarks/intervals.py $(ARGS)
+
+bench-card: install
+	PYTHONPATH=tests/projects/card $(BIN)/python benchmarks/card.py $(ARGS)
 
 bench-hold: install
 	$(BIN)/python benchmarks/hold.py

@@ -154,7 +154,7 @@ def _tf32_readings():
         lambda: torch.get_float32_matmul_precision() != "highest",
         lambda: matmul.allow_tf32,
         lambda: cudnn.allow_tf32,
-        lambda: cudnn.conv.fp32_precision == "tf32",
+        *[lambda: cudnn.conv.fp32_precision == "tf32"] * hasattr(cudnn, "conv"),
         multiplies_in_tf32,
     ):
         try:
@@ -179,6 +179,8 @@ def _tf32_readings():
     ],
 )
 def test_tf32_is_switched_and_back_without_breaking_a_reader(users_line, allowed):
+    if "fp32_precision" in users_line and not hasattr(torch.backends.cudnn, "conv"):
+        pytest.skip("this torch has only the older switches")
     # In a fork, since the switches cannot all be unset.
     if (child := os.fork()) == 0:
         try:
