@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness import verdict
 from stand_in_card.truth import Workload
+
+from harness import verdict
 
 # Starting is all the processor time that a job needs, so they start in turn.
 _START_GAP_SECONDS = 4
