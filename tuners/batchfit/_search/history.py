@@ -80,7 +80,8 @@ class VariantHistory:
             return start  # looking for the edge of a hang costs a time-out per step
         if lowest.status == "over_budget" and lowest.timings:
             return min(size, self.ceiling - 1)
-        return min(size, math.sqrt(start * self.ceiling) + 0.5, self.ceiling - 1)
+        middle = max(math.sqrt(start * self.ceiling) + 0.5, self._question.sizes.above(start))
+        return min(size, middle, self.ceiling - 1)
 
     def _readings(self, read: Callable[[Trial], float | None]) -> dict[int, float]:
         """The first reading at each size, raised by what failed confirmations showed it to miss."""

@@ -29,7 +29,9 @@ class Largest(Objective):
             if not is_last and rounded >= limit * (1 - policy.largest_resolution):
                 limit = rounded
             is_further = is_last or limit > start * (1 + policy.largest_resolution)
-            if is_further and own.reach * policy.lagging_factor >= largest:
+            # Early predictions of the limit are too cautious to rule anything out.
+            is_early = len(own.working) == 1 or own.reach >= 2 * start
+            if is_further and (is_early or own.reach * policy.lagging_factor >= largest):
                 # A smaller step is the fall-back when time is short.
                 points += [variant.at(n) for n in (limit, sizes.between(start, limit)) if n]
         return points
