@@ -12,7 +12,7 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
-.PHONY: bench-card test-lowest
+.PHONY: bench-card bench-generate test-lowest
 
 install: .venv/installed
 
@@ -89,6 +89,9 @@ bench-intervals: install
 
 bench-card: install
 	PYTHONPATH=tests/projects/card $(BIN)/python benchmarks/card.py $(ARGS)
+
+bench-generate: install
+	$(BIN)/python benchmarks/generating.py $(ARGS)
 
 bench-hold: install
 	$(BIN)/python benchmarks/hold.py

@@ -109,7 +109,11 @@ class Result:
             dtypes,
             memory_budget=bench.budget,
             emulated=frozenset(emulated),
-            abilities=Abilities(fresh_start_seconds=3.0, times_loader=bool(bench.reading)),
+            abilities=Abilities(
+                fresh_start_seconds=3.0,
+                times_loader=bool(bench.reading),
+                generates=spec.mode == "generate",
+            ),
         )
         search = Search(bench, question, earlier=earlier)
         self.outcome = search.confirm(search.explore())

@@ -151,6 +151,26 @@ def text(check: Check) -> None:
     require_figures(check.tune(spec), "tokens_per_second", "latency_ms")
 
 
+@case(45)
+def generation(check: Check) -> None:
+    """The shortcut's estimate, beside the real calls that confirm it."""
+    spec = {
+        "model": "hf:./gpt2",
+        "mode": "generate",
+        "dataset": {"sequence_length": check.sized(64, 4), "new_tokens": check.sized(128, 24)},
+        "dtypes": check.sized(["fp32", "fp16-true"], ["fp32"]),
+        "limits": {"max_batch_size": check.sized(256, 1)},
+    }
+    report = check.tune(spec)
+    require_figures(report, "tokens_per_second", "first_token_ms", "per_token_ms")
+    how = report["workload"]["step"]["generation"]
+    require(how["method"] == "shortcut", f"no shortcut: {how['why_full_calls']}")
+    trial = [trial for trial in report["trials"] if trial["full_calls"]][-1]
+    real = trial["full_calls"]["samples"] / trial["full_calls"]["seconds"]
+    ratio = check.sized(trial["samples_per_second"] / real, 1)
+    require(abs(ratio - 1) <= _RATE_TOLERANCE, f"the estimate was {ratio:.2f}x the real rate")
+
+
 @case(70)
 def compiled(check: Check) -> None:
     # TF32 sets the switches that the compiler reads.

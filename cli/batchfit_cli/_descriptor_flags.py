@@ -40,7 +40,8 @@ def _overrides(
     classes: Annotated[str | None, option("N", "Classes of the synthetic targets.")] = None,
     dataset: Annotated[str | None, option("SOURCE", "Real data: imagefolder:DIR, ...")] = None,
     mode: Annotated[
-        str | None, option("MODE", "train or infer.", "--mode", choices="train infer")
+        str | None,
+        option("MODE", "train, infer or generate.", "--mode", choices="train infer generate"),
     ] = None,
     device: Annotated[
         str | None,
@@ -71,6 +72,7 @@ def _overrides(
     ] = None,
     task: Annotated[str | None, option("NAME", "An hf: model's head.", "--task")] = None,
     sequence_length: Annotated[str | None, option("N", "Tokens in a sample.")] = None,
+    new_tokens: Annotated[str | None, option("N", "Tokens to generate for a prompt.")] = None,
     use_compiler: Annotated[
         bool | None, typer.Option("--compile/--no-compile", help="torch.compile, or XLA.")
     ] = None,
@@ -103,6 +105,7 @@ def _overrides(
         "sampler": sampler,
         "model.task": task,
         "dataset.sequence_length": sequence_length,
+        "dataset.new_tokens": new_tokens,
         "compile": use_compiler,
         "price_per_hour": price_per_hour,
         "runtime": runtime,

@@ -50,7 +50,7 @@ Snippet = Annotated[
     str | None,
     option(
         "TARGET",
-        "Also print code for torch, lightning, transformers or keras.",
-        choices="torch lightning transformers keras",
+        "Also print code for torch, lightning, transformers, keras, generate or pipeline.",
+        choices="torch lightning transformers keras generate pipeline",
     ),
 ]

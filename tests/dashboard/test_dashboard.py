@@ -204,6 +204,19 @@ def test_the_form_sends_a_baseline_only_if_one_was_typed(page, service, typed, s
     assert refused.value.request.post_data_json.get("baseline") == sent
 
 
+def test_the_form_has_the_fields_of_generation_in_that_mode_only(page, service):
+    page.expected = ["status of 422"]
+    visit(page, service, "new")
+    expect(page.get_by_label("New tokens")).to_be_hidden()
+    page.get_by_label("Mode", exact=True).select_option("generate")
+    page.get_by_label("New tokens").fill("64")
+    for mode, sent in (("generate", {"new_tokens": "64"}), ("infer", None)):
+        page.get_by_label("Mode", exact=True).select_option(mode)
+        with page.expect_response("**/api/v1/jobs") as refused:
+            button(page, "Start tuning").click()
+        assert refused.value.request.post_data_json.get("dataset") == sent
+
+
 def test_a_saved_page_and_a_notebook_frame_need_no_network(page, tmp_path):
     report, requests = made_report(_MARKUP), []
     (tmp_path / "report.html").write_text(report.to_html())

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
+    Call,
     DataInfo,
     DeviceInfo,
     Failure,
@@ -184,6 +185,21 @@ class Validating(ABC):
     @abstractmethod
     def validate(self, batches: list[Any]) -> int:
         """Evaluate them. Returns the bytes that their results hold until an evaluation ends."""
+
+
+class Generating(ABC):
+    """A workload whose step is a call of `generate`, or a shortcut that estimates one."""
+
+    @abstractmethod
+    def load_longest_batch(self) -> int:
+        """Put the longest prompts on the device, and return how many there are."""
+
+    @abstractmethod
+    def time_call(self, in_full: bool) -> Call: ...
+
+    @abstractmethod
+    def take_skipped_seconds(self) -> float | None:
+        """What the shortcut has saved since this was last asked; None if there is no shortcut."""
 
 
 class Framework(ABC):

@@ -105,4 +105,4 @@ async def _listing(
 Descriptor = Annotated[Spec, Depends(_descriptor)]
 ExistingJob = Annotated[Job, Depends(existing_job)]
 Paging = Annotated[Listing, Depends(_listing)]
-Mode = Literal["train", "infer"]
+Mode = Literal["train", "infer", "generate"]

@@ -9,7 +9,7 @@ const EXAMPLES = {
   torch: { name: "Example: ResNet-18 on 64 px images", model: { source: "torchvision:resnet18", args: { num_classes: 10 } }, dataset: { inputs: "3x64x64" } },
   tensorflow: { name: "Example: MobileNet on 64 px images", model: { source: "keras:MobileNet", args: { image_size: 64 } }, mode: "infer" },
 };
-const MODES = ["mode", "Any mode", ["train", "infer"]];
+const MODES = ["mode", "Any mode", ["train", "infer", "generate"]];
 const STATUSES = ["status", "Any status", ["queued", "running", "succeeded", "failed", "cancelled"]];
 const KINDS = ["device", "Any device", ["cpu", "cuda", "rocm", "mps", "metal", "xpu"]];
 

@@ -62,6 +62,13 @@ function formOf(send, ...content) {
   return form;
 }
 
+/** A disabled control is not sent. */
+function showGeneration({ elements }) {
+  for (const key of ["dataset.new_tokens", "limits.first_token_ms", "limits.per_token_ms"]) {
+    elements[key].parentElement.hidden = elements[key].disabled = elements.mode.value !== "generate";
+  }
+}
+
 function guidedForm(signal) {
   const [deviceChips, dtypeChips] = [h("div.row", null, h("span.muted", null, "Looking for devices…")), h("div.row")];
   const section = (title, ...content) => h("section.card.stack", null, h("h2", null, title), content);
@@ -71,9 +78,10 @@ function guidedForm(signal) {
       h("datalist", { id: "models" }, MODELS.map((value) => h("option", { value }))),
       field("model.argv", "A script's arguments", { placeholder: "As in a shell: --data data/ --epochs 90" }),
       h("div.fields", null,
-        select("mode", "Mode", { train: "Training", infer: "Inference" }),
+        select("mode", "Mode", { train: "Training", infer: "Inference", generate: "Text generation" }),
         field("dataset.inputs", "Shape of a sample", { placeholder: "The model's own, or 3x64x64" }),
         field("dataset.sequence_length", "Sequence length", { placeholder: "For text models", inputmode: "numeric" }),
+        field("dataset.new_tokens", "New tokens", { placeholder: "The model's own, or 128", inputmode: "numeric" }),
         field("dataset.source", "Real data", { placeholder: "imagefolder:DIR, npz:FILE" }),
         field("baseline.batch_size", "Your batch size today", { placeholder: "Your loader's, if it has one", inputmode: "numeric" }),
         field("name", "Name", { placeholder: "Optional" }))),
@@ -87,6 +95,8 @@ function guidedForm(signal) {
       field("limits.max_batch_size", "Largest batch size", { placeholder: "65536", inputmode: "numeric" }),
       field("limits.effective_batch_size", "Effective batch size", { placeholder: "Kept by accumulation", inputmode: "numeric" }),
       field("limits.latency_ms", "p95 latency, ms", { placeholder: "No limit", inputmode: "decimal" }),
+      field("limits.first_token_ms", "First token, ms", { placeholder: "No limit", inputmode: "decimal" }),
+      field("limits.per_token_ms", "Each later token, ms", { placeholder: "No limit", inputmode: "decimal" }),
       field("price_per_hour", "Price per hour", { placeholder: "For costs", inputmode: "decimal" }))));
   const listings = new Map();
 
@@ -110,6 +120,8 @@ function guidedForm(signal) {
   deviceChips.addEventListener("change", () => offer(false));
   form.elements["model.source"].addEventListener("input", () => offer(true));
   offer(true);
+  form.elements.mode.addEventListener("change", () => showGeneration(form));
+  showGeneration(form);
   return form;
 }
 

@@ -6,6 +6,7 @@ import math
 import statistics
 from typing import Any
 
+from batchfit._analysis.generation import with_generation
 from batchfit._analysis.sentence import sentence
 from batchfit._errors import JobError
 from batchfit._records.recommendation import Recommendation
@@ -14,6 +15,7 @@ from batchfit._search.bench import Point
 from batchfit._search.gain import Gain, Ratio, gain_of
 from batchfit._search.history import History, needed_memory
 from batchfit._search.intervals import half_width
+from batchfit._search.latencies import latency_limits
 from batchfit._search.loop import Outcome, job_error
 from batchfit._search.question import Question
 from batchfit._search.statistics import joules_per_sample
@@ -56,6 +58,8 @@ def recommend(outcome: Outcome) -> Recommendation:
         reason="",
         **(_gain_fields(gain, question) if gain else {}),
     )
+    if question.abilities.generates:
+        best = with_generation(best, trial)
     return best._replace(reason=sentence(best, outcome))
 
 
@@ -92,15 +96,14 @@ def explain_failure(outcome: Outcome) -> JobError:
         # The trials are an earlier job's, which had more memory.
         return JobError("nothing_fits", _shortfall(outcome, history.timed))
     smallest = min(trial.batch_size for trial in failed)
-    limit = question.limits.latency_ms
     short = [t for t in failed if t.status in ("oom", "over_budget") and t.batch_size == smallest]
-    if slow := [t for t in short if limit and t.latency_ms and t.latency_ms.p95 > limit]:
-        fastest = min(trial.latency_ms.p95 for trial in slow if trial.latency_ms)
-        return JobError(
-            "latency_unreachable",
-            f"batch size {smallest}, the smallest, has a p95 latency of {fastest:.3g} ms; "
-            f"raise limits.latency_ms ({limit:g}) or use a faster device",
-        )
+    for limit in latency_limits(question.limits):
+        if slow := [limit.read(trial) or 0 for trial in short if limit.is_passed_by(trial)]:
+            return JobError(
+                "latency_unreachable",
+                f"batch size {smallest}, the smallest, has a {limit.words} of {min(slow):.3g} ms; "
+                f"raise limits.{limit.key} ({limit.ms:g}) or use a faster device",
+            )
     if short:
         return JobError("nothing_fits", _shortfall(outcome, short))
     codes = {"numerics": "numerics", "unsupported": "unsupported", "timeout": "timeout"}

@@ -46,8 +46,12 @@ def repriced(best: _Best, price: float | None, world_size: int) -> _Best:
     seconds = best.seconds_per_epoch
     per_epoch = None if price is None or seconds is None else price / 3600 * seconds * world_size
     per_million = cost_per_million(price, delivered_rate(best))
+    tokens = (best.tokens_per_second or 0) / best.samples_per_second * delivered_rate(best)
     return best._replace(
-        price_per_hour=price, cost_per_million_samples=per_million, cost_per_epoch=per_epoch
+        price_per_hour=price,
+        cost_per_million_samples=per_million,
+        cost_per_million_tokens=cost_per_million(price, tokens) if tokens else None,
+        cost_per_epoch=per_epoch,
     )
 
 

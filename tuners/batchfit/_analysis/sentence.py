@@ -20,9 +20,10 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     setting = f"{_words(Point.of(best))} on {best.device}"
     if best.accumulation_steps > 1:
         setting += f" with {best.accumulation_steps} accumulation steps"
-    speed = f"{format_rate(best.samples_per_second)} samples/s"
+    samples, new = ("prompts", "new ") if question.abilities.generates else ("samples", "")
+    speed = f"{'an estimated ' * best.estimated}{format_rate(best.samples_per_second)} {samples}/s"
     if best.tokens_per_second:
-        speed += f" ({format_rate(best.tokens_per_second)} tokens/s)"
+        speed += f" ({format_rate(best.tokens_per_second)} {new}tokens/s)"
     if best.peak_memory_bytes:
         speed += f" in {format_bytes(best.peak_memory_bytes)}"
     figures, stays = objective.figures(best, speed), outcome.answer.point == question.baseline

@@ -14,7 +14,7 @@ from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
-from batchfit._units import format_bytes
+from batchfit._units import format_bytes, format_duration
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
 
 _FEW_UPDATES = 10
@@ -163,6 +163,13 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "The answer was measured briefly, but not confirmed by a longer run in a new process. "
             "Let a job finish, with a higher limits.time if need be, before relying on it.",
         )
+    if best.estimated:
+        yield Note(
+            "estimated",
+            "The rates are estimates from a few tokens: a full call takes about "
+            f"{format_duration(best.batch_size / best.samples_per_second)}, which did not fit in "
+            "the time left. Raise limits.time to confirm them.",
+        )
     interval = OBJECTIVES[spec.objective].compares_speed and best.samples_per_second_interval
     if (
         interval
@@ -177,7 +184,9 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"told apart. {cause}",
         )
     wanted = outcome.history.question.policy.latency_calls[1]
-    if spec.limits.latency_ms and best.latency_ms and best.latency_ms.calls < wanted:
+    # A call of `generate` is the sum of many steps, so a few show its spread.
+    is_limited = spec.limits.latency_ms and spec.mode != "generate"
+    if is_limited and best.latency_ms and best.latency_ms.calls < wanted:
         yield Note(
             "few_latency_calls",
             f"The p95 latency rests on {best.latency_ms.calls} calls, not {wanted}. "
@@ -197,7 +206,6 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
         )
     before = outcome.history.question.baseline.batch_size
     changes_recipe = outcome.history.question.trains and not spec.limits.effective_batch_size
-    before = before
     if changes_recipe and best.batch_size != before and best.verdict != "inconclusive":
         epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
         yield Note(
@@ -218,7 +226,7 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
             f"Samples vary in size, and memory was sized on the largest of {data.scanned:,}"
             f"{share}. A larger one may exist; cap their size, or raise limits.headroom.",
         )
-    if spec.dataset.source and not data.loader:
+    if spec.dataset.source and not data.loader and spec.mode != "generate":
         fix = "name it as a python: source" if "live:" in spec.dataset.source else "time an epoch"
         yield Note(
             "input_not_measured",

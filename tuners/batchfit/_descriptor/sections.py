@@ -32,6 +32,7 @@ from batchfit_probe import registry
 from batchfit_probe.project import tasks
 
 _MAX_SAMPLE_ELEMENTS = 2**32
+_LENGTH_SETTINGS = {"max_new_tokens", "min_new_tokens", "max_length", "min_length"}
 
 
 def typed(parse: Callable[[object], object], number: type = int) -> BeforeValidator:
@@ -76,6 +77,7 @@ def conflict(key: str, message: str) -> PydanticCustomError:
 
 Count = Annotated[int, Field(ge=1, le=2**31), typed(_units.parse_int)]
 Share = Annotated[float, typed(_units.parse_share, float)]
+_Milliseconds = Annotated[float, Field(gt=0), typed(_units.parse_milliseconds, float)]
 _Dtype = Annotated[str, BeforeValidator(names.parse_dtype)]
 _Shape = Annotated[
     list[Count],
@@ -143,6 +145,17 @@ class Model(Section):
     """The head of an `hf:` model, such as `text-classification`."""
     allow_unused: bool = False
     """Whether it is meant that a step trains less than half of the trainable parameters."""
+    generation: dict[str, JsonValue] = {}
+    """For `mode: generate`: settings that replace the model's own, such as `num_beams`."""
+    full_calls: bool = False
+    """For `mode: generate`: whether every trial makes every token, without the shortcut."""
+
+    @field_validator("generation")
+    @classmethod
+    def _check_generation(cls, settings: dict[str, JsonValue]) -> object:
+        for name in sorted(settings.keys() & _LENGTH_SETTINGS):
+            raise ValueError(f"{name} would set the length; use dataset.new_tokens")
+        return {name: _units.number_if_any(value) for name, value in settings.items()}
 
     @field_validator("task")
     @classmethod
@@ -219,6 +232,8 @@ class Dataset(Section):
     """Samples in an epoch; by default the source's length."""
     sequence_length: Count | None = None
     """Tokens in a synthetic sample; by default 512, or the model's limit if less."""
+    new_tokens: Count | None = None
+    """For `mode: generate`: tokens made for each prompt; by default the model's own, or 128."""
 
     @field_validator("inputs", mode="before")
     @classmethod
@@ -269,8 +284,12 @@ class Limits(Section):
     """The budget, in bytes or as `8GiB`; by default what is free."""
     headroom: Share = 0.1
     """The share of the budget left unused."""
-    latency_ms: Annotated[float, Field(gt=0), typed(_units.parse_milliseconds, float)] | None = None
+    latency_ms: _Milliseconds | None = None
     """The limit on the p95 of one call, host to host."""
+    first_token_ms: _Milliseconds | None = None
+    """For `mode: generate`: the limit on the time until a batch has its first tokens."""
+    per_token_ms: _Milliseconds | None = None
+    """For `mode: generate`: the limit on the mean time for each later token."""
     time: Annotated[float, Field(gt=0, le=30 * 86400), typed(_units.parse_seconds, float)] = 600.0
     """For the whole job, in seconds or as `5m`."""
 

@@ -20,6 +20,7 @@ from pydantic import (
 from batchfit import _units
 from batchfit._descriptor import names
 from batchfit._descriptor.documents import check_size, read_document
+from batchfit._descriptor.generation import check_generation
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.scripts import check_script
 from batchfit._descriptor.sections import (
@@ -40,7 +41,7 @@ from batchfit._errors import SpecError
 from batchfit_probe import registry
 
 _TARGET_KEYS = {"classes", "target_shape"}
-_Mode = Literal["train", "infer"]
+_Mode = Literal["train", "infer", "generate"]
 _Objective = Literal["throughput", "largest", "energy"]
 _Sampler = Literal["guided", "tpe", "gp", "random", "grid"]
 
@@ -71,7 +72,7 @@ class Spec(Section):
     runtime: Annotated[str, AfterValidator(names.parse_runtime)] = "native"
     """`native`, or a compiler such as `tvm`, for inference."""
     mode: Annotated[_Mode, choice(_Mode)] = "train"
-    """Whether a step trains the model or only runs it."""
+    """Whether a step trains the model, runs it once, or generates text with it."""
     loss: Annotated[str, builtin_or_python("auto", "cross_entropy", "mse")] = "auto"
     """`auto`, `cross_entropy`, `mse`, or `python:FILE:FN` with `FN(model, batch)`, or a
     criterion of `(output, targets)`."""
@@ -195,8 +196,9 @@ class Spec(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_script(self.model_dump(exclude_defaults=True))
+        check_generation(self.model_dump(exclude_defaults=True))
         effective = self.limits.effective_batch_size
-        if self.mode == "infer":
+        if self.mode != "train":
             for key, is_set in (
                 ("loss", self.loss != "auto"),
                 ("optimizer", self.optimizer != "adamw"),

@@ -155,8 +155,9 @@ class ProbeBench:
     def run(self, steps: int) -> Block:
         was_idle = self.elapsed() - self._last_block_ended > _IDLE_SECONDS
         block = self._run(steps)
-        if was_idle and self.device.kind != "cpu" and block.seconds < _RAMP_SECONDS:
-            self._run(math.ceil(block.steps * (_RAMP_SECONDS / block.seconds - 1)))
+        seconds = block.spent_seconds or block.seconds
+        if was_idle and self.device.kind != "cpu" and seconds < _RAMP_SECONDS:
+            self._run(math.ceil(block.steps * (_RAMP_SECONDS / seconds - 1)))
             block = self._run(steps)
         self._last_block_ended = self.elapsed()
         return block
@@ -168,9 +169,12 @@ class ProbeBench:
             self.session.watching(self.meter.restart() if self._is_metered else lambda: None),
         ):
             block = self.session.call(Session.run, steps)
-        self.timeouts.step_seconds[self._point] = block.seconds / block.steps
+        self.timeouts.step_seconds[self._point] = (
+            block.spent_seconds or block.seconds
+        ) / block.steps
         block = replace(block, peak_memory_bytes=self._total(block.peak_memory_bytes))
-        return self.meter.added_to(block) if self._is_metered else block
+        # The counters would show the shortcut, not the call that it stands for.
+        return self.meter.added_to(block) if self._is_metered and not block.spent_seconds else block
 
     def calls(self, count: int) -> list[float]:
         assert self._point is not None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from batchfit._process.bench import ProbeBench
+from batchfit._process.generation_bench import GenerationBench
 from batchfit._process.script_bench import ScriptBench
 
 # For the schemes of `model.source` whose loop is not the probe's own.
 _BY_SCHEME: dict[str, type[ProbeBench]] = {"script": ScriptBench}
 
 
-def bench_for(scheme: str) -> type[ProbeBench]:
-    return _BY_SCHEME.get(scheme, ProbeBench)
+def bench_for(scheme: str, mode: str) -> type[ProbeBench]:
+    return _BY_SCHEME.get(scheme, GenerationBench if mode == "generate" else ProbeBench)

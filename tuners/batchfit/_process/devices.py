@@ -115,8 +115,10 @@ def choose_dtypes(spec: Spec, device: DeviceInfo) -> tuple[str, ...]:
     if spec.dtypes != "auto":
         return tuple(spec.dtypes)
     wanted = {"fp32", "tf32", "bf16", "fp16"}
-    if spec.mode == "infer":
+    if spec.mode != "train":
         wanted |= {"bf16-true", "fp16-true"}
+    if spec.mode == "generate":  # autocast would keep, and read for each token, weights in fp32
+        wanted -= {"bf16", "fp16"}
     # Without hardware for it, fp16 on a CPU can take minutes for a single step.
     if device.kind == "cpu" and support(device, "fp16") != "native":
         wanted -= {"fp16", "fp16-true"}

@@ -57,6 +57,23 @@ class Environment(Record):
     """The release that made the report."""
 
 
+class Generation(Record):
+    """How `generate` was called and timed."""
+
+    new_tokens: int
+    """Made for each sequence, without an early end."""
+    method: str
+    """`shortcut`: a few tokens at three lengths of the cache. Or `full_calls`."""
+    why_full_calls: str | None = None
+    """Why the shortcut was not used."""
+    length_argument: str = "max_new_tokens"
+    """The argument of `generate` that took `new_tokens`."""
+    is_transformers: bool = True
+    """False for a `generate` of the model's own making."""
+    is_encoder_decoder: bool = False
+    """Whether the prompt goes to an encoder."""
+
+
 class Step(Record):
     """How one step was really called. Parts of a batch are Python expressions of `batch`, as the
     loader gave it, such as `batch[0]` or `batch['image']`."""
@@ -82,6 +99,8 @@ class Step(Record):
     """The classes of the optimizers that stepped."""
     trained_share: float | None = None
     """The share of all parameters that got a gradient and were updated."""
+    generation: Generation | None = None
+    """For `mode: generate`."""
 
 
 class Workload(Record):

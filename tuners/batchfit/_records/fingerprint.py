@@ -45,7 +45,9 @@ def fingerprint(key: str, workload: Workload | None) -> str:
 
 def workload_id(spec: Spec, workload: Workload | None) -> str:
     """What stays the same when one job is run on another machine."""
-    work: dict[str, Any] = {"limits": {"effective_batch_size", "latency_ms"}}
+    work: dict[str, Any] = {
+        "limits": {"effective_batch_size", "latency_ms", "first_token_ms", "per_token_ms"}
+    }
     work |= dict.fromkeys(("model", "dataset", "mode", "loss", "optimizer", "world_size"), True)
     parts = spec.model_dump(mode="json", exclude_defaults=True, include=work)
     files = workload.files if workload else {}

@@ -140,7 +140,13 @@ class Recommendation(Record):
     samples_per_second_interval: tuple[float, float] | None = None
     """Its 95% interval."""
     tokens_per_second: float | None = None
-    """For text, padding left out."""
+    """For text, padding left out. For generation, the new tokens."""
+    first_token_ms: float | None = None
+    """For generation: until a batch of the longest prompts has its first tokens."""
+    per_token_ms: float | None = None
+    """For generation: the mean for each of its later tokens."""
+    estimated: bool = False
+    """For generation: whether the rates are the shortcut's, since no full call fitted the time."""
     peak_memory_bytes: int | None = None
     """The most memory in use, the warm-up included."""
     latency_ms: Latency | None = None
@@ -181,6 +187,8 @@ class Recommendation(Record):
     """The device's price, from the descriptor."""
     cost_per_million_samples: float | None = None
     """In the price's currency."""
+    cost_per_million_tokens: float | None = None
+    """The same for the tokens of `tokens_per_second`."""
     cost_per_epoch: float | None = None
     """For all `world_size` devices."""
     command: str | None = None

@@ -43,7 +43,9 @@ class Timing(Record):
     samples: int
     """How many samples they held."""
     seconds: float
-    """Their wall time."""
+    """Their wall time; for generation by the shortcut, an estimate of it."""
+    spent_seconds: float | None = None
+    """Where `seconds` is an estimate: how long making it took."""
     tokens: int | None = None
     """How many tokens they held, padding left out."""
     cpu_seconds: float | None = None
@@ -52,6 +54,10 @@ class Timing(Record):
     """From the card's energy counter."""
     utilization: float | None = None
     """The share of the time in which the card ran a kernel."""
+
+    @property
+    def _spent(self) -> float:
+        return self.spent_seconds or self.seconds
 
 
 class Trial(Record):
@@ -91,12 +97,18 @@ class Trial(Record):
     """Spent on starting a probe and loading the data; null if a running one was used."""
     latency_ms: Latency | None = None
     """Of individually synchronised calls."""
+    first_token_ms: float | None = None
+    """For generation: until the longest prompts have their first tokens."""
+    per_token_ms: float | None = None
+    """For generation: the mean for each of their later tokens."""
     message: str | None = None
     """Why it did not pass."""
     timings: tuple[Timing, ...] = ()
     """The blocks of steps that the throughput comes from."""
     end_to_end: Timing | None = None
     """Steps whose batches came from your loader."""
+    full_calls: Timing | None = None
+    """For generation by the shortcut: the real calls that confirmed it."""
     memory_growth_bytes_per_step: int | None = None
     """How fast memory kept growing in a long run; 0 if it did not."""
     elapsed_seconds: float = 0.0

@@ -155,6 +155,10 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
+    if report.spec.mode == "generate":
+        yield Fact("New tokens/s", _shown(best.tokens_per_second), "estimated" * best.estimated)
+        later = _shown(best.per_token_ms, _milliseconds, "then {} a token")
+        yield Fact("First token", _shown(best.first_token_ms, _milliseconds), later)
     if best.baseline:
         over = f"over batch size {best.baseline.batch_size}"
         if best.end_to_end_speedup is None:
@@ -224,7 +228,8 @@ def _step(best: Recommendation) -> Iterator[Fact]:
         yield Fact("Arithmetic", f"{format_rate(flops.per_second / unit)} {name}", share)
     if latency := best.latency_ms:
         yield Fact("Latency", f"p50 {_milliseconds(latency.p50)}, p95 {_milliseconds(latency.p95)}")
-    yield Fact("Tokens/s", _shown(best.tokens_per_second))
+    if best.first_token_ms is None:  # otherwise the answer has it
+        yield Fact("Tokens/s", _shown(best.tokens_per_second))
     yield Fact("Compiling", _shown(best.compile_seconds, _seconds))
 
 
@@ -245,6 +250,7 @@ def _rule_of_thumb_and_cost(best: Recommendation) -> Iterator[Fact]:
     yield Fact("Time per epoch", _shown(best.seconds_per_epoch, _seconds))
     price = _shown(best.price_per_hour, "at {:g} an hour".format)
     yield Fact("Cost per million samples", _shown(best.cost_per_million_samples), price)
+    yield Fact("Cost per million tokens", _shown(best.cost_per_million_tokens))
     yield Fact("Cost per epoch", _shown(best.cost_per_epoch))
 
 
@@ -259,6 +265,11 @@ def _setup(report: Report) -> Iterator[Fact]:
             yield Fact("Step", step.call, step.loss and f"loss: {step.loss}")
             share = _shown(step.trained_share, _percent, "trains {} of the parameters")
             yield Fact("Optimizer", step.optimizer, share)
+            if made := step.generation:
+                method = (
+                    "a few tokens at three lengths" if made.method == "shortcut" else "full calls"
+                )
+                yield Fact("Trials timed", method, made.why_full_calls)
         else:
             yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
         yield Fact("Flag varied", model.batch_flag)

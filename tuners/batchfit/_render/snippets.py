@@ -6,12 +6,20 @@ import contextlib
 import re
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from batchfit._descriptor.names import DTYPES, parse_choice
 from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
 from batchfit._render.snippet_data import keras_batches, torch_loader
+from batchfit._render.snippet_generation import (
+    GENERATION_TARGETS,
+    Lines,
+    generate_lines,
+    generation_targets,
+    pipeline_lines,
+)
 from batchfit._render.snippet_step import forward, mover
 from batchfit._render.snippet_trainer import LIGHTNING_PRECISIONS, trainer_lines, trainer_target
 from batchfit_probe.numerics.precision import PRECISIONS
@@ -63,7 +71,7 @@ class Snippet(Record):
     """Code that applies a recommendation with one tool."""
 
     target: str
-    """`torch`, `lightning`, `transformers` or `keras`."""
+    """`torch`, `lightning`, `transformers`, `keras`, `generate` or `pipeline`."""
     code: str
     """Python, whose first comment says what it needs from you."""
 
@@ -85,6 +93,9 @@ def snippet(report: Report, target: str | None) -> str:
     # A published report is a stranger's text, and a snippet is code to be pasted.
     if best.dtype not in DTYPES or not re.fullmatch(r"[a-z]+(:\d+)?", best.device):
         raise BatchfitError("this report's dtype or device is unknown, so there is no snippet")
+    if (target in GENERATION_TARGETS) != (report.spec.mode == "generate"):
+        fix = f"use {' or '.join(targets_for(report))}"
+        raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
     write = _own_trainer if target == trainer_target(report) else TARGETS[target]
     lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
@@ -104,6 +115,8 @@ def targets_for(report: Report) -> list[str]:
         return ["keras"] if framework == "tensorflow" else []
     if own := trainer_target(report):
         return [own]
+    if report.spec.mode == "generate":
+        return generation_targets(report)
     is_hub = report.spec.model.source.startswith("hf:")
     return (
         ["transformers", "torch", "lightning"] if is_hub else ["torch", "lightning", "transformers"]
@@ -281,6 +294,18 @@ def _own_trainer(report: Report, best: Recommendation) -> list[str | None]:
     return [*trainer_lines(report, best, list(filter(None, lines)))]
 
 
+def _generation(write: Lines, report: Report, best: Recommendation) -> list[str | None]:
+    device = best.device.replace("rocm", "cuda")
+    place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
+    setup = list(filter(None, (_tf32(best), f"model = model.to({place}).eval()")))
+    contexts = ["torch.no_grad()"]
+    if best.dtype in ("fp16", "bf16"):
+        contexts.append(
+            f'torch.autocast("{device.partition(":")[0]}", {_TORCH_DTYPES[best.dtype]})'
+        )
+    return [*write(report, best, setup, f"with {', '.join(contexts)}:")]
+
+
 def _keras(report: Report, best: Recommendation) -> list[str | None]:
     is_training, policy = report.spec.mode == "train", PRECISIONS[best.dtype].keras_policy
     version = report.environment.framework_version if report.environment else ""
@@ -325,4 +350,6 @@ TARGETS: dict[str, Callable[[Report, Recommendation], list[str | None]]] = {
     "lightning": _lightning,
     "transformers": _transformers,
     "keras": _keras,
+    "generate": partial(_generation, generate_lines),
+    "pipeline": partial(_generation, pipeline_lines),
 }

@@ -62,6 +62,8 @@ class Abilities:
     checks_numerics: bool = True
     explains: bool = True
     times_loader: bool = False
+    # Whether it is a `Generator` too.
+    generates: bool = False
     # Whether a newly started process is already waiting for the first confirmation.
     has_spare: bool = False
     # For a newly started process, and for one that replaces a used one.

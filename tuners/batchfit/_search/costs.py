@@ -63,11 +63,12 @@ class Costs:
 
 
 def _set_up(trial: Trial, history: History) -> float:
-    step = min(block.seconds / block.steps for block in trial.timings)
-    known = sum(block.seconds for block in trial.timings) + (trial.startup_seconds or 0)
+    step = min(block._spent / block.steps for block in trial.timings)
+    known = sum(block._spent for block in trial.timings) + (trial.startup_seconds or 0)
     known += history.question.policy.warm_up_steps * step
     if trial.latency_ms:
-        known += trial.latency_ms.calls * trial.latency_ms.p50 / 1000
+        is_estimate = trial.timings[0].spent_seconds is not None
+        known += trial.latency_ms.calls * (step if is_estimate else trial.latency_ms.p50 / 1000)
     if trial.end_to_end:
         known += 2 * trial.end_to_end.seconds
     return max(0.0, trial.elapsed_seconds - known)

@@ -124,7 +124,9 @@ def _is_confirmed(forecast: Forecast, point: Point) -> bool:
     """Whether it held in a long run in a new process, with its results checked."""
     history, question = forecast.history, forecast.question
     checked = [Point.of(t) for t in history.current if t.purpose == "confirm" and t.status == "ok"]
-    if point != question.baseline or not history.turns(point):
+    # Turns by the shortcut make no real call.
+    is_estimate = any(turn.timings[0].spent_seconds for turn in history.turns(point))
+    if point != question.baseline or not history.turns(point) or is_estimate:
         return point in checked
     # The user runs a known baseline already, and a larger batch's check covers a smaller one.
     covering = (p for p in checked if p.variant == point.variant and p >= point)

@@ -68,6 +68,17 @@ class Forecast:
         return self.log_rate(self.leader) + math.log1p(-self.question.tolerance)
 
     def step_seconds(self, point: Point) -> float:
+        """What timing one step takes."""
+        return self._whole_step_seconds(point) * (self._shortcut_share or 1)
+
+    @cached_property
+    def _shortcut_share(self) -> float | None:
+        """Where steps are estimated: how much of one that takes, at the largest size so far."""
+        largest = max(self.history.timed, key=lambda trial: trial.batch_size, default=None)
+        spent = largest and largest.timings[-1].spent_seconds
+        return spent / largest.timings[-1].seconds if largest and spent else None
+
+    def _whole_step_seconds(self, point: Point) -> float:
         if point.variant not in self.curves:
             point = self.leader.variant.at(point.batch_size)
         return point.batch_size / math.exp(self.log_rate(point))
@@ -95,6 +106,8 @@ class Forecast:
     def ending_cost(self, point: Point) -> float:
         """A confirmation of full length, between two runs of the baseline."""
         steps = self.policy.ending_steps * self.step_seconds(point)
+        if self._shortcut_share:
+            steps += self.policy.full_call_margin * self._whole_step_seconds(point)
         turn = self.costs.new_probe + self.costs.loader(self.question.baseline)
         return self.costs.confirmation + 2 * turn + steps
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Variant
+from batchfit._search.latencies import latency_limits
 from batchfit._search.question import Question
 from batchfit._search.reach import Gauge
 from batchfit._search.statistics import steady_log_rate, step_noise
@@ -38,9 +39,8 @@ class VariantHistory:
         self._gauges = [
             Gauge(self._readings(needed_memory), question.memory_target, question.memory_budget)
         ]
-        if limit := question.limits.latency_ms:
-            latency = self._readings(lambda t: t.latency_ms.p95 if t.latency_ms else None)
-            self._gauges.append(Gauge(latency, limit, math.inf))
+        for limit in latency_limits(question.limits):
+            self._gauges.append(Gauge(self._readings(limit.read), limit.ms, math.inf))
         # A failure below a size that works rules out only its own size. A long run sees more, so
         # only another long run outweighs it, or the baseline, which may then need confirming.
         sizes = {trial.batch_size for trial in passed}
@@ -52,7 +52,7 @@ class VariantHistory:
             for trial in self.failures
             if trial.batch_size >= max(sturdy if trial.purpose in LONG else sizes, default=0)
         ]
-        self.ceiling = min((trial.batch_size for trial in self.ceilings), default=math.inf)
+        self.ceiling = min(map(self._ruled_out_from, self.ceilings), default=math.inf)
         self.is_wrong = any(
             t.status == "numerics" and t.purpose == "confirm" for t in self.failures
         )
@@ -82,6 +82,12 @@ class VariantHistory:
             return min(size, self.ceiling - 1)
         middle = max(math.sqrt(start * self.ceiling) + 0.5, self._question.sizes.above(start))
         return min(size, middle, self.ceiling - 1)
+
+    def _ruled_out_from(self, failed: Trial) -> int:
+        """Estimates cannot find the edge of what only a real call of `generate` runs into."""
+        was_real_call = failed.purpose == "confirm" and any(t.spent_seconds for t in failed.timings)
+        is_unseen = was_real_call and failed.status == "oom"
+        return math.ceil(failed.batch_size * self._question.policy.full_call_retreat**is_unseen)
 
     def _readings(self, read: Callable[[Trial], float | None]) -> dict[int, float]:
         """The first reading at each size, raised by what failed confirmations showed it to miss."""

@@ -16,6 +16,7 @@ from batchfit._search import ending
 from batchfit._search.bench import Bench, Point, Stop
 from batchfit._search.ending import Answer
 from batchfit._search.forecast import Forecast
+from batchfit._search.generating import GenerationRunner
 from batchfit._search.history import DOUBTFUL, LONG, PASSED, History
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
@@ -111,7 +112,8 @@ class Search:
 
     def _measure(self, asked: optuna.Trial, plan: Plan, before: Forecast) -> Trial:
         point = self._sampler.point(asked.params)
-        self._runner = runner = TrialRunner(self._bench, asked, point, plan, before)
+        kind = GenerationRunner if self._question.abilities.generates else TrialRunner
+        self._runner = runner = kind(self._bench, asked, point, plan, before)
         try:
             runner.run()
         except Failure as failure:

@@ -198,6 +198,10 @@ class SearchPolicy:
     """A step this far over the limit needs few calls..."""
     brief_latency_share: float = 0.05
     """...which, like calls that no limit asks for, take this share of the job's time."""
+    full_call_margin: float = 1.25
+    """A full call of `generate` is made if this many times its estimate is left."""
+    full_call_retreat: float = 0.8
+    """If it runs out of memory, the search goes on below this share of its size."""
 
 
 POLICY = SearchPolicy()

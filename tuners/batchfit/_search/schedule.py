@@ -102,7 +102,7 @@ class TrialRunner:
         self._run_block(steps(seconds))
         self._require_memory_within(self._question.memory_target)
         is_cheap = (
-            self._record.timings[0].seconds < self._policy.cheap_block_share * self._bench.elapsed()
+            self._record.timings[0]._spent < self._policy.cheap_block_share * self._bench.elapsed()
         )
         is_speed = self._objective.compares_speed
         if is_speed and self._is_surprisingly_slow():
@@ -125,11 +125,14 @@ class TrialRunner:
         """The first step is a second reading too, given how first steps have compared so far."""
         before, policy, (timing,) = self._before, self._policy, self._record.timings
         ratios = [
-            trial.first_step_seconds * trial.samples_per_second / trial.batch_size
+            trial.first_step_seconds
+            * trial.samples_per_second
+            / trial.batch_size
+            * (trial.timings[0].seconds / trial.timings[0]._spent)
             for trial in before.history.trials
-            if trial.first_step_seconds and trial.samples_per_second
+            if trial.first_step_seconds and trial.samples_per_second and trial.timings
         ]
-        ratio = (self._record.first_step_seconds or 0) * timing.steps / timing.seconds
+        ratio = (self._record.first_step_seconds or 0) * timing.steps / timing._spent
         return ratio < min([*ratios, policy.usual_first_step]) * math.exp(-policy.surprise)
 
     def _run_long(self) -> None:
@@ -150,7 +153,7 @@ class TrialRunner:
         while len(self._record.timings) < blocks or self._timed_seconds() < seconds:
             self._run_block(steps)
             self._require_memory_within(self._question.memory_target)
-            if 2 * self._record.timings[-1].seconds > self._remaining():
+            if 2 * self._record.timings[-1]._spent > self._remaining():
                 return
         if self._record.purpose == "confirm":
             self._watch_for_leak()
@@ -249,7 +252,7 @@ class TrialRunner:
 
     def _step_seconds(self) -> float:
         if self._record.timings:
-            return min(timing.seconds / timing.steps for timing in self._record.timings)
+            return min(timing._spent / timing.steps for timing in self._record.timings)
         first = self._record.first_step_seconds or math.inf
         if self._point.variant not in self._before.curves:
             return first
@@ -260,7 +263,7 @@ class TrialRunner:
         return min(first, max(expected, first / self._policy.set_up_steps))
 
     def _timed_seconds(self) -> float:
-        return sum(timing.seconds for timing in self._record.timings)
+        return sum(timing._spent for timing in self._record.timings)
 
     def _steps_for(self, seconds: float) -> int:
         return max(1, round(seconds / self._step_seconds()))

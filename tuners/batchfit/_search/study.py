@@ -13,6 +13,7 @@ from batchfit._descriptor.sections import Limits
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.history import PASSED, needed_memory
+from batchfit._search.latencies import latency_limits
 from batchfit._search.statistics import rate
 
 
@@ -29,13 +30,13 @@ def parameters(point: Point) -> dict[str, Any]:
 
 def constraints(trial: Trial, budget: int | None, limits: Limits) -> dict[str, float]:
     """Each limit with the share by which the trial exceeds it; zero or less is feasible."""
-    peak, latency = needed_memory(trial), trial.latency_ms
+    peak = needed_memory(trial)
     excess = {
         "runs": float(trial.status not in PASSED),
         "memory": peak / (budget * (1 - limits.headroom)) - 1 if peak and budget else 0.0,
     }
-    if limits.latency_ms:
-        excess["latency"] = latency.p95 / limits.latency_ms - 1 if latency else 0.0
+    for limit in latency_limits(limits):
+        excess[limit.key.removesuffix("_ms")] = (limit.read(trial) or limit.ms) / limit.ms - 1
     return excess
 
 

@@ -16,6 +16,8 @@ class ModelSection(TypedDict):
     task: str
     argv: list[str]
     allow_unused: bool
+    generation: dict[str, Any]
+    full_calls: bool
 
 
 class InputSection(TypedDict, total=False):
@@ -38,6 +40,7 @@ class DatasetSection(TypedDict):
     source: str | None
     args: dict[str, Any]
     sequence_length: int | None
+    new_tokens: int | None
 
 
 class LimitsSection(TypedDict):
@@ -56,6 +59,7 @@ class Job(TypedDict):
     dataset: DatasetSection
     limits: LimitsSection
     mode: str
+    objective: str
     loss: str
     optimizer: str
     compile: bool
@@ -72,6 +76,10 @@ class Job(TypedDict):
 def trains(job: Job) -> bool:
     """For what must be decided before there is a model, and so before there are `Steps`."""
     return job.get("mode") == "train"
+
+
+def generates(job: Job) -> bool:
+    return job.get("mode") == "generate"
 
 
 def trainer_label(model_class: str) -> str:

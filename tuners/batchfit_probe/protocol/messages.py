@@ -169,6 +169,28 @@ class Block:
     ended: float = 0.0
     joules: float | None = None
     utilization: float | None = None
+    # Where `seconds` is an estimate: how long making it took.
+    spent_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of `generate`. `tokens` are the new ones, of all its sequences."""
+
+    samples: int
+    tokens: int
+    seconds: float
+    first_token_seconds: float
+    # For each later one; None if there is none.
+    per_token_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Calls of `generate`, and the trial's peak after them."""
+
+    calls: list[Call]
+    peak_memory_bytes: int | None
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from batchfit_probe.interfaces import Device, Framework, Validating, Workload
+from batchfit_probe.interfaces import Device, Framework, Generating, Validating, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
     Block,
+    Calls,
     DataInfo,
     DeviceInfo,
     Failure,
@@ -30,6 +31,7 @@ from batchfit_probe.protocol.messages import (
     refusal,
 )
 from batchfit_probe.serving.feeding import feed
+from batchfit_probe.serving.generating import generate
 from batchfit_probe.serving.validating import validate
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
@@ -115,6 +117,7 @@ class Session:
         workload, length = self._workload, self._job["dataset"]["sequence_length"] or 0
         done = samples = tokens = 0
         seconds = used = 0.0
+        self._take_skipped_seconds()
 
         def loop(first: int, count: int) -> None:
             for step in range(first + 1, first + count + 1):
@@ -133,7 +136,17 @@ class Session:
             seconds += self._timed(workload.update) * rest / self._accumulation
         workload.require_finite()
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
-        return Block(done, samples, seconds, peak, held, tokens or None, used, ended)
+        block = Block(done, samples, seconds, peak, held, tokens or None, used, ended)
+        if (skipped := self._take_skipped_seconds()) is None:
+            return block
+        return replace(block, seconds=seconds + skipped, spent_seconds=seconds)
+
+    def generate(self, count: int, in_full: bool, on_longest: bool) -> Calls:
+        return generate(self._workload, self._device, count, in_full, on_longest)
+
+    def _take_skipped_seconds(self) -> float | None:
+        workload = self._workload
+        return workload.take_skipped_seconds() if isinstance(workload, Generating) else None
 
     def calls(self, count: int, host_memory: int | None = None) -> list[float]:
         """Each call's seconds. `host_memory` is how much is free for a call's outputs."""

@@ -2,7 +2,7 @@
 import { card, factList, fill, h, statusBadge, table } from "./dom.js";
 import { isInformative, latencyChart, memoryChart, plot, throughputChart } from "./charts.js";
 
-const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras" };
+const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", generate: "generate", pipeline: "pipeline" };
 
 /** The body of a job's page. `show` takes what `view_data` in html.py returns. */
 export function reportView(...underAnswer) {

@@ -8,12 +8,13 @@ import torch
 
 from batchfit_probe.backends.base import BuiltInFramework
 from batchfit_probe.backends.pytorch.devices import KINDS
+from batchfit_probe.backends.pytorch.generation.workload import GenerationWorkload
 from batchfit_probe.backends.pytorch.self_test import TorchSelfTest
 from batchfit_probe.backends.pytorch.trainers.workload import TrainerWorkload
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
 from batchfit_probe.interfaces import Device, Workload
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job, is_trainer, trains
+from batchfit_probe.protocol.job import Job, generates, is_trainer, trains
 from batchfit_probe.protocol.messages import DataInfo, GpuSupport
 
 
@@ -31,7 +32,7 @@ class Torch(BuiltInFramework):
         self, job: Job, project: Project, device: Device, known: DataInfo | None
     ) -> Workload:
         kind = TrainerWorkload if is_trainer(job["model"]["source"]) else TorchWorkload
-        return kind(job, project, device, known)
+        return (GenerationWorkload if generates(job) else kind)(job, project, device, known)
 
     def threads(self) -> int:
         return torch.get_num_threads()

@@ -18,7 +18,7 @@ from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
 from batchfit_probe.data.base import Data
 from batchfit_probe.project.models import ModelSource
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job, trains
+from batchfit_probe.protocol.job import Job, generates, trains
 from batchfit_probe.protocol.messages import refusal
 from batchfit_probe.registry import require
 
@@ -57,13 +57,15 @@ class HuggingFace(ModelSource):
             self.image_size = self.image_size or self._processor_size()
         self._override()
         self._refuse_random_quantized()
-        self._class = hub_tasks.model_class(self._config, job["model"]["task"])
+        self._class = hub_tasks.model_class(self._config, job["model"]["task"], generates(job))
 
     def build(self, dtype: torch.dtype | None) -> Any:
         config = copy.deepcopy(self._config)
         if self.weights == "random":
             kind = dtype or config.dtype or torch.float32
             model = self._class.from_config(config, dtype=kind, **self._options)
+            if generates(self.job):
+                self._read_generation_settings(model)
         else:
             with downloading(self.name):
                 model = self._class.from_pretrained(
@@ -84,6 +86,24 @@ class HuggingFace(ModelSource):
 
     def data(self, model: Any) -> Data | None:
         return inputs_for(model, self.job, self.image_size, self._audio_seconds)
+
+    def tokenizer(self) -> Any:
+        with downloading(self.name):
+            return require("transformers", "hub").AutoTokenizer.from_pretrained(
+                self._where, revision=self._revision, trust_remote_code=False
+            )
+
+    def _read_generation_settings(self, model: Any) -> None:
+        """Only `from_pretrained` does so itself. Older repositories keep them in config.json."""
+        settings = require("transformers", "hub").GenerationConfig
+        with contextlib.suppress(OSError):
+            model.generation_config = settings.from_pretrained(self._where, revision=self._revision)
+            return
+        with downloading(self.name):
+            found, _ = type(self._config).get_config_dict(self._where, revision=self._revision)
+        known = found.keys() & vars(settings()).keys() - {"transformers_version"}
+        for name in known - self.args.keys() if model.can_generate() else ():
+            setattr(model.generation_config, name, found[name])
 
     def _locate(self) -> str:
         if (self.project.root / self.name).exists() or not _REPOSITORY.fullmatch(self.name):

@@ -12,7 +12,7 @@ from batchfit_probe.data.base import Data, GeneratedData
 from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import refusal
 
-_TEXT_TOKENS, _TRANSCRIPT_TOKENS = 512, 64
+TEXT_TOKENS, _TRANSCRIPT_TOKENS = 512, 64
 _IMAGE_SIZE, _AUDIO_SECONDS, _SAMPLING_RATE, _OBJECTS_PER_IMAGE = 224, 10, 16_000, 7
 _LIMITS = ("max_target_positions", "max_position_embeddings")
 _KNOWN_INPUTS = ("input_ids", "pixel_values", "input_values", "input_features")
@@ -98,7 +98,7 @@ class _Batches:
         if asked and most and 0 < most < asked:
             message = f"dataset.sequence_length is {asked}, and this model takes {most}; lower it"
             raise refusal("bad_dataset", message)
-        usual = _TEXT_TOKENS if self._input == "input_ids" else _TRANSCRIPT_TOKENS
+        usual = TEXT_TOKENS if self._input == "input_ids" else _TRANSCRIPT_TOKENS
         return asked or (min(usual, most) if most and most > 0 else usual)
 
     def _sample_shape(self, image_size: int | None, audio_seconds: float) -> list[int]:

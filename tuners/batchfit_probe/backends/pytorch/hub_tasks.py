@@ -8,6 +8,13 @@ from typing import Any
 from batchfit_probe.project.tasks import HEADS
 from batchfit_probe.protocol.messages import refusal
 
+_GENERATING = (
+    "text-generation",
+    "text2text-generation",
+    "image-to-text",
+    "automatic-speech-recognition",
+)
+
 
 def _auto(head: str) -> Any:
     return getattr(import_module("transformers"), f"AutoModel{head}")
@@ -25,11 +32,13 @@ def _task_named(class_names: list[str], config: Any) -> str | None:
     return None
 
 
-def model_class(config: Any, task: str) -> Any:
+def model_class(config: Any, task: str, generates: bool = False) -> Any:
     """The `AutoModel` class for a task; `auto` takes the head that the model was saved with."""
     if task == "auto":
         fallback = "text2text-generation" if config.is_encoder_decoder else "feature-extraction"
         task = _task_named(config.architectures or [], config) or fallback
+        if generates and task not in _GENERATING:
+            task = _GENERATING[bool(config.is_encoder_decoder)]
     for head in HEADS[task]:
         if _classes(head, config):
             return _auto(head)

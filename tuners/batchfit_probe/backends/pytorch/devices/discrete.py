@@ -66,7 +66,8 @@ class DiscreteGpu(TorchDevice):
             self.set_cap(self._cap)
 
     def peak_bytes(self) -> int:
-        return int(self.api.max_memory_reserved()) + self._outside_allocator()
+        peak = self.api.max_memory_reserved if self.counts_cache else self.api.max_memory_allocated
+        return int(peak()) + self._outside_allocator()
 
     def held_bytes(self) -> int:
         return int(self.api.memory_allocated())
