@@ -12,7 +12,7 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
-.PHONY: bench-card bench-generate test-lowest
+.PHONY: bench-card bench-options bench-generate test-lowest
 
 install: .venv/installed
 
@@ -83,6 +83,9 @@ bench-confirm: install
 
 bench-scripts: install
 	$(BIN)/python benchmarks/scripts.py $(if $(SCRIPTS),--outside "$(SCRIPTS)")
+
+bench-options: install
+	$(BIN)/python benchmarks/options.py $(ARGS)
 
 bench-intervals: install
 	$(BIN)/python benchmarks/intervals.py $(ARGS)

@@ -101,7 +101,7 @@ class StandInBench:
 class Result:
     """A whole search on a stand-in bench."""
 
-    def __init__(self, bench, dtypes=("fp32",), emulated=(), earlier=(), **keys):
+    def __init__(self, bench, dtypes=("fp32",), emulated=(), earlier=(), place=None, **keys):
         self.spec = spec = Spec.load({"model": "torchvision:stand_in", **keys})
         bench.time_limit = spec.limits.time
         question = Question.resolve(
@@ -109,6 +109,7 @@ class Result:
             dtypes,
             memory_budget=bench.budget,
             emulated=frozenset(emulated),
+            place=place,
             abilities=Abilities(
                 fresh_start_seconds=3.0,
                 times_loader=bool(bench.reading),

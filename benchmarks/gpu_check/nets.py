@@ -18,6 +18,12 @@ def cnn() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10))
 
 
+def blocks() -> nn.Module:
+    repeated = (nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.ReLU()) for _ in range(4))
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10)]
+    return nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), *repeated, *head)
+
+
 def pictures(count: int) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.rand(count, 3, 64, 64), torch.randint(10, (count,))
 

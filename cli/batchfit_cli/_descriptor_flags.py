@@ -53,6 +53,9 @@ def _overrides(
         ),
     ] = None,
     dtypes: Annotated[str | None, option("LIST", "Such as fp32,bf16.")] = None,
+    options: Annotated[
+        str | None, option("LIST", "Also try these: channels_last,compile, ... or auto.")
+    ] = None,
     objective: Annotated[
         str | None,
         option("NAME", "throughput, largest or energy.", choices="throughput largest energy"),
@@ -92,6 +95,7 @@ def _overrides(
         "mode": mode,
         "device": device,
         "dtypes": dtypes,
+        "options": options,
         "objective": objective,
         "baseline.batch_size": baseline,
         "limits.memory": memory,

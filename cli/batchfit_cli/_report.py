@@ -126,7 +126,7 @@ def _print_chart(console: Console, report: Report) -> None:
         return
     # The figures that the sentence quotes come from the longer runs.
     marks = {best.batch_size: rows.mark(best)}
-    if best.baseline and best.baseline.dtype == best.dtype:
+    if best.baseline and best.baseline.dtype == best.dtype and not best.options:
         marks.setdefault(best.baseline.batch_size, "baseline")
         rates[best.baseline.batch_size] = best.baseline.samples_per_second
     rates[best.batch_size] = best.samples_per_second

@@ -9,6 +9,7 @@ import pytest
 from batchfit import BatchfitError, Spec, SpecError
 from batchfit._process.script_arguments import spelled, with_value
 from batchfit._process.script_setup import ScriptSetup
+from batchfit._search.bench import Point
 from batchfit_cli._app import app
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.scripts.flags import batch_candidates
@@ -87,14 +88,14 @@ def test_unclear_flags_are_listed_and_missing_ones_explained(tmp_path):
         setup_of(tmp_path, []).choose([])
     setup = setup_of(tmp_path, [], limits={"effective_batch_size": 64})
     setup.choose(flags("bs grad_accum eval_accumulation_steps"))
-    assert setup.at(16, "as-is", 4).argv == ["--bs", "16", "--grad_accum", "4"]
+    assert setup.at(Point(16, "as-is"), 4).argv == ["--bs", "16", "--grad_accum", "4"]
 
 
 def test_the_command_reaches_the_script_word_for_word(tmp_path):
     (root := tmp_path / "a $folder").mkdir()
     (root / "it's.py").write_text("import shlex, sys; print(shlex.join(sys.argv[1:]))")
     argv = ["--note", 'a "b" $(c) `d`; e', "", '{"x": {batch_size}}', "bs={batch_size}"]
-    command = setup_of(root, argv).command(24, "as-is", 1, is_here=True)
+    command = setup_of(root, argv).command(Point(24, "as-is"), 1, is_here=True)
     printed = subprocess.check_output(command, shell=True, text=True)
     assert shlex.split(printed) == [*argv[:3], '{"x": 24}', "bs=24"]
     assert sys.executable in command or " python " in command

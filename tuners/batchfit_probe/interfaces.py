@@ -10,6 +10,7 @@ from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
     Call,
+    Compiling,
     DataInfo,
     DeviceInfo,
     Failure,
@@ -98,6 +99,12 @@ class Workload(ABC):
         self.compute()
         self.update()
         return True
+
+    def _end_warm_up(self) -> None:  # noqa: B027
+        """Raise a Failure unless the options took effect."""
+
+    def _compiling(self) -> Compiling | None:
+        return None
 
     @abstractmethod
     def load_typical_batch(self) -> int:

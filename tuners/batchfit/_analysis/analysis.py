@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from batchfit._analysis import diagnosis
 from batchfit._analysis.bottleneck import BottleneckMeasurer
 from batchfit._analysis.conclusion import explain_failure, main_run, recommend
+from batchfit._analysis.options import advise_options, with_option_results
 from batchfit._analysis.prices import delivered_rate, price_of, repriced
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._analysis.validation import eval_batch_size
@@ -73,6 +74,7 @@ def _explain(
 ) -> tuple[Recommendation, list[Message]]:
     history, question, best = outcome.history, outcome.history.question, recommend(outcome)
     point = Point.of(best)
+    best = with_option_results(best, history, is_automatic=spec.options == "auto")
     advice: list[Note] = []
     own = history.variants[point.variant].trials
     shape = Shape(own, question.memory_target, question.sizes.high)
@@ -88,6 +90,7 @@ def _explain(
         bench.notes += diagnosis.cpu_warning(best, found)
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
+        advice += advise_options(best, question, bench.model)
     best = best._replace(rule_of_thumb=shape.rule_of_thumb())
     if len({*(trial.code_digest for trial in history.trials), bench.code.digest} - {None}) > 1:
         best = best._replace(confirmed=False)

@@ -13,7 +13,7 @@ from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.gain import Gain, Ratio, gain_of
-from batchfit._search.history import History, needed_memory
+from batchfit._search.history import NO_ROOM, History, needed_memory
 from batchfit._search.intervals import half_width
 from batchfit._search.latencies import latency_limits
 from batchfit._search.loop import Outcome, job_error
@@ -95,8 +95,10 @@ def explain_failure(outcome: Outcome) -> JobError:
     if not failed:
         # The trials are an earlier job's, which had more memory.
         return JobError("nothing_fits", _shortfall(outcome, history.timed))
+    # An option that could not help is not the cause.
+    failed = [t for t in failed if not t.options or t.status in NO_ROOM] or failed
     smallest = min(trial.batch_size for trial in failed)
-    short = [t for t in failed if t.status in ("oom", "over_budget") and t.batch_size == smallest]
+    short = [t for t in failed if t.status in NO_ROOM and t.batch_size == smallest]
     for limit in latency_limits(question.limits):
         if slow := [limit.read(trial) or 0 for trial in short if limit.is_passed_by(trial)]:
             return JobError(
@@ -118,7 +120,7 @@ def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
     question = outcome.history.question
     over = [t for t in trials if (needed_memory(t) or 0) > question.memory_target]
     trial = min(over, key=lambda t: t.peak_memory_bytes or 0, default=trials[0])
-    subject = f"batch size {trial.batch_size} in {trial.dtype}, the smallest,"
+    subject = f"batch size {trial.batch_size} in {Point.of(trial).variant}, the smallest,"
     budget = format_bytes(question.memory_budget)
     if not over or not (needed := needed_memory(trial)):
         return (

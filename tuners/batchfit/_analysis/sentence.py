@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from batchfit._records.recommendation import Recommendation
+from batchfit._records.trial import option_words
 from batchfit._search.bench import Point
 from batchfit._search.gain import Gain, Ratio
 from batchfit._search.loop import Outcome
@@ -19,7 +20,9 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     objective = OBJECTIVES[question.objective]
     setting = f"{_words(Point.of(best))} on {best.device}"
     if best.accumulation_steps > 1:
-        setting += f" with {best.accumulation_steps} accumulation steps"
+        setting += (
+            f"{', and' if best.options else ' with'} {best.accumulation_steps} accumulation steps"
+        )
     samples, new = ("prompts", "new ") if question.abilities.generates else ("samples", "")
     speed = f"{'an estimated ' * best.estimated}{format_rate(best.samples_per_second)} {samples}/s"
     if best.tokens_per_second:
@@ -93,5 +96,6 @@ def _times(ratio: Ratio, gain: Gain) -> str:
 
 
 def _words(point: Point) -> str:
-    precision = "" if str(point.variant) == "as-is" else f" in {point.variant}"
-    return f"batch size {point.batch_size}{precision}"
+    precision = "" if point.dtype == "as-is" else f" in {point.dtype}"
+    options = " + ".join(option_words(dict(point.options)))
+    return f"batch size {point.batch_size}{precision}" + f" with {options}" * bool(options)

@@ -68,7 +68,12 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
     if not findings.recommendation:
         return
     for variant, own in history.variants.items():
-        if not own.failures:
+        # What came of the other options is in `option_results`.
+        is_left = variant.options and variant != Point.of(findings.recommendation).variant
+        if not own.failures or is_left:
+            continue
+        # That a dtype needs an option to fit is no warning.
+        if not own.working and variant.dtype == findings.recommendation.dtype:
             continue
         last = min(own.ceilings or own.failures, key=lambda trial: trial.batch_size)
         where = f"batch size {last.batch_size} in {variant}"
@@ -140,7 +145,7 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
             f"The model's weights were {findings.model.cast_from} and were cast to float32. "
             "Use dtypes: [as-is] to measure it untouched.",
         )
-    is_compiled = findings.spec.compile
+    is_compiled = findings.spec.compile or "compile" in question.option_values
     if findings.model and findings.model.asks_for_xla and not is_compiled:
         yield Note(
             "xla_off",

@@ -7,10 +7,11 @@ from typing import Any
 
 from batchfit._descriptor.names import suggest
 from batchfit._descriptor.sections import conflict
+from batchfit_probe.options import OPTIONS
 
-_PLACEHOLDERS = ("batch_size", "accumulation_steps", "dtype", "learning_rate")
+_PLACEHOLDERS = ("batch_size", "accumulation_steps", "dtype", "learning_rate", *OPTIONS)
 _OWN = ["model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"]
-_OWN += ["dataset.sequence_length", "loss", "optimizer", "compile", "runtime", "options"]
+_OWN += ["dataset.sequence_length", "loss", "optimizer", "compile", "runtime"]
 
 
 def check_script(keys: dict[str, Any]) -> None:
@@ -36,6 +37,12 @@ def check_script(keys: dict[str, Any]) -> None:
             raise conflict("model.argv", f"unknown placeholder {{{name}}}; {advice}")
     if "learning_rate" in named and not value("baseline.learning_rate"):
         raise conflict("model.argv", "{learning_rate} has no value; write the rate in its place")
+    asked = value("options") or []
+    if asked == "auto":
+        asked = [] if named & OPTIONS.keys() else ["compile"]
+    for name in (name for name in asked if name not in named):
+        fix = f"put a placeholder after its flag, as in `--{name} '{{{name}}}'`, or remove this key"
+        raise conflict("options", f"a script switches its own options on; {fix}")
     for key in ("dtypes", "baseline.dtype"):
         if "dtype" not in named and value(key) not in (None, "as-is", ["as-is"]):
             fix = "put {dtype} in its arguments, as in `--precision '{dtype}'`, or remove this key"

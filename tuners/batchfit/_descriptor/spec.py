@@ -39,6 +39,7 @@ from batchfit._descriptor.sections import (
 )
 from batchfit._errors import SpecError
 from batchfit_probe import registry
+from batchfit_probe.options import OPTIONS
 
 _TARGET_KEYS = {"classes", "target_shape"}
 _Mode = Literal["train", "infer", "generate"]
@@ -80,6 +81,9 @@ class Spec(Section):
     """`adamw`, `adam`, `sgd`, or `python:FILE:FN` with `FN(model)`."""
     compile: bool = False
     """Whether to use `torch.compile`, XLA or MindSpore's graph mode."""
+    options: Literal["auto"] | list[str] = []  # noqa: RUF012
+    """Settings to try beside the batch size and dtype: `channels_last`, `fused_optimizer`,
+    `threads`, `checkpointing` and `compile`. `auto` takes all that apply."""
     device: str | Annotated[list[str], Field(max_length=16)] = "auto"
     """`auto`, an id such as `cuda:0`, or words of a card's name. A list or `all` compares them."""
     dtypes: Literal["auto"] | list[str] = "auto"
@@ -156,6 +160,18 @@ class Spec(Section):
             raise ValueError("is empty; name a dtype such as fp32, or use auto")
         return sorted({names.parse_dtype(word) for word in words}, key=names.DTYPES.index)
 
+    @field_validator("options", mode="before")
+    @classmethod
+    def _parse_options(cls, value: object) -> object:
+        words = value.replace(",", " ").split() if isinstance(value, str) else value
+        if not isinstance(words, list | tuple):
+            raise ValueError("expected auto, or a list such as [channels_last, compile]")
+        words = [str(word).strip().lower().replace("-", "_") for word in words]
+        if "auto" in words:
+            return "auto"
+        chosen = {names.parse_choice(word, OPTIONS) for word in words}
+        return [name for name in OPTIONS if name in chosen]
+
     @field_validator("device", mode="before")
     @classmethod
     def _parse_device(cls, value: object) -> object:
@@ -191,6 +207,18 @@ class Spec(Section):
             raise conflict("mode", f"{self.runtime} runs inference only; set mode: infer")
         if self.compile:
             raise conflict("compile", f"{self.runtime} always compiles; remove this key")
+        if self.options:
+            raise conflict("options", f"{self.runtime} takes none; remove this key")
+        return self
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        for name in () if self.options == "auto" else self.options:
+            if OPTIONS[name].needs_training and self.mode != "train":
+                raise conflict("options", f"{name} is for training; remove it or use mode: train")
+            if OPTIONS[name].compiles and self.compile:
+                cause = "the model is compiled in every trial, by compile: true or by your own code"
+                raise conflict("options", f"{cause}; set compile: false to try both ways")
         return self
 
     @model_validator(mode="after")

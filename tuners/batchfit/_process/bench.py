@@ -134,7 +134,7 @@ class ProbeBench:
         return self.model.trainable_bytes if self.model and is_shared else None
 
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
-        if purpose in LONG:
+        if purpose in LONG or purpose == "option":
             # An allocator that has seen a larger batch would flatter it.
             self.close()
         try:
@@ -230,6 +230,7 @@ class ProbeBench:
     def check(self, point: Point, reference_size: int) -> None:
         job = self._job
         is_compared = has_reference(point.dtype, job["compile"]) or job["runtime"] != "native"
+        is_compared |= bool(point.options)
         if self.device.kind == "cpu" and not is_compared:
             return  # nothing to compare with, and every trial checks finiteness
         # The reference needs more memory than the run it checks, so it may have to shrink.
@@ -271,6 +272,10 @@ class ProbeBench:
         return result
 
     def _begin(self, point: Point | None, fresh: bool = False) -> None:
+        if point and self.session.options != dict(point.options):
+            # Threads and the compiler leave their mark on a process.
+            self.close()
+            self.session.options = dict(point.options)
         if not self.session.is_running or (self._point and self._has_residue(self._point)):
             self.code.require_unchanged()
             start, self._described = self.elapsed(), None

@@ -26,6 +26,8 @@ _STYLES = (
     {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "fp64": "float64"},
     {"fp32": "no"},
 )
+# How scripts spell off and on.
+_TRUTHS = (("False", "True"), ("false", "true"), ("0", "1"), ("no", "yes"), ("off", "on"))
 
 
 def filled(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
@@ -74,6 +76,25 @@ def with_value(argv: Sequence[str], flag: Flag, value: str) -> list[str]:
         return words
     end = 0 if flag.goes_first else [*words, "--"].index("--")
     return [*words[:end], flag.name, value, *words[end:]]
+
+
+def with_option(
+    argv: Sequence[str], name: str, value: bool | int, flags: Sequence[Flag]
+) -> list[str]:
+    """A flag that takes no value is there or not. A count of 0 leaves the script its own."""
+    words, placeholder = list(argv), f"{{{name}}}"
+    found = owner(words, placeholder)
+    flag = next((flag for flag in flags if found and found[0] in flag.names), None)
+    if found and not isinstance(value, bool) and not value:
+        return without(words, [placeholder])
+    if not isinstance(value, bool):
+        return filled(words, {placeholder: value})
+    if found and flags and not flag and placeholder in words[found[1]]:
+        words[found[1]] = [found[0]] * value
+        return filled(words, {placeholder: value})
+    spellings = (pair for pair in _TRUTHS if flag and {*pair} <= {*flag.choices})
+    pair = next(spellings, ("0", "1") if flag and flag.takes_integer else _TRUTHS[0])
+    return filled(words, {placeholder: pair[value]})
 
 
 def spelled(dtype: str, flag: Flag | None, texts: set[str]) -> str:

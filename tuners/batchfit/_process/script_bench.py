@@ -23,6 +23,8 @@ from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose
 from batchfit._search.bench import Exhausted, Point, Stop
 from batchfit._search.history import LONG
+from batchfit_probe.options import OPTIONS
+from batchfit_probe.options.base import does_not_apply
 from batchfit_probe.project.files import digest
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
@@ -50,12 +52,14 @@ class ScriptBench(ProbeBench):
         # What the script does by itself.
         self._own_dtype: str | None = None
         self._own_accumulation = 1
+        self._always_on: set[str] = set()
         # The first start, which is still warm if the first trial wants the same.
         self._waiting: tuple[tuple[Point, int], FirstSteps] | None = None
         self._accumulation, self._restarts, self._blocks = 1, 0, 0
 
     def load(self) -> DataInfo:
         start = self.elapsed()
+        self._setup.threads = self.session.opened.runtime.threads
         try:
             self.data = self._survey()
         except Stop as stop:
@@ -86,6 +90,8 @@ class ScriptBench(ProbeBench):
             plain = [dtype for dtype in dtypes if dtype in ("fp32", "bf16", "fp16")]
             keys["dtypes"] = plain if spec.dtypes == "auto" else dtypes
             keys["baseline.dtype"] = spec.baseline.dtype or self._own_dtype
+        asked = setup.options if spec.options in ("auto", []) else spec.options
+        keys["options"] = [n for n in asked if setup.trains or not OPTIONS[n].needs_training]
         if setup.varies(ACCUMULATION) and setup.trains and not spec.limits.effective_batch_size:
             if not size:
                 fix = "set limits.effective_batch_size"
@@ -95,7 +101,7 @@ class ScriptBench(ProbeBench):
 
     def command(self, point: Point, accumulation: int) -> str:
         mask = _mask(self.device.kind, self.session.launcher.environment)
-        return self._setup.command(*point[:2], accumulation, self._allowed is None, mask)
+        return self._setup.command(point, accumulation, self._allowed is None, mask)
 
     def amended(self, best: Recommendation) -> Recommendation:
         best = best._replace(command=self.command(Point.of(best), best.accumulation_steps))
@@ -202,7 +208,9 @@ class ScriptBench(ProbeBench):
             self._sizes_followed.add(size)
             dtype = first.dtype if setup.varies(DTYPE) else "as-is"
             accumulation = self._own_accumulation if setup.varies(ACCUMULATION) else 1
-            self._waiting = (Point(size, dtype or "as-is"), accumulation), first
+            # It ran with the script's own choice of options, which need not be none.
+            if not setup.options:
+                self._waiting = (Point(size, dtype or "as-is"), accumulation), first
         else:
             size = self._calibrate(first, size)
         is_counted = self._scale == 1 and first.position == self._position
@@ -220,7 +228,7 @@ class ScriptBench(ProbeBench):
         other = next((n for n in unseen if n < first.batch_size), min(unseen))
         self._position, self._waiting = None, None
         dtype = (self._own_dtype or "fp32") if self._setup.varies(DTYPE) else "as-is"
-        self._runs.start(self._setup.at(other, dtype, 1))
+        self._runs.start(self._setup.at(Point(other, dtype), 1))
         try:
             second = self._first_steps(other)
         except Failure as failure:
@@ -250,7 +258,7 @@ class ScriptBench(ProbeBench):
     def _start(self, point: Point, accumulation: int, fresh: bool = False) -> FirstSteps:
         size, dtype, setup = point.batch_size, point.dtype, self._setup
         try:
-            self._runs.start(setup.at(size, dtype, accumulation), fresh)
+            self._runs.start(setup.at(point, accumulation), fresh)
             with self.session.watching(timeout(self.timeouts.first_step(point))):
                 first = self._first_steps(size)
         except Failure as failure:
@@ -273,7 +281,20 @@ class ScriptBench(ProbeBench):
             raise Failure("unsupported", f"{cause}, probably because it has no more")
         self._sizes_followed.add(size)
         self._require_settings(first, dtype, accumulation)
+        self._require_options(first, dict(point.options))
         return first
+
+    def _require_options(self, first: FirstSteps, on: Mapping[str, bool | int]) -> None:
+        # Whether a compiled model saves memory cannot be seen.
+        self._always_on |= {n for n in first.options if n not in on and not OPTIONS[n].saves_memory}
+        for name in on:
+            flag = self._setup.flag_name(f"{{{name}}}")
+            if name in self._always_on:
+                raise does_not_apply(f"the script uses it also when {flag} is off")
+            if name not in first.options:
+                raise Failure(
+                    "unsupported", f"{flag} took no effect: {OPTIONS[name].without_effect}"
+                )
 
     def _require_settings(self, first: FirstSteps, dtype: str, accumulation: int) -> None:
         setup, ran = self._setup, first.dtype or "as-is"

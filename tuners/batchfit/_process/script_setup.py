@@ -12,6 +12,8 @@ from typing import Any
 
 from batchfit._process import script_arguments as arguments
 from batchfit._process.script_arguments import ACCUMULATION, DTYPE, SIZE
+from batchfit._search.bench import Point
+from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import refusal
 from batchfit_probe.scripts import flags as by_name
 from batchfit_probe.scripts.messages import Flag, Launch
@@ -34,6 +36,9 @@ class ScriptSetup:
         self.trains: bool | None = job["mode"] == "train" and (self._script.may_train() or None)
         # Set once the script has ended before a trial did.
         self.is_brief = False
+        self.options = [name for name in OPTIONS if self.varies(f"{{{name}}}")]
+        # What the framework takes by itself; the bench fills it in.
+        self.threads = 1
 
     def varies(self, placeholder: str) -> bool:
         return arguments.holds(self.argv, placeholder)
@@ -52,10 +57,10 @@ class ScriptSetup:
         """A start that shows the flags, and the batch size that it had to be given."""
         size = self._job["baseline"]["batch_size"] if self.varies(SIZE) else None
         omitted = [p for p in (SIZE, ACCUMULATION, DTYPE) if omits and not (p == SIZE and size)]
-        argv = arguments.without(self.argv, omitted)
+        argv = arguments.without(self.argv, [*omitted, *(f"{{{name}}}" for name in self.options)])
         size = (size or FIRST_SIZE) if arguments.holds(argv, SIZE) else None
         named = [self.flag_name(p) for p in (SIZE, ACCUMULATION, DTYPE) if self.varies(p)]
-        argv = self._lengthened(self._filled(argv, size or 1, "fp32", 1))
+        argv = self._lengthened(self._filled(argv, Point(size or 1, "fp32"), 1))
         return Launch(argv, self.trains, reads_flags=True, named_flags=named), size
 
     def choose(self, flags: list[Flag]) -> None:
@@ -69,16 +74,20 @@ class ScriptSetup:
             what = "accumulation, which limits.effective_batch_size needs"
             self._add(ACCUMULATION, what, found, "--accumulate")
 
-    def at(self, size: int, dtype: str, accumulation: int) -> Launch:
-        argv = self._lengthened(self._filled(self.argv, size, dtype, accumulation))
+    def at(self, point: Point, accumulation: int) -> Launch:
+        argv = self._lengthened(self._filled(self.argv, point, accumulation))
         is_brief = self.is_brief and not by_name.length_flags(self.flags)
-        return Launch(argv, self.trains, is_brief=is_brief, checks_loss=self.varies(DTYPE))
+        checks_loss = self.varies(DTYPE) or bool(point.options)
+        options = dict.fromkeys(self.options, False) | dict(point.options)
+        return Launch(
+            argv, self.trains, is_brief=is_brief, checks_loss=checks_loss, options=options
+        )
 
     def can_lengthen(self) -> bool:
         return not self.is_brief and bool(by_name.length_flags(self.flags))
 
     def command(
-        self, size: int, dtype: str, accumulation: int, is_here: bool, mask: Sequence[str] = ()
+        self, point: Point, accumulation: int, is_here: bool, mask: Sequence[str] = ()
     ) -> str:
         """`is_here` says whether whoever asked shares this process's folder and PATH."""
         script, python = self._script, self._job["interpreter"] or sys.executable
@@ -87,7 +96,7 @@ class ScriptSetup:
             python = "python"
         target = os.path.expanduser(self._job["model"]["source"].partition(":")[2])  # noqa: PTH111
         program = ["-m", script.module] if script.module else [target]
-        line = shlex.join([python, *program, *self._filled(self.argv, size, dtype, accumulation)])
+        line = shlex.join([python, *program, *self._filled(self.argv, point, accumulation)])
         line = " ".join([*mask, line])
         is_in_root = is_here and Path.cwd() == script.root
         return line if is_in_root else f"cd {shlex.quote(str(script.root))} && {line}"
@@ -127,7 +136,13 @@ class ScriptSetup:
         found = arguments.owner(self.argv, placeholder)
         return next((flag for flag in self.flags if found and found[0] in flag.names), None)
 
-    def _filled(self, argv: list[str], size: int, dtype: str, accumulation: int) -> list[str]:
+    def _filled(self, argv: list[str], point: Point, accumulation: int) -> list[str]:
+        size, dtype, on = point.batch_size, point.dtype, dict(point.options)
+        # Within a word, a count cannot be left out.
+        off = {"threads": 0 if arguments.owner(argv, "{threads}") else self.threads}
+        for name in self.options:
+            value = on.get(name, off.get(name, False))
+            argv = arguments.with_option(argv, name, value, self.flags)
         values: dict[str, object] = {SIZE: size, ACCUMULATION: accumulation}
         if self.varies(DTYPE):
             values[DTYPE] = arguments.spelled(dtype, self._flag(DTYPE), self._script.texts())

@@ -29,6 +29,8 @@ class ProbeSession:
         """`watches` are called while any operation runs."""
         self.launcher = launcher
         self.notes: list[Note] = []
+        # Those that the next probe starts with.
+        self.options: dict[str, bool | int] = {}
         self._kind = kind
         self._watches = list(watches)
         self._probe: Probe | None = None
@@ -57,7 +59,7 @@ class ProbeSession:
         self._probe.notes, self._cap = self.notes, None
         self.watchdog = Watchdog(self._probe.pid)
         start = time.monotonic()
-        self.opened = self.call(Session.open, self._kind)
+        self.opened = self.call(Session.open, self._kind, self.options)
         self.opening_seconds = time.monotonic() - start
 
     def set_cap(self, size: int) -> None:

@@ -39,7 +39,8 @@ class Timeouts:
 
     def first_step(self, point: Point) -> float:
         """Kernel search and compilation take long, so a first step gets ample time."""
-        if not self.step_seconds:
+        compiled = (other for other in self.warm_up_seconds if other.variant.compiles)
+        if not self.step_seconds or (point.variant.compiles and not any(compiled)):
             return math.inf
         known, seconds = max(self.step_seconds.items())
         expected = self.slowest_warm_up + seconds * max(1, point.batch_size / known.batch_size)

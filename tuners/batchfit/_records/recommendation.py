@@ -107,6 +107,44 @@ class Crossover(Record):
     """The faster device for larger ones."""
 
 
+class OptionResult(Record):
+    """What one option gained, lost or broke."""
+
+    name: str
+    """As the descriptor names it."""
+    value: bool | int | None = None
+    """The value that was tried; null if none was."""
+    outcome: Literal["on", "no_gain", "slower", "failed", "skipped"]
+    """Only one that is `on` is part of the answer."""
+    message: str | None = None
+    """Why it failed or was skipped, or what else decided."""
+    batch_size: int | None = None
+    """At which it was measured."""
+    speedup: float | None = None
+    """Over the same setting without it. With `objective: energy`, in samples for each joule."""
+    speedup_interval: tuple[float, float] | None = None
+    """Its 95% interval."""
+    memory_ratio: float | None = None
+    """The peak memory with it, over that without."""
+    compile_seconds: float | None = None
+    """What compiling adds to a run, recompiling included."""
+    recompiles: int | None = None
+    """How many steps compiled after the first."""
+    graph_breaks: int | None = None
+    """How often PyTorch's compiler had to end a graph early."""
+    payback_steps: int | None = None
+    """After how many batches the gain has made up for `compile_seconds`."""
+
+
+class Change(Record):
+    """One step on the way from the baseline to the answer."""
+
+    setting: str
+    """What changes, such as `batch size 64 in bf16` or `channels_last`."""
+    speedup: float
+    """Over the step before. Each is measured apart, so their product is near the answer's only."""
+
+
 class Recommendation(Record):
     """The setting to use on one device."""
 
@@ -116,6 +154,10 @@ class Recommendation(Record):
     """The precision, such as `fp32`, `bf16` (mixed) or `bf16-true` (cast weights)."""
     options: Options = {}
     """Other settings to switch on; empty when there is none."""
+    option_results: list[OptionResult] = []
+    """What came of each of the descriptor's `options`."""
+    changes: list[Change] = []
+    """With `options`: the gain of each step from the baseline to the answer."""
     device: str
     """The device's id, such as `cpu` or `cuda:0`."""
     device_name: str | None = None
@@ -178,7 +220,7 @@ class Recommendation(Record):
     flops: Flops | None = None
     """How much of the device's arithmetic is used."""
     compile_seconds: float | None = None
-    """Where compiling is a step of its own."""
+    """Where compiling is a step of its own, or the `compile` option is on."""
     joules_per_sample: float | None = None
     """From the card's energy counter."""
     seconds_per_epoch: float | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from batchfit._records.base import Message, Record
+from batchfit_probe.options import OPTIONS
 
 TrialStatus = Literal[
     "ok",
@@ -19,9 +20,15 @@ TrialStatus = Literal[
     "error",
     "interrupted",
 ]
-Purpose = Literal["search", "finalist", "confirm", "baseline", "comparison", "recheck"]
+Purpose = Literal["search", "finalist", "confirm", "baseline", "comparison", "recheck", "option"]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 Options = dict[str, bool | int]
+
+
+def option_words(options: Options) -> list[str]:
+    """As people read them, in the order in which they are tried: `channels_last`, `threads=4`."""
+    names = dict.fromkeys([*(name for name in OPTIONS if name in options), *options])
+    return [name if options[name] is True else f"{name}={options[name]}" for name in names]
 
 
 class Latency(Record):
@@ -60,6 +67,17 @@ class Timing(Record):
         return self.spent_seconds or self.seconds
 
 
+class Tried(Record):
+    """The option that a trial tries, and the setting in the same dtype that it has to beat."""
+
+    name: str
+    """The option, as the descriptor names it."""
+    batch_size: int
+    """That setting's batch size."""
+    options: Options = {}
+    """The options that are on in it."""
+
+
 class Trial(Record):
     """One visit to a batch size and dtype."""
 
@@ -78,8 +96,11 @@ class Trial(Record):
     runtime: str = "native"
     """`native`, or the compiler that ran the model."""
     purpose: Purpose = "search"
-    """Why it was made. `comparison` is a further turn of the answer against the baseline, and
-    `recheck` asks whether a size that worked still does."""
+    """Why it was made. `comparison` is a further turn of the answer against the baseline,
+    `recheck` asks whether a size that worked still does, and `option` is a turn with or without
+    an option that is being tried."""
+    tried: Tried | None = None
+    """For a turn with an option that is being tried."""
     status: TrialStatus = "ok"
     """How it ended. `interrupted` says nothing about the point: time ran out, the job was
     cancelled, or something else stopped the probe."""
@@ -92,7 +113,11 @@ class Trial(Record):
     first_step_seconds: float | None = None
     """The first step, which includes kernel search and lazy set-up."""
     compile_seconds: float | None = None
-    """Where compiling is a step of its own."""
+    """Where compiling is a step of its own; with the `compile` option, all steps that compiled."""
+    recompiles: int | None = None
+    """With the `compile` option: how many steps compiled after the first."""
+    graph_breaks: int | None = None
+    """With PyTorch's `compile` option: how often the compiler had to end a graph early."""
     startup_seconds: float | None = None
     """Spent on starting a probe and loading the data; null if a running one was used."""
     latency_ms: Latency | None = None

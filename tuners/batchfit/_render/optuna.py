@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 def to_study(report: Report) -> optuna.Study:
     study = optuna.create_study(direction="maximize", study_name=report.spec.name)
     points = [Point.of(trial) for trial in report.trials] or [Point(1, "fp32")]
-    variants = dict.fromkeys(str(point.variant) for point in points)
-    space = search_space(min(points).batch_size, max(points).batch_size, variants)
+    dtypes = (point.dtype for point in points)
+    options = dict(option for point in points for option in point.options)
+    space = search_space(min(points).batch_size, max(points).batch_size, dtypes, options)
     for trial in report.trials:
         value = OBJECTIVES[report.spec.objective].value(trial)
         excess = constraints(trial, report.memory_budget_bytes, report.spec.limits)

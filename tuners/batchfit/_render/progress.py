@@ -9,7 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from batchfit._records.trial import Trial
-from batchfit._render.rows import trial_labels
+from batchfit._render.rows import trial_labels, variant_label
 from batchfit._units import format_bytes, format_rate
 
 
@@ -54,7 +54,7 @@ class Progress:
 
 
 def _describe(trial: Trial) -> str:
-    line = f"trial {trial.number}: batch {trial.batch_size} {trial.dtype}, {trial.status}"
+    line = f"trial {trial.number}: batch {trial.batch_size} {variant_label(trial)}, {trial.status}"
     if trial.samples_per_second:
         line += f", {format_rate(trial.samples_per_second)} samples/s"
     if trial.peak_memory_bytes:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
-from batchfit._records.trial import Trial
+from batchfit._records.trial import Trial, option_words
+from batchfit._render import option_rows
 from batchfit._units import format_bytes, format_duration, format_rate
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _PURPOSES = {
     "baseline": "baseline",
     "comparison": "comparison with the baseline",
     "recheck": "recheck of a size that worked",
+    "option": "turn against an option",
 }
 _VERDICTS = {
     "use": "Batch size to use",
@@ -89,6 +91,8 @@ def facts(report: Report) -> dict[str, list[Fact]]:
         sections = {
             "Answer": _answer(report, best),
             "Against the baseline": _baseline(best),
+            "From the baseline to the answer": _changes(best),
+            "Options tried": _options(best),
             "Where a step's time goes": _step(best),
             "Rule of thumb and cost": _rule_of_thumb_and_cost(best),
             "Best on each device": _devices(report),
@@ -104,7 +108,12 @@ def mark(best: Recommendation) -> str:
 
 def trial_labels(trial: Trial) -> list[str]:
     """Why and when a trial was made, unless it is a plain step of this job's search."""
-    return list(filter(None, (_PURPOSES.get(trial.purpose), "resumed" * trial.resumed)))
+    purpose = f"trying {trial.tried.name}" if trial.tried else _PURPOSES.get(trial.purpose)
+    return list(filter(None, (purpose, "resumed" * trial.resumed)))
+
+
+def variant_label(point: Trial | Recommendation) -> str:
+    return " + ".join([point.dtype, *option_words(point.options)])
 
 
 def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> list[TrialRow]:
@@ -135,7 +144,7 @@ def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation],
     runtimes_differ = len({trial.runtime for trial in trials}) > 1
     devices_differ = len({(trial.device, trial.device_name) for trial in trials}) > 1
     return lambda point: (
-        point.dtype
+        variant_label(point)
         + f" {point.runtime}" * runtimes_differ
         + f" on {_place(point)}" * devices_differ
     )
@@ -153,6 +162,8 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
     yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str))
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
+    if best.options or best.option_results:
+        yield Fact("Options", ", ".join(option_words(best.options)) or "none")
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
     if report.spec.mode == "generate":
@@ -180,6 +191,18 @@ def _baseline(best: Recommendation) -> Iterator[Fact]:
     yield Fact("Its samples/s", format_rate(baseline.samples_per_second), fed)
     if best.end_to_end_speedup is not None:
         yield _gain("Gain of the model alone", best.speedup, best.speedup_interval)
+
+
+def _changes(best: Recommendation) -> Iterator[Fact]:
+    for number, change in enumerate(best.changes, 1):
+        yield _gain(f"{number}. {change.setting}", change.speedup, None)
+    if best.changes:
+        yield _gain("All together", best.speedup, best.speedup_interval, "in longer runs")
+
+
+def _options(best: Recommendation) -> Iterator[Fact]:
+    for result in best.option_results:
+        yield Fact(*option_rows.described(result))
 
 
 def _gain(

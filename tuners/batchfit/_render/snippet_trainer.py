@@ -26,10 +26,14 @@ def trainer_target(report: Report) -> str | None:
     return step.runner if step and is_known and is_trainer(report.spec.model.source) else None
 
 
-def trainer_lines(report: Report, best: Recommendation, for_model: list[str]) -> list[str]:
-    """`for_model` are the lines that apply a new dtype to the model and the process."""
+def trainer_lines(
+    report: Report, best: Recommendation, for_model: list[str], options: list[str]
+) -> list[str]:
+    """`for_model` are the lines that apply a new dtype to the model and the process, and `options`
+    those that switch the options on."""
     is_new = best.dtype != report.spec.baseline.dtype
-    before = ["import torch", "", *for_model] if for_model and is_new else []
+    changes = for_model * is_new + options
+    before = ["import torch", "", *changes] if changes else []
     if trainer_target(report) == "lightning":
         return _lightning(best, is_new, before)
     settings: dict[str, object] = {

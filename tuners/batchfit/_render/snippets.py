@@ -23,6 +23,7 @@ from batchfit._render.snippet_generation import (
 from batchfit._render.snippet_step import forward, mover
 from batchfit._render.snippet_trainer import LIGHTNING_PRECISIONS, trainer_lines, trainer_target
 from batchfit_probe.numerics.precision import PRECISIONS
+from batchfit_probe.options import OPTIONS
 
 if TYPE_CHECKING:
     from batchfit._records.recommendation import Recommendation
@@ -96,6 +97,8 @@ def snippet(report: Report, target: str | None) -> str:
     if (target in GENERATION_TARGETS) != (report.spec.mode == "generate"):
         fix = f"use {' or '.join(targets_for(report))}"
         raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
+    if any(name not in OPTIONS or not isinstance(n, int) for name, n in best.options.items()):
+        raise BatchfitError("this report has an unknown option, so there is no snippet")
     write = _own_trainer if target == trainer_target(report) else TARGETS[target]
     lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
@@ -152,6 +155,14 @@ def _checkpoints(report: Report) -> bool:
     return applies and bool(model.args.get("gradient_checkpointing"))
 
 
+def _options(best: Recommendation, target: str, compiles: bool) -> list[str]:
+    """The lines that switch the answer's options on; `compiles` is the descriptor's `compile`."""
+    on = best.options | ({"compile": True} if compiles else {})
+    return [
+        line for name in OPTIONS if name in on for line in OPTIONS[name](on[name]).lines(target)
+    ]
+
+
 def _only_card(kind: str, index: str) -> str:
     """A card's number counts within the mask that the job inherited."""
     unset = f'"{index}"'
@@ -196,7 +207,7 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
         f"model = model.to({place}){'' if is_training else '.eval()'}",
         _when(_checkpoints(report), _CHECKPOINTING),
         _when(is_training and not _is_own_model(report), "model.train()"),
-        _when(report.spec.compile, "model = torch.compile(model)"),
+        *_options(best, "torch", report.spec.compile),
         *data.code,
         _when(is_training and is_scaled, f'scaler = torch.amp.GradScaler("{kind}")'),
         "for step, batch in enumerate(loader, 1):" if steps > 1 else "for batch in loader:",
@@ -233,7 +244,7 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
         _tf32(best),
         _when(_weights(best), f"model = model.to({_weights(best)})"),
         _when(_checkpoints(report), _CHECKPOINTING),
-        _when(report.spec.compile, "model = torch.compile(model)"),
+        *_options(best, "lightning", report.spec.compile),
         *data.code,
         "trainer = lightning.Trainer(",
         f'    accelerator="{kind}",',
@@ -279,7 +290,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
         ),
         None if kind == "cuda" else _tf32(best),
         _when(cast, f"model = model.to({cast})"),
-        _when(report.spec.compile, "model.compile()  # torch_compile=True would switch TF32 on"),
+        *_options(best, "transformers", report.spec.compile),
         "args = TrainingArguments(",
         '    output_dir="output",',
         *(f"    {name}={value!r}," for name, value in options.items() if value),
@@ -291,7 +302,9 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
 def _own_trainer(report: Report, best: Recommendation) -> list[str | None]:
     is_cast = _cast(best) or report.spec.baseline.dtype == "as-is"
     lines = (_tf32(best), _when(is_cast, f"model = model.to({_weights(best)})"))
-    return [*trainer_lines(report, best, list(filter(None, lines)))]
+    # A trainer that is compiled already needs no line for that.
+    options = _options(best, trainer_target(report) or "", compiles=False)
+    return [*trainer_lines(report, best, list(filter(None, lines)), options)]
 
 
 def _generation(write: Lines, report: Report, best: Recommendation) -> list[str | None]:
@@ -317,14 +330,15 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
     if is_keras_2:
         accumulation = f"# Add up the gradients of {steps} batches for each update, in train_step."
     options = ["optimizer=optimizer", "loss=loss"] if is_training else []
-    options.append(f"jit_compile={report.spec.compile}")
+    uses_xla = report.spec.compile or "compile" in best.options
+    options.append(f"jit_compile={uses_xla}")
     options += (
         [f"steps_per_execution={best.steps_per_execution}"] if best.steps_per_execution else []
     )
     data = keras_batches(report, best)
     place = "CPU:0" if best.device == "cpu" else f"GPU:{best.device.partition(':')[2] or 0}"
     # XLA reads no variable from another device, and a new optimizer has some on the first card.
-    moves_optimizer = is_training and report.spec.compile and place != "GPU:0"
+    moves_optimizer = is_training and uses_xla and place != "GPU:0"
     body = [
         _when(moves_optimizer, "optimizer = type(optimizer).from_config(optimizer.get_config())"),
         "model = build_model()",
@@ -337,6 +351,7 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
         _needs("build_model()", *data.needs, *["optimizer", "loss"] * is_training),
         "import tensorflow as tf",
         "",
+        *_options(best, "keras", report.spec.compile),
         _when(policy, f'tf.keras.mixed_precision.set_global_policy("{policy}")'),
         *data.code,
         # Hiding the other devices would raise once the user's dataset has started TensorFlow.

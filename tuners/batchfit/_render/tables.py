@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
-from batchfit._records.trial import Trial
+from batchfit._records.trial import Trial, option_words
 from batchfit._render.rows import TRIAL_HEADINGS, command, facts, headline, title, trial_rows
 
 if TYPE_CHECKING:
@@ -54,10 +54,12 @@ def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
             spec.model.source,
             *(getattr(trial, column) for column in _COLUMNS),
             *((trial.latency_ms.p50, trial.latency_ms.p95) if trial.latency_ms else (None, None)),
+            " ".join(option_words(trial.options)),
         )
         for trial in trials
     ]
-    return as_csv([("name", "model", *_COLUMNS, "latency_p50_ms", "latency_p95_ms"), *rows])
+    headings = ("name", "model", *_COLUMNS, "latency_p50_ms", "latency_p95_ms", "options")
+    return as_csv([headings, *rows])
 
 
 def as_markdown_text(text: object) -> str:

@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol
 
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
-from batchfit._records.trial import Purpose, StopReason, Trial
+from batchfit._records.trial import Purpose, StopReason, Trial, option_words
+from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Block, Feed, WarmUp
 
 _Options = tuple[tuple[str, bool | int], ...]
@@ -23,8 +24,23 @@ class Variant(NamedTuple):
     def at(self, batch_size: int) -> Point:
         return Point(batch_size, *self)
 
+    def with_option(self, name: str, value: bool | int) -> Variant:
+        return Variant(self.dtype, tuple(sorted({**dict(self.options), name: value}.items())))
+
+    @property
+    def plain(self) -> Variant:
+        return Variant(self.dtype)
+
+    @property
+    def compiles(self) -> bool:
+        return any(OPTIONS[name].compiles for name, _ in self.options)
+
+    @property
+    def saves_memory(self) -> bool:
+        return any(OPTIONS[name].saves_memory for name, _ in self.options)
+
     def __str__(self) -> str:
-        return " ".join([self.dtype, *(f"{name}={value}" for name, value in self.options)])
+        return " + ".join([self.dtype, *option_words(dict(self.options))])
 
 
 class Point(NamedTuple):

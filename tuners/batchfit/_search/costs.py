@@ -23,7 +23,8 @@ class Costs:
         previous = None
         for trial in history.trials:
             # A confirmation's time includes the numerics check.
-            if trial.timings and trial.elapsed_seconds and trial.purpose != "confirm":
+            is_usual = trial.purpose != "confirm" and not Point.of(trial).variant.compiles
+            if trial.timings and trial.elapsed_seconds and is_usual:
                 is_built = trial.startup_seconds is not None or previous != trial.dtype
                 (builds if is_built else shapes).append(_set_up(trial, history))
             previous = trial.dtype
@@ -34,6 +35,8 @@ class Costs:
         # Memory that outlives a trial makes the bench replace its probe.
         searched = [t for t in history.trials[1:] if t.purpose in ("search", "finalist")]
         self._restart_chance = _typical([t.startup_seconds is not None for t in searched])
+        self._policy = question.policy
+        self._compiled = [t for t in history.timed if Point.of(t).variant.compiles]
         self._feed_seconds = question.policy.feed_seconds * self._abilities.times_loader
         fed = (trial.end_to_end for trial in history.trials if trial.end_to_end)
         self._fed_sample = min((timing.seconds / timing.samples for timing in fed), default=0.0)
@@ -43,12 +46,25 @@ class Costs:
         latest = self._trials[-1] if self._trials else None
         if latest is None or latest.status not in ("ok", "pruned"):
             return self.new_probe
+        if latest.options != dict(point.options):
+            return self.new_probe
         build = self._build * (latest.dtype != point.dtype)
         return max(build, self._restart_chance * (self._restart + self._build)) + self.new_shape
 
     @property
     def new_probe(self) -> float:
         return self._restart + self._build + self.new_shape
+
+    def compiling(self, point: Point) -> float:
+        """What each trial there pays. The compiler's cache shortens a second time."""
+        if not point.variant.compiles:
+            return 0.0
+        known = [
+            (Point.of(t), t.compile_seconds or t.first_step_seconds or 0) for t in self._compiled
+        ]
+        if own := [seconds for other, seconds in known if other == point]:
+            return min(own[1:], default=self._policy.cached_compile_share * own[0])
+        return max((seconds for _, seconds in known), default=self._policy.unknown_compile_seconds)
 
     def loader(self, point: Point) -> float:
         """For timing the user's loader, whose start takes about as long as what is then timed."""

@@ -12,7 +12,7 @@ from batchfit._records.recommendation import Verdict
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.gain import Gain, gain_of
-from batchfit._search.history import LONG
+from batchfit._search.history import LONG, NO_ROOM, History
 from batchfit._search.intervals import half_width
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
@@ -111,11 +111,17 @@ def has_barely_begun(forecast: Forecast) -> bool:
     return max(sizes) <= size and 0 < larger <= own.reach
 
 
+def has_attempts(history: History) -> bool:
+    """Options that fail their confirmations leave the plain variants all of theirs."""
+    attempts = [trial for trial in history.current if trial.purpose == "confirm"]
+    counted = (t for t in attempts if not t.options or t.status in ("ok", *NO_ROOM, "interrupted"))
+    return len(list(counted)) < history.question.policy.max_confirmations
+
+
 def _confirm(forecast: Forecast, point: Point) -> Plan | None:
-    attempts = sum(trial.purpose == "confirm" for trial in forecast.history.current)
     # The time is otherwise wasted, so even a slim chance is taken.
     has_time = forecast.cost(point, 1) < forecast.remaining
-    if has_time and attempts < forecast.policy.max_confirmations:
+    if has_time and has_attempts(forecast.history):
         return Plan("confirm", [point])
     return None
 

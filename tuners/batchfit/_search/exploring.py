@@ -21,10 +21,12 @@ def worthwhile(forecast: Forecast) -> list[Point]:
             point.batch_size
             for point in map(variant.at, own.working)
             if point != latest
+            and not variant.compiles
             and point in history.candidates
             and len(history.visits(point)) < forecast.policy.max_visits
         ]
         larger = _larger(forecast, variant)
+        dearness = forecast.policy.compile_price_factor if variant.compiles else 1
         sizes = [*repeats, *_between(forecast, variant), *larger]
         horizon = _horizon(forecast, variant)
         variance = history.noise**2 / 2 + forecast.curves[variant].drift_variance
@@ -33,7 +35,7 @@ def worthwhile(forecast: Forecast) -> list[Point]:
             cost = forecast.cost(point, 2)
             if (growth := point.batch_size / own.working[-1]) > 1:
                 gain = min(gain, forecast.policy.limit_gain_share * math.log(growth))
-            worth[point] = gain - forecast.price(cost)
+            worth[point] = gain - dearness * forecast.price(cost)
         if larger and larger[-1] < horizon:
             # A step that cannot win by itself may be the way to one that can.
             step = variant.at(larger[-1])
@@ -53,6 +55,8 @@ def _smaller(forecast: Forecast) -> list[Point]:
     lowest = forecast.leader.variant.at(min(trial.batch_size for trial in own.trials))
     if lowest.batch_size <= own.floor or lowest.batch_size not in own.working:
         return []
+    if lowest.variant.compiles or lowest.variant.saves_memory:
+        return []  # the plain variant has looked there
     drop = forecast.log_rate(forecast.leader) - forecast.log_rate(lowest)
     size = max(own.floor, forecast.question.sizes.at_most(lowest.batch_size / policy.max_shrink))
     point, is_level = lowest.variant.at(size), drop < policy.cliff_drop + forecast.history.noise
@@ -85,6 +89,8 @@ def _horizon(forecast: Forecast, variant: Variant) -> int:
     """How far a variant that lags behind the leader might follow it."""
     own, leader = forecast.history.variants[variant], forecast.leader
     size = forecast.policy.horizon_factor * leader.batch_size if leader.variant != variant else 0
+    if variant.saves_memory:
+        size *= forecast.policy.saved_memory_factor
     # Early predictions of the limit are too cautious to rule anything out.
     if own.reach < 2 * own.working[-1]:
         size = min(size, int(own.reach))

@@ -98,7 +98,7 @@ class Forecast:
     def confirm_cost(self, point: Point) -> float:
         """The least that a confirmation takes."""
         step = max(self.step_seconds(point), self.block_seconds)
-        return self.costs.confirmation + self.policy.short_ending_steps * step
+        return self._confirmation_start(point) + self.policy.short_ending_steps * step
 
     def can_confirm(self, point: Point, after: float = 0.0) -> bool:
         return after + self.confirm_cost(point) < self.remaining
@@ -109,7 +109,7 @@ class Forecast:
         if self._shortcut_share:
             steps += self.policy.full_call_margin * self._whole_step_seconds(point)
         turn = self.costs.new_probe + self.costs.loader(self.question.baseline)
-        return self.costs.confirmation + 2 * turn + steps
+        return self._confirmation_start(point) + 2 * turn + steps
 
     def affordable(self, point: Point) -> bool:
         """Whether a trial there leaves time to confirm the answer, which it might become."""
@@ -121,6 +121,7 @@ class Forecast:
         if question.confirm and self.can_confirm(self.leader):
             slower = max(point, self.leader, key=self.step_seconds)
             # A short ending has no slack, so allow for the step being slower than predicted.
+            slower = point if point.variant.compiles else slower
             reserve = self.confirm_cost(slower) * math.exp(self.doubt(point))
             if question.knows_baseline and self.history.can_answer(question.baseline):
                 reserve += self.turn_cost(question.baseline)
@@ -170,6 +171,12 @@ class Forecast:
             self._beliefs[variant.at(size)] = (float(value), float(deviation))
         return mean, covariance
 
+    def _confirmation_start(self, point: Point) -> float:
+        """The check compiles too. Without dropout its graph is a new one, as for another size."""
+        costs = self.costs
+        return costs.confirmation + costs.compiling(point) + costs.compiling(point.variant.at(0))
+
     def _steps_cost(self, point: Point, blocks: int) -> float:
         step = self.step_seconds(point)
-        return self.policy.warm_up_steps * step + blocks * max(step, self.block_seconds)
+        warm_up = self.costs.compiling(point) + self.policy.warm_up_steps * step
+        return warm_up + blocks * max(step, self.block_seconds)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Variant
+from batchfit._search.contests import Contest, contests_in
 from batchfit._search.latencies import latency_limits
 from batchfit._search.question import Question
 from batchfit._search.reach import Gauge
@@ -18,6 +19,7 @@ PASSED = ("ok", "pruned")
 DOUBTFUL = ("error", "crashed", "timeout", "size_limit", "numerics")
 # The purposes of long runs, each in a new probe.
 LONG = ("confirm", "baseline", "comparison")
+NO_ROOM = ("oom", "over_budget")
 _UNTRUSTED = ("numerics", "interrupted")
 # A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.
 _FLOOR_STATUSES = ("error", "size_limit", "numerics")
@@ -26,7 +28,10 @@ _FLOOR_STATUSES = ("error", "size_limit", "numerics")
 class VariantHistory:
     """One variant's trials."""
 
-    def __init__(self, trials: list[Trial], question: Question, floor: int) -> None:
+    def __init__(
+        self, trials: list[Trial], question: Question, floor: int, plain: VariantHistory | None
+    ) -> None:
+        """`plain` is the history of the same dtype, for a variant with options."""
         # The smallest size worth running, and the smallest that had to be stopped to save time.
         self.floor = floor
         cut = (t for t in trials if t.status == "interrupted" and t.hurried and not t.resumed)
@@ -36,9 +41,11 @@ class VariantHistory:
         self.failures = [t for t in self.trials if t.status not in PASSED and _stands(t, passed)]
         self.timed = [trial for trial in self.trials if trial.timings]
         self._question = question
-        self._gauges = [
-            Gauge(self._readings(needed_memory), question.memory_target, question.memory_budget)
-        ]
+        memory = self._readings(needed_memory)
+        if plain and memory and (known := plain._gauges[0].readings) and min(known) < min(memory):
+            # Options change little of the fixed part, so one reading tells what a sample costs.
+            memory[min(known)] = min(known[min(known)], *memory.values())
+        self._gauges = [Gauge(memory, question.memory_target, question.memory_budget)]
         for limit in latency_limits(question.limits):
             self._gauges.append(Gauge(self._readings(limit.read), limit.ms, math.inf))
         # A failure below a size that works rules out only its own size. A long run sees more, so
@@ -55,6 +62,10 @@ class VariantHistory:
         self.ceiling = min(map(self._ruled_out_from, self.ceilings), default=math.inf)
         self.is_wrong = any(
             t.status == "numerics" and t.purpose == "confirm" for t in self.failures
+        )
+        # An option that fails a long run for another reason than size is not worth the risk.
+        self.is_wrong |= any(
+            t.options and t.purpose in LONG and t.status not in NO_ROOM for t in self.failures
         )
         self.working = sorted(
             size
@@ -88,6 +99,13 @@ class VariantHistory:
         was_real_call = failed.purpose == "confirm" and any(t.spent_seconds for t in failed.timings)
         is_unseen = was_real_call and failed.status == "oom"
         return math.ceil(failed.batch_size * self._question.policy.full_call_retreat**is_unseen)
+
+    def runs_out_by(self, size: float) -> bool:
+        """Whether memory, by failures or by prediction, ends the variant before this size."""
+        question = self._question
+        failed = (t for t in self.ceilings if lacks_memory(t, question))
+        predicted = self._gauges[0].reach(self.working[-1], question.policy) + 1
+        return min([predicted, *(trial.batch_size for trial in failed)]) <= size
 
     def _readings(self, read: Callable[[Trial], float | None]) -> dict[int, float]:
         """The first reading at each size, raised by what failed confirmations showed it to miss."""
@@ -123,6 +141,12 @@ def needed_memory(trial: Trial) -> int | None:
     return trial.peak_memory_bytes and trial.peak_memory_bytes + (trial.reserved_memory_bytes or 0)
 
 
+def lacks_memory(trial: Trial, question: Question) -> bool:
+    """`over_budget` is also the status of a trial that is only too slow."""
+    is_late = trial.latency_ms and (needed_memory(trial) or 0) <= question.memory_target
+    return trial.status in NO_ROOM and not is_late
+
+
 class History:
     """All of a search's trials."""
 
@@ -137,7 +161,12 @@ class History:
         for trial in (trial for trial in trials if not _is_unverified(trial, trials)):
             self._visits.setdefault(point := Point.of(trial), []).append(trial)
             own.setdefault(point.variant, []).append(trial)
-        self.variants = {v: VariantHistory(own[v], question, self._floor(v)) for v in own}
+        self.variants: dict[Variant, VariantHistory] = {}
+        for variant in own:
+            plain = self.variants.get(variant.plain)
+            self.variants[variant] = VariantHistory(
+                own[variant], question, self._floor(variant), plain
+            )
 
     @cached_property
     def is_broken(self) -> bool:
@@ -166,9 +195,36 @@ class History:
 
     @cached_property
     def live(self) -> dict[Variant, VariantHistory]:
-        """The variants that are still searched."""
-        searched = (v for v in self.question.variants if v not in self.slow_variants)
-        return {v: self.variants[v] for v in searched if self.variants[v].working}
+        """The variants that are still searched. One that an option has beaten is not, for as
+        long as that option holds."""
+        beaten = {
+            contest.rival.variant
+            for contest in self.contests
+            if contest.is_won and contest.point.batch_size in self.variants[contest.variant].working
+        }
+        searched = (v for v in self.searched if v.plain not in self.slow_variants)
+        return {
+            v: self.variants[v] for v in searched if self.variants[v].working and v not in beaten
+        }
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        """The tries of options, without those that were built on one that proved wrong."""
+        found = contests_in([t for t in self.trials if t.status != "interrupted"], self.question)
+        void = {v for v, own in self.variants.items() if own.is_wrong}
+        standing = []
+        for contest in found:
+            if contest.rival.variant in void:
+                void.add(contest.variant)
+            else:
+                standing.append(contest)
+        return standing
+
+    @cached_property
+    def searched(self) -> list[Variant]:
+        """The dtypes, and the variants that their options have earned a place."""
+        earned = (contest.variant for contest in self.contests if contest.is_admitted)
+        return list(dict.fromkeys([*self.question.variants, *earned]))
 
     @cached_property
     def candidates(self) -> list[Point]:
@@ -206,8 +262,9 @@ class History:
 
     def _floor(self, variant: Variant) -> int:
         # A variant that has not tried a batch of one goes by those that have.
-        at_one = [t for point in self._visits if point.batch_size == 1 for t in self.visits(point)]
-        verdicts = self.visits(variant.at(1))[:1] or at_one
+        ones = (point for point in self._visits if point.batch_size == 1 and not point.options)
+        at_one = [trial for point in ones for trial in self.visits(point)]
+        verdicts = self.visits(variant.plain.at(1))[:1] or at_one
         is_floor = any(trial.status in _FLOOR_STATUSES for trial in verdicts)
         is_floor &= all(trial.status not in PASSED for trial in verdicts)
         return self.question.sizes.above(int(is_floor)) or self.question.sizes.above(0)

@@ -24,7 +24,7 @@ from batchfit._search.pruner import HopelessPruner
 from batchfit._search.question import Question
 from batchfit._search.sampler import sampler_for
 from batchfit._search.schedule import TrialRunner
-from batchfit._search.study import constraints, frozen
+from batchfit._search.study import constraints, frozen, point_of
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure
 
 
@@ -111,7 +111,7 @@ class Search:
         return Forecast(History(tuple(self._trials), self._question), self._bench.elapsed())
 
     def _measure(self, asked: optuna.Trial, plan: Plan, before: Forecast) -> Trial:
-        point = self._sampler.point(asked.params)
+        point = point_of(asked.params)
         kind = GenerationRunner if self._question.abilities.generates else TrialRunner
         self._runner = runner = kind(self._bench, asked, point, plan, before)
         try:
@@ -141,7 +141,9 @@ class Search:
         else:
             self._study.tell(asked, self._objective.value(trial) or 0.0)
         self._on_trial(trial)
-        if (failure := self._failures.get(trial.number)) and failure.code:
+        failure = self._failures.get(trial.number)
+        # What would end the job ends only the option, which is its likely cause.
+        if failure and failure.code and (not trial.options or failure.code == "code_changed"):
             raise job_error(failure)
         if trial.purpose == "recheck" and trial.status in DOUBTFUL:
             assert failure is not None
@@ -159,7 +161,7 @@ def _status_of(failure: Failure, point: Point, history: History) -> str:
         return "interrupted" if kills < history.question.policy.max_kills else "oom"
     if failure.status != POSSIBLY_OOM:
         return failure.status
-    own = history.variants[point.variant].trials
+    own = history.variants.get(point.variant, history.variants[point.variant.plain]).trials
     smaller = (trial for trial in own if trial.batch_size < point.batch_size)
     return "oom" if any(trial.status in PASSED for trial in smaller) else "error"
 

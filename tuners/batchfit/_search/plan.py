@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from batchfit._records.trial import Purpose
+from batchfit._records.trial import Purpose, Tried
 from batchfit._search.bench import Point
 
 
@@ -16,3 +16,4 @@ class Plan(NamedTuple):
     points: list[Point]
     # Whether the search was cut short to make time for this.
     is_hurried: bool = False
+    tried: Tried | None = None

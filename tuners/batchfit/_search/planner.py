@@ -1,6 +1,7 @@
 """Decides the next trial from the trials so far, so a search can be rebuilt from its record.
 
-The phases: opening each variant; exploring; the finalists in turn; then those of `ending`.
+The phases: opening each variant; exploring; those of `options`, with more exploring; the finalists
+in turn; then those of `ending`.
 """
 
 from __future__ import annotations
@@ -8,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from batchfit._records.trial import StopReason
-from batchfit._search import ending
+from batchfit._search import ending, options
 from batchfit._search.bench import Point, Variant
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import DOUBTFUL, LONG, History
+from batchfit._search.history import DOUBTFUL, LONG, NO_ROOM, History
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
 
@@ -26,6 +27,8 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     has_time = not forecast.ranking or forecast.affordable(min(forecast.ranking))
     if openings and has_time and not history.has_confirmed:
         return Plan("search", openings[:1])
+    if has_time and not history.has_confirmed and (rescue := options.rescue(history)):
+        return rescue
     if not forecast.ranking:
         return "time_limit" if any(trial.hurried for trial in history.current) else "converged"
     wanted = []
@@ -35,15 +38,18 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     is_open = not long_runs or (has_failed and not history.has_confirmed)
     if is_open and len(history.current) < forecast.policy.max_trials:
         wanted = explore(forecast)
-        if points := [point for point in wanted if forecast.affordable(point)]:
+        points = [point for point in wanted if forecast.affordable(point)]
+        if turn := options.next_turn(forecast, is_settled=not points):
+            return turn
+        if points:
             return Plan("finalist" if history.visits(points[0]) else "search", points)
+        wanted += options.waiting(forecast)
         if not long_runs and (finalists := _rest_of_round(forecast)):
             return Plan("finalist", finalists)
     is_hurried = bool(wanted or openings)
     if question.confirm and (step := ending.next_step(forecast)):
         return step._replace(is_hurried=is_hurried)
-    attempts = sum(trial.purpose == "confirm" for trial in history.current)
-    is_unfinished = not history.has_confirmed and attempts < forecast.policy.max_confirmations
+    is_unfinished = not history.has_confirmed and ending.has_attempts(history)
     is_unfinished |= ending.lacks_turns(forecast)
     is_hurried |= any(trial.hurried for trial in history.current)
     return "time_limit" if is_hurried or (question.confirm and is_unfinished) else "converged"
@@ -56,14 +62,17 @@ def _second_look(history: History) -> Plan | None:
         return None
     latest = history.current[-1]
     if latest.status == "interrupted":
-        return None if latest.hurried else Plan(latest.purpose, [Point.of(latest)])
+        again = Plan(latest.purpose, [Point.of(latest)], tried=latest.tried)
+        return None if latest.hurried else again
     failed = history.current[-2:][0] if latest.purpose == "recheck" else latest
     own = history.variants[Point.of(failed).variant]
-    if failed.status not in DOUBTFUL or failed.batch_size < own.floor:
+    # With an option on, the option is the likely cause.
+    if failed.status not in DOUBTFUL or failed.batch_size < own.floor or failed.options:
         return None
     # Wrong results do not pass by themselves.
     is_first = sum(trial.status == failed.status != "numerics" for trial in own.failures) == 1
-    worked = [t for t in history.timed if t.status == "ok" and Point.of(t) != Point.of(failed)]
+    plain = (trial for trial in history.timed if trial.status == "ok" and not trial.options)
+    worked = [trial for trial in plain if Point.of(trial) != Point.of(failed)]
     is_opening = not worked and (failed.status == "crashed" or failed.batch_size > own.floor)
     if failed is not latest or is_opening:
         return Plan(failed.purpose, [Point.of(failed)]) if is_first else None
@@ -78,14 +87,14 @@ def _in_order(history: History) -> list[Variant]:
     """What the user runs today comes first, even in a dtype that is not searched."""
     question = history.question
     first = [question.baseline.variant] if question.knows_baseline else []
-    return list(dict.fromkeys([*first, *question.variants]))
+    return list(dict.fromkeys([*first, *history.searched]))
 
 
 def _opening(history: History, variant: Variant) -> Point | None:
     """The next try for a variant in which no allowed size works yet."""
     question, own = history.question, history.variants[variant]
     sizes, start = question.sizes, question.start
-    is_searched = variant in question.variants
+    is_searched = variant in history.searched
     if own.is_wrong or any(size in sizes for size in own.working):
         return None
     if own.trials or own.too_slow <= sizes.high:
@@ -95,7 +104,9 @@ def _opening(history: History, variant: Variant) -> Point | None:
             return None
         if not own.failures and own.working:
             return variant.at(sizes.at_most(lowest))  # the limits exclude the baseline itself
-        is_size = all(trial.status in ("oom", "over_budget") for trial in own.failures)
+        is_size = all(trial.status in NO_ROOM for trial in own.failures)
+        if variant.options and not is_size:
+            return None
         lower = sizes.at_most(lowest / question.policy.max_shrink) if is_size else 0
         return variant.at(max(own.floor, lower))
     if start and variant == start.variant:
@@ -105,7 +116,7 @@ def _opening(history: History, variant: Variant) -> Point | None:
     if not history.candidates:
         return variant.at(own.floor)
     # Its speed is judged beside a variant that works. One that may be very slow starts small.
-    other = min(history.candidates, key=lambda point: question.variants.index(point.variant))
+    other = min(history.candidates, key=lambda point: question.variants.index(point.variant.plain))
     if variant.dtype not in question.emulated:
         return variant.at(max(own.floor, other.batch_size))
     beside = other.variant.at(max(own.floor, history.variants[other.variant].floor))

@@ -121,6 +121,30 @@ class SearchPolicy:
     max_kills: int = 2
     """How often a trial is repeated after something else killed its probe."""
 
+    # Options.
+    option_start_share: float = 0.35
+    """They are tried once the batch size has settled, or after this share of the time."""
+    option_seconds: tuple[float, float] = (0.6, 3.0)
+    """A turn with or without one is timed for half of its set-up, within these bounds..."""
+    option_blocks: tuple[int, int] = (2, 5)
+    """...in at least and usually this many blocks."""
+    option_sigmas: float = 2
+    """Standard deviations by which an option must win."""
+    option_turns: tuple[int, int] = (4, 2)
+    """The most turns of an option while that is unclear, and of one that compiles."""
+    option_drift: tuple[float, int] = (0.6, 2)
+    """How turns differ, as a multiple of one step's noise, and how many repeats that counts for."""
+    unknown_compile_seconds: float = 30
+    """What a first compilation is guessed to take."""
+    cached_compile_share: float = 0.4
+    """What compiling the same point again is guessed to take, of the first time."""
+    compile_price_factor: float = 3
+    """Settling a compiled variant's size must promise this many times the usual gain."""
+    memory_bound_factor: float = 2
+    """Memory is the limit if this multiple of the best size does not fit."""
+    saved_memory_factor: int = 4
+    """How much further a variant that saves memory may get."""
+
     # Choosing.
     tie_sigmas: float = 2
     """Standard deviations by which a smaller batch must clear the tolerance to win a tie..."""

@@ -13,6 +13,8 @@ from batchfit._records.recommendation import BaselineSource
 from batchfit._search.bench import Abilities, Point, Variant
 from batchfit._search.policy import POLICY, SearchPolicy
 from batchfit._search.sizes import Sizes
+from batchfit_probe.options import OPTIONS
+from batchfit_probe.options.base import Place
 
 _ASSUMED_SIZE = 32
 
@@ -45,6 +47,9 @@ class Question:
     # Whether to end with the finalists' round, the confirmation and the baseline.
     confirm: bool = True
     policy: SearchPolicy = POLICY
+    # The options that were asked for, and what decides whether they apply.
+    options: tuple[str, ...] = ()
+    place: Place | None = None
 
     @classmethod
     def resolve(
@@ -77,6 +82,7 @@ class Question:
                 stated or observed_size or _ASSUMED_SIZE, spec.baseline.dtype or usual.dtype
             ),
             baseline_source="stated" if stated else source,
+            options=tuple(OPTIONS if spec.options == "auto" else spec.options),
             **{"deadline": spec.limits.time, **rest},
         )
 
@@ -105,8 +111,16 @@ class Question:
         """The baseline's may be one that is not searched."""
         return tuple(dict.fromkeys((*self.variants, self.baseline.variant)))
 
+    @property
+    def option_values(self) -> dict[str, list[list[bool | int]]]:
+        """For each option that applies, its runs of values; see `Option.values`."""
+        if (place := self.place) is None:
+            return {}
+        kinds = (OPTIONS[name] for name in self.options)
+        return {kind.name: kind.values(place) for kind in kinds if not kind.why_not(place)}
+
     def allows(self, point: Point) -> bool:
-        return point.variant in self.variants and point.batch_size in self.sizes
+        return point.variant.plain in self.variants and point.batch_size in self.sizes
 
     def accumulation(self, batch_size: int) -> int:
         effective = self.limits.effective_batch_size

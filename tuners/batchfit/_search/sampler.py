@@ -20,7 +20,7 @@ from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
 from batchfit._search.question import Question
 from batchfit._search.sizes import ROUND
-from batchfit._search.study import parameters, search_space
+from batchfit._search.study import parameters, point_of, search_space
 
 _Space = dict[str, BaseDistribution]
 _OPTUNA_SAMPLERS = {"gp": "GPSampler", "tpe": "TPESampler", "random": "RandomSampler"}
@@ -33,16 +33,14 @@ class GuidedSampler(BaseSampler):
 
     def __init__(self, question: Question) -> None:
         self._question = question
-        self._variants = {str(variant): variant for variant in question.measured_variants}
-        self.space = search_space(question.sizes.low, question.sizes.high, self._variants)
+        dtypes = (variant.dtype for variant in question.measured_variants)
+        options = {name: runs[0][0] for name, runs in question.option_values.items()}
+        self.space = search_space(question.sizes.low, question.sizes.high, dtypes, options)
 
     def plan(self, forecast: Forecast) -> Plan | StopReason:
         if isinstance(step := planner.plan(forecast, self._explore), Plan):
             self._plan = step
         return step
-
-    def point(self, params: dict[str, Any]) -> Point:
-        return self._variants[params["dtype"]].at(params["batch_size"])
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> _Space:
         return self.space
@@ -50,10 +48,10 @@ class GuidedSampler(BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: _Space
     ) -> dict[str, Any]:
-        return parameters(self._pick(study, trial))
+        return parameters(self._pick(study, trial), self.space)
 
     def sample_independent(self, *_: Any, **__: Any) -> Any:
-        raise ValueError("this sampler knows only batch_size and dtype")
+        raise ValueError("this sampler knows only batch_size, dtype and the options")
 
     def _explore(self, forecast: Forecast) -> list[Point]:
         return OBJECTIVES[self._question.objective].explore(forecast)
@@ -106,7 +104,7 @@ class DelegatingSampler(GridSampler):
         for name, distribution in self.space.items():
             if name not in params:
                 params[name] = self._inner.sample_independent(study, trial, name, distribution)
-        wanted = self.point(params)
+        wanted = point_of(params)
 
         def distance(point: Point) -> tuple[bool, float]:
             octaves = math.log2(point.batch_size / wanted.batch_size)

@@ -46,6 +46,7 @@ class TrialRunner:
             device_name=question.device_name,
             runtime=question.runtime,
             purpose=plan.purpose,
+            tried=plan.tried,
             hurried=plan.is_hurried,
         )
         self._end = self._deadline()
@@ -63,9 +64,12 @@ class TrialRunner:
                     self._run_long()
                 elif self._objective.is_metered:
                     self._run_metered()
+                elif purpose == "option":
+                    self._run_turn()
                 else:
                     self._run_short()
-            if purpose in ("search", "confirm", "baseline") and abilities.times_calls:
+            is_new = purpose in ("search", "confirm", "baseline") or self._record.tried
+            if is_new and abilities.times_calls:
                 self._measure_latency()
             self._require_memory_within(self._question.memory_target)
         if self._is_long and self._before.loader_cost(self._point):
@@ -96,6 +100,16 @@ class TrialRunner:
         while (left := self._policy.energy_seconds - self._timed_seconds()) > 0:
             self._run_block(self._steps_for(left))
 
+    def _run_turn(self) -> None:
+        """With or without an option. A turn that was dear to start is seldom repeated."""
+        policy, (least, usual) = self._policy, self._policy.option_blocks
+        seconds = float(
+            np.clip((self._bench.elapsed() - self._started) / 2, *policy.option_seconds)
+        )
+        while len(self._record.timings) < least or self._timed_seconds() < seconds:
+            self._run_block(self._steps_for(seconds / usual))
+            self._require_memory_within(self._question.memory_target)
+
     def _run_short(self) -> None:
         """One block, and a second if that is cheap or the first may have been interrupted."""
         steps, seconds = self._steps_for, self._before.block_seconds
@@ -105,7 +119,9 @@ class TrialRunner:
             self._record.timings[0]._spent < self._policy.cheap_block_share * self._bench.elapsed()
         )
         is_speed = self._objective.compares_speed
-        if is_speed and self._is_surprisingly_slow():
+        if self._point.variant.compiles:
+            is_wanted = True  # there will be no second visit
+        elif is_speed and self._is_surprisingly_slow():
             is_wanted = is_cheap or self._was_first_step_quick()
         elif is_speed and is_cheap and self._asked.should_prune():
             is_wanted = False
@@ -226,6 +242,8 @@ class TrialRunner:
             rate = statistics.rate(statistics.counted(timings, noise, self._policy))
         else:
             rate = math.exp(statistics.steady_log_rate(timings, noise, self._policy)[0])
+        if block.compiling:
+            self._update(**vars(block.compiling))
         if block.held_bytes is not None:
             self._held.append((block.steps, block.held_bytes))
         peaks = filter(None, (block.peak_memory_bytes, self._record.peak_memory_bytes))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import optuna
@@ -15,17 +15,33 @@ from batchfit._search.bench import Point
 from batchfit._search.history import PASSED, needed_memory
 from batchfit._search.latencies import latency_limits
 from batchfit._search.statistics import rate
+from batchfit_probe.options import OPTIONS
+
+_Space = dict[str, BaseDistribution]
+_MOST = 4096
 
 
-def search_space(low: int, high: int, variants: Iterable[str]) -> dict[str, BaseDistribution]:
+def search_space(
+    low: int, high: int, dtypes: Iterable[str], options: Mapping[str, bool | int]
+) -> _Space:
+    """`options` has one value of each. One that is off has the value False, or 0."""
+    switch, count = CategoricalDistribution((False, True)), IntDistribution(0, _MOST)
     return {
         "batch_size": IntDistribution(low, high, log=True),
-        "dtype": CategoricalDistribution(tuple(variants)),
+        "dtype": CategoricalDistribution(tuple(dict.fromkeys(dtypes))),
+        **{name: switch if value is True else count for name, value in options.items()},
     }
 
 
-def parameters(point: Point) -> dict[str, Any]:
-    return {"batch_size": point.batch_size, "dtype": str(point.variant)}
+def parameters(point: Point, space: _Space) -> dict[str, Any]:
+    on = {"batch_size": point.batch_size, "dtype": point.dtype, **dict(point.options)}
+    off = {name: 0 if isinstance(kind, IntDistribution) else False for name, kind in space.items()}
+    return {name: on.get(name, off[name]) for name in space}
+
+
+def point_of(params: Mapping[str, Any]) -> Point:
+    options = ((name, params[name]) for name in sorted(params) if name in OPTIONS and params[name])
+    return Point(params["batch_size"], params["dtype"], tuple(options))
 
 
 def constraints(trial: Trial, budget: int | None, limits: Limits) -> dict[str, float]:
@@ -48,7 +64,7 @@ def frozen(
     return optuna.trial.create_trial(
         state=TrialState.FAIL if value is None else state,
         value=value,
-        params=parameters(Point.of(trial)),
+        params=parameters(Point.of(trial), space),
         distributions=space,
         user_attrs=trial.model_dump(mode="json", exclude={"timings"}),
         intermediate_values={n: rate([t]) for n, t in enumerate(trial.timings, 1)},

@@ -69,7 +69,8 @@ def _failure(name: str, error: Message) -> Message:
 
 def _curve(report: Report) -> tuple[list[float], list[float]]:
     best = _best(report)
-    trials = (t for t in report.trials if (t.dtype, t.runtime) == (best.dtype, best.runtime))
+    curve = best.dtype, best.options, best.runtime
+    trials = (t for t in report.trials if (t.dtype, t.options, t.runtime) == curve)
     rates = rates_by_size(trials)
     return list(map(math.log, rates)), list(map(math.log, rates.values()))
 

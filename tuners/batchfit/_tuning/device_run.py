@@ -20,6 +20,8 @@ from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
 from batchfit._search.question import Question
 from batchfit._tuning.opening import Caller, OpenDevice, open_device
+from batchfit_probe.devices.host_device import usable_cores
+from batchfit_probe.options.base import Place
 from batchfit_probe.protocol.messages import KILLED, Failure
 
 # With a loader to examine, the search leaves it this share of the time.
@@ -88,6 +90,10 @@ class DeviceRun:
         if attempted := [trial for trial in self._earlier if not trial.resumed]:
             # The first attempt has paid for starting up.
             self._clock.set(sum(trial.elapsed_seconds for trial in attempted))
+        runtime, trains = bench.session.opened.runtime, spec.mode == "train"
+        place = Place(
+            runtime.framework, device.kind, trains, spec.compile, runtime.threads, usable_cores()
+        )
         return spec, Question.resolve(
             spec,
             dtypes,
@@ -99,6 +105,7 @@ class DeviceRun:
             device_name=device.name,
             emulated=frozenset(d for d in dtypes if devices.support(device, d) == "emulated"),
             abilities=bench.abilities,
+            place=place,
         )
 
     def _report(self, analysis: Analysis) -> Report:

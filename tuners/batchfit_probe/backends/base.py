@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import math
 import platform
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from batchfit_probe.backends.check import Check
 from batchfit_probe.backends.steps import Context, Results, Steps
+from batchfit_probe.backends.switched import CompileLog, Switched
 from batchfit_probe.data.base import Data, FunctionData
 from batchfit_probe.data.hints import with_data_hints
 from batchfit_probe.data.spread import Spread
@@ -21,10 +23,12 @@ from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.interfaces import Device, Framework, SelfTest, Workload
 from batchfit_probe.numerics.agreement import Tensors, require_finite
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
+from batchfit_probe.options.base import Parts
 from batchfit_probe.project.models import ModelSource, building, open_model, require_kind
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
+    Compiling,
     DataInfo,
     LoaderSettings,
     ModelInfo,
@@ -67,6 +71,8 @@ class ModelWorkload(Workload, Generic[_Steps]):
     """Holds one built model at a time, and one batch for it. A framework adds the classes and
     the abstract methods."""
 
+    # The framework's name, for those that take options.
+    framework: ClassVar[str] = ""
     # What a source must build, and how to say so.
     model_class: ClassVar[tuple[type, str]]
     # The first that serves the job's mode and takes the model runs it.
@@ -82,9 +88,11 @@ class ModelWorkload(Workload, Generic[_Steps]):
     _batch: Any = None
     # The `_build_key` of the model in `steps`; None when it must be built anew.
     _built_for: object = None
+    _compile_log: CompileLog | None = None
 
     def __init__(self, job: Job, project: Project, device: Device, known: DataInfo | None) -> None:
         self.job, self.project, self.device = job, project, device
+        self.options, self._is_compiled_as_given = Switched(self.framework, {}), job["compile"]
         self.seed(job["seed"])
         self.source = open_model(job, project)
         if function := job["dataset"]["batch"]:
@@ -114,12 +122,23 @@ class ModelWorkload(Workload, Generic[_Steps]):
         """Equal for the precisions that can share a built model."""
         return precision
 
+    def use_options(self, options: Mapping[str, bool | int]) -> None:
+        if options != self.options.values:
+            self.options, self._built_for = Switched(self.framework, options), None
+            self.job = self.job.copy()
+            self.job["compile"] = self._is_compiled_as_given or self.options.compiles
+
+    def parts(self) -> Parts:
+        return Parts(self.framework, [self.steps.model], self.steps.optimizers())
+
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
         precision = PRECISIONS[dtype]
         if self._built_for != self._build_key(precision):
             self.rebuild(precision)
             self._built_for = self._build_key(precision)
-        self.steps.begin(precision, accumulating, self.data.varies)
+        # The option compiles as its snippet does, which cannot know whether shapes will vary.
+        self.steps.begin(precision, accumulating, self.data.varies or self.options.compiles)
+        self._compile_log = CompileLog(self.framework) if self.options.compiles else None
         self._size = batch_size
         self.put(self.batches.worst(batch_size))
         self._shapes_run = [shapes(self._host_batch)]
@@ -144,7 +163,10 @@ class ModelWorkload(Workload, Generic[_Steps]):
             self.steps = self._new_steps(model, precision)
 
     def _new_steps(self, model: Any, precision: Precision) -> _Steps:
-        return self._steps_for(model, Context(self.job, self.project, self.device, precision))
+        self.steps = self._steps_for(model, Context(self.job, self.project, self.device, precision))
+        for option in self.options.each:
+            option.switch_on(self.parts())
+        return self.steps
 
     def _steps_for(self, model: Any, context: Context) -> _Steps:
         mode = self.job["mode"]
@@ -158,10 +180,37 @@ class ModelWorkload(Workload, Generic[_Steps]):
 
     def warm_up_step(self) -> bool:
         start = time.perf_counter()
-        with with_data_hints(self._host_batch):
+        with (
+            with_data_hints(self._host_batch),
+            self.options.watching(self.job["compile"]),
+            self._logged(is_new_shape=not self._worst_seconds),
+        ):
             is_warm = self.steps.warm_up(self._batch)
         self._worst_seconds = time.perf_counter() - start
         return is_warm
+
+    def _end_warm_up(self) -> None:
+        self.options.require_effect(self.parts())
+        # A short trial would otherwise end before the shapes that make it compile again.
+        while self._compile_log and not self._compile_log.has_settled(self.batches.varies):
+            if self.batches.varies:
+                self.put(self.batches.typical(self._size))
+            self._untimed_step()
+
+    def _compiling(self) -> Compiling | None:
+        return self._compile_log and self._compile_log.so_far()
+
+    def _logged(self, is_new_shape: bool) -> contextlib.AbstractContextManager[None]:
+        log = self._compile_log
+        return log.step(is_new_shape) if log else contextlib.nullcontext()
+
+    def _untimed_step(self) -> None:
+        if is_new := (found := shapes(self._host_batch)) not in self._shapes_run:
+            self._shapes_run.append(found)
+        with self._logged(is_new):
+            self.compute()
+            self.update()
+        self.device._forget_kernel_search()
 
     def load_typical_batch(self) -> int:
         if self.batches.varies:
@@ -173,23 +222,22 @@ class ModelWorkload(Workload, Generic[_Steps]):
 
     def load_block(self, steps: int) -> Iterator[tuple[int, int]]:
         if not self.batches.varies:
-            yield steps, self._samples
+            with self._logged(is_new_shape=False):
+                yield steps, self._samples
             return
         if self._spread is None:
             # Or the user's own random draws would be the same in every probe.
             self.seed(random.SystemRandom().getrandbits(31))
             self._spread = Spread(self.batches, self._size, self._worst_values, self._worst_seconds)
         for count in self._spread.block(steps, self._load):
-            yield count, self._samples
+            with self._logged(is_new_shape=False):
+                yield count, self._samples
 
     def _load(self, batch: Any) -> None:
         self.put(batch)
-        if self._compiles() and (found := shapes(batch)) not in self._shapes_run:
-            # A new shape may be traced or compiled, which must not be timed.
-            self._shapes_run.append(found)
-            self.compute()
-            self.update()
-            self.device._forget_kernel_search()
+        if self._compiles() and shapes(batch) not in self._shapes_run:
+            # A new shape may be traced or compiled, which is no part of a step's time.
+            self._untimed_step()
 
     def _compiles(self) -> bool:
         """Whether the first step on a new shape takes longer than the next."""

@@ -45,6 +45,9 @@ class Check(ABC):
         """From now on, evaluate the same weights in fp32, uncompiled. `is_exact` also turns off
         TF32, and batch statistics, which on few samples would turn rounding into chaos."""
 
+    def use_uncompiled(self) -> None:  # noqa: B027
+        """The reference for options where the weights stay as they are."""
+
     @abstractmethod
     def disturb(self, rounding: float) -> None:
         """Add noise of this relative size to the weights."""
@@ -62,17 +65,26 @@ class Check(ABC):
         """`batch` has `size` samples; see `Workload.check`."""
         precision = self._precision
         sketch = self._finite_sketch(batch, precision)
-        if not self._workload.steps.repeatable:
+        workload, options = self._workload, self._workload.options
+        if not workload.steps.repeatable:
             self._note_unchecked("the model's own step updates its weights, so cannot be repeated")
-        elif reference_size is not None and precision.weights is not None:
-            if agreement.has_reference(precision.name, self._is_compiled):
+        elif reference_size is not None:
+            for option in options.each:
+                option.check(workload.parts())
+            has_fp32 = precision.weights is not None
+            if options.each or agreement.has_reference(precision.name, self._is_compiled):
                 if reference_size != size:
                     batch = self._draw(reference_size, size)
                     sketch = self._finite_sketch(batch, precision)
-                self.use_fp32(is_exact=False, on_cpu=False)
-                standard = agreement.against_fp32(precision.name, self._is_compiled)
+                for option in options.each:
+                    option.switch_off(workload.parts())
+                if has_fp32:
+                    self.use_fp32(is_exact=False, on_cpu=False)
+                else:
+                    self.use_uncompiled()
+                standard = agreement.against_fp32(precision.name, self._is_compiled, options.values)
                 self._compare(sketch, batch, standard)
-            if self._workload.device.kind != "cpu":
+            if has_fp32 and workload.device.kind != "cpu":
                 self._compare_with_cpu(self._draw(FEW_SAMPLES, size))
         return self._notes
 

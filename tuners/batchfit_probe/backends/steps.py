@@ -124,6 +124,10 @@ class Steps(ABC):
         """What must be finite after the latest step."""
         return {"loss" if self.trains else "outputs": self.result}
 
+    def optimizers(self) -> list[Any]:
+        """For the options that change them."""
+        return []
+
     def count_tokens(self, host_batch: Any) -> int | None:
         """What a step on this batch counts besides its samples; see `Workload.tokens`."""
         return None

@@ -47,9 +47,12 @@ class Standard(NamedTuple):
                 raise Failure("numerics", f"{self.subject} {found}")
 
 
-def against_fp32(dtype: str, is_compiled: bool) -> Standard:
+def against_fp32(dtype: str, is_compiled: bool, options: Iterable[str] = ()) -> Standard:
+    subject = f"{'compiled ' if is_compiled else ''}{dtype} differs from fp32"
+    if names := ", ".join(options):
+        subject = f"{dtype} with {names} differs from the plain model"
     return Standard(
-        f"{'compiled ' if is_compiled else ''}{dtype} differs from fp32",
+        subject,
         {"outputs": 0.05, "loss": 0.05, "gradients": 0.2},
         2**-8 if PRECISIONS[dtype].computes_in == "bfloat16" else 2**-11,
     )

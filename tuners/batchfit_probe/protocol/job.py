@@ -63,6 +63,7 @@ class Job(TypedDict):
     loss: str
     optimizer: str
     compile: bool
+    options: str | list[str]
     root: str
     interpreter: str | None
     seed: int

@@ -154,6 +154,15 @@ class WarmUp:
 
 
 @dataclass(frozen=True)
+class Compiling:
+    """What the `compile` option has cost so far in a trial. The keys are the trial's."""
+
+    compile_seconds: float
+    recompiles: int
+    graph_breaks: int | None
+
+
+@dataclass(frozen=True)
 class Block:
     """Consecutive steps between two synchronisations."""
 
@@ -169,6 +178,7 @@ class Block:
     ended: float = 0.0
     joules: float | None = None
     utilization: float | None = None
+    compiling: Compiling | None = None
     # Where `seconds` is an estimate: how long making it took.
     spent_seconds: float | None = None
 

@@ -51,6 +51,8 @@ class Launch:
     # The script may end at any step, so each one waits for the device.
     is_brief: bool = False
     checks_loss: bool = False
+    # Each option that the arguments set; false where it is off.
+    options: dict[str, bool | int] = field(default_factory=dict)
     # Folders for this start's writes, and for the downloads that all starts share.
     scratch: str = ""
     downloads: str = ""
@@ -73,6 +75,8 @@ class FirstSteps:
     dtype: str | None
     dataset_size: int | None
     drops_last: bool
+    # Those of the launch's options that the steps really ran with.
+    options: list[str] = field(default_factory=list)
 
     @property
     def batch_size(self) -> int:

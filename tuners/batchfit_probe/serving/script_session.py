@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import queue
@@ -15,6 +16,8 @@ from typing import NoReturn
 
 from batchfit_probe import registry
 from batchfit_probe.interfaces import Framework
+from batchfit_probe.options import OPTIONS
+from batchfit_probe.options.base import Parts
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
@@ -73,6 +76,11 @@ class ScriptSession(Session):
         listener = Listener(self._begin, self._raised, self._end)
         kind = registry.resolve(_WATCHERS[name])
         self._watcher = kind(self._steps, self._device, listener, launch.trains)
+        kinds = (OPTIONS[key] for key in launch.options if name in OPTIONS[key].frameworks)
+        self._options = [kind(launch.options[kind.name]) for kind in kinds]
+        self._watching = contextlib.ExitStack()
+        for option in self._options:
+            self._watching.enter_context(option.watching(name, bool(launch.options.get("compile"))))
         if launch.reads_flags:
             self._resume()
         return self._flags
@@ -99,6 +107,8 @@ class ScriptSession(Session):
         if self._has_ended:
             raise self._too_short(tally)
         self._require_finite()
+        self._watching.close()
+        parts = Parts(self._framework.runtime().framework, watcher.models())
         return FirstSteps(
             WarmUp(tally.first_batch_seconds, self._device.peak_bytes()),
             bool(watcher.trains),
@@ -109,6 +119,7 @@ class ScriptSession(Session):
             watcher.dtype,
             watcher.dataset_size,
             watcher.drops_last,
+            [option.name for option in self._options if option.took_effect(parts)],
         )
 
     def run(self, steps: int) -> Block:

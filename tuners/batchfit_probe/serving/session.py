@@ -10,6 +10,7 @@ from functools import partial
 
 from batchfit_probe.interfaces import Device, Framework, Generating, Validating, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
+from batchfit_probe.options import OPTIONS
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
@@ -61,7 +62,10 @@ class Session:
     def gpu_support(self) -> GpuSupport | None:
         return self._framework._gpu_support()
 
-    def open(self, kind: str) -> Opened:
+    def open(self, kind: str, options: _Options = None) -> Opened:
+        """`options` are those of the trials that this probe will run."""
+        for name, value in (options or {}).items():
+            OPTIONS[name](value).before_start(self._framework.runtime().framework)
         device = self._framework.open_device(kind)
         if device is None:
             raise refusal("device_not_found", f"there is no {kind} device")
@@ -106,6 +110,7 @@ class Session:
                 message = f"gradients overflowed in each of {len(settled)} steps in {dtype}"
                 raise Failure("numerics", message)
             settled.append(self._workload.warm_up_step())
+        self._workload._end_warm_up()
         self._device.synchronize()
         self._workload.require_finite()
         return WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds)
@@ -137,6 +142,7 @@ class Session:
         workload.require_finite()
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
         block = Block(done, samples, seconds, peak, held, tokens or None, used, ended)
+        block = replace(block, compiling=workload._compiling())
         if (skipped := self._take_skipped_seconds()) is None:
             return block
         return replace(block, seconds=seconds + skipped, spent_seconds=seconds)

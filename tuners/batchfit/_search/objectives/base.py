@@ -44,11 +44,13 @@ class Objective(ABC):
 
 
 def simplest(question: Question, ties: list[Point]) -> Point:
-    """Ties go to the higher precision, then to the smaller and rounder batch."""
+    """Ties go to the higher precision, then to fewer options, then to the smaller and rounder
+    batch."""
 
-    def order(point: Point) -> tuple[int, float]:
+    def order(point: Point) -> tuple[int, int, float]:
         is_round = point.batch_size % ROUND == 0 or point.batch_size.bit_count() == 1
         factor = 1 if is_round else question.policy.odd_size_factor
-        return question.variants.index(point.variant), factor * point.batch_size
+        precision = question.variants.index(point.variant.plain)
+        return precision, len(point.options), factor * point.batch_size
 
     return min(ties, key=order)

@@ -25,7 +25,7 @@ class Torch(BuiltInFramework):
     device_classes, workload_class, self_test_class = KINDS, TorchWorkload, TorchSelfTest
 
     def preload(self, job: Job) -> None:
-        if trains(job) or job.get("compile"):
+        if trains(job) or job.get("compile") or job.get("options"):
             import_module("torch._dynamo")  # the first optimizer would, in every fork
 
     def workload(

@@ -65,6 +65,9 @@ class TorchCheck(Check):
                 if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                     module.eval()
 
+    def use_uncompiled(self) -> None:
+        self._settings.enter_context(self._steps.uncompiled())
+
     def disturb(self, rounding: float) -> None:
         self._seed += 1
         for weight in self._steps.model.parameters():

@@ -217,6 +217,9 @@ class Training(TorchSteps):
     def takes_targets(self) -> bool:
         return bool(self._caller.target_name) and not (self._own_loss or self._criterion)
 
+    def optimizers(self) -> list[Any]:
+        return self._optimizers
+
     def accepts(self, batch: Any) -> bool:
         """Whether the model makes a loss of it. This leaves no trace."""
         try:

@@ -32,6 +32,7 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
     """One built model serves every precision that has the same type of weights."""
 
     device: TorchDevice
+    framework = "torch"
     model_class = torch.nn.Module, "a torch.nn.Module"
     step_classes = LightningTraining, Training, LightningInference, Inference
     check_class = TorchCheck
@@ -55,7 +56,7 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
         return self._built_for is not None and state.summary(self.steps.model) != self._as_built
 
     def _new_steps(self, model: Any, precision: Precision) -> TorchSteps:
-        self.steps = steps = super()._new_steps(model, precision)
+        steps = super()._new_steps(model, precision)
         is_plain = isinstance(self.batches, SyntheticData) and not self._has_chosen_targets
         if is_plain and isinstance(steps, Training):
             self._choose_targets(steps)

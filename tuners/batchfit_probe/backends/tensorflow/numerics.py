@@ -47,6 +47,9 @@ class KerasCheck(Check):
                     layer.trainable = False
         self._trace(use_xla=False)
 
+    def use_uncompiled(self) -> None:
+        self._trace(use_xla=False)
+
     def disturb(self, rounding: float) -> None:
         self._weights = arrays.disturbed(self._weights, rounding)
 

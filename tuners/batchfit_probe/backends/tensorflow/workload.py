@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy
@@ -18,6 +18,7 @@ from batchfit_probe.backends.tensorflow.flops import count_flops
 from batchfit_probe.backends.tensorflow.numerics import KerasCheck
 from batchfit_probe.backends.tensorflow.steps import Inference, KerasSteps, Training, split
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
+from batchfit_probe.options.base import Parts, does_not_apply
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import DataInfo, DeviceInfo, ModelInfo, refusal
@@ -27,6 +28,7 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
     """Builds the model anew for each dtype policy."""
 
     device: TensorFlowDevice
+    framework = "tensorflow"
     model_class = tf.keras.Model, "a keras.Model"
     step_classes, check_class = (Training, Inference), KerasCheck
     read_source, synthetic_data = staticmethod(read_source), staticmethod(SyntheticData)
@@ -41,6 +43,15 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
             _require_room(device.info)
         super().__init__(job, project, device, known)
         self._own_policy = tf.keras.mixed_precision.global_policy().name
+
+    def use_options(self, options: Mapping[str, bool | int]) -> None:
+        super().use_options(options)
+        if self.options.compiles and not self.device.has_xla:
+            raise does_not_apply(f"{self.device.kind} has no XLA")
+
+    def parts(self) -> Parts:
+        """XLA is a setting of the traced step."""
+        return Parts(self.framework, [self.steps.function])
 
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
         self._size = batch_size

@@ -6,7 +6,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from batchfit_probe.interfaces import Device
 from batchfit_probe.numerics.precision import PRECISIONS
@@ -52,6 +52,10 @@ class Watcher(ABC):
     @abstractmethod
     def describe(self) -> ModelInfo:
         """The models that ran."""
+
+    @abstractmethod
+    def models(self) -> list[Any]:
+        """The same, as objects."""
 
     def has_finite_loss(self) -> bool:
         return True

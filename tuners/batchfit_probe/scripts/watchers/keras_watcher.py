@@ -106,6 +106,9 @@ class KerasWatcher(Watcher):
     def has_finite_loss(self) -> bool:
         return not math.isnan(float(self._loss))
 
+    def models(self) -> list[Any]:
+        return [self._model]
+
     def describe(self) -> ModelInfo:
         model, kind = self._model, type(self._model)
         trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)

@@ -353,8 +353,11 @@ class TorchWatcher(Watcher):
     def holding_workers(self) -> Any:
         return self._loaders.held()
 
+    def models(self) -> list[Any]:
+        return list(self._modules.values())
+
     def describe(self) -> ModelInfo:
-        modules = list(self._modules.values())
+        modules = self.models()
         weights = {id(p): p for module in modules for p in module.parameters()}.values()
         sized = [p for p in weights if not torch.nn.parameter.is_lazy(p)]
         trained = [p for p in sized if p.requires_grad and self.trains]

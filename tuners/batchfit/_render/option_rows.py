@@ -1,0 +1,38 @@
+"""What came of an option, in words."""
+
+from __future__ import annotations
+
+from batchfit._records.recommendation import OptionResult
+from batchfit._records.trial import option_words
+from batchfit._units import format_duration
+
+_OUTCOMES = {
+    "on": "on",
+    "no_gain": "left off",
+    "slower": "left off, slower",
+    "failed": "dropped",
+    "skipped": "not tried",
+}
+# A smaller change of the peak memory is not worth a word.
+_NOTABLE_MEMORY = 0.05
+
+
+def described(result: OptionResult) -> tuple[str, str, str]:
+    """A fact's label, value and note."""
+    parts = []
+    if result.speedup is not None:
+        bounds = " to ".join(f"{bound:.2f}" for bound in result.speedup_interval or ())
+        parts.append(f"{result.speedup:.2f}x ({bounds}) at batch size {result.batch_size}")
+    if result.memory_ratio and abs(result.memory_ratio - 1) >= _NOTABLE_MEMORY:
+        parts.append(f"{result.memory_ratio:.2f}x the memory")
+    if result.compile_seconds is not None:
+        counts = {"graph break": result.graph_breaks, "recompile": result.recompiles}
+        counted = (f"{n} {name}{'s' * (n != 1)}" for name, n in counts.items() if n is not None)
+        parts.append(
+            ", ".join([f"compiles in {format_duration(result.compile_seconds)}", *counted])
+        )
+    if result.payback_steps is not None:
+        parts.append(f"pays back after {result.payback_steps:,} steps")
+    (label,) = option_words({result.name: result.value or True})
+    outcome = _OUTCOMES.get(result.outcome, result.outcome)
+    return label, outcome, "; ".join(filter(None, (*parts, result.message)))

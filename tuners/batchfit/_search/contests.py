@@ -1,0 +1,121 @@
+"""An option's turns against the same setting without it, and whether it won beyond the noise."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from batchfit._records.trial import Trial, Tried
+from batchfit._search.bench import Point, Variant
+from batchfit._search.question import Question
+from batchfit._search.statistics import joules_per_sample, steady_log_rate, step_noise
+from batchfit_probe.options import OPTIONS
+
+# A turn of the rival counts if it came at most this many trials before the option's first.
+_RECENT_TRIALS = 3
+
+
+@dataclass(frozen=True)
+class Contest:
+    """It is judged only by the trials up to its end, so that later ones do not change it."""
+
+    tried: Tried
+    # The turns with the option, and those of its rival that passed.
+    ours: Sequence[Trial]
+    theirs: Sequence[Trial]
+    # The log of its gain with half of the interval; None until both sides were timed.
+    gain: float | None
+    doubt: float
+    # The least gain that is worth an option.
+    margin: float
+
+    @property
+    def point(self) -> Point:
+        return Point.of(self.ours[-1])
+
+    @property
+    def variant(self) -> Variant:
+        return self.point.variant
+
+    @property
+    def rival(self) -> Point:
+        options = tuple(sorted(self.tried.options.items()))
+        return Point(self.tried.batch_size, self.variant.dtype, options)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.ours[-1].status != "ok"
+
+    @property
+    def is_for_memory(self) -> bool:
+        return OPTIONS[self.tried.name].saves_memory
+
+    @property
+    def is_won(self) -> bool:
+        is_faster = self.gain is not None and self.gain > max(self.margin, self.doubt)
+        return is_faster and not self.is_for_memory
+
+    @property
+    def is_admitted(self) -> bool:
+        """Whether its batch size is searched. One that saves memory can win only there."""
+        return self.is_won or (self.is_for_memory and not self.has_failed)
+
+    @property
+    def is_unclear(self) -> bool:
+        """Whether it has not won, but more turns might show a gain that matters."""
+        if self.gain is None or self.is_admitted:
+            return False
+        return self.gain + self.doubt / 2 > self.margin
+
+
+def contests_in(trials: Sequence[Trial], question: Question) -> list[Contest]:
+    turns = [trial for trial in trials if trial.purpose == "option"]
+    tries = (trial for trial in turns if trial.tried)
+    groups = [
+        list(group)
+        for _, group in itertools.groupby(tries, lambda t: (t.tried, Point.of(t).variant))
+    ]
+    ends = [group[0].number for group in groups[1:]]
+    return [
+        _judged(ours, [turn for turn in turns if turn.number < end], trials, question)
+        for ours, end in zip(groups, [*ends, math.inf], strict=False)
+    ]
+
+
+def _judged(
+    ours: list[Trial], turns: list[Trial], trials: Sequence[Trial], question: Question
+) -> Contest:
+    tried, policy, margin = ours[0].tried, question.policy, math.log1p(question.tolerance)
+    assert tried is not None
+    unjudged = Contest(tried, ours, (), None, math.inf, margin)
+    passed = [turn for turn in turns if turn.status == "ok" and turn.timings]
+    recent = (turn for turn in passed if turn.number >= ours[0].number - _RECENT_TRIALS)
+    theirs = [turn for turn in recent if Point.of(turn) == unjudged.rival]
+    if unjudged.has_failed or not theirs or ours[-1] not in passed:
+        return unjudged
+    noise = step_noise((t for t in trials if t.number <= turns[-1].number), policy)
+    readings: dict[int, tuple[float, float]] = {}
+    repeats: dict[Point, list[float]] = defaultdict(list)
+    for turn in passed:
+        value, variance = steady_log_rate(turn.timings, noise, policy)
+        if question.objective == "energy" and (joules := joules_per_sample(turn.timings)):
+            value = -math.log(joules)
+        readings[turn.number] = value, variance
+        repeats[Point.of(turn)].append(value)
+    sides = [turn for turn in ours if turn in passed and Point.of(turn) == unjudged.point], theirs
+    # One turn's variance: from the points that had several, and until then from the steps' noise.
+    drift, weight = policy.option_drift
+    guess = (drift * noise) ** 2 + statistics.fmean(
+        readings[t.number][1] for t in [*sides[0], *theirs]
+    )
+    squares = sum(len(values) * statistics.pvariance(values) for values in repeats.values())
+    freedom = weight + len(passed) - len(repeats)
+    # Widened as Student's t is, while few repeats stand behind it.
+    variance = (weight * guess + squares) / freedom * (1 + 1 / freedom) ** 2
+    with_it, without = (statistics.fmean(readings[t.number][0] for t in side) for side in sides)
+    doubt = policy.option_sigmas * math.sqrt(variance * sum(1 / len(side) for side in sides))
+    return Contest(tried, ours, theirs, with_it - without, doubt, margin)

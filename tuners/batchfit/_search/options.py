@@ -1,0 +1,122 @@
+"""Which option to try next. Each is tried once, from the best setting so far, so the curves do
+not multiply: a winner takes its rival's place, and exploring then settles its batch size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from batchfit._records.trial import Tried
+from batchfit._search.bench import Point
+from batchfit._search.contests import Contest
+from batchfit._search.forecast import Forecast
+from batchfit._search.history import NO_ROOM, History, lacks_memory
+from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.plan import Plan
+from batchfit_probe.options import OPTIONS
+
+
+def next_turn(forecast: Forecast, is_settled: bool) -> Plan | None:
+    """`is_settled` says whether exploring has nothing more to do."""
+    history, question = forecast.history, forecast.question
+    if not question.options:
+        return None
+    follows_turn = history.trials[-1].purpose == "option"
+    if follows_turn and history.contests and (turn := _going_on(forecast, history.contests[-1])):
+        return turn
+    used = 1 - forecast.remaining / question.deadline
+    is_late = used > forecast.policy.option_start_share and not history.contests
+    for name, point, rival in _untried(forecast):
+        if history.was_cut(point) or not _has_time(forecast, point, rival):
+            continue
+        # Where a wrong size would cost most, it is settled first.
+        can_follow = follows_turn and not any(c.is_for_memory for c in history.contests[-1:])
+        is_quick = not (OPTIONS[name].compiles or OPTIONS[name].saves_memory)
+        return (
+            _try(name, point, rival) if is_settled or is_late or (can_follow and is_quick) else None
+        )
+    return None
+
+
+def waiting(forecast: Forecast) -> list[Point]:
+    """What would be tried, given the time."""
+    return [point for _, point, _ in _untried(forecast)]
+
+
+def rescue(history: History) -> Plan | None:
+    """Where no plain variant fits at all, each starts again with an option that saves memory."""
+    question = history.question
+    if any(history.variants[variant].working for variant in question.variants):
+        return None
+    for name in (name for name in question.option_values if OPTIONS[name].saves_memory):
+        for variant in question.variants:
+            own = history.variants[variant]
+            point = variant.with_option(name, True).at(own.floor)
+            is_full = any(
+                t.batch_size == own.floor and lacks_memory(t, question) for t in own.failures
+            )
+            if is_full and not history.visits(point) and not history.was_cut(point):
+                return _try(name, point, variant.at(own.floor))
+    return None
+
+
+def is_memory_bound(forecast: Forecast, point: Point) -> bool:
+    """Whether memory keeps the batch from growing much beyond the point's."""
+    sizes, own = forecast.question.sizes, forecast.history.variants[point.variant]
+    wanted = sizes.at_most(forecast.policy.memory_bound_factor * point.batch_size)
+    wanted = max(wanted, sizes.above(point.batch_size))
+    return wanted > own.working[-1] and own.runs_out_by(wanted)
+
+
+def _try(name: str, point: Point, rival: Point) -> Plan:
+    tried = Tried(name=name, batch_size=rival.batch_size, options=dict(rival.options))
+    return Plan("option", [point], tried=tried)
+
+
+def _going_on(forecast: Forecast, contest: Contest) -> Plan | None:
+    """The contest's next turn. The option goes first, so one that fails costs no other."""
+    history, point, rival = forecast.history, contest.point, contest.rival
+    latest, name = history.trials[-1], contest.tried.name
+    if latest.status == "interrupted" or not history.can_answer(rival):
+        return None
+    if contest.has_failed:
+        # It may need a little more memory than the rival, and win at a smaller size.
+        smaller = point.variant.at(forecast.question.sizes.at_most(point.batch_size / 2))
+        may_shrink = OBJECTIVES[forecast.question.objective].compares_speed
+        may_shrink &= point.batch_size == rival.batch_size
+        fits = smaller.batch_size >= history.variants[rival.variant].floor
+        is_worth = latest.status in NO_ROOM and may_shrink and fits and not contest.is_for_memory
+        return (
+            _try(name, smaller, rival) if is_worth and _has_time(forecast, smaller, rival) else None
+        )
+    if latest.tried and (not contest.theirs or contest.is_unclear or len(contest.ours) > 1):
+        return Plan("option", [rival]) if forecast.affordable(rival) else None
+    has_turns = len(contest.ours) < forecast.policy.option_turns[point.variant.compiles]
+    if contest.is_unclear and has_turns and _has_time(forecast, point, rival):
+        return _try(name, point, rival)
+    return None
+
+
+def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
+    """Each option that is still to try, with its point and its rival."""
+    history, question = forecast.history, forecast.question
+    # The options stay with the dtype that they began on, unless that has dropped out.
+    begun = [c.variant.dtype for c in history.contests if history.can_answer(c.rival)][-1:]
+    points = [point for point in forecast.ranking if point.dtype in begun] or forecast.ranking
+    rival = OBJECTIVES[question.objective].choose(forecast, points)
+    own = [contest for contest in history.contests if contest.variant.dtype == rival.dtype]
+    for name, runs in question.option_values.items():
+        if OPTIONS[name].saves_memory and not is_memory_bound(forecast, rival):
+            continue
+        won = {dict(c.variant.options)[name]: c.is_won for c in own if c.tried.name == name}
+        for run in runs:
+            value = next((value for value in run if not won.get(value)), None)
+            if value is not None and value not in won:
+                yield name, rival.variant.with_option(name, value).at(rival.batch_size), rival
+            if won.get(run[0]):
+                break
+
+
+def _has_time(forecast: Forecast, point: Point, rival: Point) -> bool:
+    """For both sides' turns, and then for the ending, should the option win."""
+    turns = forecast.turn_cost(point) + forecast.turn_cost(rival)
+    return turns + forecast.question.confirm * forecast.ending_cost(point) < forecast.remaining
