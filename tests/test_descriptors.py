@@ -103,6 +103,10 @@ def test_gb_is_decimal_and_gpu_is_the_first_of_any_vendor(read):
         ("[3, 224, 224]", "[99999, 99999, 99]", "dataset.inputs.0.shape: one sample would hold"),
         ("[3, 224, 224]", "[3, 0]", "dataset.inputs.0.shape.1: should be greater"),
         ("  time: 120", "  min_batch_size: 2000", "limits.min_batch_size: 2000 is above"),
+        ("  time: 120", "  time:120", "line 8: put a space after `time:`"),
+        ("  memory: ", "  memory:", "line 7: put a space after `memory:`"),
+        ("torchvision:resnet18", "'torchvision:resnet18", "line 1: this quote is never closed"),
+        ("[3, 224, 224]", "[3, 224, 224", "line 4: this bracket is never closed"),
         ("torchvision:resnet18", "resnet18", "model.source: 'resnet18' must start with"),
         ("torchvision:resnet18", "!!python/object/apply:os.getcwd []", "line 1: could not"),
     ],
@@ -111,6 +115,17 @@ def test_an_error_names_the_file_the_key_and_the_cause(read, tmp_path, clean, ty
     with pytest.raises(SpecError) as caught:
         read(CLEAN.replace(clean, typed))
     assert str(caught.value).startswith(f"{tmp_path / 'job.yaml'}: {message}")
+
+
+def test_a_misspelled_key_hides_no_other_mistake():
+    with pytest.raises(SpecError) as caught:
+        Spec.load({"modle": "torchvision:x", "limits": {"memroy": 1, "time": "soon"}})
+    first, second, third = map(str, caught.value.problems)
+    assert (first[-8:], second[-9:], third[:12]) == ("'model'?", "'memory'?", "limits.time:")
+
+
+def test_pasted_json_may_be_indented_with_tabs(read):
+    assert read(json.dumps({"model": "torchvision:x"}, indent="\t")).model.source == "torchvision:x"
 
 
 def _bomb(line):

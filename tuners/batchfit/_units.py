@@ -122,6 +122,8 @@ def parse_price(value: object) -> float:
 
 def parse_shape(value: object) -> list[int]:
     """`[3, 224, 224]`, `3x224x224`, `(3, 224, 224)` or one number."""
+    if isinstance(value, str | list | tuple) and len(value) > 200:
+        raise ValueError(f"expected a shape such as 3x224x224, got {_shorten(value)}")
     if isinstance(value, str):
         parts = re.split(r"\s*[xX\u00d7*,]\s*|\s+", value.strip().strip("[]()").strip(" ,"))
         value = [] if parts == [""] else parts

@@ -7,7 +7,8 @@ from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from batchfit import Spec
-from batchfit._descriptor.documents import MAX_BYTES, parse_document
+from batchfit._descriptor.bounds import MAX_BYTES
+from batchfit._descriptor.documents import parse_document
 from batchfit._reports.resources import Job
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit

@@ -8,7 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
 from batchfit import Device, Spec, SpecError, Trial
-from batchfit._descriptor.documents import MAX_BYTES, parse_document
+from batchfit._descriptor.bounds import MAX_BYTES
+from batchfit._descriptor.documents import parse_document
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.names import suggest
 from batchfit._process.devices import requested_devices

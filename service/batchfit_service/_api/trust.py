@@ -12,6 +12,8 @@ from batchfit._tuning.preflight import preflight
 from batchfit_probe.project.files import is_installed
 from batchfit_service._api.problems import ApiError
 
+_MOST_PATH_PARTS = 2000
+
 
 def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
     """The descriptor with its `root` resolved, if all that it names lies in an allowed folder."""
@@ -51,7 +53,12 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
         ("dataset.args", spec.dataset.args),
         ("model.argv", list(_parts(spec.model.argv))),
     ):
-        for text in _strings(args):
+        texts = dict.fromkeys(_strings(args))
+        # Each part costs a look at the disk.
+        if sum(text.count("/") + 1 for text in texts) > _MOST_PATH_PARTS:
+            cause = f"holds more than {_MOST_PATH_PARTS:,} texts and slashes"
+            raise SpecError([(key, f"{cause}; put them in a file, and name that")])
+        for text in texts:
             if not _is_within(_resolve(root / _expanded(text)), allowed):
                 raise _outside(key, text)
     interpreter = spec.interpreter and _interpreter(spec.interpreter, root, allowed)
@@ -109,7 +116,7 @@ def _parts(argv: Sequence[str]) -> Iterator[str]:
 
 
 def _outside(key: str, name: str) -> ApiError:
-    return _refusal(key, f"{name!r} is not under an --allow-code folder; move it into one")
+    return _refusal(key, f"{name[:300]!r} is not under an --allow-code folder; move it into one")
 
 
 def _refusal(key: str, message: str) -> ApiError:

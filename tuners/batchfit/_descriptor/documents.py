@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import json
 import re
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from batchfit._descriptor import bounds
+from batchfit._descriptor.bounds import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 from batchfit._errors import SpecError
 from batchfit_probe import registry
 
-MAX_BYTES = 256 * 1024
-MAX_DEPTH = 16
-MAX_VALUES = 10_000
-
-_TOO_DEEP = "is nested more than {} levels deep; flatten it"
-_TOO_MANY = "holds more than {:,} values, aliases expanded; shorten it"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -42,44 +38,58 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
             raise ValueError(f"is larger than {MAX_BYTES // 1024} KiB; is it really a descriptor?")
         text = _decode(raw)
         if suffix == ".json":
-            data = json.loads(text, object_pairs_hook=_without_duplicates)
+            data = _load_json(text)
         elif suffix == ".toml":
+            bounds.check_toml(text)
             data = tomllib.loads(text)
         else:
-            data = yaml.load(text, _Loader)
+            data = _load_yaml(text)
         if not isinstance(data, dict):
             raise ValueError("expected keys with values, such as `model: torchvision:resnet18`")
     except RecursionError:
-        raise SpecError([("", _TOO_DEEP.format(MAX_DEPTH))], file) from None
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        cause = str(error.problem).replace("'\\t' that cannot start any token", "TAB; use spaces")
-        raise SpecError([("", line + cause)], file) from None
+        raise SpecError([("", TOO_DEEP.format(MAX_DEPTH))], file) from None
     except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
         raise SpecError([("", f"is not valid {suffix[1:].upper()}: {error}")], file) from None
     except (ValueError, yaml.YAMLError) as error:
-        raise SpecError([("", str(error))], file) from None
-    check_size(data, file)
+        raise SpecError([("", str(error)[:500])], file) from None
+    bounds.check_size(data, file)
     return data
 
 
-def check_size(
-    data: object, file: str | None = None, values: int = MAX_VALUES, depth: int = MAX_DEPTH
-) -> None:
-    """Bound depth and size before anything walks the data recursively."""
-    pending, count = [(data, 1)], 0
-    while pending:
-        value, level = pending.pop()
-        if (count := count + 1) > values:
-            raise SpecError([("", _TOO_MANY.format(values))], file)
-        if level > depth + 1:
-            raise SpecError([("", _TOO_DEEP.format(depth))], file)
-        if isinstance(value, Mapping):
-            pending += [(item, level + 1) for pair in value.items() for item in pair]
-        elif isinstance(value, list | tuple):
-            pending += [(item, level + 1) for item in value]
-        elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
-            raise SpecError([("", f"{value[:40]!a} is not valid Unicode; retype it")], file)
+def _load_yaml(text: str) -> object:
+    # JSON may be indented with tabs, which YAML forbids.
+    if text.lstrip().startswith("{"):
+        with contextlib.suppress(json.JSONDecodeError):
+            return _load_json(text)
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise ValueError(_explain(error, text)) from None
+    except (LookupError, TypeError, AttributeError, OverflowError):
+        raise ValueError("a value does not fit its !!tag; remove the tag") from None
+
+
+def _load_json(text: str) -> object:
+    return json.loads(text, object_pairs_hook=_without_duplicates)
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    """The parser often notices a mistake some lines after it was made."""
+    cause = str(error.problem).replace("'\\t' that cannot start any token", "TAB; use spaces")
+    if not (mark := error.problem_mark):
+        return cause
+    opened = error.context_mark or mark
+    if "quoted scalar" in str(error.context) and "unexpected" in cause:
+        return f"line {opened.line + 1}: this quote is never closed; close it"
+    if "flow" in str(error.context) and opened.line < mark.line:
+        return f"line {opened.line + 1}: this bracket is never closed, or lacks a comma"
+    if cause.startswith(("mapping values are not allowed", "could not find expected ':'")):
+        lines = list(enumerate(text.split("\n")[: opened.line + 1], 1))
+        for number, line in lines[:-4:-1]:
+            if key := re.match(r"[ -]*+([\w.-]++):(?=[^\s/])", line):
+                return f"line {number}: put a space after `{key[1][:40]}:`"
+        mark = opened
+    return f"line {mark.line + 1}: {cause}"
 
 
 def _decode(raw: bytes) -> str:
@@ -111,13 +121,32 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
+    _nodes = _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        # Reading is slow, so it ends as soon as a bound is passed.
+        self._nodes, self._depth = self._nodes + 1, self._depth + 1
+        if self._nodes > MAX_VALUES:
+            raise ValueError(TOO_MANY.format(MAX_VALUES))
+        if self._depth > MAX_DEPTH + 1:
+            raise ValueError(TOO_DEEP.format(MAX_DEPTH))
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def stale_possible_simple_keys(self) -> None:
+        # The scanner runs ahead of the nodes, and looks at every open bracket for each token.
+        if self.flow_level > MAX_DEPTH + 1:
+            raise ValueError(TOO_DEEP.format(MAX_DEPTH))
+        super().stale_possible_simple_keys()  # type: ignore[no-untyped-call]
+
     def construct_document(self, node: yaml.Node) -> Any:
         # Merge keys expand while the document is built, so count on the node graph first.
         pending, count = [node], 0
         while pending:
             current = pending.pop()
-            if (count := count + 1) > MAX_VALUES:
-                raise ValueError(_TOO_MANY.format(MAX_VALUES))
+            if (count := count + 1) + len(pending) > MAX_VALUES:
+                raise ValueError(TOO_MANY.format(MAX_VALUES))
             if isinstance(current, yaml.MappingNode):
                 _refuse_duplicates(current)
                 _keep_spelling(current)
@@ -131,7 +160,11 @@ def _keep_spelling(mapping: yaml.MappingNode) -> None:
     """As numbers, the revisions `0123456` and `1.10` would name other commits."""
     for key, value in mapping.value:
         is_number = value.tag in (_TAG + "int", _TAG + "float")
-        if is_number and any(key.value in c.text_args for c in registry.catalogues().values()):
+        if (
+            is_number
+            and isinstance(key.value, str)
+            and any(key.value in c.text_args for c in registry.catalogues().values())
+        ):
             is_plain = re.fullmatch("0|[1-9][0-9]*", str(value.value))
             value.tag = value.tag if is_plain else _TAG + "str"
 

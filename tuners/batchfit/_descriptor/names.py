@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from batchfit._descriptor.bounds import short
 from batchfit_probe import registry
 from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
 from batchfit_probe.scripts.source import Script
@@ -45,7 +46,9 @@ _TENSOR_ALIASES = {short: long for long, short in _LONG_DTYPES.items()} | {
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of an error message: the nearest known word, or all of them."""
     known = list(known)
-    nearest = difflib.get_close_matches(word.lower()[:100], known, n=1)
+    word = word.lower()[:100]
+    swapped = [name for name in known if name != word and sorted(name) == sorted(word)]
+    nearest = swapped or difflib.get_close_matches(word, known, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(known)}"
 
 
@@ -125,6 +128,7 @@ class Source:
 
     @classmethod
     def parse(cls, text: str, schemes: Iterable[str] | None = None) -> Source:
+        short(text)
         scheme, colon, target = (part.strip() for part in text.partition(":"))
         scheme = scheme.lower()
         if not text.isprintable():

@@ -27,12 +27,15 @@ from pydantic_core import PydanticCustomError
 
 from batchfit import _units
 from batchfit._descriptor import names
+from batchfit._descriptor.bounds import short
 from batchfit._descriptor.names import Source
 from batchfit_probe import registry
 from batchfit_probe.project import tasks
 
 _MAX_SAMPLE_ELEMENTS = 2**32
 _LENGTH_SETTINGS = {"max_new_tokens", "min_new_tokens", "max_length", "min_length"}
+_LONGEST_COMMAND = 2**15
+_MOST_INPUTS = 64
 
 
 def typed(parse: Callable[[object], object], number: type = int) -> BeforeValidator:
@@ -57,6 +60,7 @@ def builtin_or_python(*known: str) -> AfterValidator:
 
 
 def _parse_argv(value: object) -> object:
+    short(value, _LONGEST_COMMAND)
     words = shlex.split(value) if isinstance(value, str) else value
     return list(map(_word, words)) if isinstance(words, list | tuple) else words
 
@@ -216,7 +220,7 @@ class Dataset(Section):
     """What the model is fed: at most one of `inputs`, `batch` and `source`."""
 
     _prefix = "dataset."
-    inputs: Annotated[list[Input], Field(min_length=1, max_length=64)] | None = None
+    inputs: Annotated[list[Input], Field(min_length=1, max_length=_MOST_INPUTS)] | None = None
     """Synthetic inputs; by default the model's own."""
     classes: Count | None = None
     """How many classes the synthetic targets have; by default the model's own."""
@@ -239,6 +243,8 @@ class Dataset(Section):
     @classmethod
     def _accept_short_inputs(cls, value: object) -> object:
         items = list(value) if isinstance(value, list | tuple) else [value]
+        if len(items) > _MOST_INPUTS:
+            raise ValueError(f"holds more than {_MOST_INPUTS} inputs; use dataset.batch")
         # A list of plain numbers is one shape, not several inputs.
         if items and all(isinstance(_units.number_if_any(item), int) for item in items):
             items = [items]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,7 +19,8 @@ from pydantic import (
 
 from batchfit import _units
 from batchfit._descriptor import names
-from batchfit._descriptor.documents import check_size, read_document
+from batchfit._descriptor.bounds import check_size, short
+from batchfit._descriptor.documents import read_document
 from batchfit._descriptor.generation import check_generation
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.scripts import check_script
@@ -41,6 +42,7 @@ from batchfit._errors import SpecError
 from batchfit_probe import registry
 from batchfit_probe.options import OPTIONS
 
+_MOST_PROBLEMS, _MOST_UNKNOWN_KEYS, _MESSAGE_END = 20, 3, 300
 _TARGET_KEYS = {"classes", "target_shape"}
 _Mode = Literal["train", "infer", "generate"]
 _Objective = Literal["throughput", "largest", "energy"]
@@ -147,11 +149,12 @@ class Spec(Section):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise SpecError(map(_describe, error.errors()), file) from None
+            raise SpecError(map(_describe, _all_errors(data, error)), file) from None
 
     @field_validator("dtypes", mode="before")
     @classmethod
     def _parse_dtypes(cls, value: object) -> object:
+        short(value)
         words = value.replace(",", " ").split() if isinstance(value, str) else value
         words = words if isinstance(words, list | tuple) else [words]
         if [str(word).lower() for word in words] == ["auto"]:
@@ -175,6 +178,7 @@ class Spec(Section):
     @field_validator("device", mode="before")
     @classmethod
     def _parse_device(cls, value: object) -> object:
+        short(value)
         given = value if isinstance(value, list | tuple) and value else [value]
         items = [part for x in given for part in (x.split(",") if isinstance(x, str) else [x])]
         devices = list(dict.fromkeys(map(names.parse_device, items)))
@@ -287,6 +291,33 @@ def _with_value(data: object, path: list[str], value: object) -> dict[str, Any]:
     return section
 
 
+def _all_errors(data: dict[str, Any], error: ValidationError) -> Sequence[Mapping[str, Any]]:
+    """An unknown key ends its section's check, so the rest is checked again without it."""
+    found: list[Mapping[str, Any]] = []
+    errors = error.errors()[:_MOST_PROBLEMS]
+    for _ in range(_MOST_UNKNOWN_KEYS if error.error_count() < _MOST_PROBLEMS else 0):
+        unknown = next((e for e in errors if e["msg"].startswith("unknown key")), None)
+        if unknown is None or not all(isinstance(part, str) for part in unknown["loc"]):
+            break
+        rest = _without(data, [*unknown["loc"], unknown["ctx"]["key"]])
+        try:
+            Spec.model_validate(data := rest)
+            return [*found, unknown]
+        except ValidationError as again:
+            found.append(unknown)
+            errors = again.errors()[:_MOST_PROBLEMS]
+    # A key that was only misspelled is not also missing.
+    meant = " ".join(error["msg"] for error in found)
+    return found + [e for e in errors if e["type"] != "missing" or repr(e["loc"][-1]) not in meant]
+
+
+def _without(data: Any, path: Sequence[object]) -> dict[str, Any]:
+    key, *rest = path
+    if rest:
+        return {**data, key: _without(data[key], rest)}
+    return {name: value for name, value in data.items() if str(name) != key}
+
+
 def _describe(error: Mapping[str, Any]) -> tuple[str, str]:
     path = [*error["loc"], *filter(None, [error.get("ctx", {}).get("key")])]
     message = error["msg"].removeprefix("Value error, ")
@@ -294,4 +325,6 @@ def _describe(error: Mapping[str, Any]) -> tuple[str, str]:
         message = "is required"
     elif error["type"] in ("model_type", "dict_type"):
         message = "expected keys with values here"
-    return ".".join(map(str, path)), message.replace("Input should", "should")
+    if len(message) > 2 * _MESSAGE_END:  # it quotes the value, and ends with the fix
+        message = f"{message[:_MESSAGE_END]} ... {message[-_MESSAGE_END:]}"
+    return ".".join(map(str, path))[:_MESSAGE_END], message.replace("Input should", "should")

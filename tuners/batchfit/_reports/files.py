@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from batchfit._descriptor.documents import check_size
+from batchfit._descriptor.bounds import check_json, check_size
 from batchfit._errors import SpecError
 from batchfit._reports.report import Report
+from batchfit._reports.soundness import problems_in
 
 MAX_REPORT_BYTES = 4 * 2**20
-_MAX_VALUES = 200_000
+_MAX_VALUES, _MAX_OBJECTS = 200_000, 20_000
+_MOST_PROBLEMS = 10
 
 
 def read_report(path: str | os.PathLike[str]) -> Report:
@@ -28,14 +31,17 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 
 def parse_report(raw: bytes, file: str | None = None) -> Report:
     try:
-        data = json.loads(raw, parse_constant=_number, parse_float=_number, parse_int=_whole)
-        check_size(data, file, _MAX_VALUES, depth=24)
+        text = raw.decode(json.detect_encoding(raw))
+        check_json(text, _MAX_VALUES, _MAX_OBJECTS)
+        data = json.loads(text, parse_constant=_number, parse_float=_number, parse_int=_whole)
+        check_size(data, file, _MAX_VALUES, depth=24, characters=len(raw))
         if isinstance(data, dict) and "trials" not in data and data.get("report"):
             data = data["report"]  # a job, as `batchfit jobs show --json` prints it
+        if isinstance(data, dict):
+            check_size(data.get("spec"), file)
         report = Report.model_validate(data)
     except ValidationError as error:
-        problems = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:10]]
-        raise SpecError(problems, file) from None
+        raise SpecError(_problems(error), file) from None
     except SpecError:
         raise
     except (ValueError, RecursionError) as error:
@@ -43,13 +49,20 @@ def parse_report(raw: bytes, file: str | None = None) -> Report:
         raise SpecError([("", message)], file) from None
     if report.schema_version > Report.model_fields["schema_version"].default:
         raise SpecError([("schema_version", "is from a newer batchfit; upgrade this one")], file)
-    known = {(d.id, d.name) for d in report.environment.devices} if report.environment else set()
-    for best in filter(None, (report.recommendation, *report.devices)):
-        rates = (best.samples_per_second, (best.loader and best.loader.samples_per_second) or 1)
-        if (best.device, best.device_name) not in known or not all(1e-9 < r < 1e15 for r in rates):
-            message = "needs a measured rate, and its device under environment.devices"
-            raise SpecError([("recommendation", message)], file)
+    if problems := list(itertools.islice(problems_in(report), _MOST_PROBLEMS)):
+        fix = "use the report as batchfit wrote it"
+        raise SpecError([(key, f"{cause}; {fix}") for key, cause in problems], file)
     return report
+
+
+def _problems(error: ValidationError) -> list[tuple[str, str]]:
+    # Only listing them would take seconds.
+    if (count := error.error_count()) > 1000:
+        return [("", f"has {count:,} faults; write a report with `batchfit tune --json`")]
+    found = error.errors()[:_MOST_PROBLEMS]
+    places = ([*e["loc"], e.get("ctx", {}).get("key")] for e in found)
+    keys = (".".join(str(part) for part in place if part is not None) for place in places)
+    return [(key[:300], e["msg"][:600]) for key, e in zip(keys, found, strict=True)]
 
 
 def _number(text: str) -> float:

@@ -31,7 +31,7 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
     known = _SOURCE_ARGS.get((spec.dataset.source or "").partition(":")[0])
     problems += [
         (f"dataset.args.{name}", f"unknown key; {suggest(name, known)}")
-        for name in spec.dataset.args
+        for name in list(spec.dataset.args)[:20]
         if known and name not in known
     ]
     data = spec.dataset

@@ -1,0 +1,82 @@
+"""Refuses a document that would cost too much, where possible before it is parsed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from batchfit._errors import SpecError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+MAX_VALUES = 10_000
+_MAX_BITS = 256
+
+TOO_DEEP = "is nested more than {} levels deep; flatten it"
+TOO_MANY = "holds more than {:,} values, aliases expanded; shorten it"
+
+# Each matches to the end if it is not closed, so that no text is scanned twice.
+_JSON_TEXT = r'"(?:[^"\\]++|\\.)*+"?'
+_TOML_TEXT = (
+    r'"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}',
+    r"'''(?:[^']++|'(?!''))*+'{0,5}",
+    _JSON_TEXT,
+    r"'[^']*+'?",
+    r"#[^\n]*+",
+)
+
+
+def check_json(text: str, values: int, objects: int) -> None:
+    """Parsing takes some thirty times the text's size."""
+    bare, texts = re.subn(_JSON_TEXT, "", text, count=values + 1, flags=re.DOTALL)
+    if texts > values or bare.count(",") + bare.count("[") > values:
+        raise ValueError(TOO_MANY.format(values))
+    if bare.count("{") > objects:
+        raise ValueError(f"holds more than {objects:,} objects; shorten it")
+
+
+def check_toml(text: str) -> None:
+    """tomllib's memory grows with the square of a dotted key's length."""
+    bare = re.sub("|".join(_TOML_TEXT), "", text, flags=re.DOTALL)
+    # No value needs more than three of these.
+    if sum(map(bare.count, ".,=[{")) > 3 * MAX_VALUES:
+        raise ValueError(TOO_MANY.format(MAX_VALUES))
+    if any(part.count(".") > MAX_DEPTH for part in re.split(r"[,=\n]", bare)):
+        raise ValueError(TOO_DEEP.format(MAX_DEPTH))
+
+
+def check_size(
+    data: object,
+    file: str | None = None,
+    values: int = MAX_VALUES,
+    depth: int = MAX_DEPTH,
+    characters: int = 2 * MAX_BYTES,
+) -> None:
+    """Bound depth and size before anything walks the data recursively."""
+    pending, count, length = [(data, 1)], 1, 0
+    while pending:
+        value, level = pending.pop()
+        problem = None
+        if level > depth + 1:
+            problem = TOO_DEEP.format(depth)
+        elif isinstance(value, Mapping | list | tuple):
+            items = [*value, *value.values()] if isinstance(value, Mapping) else value
+            if (count := count + len(items)) > values:
+                raise SpecError([("", TOO_MANY.format(values))], file)
+            pending += [(item, level + 1) for item in items]
+        elif isinstance(value, int) and value.bit_length() > _MAX_BITS:
+            problem = "holds a number too large to mean anything; correct it"
+        elif isinstance(value, str) and (length := length + len(value)) > characters:
+            problem = f"holds more than {characters:,} characters, aliases expanded; shorten it"
+        elif isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
+            problem = f"{value[:40]!a} is not valid Unicode; retype it"
+        if problem:
+            raise SpecError([("", problem)], file)
+
+
+def short(value: object, most: int = 4096) -> object:
+    """For a text that is taken apart word by word."""
+    texts = value if isinstance(value, list | tuple) else [value]
+    if sum(len(text) for text in texts if isinstance(text, str)) > most:
+        raise ValueError(f"is longer than {most:,} characters; shorten it")
+    return value
