@@ -35,7 +35,7 @@ class CodeVersion:
 
     def require_unchanged(self) -> None:
         for name, expected in self.files.items():
-            is_code = name.endswith(_CODE_SUFFIXES) and not name.startswith("live:")
+            is_code = name.endswith(_CODE_SUFFIXES) and not name.startswith(("live:", "*"))
             if is_code and not ((file := self._root / name).is_file() and digest(file) == expected):
                 raise _changed(name)
 

@@ -118,6 +118,7 @@ def _model_changes(
     workload = report.workload
     assert workload is not None
     files = {name: found for name, found in workload.files.items() if not name.startswith(_LIVE)}
+    allowed = validity.readable(report.origin, allowed)
     yield from validity.file_changes(Path(spec.root), files, allowed)
     yield from validity.revision_changes(spec, workload.repository, workload.revision)
     copies = [name for name in workload.files if name not in files]

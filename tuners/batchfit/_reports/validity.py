@@ -50,6 +50,11 @@ def device_changes(then: Device, now: Device) -> Iterator[Reason]:
         yield Reason(code="threads", message=message)
 
 
+def readable(origin: str, allowed: Sequence[Path] | None) -> Sequence[Path] | None:
+    """The service's own probe has read what its report names. A published one can name any file."""
+    return None if origin == "service" else allowed
+
+
 def file_changes(
     root: Path, files: Mapping[str, str], allowed: Sequence[Path] | None
 ) -> Iterator[Reason]:
@@ -66,7 +71,6 @@ def file_changes(
 def _digest_of(root: Path, name: str, allowed: Sequence[Path] | None) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         path = Path(os.path.realpath(root / name))
-        # A published report can name any file.
         if allowed is None or path.name == "METADATA" or any(map(path.is_relative_to, allowed)):
             return digest(path)
     return None

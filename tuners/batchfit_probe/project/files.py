@@ -8,6 +8,7 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 _CHUNK = 2**20
@@ -22,17 +23,44 @@ def is_installed(path: Path) -> bool:
 
 
 def digest(path: Path) -> str:
-    """Of a file's content, or of the names and sizes in a folder."""
+    """Of a file's content, of the names and sizes under a folder, or for `FOLDER/*ENDING` of the
+    names in that folder."""
+    if path.name.startswith("*") and not path.exists():
+        names = (entry.name for entry in os.scandir(path.parent))
+        seen = sorted(name for name in names if name.endswith(path.name[1:]) and _is_data(name))
+        return hashlib.sha256(repr(seen).encode()).hexdigest()
     found = path.stat()
     if stat.S_ISDIR(found.st_mode):
-        paths = sorted(Path(top, name) for top, _, names in os.walk(path) for name in names)
-        listing = [(str(file.relative_to(path)), file.lstat().st_size) for file in paths]
+        listing = [(str(file.relative_to(path)), _size(file)) for file in sorted(_under(path))]
         return hashlib.sha256(repr(listing).encode()).hexdigest()
     if not stat.S_ISREG(found.st_mode):
         raise OSError(errno.EINVAL, "not a regular file", str(path))
     is_settled = time.time() - found.st_ctime > _SETTLED_SECONDS
     read = _content_digest if is_settled else _content_digest.__wrapped__
     return read(path, found.st_size, (found.st_ino, found.st_mtime_ns, found.st_ctime_ns))
+
+
+def _is_data(name: str) -> bool:
+    return not name.startswith(".") and name != "__pycache__"
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    """Through links too, as a dataset reads it, but each folder once."""
+    seen = set()
+    for top, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(top)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        yield from (Path(top, name) for name in names)
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:  # a link that leads nowhere
+        return file.lstat().st_size
 
 
 @functools.lru_cache(maxsize=16384)

@@ -19,6 +19,7 @@ from typing import Any
 
 from batchfit_probe.project import advice, live
 from batchfit_probe.project.files import digest, is_installed
+from batchfit_probe.project.watching import Imports, Listings
 from batchfit_probe.protocol.messages import refusal
 
 _OWN_FOLDER = Path(__file__).resolve().parents[1]
@@ -40,6 +41,8 @@ class Project:
         self._read_files: set[str] = set()
         self._kinds_read: Counter[str] = Counter()
         self._has_run_code = False
+        self._imports = Imports()
+        self._listings: Listings | None = None
         self._tops = [f"{top}/".replace("//", "/") for top in (self.root, *(self._allowed or []))]
         os.chdir(self.root)
         self._live_files: dict[str, str] = copied["files"] if copied else {}
@@ -54,7 +57,12 @@ class Project:
 
     def loaded(self, name: str) -> Path:
         """The path of a file whose content is part of the question."""
-        self._named_files.add(path := self.path(name))
+        path, as_named = (
+            self.path(name),
+            Path(os.path.normpath(self.root / Path(name).expanduser())),
+        )
+        # By its own name, since a link on the way may later lead elsewhere.
+        self._named_files.add(as_named if as_named.resolve() == path else path)
         return path
 
     def _scratch(self) -> Path:
@@ -77,6 +85,7 @@ class Project:
                 self._note_read(os.fsdecode(details[0]))
 
         sys.addaudithook(hook)
+        self._listings = Listings(self._is_own)
 
     def _note_read(self, name: str) -> None:
         file = os.path.abspath(name)  # noqa: PTH100
@@ -120,13 +129,19 @@ class Project:
         # A catalogue's model owes nothing to whatever lies in the working directory.
         for module in list(sys.modules.values()) if self._has_run_code else ():
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if isinstance(file, str) and self._is_own(file):
+            if isinstance(file, str) and self._is_own(file := os.path.abspath(file)):  # noqa: PTH100
                 paths.add(Path(file))
         files = {
             os.path.relpath(path, self.root): digest(path)
             for path in sorted(paths)
             if path.exists() and not is_installed(path) and _OWN_FOLDER not in path.parents
         }
+        for pattern in (
+            self._listings.patterns(self.root, self._read_files) if self._listings else ()
+        ):
+            files[os.path.relpath(pattern, self.root)] = digest(pattern)
+        if self._has_run_code and not self._live_files:
+            files |= {name: digest(self.root / name) for name in self._imports.outside(self.root)}
         for stem in map(Path, self._live_files.values()):
             files |= {f"live:{f.name}": digest(f) for f in stem.parent.glob(f"{stem.name}*")}
         return files

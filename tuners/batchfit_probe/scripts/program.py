@@ -15,6 +15,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from batchfit_probe.project.watching import Imports, Listings
 from batchfit_probe.scripts.hooks import on_audit, wrap
 from batchfit_probe.scripts.source import Script
 
@@ -59,6 +60,7 @@ class Program:
                 if (path := self._root / word.rpartition("=")[2]).is_file():
                     self._read.add(os.path.normpath(path))
         on_audit("open", self._note)
+        self._listings, self._imports = Listings(self._is_own), Imports()
         on_audit(_CAUGHT, lambda: on_caught(sys.exc_info()[1] or Exception()))
         wrap(SourceFileLoader, "get_code", self._code)
         sys.argv[:] = [str(self._file), *argv]
@@ -72,8 +74,12 @@ class Program:
         loader.exec_module(main)
 
     def files(self) -> list[str]:
-        """Its code, the settings that it read and the files that its arguments name."""
-        return sorted(os.path.relpath(file, self._root) for file in self._read - self._written)
+        """Its code, the settings that it read, the folders that it listed and the files that its
+        arguments name."""
+        read = self._read - self._written
+        own = [*read, *self._listings.patterns(self._root, ())]
+        names = {os.path.relpath(file, self._root) for file in own}
+        return sorted(names.union(self._imports.outside(self._root)))
 
     def _is_own(self, file: str) -> bool:
         """Hidden folders hold caches and environments."""

@@ -114,7 +114,7 @@ class HuggingFace(ModelSource):
             wanted = ("*.json", "*.safetensors") if self.weights == "pretrained" else ("*.json",)
             for pattern in wanted:
                 for file in folder.glob(pattern):
-                    self.project.loaded(str(file))
+                    self.project.loaded(f"{self.name}/{file.name}")
             return str(folder)
         return self.name
 
