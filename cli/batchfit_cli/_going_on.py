@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import sys
 import uuid
+from pathlib import Path
 
 from batchfit import Report, _home
 from batchfit._render.progress import printable
@@ -13,18 +14,23 @@ from batchfit._reports.resuming import seconds_to_suggest
 _REPORTS_KEPT = 50
 
 
+def keep(report: Report) -> Path:
+    file = _home.home().absolute() / "reports" / f"{uuid.uuid4().hex[:8]}.json"
+    _home.write_private(file, report.model_dump_json())
+    kept = sorted(file.parent.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
+    for old in kept[:-_REPORTS_KEPT]:
+        old.unlink(missing_ok=True)
+    return file
+
+
 def offer_here(report: Report) -> None:
     """The report is kept for it, since the user may not have saved one."""
     if (seconds := seconds_to_suggest(report)) is None:
         return
-    file = _home.home().absolute() / "reports" / f"{uuid.uuid4().hex[:8]}.json"
     try:
-        _home.write_private(file, report.model_dump_json())
-        kept = sorted(file.parent.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
-        for old in kept[:-_REPORTS_KEPT]:
-            old.unlink(missing_ok=True)
+        file = keep(report)
     except OSError as error:
-        cause = f"{file.parent} cannot be written ({error.strerror})"
+        cause = f"{_home.home() / 'reports'} cannot be written ({error.strerror})"
         print(f"\nThe report is not kept for --resume: {cause}.", file=sys.stderr)
         return
     _offer(["tune", "--resume", str(file)], seconds)

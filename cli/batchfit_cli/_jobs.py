@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from batchfit_client import Client, Job
 
 app = typer.Typer(
-    help="List, show, cancel and resume the service's jobs.",
+    help="List, show, cancel, resume and delete the service's jobs.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -71,6 +71,8 @@ def show(
     options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
     with Client(server, retries=1) as client:
         job = find_job(client, job_id)
+        if job.report:
+            options.write_page(job.report)
         if logs:
             _display.print_plain(job.logs())
         elif options.output == Format.json:
@@ -80,8 +82,16 @@ def show(
         else:
             _report.print_report(job.report, options)
             _going_on.offer_on_service(job.report, job.id, server)
-    if job.report:
-        options.write_page(job.report)
+
+
+@app.command()
+def delete(job_id: _Id, server: Server = None) -> None:
+    """Delete an ended job, with its trials and its stored answer."""
+    from batchfit_client import Client
+
+    with Client(server, retries=1) as client:
+        (job := find_job(client, job_id)).delete()
+    print(f"job {job.id} deleted, with its stored answer")
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -65,7 +66,7 @@ def tune(
 ) -> None:
     """Tune a script or a model. Flags override the descriptor; a script's own go after --."""
     from batchfit import Spec
-    from batchfit_cli import _going_on, _report
+    from batchfit_cli import _delivery, _going_on, _report
 
     options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
     if server and publish:
@@ -83,17 +84,21 @@ def tune(
         with Client(server) as client:
             return follow(client.submit(spec), options, server)
     report = _tune_here(spec, resume, overrides)
-    _report.print_report(report, options)
-    _going_on.offer_here(report)
-    options.write_page(report)
-    if publish and report.status == "succeeded":
-        _publish(publish, report)
+
+    def show() -> None:
+        _report.print_report(report, options)
+        _going_on.offer_here(report)
+
+    is_published = publish and report.status == "succeeded"
+    _delivery.deliver(
+        report, options, show, partial(_publish, str(publish), report) if is_published else None
+    )
     raise typer.Exit(_exit_status(report))
 
 
 def follow(job: "Job", options: "OutputOptions", server: str | None) -> None:
     """Waits for a service's job, and prints and exits as for one that ran here."""
-    from batchfit_cli import _going_on, _report
+    from batchfit_cli import _delivery, _going_on, _report
     from batchfit_client import JobFailedError
 
     print(f"job {job._client.url}/#/jobs/{job.id}", file=sys.stderr)
@@ -104,9 +109,12 @@ def follow(job: "Job", options: "OutputOptions", server: str | None) -> None:
             job.cancel().wait(30)
     report = job.report
     assert report is not None
-    _report.print_report(report, options)
-    _going_on.offer_on_service(report, job.id, server)
-    options.write_page(report)
+
+    def show() -> None:
+        _report.print_report(report, options)
+        _going_on.offer_on_service(report, job.id, server)
+
+    _delivery.deliver(report, options, show, is_stored=True)
     raise typer.Exit(_exit_status(report))
 
 
@@ -134,17 +142,8 @@ def _require_service(url: str) -> None:
 
 
 def _publish(url: str, report: "Report") -> None:
-    import tempfile
-
+    from batchfit_cli._delivery import tell
     from batchfit_client import Client
 
     with Client(url) as client:
-        try:
-            print(f"published as {client.url}/#/jobs/{client.publish(report).id}", file=sys.stderr)
-        except BatchfitError:
-            with tempfile.NamedTemporaryFile(
-                "w", prefix="batchfit-", suffix=".json", delete=False
-            ) as file:
-                file.write(report.model_dump_json())
-            print(f"not published; the report is kept in {file.name}", file=sys.stderr)
-            raise
+        tell(f"published as {client.url}/#/jobs/{client.publish(report).id}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Self
 
@@ -18,11 +19,18 @@ def printable(value: object) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(value))
 
 
+class _Console(Console):
+    """A job goes on when nobody can read of its progress."""
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+
 class Progress:
     """Shows each trial as it ends, for as long as it is entered."""
 
     def __init__(self, opening: str, is_shown: bool = True) -> None:
-        self._console = Console(
+        self._console = _Console(
             stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_shown
         )
         self._is_live = is_shown and self._console.is_terminal
@@ -44,13 +52,15 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if self._is_live:
-            self._live.stop()
+            with contextlib.suppress(OSError):
+                self._live.stop()
 
     def update(self, news: Trial | str) -> None:
         line = printable(news if isinstance(news, str) else _describe(news))
         self._live.update(self._task, description=line)
         if not self._is_live:
-            self._console.print(line, soft_wrap=True)
+            with contextlib.suppress(OSError):
+                self._console.print(line, soft_wrap=True)
 
 
 def _describe(trial: Trial) -> str:
