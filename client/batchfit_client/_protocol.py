@@ -54,10 +54,12 @@ class Call(NamedTuple):
 
 def connection(url: str | None, token: str | None, timeout: float) -> tuple[str, dict[str, Any]]:
     """The service's address, and the settings of an HTTP client for it."""
-    local_url, local_token = _home.local_service() or (None, None)
-    url = (url or os.environ.get("BATCHFIT_URL") or local_url or _home.DEFAULT_URL).rstrip("/")
-    url = url if "://" in url else f"http://{url}"
-    is_local = url.replace("//localhost:", "//127.0.0.1:") == local_url
+    url = (url or os.environ.get("BATCHFIT_URL") or "").rstrip("/")
+    url = url if "://" in url or not url else f"http://{url}"
+    by_address = url.replace("//localhost:", "//127.0.0.1:")
+    local_url, local_token = _home.local_service(by_address) or (None, None)
+    url = url or local_url or _home.DEFAULT_URL
+    is_local = local_url in (url, by_address)
     token = (token or os.environ.get("BATCHFIT_TOKEN") or "").strip()
     if not token and is_local and local_url:
         # `localhost` could also be someone else's listener on the IPv6 loopback.

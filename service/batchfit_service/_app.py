@@ -28,9 +28,11 @@ from batchfit_service._running.ray_executor import RayExecutor
 from batchfit_service._running.scheduler import Scheduler
 from batchfit_service._settings import Settings
 from batchfit_service._storage.database import open_database
+from batchfit_service._storage.health import Health
 from batchfit_service._storage.jobs import Jobs
 from batchfit_service._storage.queue import Queue
 from batchfit_service._storage.results import Results
+from batchfit_service._storage.sign_outs import SignOuts
 
 _MIN_TOKEN_LENGTH = 16
 
@@ -39,7 +41,8 @@ def create_app(
     settings: Settings, engine: Engine, executor: Executor, credentials: Credentials
 ) -> FastAPI:
     stored, queue = Jobs(engine), Queue(engine)
-    metrics = Metrics(stored.count_by_status)
+    health, sign_outs = Health(engine), SignOuts(engine)
+    metrics = Metrics(stored.count_by_status, health.check)
     scheduler = Scheduler(queue, executor, settings, metrics)
 
     @contextlib.asynccontextmanager
@@ -60,14 +63,17 @@ def create_app(
         responses=ERROR_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.parts = Parts(settings, stored, queue, Results(engine), executor, scheduler, metrics)
+    app.state.parts = Parts(
+        settings, stored, queue, Results(engine), executor, scheduler, metrics, health, sign_outs
+    )
     for router in (submitting.router, jobs.router, results.router, pages.router):
         app.include_router(router)
     app.mount(
         "/static", StaticFiles(directory=DASHBOARD, packages=[("batchfit", "_render/assets")])
     )
-    hosts = {"host": settings.host, "allowed_hosts": settings.allowed_hosts}
-    app.add_middleware(Guard, credentials=credentials, metrics=metrics, **hosts)  # type: ignore[arg-type]
+    app.add_middleware(
+        Guard, credentials, settings.host, settings.allowed_hosts, metrics, sign_outs
+    )
     install_handlers(app)
     return app
 

@@ -17,7 +17,10 @@ from batchfit._reports.resources import JobStatus
 class Metrics(Collector):
     """The service's counters, and a collector of its jobs by status."""
 
-    def __init__(self, count_jobs: Callable[[], Mapping[str, int]]) -> None:
+    def __init__(
+        self, count_jobs: Callable[[], Mapping[str, int]], check: Callable[[], None]
+    ) -> None:
+        self._check = check
         self._count_jobs = count_jobs
         self.registry = own = CollectorRegistry(auto_describe=False)
         self.requests = Histogram(
@@ -35,10 +38,12 @@ class Metrics(Collector):
         own.register(self)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        counts = None
+        counts, is_up = None, False
         with contextlib.suppress(SQLAlchemyError):
             counts = self._count_jobs()
-        yield GaugeMetricFamily("batchfit_database_up", "Whether it answers.", counts is not None)
+            self._check()
+            is_up = True
+        yield GaugeMetricFamily("batchfit_database_up", "Whether it can be written.", is_up)
         if counts is not None:
             jobs = GaugeMetricFamily("batchfit_jobs", "Stored jobs.", labels=["status"])
             for status in get_args(JobStatus):

@@ -1,6 +1,8 @@
 """What whoever runs the service relies on."""
 
 import json
+import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,10 +10,11 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from batchfit._reports.files import read_report
 from batchfit_client import Client, NotAllowedError, QueueFullError
 from made_reports import made_report
 from running_service import serving
-from support import ENDLESS, eventually, run_command, stand_in, watched
+from support import COMMAND, ENDLESS, eventually, need, run_command, stand_in, watched
 
 pytestmark = pytest.mark.xdist_group("operations")
 _TOKENS = {
@@ -105,7 +108,46 @@ def test_a_cookie_alone_changes_nothing_and_is_secure_behind_tls(service):
             status("DELETE", h) for h in (ours | secret, ours, secret, other_port | secret)
         ] == [404, 403, 403, 403]
         assert status("GET", {}, cookie.replace("=1", "=2", 1)) == 401
+        # An old link is no error while signed in, and a whole link may be pasted as the token.
+        assert http.get("/?token=old", headers={"Cookie": cookie}).status_code == 303
+        pasted = {"token": f" {service.url}/?token={service.token}"}
+        other = http.post("/", data=pasted, headers=ours).headers["set-cookie"].partition(";")[0]
+        assert http.post("/sign-out", headers=ours | {"Cookie": cookie}).status_code == 303
+        assert (status("GET", {}), status("GET", {}, other)) == (401, 404)
         assert http.get("/healthz", headers={"Host": "other.example"}).status_code == 400
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_a_second_service_on_the_same_home_does_not_hide_the_first(service, monkeypatch, how):
+    monkeypatch.setenv("BATCHFIT_HOME", str(service.home))
+    (service.home / "token").write_text(service.token)
+    with serving(service.home) as second:
+        assert Client().url == second.url
+        assert list(Client(service.url).jobs(search="nothing")) == []
+        getattr(second.process, how)()
+    assert Client().url == service.url
+    if how == "terminate":
+        assert json.loads((service.home / "service.json").read_text())["url"] == service.url
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("output", "status"), [("2>&1 | true", 0), ("> /dev/full", 2)])
+def test_an_output_that_cannot_be_written_loses_nothing(service, tmp_path, output, status):
+    need(Path("/dev/full").exists(), "/dev/full")
+    words = f"tune standin:model --device cpu --max-batch-size 1 --name kept{status} --html r.html"
+    line = f"{shlex.join(COMMAND)} {words} --publish {service.url} {output}"
+    variables = os.environ | {"BATCHFIT_TOKEN": service.token, "BATCHFIT_HOME": str(tmp_path)}
+    done = subprocess.run(
+        ["bash", "-c", line], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    (job,), (kept,) = service.client.jobs(search=f"kept{status}"), tmp_path.glob("reports/*.json")
+    assert job.report.trials == read_report(kept).trials
+    assert f"kept{status}" in (tmp_path / "r.html").read_text()
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False)
+    assert (str(kept) in done.stderr and "No space left" in done.stderr) == bool(status)
+    deleted = run_command("jobs", "delete", job.id[:8], "--server", service.url, env=variables)
+    assert (deleted.returncode, list(service.client.jobs(search=job.id))) == (0, [])
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@
 import json
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
 from batchfit_client import Client, JobFailedError, ServiceUnavailableError
+from batchfit_service._running import child
 from running_service import serving
 from support import COMMAND, ENDLESS, eventually, is_running, stand_in, warnings_of, watched
 
@@ -80,6 +82,8 @@ def _survives(service, tmp_path, begin, end, words):
         pytest.raises(ServiceUnavailableError, match=words),
     ):
         impatient.submit(stand_in())
+    eventually(lambda: service.http.get("/healthz").status_code == 503)
+    assert "batchfit_database_up 0.0" in service.http.get("/metrics").text
     # It measures on meanwhile, and its results wait.
     eventually(lambda: not any(map(is_running, log.probes())))
     end()
@@ -106,13 +110,7 @@ def test_a_database_outage_gives_503_and_then_recovers(tmp_path, postgres):
     with serving(
         tmp_path / "home", "--allow-code", tmp_path, "--database", postgres.new_database()
     ) as service:
-
-        def stop():
-            postgres.stop()
-            assert service.http.get("/healthz").status_code == 503
-            assert "batchfit_database_up 0.0" in service.http.get("/metrics").text
-
-        _survives(service, tmp_path, stop, postgres.start, "does not answer")
+        _survives(service, tmp_path, postgres.stop, postgres.start, "does not answer")
 
 
 @pytest.mark.long
@@ -139,3 +137,21 @@ def test_code_that_changes_between_attempts_is_not_served(tmp_path):
         log.process("worker").kill()
         assert "code_changed" in warnings_of(job.wait(300))
         assert service.client.lookup(spec) is None
+
+
+@pytest.mark.long
+def test_a_frozen_worker_is_killed_with_its_probe_and_a_quiet_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(child, "SILENT_SECONDS", 4)
+    spec, log = watched(tmp_path, {"cpu_launch": 5000}, 1)
+    order = {"spec": spec, "device": "cpu", "seconds": 600, "allowed": None, "trials": []}
+    worker = child.Child("batchfit_service._running.worker", order | {"log": "", "log_limit": 9})
+    with ThreadPoolExecutor() as pool:
+        events = pool.submit(list, worker.events())
+        try:
+            # A whole step has gone by without an event.
+            eventually(lambda: log.file.exists() and log.file.read_text().count("\n") > 1)
+            log.process("worker").suspend()
+            assert events.result(60)[-1] == {"lost": "its worker gave no sign of life for 4 s"}
+        finally:
+            worker.stop()
+    eventually(lambda: not any(map(is_running, log.probes())))

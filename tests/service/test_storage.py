@@ -5,20 +5,23 @@ import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, create_engine, event, text
+from sqlalchemy import MetaData, create_engine, event, insert, text
 
 from batchfit import BatchfitError, Spec
+from batchfit_service._api import problems
 from batchfit_service._storage import database
+from batchfit_service._storage.health import Health
 from batchfit_service._storage.jobs import Jobs, QueueFullError
 from batchfit_service._storage.needs import Need
 from batchfit_service._storage.paging import CursorError, Listing
 from batchfit_service._storage.queue import MAX_ATTEMPTS, MAX_LOG_CHARACTERS, Queue
-from batchfit_service._storage.results import Results
+from batchfit_service._storage.results import Results, recommendation_rows
 from batchfit_service._storage.tables import Base
 from made_reports import made_report
 
@@ -232,3 +235,61 @@ def test_users_text_stays_text(engine):
     assert jobs.get(job.id).spec.name == name
     for words in ("100%", "drop RESNET18", job.id[:8]):
         assert [found.id for found in jobs.list(Listing(words), True).items] == [job.id]
+
+
+def _titles(found):
+    return [getattr(item, "spec", item).name for item in found.items]
+
+
+def test_lists_sort_and_search_by_what_is_shown(engine):
+    jobs, results = Jobs(engine), Results(engine)
+    for name in ("Zulu", "alpha b", None, "Überprüfung", "alphaa", "100%"):
+        jobs.publish(made_report(name, "Quadro Ü"))
+    on_cpu = jobs.add(SPEC.model_copy(update={"name": "zz"}), [Need("cpu", "Xeon Gold", "torch")])
+    in_order = ["100%", "alpha b", "alphaa", None, "Überprüfung", "Zulu"]
+    for read, others in ((lambda listing: jobs.list(listing, True), ["zz"]), (results.list, [])):
+        first = read(Listing(sort="name", limit=2, counts=True))
+        rest = read(Listing(sort="name", cursor=first.next_cursor))
+        assert (_titles(first) + _titles(rest), first._total) == (
+            in_order + others,
+            6 + len(others),
+        )
+        for words in ("überprüfung", "UBERPRÜF quadro"):
+            assert _titles(read(Listing(words))) == ["Überprüfung"]
+        assert read(Listing("%", counts=True))._total == 1
+    assert [job.id for job in jobs.list(Listing("xeon"), True).items] == [on_cpu.id]
+
+
+def test_an_upgraded_database_can_be_searched(database_url, tmp_path):
+    _restore(SCHEMAS / "0002.sql", database_url, tmp_path / "old.db")
+    with database.open_database(database_url) as engine:
+        assert _titles(Jobs(engine).list(Listing("É stand-in CPU <B>"), True)) == ["é <b>"]
+        assert _titles(Results(engine).list(Listing("PUBLISHED a100"))) == ["published"]
+
+
+def test_any_number_of_later_results_hide_no_sound_one(engine):
+    jobs, results = Jobs(engine), Results(engine)
+    sound = [jobs.publish(made_report(card=card)).id for card in ("Card A", "Card B")]
+    busy = made_report(card="Card A", rate=2000, quiet=False)
+    job_id, moment = jobs.publish(busy).id, datetime.now(UTC)
+    (row,) = recommendation_rows(job_id, busy, moment)
+    copy = {c.key: getattr(row, c.key) for c in row.__table__.columns if c.key != "position"}
+    with engine.begin() as connection:
+        connection.execute(insert(row.__table__), [copy] * 520)
+    found = results.candidates(lambda *_: True, question_key=row.question_key)
+    assert [c.answer.job_id for c in found if c.answer.quiet] == sound[:1]
+    ((_, compared),) = results.by_workload(None, 10)
+    assert {answer.job_id for answer in compared} == set(sound)
+
+
+def test_a_database_that_only_reads_is_not_healthy(engine):
+    Health(engine).check()
+    only_reading = {
+        "sqlite": "PRAGMA query_only = ON",
+        "postgresql": "SET TRANSACTION READ ONLY",
+    }[engine.dialect.name]
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(only_reading))
+    assert Jobs(engine).count_by_status() == {}
+    with pytest.raises(problems._OUTAGES) as caught:
+        Health(engine).check()
+    assert b"the database is read-only" in problems._respond(None, caught.value).body

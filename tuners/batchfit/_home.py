@@ -8,6 +8,7 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 import psutil
@@ -30,29 +31,52 @@ def ensure_token(name: str) -> str:
 
 
 def announce(url: str) -> None:
+    """Each service has a file of its own. The first release's client reads only `service.json`."""
     record = {"url": url, "pid": os.getpid(), "started": psutil.Process().create_time()}
-    write_private(home() / "service.json", json.dumps(record))
+    for file in home().glob("services/*.json"):
+        if not _if_alive(file):
+            file.unlink(missing_ok=True)
+    for name in (f"services/{os.getpid()}.json", "service.json"):
+        write_private(home() / name, json.dumps(record))
 
 
 def withdraw() -> None:
-    """A second service may have taken the file over since."""
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        if json.loads((file := home() / "service.json").read_text())["pid"] == os.getpid():
-            file.unlink()
+    """Hands `service.json` on to another service of this folder, if there is one."""
+    with contextlib.suppress(OSError):
+        (home() / f"services/{os.getpid()}.json").unlink(missing_ok=True)
+        if others := [record for record in _live_services() if record["pid"] != os.getpid()]:
+            write_private(home() / "service.json", json.dumps(others[0]))
+        else:
+            (home() / "service.json").unlink()
 
 
-def local_service() -> tuple[str, str | None] | None:
-    """The URL and token of the service that runs from this folder, if it is still alive.
+def local_service(url: str | None = None) -> tuple[str, str | None] | None:
+    """The URL and token of a live service that runs from this folder: the one at `url`, or else
+    the latest.
 
     Once it has ended, anyone may be listening on its port, so the token is not offered.
     """
-    with contextlib.suppress(OSError, ValueError, KeyError, psutil.Error):
-        record = json.loads((home() / "service.json").read_text())
+    if not (urls := [record["url"] for record in _live_services()]):
+        return None
+    token = None
+    with contextlib.suppress(OSError):
+        token = (home() / "token").read_text().strip()
+    return url if url and url in urls else urls[0], token
+
+
+def _live_services() -> list[dict[str, Any]]:
+    """The latest first."""
+    files = (home() / "service.json", *home().glob("services/*.json"))
+    return sorted(filter(None, map(_if_alive, files)), key=lambda record: -record["started"])
+
+
+def _if_alive(file: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, psutil.Error):
+        record: dict[str, Any] = json.loads(file.read_text())
         process = psutil.Process(record["pid"])
         is_same = abs(process.create_time() - record["started"]) < 2
-        if is_same and process.status() != psutil.STATUS_ZOMBIE:
-            token = home() / "token"
-            return record["url"], token.read_text().strip() if token.exists() else None
+        if is_same and record["url"] and process.status() != psutil.STATUS_ZOMBIE:
+            return record
     return None
 
 

@@ -17,10 +17,12 @@ from batchfit_service._metrics import Metrics
 from batchfit_service._running.executor import Executor
 from batchfit_service._running.scheduler import Scheduler
 from batchfit_service._settings import Settings
+from batchfit_service._storage.health import Health
 from batchfit_service._storage.jobs import Jobs
 from batchfit_service._storage.paging import Listing
 from batchfit_service._storage.queue import Queue
 from batchfit_service._storage.results import Results
+from batchfit_service._storage.sign_outs import SignOuts
 
 _Sort = Literal[
     "created",
@@ -45,6 +47,8 @@ class Parts:
     executor: Executor
     scheduler: Scheduler
     metrics: Metrics
+    health: Health
+    sign_outs: SignOuts
 
 
 async def _parts(request: Request) -> Parts:
@@ -99,8 +103,9 @@ async def _listing(
     sort: _Sort = "-created",
     cursor: Annotated[str | None, Query(description="A page's `next_cursor`.")] = None,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    count: Annotated[bool, Query(description="Send the total as `X-Total-Count`.")] = False,
 ) -> Listing:
-    return Listing(search, sort, cursor, limit)
+    return Listing(search, sort, cursor, limit, count)
 
 
 Descriptor = Annotated[Spec, Depends(_descriptor)]

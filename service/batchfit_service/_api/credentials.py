@@ -58,5 +58,10 @@ class Credentials:
         ]
 
 
+def claim_of(cookie: str) -> tuple[str, float]:
+    """What tells a valid cookie from others, and when it expires."""
+    return cookie.rpartition(".")[0], float(cookie.partition(".")[0])
+
+
 def same(given: str, expected: str) -> bool:
     return secrets.compare_digest(given.encode(errors="replace"), expected.encode())

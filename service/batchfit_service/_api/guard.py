@@ -8,15 +8,17 @@ import socket
 import time
 from collections.abc import Sequence
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from batchfit_service._api import sign_in
-from batchfit_service._api.credentials import Credentials, same
+from batchfit_service._api.credentials import Credentials, Role, claim_of, same
 from batchfit_service._api.problems import problem
 from batchfit_service._metrics import Metrics
+from batchfit_service._storage.sign_outs import SignOuts
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
@@ -43,11 +45,13 @@ class Guard:
         host: str,
         allowed_hosts: Sequence[str],
         metrics: Metrics,
+        sign_outs: SignOuts,
     ) -> None:
         """`host` is the address that the service listens on."""
         self._app = app
         self._credentials = credentials
         self._metrics = metrics
+        self._sign_outs = sign_outs
         self._is_exposed = host not in _LOOPBACK
         self._proxies = set(map(_host_name, allowed_hosts)) - {""}
         self._names = {*_LOOPBACK, host.lower(), *self._proxies}
@@ -85,8 +89,9 @@ class Guard:
         if path == "/" and sign_in.is_attempt(request):
             if request.method == "POST" and not self._is_our_origin(request):
                 return problem(403, "bad_origin", "the request came from another site's page")
-            return await sign_in.attempt(request, self._credentials)
-        if refusal := self._authorise(
+            is_signed_in = await self._role_of_cookie(request) is not None
+            return await sign_in.attempt(request, self._credentials, is_signed_in)
+        if refusal := await self._authorise(
             request, request.method not in ("GET", "HEAD") and path not in _QUESTIONS
         ):
             return refusal
@@ -94,12 +99,19 @@ class Guard:
             return problem(422, "invalid_request", "the address holds a NUL character; remove it")
         return None
 
-    def _authorise(self, request: Request, changes_state: bool) -> Response | None:
+    async def _role_of_cookie(self, request: Request) -> Role | None:
+        cookie = request.cookies.get(sign_in.cookie_name(request), "")
+        role = self._credentials.role_of_cookie(cookie)
+        if role and await run_in_threadpool(self._sign_outs.holds, claim_of(cookie)[0]):
+            return None
+        return role
+
+    async def _authorise(self, request: Request, changes_state: bool) -> Response | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         cookie = request.cookies.get(sign_in.cookie_name(request), "")
         if scheme:
             role = self._credentials.role_of_token(token) if scheme.lower() == "bearer" else None
-        elif role := self._credentials.role_of_cookie(cookie):
+        elif role := await self._role_of_cookie(request):
             if ("origin" in request.headers or changes_state) and not self._is_our_origin(request):
                 return problem(403, "bad_origin", "the request came from another site's page")
             secret = self._credentials.secret_for(role, cookie)
@@ -112,7 +124,7 @@ class Guard:
             return problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
         if changes_state and role == "viewer":
             return problem(403, "read_only", "the viewer's token may only read; use the full token")
-        request.state.role = role
+        request.state.role, request.state.cookie = role, None if scheme else cookie
         return None
 
     def _is_our_host(self, name: str) -> bool:

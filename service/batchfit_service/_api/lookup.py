@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchfit import Spec
@@ -20,7 +21,8 @@ from batchfit_service._api.context import Parts
 from batchfit_service._api.views import FullView
 from batchfit_service._storage.results import Candidate
 
-_NEAREST = 3
+# Of the latest so many results, the nearest so many are explained.
+_EXPLAINED, _NEAREST = 50, 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Lookup:
     accept_busy: bool = False
     # Considers this job's answers alone.
     job_id: str | None = None
+    _changes: dict[tuple[str, str], list[Reason]] = field(default_factory=dict)
 
     @functools.cached_property
     def answer(self) -> StoredRecommendation | None:
@@ -67,16 +70,19 @@ class Lookup:
         same = self._candidates(question_key=question_key(self.spec, device))
         return next((c.answer for c in same if not any(self._failures(c, device))), None)
 
-    def _candidates(self, **filters: str) -> Sequence[Candidate]:
+    def _candidates(self, **filters: str) -> Iterator[Candidate]:
         return self.service.results.candidates(
             self.view.shows_answer, job_id=self.job_id, **filters
         )
 
+    def _latest(self, **filters: str) -> list[Candidate]:
+        return list(itertools.islice(self._candidates(**filters), _EXPLAINED))
+
     def _misses(self, device: Device) -> list[Reason]:
-        if same := self._candidates(question_key=question_key(self.spec, device)):
+        if same := self._latest(question_key=question_key(self.spec, device)):
             found = [(c, list(self._failures(c, device))) for c in same]
         else:
-            others = self._candidates(model=self.spec.model.source)
+            others = self._latest(model=self.spec.model.source)
             found = [(c, list(self._differences(c, device))) for c in others]
         # Newest first among equals, and jobs that miss alike are told of once.
         nearest: dict[tuple[tuple[str, str | None], ...], list[Reason]] = {}
@@ -119,16 +125,25 @@ class Lookup:
         if stated and answer.baseline and answer.baseline.batch_size != stated:
             yield _difference("baseline.batch_size", answer.baseline.batch_size, stated)
         yield from budget_failures(answer, spec, _free_memory(device, answer))
+        yield from self._source_changes(candidate)
         if not sources or not candidate.device:
             yield Reason(code="unrecorded", message="Its report does not say what was measured.")
             return
         changes = validity.device_changes(candidate.device, device)
         yield from (reason for reason in changes if reason.code == "threads")
-        allowed = self.service.settings.allowed
-        yield from validity.file_changes(Path(spec.root), sources.get("files", {}), allowed)
-        yield from validity.revision_changes(
-            spec, sources.get("repository"), sources.get("revision")
-        )
+
+    def _source_changes(self, candidate: Candidate) -> list[Reason]:
+        """Found once for all the results that rest on the same files."""
+        answer, sources, spec = candidate.answer, candidate.sources, self.spec
+        if (key := (answer.fingerprint, answer.origin)) not in self._changes:
+            allowed = validity.readable(answer.origin, self.service.settings.allowed)
+            self._changes[key] = [
+                *validity.file_changes(Path(spec.root), sources.get("files", {}), allowed),
+                *validity.revision_changes(
+                    spec, sources.get("repository"), sources.get("revision")
+                ),
+            ]
+        return self._changes[key]
 
 
 def _difference(key: str, then: object, now: object) -> Reason:

@@ -14,6 +14,7 @@ from batchfit._reports.resuming import seconds_to_suggest
 from batchfit._units import format_rate
 from batchfit_service._api import sign_in
 from batchfit_service._api.context import ExistingJob, Service
+from batchfit_service._api.credentials import claim_of
 
 router = APIRouter(tags=["service"])
 
@@ -62,7 +63,9 @@ def show_api() -> Response:
 
 
 @router.post("/sign-out", include_in_schema=False)
-def sign_out(request: Request) -> Response:
+def sign_out(request: Request, service: Service) -> Response:
+    if cookie := request.state.cookie:
+        service.sign_outs.add(*claim_of(cookie))
     response = RedirectResponse("/", 303)
     response.delete_cookie(sign_in.cookie_name(request))
     return response
@@ -70,8 +73,8 @@ def sign_out(request: Request) -> Response:
 
 @router.get("/healthz")
 def check_health(service: Service) -> dict[str, str]:
-    """503 while the database does not answer. It needs no token."""
-    service.jobs.ping()
+    """503 while the database cannot be written. It needs no token."""
+    service.health.check()
     return {"status": "ok"}
 
 

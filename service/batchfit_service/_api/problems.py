@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import Field
-from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -22,7 +22,8 @@ from batchfit._reports.resuming import ResumeError
 from batchfit_service._storage.jobs import QueueFullError
 from batchfit_service._storage.paging import CursorError
 
-_OUTAGES = (OperationalError, InterfaceError, PoolTimeoutError)
+# PostgreSQL's driver calls a read-only database an internal error.
+_OUTAGES = (InternalError, OperationalError, InterfaceError, PoolTimeoutError)
 
 
 class KeyProblem(Resource):
@@ -131,12 +132,12 @@ def _respond(request: Request, error: Exception) -> Response:
             return problem(429, "queue_full", str(error), headers={"Retry-After": "30"})
         case CursorError() | ClientDisconnect():
             return problem(422, "invalid_request", str(error))
-        case OperationalError() | InterfaceError() | PoolTimeoutError():
+        case InternalError() | OperationalError() | InterfaceError() | PoolTimeoutError():
             # The driver's own words may name hosts and users, and /healthz needs no token.
-            is_disk = "disk" in str(getattr(error, "orig", "")).lower() or "space" in str(
-                getattr(error, "orig", "")
-            )
+            words = str(getattr(error, "orig", "")).lower()
+            is_disk = "disk" in words or "space" in words
             cause = "cannot write to its disk, which may be full" if is_disk else "does not answer"
+            cause = "is read-only" if "readonly" in words.replace("-", "") else cause
             detail = f"the database {cause}; stored jobs are safe, so try again when it is back"
             return problem(503, "database_unavailable", detail, headers={"Retry-After": "2"})
         case RequestValidationError():

@@ -30,7 +30,7 @@ def is_attempt(request: Request) -> bool:
     return is_form if request.method == "POST" else "token" in request.query_params
 
 
-async def attempt(request: Request, credentials: Credentials) -> Response:
+async def attempt(request: Request, credentials: Credentials, is_signed_in: bool) -> Response:
     given = request.query_params.get("token", "")
     if request.method == "POST":
         body = b""
@@ -38,8 +38,12 @@ async def attempt(request: Request, credentials: Credentials) -> Response:
             if len(body := body + chunk) > _MAX_FORM_BYTES:
                 break
         given = parse_qs(body.decode(errors="replace")).get("token", [""])[0]
-    if (role := credentials.role_of_sign_in(given)) is None:
-        return page(_REFUSED)
+    # The whole link may have been pasted.
+    code = given.strip().rpartition("/?token=")[2]
+    if (role := credentials.role_of_sign_in(given) or credentials.role_of_sign_in(code)) is None:
+        # An old link from a bookmark is as good as the address itself.
+        is_revisit = is_signed_in and request.method == "GET"
+        return RedirectResponse("/", 303) if is_revisit else page(_REFUSED)
     cookie = credentials.new_cookie(role)
     # A fragment reaches no server. The page stores the secret and clears the address.
     response = RedirectResponse(f"/#secret={credentials.secret_for(role, cookie)}", 303)

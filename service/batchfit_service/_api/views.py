@@ -44,6 +44,8 @@ class FullView:
         self, resource: BaseModel, status: int = 200, headers: Mapping[str, str] | None = None
     ) -> Response:
         self.require(resource)
+        if isinstance(resource, Page) and resource._total is not None:
+            headers = {"X-Total-Count": str(resource._total)}
         return Response(self.text(resource), status, headers, "application/json")
 
 

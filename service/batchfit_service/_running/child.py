@@ -6,9 +6,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import select
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Generator
 from typing import Any
 
@@ -16,6 +18,8 @@ from batchfit._process.pinning import without_secrets
 
 # Cancelling must free the device within two seconds; probes end with the process that owns them.
 GRACE_SECONDS = 1.5
+# A child sends an empty line every second, once it has imported what it needs.
+SILENT_SECONDS, _STARTING_SECONDS = 20, 120
 
 
 class Child:
@@ -39,12 +43,21 @@ class Child:
             self._input.flush()
 
     def events(self) -> Generator[dict[str, Any], None, None]:
-        """Until the process has exited."""
+        """Until the process has exited. One that has frozen is killed."""
         assert self._process.stdout is not None
+        output, poller, pending = self._process.stdout.fileno(), select.poll(), b""
+        poller.register(output, select.POLLIN)
+        patience = _STARTING_SECONDS
         with contextlib.suppress(BrokenPipeError), self._process:
-            for line in self._process.stdout:
-                if line.endswith(b"\n"):
-                    yield json.loads(line)
+            # Counted in waits, so that time in which we ourselves stood still is not held against it.
+            while any(poller.poll(1000) for _ in range(patience)):
+                if not (chunk := os.read(output, 2**20)):
+                    return
+                *lines, pending = (pending + chunk).split(b"\n")
+                yield from map(json.loads, filter(None, lines))
+                patience = SILENT_SECONDS
+            self._process.kill()
+            yield {"lost": f"its worker gave no sign of life for {patience} s"}
 
     def stop(self) -> None:
         if self.is_stopped:
@@ -67,11 +80,20 @@ class Parent:
         self._events = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
         self._lock = threading.Lock()
-        threading.Thread(target=self._wait, daemon=True).start()
+        for task in (self._wait, self._beat):
+            threading.Thread(target=task, daemon=True).start()
 
     def send(self, **event: object) -> None:
+        self._write(json.dumps(event))
+
+    def _write(self, line: str) -> None:
         with self._lock, contextlib.suppress(BrokenPipeError):
-            print(json.dumps(event), file=self._events, flush=True)
+            print(line, file=self._events, flush=True)
+
+    def _beat(self) -> None:
+        while True:
+            self._write("")
+            time.sleep(1)
 
     def _wait(self) -> None:
         os.read(0, 1)

@@ -19,7 +19,7 @@ from batchfit_service._storage.database import now
 from batchfit_service._storage.needs import Need
 from batchfit_service._storage.paging import Listing, page
 from batchfit_service._storage.results import recommendation_rows
-from batchfit_service._storage.tables import JobRow, RunRow, TrialRow, as_text, in_utc
+from batchfit_service._storage.tables import JobRow, RunRow, TrialRow, as_text, folded, in_utc
 
 # No service has vouched for a queued run's device for this long.
 UNTAKEABLE_SECONDS = 8
@@ -49,7 +49,7 @@ class Jobs:
     ) -> Job:
         """The new job, or the one that already has one of these keys. `earlier` are the trials
         that each run goes on from."""
-        row = _new_row(spec, ", ".join(need.label for need in needs), submitted_by)
+        row = _new_row(spec, needs, submitted_by)
         row.resumed_from = resumed_from
         row.idempotency_key, row.shared_key = idempotency_key, shared_key
         # Before it is stored: a row that cannot be read back would break every list.
@@ -92,9 +92,7 @@ class Jobs:
         """Store a report that was measured elsewhere. The same report is stored once."""
         key = "report " + hashlib.sha256(report.model_dump_json().encode()).hexdigest()
         devices = report.environment.devices if report.environment else []
-        row = _new_row(
-            report.spec, ", ".join(Need.of(device).label for device in devices), submitted_by
-        )
+        row = _new_row(report.spec, list(map(Need.of, devices)), submitted_by)
         row.idempotency_key, row.started_at = key, row.created_at
         try:
             with self._transaction() as session:
@@ -160,10 +158,6 @@ class Jobs:
         with self._transaction() as session:
             return dict(session.execute(query).all())
 
-    def ping(self) -> None:
-        with self._transaction() as session:
-            session.execute(select(JobRow.position).limit(1))
-
     def _one(self, **filters: str) -> Job | None:
         query = select(JobRow).filter_by(**filters).options(undefer(JobRow.report))
         with self._transaction() as session:
@@ -197,7 +191,8 @@ def end_job(session: Session, row: JobRow, report: Report, parts: Sequence[Repor
             session.add_all(recommendation_rows(row.id, part, row.finished_at))
 
 
-def _new_row(spec: Spec, device: str, submitted_by: str | None) -> JobRow:
+def _new_row(spec: Spec, needs: Sequence[Need], submitted_by: str | None) -> JobRow:
+    device = ", ".join(need.label for need in needs)
     return JobRow(
         id=uuid.uuid4().hex,
         status="queued",
@@ -206,6 +201,8 @@ def _new_row(spec: Spec, device: str, submitted_by: str | None) -> JobRow:
         name=as_text(spec.name),
         model=spec.model.source,
         mode=spec.mode,
+        title_key=folded(spec.name or spec.model.source),
+        search_key=folded(spec.name, spec.model.source, device, *(need.name for need in needs)),
         device=as_text(device),
         created_at=datetime.now(UTC),
         submitted_by=submitted_by,

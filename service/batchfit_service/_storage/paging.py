@@ -10,11 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import Select, or_, tuple_
+from sqlalchemy import Select, func, or_, tuple_
 from sqlalchemy.orm import Session
 
 from batchfit import BatchfitError
 from batchfit._reports.resources import Page
+from batchfit_service._storage.tables import folded
 
 _Item = TypeVar("_Item")
 
@@ -32,6 +33,8 @@ class Listing:
     sort: str = "-created"
     cursor: str | None = None
     limit: int = 50
+    # Whether to count the rows of all pages.
+    counts: bool = False
 
 
 def page(
@@ -42,22 +45,28 @@ def page(
     convert: Callable[[Any], _Item | None],
 ) -> Page[_Item]:
     """Rows for which `convert` gives None are left out, and the page is filled all the same."""
-    for word in (listing.search or "").split():
-        columns = (table.name, table.model, table.device, getattr(table, "device_name", None))
-        places = [c.icontains(word, autoescape=True) for c in columns if c is not None]
+    for word in folded(listing.search).split():
+        places = [table.search_key.contains(word, autoescape=True)]
         if re.fullmatch("[0-9a-f]{6,32}", word):
             places.append(_id(table).startswith(word))
         query = query.where(or_(*places))
     name, is_falling = listing.sort.lstrip("-"), listing.sort.startswith("-")
+    name = "title_key" if name == "name" else name
+    total = None
+    if listing.counts:
+        total = session.scalar(query.with_only_columns(func.count(table.position)))
     keys = [table.position] if name == "created" else [getattr(table, name), table.position]
-    query = query.order_by(*(key.desc() if is_falling else key for key in keys))
+    # By code point, as SQLite does; a server's locale would pass over spaces and signs.
+    is_worded = name in ("title_key", "model") and session.get_bind().dialect.name != "sqlite"
+    order = [keys[0].collate("C"), *keys[1:]] if is_worded else keys
+    query = query.order_by(*(key.desc() if is_falling else key for key in order))
     last = None if listing.cursor is None else _decode(listing.cursor, keys)
     # One more than a page shows that another follows.
     found: list[tuple[list[Any], _Item]] = []
     while len(found) <= listing.limit:
         rest = query
         if last is not None:
-            place, mark = tuple_(*keys), tuple_(*last)
+            place, mark = tuple_(*order), tuple_(*last)
             rest = query.where(place < mark if is_falling else place > mark)
         rows = session.scalars(rest.limit(listing.limit + 1)).all()
         for row in rows:
@@ -67,7 +76,9 @@ def page(
         if len(rows) <= listing.limit:
             break
     cursor = _encode(found[listing.limit - 1][0]) if len(found) > listing.limit else None
-    return Page(items=[item for _, item in found[: listing.limit]], next_cursor=cursor)
+    result = Page(items=[item for _, item in found[: listing.limit]], next_cursor=cursor)
+    result._total = total
+    return result
 
 
 def _encode(values: list[Any]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -14,13 +14,14 @@ from sqlalchemy.orm import Session, sessionmaker, undefer
 
 from batchfit import Device, Report, Spec
 from batchfit._records.fingerprint import question_key
+from batchfit._reports.comparison import best_of_each_device
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import Page, StoredRecommendation
 from batchfit_service._storage.paging import Listing, page
-from batchfit_service._storage.tables import JobRow, as_text
+from batchfit_service._storage.tables import JobRow, as_text, folded
 from batchfit_service._storage.tables import RecommendationRow as Row
 
-_LOOKUP_DEPTH, _COMPARISON_DEPTH, _MODEL_KEY = 50, 500, 200
+_ROWS_AT_A_TIME, _MODEL_KEY = 50, 200
 # Whether a caller is shown an answer, given a way to fetch its job's descriptor.
 _IsShown = Callable[[StoredRecommendation, Callable[[], Any]], bool]
 
@@ -74,21 +75,27 @@ class Results:
         with self._transaction() as session:
             return page(session, Row, query, listing, lambda row: _shown(session, row, is_shown))
 
-    def candidates(self, is_shown: _IsShown, **filters: str | None) -> Sequence[Candidate]:
-        """The latest that match, the newest first."""
+    def candidates(self, is_shown: _IsShown, **filters: str | None) -> Iterator[Candidate]:
+        """All that match, the newest first; they are read as they are asked for."""
         query = select(Row).where(*_conditions(filters)).options(undefer(Row.sources))
-        with self._transaction() as session:
-            rows = session.scalars(query.order_by(Row.position.desc()).limit(_LOOKUP_DEPTH)).all()
-            return [
-                Candidate(answer, row.sources, functools.partial(self._report, row.job_id))
-                for row in rows
-                if (answer := _shown(session, row, is_shown))
-            ]
+        rest = query = query.order_by(Row.position.desc()).limit(_ROWS_AT_A_TIME)
+        while True:
+            with self._transaction() as session:
+                rows = session.scalars(rest).all()
+                found = [(row, _shown(session, row, is_shown)) for row in rows]
+            for row, answer in found:
+                if answer:
+                    yield Candidate(
+                        answer, row.sources, functools.partial(self._report, row.job_id)
+                    )
+            if len(rows) < _ROWS_AT_A_TIME:
+                return
+            rest = query.where(Row.position < rows[-1].position)
 
     def by_workload(
         self, before: int | None, limit: int, is_shown: _IsShown = _always, **filters: str | None
     ) -> Iterator[tuple[int, tuple[StoredRecommendation, ...]]]:
-        """Each workload that matches, with all its results. The latest tuned comes first."""
+        """Each workload that matches, with each device's best result. The latest tuned comes first."""
         latest = func.max(Row.position)
         query = (
             select(Row.workload_id, latest).where(*_conditions(filters)).group_by(Row.workload_id)
@@ -107,11 +114,14 @@ class Results:
 def _of_workload(
     session: Session, workload: str, is_shown: _IsShown
 ) -> tuple[StoredRecommendation, ...]:
-    query = select(Row).filter_by(workload_id=workload).order_by(Row.position.desc())
-    rows = session.scalars(query.limit(_COMPARISON_DEPTH)).all()
-    shown = (_shown(session, row, is_shown) for row in rows)
+    def may_show(answer: StoredRecommendation) -> bool:
+        return is_shown(answer, functools.partial(_job_spec, session, answer.job_id))
+
+    query = select(Row.record).filter_by(workload_id=workload).order_by(Row.position.desc())
+    records = session.scalars(query.execution_options(yield_per=_ROWS_AT_A_TIME))
+    answers = (read(StoredRecommendation, record) for record in records)
     # A later version's answer may have no rate to rank it by.
-    return tuple(answer for answer in shown if answer and answer.samples_per_second)
+    return tuple(best_of_each_device((a for a in answers if a.samples_per_second), may_show))
 
 
 def _conditions(filters: dict[str, str | None]) -> list[Any]:
@@ -121,10 +131,12 @@ def _conditions(filters: dict[str, str | None]) -> list[Any]:
 
 
 def _shown(session: Session, row: Row, is_shown: _IsShown) -> StoredRecommendation | None:
-    def job_spec() -> dict[str, Any]:
-        return session.scalar(select(JobRow.spec).filter_by(id=row.job_id)) or {}
+    answer = read(StoredRecommendation, row.record)
+    return answer if is_shown(answer, functools.partial(_job_spec, session, row.job_id)) else None
 
-    return answer if is_shown(answer := read(StoredRecommendation, row.record), job_spec) else None
+
+def _job_spec(session: Session, job_id: str) -> dict[str, Any]:
+    return session.scalar(select(JobRow.spec).filter_by(id=job_id)) or {}
 
 
 def recommendation_rows(job_id: str, report: Report, moment: datetime) -> Iterator[Row]:
@@ -139,6 +151,8 @@ def recommendation_rows(job_id: str, report: Report, moment: datetime) -> Iterat
             name=as_text(stored.name),
             model=stored.model,
             mode=stored.mode,
+            title_key=folded(stored.name or stored.model),
+            search_key=folded(stored.name, stored.model, stored.device, stored.device_name),
             device=as_text(stored.device),
             device_name=as_text(stored.device_name),
             samples_per_second=stored.samples_per_second,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -23,7 +24,15 @@ class Base(DeclarativeBase):
     }
 
 
-class JobRow(Base):
+class Listed:
+    """`folded` text, since databases differ on case, accents and order beyond ASCII."""
+
+    # What a list shows as the row's title.
+    title_key: Mapped[str] = mapped_column(server_default="")
+    search_key: Mapped[str] = mapped_column(server_default="")
+
+
+class JobRow(Listed, Base):
     """A job, from its submission on."""
 
     __tablename__ = "jobs"
@@ -91,7 +100,7 @@ class TrialRow(Base):
     record: Mapped[dict[str, Any]]
 
 
-class RecommendationRow(Base):
+class RecommendationRow(Listed, Base):
     """One device's answer, with the keys that it is found by."""
 
     __tablename__ = "recommendations"
@@ -117,6 +126,30 @@ class RecommendationRow(Base):
     # What must be unchanged for it to hold: `files`, `repository` and `revision`.
     sources: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     record: Mapped[dict[str, Any]]
+
+
+class HealthRow(Base):
+    """The one row that a health check writes."""
+
+    __tablename__ = "health"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    checked_at: Mapped[float]
+
+
+class SignOutRow(Base):
+    """A dashboard's cookie that no longer counts."""
+
+    __tablename__ = "sign_outs"
+
+    claim: Mapped[str] = mapped_column(String(64), primary_key=True)
+    expires_at: Mapped[float]
+
+
+def folded(*texts: str | None) -> str:
+    """Without case and accents."""
+    letters = unicodedata.normalize("NFKD", " ".join(map(as_text, texts))).casefold()
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 def as_text(value: str | None) -> str:

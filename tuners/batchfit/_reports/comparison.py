@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from batchfit._analysis.prices import cost_per_million, delivered_rate, price_of
 from batchfit._reports.resources import Comparison, Ranked, StoredRecommendation
 
 
+def best_of_each_device(
+    results: Iterable[StoredRecommendation],
+    may_count: Callable[[StoredRecommendation], bool] = bool,
+) -> list[StoredRecommendation]:
+    """Its fastest sound result, since a later job may have had tighter limits or another
+    objective."""
+
+    def merit(result: StoredRecommendation) -> tuple[bool, float]:
+        return result.confirmed and result.quiet, delivered_rate(result)
+
+    best: dict[tuple[str, str, str], StoredRecommendation] = {}
+    for result in results:
+        place = result.device.partition(":")[0], result.device_name, result.runtime
+        if (place not in best or merit(result) >= merit(best[place])) and may_count(result):
+            best[place] = result
+    return list(best.values())
+
+
 def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]) -> Comparison:
-    """`results` are of one workload. Each device's fastest sound one counts, since a later job
-    may have had tighter limits or another objective."""
-    by_merit = sorted(results, key=lambda r: (r.confirmed and r.quiet, delivered_rate(r)))
-    best = {(r.device.partition(":")[0], r.device_name, r.runtime): r for r in by_merit}
-    ranked = sorted(best.values(), key=delivered_rate, reverse=True)
+    """`results` are of one workload."""
+    ranked = sorted(best_of_each_device(results), key=delivered_rate, reverse=True)
     hourly = [price_of(prices, r.device, r.device_name) for r in ranked]
     hourly = [r.price_per_hour if p is None else p for r, p in zip(ranked, hourly, strict=True)]
     costs = [cost_per_million(p, delivered_rate(r)) for r, p in zip(ranked, hourly, strict=True)]

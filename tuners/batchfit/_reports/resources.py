@@ -34,6 +34,8 @@ class Page(Resource, Generic[_Item]):
     """What is on this page."""
     next_cursor: str | None = None
     """Pass it as `cursor` for the next page; null on the last."""
+    # Of all pages, where the service has counted them.
+    _total: int | None = None
 
 
 class Job(Resource):
