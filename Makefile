@@ -10,6 +10,7 @@ COMMA := ,
 UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
+.PHONY: bench-diff
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-options bench-generate test-lowest
@@ -80,6 +81,9 @@ bench-ablation: need-curves install
 
 bench-confirm: install
 	$(BIN)/python benchmarks/confirming.py
+
+bench-diff: install
+	$(BIN)/python benchmarks/regressions.py $(ARGS)
 
 bench-scripts: install
 	$(BIN)/python benchmarks/scripts.py $(if $(SCRIPTS),--outside "$(SCRIPTS)")

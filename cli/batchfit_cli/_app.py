@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from batchfit import BatchfitError, __version__
-from batchfit_cli import _compare, _jobs, _lookup, _machine, _serve, _tune
+from batchfit_cli import _compare, _diff, _jobs, _lookup, _machine, _serve, _tune
 from batchfit_cli._script_line import ScriptCommand
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     _machine.devices,
     _machine.doctor,
     _compare.compare,
+    _diff.diff,
 ):
     takes_scripts = command in (_tune.tune, _lookup.lookup)
     app.command(cls=ScriptCommand if takes_scripts else None)(command)

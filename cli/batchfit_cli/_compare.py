@@ -1,16 +1,17 @@
 """`compare`: one workload across devices."""
 
-import re
+import os
+import shlex
 from collections import defaultdict
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from batchfit import BatchfitError
-from batchfit_cli._jobs import find_job
-from batchfit_cli._options import Format, Json, Output, Server, chosen_format, option
+from batchfit_cli._diff import report_of
+from batchfit_cli._jobs import find_job, is_job_id
+from batchfit_cli._options import Format, Json, Output, Server, chosen_format, option, tell
 
 if TYPE_CHECKING:
     from batchfit import Comparison
@@ -20,8 +21,8 @@ def compare(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODEL | JOB | FILE...]",
-            help="A model or a job on the service, or reports from `tune --json`. By default all.",
+            metavar="[MODEL | NAME | JOB... | FILE...]",
+            help="A model, a job's name, job ids, or reports from `tune --json`. By default all.",
         ),
     ] = None,
     price: Annotated[
@@ -44,39 +45,59 @@ def compare(
         prices = hourly_prices(price or [], purchase_price or [], years)
     except ValueError as error:
         raise BatchfitError(str(error)) from None
-    first, *others = sources or [""]
-    if others or (first and not re.fullmatch(r"[0-9a-f]{6,32}|\w+:.+", first)):
-        found = _of_files([first, *others], prices)
+    sources = sources or []
+    if len(sources) > 1 or (sources and _is_file(sources[0])):
+        found = _of_reports(sources, server, prices)
     else:
-        found = _of_service(first, server, prices)
+        found = _of_service("".join(sources), server, prices)
     if not found:
         _display.print_error("nothing is stored for that; tune it with --server or --publish")
         raise typer.Exit(1)
-    _display.print_comparisons(found, output)
+    _display.print_comparisons(found, output, names_jobs=len(sources) > 1)
+    if len(sources) > 1 and len(found) > len({(c.model, c.mode) for c in found}):
+        pair = shlex.join(sources) if len(sources) == 2 else "BEFORE AFTER"
+        tell(
+            "\nThe code, data or arguments differ, so each is ranked alone. "
+            f"To see what changed, run: batchfit diff {pair}"
+        )
+
+
+def _is_file(source: str) -> bool:
+    is_path = source.endswith(".json") or os.path.isfile(source)  # noqa: PTH113
+    return is_path or source.startswith(("/", "./", "../"))
 
 
 def _of_service(subject: str, server: str | None, prices: dict[str, float]) -> "list[Comparison]":
+    """A name may look like a model or an id, so it is tried first."""
     from batchfit_client import Client
 
     with Client(server, retries=1) as client:
-        if subject and ":" not in subject:
+        # The first release's service ignores the name.
+        named = subject and next(client.recommendations(name=subject), None)
+        if named and named.name == subject:
+            return list(client.comparisons(name=subject, prices=prices))
+        if is_job_id(subject):
             return list(client.comparisons(job_id=find_job(client, subject).id, prices=prices))
         return list(client.comparisons(model=subject or None, prices=prices))
 
 
-def _of_files(names: list[str], prices: dict[str, float]) -> "list[Comparison]":
+def _of_reports(
+    sources: list[str], server: str | None, prices: dict[str, float]
+) -> "list[Comparison]":
+    """Says which of them are left out."""
     from batchfit import StoredRecommendation
     from batchfit._reports import comparison
-    from batchfit._reports.files import parse_report
 
     by_workload = defaultdict(list)
-    for name in names:
-        try:
-            report = parse_report(Path(name).read_bytes(), name)
-        except OSError as error:
-            raise BatchfitError(
-                f"{name}: {error.strerror}; name a model, a job or report files"
-            ) from None
-        for result, _ in StoredRecommendation._all_in(report, name, datetime.now(UTC)):
+    for source in sources:
+        report = report_of(source, server)
+        for result, _ in StoredRecommendation._all_in(report, source, datetime.now(UTC)):
             by_workload[result.workload_id].append(result)
-    return [comparison.compare(results, prices) for results in by_workload.values()]
+    found = [comparison.compare(results, prices) for results in by_workload.values()]
+    answered = {result.job_id for results in by_workload.values() for result in results}
+    ranked = {row.result.job_id for own in found for row in own.rows}
+    for source in sources:
+        if source not in ranked:
+            beaten = "another has a better result on its device; `batchfit diff` compares the two"
+            tell(f"{source} is left out: {beaten if source in answered else 'it has no answer'}.")
+    return found

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from batchfit import BatchfitError, Report
 from batchfit_cli import _going_on, _report
+from batchfit_cli._options import tell
 
 
 def deliver(
@@ -33,11 +34,6 @@ def deliver(
     # A reader such as `head` has all that it wanted.
     if faults := [error for error in errors if not isinstance(error, BrokenPipeError)]:
         raise faults[0]
-
-
-def tell(line: str) -> None:
-    with contextlib.suppress(OSError):
-        print(line, file=sys.stderr, flush=True)
 
 
 def _show(show: Callable[[], None]) -> None:

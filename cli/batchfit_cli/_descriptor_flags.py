@@ -60,6 +60,7 @@ def _overrides(
         str | None,
         option("NAME", "throughput, largest or energy.", choices="throughput largest energy"),
     ] = None,
+    batch_size: Annotated[str | None, option("N", "Measure this one size; no search.")] = None,
     baseline: Annotated[str | None, option("N", "The batch size that you run today.")] = None,
     memory: Annotated[str | None, option("SIZE", "The memory budget: 8GiB.")] = None,
     headroom: Annotated[str | None, option("SHARE", "Of the budget, left unused: 10%.")] = None,
@@ -88,6 +89,8 @@ def _overrides(
         option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
     ] = None,
 ) -> Overrides:
+    from batchfit._descriptor.spec import with_fixed_size
+
     flags = {
         "dataset.inputs": [{"shape": shape} for shape in inputs or []],
         "dataset.classes": classes,
@@ -117,7 +120,8 @@ def _overrides(
         "interpreter": interpreter and _from_here(interpreter),
     }
     overrides = {key: value for key, value in flags.items() if value not in (None, [])}
-    return overrides | dict(map(_parse_setting, settings or []))
+    overrides |= dict(map(_parse_setting, settings or []))
+    return overrides if batch_size is None else with_fixed_size(overrides, batch_size)
 
 
 def _from_here(interpreter: str) -> str:

@@ -141,15 +141,21 @@ def print_jobs(jobs: Sequence[Job], output: Format) -> None:
             job.device,
             *_answer_cells(job.recommendation, output),
             f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
+            *_memory_and_doubts(job.recommendation, output),
         )
         for job in jobs
     ]
-    print_rows(
-        ("id", "status", "job", "device", "batch", "dtype", "samples/s", "created"),
-        rows,
-        output,
-        (4, 6),
-    )
+    headings = ("id", "status", "job", "device", "batch", "dtype", "samples/s", "created")
+    print_rows((*headings, "memory", "note"), rows, output, (4, 6, 8))
+
+
+def _memory_and_doubts(best: Recommendation | None, output: Format) -> tuple[object, str]:
+    if best is None or best.verdict == "inconclusive":
+        return None, ""
+    peak = best.peak_memory_bytes
+    doubts = ("unconfirmed" * (not best.confirmed), "busy device" * (not best.quiet))
+    memory = peak if output == Format.csv else peak and format_bytes(peak)
+    return memory, ", ".join(filter(None, doubts))
 
 
 def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, ...]:
@@ -165,7 +171,8 @@ def _doubt(best: Recommendation) -> str:
     return "" if best.confirmed and best.quiet else " (doubtful)"
 
 
-def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None:
+def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_jobs: bool) -> None:
+    """`names_jobs` where they were given one by one, as files or ids."""
     if output == Format.json:
         print_json([comparison.model_dump(mode="json") for comparison in comparisons])
         return
@@ -205,7 +212,9 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format) -> None
         print_rows(("model", "mode", "workload", *headings), rows, output)
         return
     for index, ((model, mode, workload), own) in enumerate(groups):
-        title = f"{model}, {mode} (workload {workload})"
+        results = [row.result for row in comparisons[index].rows]
+        labels = dict.fromkeys(r.job_id if names_jobs else r.name for r in results)
+        title = f"{model}, {mode} ({', '.join(filter(None, labels)) or f'workload {workload}'})"
         print_plain(
             "\n" * bool(index)
             + f"{as_markdown_text(title) if output == Format.markdown else title}\n\n"

@@ -129,8 +129,13 @@ def resume(
         follow(find_job(client, job_id).resume(time), options, server)
 
 
+def is_job_id(text: str) -> bool:
+    """Or the start of one."""
+    return bool(re.fullmatch("[0-9a-f]{6,32}", text))
+
+
 def find_job(client: "Client", text: str) -> "Job":
-    if not re.fullmatch("[0-9a-f]{6,31}", text):
+    if len(text) == 32 or not is_job_id(text):
         return client.job(text)
     found = [job for job in client.jobs(search=text) if job.id.startswith(text)]
     if len(found) != 1:

@@ -1,5 +1,7 @@
-"""Flags that several commands have."""
+"""What several commands share: flags, and remarks beside their output."""
 
+import contextlib
+import sys
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -30,6 +32,12 @@ def option(metavar: str, text: str, *names: str, choices: str = "") -> Any:
         show_default=False,
         autocompletion=complete if choices else None,
     )
+
+
+def tell(line: str) -> None:
+    """On standard error, if anyone reads that."""
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
 
 
 def chosen_format(output: Format, as_json: bool) -> Format:

@@ -9,7 +9,7 @@ import typer
 
 from batchfit import BatchfitError
 from batchfit_cli._descriptor_flags import Overrides, with_descriptor_flags
-from batchfit_cli._options import Format, Html, Json, Output, Snippet, chosen_format, option
+from batchfit_cli._options import Format, Html, Json, Output, Snippet, chosen_format, option, tell
 
 if TYPE_CHECKING:
     from batchfit import Report, Spec
@@ -142,7 +142,6 @@ def _require_service(url: str) -> None:
 
 
 def _publish(url: str, report: "Report") -> None:
-    from batchfit_cli._delivery import tell
     from batchfit_client import Client
 
     with Client(url) as client:

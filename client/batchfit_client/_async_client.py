@@ -90,9 +90,9 @@ class AsyncClient:
         )
 
     def recommendations(
-        self, *, model: str | None = None, device: str | None = None, mode: str | None = None
+        self, *, model: str | None = None, device: str | None = None, mode: str | None = None, name: str | None = None,
     ) -> AsyncIterator[StoredRecommendation]:
-        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode)
+        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode, name=name)
         return self._items(call, partial(read, StoredRecommendation))
 
     def comparisons(
@@ -100,12 +100,13 @@ class AsyncClient:
         *,
         model: str | None = None,
         job_id: str | None = None,
+        name: str | None = None,
         prices: Prices = None,
         purchase_prices: Prices = None,
         years: float | None = None,
     ) -> AsyncIterator[Comparison]:
         call = _protocol.comparisons(
-            prices, purchase_prices, model=model, job_id=job_id, years=years
+            prices, purchase_prices, model=model, job_id=job_id, name=name, years=years
         )
         return self._items(call, partial(read, Comparison))
 

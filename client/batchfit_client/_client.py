@@ -119,10 +119,10 @@ class Client:
         return (Job(self, item) for item in items)
 
     def recommendations(
-        self, *, model: str | None = None, device: str | None = None, mode: str | None = None
+        self, *, model: str | None = None, device: str | None = None, mode: str | None = None, name: str | None = None,
     ) -> Iterator[StoredRecommendation]:
         """Newest first."""
-        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode)
+        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode, name=name)
         return map(partial(read, StoredRecommendation), self._items(call))
 
     def comparisons(
@@ -130,6 +130,7 @@ class Client:
         *,
         model: str | None = None,
         job_id: str | None = None,
+        name: str | None = None,
         prices: Prices = None,
         purchase_prices: Prices = None,
         years: float | None = None,
@@ -141,7 +142,7 @@ class Client:
             purchase_prices: The same, spread over `years` (3) of running.
         """
         call = _protocol.comparisons(
-            prices, purchase_prices, model=model, job_id=job_id, years=years
+            prices, purchase_prices, model=model, job_id=job_id, name=name, years=years
         )
         return map(partial(read, Comparison), self._items(call))
 

@@ -216,3 +216,23 @@ def test_compare_ranks_stored_results_and_files_by_speed_and_cost(service, tmp_p
     assert [
         service.run("compare", *bad).returncode for bad in (["timm:none"], ["--price", "A100"])
     ] == [1, 2]
+
+
+@pytest.mark.long
+def test_compare_and_diff_take_ids_and_names_and_the_list_marks_doubts(service):
+    reports = [
+        made_report("nightly: b", "Card A", 1000, "timm:named"),
+        made_report("nightly: b", "Card B", 2000, "timm:named", confirmed=False, quiet=False),
+        made_report("nightly: b", "Card A", 500, "timm:named"),
+    ]
+    ids = [service.client.publish(report).id[:8] for report in reports]
+    for sources in (["nightly: b"], ids):
+        done = service.run("compare", *sources, "--json")
+        (comparison,) = json.loads(done.stdout)
+        assert [row["samples_per_second"] for row in comparison["rows"]] == [2000, 1000]
+    assert done.stderr.startswith(f"{ids[2]} is left out")
+    done = service.run("diff", ids[0], ids[2], "--json")
+    assert (done.returncode, json.loads(done.stdout)["changes"][0]["change"]) == (1, -0.5)
+    listed = service.run("jobs", "list", "--search", "timm:named").stdout.splitlines()
+    assert listed[2].endswith("3.00 GiB")
+    assert listed[3].endswith("3.00 GiB  unconfirmed, busy device")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from batchfit._records.environment import Device
     from batchfit._records.recommendation import Recommendation
     from batchfit._records.trial import Trial
+    from batchfit._reports.regression import Diff, diff
     from batchfit._reports.report import Report
     from batchfit._reports.resources import Comparison, Reason, StoredRecommendation
     from batchfit._tuning.tune import tune
@@ -19,6 +20,7 @@ __all__ = [
     "BatchfitError",
     "Comparison",
     "Device",
+    "Diff",
     "Reason",
     "Recommendation",
     "Report",
@@ -27,6 +29,7 @@ __all__ = [
     "StoredRecommendation",
     "Trial",
     "__version__",
+    "diff",
     "tune",
 ]
 
@@ -34,12 +37,14 @@ __all__ = [
 _MODULES = {
     "Comparison": "_reports.resources",
     "Device": "_records.environment",
+    "Diff": "_reports.regression",
     "Reason": "_reports.resources",
     "Recommendation": "_records.recommendation",
     "Report": "_reports.report",
     "Spec": "_descriptor.spec",
     "StoredRecommendation": "_reports.resources",
     "Trial": "_records.trial",
+    "diff": "_reports.regression",
     "tune": "_tuning.tune",
 }
 

@@ -18,6 +18,7 @@ from batchfit_service._api.views import View
 from batchfit_service._running.executor import lane_of
 
 router = APIRouter(prefix="/api/v1", tags=["results"])
+_Name = Annotated[str | None, Query(description="A descriptor's whole `name`.")]
 _Prices = Annotated[
     list[str],
     Query(default_factory=list, max_length=100, description="`DEVICE=PRICE`; repeatable."),
@@ -33,9 +34,10 @@ def list_recommendations(
     device: Annotated[str | None, Query(description="An id, a kind or part of a name.")] = None,
     mode: Mode | None = None,
     fingerprint: str | None = None,
+    name: _Name = None,
 ) -> Response:
     """Newest first, unless sorted otherwise."""
-    filters = {"model": model, "mode": mode, "fingerprint": fingerprint}
+    filters = {"model": model, "mode": mode, "fingerprint": fingerprint, "name": name}
     return view.reply(service.results.list(listing, device, view.shows_answer, **filters))
 
 
@@ -71,6 +73,7 @@ def list_comparisons(
     mode: Mode | None = None,
     job_id: Annotated[str | None, Query(description="The workload of this job.")] = None,
     workload_id: str | None = None,
+    name: _Name = None,
     years: Annotated[float, Query(ge=0.01, le=100, description="That a purchase runs for.")] = 3,
     cursor: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     limit: Annotated[int, Query(ge=1, le=50)] = 10,
@@ -80,7 +83,8 @@ def list_comparisons(
         prices = hourly_prices(price, purchase_price, years)
     except ValueError as error:
         raise ApiError(422, "invalid_request", f"price: {error}") from None
-    filters = {"model": model, "mode": mode, "job_id": job_id, "workload_id": workload_id}
+    filters = {"model": model, "mode": mode, "name": name}
+    filters |= {"job_id": job_id, "workload_id": workload_id}
     workloads = service.results.by_workload(cursor, limit + 1, view.shows_answer, **filters)
     found = list(workloads)
     return view.reply(

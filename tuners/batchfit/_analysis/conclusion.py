@@ -33,6 +33,8 @@ def recommend(outcome: Outcome) -> Recommendation:
     gain, spread = gain_of(history, point), half_width(history, runs)
     rate = statistics.geometric_mean(run.samples_per_second or 0 for run in runs)
     rate = gain.model.rate if gain else rate
+    if question.has_fixed_size and point == question.baseline:
+        gain = None  # it would be over itself
     tokens = sum(t.tokens or 0 for t in trial.timings) / sum(t.samples for t in trial.timings)
     latencies = (visit.latency_ms for visit in (trial, *history.visits(point)))
     best = Recommendation(

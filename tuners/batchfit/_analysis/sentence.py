@@ -37,6 +37,8 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
             f"Inconclusive: the search was cut short, and needs about {needed}. "
             f"{so_far} {setting}: {figures}."
         )
+    if stays and question.has_fixed_size:
+        return f"Measured {setting}: {figures}."
     if stays and not objective.remark:
         return f"Keep {setting}: {figures}; {_why_it_stays(gain, question)}."
     # A search that was cut short may not have reached the limit.

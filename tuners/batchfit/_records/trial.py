@@ -20,7 +20,9 @@ TrialStatus = Literal[
     "error",
     "interrupted",
 ]
-Purpose = Literal["search", "finalist", "confirm", "baseline", "comparison", "recheck", "option"]
+Purpose = Literal[
+    "search", "finalist", "confirm", "baseline", "comparison", "recheck", "option", "repeat"
+]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 Options = dict[str, bool | int]
 
@@ -97,8 +99,8 @@ class Trial(Record):
     """`native`, or the compiler that ran the model."""
     purpose: Purpose = "search"
     """Why it was made. `comparison` is a further turn of the answer against the baseline,
-    `recheck` asks whether a size that worked still does, and `option` is a turn with or without
-    an option that is being tried."""
+    `recheck` asks whether a size that worked still does, `option` is a turn with or without an
+    option that is being tried, and `repeat` is a further long run of a fixed size."""
     tried: Tried | None = None
     """For a turn with an option that is being tried."""
     status: TrialStatus = "ok"

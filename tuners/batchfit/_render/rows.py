@@ -24,6 +24,7 @@ _PURPOSES = {
     "comparison": "comparison with the baseline",
     "recheck": "recheck of a size that worked",
     "option": "turn against an option",
+    "repeat": "repeat in a new process",
 }
 _VERDICTS = {
     "use": "Batch size to use",
@@ -157,7 +158,8 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
         notes = [f"inconclusive{needed or ''}"]
     if best.accumulation_steps > 1:
         notes.append(f"with {best.accumulation_steps} accumulation steps")
-    label = _VERDICTS.get(best.verdict or "", "Batch size")
+    is_given = best.verdict == "keep" and report.spec._has_fixed_size()
+    label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(notes))
     yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str))
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
@@ -302,6 +304,8 @@ def _setup(report: Report) -> Iterator[Fact]:
         yield Fact(
             "Framework", f"{host.framework} {host.framework_version}, {host.threads} threads"
         )
+        changed = "with uncommitted changes" * bool(report.git_dirty)
+        yield Fact("Commit", (report.git_commit or "")[:10], changed)
         yield Fact("Tuning took", _seconds(report.elapsed_seconds))
 
 

@@ -38,6 +38,10 @@ class Report(Record):
     """The same for the same question on the same hardware, framework and files."""
     origin: Literal["local", "service", "published"] = "local"
     """Measured here, by a service, or elsewhere and then published to one."""
+    git_commit: str | None = None
+    """The commit that `root` was at when the job began, if it lies in a git repository."""
+    git_dirty: bool | None = None
+    """Whether tracked files differed from that commit."""
     workload: Workload | None = None
     """The model and data as the probe found them."""
     environment: Environment | None = None

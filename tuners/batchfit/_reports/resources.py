@@ -113,6 +113,10 @@ class StoredRecommendation(Recommendation):
     """The same for one workload on any device."""
     origin: str
     """`service` if it was measured here, `published` if elsewhere."""
+    git_commit: str | None = None
+    """The project's commit, if it has one."""
+    git_dirty: bool | None = None
+    """Whether tracked files differed from that commit."""
     memory_budget_bytes: int
     """The budget that it was found within."""
     created_at: datetime
@@ -139,6 +143,8 @@ class StoredRecommendation(Recommendation):
                 fingerprint=fingerprint(question_key(spec, device), report.workload),
                 workload_id=workload_id(spec, report.workload),
                 origin=report.origin,
+                git_commit=report.git_commit,
+                git_dirty=report.git_dirty,
                 memory_budget_bytes=budget or spec.limits.memory or device.free_memory_bytes or 0,
                 created_at=moment,
             )

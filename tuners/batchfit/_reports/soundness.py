@@ -19,7 +19,7 @@ _RATES = {"samples_per_second", "end_to_end_samples_per_second", "speedup", "end
 _UNCHECKED = {"spec", "rule_of_thumb", "options"}
 _LARGEST = {"batch_size": 2**31, "accumulation_steps": 2**31}
 # In characters. Lists show the first of these in every row.
-_LONGEST = {"reason": 4096, "command": 2**17, "message": 2**15}
+_LONGEST = {"reason": 4096, "git_commit": 64, "command": 2**17, "message": 2**15}
 _LONGEST |= dict.fromkeys(("id", "kind", "name", "device", "device_name", "runtime", "code"), 256)
 _LONGEST_OTHER = 2**14
 

@@ -16,6 +16,7 @@ from batchfit._search.history import LONG, NO_ROOM, History
 from batchfit._search.intervals import half_width
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
+from batchfit._search.repeating import next_repeat
 
 
 class Answer(NamedTuple):
@@ -79,8 +80,9 @@ def next_step(forecast: Forecast) -> Plan | None:
         cost = forecast.turn_cost(point) + (forecast.turn_cost(baseline) if can_compare else 0)
         if cost < forecast.remaining and not history.was_cut(point):
             return Plan("comparison", [point])
-    final = answer(forecast)
-    return _confirm(forecast, final.point) if final and not final.is_confirmed else None
+    if (final := answer(forecast)) is None:
+        return None
+    return (next_repeat if final.is_confirmed else _confirm)(forecast, final.point)
 
 
 def lacks_turns(forecast: Forecast) -> bool:

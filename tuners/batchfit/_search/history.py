@@ -18,7 +18,7 @@ PASSED = ("ok", "pruned")
 # Failures that may have nothing to do with the batch's size.
 DOUBTFUL = ("error", "crashed", "timeout", "size_limit", "numerics")
 # The purposes of long runs, each in a new probe.
-LONG = ("confirm", "baseline", "comparison")
+LONG = ("confirm", "baseline", "comparison", "repeat")
 NO_ROOM = ("oom", "over_budget")
 _UNTRUSTED = ("numerics", "interrupted")
 # A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.

@@ -45,6 +45,11 @@ def turn_half_width(history: History, turns: Sequence[Trial], sides: list[list[f
     return math.inf if general is None else max(general, _student(variance, _WARY_FREEDOM))
 
 
+def half_width_of_mean(values: Sequence[float]) -> float:
+    """The same for the geometric mean of two or more independent runs."""
+    return _student(statistics.variance(map(math.log, values)) / len(values), len(values) - 1)
+
+
 def _student(variance: float, freedom: int) -> float:
     from scipy.special import stdtrit
 

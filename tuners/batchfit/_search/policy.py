@@ -213,6 +213,12 @@ class SearchPolicy:
     leak_rounds: int = 3
     """It is one if it goes on through this many more rounds, each twice as long as the last."""
 
+    # A job of one fixed size.
+    repeats: tuple[int, int] = (8, 24)
+    """The least long runs of its answer, and the most that are added..."""
+    repeat_half_width: float = 0.025
+    """...until the interval of their mean is this narrow."""
+
     # Latency.
     latency_calls: tuple[int, int] = (20, 100)
     """How many calls are timed in the search, and in a long run."""

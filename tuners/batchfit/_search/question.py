@@ -44,6 +44,7 @@ class Question:
     device_name: str | None = None
     emulated: frozenset[str] = frozenset()
     abilities: Abilities = Abilities()  # noqa: RUF009
+    has_fixed_size: bool = False
     # Whether to end with the finalists' round, the confirmation and the baseline.
     confirm: bool = True
     policy: SearchPolicy = POLICY
@@ -81,6 +82,7 @@ class Question:
             baseline=Point(
                 stated or observed_size or _ASSUMED_SIZE, spec.baseline.dtype or usual.dtype
             ),
+            has_fixed_size=spec._has_fixed_size(),
             baseline_source="stated" if stated else source,
             options=tuple(OPTIONS if spec.options == "auto" else spec.options),
             **{"deadline": spec.limits.time, **rest},

@@ -68,7 +68,7 @@ class TrialRunner:
                     self._run_turn()
                 else:
                     self._run_short()
-            is_new = purpose in ("search", "confirm", "baseline") or self._record.tried
+            is_new = purpose in ("search", "confirm", "baseline", "repeat") or self._record.tried
             if is_new and abilities.times_calls:
                 self._measure_latency()
             self._require_memory_within(self._question.memory_target)
@@ -196,7 +196,7 @@ class TrialRunner:
         policy, limit = self._policy, self._question.limits.latency_ms
         if limit is not None:
             self._time_calls(limit)
-        elif not self._question.trains and self._record.purpose == "confirm":
+        elif not self._question.trains and self._record.purpose in ("confirm", "repeat"):
             # These calls only inform, so they cannot undo the run.
             with contextlib.suppress(Failure, Stop):
                 if self._step_seconds() < policy.brief_latency_share * self._remaining():

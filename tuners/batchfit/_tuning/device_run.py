@@ -10,6 +10,7 @@ from batchfit._errors import JobError
 from batchfit._process import devices
 from batchfit._process.bench import ProbeBench
 from batchfit._process.clock import JobClock
+from batchfit._process.git import Checkout, checkout_of
 from batchfit._records.base import Message
 from batchfit._records.fingerprint import fingerprint, question_key
 from batchfit._records.trial import StopReason, Trial
@@ -48,6 +49,9 @@ class DeviceRun:
         self._on_trial = on_trial
         self._clock = JobClock(seconds, caller.is_cancelled)
         self._opened: OpenDevice | None = None
+        # On a service, a catalogue's model belongs to no project.
+        has_project = caller.allowed is None or spec._names_files()
+        self._checkout = checkout_of(spec.root) if has_project else Checkout()
 
     def run(self, kills_left: int = POLICY.max_kills) -> Report:
         try:
@@ -127,6 +131,8 @@ class DeviceRun:
             elapsed_seconds=self._clock.elapsed(),
             memory_budget_bytes=opened and opened.bench.memory_budget,
             fingerprint=fingerprint(key, analysis.workload) if key else None,
+            git_commit=self._checkout.commit,
+            git_dirty=self._checkout.is_dirty,
             workload=analysis.workload,
             environment=opened and opened.environment,
             recommendation=best,

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from batchfit._descriptor.frameworks import framework_for
-from batchfit._descriptor.spec import Spec
+from batchfit._descriptor.spec import Spec, with_fixed_size
 from batchfit._errors import JobError, SpecError
 from batchfit._platform import require_posix
 from batchfit._process.devices import list_devices, requested_devices
@@ -34,6 +34,7 @@ def tune(
     on_trial: Callable[[Trial], None] | None = None,
     resume: Report | str | os.PathLike[str] | None = None,
     argv: Sequence[str] | str | None = None,
+    batch_size: int | None = None,
     trainer: Any = None,
     **keys: Any,
 ) -> Report:
@@ -49,6 +50,7 @@ def tune(
         resume: A report, or its JSON file, to go on from instead of `spec`. Its trials are kept,
             and `limits.time` is for the new ones. Live objects must be passed again.
         argv: A script's arguments; short for `model.argv`.
+        batch_size: Measure and confirm this one size, with no search; see `diff`.
         trainer: A transformers `Trainer`; or a Lightning one, with `model` and `dataset`. Its
             settings are the baseline, and its effective batch is kept.
         **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
@@ -66,6 +68,8 @@ def tune(
     live, earlier = LiveObjects(), None
     if argv is not None:
         keys["model.argv"] = argv
+    if batch_size is not None:
+        keys = with_fixed_size(_dotted(keys), batch_size)
     if trainer is not None:
         if spec is not None:
             raise SpecError([("trainer", "takes the descriptor's place; pass its keys by name")])

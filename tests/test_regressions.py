@@ -1,0 +1,176 @@
+"""One fixed size, and the check of one report against another."""
+
+import csv
+import json
+import subprocess
+
+import pytest
+
+import batchfit
+from batchfit._descriptor.spec import with_fixed_size
+from batchfit._process.git import checkout_of
+from batchfit._reports.files import parse_report
+from made_reports import full_report, made_report
+from stand_in_bench import GIB, Result, StandInBench, saturating
+from support import run_command, watched
+
+_FIXED = {"baseline": {"batch_size": 64}, "limits": {"min_batch_size": 64, "max_batch_size": 64}}
+
+
+def _measured(longer=1.0, larger=1.0, keys=_FIXED, **bench):
+    """A report of a job on stand-in curves."""
+    curves = (
+        lambda size, dtype: longer * saturating(size, dtype),
+        lambda size, dtype: larger * (GIB + size * 2**23),
+    )
+    result = Result(StandInBench(*curves, **bench), mode="infer", **keys)
+    found = {"recommendation": result.best, "devices": [result.best], "trials": result.trials}
+    return made_report()._replace(spec=result.spec, **found)
+
+
+def _findings(diff):
+    return {change.figure: change.finding for change in diff.changes}
+
+
+def test_a_fixed_size_is_confirmed_and_repeated_until_its_mean_is_known():
+    quiet, noisy = _measured(), _measured(drift=0.1, drift_seconds=1)
+    assert [t.purpose for t in quiet.trials] == ["search", "confirm", *["repeat"] * 7]
+    assert {trial.batch_size for trial in noisy.trials} == {64}
+    assert len(quiet.trials) < len(noisy.trials) <= 26
+    best = quiet.recommendation
+    assert (best.confirmed, best.speedup, quiet.stop_reason) == (True, None, "converged")
+    assert best.reason.startswith("Measured batch size 64 in fp32 on cpu: 762 samples/s")
+
+
+def test_repeats_keep_within_the_time():
+    keys = _FIXED | {"limits": _FIXED["limits"] | {"time": 12}}
+    result = Result(bench := StandInBench(), **keys)
+    assert (result.best.confirmed, bench.clock < 12, len(result.trials) < 9) == (True, True, True)
+
+
+@pytest.mark.long
+def test_noise_raises_no_alarm_and_hides_no_slowdown():
+    def job(seed, longer=1.0):
+        return _measured(longer, seed=seed, noise=0.05, drift=0.05, drift_seconds=1)
+
+    before = [job(seed) for seed in range(10)]
+    same, slower = ([job(seed, longer) for seed in range(10, 14)] for longer in (1, 1.25))
+    alarms = [
+        sum(batchfit.diff(a, b).regressed for a in before for b in own) for own in (same, slower)
+    ]
+    assert (alarms[0] <= 2, alarms[1] >= 38) == (True, True)
+
+
+def test_each_figure_has_its_change_and_its_threshold():
+    before = _measured(reading=0.001)
+    found = batchfit.diff(before, _measured(1.25, 1.05, reading=0.001))
+    assert found.summary.startswith("Regression: samples/s fell by 20.0% (-20.0% to -20.0%), where")
+    assert _findings(found) == {
+        "samples_per_second": "regressed",
+        "end_to_end_samples_per_second": "regressed",
+        "peak_memory_bytes": "worse",
+        "latency_p50_ms": "worse",
+        "latency_p95_ms": "worse",
+    }
+    assert all(change.interval for change in found.changes)
+    assert batchfit.diff(before, _measured(reading=0.002)).summary.count("with your loader") == 1
+    larger = _measured(larger=2.2)
+    allowed = ("10%", 0.5, " 150% ", None)
+    alarms = [batchfit.diff(before, larger, max_memory_growth=x).regressed for x in allowed]
+    assert alarms == [True, True, False, False]
+
+
+def test_a_change_within_the_noise_passes_and_says_so():
+    before, after = (
+        made_report(rate=rate, samples_per_second_interval=(0.9 * rate, rate / 0.9))
+        for rate in (1000, 850)
+    )
+    found = batchfit.diff(before, after)
+    assert (found.regressed, found.changes[0].finding) == (False, "unclear")
+    assert found.summary.startswith("No proven regression")
+
+
+def test_searches_that_end_at_different_sizes_are_no_growth_in_memory():
+    small, large = (_measured(keys={"limits": {"max_batch_size": most}}) for most in (64, 512))
+    found = batchfit.diff(small, large)
+    (memory,) = (change for change in found.changes if change.figure == "peak_memory_bytes")
+    assert (found.regressed, memory.change, memory.batch_size <= 64) == (False, 0, True)
+    assert [d.key for d in found.differences] == ["batch size on cpu", "limits.max_batch_size"]
+
+
+def test_devices_are_compared_with_themselves_and_a_lost_answer_regresses():
+    before = full_report()
+    card, cpu = before.devices
+    after = before._replace(devices=[cpu._replace(samples_per_second=100), card])
+    regressed = [c.device for c in batchfit.diff(before, after).changes if c.finding == "regressed"]
+    assert regressed == ["cpu"]
+    failed = batchfit.Report._of_failure(before.spec, "nothing_fits", "too large\n\ntrace")
+    found = batchfit.diff(before, failed)
+    assert (found.regressed, "no answer (too large)" in found.summary) == (True, True)
+    with pytest.raises(batchfit.SpecError, match="before: has no answer"):
+        batchfit.diff(failed, before)
+
+
+def test_what_differs_is_named_and_stays_text():
+    after = made_report("a|b\x1b\n<i>", "Other card", quiet=False)._replace(git_commit="f" * 40)
+    found = batchfit.diff(made_report(), after)
+    keys = [(d.kind, d.key) for d in found.differences]
+    assert keys == [("descriptor", "name"), ("code", "commit"), ("machine", "device")]
+    assert [caution.split()[1] for caution in found.cautions] == ["processes", "hardware", "report"]
+    assert "\\<i\\> |" in found.to_markdown()
+    assert "a|b? <i>" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: batchfit.diff("none.json", "none.json"), "none.json"),
+        (lambda: batchfit.diff(made_report(), made_report(), max_slowdown=10), "0.1 or 10%"),
+        (lambda: batchfit.diff(made_report(), made_report(), max_slowdown="-5%"), "max_slowdown"),
+        (lambda: with_fixed_size({}, "0"), "batch_size: should be 1 or more"),
+        (lambda: with_fixed_size({"limits.max_batch_size": 8}, 16), "contradicts a fixed"),
+    ],
+)
+def test_bad_input_is_named(call, words):
+    with pytest.raises(batchfit.SpecError, match=words):
+        call()
+
+
+def _git(root, *words):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
+    return subprocess.check_output(command, cwd=root, text=True).strip()
+
+
+def test_a_folder_without_a_commit_has_none(tmp_path):
+    _git(tmp_path, "init", "-q")
+    assert checkout_of(str(tmp_path)) == checkout_of(str(tmp_path / "missing")) == (None, None)
+
+
+@pytest.mark.long
+def test_a_slower_commit_fails_the_command(tmp_path):
+    spec, _ = watched(tmp_path, {})
+    (root := tmp_path / spec["root"]).joinpath("job.json").write_text(json.dumps(spec))
+    for words in ("init -q", "add .", "commit -qm first"):
+        _git(root, *words.split())
+    for name in ("before.json", "after.json"):
+        done = run_command("tune", root / "job.json", "--batch-size", 3, "--json")
+        (tmp_path / name).write_text(done.stdout)
+        report = parse_report(done.stdout.encode())
+        assert {trial.batch_size for trial in report.trials} == {3}
+        assert (report.recommendation.confirmed, report.git_dirty) == (True, name == "after.json")
+        assert report.git_commit == _git(root, "rev-parse", "HEAD")
+        slower = "import stand_in\ndef build(**c): return stand_in.costs(cpu_launch=80, **c)"
+        (root / "model.py").write_text(slower)
+
+    def run(*words):
+        return run_command(*words, cwd=tmp_path)
+
+    done = run("diff", "before.json", "after.json", "--format", "markdown")
+    assert (done.returncode, done.stdout[:28]) == (1, "**Regression: samples/s fell")
+    assert "| code: model.py |" in done.stdout
+    done = run("diff", "after.json", "before.json", "--format", "csv")
+    first = next(csv.DictReader(done.stdout.splitlines()))
+    assert (done.returncode, first["finding"]) == (0, "better")
+    done = run("compare", "before.json", "after.json")
+    assert "train (after.json)" in done.stdout
+    assert done.stderr.endswith("batchfit diff before.json after.json\n")

@@ -1,0 +1,86 @@
+"""A regression check in words, as text and as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from batchfit._records.changes import Change
+from batchfit._render.progress import printable
+from batchfit._render.tables import as_markdown_table, as_markdown_text
+from batchfit._units import format_bytes, format_rate
+
+if TYPE_CHECKING:
+    from batchfit._reports.regression import Diff
+
+_Table = list[tuple[str, ...]]
+_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "samples_per_second": ("samples/s", format_rate),
+    "end_to_end_samples_per_second": ("samples/s with your loader", format_rate),
+    "peak_memory_bytes": ("peak memory", format_bytes),
+    "latency_p50_ms": ("p50 latency, ms", format_rate),
+    "latency_p95_ms": ("p95 latency, ms", format_rate),
+}
+
+
+def summary(changes: Sequence[Change]) -> str:
+    def clauses(finding: str) -> str:
+        return "; ".join(
+            f"{_label(c, changes)} {'fell' if c.change < 0 else 'rose'} by {abs(c.change):.1%}"
+            + f" ({_bounds(c)})" * bool(c.interval)
+            + f", where {100 * (c.threshold or 0):g}% is allowed"
+            for c in changes
+            if c.finding == finding
+        )
+
+    if regressed := clauses("regressed"):
+        return f"Regression: {regressed}."
+    if unclear := clauses("unclear"):
+        return f"No proven regression, but the noise could hide one: {unclear}."
+    return "No regression."
+
+
+def as_text(diff: Diff) -> str:
+    blocks = [diff.summary, *map(_aligned, _tables(diff)), "\n".join(diff.cautions)]
+    return printable("\n\n".join(filter(None, blocks)))
+
+
+def as_markdown(diff: Diff) -> str:
+    return "\n".join(
+        [
+            f"**{as_markdown_text(diff.summary)}**\n",
+            *map(as_markdown_table, _tables(diff)),
+            *(f"> {as_markdown_text(caution)}\n" for caution in diff.cautions),
+        ]
+    )
+
+
+def _tables(diff: Diff) -> list[_Table]:
+    figures: _Table = [("figure", "before", "after", "change", "95% interval", "finding")]
+    for c in diff.changes:
+        then, now = map(_FIGURES[c.figure][1], (c.before, c.after))
+        finding = c.finding if c.interval or c.finding == "regressed" else "-"
+        figures.append(
+            (_label(c, diff.changes), then, now, f"{c.change:+.1%}", _bounds(c) or "-", finding)
+        )
+    others: _Table = [("what differs", "before", "after")]
+    others += [(f"{d.kind}: {d.key}", d.before, d.after) for d in diff.differences]
+    return [table for table in (figures, others) if len(table) > 1]
+
+
+def _label(change: Change, changes: Sequence[Change]) -> str:
+    return (
+        _FIGURES[change.figure][0]
+        + f" at batch size {change.batch_size}" * bool(change.batch_size)
+        + f" on {change.device}" * any(other.device != change.device for other in changes)
+    )
+
+
+def _bounds(change: Change) -> str:
+    return " to ".join(f"{bound:+.1%}" for bound in change.interval or ())
+
+
+def _aligned(table: _Table) -> str:
+    rows = [[" ".join(cell.split()) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
