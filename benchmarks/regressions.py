@@ -57,13 +57,16 @@ def main() -> None:
             (args.keep / f"{index:02}.json").write_text(report.model_dump_json())
     neighbours = list(itertools.pairwise(reports[::2]))
     unchanged = [pair[::step] for pair in neighbours for step in (1, -1)]
-    slowed = [(side, slow) for pair, slow in zip(neighbours, reports[1::2], strict=True) for side in pair]
+    slowed = [
+        (side, slow) for pair, slow in zip(neighbours, reports[1::2], strict=True) for side in pair
+    ]
     false, caught, checks = alarms("unchanged", unchanged), alarms("slower", slowed), len(slowed)
     print(f"{len(reports)} jobs in {time.perf_counter() - start:.0f} s")
     verdict(
         {
             f"at most 1 false alarm in 20: {false} of {checks}": 20 * false <= checks,
-            f"25% longer is caught 19 times in 20: {caught} of {checks}": 20 * caught >= 19 * checks,
+            f"25% longer is caught 19 times in 20: {caught} of {checks}": 20 * caught
+            >= 19 * checks,
         }
     )
 

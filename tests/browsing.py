@@ -32,3 +32,9 @@ def downloaded(page, control):
     with page.expect_download() as download:
         control.click()
     return download.value.path().read_text()
+
+
+def on_screen(elements):
+    """Whether there are some, and none needs sideways scrolling to be seen."""
+    fits = "all => all.map(one => one.getBoundingClientRect().right <= innerWidth)"
+    return set(elements.evaluate_all(fits)) == {True}

@@ -36,16 +36,16 @@ def test_a_fixed_size_is_confirmed_and_repeated_until_its_mean_is_known():
     quiet, noisy = _measured(), _measured(drift=0.1, drift_seconds=1)
     assert [t.purpose for t in quiet.trials] == ["search", "confirm", *["repeat"] * 7]
     assert {trial.batch_size for trial in noisy.trials} == {64}
-    assert len(quiet.trials) < len(noisy.trials) <= 26
+    assert 7 < sum(trial.purpose == "repeat" for trial in noisy.trials) <= 24
     best = quiet.recommendation
     assert (best.confirmed, best.speedup, quiet.stop_reason) == (True, None, "converged")
     assert best.reason.startswith("Measured batch size 64 in fp32 on cpu: 762 samples/s")
 
 
 def test_repeats_keep_within_the_time():
-    keys = _FIXED | {"limits": _FIXED["limits"] | {"time": 12}}
+    keys = _FIXED | {"limits": _FIXED["limits"] | {"time": 10}}
     result = Result(bench := StandInBench(), **keys)
-    assert (result.best.confirmed, bench.clock < 12, len(result.trials) < 9) == (True, True, True)
+    assert (result.best.confirmed, bench.clock < 10, len(result.trials) < 9) == (True, True, True)
 
 
 @pytest.mark.long

@@ -39,7 +39,15 @@ def diff(
         _display.print_json(found.model_dump(mode="json"))
     elif output == Format.csv:
         rows = [
-            (c.figure, c.device, c.before, c.after, c.change, *(c.interval or [None] * 2), c.finding)
+            (
+                c.figure,
+                c.device,
+                c.before,
+                c.after,
+                c.change,
+                *(c.interval or [None] * 2),
+                c.finding,
+            )
             for c in found.changes
         ]
         headings = ("figure", "device", "before", "after", "change", "low", "high", "finding")

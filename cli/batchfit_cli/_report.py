@@ -14,6 +14,7 @@ from rich.text import Text
 from batchfit import BatchfitError, Report, Trial
 from batchfit._analysis.rule_of_thumb import rates_by_size
 from batchfit._render import rows, tables
+from batchfit._render.peak import why_not_the_peak
 from batchfit._render.snippets import parse_target
 from batchfit._reports.resources import Job
 from batchfit._units import format_rate
@@ -137,3 +138,5 @@ def _print_chart(console: Console, report: Report) -> None:
         bar = block * max(1, round(_BAR_CELLS * rate / max(rates.values())))
         line = f"{size:>7} {bar} {format_rate(rate)} {marks.get(size, '')}".rstrip()
         console.print(line, style=own_style if size == best.batch_size else "cyan")
+    if remark := why_not_the_peak(report):
+        console.print(text(remark), soft_wrap=True)

@@ -90,9 +90,16 @@ class AsyncClient:
         )
 
     def recommendations(
-        self, *, model: str | None = None, device: str | None = None, mode: str | None = None, name: str | None = None,
+        self,
+        *,
+        model: str | None = None,
+        device: str | None = None,
+        mode: str | None = None,
+        name: str | None = None,
     ) -> AsyncIterator[StoredRecommendation]:
-        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode, name=name)
+        call = _protocol.listing(
+            "/recommendations", model=model, device=device, mode=mode, name=name
+        )
         return self._items(call, partial(read, StoredRecommendation))
 
     def comparisons(

@@ -119,10 +119,17 @@ class Client:
         return (Job(self, item) for item in items)
 
     def recommendations(
-        self, *, model: str | None = None, device: str | None = None, mode: str | None = None, name: str | None = None,
+        self,
+        *,
+        model: str | None = None,
+        device: str | None = None,
+        mode: str | None = None,
+        name: str | None = None,
     ) -> Iterator[StoredRecommendation]:
         """Newest first."""
-        call = _protocol.listing("/recommendations", model=model, device=device, mode=mode, name=name)
+        call = _protocol.listing(
+            "/recommendations", model=model, device=device, mode=mode, name=name
+        )
         return map(partial(read, StoredRecommendation), self._items(call))
 
     def comparisons(

@@ -16,7 +16,7 @@ from sqlalchemy import Engine
 from starlette.staticfiles import StaticFiles
 
 from batchfit import BatchfitError, __version__, _home
-from batchfit_service._api import jobs, pages, results, submitting
+from batchfit_service._api import comparing, jobs, pages, results, submitting
 from batchfit_service._api.context import Parts
 from batchfit_service._api.credentials import Credentials
 from batchfit_service._api.guard import Guard
@@ -66,7 +66,7 @@ def create_app(
     app.state.parts = Parts(
         settings, stored, queue, Results(engine), executor, scheduler, metrics, health, sign_outs
     )
-    for router in (submitting.router, jobs.router, results.router, pages.router):
+    for router in (submitting.router, jobs.router, results.router, comparing.router, pages.router):
         app.include_router(router)
     app.mount(
         "/static", StaticFiles(directory=DASHBOARD, packages=[("batchfit", "_render/assets")])

@@ -175,14 +175,12 @@ def test_a_published_job_is_rerun_here_and_a_hidden_tab_catches_up(page, service
 def test_devices_show_their_work_and_the_api_is_described(page, service):
     page.expected = ["status of 404"]
     jobs = [
-        service.client.submit(stand_in({"launch": 999} | ENDLESS, 65536, device="cuda"))
-        for _ in "12"
+        service.client.submit(stand_in({"launch": 999} | ENDLESS, 65536, device="cuda", name=name))
+        for name in ("first", "second")
     ]
     visit(page, service, "devices")
     card = page.locator("section", has_text="Stand-in A100")
-    expect(card).to_contain_text(
-        re.compile(f"16.00 GiB.*Running{jobs[0].id[:8]}Queue \\(1\\){jobs[1].id[:8]}")
-    )
+    expect(card).to_contain_text(re.compile(r"16.00 GiB.*Runningfirst.*Queue \(1\)second"))
     audit(page)
     for job in jobs[::-1]:
         job.cancel()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from batchfit._render.peak import why_not_the_peak
 from batchfit._render.progress import Progress
 from batchfit._render.rows import facts
 from batchfit_cli._options import Format
@@ -44,3 +45,13 @@ def test_progress_lines_say_why_a_trial_was_made(capsys):
     assert plain == "trial 4: batch 256 fp32, ok, 970 samples/s, 3.00 GiB"
     assert compared.endswith("(comparison with the baseline; resumed)")
     assert interrupted.startswith("trial 6: batch 1024 fp32, interrupted")
+
+
+def test_a_peak_that_is_not_the_answer_is_explained():
+    report = compared_report()
+    assert why_not_the_peak(report) is None
+    high = report.trials[3]._replace(samples_per_second=1300)
+    causes = {"ok": "only in brief trials, when the answer's read 970", "over_budget": "not pass"}
+    for status, words in causes.items():
+        trials = [*report.trials[:3], high._replace(status=status), *report.trials[4:]]
+        assert words in why_not_the_peak(report._replace(trials=trials))

@@ -122,6 +122,11 @@ def test_a_lost_node_resumes_its_job_on_a_like_card_and_never_on_another(service
     spec, log = watched(service.base, {"launch": 400}, 64, device="H100")
     job = service.client.submit(spec)
     before = eventually(job.trials)
+    # Of the nodes' cards, only the one that has the job shows it.
+    devices = service.http.get("/api/v1/devices?framework=standin").json()["items"]
+    cards = {device["name"]: device for device in devices if device["kind"] == "cuda"}
+    assert [cards[name]["running_job"] for name in (CARD, "Stand-in H100")] == [None, job.id]
+    assert cards[CARD]["node"] != cards["Stand-in H100"]["node"]
     # A card's job gets the node's threads, and stays below the limit at which Ray kills it.
     inherited = log.process("worker").environ()
     assert (inherited["OMP_NUM_THREADS"], inherited["BATCHFIT_MEMORY_SHARE"]) == ("3", "0.95")

@@ -120,10 +120,10 @@ def _restore(dump, url, scratch):
     with source.connect() as old, target.begin() as new:
         database.upgrade(new, dump.stem)
         for table in tables.sorted_tables:
-            if table.name != "alembic_version":
-                new.execute(
-                    table.insert(), [dict(row) for row in old.execute(table.select()).mappings()]
-                )
+            rows = [dict(row) for row in old.execute(table.select()).mappings()]
+            # The migrations have filled these two.
+            if rows and table.name not in ("alembic_version", "health"):
+                new.execute(table.insert(), rows)
     target.dispose()
 
 
@@ -256,6 +256,7 @@ def test_lists_sort_and_search_by_what_is_shown(engine):
         )
         for words in ("überprüfung", "UBERPRÜF quadro"):
             assert _titles(read(Listing(words))) == ["Überprüfung"]
+        assert _titles(read(Listing(sort="name", offset=2, limit=2))) == in_order[2:4]
         assert read(Listing("%", counts=True))._total == 1
     assert [job.id for job in jobs.list(Listing("xeon"), True).items] == [on_cpu.id]
 

@@ -103,9 +103,10 @@ async def _listing(
     sort: _Sort = "-created",
     cursor: Annotated[str | None, Query(description="A page's `next_cursor`.")] = None,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    offset: Annotated[int, Query(ge=0, lt=2**31, description="How many to pass over first.")] = 0,
     count: Annotated[bool, Query(description="Send the total as `X-Total-Count`.")] = False,
 ) -> Listing:
-    return Listing(search, sort, cursor, limit, count)
+    return Listing(search, sort, cursor, limit, count, offset)
 
 
 Descriptor = Annotated[Spec, Depends(_descriptor)]

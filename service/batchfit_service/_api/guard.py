@@ -101,10 +101,10 @@ class Guard:
 
     async def _role_of_cookie(self, request: Request) -> Role | None:
         cookie = request.cookies.get(sign_in.cookie_name(request), "")
-        role = self._credentials.role_of_cookie(cookie)
-        if role and await run_in_threadpool(self._sign_outs.holds, claim_of(cookie)[0]):
+        if (role := self._credentials.role_of_cookie(cookie)) is None:
             return None
-        return role
+        is_signed_out = await run_in_threadpool(self._sign_outs.holds, claim_of(cookie)[0])
+        return None if is_signed_out else role
 
     async def _authorise(self, request: Request, changes_state: bool) -> Response | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

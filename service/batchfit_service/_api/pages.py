@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic_core import to_json
 
 from batchfit import Report, Trial
+from batchfit._descriptor.documents import as_yaml
 from batchfit._render.html import asset, view_data
 from batchfit._reports.resources import Job
 from batchfit._reports.resuming import seconds_to_suggest
@@ -33,6 +34,10 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
         data["headline"] = _progress_sentence(job, trials)
     else:
         data["time_to_continue"] = _time_to_continue(job.report)
+    keys = job.spec.model_dump(mode="json", exclude_defaults=True)
+    if job.report and job.report.origin == "published":
+        keys.pop("root", None)  # a folder on another machine
+    data["descriptor"] = as_yaml(keys)
     return Response(to_json(data), media_type="application/json")
 
 

@@ -1,11 +1,16 @@
 // Requests to the service.
 export const SECRET = "batchfit.secret";
+const UNANSWERED = "batchfit.unanswered";
+const RECONNECT_MS = 2000;
+let isWatching = false;
 
 /** `problem` is the service's RFC 9457 body, where it sent one. */
 export class RequestError extends Error {
-  constructor(message, problem = {}) {
+  constructor(message, status, problem = {}) {
     super(message);
     this.problem = problem;
+    this.isOutage = [0, 502, 503, 504].includes(status);
+    this.canRetry = this.isOutage || status >= 429;
   }
 }
 
@@ -14,25 +19,50 @@ export function query(values) {
   return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
 }
 
-export async function request(path, { method = "GET", body, type = "application/json", signal } = {}) {
+/** Runs `action` once the outage that caused `error` is over, so that no page goes on telling of it. */
+export function whenBack(error, action, signal) {
+  if (!error.isOutage) return;
+  addEventListener("serviceback", action, { once: true, signal });
+  if (!isWatching) watch();
+}
+
+async function watch() {
+  isWatching = true;
+  do await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+  while (!(await fetch("/healthz").then(({ ok }) => ok, () => false)));
+  isWatching = false;
+  dispatchEvent(new Event("serviceback"));
+}
+
+/** A counted list comes with its `total`. */
+export async function request(path, { method = "GET", body, type = "application/json", key, signal } = {}) {
   const headers = method === "GET" ? {} : { "Content-Type": type, "X-Batchfit-Secret": localStorage.getItem(SECRET) ?? "" };
-  let response;
+  if (key) headers["Idempotency-Key"] = key;
+  let response, content, isJson;
   try {
     response = await fetch(path, { method, body, headers, signal });
+    isJson = response.headers.get("content-type")?.includes("json") && response.status !== 204;
+    content = await (isJson ? response.json() : response.text());
   } catch (error) {
-    throw error.name === "AbortError" ? error : new RequestError("The service does not answer. Is batchfit serve running?");
+    throw error.name === "AbortError" ? error : new RequestError("The service does not answer. Is batchfit serve running?", 0);
   }
   if (response.status === 401) location.reload();
-  const isJson = response.headers.get("content-type")?.includes("json") && response.status !== 204;
-  const content = await (isJson ? response.json() : response.text());
-  if (!response.ok) throw new RequestError(content.detail ?? `The service answered ${response.status}.`, isJson ? content : {});
+  if (!response.ok) throw new RequestError(content.detail ?? `The service answered ${response.status}.`, response.status, isJson ? content : {});
+  if (response.headers.has("x-total-count")) content.total = Number(response.headers.get("x-total-count"));
   return content;
 }
 
 export const api = (path, options) => request(`/api/v1${path}`, options);
 export const jobPath = (id) => `/jobs/${encodeURIComponent(id)}`;
 
-export async function submit(body, type) {
-  const job = await api("/jobs", { method: "POST", body: typeof body === "string" ? body : JSON.stringify(body), type });
+/** Starts a job and opens its page. A request that got no answer keeps its key, so sending it again makes no second job. */
+export async function submit(content, { type, path = "/jobs" } = {}) {
+  const body = typeof content === "string" ? content : JSON.stringify(content);
+  const earlier = JSON.parse(sessionStorage.getItem(UNANSWERED));
+  // randomUUID is missing on plain HTTP from another machine.
+  const key = earlier?.path === path && earlier.body === body ? earlier.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem(UNANSWERED, JSON.stringify({ path, body, key }));
+  const job = await api(path, { method: "POST", body, type, key });
+  sessionStorage.removeItem(UNANSWERED);
   location.hash = `#${jobPath(job.id)}`;
 }

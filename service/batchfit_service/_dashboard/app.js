@@ -1,15 +1,18 @@
 // Routing, the theme and signing in.
 import { SECRET } from "./api.js";
 import { fill, h } from "./dom.js";
-import { empty, failure, heading, loading } from "./states.js";
+import { advanceTimes } from "./labels.js";
+import { allJobs, empty, failure, heading, loading } from "./states.js";
+import { enter } from "./visit.js";
 import { apiPage } from "./page-api.js";
 import { comparePage } from "./page-compare.js";
 import { devicesPage } from "./page-devices.js";
+import { historyPage } from "./page-history.js";
 import { jobPage } from "./page-job.js";
 import { jobsPage, recommendationsPage } from "./page-lists.js";
 import { newJobPage } from "./page-new.js";
 
-const PAGES = { "": jobsPage, jobs: jobsPage, recommendations: recommendationsPage, compare: comparePage, devices: devicesPage, new: newJobPage, api: apiPage };
+const PAGES = { "": jobsPage, jobs: jobsPage, recommendations: recommendationsPage, compare: comparePage, history: historyPage, devices: devicesPage, new: newJobPage, api: apiPage };
 const main = document.getElementById("main");
 const root = document.documentElement;
 let leaving = new AbortController();
@@ -18,6 +21,7 @@ let leaving = new AbortController();
 async function route() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
+  const scrolled = enter();
   const [path, search] = location.hash.slice(2).split(/\?(.*)/);
   const [name, id] = path.split("/");
   for (const link of document.querySelectorAll("nav a")) {
@@ -32,13 +36,14 @@ async function route() {
   fill(main, loading());
   try {
     await page({ show, id, params: new URLSearchParams(search), signal });
+    if (scrolled && !signal.aborted) scrollTo(0, scrolled);
   } catch (error) {
-    if (!signal.aborted) show("Error", h("h1.unseen", null, "Error"), failure(error, route));
+    if (!signal.aborted) show("Error", h("h1.unseen", null, "Error"), failure(error, route, signal));
   }
 }
 
 function missingPage({ show }) {
-  show("Not found", heading("Not found"), empty("There is no such page", "The address may be mistyped.", h("a.button", { href: "#/" }, "All jobs")));
+  show("Not found", heading("Not found"), empty("There is no such page", "The address may be mistyped.", allJobs()));
 }
 
 function switchTheme() {
@@ -61,4 +66,7 @@ addEventListener("hashchange", () => {
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
+// The browser would scroll before the page is there.
+history.scrollRestoration = "manual";
+setInterval(advanceTimes, 15_000);
 route();

@@ -1,30 +1,47 @@
 // Short labels for the lists of jobs and results.
-import { h, statusBadge } from "./dom.js";
+import { jobPath } from "./api.js";
+import { fill, h, statusBadge } from "./dom.js";
+import { figure } from "./format.js";
 
 export const times = (ratio) => (ratio == null ? null : `${ratio.toFixed(2)}x`);
 // A Mac's CPU and GPU have one name.
 export const deviceOf = (best) => best.device_name + (["mps", "metal"].includes(best.device) ? " (GPU)" : "");
-export const placeOf = (point) => (point.device.includes(":") && point.device_name) || point.device;
+export const placeOf = (best) => deviceOf(best) + (best.runtime === "native" ? "" : ` with ${best.runtime}`);
+export const jobLink = (id, title) => h("a", { href: `#${jobPath(id)}` }, title);
 
 const isInconclusive = (best) => best.verdict === "inconclusive";
+export const isSound = (best) => best.confirmed && best.quiet && !isInconclusive(best);
 
-/** An inconclusive result names no setting and claims no gain. */
+/** An inconclusive result names no setting and claims no gain. Any other doubt stands beside it. */
 export function setting(best) {
   if (isInconclusive(best)) return statusBadge("inconclusive");
-  return [best.verdict === "keep" && h("span.muted", null, "keep "), `${best.batch_size} · ${best.dtype}`];
+  const options = Object.entries(best.options ?? {}).map(([name, value]) => (value === true ? name : `${name}=${value}`));
+  const doubts = [!best.confirmed && "unconfirmed", !best.quiet && "busy device"].filter(Boolean);
+  return [
+    best.verdict === "keep" && h("span.muted", null, "keep "), `${best.batch_size} · ${best.dtype}`,
+    options.length > 0 && h("div.small.muted.wraps", null, options.join(", ")),
+    doubts.map((doubt) => h("div", null, h("span.badge.warn", null, doubt))),
+  ];
 }
 
 export const gain = (best) => (isInconclusive(best) ? null : times(best.end_to_end_speedup ?? best.speedup));
 
-export function doubt(best) {
-  if (isInconclusive(best) || (best.confirmed && best.quiet)) return null;
-  return h("span.badge.warn", null, best.confirmed ? "busy device" : "unconfirmed");
-}
+/** What the user gets, since waiting for data counts too. */
+export const deliveredRate = (best) => best.loader?.samples_per_second ?? best.samples_per_second;
 
-export function ago(moment) {
+/** The model's own rate, as charts draw it, and the loader's where that was measured. */
+export const rates = (best) => [
+  figure(best.samples_per_second),
+  best.loader?.samples_per_second && h("div.small.muted", null, `${figure(deliveredRate(best))} end to end`),
+];
+
+function ago(moment) {
   const minutes = (Date.now() - new Date(moment)) / 60_000;
   if (minutes < 1) return "just now";
   if (minutes < 60) return `${Math.floor(minutes)} min ago`;
   if (minutes < 1440) return `${Math.floor(minutes / 60)} h ago`;
   return new Date(moment).toLocaleDateString(undefined, { dateStyle: "medium" });
 }
+
+export const when = (moment) => h("time.muted", { datetime: moment, title: new Date(moment).toLocaleString() }, ago(moment));
+export const advanceTimes = () => document.querySelectorAll("time").forEach((time) => fill(time, ago(time.dateTime)));

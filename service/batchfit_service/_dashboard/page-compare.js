@@ -1,79 +1,100 @@
-// Results side by side, by speed and by cost.
-import { api, jobPath, query } from "./api.js";
-import { answerMarker, isInformative, line, plot, throughputPoints } from "./charts.js";
-import { card, fill, h, table } from "./dom.js";
-import { bytes, figure, titleOf } from "./format.js";
-import { deviceOf, placeOf, setting, times } from "./labels.js";
-import { empty, heading } from "./states.js";
+// Results side by side, ranked by speed and by cost within each workload.
+import { query, request } from "./api.js";
+import { answerMarker, line, plot, seriesKey, throughputPoints } from "./charts.js";
+import { card, fill, h, refill, table } from "./dom.js";
+import { bytes, figure } from "./format.js";
+import { deliveredRate, deviceOf, isSound, jobLink, placeOf, rates, setting, times } from "./labels.js";
+import { allJobs, empty, heading, keepDrawn } from "./states.js";
+import { setAddress } from "./visit.js";
 
-const MOST = 12;
-const HOURS_PER_YEAR = 8766;
+const HOURS_OF_USE = 3 * 8766;
+const titleOf = (best) => best.name || best.model;
+const parsePrice = (text) => (/^[$€£]?\s*(\d+\.?\d*|\.\d+)$/.test(text) ? Number(text.replace(/^[$€£]/, "")) : null);
 
-/** The chosen jobs' answers, or one workload's answer on each device. */
-async function entriesFor(params, signal) {
-  let wanted = params.getAll("job").map((id) => ({ id }));
-  if (!wanted.length && (params.get("workload") || params.get("workload_of"))) {
-    const { items } = await api(`/comparisons${query({ workload_id: params.get("workload"), job_id: params.get("workload_of") })}`, { signal });
-    wanted = (items[0]?.rows ?? []).map(({ result }) => ({ id: result.job_id, name: deviceOf(result) }));
+/** The fields for prices. `of(best)` gives the hourly price that counts, and where it is from. */
+function pricing(params, results, onChange) {
+  const typed = new Map(params.getAll("price").map((text) => [text.slice(0, text.lastIndexOf("=")), text.split("=").pop()]));
+  const isBought = () => params.get("basis") === "purchase";
+  function of(best) {
+    const text = typed.get(deviceOf(best));
+    if (!text) return isBought() || best.price_per_hour == null ? {} : { hourly: best.price_per_hour, source: "from its job" };
+    const price = parsePrice(text);
+    return price == null ? {} : { hourly: price / (isBought() ? HOURS_OF_USE : 1) };
   }
-  const jobs = await Promise.all(wanted.slice(0, MOST).map(({ id }) => api(jobPath(id), { signal })));
-  const entries = jobs.flatMap((job, index) => (job.report?.devices ?? [])
-    .filter((best) => [undefined, deviceOf(best)].includes(wanted[index].name))
-    .map((best) => ({ job, best, rate: best.loader?.samples_per_second ?? best.samples_per_second })));
-  return entries.sort((a, b) => b.rate - a.rate);
+  function changed() {
+    params.delete("price");
+    typed.forEach((price, name) => price && params.append("price", `${name}=${price}`));
+    setAddress(`#/compare?${params}`);
+    onChange();
+  }
+  function field(name, index) {
+    const [id, error] = [`price-${index}`, h("p.field-error", { id: `price-${index}-error` })];
+    const input = h("input", { id, inputmode: "decimal", placeholder: "Price", value: typed.get(name), "aria-describedby": error.id });
+    function check() {
+      input.ariaInvalid = Boolean(typed.get(name)) && parsePrice(typed.get(name)) == null;
+      fill(error, input.ariaInvalid === "true" && "Write a price such as 1.20, without a sign or a comma.");
+    }
+    input.addEventListener("input", () => [typed.set(name, input.value.trim()), check(), changed()]);
+    check();
+    return h("div.field", null, h("label", { for: id }, name), input, error);
+  }
+  const basis = h("select", { onchange: ({ target }) => params.set("basis", target.value) ?? changed() },
+    h("option", { value: "hour" }, "Per hour"), h("option", { value: "purchase", selected: isBought() }, "To buy, for three years"));
+  return { of, element: card("Prices", h("div.fields", null, h("label.field", null, h("span", null, "Prices are"), basis), [...new Set(results.map(deviceOf))].map(field))) };
+}
+
+/** `own` are the results of one workload, the fastest first. Only a sound one can win. */
+function ranking(own, all, prices) {
+  const costOf = (best) => (prices.of(best).hourly == null ? null : (prices.of(best).hourly / 3600) * 1e6 / deliveredRate(best));
+  const [fastest] = own.filter(isSound);
+  const priced = own.filter((best) => costOf(best) != null);
+  const [cheapest] = priced.filter(isSound).sort((a, b) => costOf(a) - costOf(b));
+  const mark = (isBest, text) => isBest && [h("span.badge.good", null, text), " "];
+  const priceCell = ({ hourly, source }) => (hourly == null ? null : [figure(hourly), source && h("div.small.muted", null, source)]);
+  const title = `${own[0].model}, ${own[0].mode}`;
+  return [h("h3", null, title), table(title, [
+    { title: "Job", kind: "wraps.title", cell: (best) => [seriesKey(all.indexOf(best)), jobLink(best.job_id, titleOf(best))] },
+    { title: "Device", kind: "wraps", cell: placeOf },
+    { title: "Answer", cell: setting },
+    { title: "Memory", kind: "number", cell: (best) => bytes(best.peak_memory_bytes) },
+    { title: "Samples/s", kind: "number", cell: (best) => [mark(own.length > 1 && best === fastest, "fastest"), rates(best)] },
+    { title: "Of the fastest", kind: "number", cell: (best) => (own.length > 1 && fastest ? times(deliveredRate(best) / deliveredRate(fastest)) : null) },
+    { title: "Per hour", kind: "number", cell: (best) => priceCell(prices.of(best)) },
+    { title: "Cost per million", kind: "number", cell: (best) => (priced.includes(best) ? [mark(priced.length > 1 && best === cheapest, "cheapest"), figure(costOf(best))] : null) },
+  ], own)];
 }
 
 export async function comparePage({ show, params, signal }) {
-  const entries = await entriesFor(params, signal);
+  const asked = query({ job: params.getAll("job"), workload: params.get("workload"), workload_of: params.get("workload_of") });
+  const { entries, left_out: leftOut } = await request(`/views/comparison${asked}`, { signal });
   const title = heading("Comparison", "Each result holds for its own device only.");
+  const missing = leftOut.length > 0 && h("section.notice", { "aria-label": "Left out" },
+    h("ul.plain", null, leftOut.map(({ id, name, cause }) => h("li", null, name ? jobLink(id, name) : `Job ${id.slice(0, 8)}`, ` is left out: ${cause}.`))));
   if (!entries.length) {
-    return show("Comparison", title, empty("Nothing to compare", "Choose jobs that have an answer in the list, then press Compare.", h("a.button", { href: "#/jobs" }, "All jobs")));
+    return show("Comparison", title, missing, empty("Nothing to compare", "Choose jobs that have an answer in the list, then press Compare.", allJobs()));
   }
-  const prices = new Map(params.getAll("price").map((text) => [text.slice(0, text.lastIndexOf("=")), text.split("=").pop()]));
-  const isBought = () => params.get("basis") === "purchase";
-  const costs = h("div.stack");
-  const labelOf = ({ job, best }) => `${titleOf(job.spec).slice(0, 40)}, ${best.dtype} on ${placeOf(best)}`;
-  const isOwn = (best) => (t) => ["dtype", "device", "device_name", "runtime"].every((key) => t[key] === best[key]);
-  const chart = plot("Throughput against batch size for each result. The table below has the figures.", () => ({
+  entries.sort((a, b) => deliveredRate(b.best) - deliveredRate(a.best));
+  const results = entries.map(({ best }) => best);
+  const workloads = [...Map.groupBy(results, (best) => best.workload_id).values()];
+  const tables = h("div.stack");
+  const update = () => refill(tables, null, workloads.map((own) => ranking(own, results, prices)));
+  const prices = pricing(params, results, update);
+  const chart = plot("Throughput against batch size for each result. The tables above have the figures.", () => ({
     datasets: [
-      ...entries.map((entry, index) => line(labelOf(entry), throughputPoints(entry.job.report.trials.filter(isInformative).filter(isOwn(entry.best))), index)),
-      answerMarker({ mark: "recommended" }, entries.filter(({ best }) => best.verdict !== "inconclusive").map(({ best }) => ({ x: best.batch_size, y: best.samples_per_second }))),
+      ...entries.map(({ best, trials }, index) => line(`${titleOf(best).slice(0, 40)}, ${best.dtype} on ${placeOf(best)}`, throughputPoints(trials), index)),
+      answerMarker({ mark: "recommended" }, results.filter((best) => best.verdict !== "inconclusive").map((best) => ({ x: best.batch_size, y: best.samples_per_second }))),
     ],
     x: "batch size",
     y: "samples/s",
   }), true);
-
-  function costOf({ best, rate }) {
-    const typed = parseFloat(prices.get(deviceOf(best)));
-    const hourly = typed >= 0 ? typed / (isBought() ? 3 * HOURS_PER_YEAR : 1) : best.price_per_hour;
-    return hourly == null ? null : ((hourly / 3600) * 1e6) / rate;
-  }
-
-  function update() {
-    params.delete("price");
-    prices.forEach((price, name) => price && params.append("price", `${name}=${price}`));
-    history.replaceState(null, "", `#/compare?${params}`);
-    const known = entries.map(costOf).filter((cost) => cost != null);
-    const mark = (isBest, text) => isBest && [h("span.badge.good", null, text), " "];
-    fill(costs, table("Results", [
-      { title: "Job", kind: "wraps", cell: (entry) => [h("span.key", { style: { background: `var(--series-${entries.indexOf(entry) % 6})` } }), h("a", { href: `#${jobPath(entry.job.id)}` }, titleOf(entry.job.spec))] },
-      { title: "Device", kind: "wraps", cell: ({ best }) => deviceOf(best) },
-      { title: "Answer", cell: ({ best }) => setting(best) },
-      { title: "Memory", kind: "number", cell: ({ best }) => bytes(best.peak_memory_bytes) },
-      { title: "Samples/s", kind: "number", cell: (entry) => [mark(entries.length > 1 && entry === entries[0], "fastest"), figure(entry.rate)] },
-      { title: "Of the fastest", kind: "number", cell: ({ rate }) => times(rate / entries[0].rate) },
-      { title: "Cost per million", kind: "number", cell: (entry) => [mark(known.length > 1 && costOf(entry) === Math.min(...known), "cheapest"), figure(costOf(entry)) ?? "–"] },
-    ], entries));
-  }
-
-  const priceField = (name) => h("label.field", null, h("span", null, name),
-    h("input", { type: "number", min: 0, step: "any", placeholder: "Price", value: prices.get(name), oninput: ({ target }) => prices.set(name, target.value) && update() }));
-  const basis = h("select", { onchange: ({ target }) => params.set("basis", target.value) ?? update() },
-    h("option", { value: "hour" }, "Per hour"), h("option", { value: "purchase", selected: isBought() }, "To buy, for three years"));
-  show("Comparison", title, card("Throughput", chart.element), card("Speed and cost", costs),
-    card("Prices", h("div.fields", null, h("label.field", null, h("span", null, "Prices are"), basis), [...new Set(entries.map(({ best }) => deviceOf(best)))].map(priceField))));
+  const isFed = results.some((best) => best.loader?.samples_per_second);
+  const notes = [
+    workloads.length > 1 && "These differ in model, mode, data or code, so each workload is ranked by itself.",
+    !results.every(isSound) && "A marked result cannot be the fastest or the cheapest.",
+    isFed && "Ranks and costs go by the end-to-end rate, with the loader, where there is one.",
+  ].filter(Boolean);
+  show("Comparison", title, missing, card("Speed and cost", notes.length > 0 && h("p.muted", null, notes.join(" ")), tables), prices.element,
+    card("Throughput", chart.element, isFed && h("p.small.muted", null, "Of the model alone, without its loader.")));
   update();
-  chart.draw();
-  addEventListener("themechange", chart.draw, { signal });
-  signal.addEventListener("abort", chart.destroy);
+  keepDrawn(chart, signal);
 }

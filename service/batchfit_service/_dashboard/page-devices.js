@@ -1,42 +1,51 @@
 // Each device, with its running job and queue.
-import { api, jobPath } from "./api.js";
-import { factList, h } from "./dom.js";
-import { bytes } from "./format.js";
-import { empty, heading, refill, repeat } from "./states.js";
+import { api, query } from "./api.js";
+import { factList, fill, h, refill } from "./dom.js";
+import { bytes, titleOf } from "./format.js";
+import { jobLink } from "./labels.js";
+import { empty, heading, repeat } from "./states.js";
 
 const SHOWN_OF_QUEUE = 5;
-const jobLink = (id) => h("a", { href: `#${jobPath(id)}` }, id.slice(0, 8));
 
-/** `entries` are one device as each framework sees it. */
-function deviceCard(entries) {
+/** `entries` are one device as each framework sees it. Its work is left out unless it `isCurrent`. */
+function deviceCard(entries, names, isCurrent) {
   const [device] = entries;
   const queue = [...new Set(entries.flatMap((entry) => entry.queued_jobs))];
   const { total_memory_bytes: total, free_memory_bytes: free } = device;
   const dtypes = Object.entries(device.dtypes).map(([dtype, support]) => (support === "emulated" ? `${dtype} (emulated)` : dtype));
-  return h("section.card.stack", null,
+  const running = isCurrent && entries.find((entry) => entry.running_job)?.running_job;
+  const link = (id) => h("div", { "data-key": id }, jobLink(id, names.get(id) ?? id.slice(0, 8)));
+  const more = queue.length > SHOWN_OF_QUEUE && h("a", { href: "#/jobs?status=queued&sort=created" }, `and ${queue.length - SHOWN_OF_QUEUE} more`);
+  return h("section.card.stack", { "data-key": `${device.node} ${device.id}` },
     h("div.spread", null,
       h("div", null, h("h2", null, device.name), h("p.small.muted", null, `${device.id} on ${device.node}`)),
-      h(device.running_job ? "span.badge.live" : "span.badge", null, device.running_job ? "measuring" : "idle")),
+      h(running ? "span.badge.live" : "span.badge", null, running ? "measuring" : isCurrent ? "idle" : "unknown")),
     total && free != null && h("div.bar", { "aria-hidden": "true" }, h("span", { style: { width: `${100 * (1 - free / total)}%`, background: "var(--series-0)" } })),
     factList([
       ["Memory", total ? (free == null ? bytes(total) : `${bytes(free)} free of ${bytes(total)}`) : "unknown"],
       ["Frameworks", entries.map((entry) => `${entry.framework} ${entry.framework_version}`).join(", ")],
       ["Driver", device.driver],
       ["Dtypes", dtypes.join(", ")],
-      ["Running", device.running_job ? jobLink(device.running_job) : "nothing"],
-      [`Queue (${queue.length})`, queue.length ? [queue.slice(0, SHOWN_OF_QUEUE).map((id) => [jobLink(id), " "]), queue.length > SHOWN_OF_QUEUE && "…"] : "empty"],
+      ["Running", isCurrent && (running ? link(running) : "nothing")],
+      [`Queue (${queue.length})`, isCurrent && (queue.length ? [queue.slice(0, SHOWN_OF_QUEUE).map(link), more] : "empty")],
     ]));
 }
 
 export async function devicesPage({ show, signal }) {
-  const region = h("div.columns");
+  const [region, notice] = [h("div.columns"), h("p.notice", { role: "status", hidden: true })];
+  let [devices, names] = [[], []];
+  function draw() {
+    const cards = [...Map.groupBy(devices, (device) => `${device.node} ${device.id}`).values()].map((own) => deviceCard(own, new Map(names), notice.hidden));
+    refill(region, JSON.stringify([devices, names, notice.hidden]), cards.length ? cards : empty("No devices", "No node has a framework installed beside batchfit."));
+  }
   async function load() {
-    const { items } = await api("/devices", { signal });
-    const cards = [...Map.groupBy(items, (device) => `${device.node} ${device.id}`).values()].map(deviceCard);
-    refill(region, JSON.stringify(items), cards.length ? cards : empty("No devices", "No node has a framework installed beside batchfit."));
+    const open = (status) => api(`/jobs${query({ status, brief: true, sort: "created", limit: 200 })}`, { signal });
+    const [found, ...jobs] = await Promise.all([api("/devices", { signal }), open("running"), open("queued")]);
+    [devices, names] = [found.items, jobs.flatMap(({ items }) => items.map((job) => [job.id, titleOf(job.spec)]))];
+    notice.hidden = true;
   }
   await load();
-  show("Devices", heading("Devices", "Each measures one job at a time."), region);
-  // The last list stays while the service is away.
-  repeat(signal, 3, () => load().catch(() => {}));
+  draw();
+  show("Devices", heading("Devices", "Each measures one job at a time."), notice, region);
+  repeat(signal, 3, () => load().catch((error) => (fill(notice, error.message).hidden = false)).then(draw));
 }

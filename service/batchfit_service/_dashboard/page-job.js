@@ -1,11 +1,11 @@
 // One job: its progress while it runs, then its report.
-import { api, jobPath, query, request, submit } from "./api.js";
-import { download, fill, h, jobBadge } from "./dom.js";
+import { api, jobPath, query, request, submit, whenBack } from "./api.js";
+import { download, fill, h, jobBadge, refill } from "./dom.js";
 import { titleOf } from "./format.js";
-import { continuePanel, lookupPanel } from "./job-panels.js";
-import { ago } from "./labels.js";
+import { continuePanel, showLookup } from "./job-panels.js";
+import { jobLink, when } from "./labels.js";
 import { reportView } from "./report.js";
-import { actionButton, refill, repeat } from "./states.js";
+import { actionButton, confirmed, keepDrawn, repeat } from "./states.js";
 
 const RECONNECT_MS = 2000;
 
@@ -25,8 +25,15 @@ export async function jobPage({ show, id, signal }) {
 
   async function loadLogs() {
     if (!logs.open) return;
-    const text = await api(`${path}/logs`, { signal }).catch((error) => error.message);
+    const text = await api(`${path}/logs`, { signal }).catch((error) => whenBack(error, loadLogs, signal) ?? error.message);
     if (text !== output.textContent) fill(output, text || "The model has printed nothing.");
+  }
+
+  async function remove() {
+    const text = "Its trials and its stored answer go too, so lookups will no longer find it. This cannot be undone.";
+    if (!(await confirmed("Delete this job?", text, "Delete job"))) return;
+    await api(path, { method: "DELETE" });
+    location.replace("#/jobs");
   }
 
   function actions() {
@@ -35,20 +42,23 @@ export async function jobPage({ show, id, signal }) {
     return [
       // A published job's root is a folder on another machine.
       act("button.writes", "Rerun", () => submit(job.report.origin === "published" ? { ...job.spec, root: "." } : job.spec)),
+      h("a.button.writes", { href: `#/new${query({ from: job.id })}` }, "Edit and run"),
+      job.spec.name && job.status === "succeeded" && h("a.button", { href: `#/history${query({ name: job.spec.name })}` }, "History"),
       job.recommendation && h("a.button", { href: `#/compare${query({ workload_of: job.id })}` }, "Compare devices"),
       act("button", "JSON", () => download(`batchfit-${job.id.slice(0, 8)}.json`, "application/json", JSON.stringify(job.report, null, 2))),
       h("a.button", { href: `/api/v1${path}/trials?format=csv`, download: true }, "CSV"),
+      act("button.danger.writes", "Delete", remove),
     ];
   }
 
   async function render() {
-    const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.device, job.report?.origin === "published" && "published", ago(job.created_at)];
-    const earlier = job.resumed_from && [" · ", h("a", { href: `#${jobPath(job.resumed_from)}` }, "continues an earlier job")];
+    const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.device, job.report?.origin === "published" && "published"];
+    const earlier = job.resumed_from && [" · ", jobLink(job.resumed_from, "continues an earlier job")];
     const turn = ++latest;
     const data = await request(`/views${path}`, { signal });
     if (turn !== latest) return;
     refill(header, job.status,
-      h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), jobBadge(job)), h("p.muted", null, about.filter(Boolean).join(" · "), earlier)),
+      h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), jobBadge(job)), h("p.muted", null, about.filter(Boolean).join(" · "), " · ", when(job.created_at), earlier)),
       h("div.actions", null, actions()));
     fill(progress, !data.report && h("p.card.answer.sentence", null, data.headline));
     view.show(data);
@@ -56,11 +66,14 @@ export async function jobPage({ show, id, signal }) {
     isComplete = true;
     fill(next, data.time_to_continue && continuePanel(id, data.time_to_continue));
     // Not awaited: the first check lists the devices, which takes seconds.
-    if (job.recommendation) lookupPanel(id, signal).then((panel) => fill(lookup, panel));
+    if (job.recommendation) showLookup(lookup, id, signal);
   }
 
-  // The event stream tells of an outage, and renders again when it is over.
-  const renderIfReachable = () => render().catch((error) => { if (!error.problem && !signal.aborted) throw error; });
+  // The event stream tells of an outage.
+  const renderIfReachable = () => render().catch((error) => {
+    if (!error.problem && !signal.aborted) throw error;
+    whenBack(error, renderIfReachable, signal);
+  });
 
   // A browser has six connections to a host, so a hidden tab gives its own up.
   function listen() {
@@ -102,8 +115,7 @@ export async function jobPage({ show, id, signal }) {
   }
 
   show(titleOf(job.spec), header, notice, offline, progress, view.element, logs, descriptor);
-  addEventListener("themechange", view.draw, { signal });
-  signal.addEventListener("abort", view.destroy);
+  keepDrawn(view, signal);
   await render();
   listen();
   document.addEventListener("visibilitychange", listen, { signal });

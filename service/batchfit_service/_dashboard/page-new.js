@@ -1,8 +1,10 @@
 // The forms that start a job.
-import { api, submit } from "./api.js";
+import { api, jobPath, request, submit, whenBack } from "./api.js";
 import { fill, h } from "./dom.js";
+import { chip, field, formOf, group, select } from "./form.js";
 import { bytes } from "./format.js";
-import { heading } from "./states.js";
+import { allJobs, empty, heading } from "./states.js";
+import { argumentsOf, formatOf } from "./typed-text.js";
 
 const MODELS = [
   "torchvision:resnet18", "torchvision:resnet50", "torchvision:vit_b_16", "timm:convnext_tiny", "timm:efficientnet_b0",
@@ -10,56 +12,20 @@ const MODELS = [
   "keras:ResNet50", "keras:MobileNetV2",
 ];
 const FRAMEWORKS = { torchvision: "torch", timm: "torch", hf: "torch", keras: "tensorflow" };
+const TAB = "batchfit.form";
 const SAMPLE = "model: torchvision:resnet18\ndataset:\n  inputs: [3, 64, 64]\nlimits:\n  memory: 4GiB\n  time: 2m\n";
-
-/** Each control's `name` is its descriptor key, which is how an error finds its field. */
-function field(key, label, attributes, tag = "input", ...children) {
-  const control = h(tag, { id: key, name: key, "aria-describedby": `${key}-error`, autocomplete: "off", spellcheck: "false", ...attributes }, children);
-  return h("div.field", { "data-key": key }, h("label", { for: key }, label), control, h("p.field-error", { id: `${key}-error` }));
-}
-
-const select = (key, label, options) => field(key, label, {}, "select", Object.entries(options).map(([value, text]) => h("option", { value }, text)));
-const chip = (name, value, checked, ...text) => h("label.chip", null, h("input", { type: "checkbox", name, value, checked }), text);
-const group = (key, legend, chips) => h("fieldset.field", { "data-key": key }, h("legend", null, legend), chips, h("p.field-error"));
 
 function descriptorOf(form) {
   const [data, spec] = [new FormData(form), {}];
   for (const key of new Set(data.keys())) {
     const values = data.getAll(key).map((value) => value.trim()).filter(Boolean);
     const [section, name] = key.split(".");
-    const value = ["device", "dtypes"].includes(key) ? values : values[0];
     if (!values.length) continue;
+    const value = name === "args" ? argumentsOf(key, values[0]) : ["device", "dtypes"].includes(key) ? values : values[0];
     if (name) (spec[section] ??= {})[name] = value;
     else spec[section] = value;
   }
   return spec;
-}
-
-function showErrors(form, error) {
-  const fields = [...form.querySelectorAll("[data-key]")];
-  const problems = error.problem?.errors?.length ? error.problem.errors : [{ key: "", message: error.message }];
-  for (const { key, message } of problems) {
-    const isAbout = ({ dataset }) => key && (`${key}.`.startsWith(`${dataset.key}.`) || dataset.key.startsWith(`${key}.`));
-    const own = fields.find(isAbout);
-    const place = own ?? fields.find(({ dataset }) => dataset.key === "descriptor");
-    (place?.querySelector(".field-error") ?? form.querySelector("[role=alert]")).append(`${own || !key ? "" : `${key}: `}${message}\n`);
-    place?.querySelector("input, select, textarea")?.setAttribute("aria-invalid", "true");
-  }
-  form.querySelector("[aria-invalid]")?.focus();
-}
-
-function formOf(send, ...content) {
-  const button = h("button.primary", null, "Start tuning");
-  const form = h("form.stack", { novalidate: true, onsubmit }, content, h("p.field-error", { role: "alert" }), h("div", null, button));
-  async function onsubmit(event) {
-    event.preventDefault();
-    form.querySelectorAll(".field-error").forEach((place) => fill(place));
-    form.querySelectorAll("[aria-invalid]").forEach((control) => control.removeAttribute("aria-invalid"));
-    button.disabled = true;
-    await send(form).catch((error) => showErrors(form, error));
-    button.disabled = false;
-  }
-  return form;
 }
 
 /** A disabled control is not sent. */
@@ -72,18 +38,23 @@ function showGeneration({ elements }) {
 function guidedForm(signal) {
   const [deviceChips, dtypeChips] = [h("div.row", null, h("span.muted", null, "Looking for devices…")), h("div.row")];
   const section = (title, ...content) => h("section.card.stack", null, h("h2", null, title), content);
-  const form = formOf(() => submit(descriptorOf(form)),
+  const form = formOf("guided", { send: () => submit(descriptorOf(form)) },
     section("Model and data",
-      field("model.source", "Model", { list: "models", required: true, placeholder: "Pick one, or type hf:NAME, timm:NAME, script:train.py…" }),
+      field("model.source", "Model", { list: "models", required: true, placeholder: "Pick one, or type a source" }),
+      h("p.small.muted", null, "A source is hf:NAME, timm:NAME, torchvision:NAME, keras:NAME, script:train.py or python:model.py:make_model."),
       h("datalist", { id: "models" }, MODELS.map((value) => h("option", { value }))),
-      field("model.argv", "A script's arguments", { placeholder: "As in a shell: --data data/ --epochs 90" }),
+      field("model.args", "The model's arguments", { placeholder: "width=128, num_classes=10" }),
+      field("model.argv", "A script's arguments", { placeholder: "--data data/ --epochs 90" }),
+      field("dataset.source", "Real data", { placeholder: "python:data.py:make_loader" }),
+      h("p.small.muted", null, "Or imagefolder:DIR or npz:FILE. Without it, the data is synthetic."),
       h("div.fields", null,
         select("mode", "Mode", { train: "Training", infer: "Inference", generate: "Text generation" }),
-        field("dataset.inputs", "Shape of a sample", { placeholder: "The model's own, or 3x64x64" }),
+        field("dataset.inputs", "Shape of a sample", { placeholder: "Its own, or 3x64x64" }),
         field("dataset.sequence_length", "Sequence length", { placeholder: "For text models", inputmode: "numeric" }),
-        field("dataset.new_tokens", "New tokens", { placeholder: "The model's own, or 128", inputmode: "numeric" }),
-        field("dataset.source", "Real data", { placeholder: "imagefolder:DIR, npz:FILE" }),
-        field("baseline.batch_size", "Your batch size today", { placeholder: "Your loader's, if it has one", inputmode: "numeric" }),
+        field("dataset.new_tokens", "New tokens", { placeholder: "Its own, or 128", inputmode: "numeric" }),
+        field("dataset.args", "The data's arguments", { placeholder: 'split="train"' }),
+        field("root", "Project folder", { placeholder: "Under --allow-code" }),
+        field("baseline.batch_size", "Your batch size today", { placeholder: "Your loader's", inputmode: "numeric" }),
         field("name", "Name", { placeholder: "Optional" }))),
     section("Where to measure",
       group("device", "Devices (none takes the best; several are compared)", deviceChips),
@@ -106,16 +77,16 @@ function guidedForm(signal) {
     const framework = frameworkNow();
     if (!listings.has(framework)) listings.set(framework, api(`/devices?framework=${framework}`, { signal }).catch((error) => ({ items: [], error })));
     const { items, error } = await listings.get(framework);
+    if (error && listings.delete(framework)) whenBack(error, () => offer(true), signal);
     if (framework !== frameworkNow()) return;
-    const data = new FormData(form);
     const byRequest = new Map(items.map((d) => [d.id.includes(":") ? d.name : d.id, d]));
-    const picked = data.getAll("device").map((request) => byRequest.get(request)).filter(Boolean);
+    const picked = form.draft("device").map((request) => byRequest.get(request)).filter(Boolean);
     const [first, ...others] = picked.length ? picked : [...byRequest.values()].slice(0, 1);
     const dtypes = Object.entries(first?.dtypes ?? {}).filter(([dtype]) => others.every((other) => dtype in other.dtypes));
     if (withDevices) fill(deviceChips, [...byRequest].map(([request, d]) => chip("device", request, picked.includes(d), d.name, h("span.muted", null, bytes(d.total_memory_bytes)))));
     if (!byRequest.size) fill(deviceChips, h("span.muted", null, error?.message ?? "There is no device."));
     fill(dtypeChips, dtypes.flatMap(([dtype, support]) => (dtype.endsWith("16") ? [dtype, `${dtype}-true`] : [dtype])
-      .map((name) => chip("dtypes", name, data.getAll("dtypes").includes(name), name, support === "emulated" && h("span.muted", null, "emulated")))));
+      .map((name) => chip("dtypes", name, form.draft("dtypes").includes(name), name, support === "emulated" && h("span.muted", null, "emulated")))));
   }
   deviceChips.addEventListener("change", () => offer(false));
   form.elements["model.source"].addEventListener("input", () => offer(true));
@@ -125,15 +96,28 @@ function guidedForm(signal) {
   return form;
 }
 
-export function newJobPage({ show, signal }) {
-  const isToml = (text) => /^\s*(\[[\w.]+\]\s*$|\w+\s*=)/m.test(text) && !/^model\s*:/m.test(text);
-  const pasted = formOf(({ elements }) => submit(elements.descriptor.value, `application/${isToml(elements.descriptor.value) ? "toml" : "yaml"}`),
+function pastedForm(name, text) {
+  const send = ({ elements: { descriptor } }) => submit(descriptor.value, { type: `application/${formatOf(descriptor.value)}` });
+  return formOf(name, { send, initial: [["descriptor", text]] },
     h("section.card", null, field("descriptor", "Descriptor, in YAML, JSON or TOML", { rows: 16, placeholder: SAMPLE }, "textarea")));
-  const forms = [guidedForm(signal), pasted];
+}
+
+/** `from` names a job whose descriptor is edited. */
+export async function newJobPage({ show, params, signal }) {
+  if (document.documentElement.dataset.role === "viewer") {
+    return show("New job", heading("New job"), empty("You may only read", "To start a job, sign out and sign in with the full token.", allJobs()));
+  }
+  if (params.get("from")) {
+    const { descriptor } = await request(`/views${jobPath(params.get("from"))}`, { signal });
+    const title = heading("Edit and run again", "This starts a new job; the earlier one stays.");
+    return show("New job", h("div.stack.form", null, title, pastedForm(params.get("from"), descriptor)));
+  }
+  const forms = [guidedForm(signal), pastedForm("pasted", "")];
   const tabs = ["Fill in a form", "Paste a descriptor"].map((label, index) => h("button.quiet", { onclick: () => open(index) }, label));
   function open(chosen) {
+    localStorage.setItem(TAB, chosen);
     forms.forEach((form, index) => tabs[index].setAttribute("aria-pressed", !(form.hidden = index !== chosen)));
   }
-  open(0);
+  open(Number(localStorage.getItem(TAB)));
   show("New job", h("div.stack.form", null, h("div.spread", null, heading("New job"), h("div.row", null, tabs)), forms));
 }

@@ -1,4 +1,5 @@
-// What pages share: loading, empty and failed states, and refreshing.
+// What pages share: loading, empty and failed states, asking, and refreshing.
+import { whenBack } from "./api.js";
 import { fill, h } from "./dom.js";
 
 export const loading = () => h("div.stack", { role: "status", "aria-label": "Loading" }, [1, 2, 3, 4].map(() => h("div.skeleton")));
@@ -6,8 +7,21 @@ export const loading = () => h("div.stack", { role: "status", "aria-label": "Loa
 export const empty = (title, text, ...actions) =>
   h("section.card.empty", null, h("h2", null, title), h("p", null, text), h("div.actions", null, actions));
 
-export const failure = (error, retry) =>
-  h("div", { role: "alert" }, empty("This could not be loaded", error.message, h("button", { onclick: retry }, "Try again")));
+export const allJobs = () => h("a.button", { href: "#/jobs" }, "All jobs");
+
+/** Offers `retry` only where it can work, and does it by itself after an outage. */
+export function failure(error, retry, signal) {
+  whenBack(error, retry, signal);
+  const action = error.canRetry === false ? allJobs() : h("button", { onclick: retry }, "Try again");
+  return h("div", { role: "alert" }, empty("This could not be loaded", error.message, action));
+}
+
+/** A refusal's words, for as long as they are true. */
+export function refusal(error, selector = "span") {
+  const element = h(selector, null, error.message);
+  whenBack(error, () => element.remove());
+  return element;
+}
 
 export const heading = (title, text) => h("div", null, h("h1", null, title), text && h("p.muted", null, text));
 
@@ -20,11 +34,21 @@ export function actionButton(selector, label, notice, action) {
     try {
       await action();
     } catch (error) {
-      fill(notice, h("p.notice.bad", { role: "alert" }, error.message));
+      fill(notice, refusal(error, "p.notice.bad")).firstChild.role = "alert";
     }
     button.disabled = false;
   }
   return button;
+}
+
+/** Whether the user agrees to `label`. */
+export function confirmed(title, text, label) {
+  const dialog = h("dialog.card", { "aria-label": title },
+    h("form.stack", { method: "dialog" }, h("h2", null, title), h("p", null, text),
+      h("div.actions", null, h("button", { autofocus: true }, "Keep it"), h("button.danger", { value: "yes" }, label))));
+  document.getElementById("main").append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.remove() ?? dialog.returnValue === "yes")));
 }
 
 /** Runs `action` every few seconds while the page is shown. */
@@ -33,11 +57,9 @@ export function repeat(signal, seconds, action) {
   signal.addEventListener("abort", () => clearInterval(timer));
 }
 
-/** Fills `region` unless nothing changed, and gives the focus back to the same control. */
-export function refill(region, key, ...content) {
-  if (region.shownKey === key) return;
-  const controls = () => [...region.querySelectorAll("a, button, input, [tabindex]")];
-  const focused = controls().indexOf(document.activeElement);
-  fill(region, content).shownKey = key;
-  controls()[focused]?.focus();
+/** Draws a chart now, again in another theme, and ends it with the page. */
+export function keepDrawn({ draw, destroy }, signal) {
+  draw();
+  addEventListener("themechange", draw, { signal });
+  signal.addEventListener("abort", destroy);
 }

@@ -49,7 +49,7 @@ class Child:
         poller.register(output, select.POLLIN)
         patience = _STARTING_SECONDS
         with contextlib.suppress(BrokenPipeError), self._process:
-            # Counted in waits, so that time in which we ourselves stood still is not held against it.
+            # Counted in waits, so that a pause of this process is not held against it.
             while any(poller.poll(1000) for _ in range(patience)):
                 if not (chunk := os.read(output, 2**20)):
                     return

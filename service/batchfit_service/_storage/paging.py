@@ -35,6 +35,8 @@ class Listing:
     limit: int = 50
     # Whether to count the rows of all pages.
     counts: bool = False
+    # For a numbered page; a cursor takes its place.
+    offset: int = 0
 
 
 def page(
@@ -64,7 +66,7 @@ def page(
     # One more than a page shows that another follows.
     found: list[tuple[list[Any], _Item]] = []
     while len(found) <= listing.limit:
-        rest = query
+        rest = query.offset(listing.offset)
         if last is not None:
             place, mark = tuple_(*order), tuple_(*last)
             rest = query.where(place < mark if is_falling else place > mark)
@@ -76,7 +78,8 @@ def page(
         if len(rows) <= listing.limit:
             break
     cursor = _encode(found[listing.limit - 1][0]) if len(found) > listing.limit else None
-    result = Page(items=[item for _, item in found[: listing.limit]], next_cursor=cursor)
+    items = [item for _, item in found[: listing.limit]]
+    result: Page[_Item] = Page(items=items, next_cursor=cursor)
     result._total = total
     return result
 

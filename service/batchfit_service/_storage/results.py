@@ -95,7 +95,7 @@ class Results:
     def by_workload(
         self, before: int | None, limit: int, is_shown: _IsShown = _always, **filters: str | None
     ) -> Iterator[tuple[int, tuple[StoredRecommendation, ...]]]:
-        """Each workload that matches, with each device's best result. The latest tuned comes first."""
+        """Each workload that matches, with each device's best result; the latest tuned first."""
         latest = func.max(Row.position)
         query = (
             select(Row.workload_id, latest).where(*_conditions(filters)).group_by(Row.workload_id)

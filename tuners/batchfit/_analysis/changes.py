@@ -61,8 +61,8 @@ class Side:
         return _Reading(peak, max(spread, _MEMORY_HALF_WIDTH)) if peak else None
 
     def latency(self, name: str) -> _Reading | None:
-        mean = self.mean(lambda trial: trial.latency_ms and getattr(trial.latency_ms, name))
-        own = self.best.latency_ms and getattr(self.best.latency_ms, name)
+        mean = self.mean(lambda trial: getattr(trial.latency_ms, name, None))
+        own = getattr(self.best.latency_ms, name, None)
         return mean or (_Reading(own) if own else None)
 
     def mean(self, read: Callable[[Trial], float | None]) -> _Reading | None:
@@ -116,7 +116,7 @@ def _common_point(before: Side, after: Side) -> Point | None:
 
 
 def _fed_rate(trial: Trial) -> float | None:
-    return trial.end_to_end and rate([trial.end_to_end])
+    return rate([trial.end_to_end]) if trial.end_to_end else None
 
 
 def _finding(least: float, most: float, threshold: float | None) -> Finding:

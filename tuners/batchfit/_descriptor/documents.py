@@ -56,6 +56,17 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
     return data
 
 
+def as_yaml(keys: dict[str, Any]) -> str:
+    """Text that `parse_document` reads back as `keys`."""
+
+    class Dumper(yaml.SafeDumper):
+        """Quotes just what the loader would take for something else."""
+
+        yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+    return yaml.dump(keys, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
 def _load_yaml(text: str) -> object:
     # JSON may be indented with tabs, which YAML forbids.
     if text.lstrip().startswith("{"):
@@ -88,6 +99,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
         for number, line in lines[:-4:-1]:
             if key := re.match(r"[ -]*+([\w.-]++):(?=[^\s/])", line):
                 return f"line {number}: put a space after `{key[1][:40]}:`"
+            if key := re.match(r"[ -]*+([\w.-]++) *+=", line):
+                return f"line {number}: in YAML, write `{key[1][:40]}: VALUE`, without `=`"
         mark = opened
     return f"line {mark.line + 1}: {cause}"
 
@@ -123,7 +136,7 @@ class _Loader(yaml.SafeLoader):
 
     _nodes = _depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         # Reading is slow, so it ends as soon as a bound is passed.
         self._nodes, self._depth = self._nodes + 1, self._depth + 1
         if self._nodes > MAX_VALUES:
@@ -138,7 +151,7 @@ class _Loader(yaml.SafeLoader):
         # The scanner runs ahead of the nodes, and looks at every open bracket for each token.
         if self.flow_level > MAX_DEPTH + 1:
             raise ValueError(TOO_DEEP.format(MAX_DEPTH))
-        super().stale_possible_simple_keys()  # type: ignore[no-untyped-call]
+        super().stale_possible_simple_keys()
 
     def construct_document(self, node: yaml.Node) -> Any:
         # Merge keys expand while the document is built, so count on the node graph first.

@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from batchfit._descriptor.spec import Spec
 from batchfit._records.trial import Trial
 from batchfit._render import rows
+from batchfit._render.peak import why_not_the_peak
 from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
 
@@ -54,6 +55,7 @@ def view_data(spec: Spec, trials: Sequence[Trial], report: Report | None) -> dic
         "headings": rows.TRIAL_HEADINGS,
         "numeric": rows.NUMERIC_COLUMNS,
         "rows": rows.trial_rows(trials, best),
+        "why_not_the_peak": report and why_not_the_peak(report),
         "mark": best and rows.mark(best),
         "snippets": all_snippets(report)
         if report and best and best.verdict != "inconclusive" and not best.command

@@ -47,6 +47,9 @@ def advising(next_step: Callable[[str], str]) -> Iterator[None]:
         failure = classify(error)
         if failure.status == "error":
             failure.message += f"\n\n{_for_any_code(error) or next_step(failure.message)}"
+            frames = re.findall(r'(?m)^  File "(.*)", line', failure.traceback or "")
+            if all("batchfit_probe" in file for file in frames):
+                failure.traceback = None  # the call itself was wrong, and our frames say nothing
         raise failure from None
 
 

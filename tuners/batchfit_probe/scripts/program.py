@@ -77,7 +77,7 @@ class Program:
         """Its code, the settings that it read, the folders that it listed and the files that its
         arguments name."""
         read = self._read - self._written
-        own = [*read, *self._listings.patterns(self._root, ())]
+        own = [*read, *map(str, self._listings.patterns(self._root, ()))]
         names = {os.path.relpath(file, self._root) for file in own}
         return sorted(names.union(self._imports.outside(self._root)))
 

@@ -1,8 +1,11 @@
 // The charts of a report. Each trial comes with the `series` that it belongs to.
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { bytes, figure } from "./format.js";
 
 const PASSED = ["ok", "pruned"];
+const LONG = ["confirm", "baseline", "comparison", "repeat"];
+const COLOURS = 6;
+const DASHES = [["solid", []], ["dashed", [7, 4]], ["dotted", [2, 3]]];
 
 /** An interrupted trial says nothing about its size: it is neither a point nor a failure. */
 export const isInformative = (trial) => trial.status !== "interrupted";
@@ -18,27 +21,38 @@ function colour(name) {
 
 const seriesOf = (trials) => [...Map.groupBy(trials, (trial) => trial.series)].map(([label, own]) => ({ label, trials: own }));
 
-/** One point for each size: its long run or else the mean of its visits, and the range of their timed blocks. */
+/** One point for each size: the mean of its long runs or else of its visits, and the range of their timed blocks. */
 export function throughputPoints(trials) {
   const timed = trials.filter((trial) => trial.samples_per_second && trial.status !== "numerics");
   return [...Map.groupBy(timed, (trial) => trial.batch_size)].map(([size, visits]) => {
     const blocks = visits.flatMap((visit) => visit.timings.map((block) => block.samples / block.seconds));
-    const long = visits.findLast((visit) => ["confirm", "baseline"].includes(visit.purpose));
-    const y = long?.samples_per_second ?? Math.exp(visits.reduce((sum, visit) => sum + Math.log(visit.samples_per_second), 0) / visits.length);
+    const long = visits.filter((visit) => LONG.includes(visit.purpose) && !visit.resumed);
+    const counted = long.length ? long : visits;
+    const y = Math.exp(counted.reduce((sum, visit) => sum + Math.log(visit.samples_per_second), 0) / counted.length);
     const latency = visits.findLast((visit) => visit.latency_ms)?.latency_ms;
     return { x: size, y, range: [Math.min(y, ...blocks), Math.max(y, ...blocks)], latency };
   }).sort((a, b) => a.x - b.x);
 }
 
+const dashOf = (index) => DASHES[Math.floor(index / COLOURS) % DASHES.length];
+const stroke = (tone, shape, borderTopStyle) => h(`span.stroke.${shape}`, { "aria-hidden": "true", style: { color: `var(--${tone})`, borderTopStyle } });
+
+/** What stands for a line in a legend or a table. Lines beyond the colours differ in their dashes. */
+export const seriesKey = (index) => stroke(`series-${index % COLOURS}`, "", dashOf(index)[0]);
+
 export function line(label, data, index) {
-  const tone = colour(`series-${index % 6}`);
-  return { label, data, showLine: true, borderColor: tone, backgroundColor: tone, borderWidth: 2, pointRadius: 3, order: 2 };
+  const tone = colour(`series-${index % COLOURS}`);
+  const look = { borderColor: tone, backgroundColor: tone, borderWidth: 2, borderDash: dashOf(index)[1], pointRadius: 3 };
+  return { label, data, showLine: true, order: 2, key: () => seriesKey(index), ...look };
 }
 
 function marker(label, data, tone, pointStyle, pointRadius = 8) {
   const look = { borderColor: colour(tone), backgroundColor: "transparent", borderWidth: 2.5, pointBorderWidth: 2.5 };
-  return { label, data, pointStyle, pointRadius, pointHoverRadius: pointRadius + 1, clip: false, order: 1, ...look };
+  return { label, data, pointStyle, pointRadius, pointHoverRadius: pointRadius + 1, clip: false, order: 1, key: () => stroke(tone, pointStyle), ...look };
 }
+
+const limitLine = (label, data, tone) => (
+  { ...marker(label, data, tone, "line", 0), showLine: true, borderWidth: 1.5, borderDash: [6, 5], key: () => stroke(tone, "", "dashed") });
 
 export const answerMarker = ({ mark, verdict }, data) => marker(mark, data, verdict === "inconclusive" ? "warn" : "good", "circle", 9);
 
@@ -69,17 +83,39 @@ function logAxis(datasets, base) {
   const steps = base === 10 && max / min < 300 ? [1, 2, 5] : [1];
   const powers = Array.from({ length: 45 }, (_, n) => steps.map((step) => step * base ** (n - 6))).flat();
   const ticks = powers.filter((value) => value >= min && value <= max);
-  const afterBuildTicks = (axis) => (axis.ticks = (ticks.length ? ticks : xs.slice(0, 1)).map((value) => ({ value })));
-  return { type: "logarithmic", min, max, afterBuildTicks };
+  // One tick gives no scale. Batch sizes are marked where they were run.
+  const few = base === 10 ? [min * 1.1, Math.sqrt(min * max), max / 1.1].map((value) => Number(value.toPrecision(2))) : xs;
+  const shown = ticks.length > 1 ? ticks : [...new Set(few)].sort((a, b) => a - b);
+  return { type: "logarithmic", min, max, afterBuildTicks: (axis) => (axis.ticks = shown.map((value) => ({ value }))) };
+}
+
+function timeAxis(datasets) {
+  const xs = datasets.flatMap((dataset) => dataset.data.map((point) => point.x));
+  const [first, last] = xs.length ? [Math.min(...xs), Math.max(...xs)] : [Date.now(), Date.now()];
+  const room = Math.max((last - first) / 25, 60_000);
+  const parts = last - first < 4 * 86_400_000 ? { hour: "numeric", minute: "2-digit" } : {};
+  const xLabel = (moment) => new Date(moment).toLocaleString(undefined, { month: "short", day: "numeric", ...parts });
+  const ticks = [0.15, 0.5, 0.85].map((share) => ({ value: first - room + share * (last - first + 2 * room) }));
+  return { xLabel, scale: { type: "linear", min: first - room, max: last + room, afterBuildTicks: (axis) => (axis.ticks = ticks) } };
+}
+
+export function sizeAxis(sizes) {
+  const top = Math.max(...sizes.map((size) => size ?? 0), 2 ** 20);
+  return { y: "peak memory", yLabel: (size) => (size ? bytes(size).replace(".00", "") : "0"), yStep: 2 ** Math.ceil(Math.log2(top / 5)) };
 }
 
 /** `describe()` gives the datasets and axes. It is asked again when the data or the theme changes. */
 export function plot(label, describe, isTall = false) {
   const canvas = h("canvas", { role: "img", "aria-label": label });
+  // The canvas's own legend would be cut off on a phone.
+  const legend = h("ul.legend");
   let chart;
   function draw() {
-    if (!canvas.isConnected) return;
-    const { datasets, x, y, base = 2, yLabel = figure, yStep } = describe();
+    if (!canvas.isConnected || canvas.closest("[hidden]")) return;
+    const { datasets: all, x, y, base = 2, yLabel = figure, yStep, isTime } = describe();
+    const datasets = all.filter((dataset) => dataset.data.length);
+    const { xLabel, scale } = isTime ? timeAxis(datasets) : { xLabel: figure, scale: logAxis(datasets, base) };
+    fill(legend, datasets.map((dataset) => h("li", null, dataset.key(), dataset.label)));
     const [muted, grid] = [colour("muted"), colour("line")];
     const axis = (text, callback, ticks) => ({
       title: { display: true, text, color: muted },
@@ -87,27 +123,26 @@ export function plot(label, describe, isTall = false) {
       grid: { color: grid, tickColor: "transparent" },
       border: { display: false },
     });
-    const tip = ({ dataset, raw }) => [raw.label ?? dataset.label, `${x}: ${figure(raw.x)}`, `${y}: ${yLabel(raw.y)}`];
-    const labels = { color: muted, usePointStyle: true, boxWidth: 7, boxHeight: 7, padding: 14, sort: (a, b) => a.datasetIndex - b.datasetIndex };
+    const tip = ({ dataset, raw }) => [raw.label ?? dataset.label, `${x}: ${xLabel(raw.x)}`, `${y}: ${yLabel(raw.y)}`];
     const options = {
       // Animation would take processor time from what is being measured.
       animation: false,
       maintainAspectRatio: false,
       interaction: { mode: "nearest", intersect: false },
       scales: {
-        x: { ...axis(x, figure), ...logAxis(datasets, base) },
+        x: { ...axis(x, xLabel), ...scale },
         y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%", suggestedMax: Math.max(0, ...datasets.flatMap((d) => d.data.flatMap((p) => p.range ?? []))) },
       },
       plugins: {
-        legend: { align: "end", labels },
+        legend: { display: false },
         tooltip: { displayColors: false, callbacks: { label: tip } },
       },
     };
     Chart.defaults.font.family = getComputedStyle(canvas).fontFamily;
     chart?.destroy();
-    chart = new Chart(canvas, { type: "scatter", data: { datasets: datasets.filter((d) => d.data.length) }, options, plugins: [whiskers] });
+    chart = new Chart(canvas, { type: "scatter", data: { datasets }, options, plugins: [whiskers] });
   }
-  return { element: h(isTall ? "div.plot.tall" : "div.plot", null, canvas), draw, destroy: () => chart?.destroy() };
+  return { element: h("div", null, legend, h(isTall ? "div.plot.tall" : "div.plot", null, canvas)), draw, destroy: () => chart?.destroy() };
 }
 
 export function throughputChart(trials, best) {
@@ -126,22 +161,20 @@ export function memoryChart(trials, budget, headroom) {
     .sort((a, b) => a.x - b.x);
   const datasets = seriesOf(trials).map((own, index) => line(own.label, peaks(own.trials), index));
   const sizes = trials.map((trial) => trial.batch_size);
-  const top = Math.max(budget ?? 0, ...trials.map((trial) => trial.peak_memory_bytes ?? 0), 2 ** 20);
-  const level = (label, y, tone) => ({
-    ...marker(label, [Math.min(...sizes), Math.max(...sizes)].map((x) => ({ x, y })), tone, "line", 0),
-    showLine: true, borderWidth: 1.5, borderDash: [6, 5],
-  });
+  const level = (label, y, tone) => limitLine(label, [Math.min(...sizes) / 1.1, Math.max(...sizes) * 1.1].map((x) => ({ x, y })), tone);
   if (budget && sizes.length) datasets.push(level("budget", budget, "bad"));
   if (budget && sizes.length && headroom) datasets.push(level("less headroom", budget * (1 - headroom), "warn"));
-  const yLabel = (size) => (size ? bytes(size).replace(".00", "") : "0");
-  return { datasets, x: "batch size", y: "peak memory", yLabel, yStep: 2 ** Math.ceil(Math.log2(top / 5)) };
+  return { datasets, x: "batch size", ...sizeAxis([budget, ...trials.map((trial) => trial.peak_memory_bytes)]) };
 }
 
-export function latencyChart(trials, best) {
-  const series = seriesOf(trials).map((own) => ({ ...own, points: throughputPoints(own.trials) }));
+export function latencyChart(trials, best, limit) {
+  const hasLimit = limit && trials.some((trial) => trial.latency_ms);
+  const series = seriesOf(trials).map((own) => ({ ...own, points: throughputPoints(own.trials).filter((point) => point.latency || !hasLimit) }));
   const hasCalls = trials.length > 0 && series.every((own) => own.points.every((point) => point.latency));
   const place = ({ x: size, y, latency }) => ({ x: hasCalls && latency ? latency.p95 : (1000 * size) / y, y, label: `batch size ${size}` });
   const datasets = series.map((own, index) => line(own.label, own.points.map(place), index));
   if (best) datasets.push(answerMarker(best, [place({ x: best.batch_size, y: best.samples_per_second, latency: best.latency_ms })]));
+  const top = Math.max(0, ...datasets.flatMap((dataset) => dataset.data.map((point) => point.y)));
+  if (hasLimit) datasets.push(limitLine("limit", [0, top].map((y) => ({ x: limit, y })), "bad"));
   return { datasets, x: hasCalls ? "p95 latency of a call, ms" : "time of a step, ms", y: "samples/s", base: 10 };
 }

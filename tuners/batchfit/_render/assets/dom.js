@@ -23,14 +23,30 @@ export function card(title, ...children) {
   return h("section.card.stack", null, h("h2", null, title), children);
 }
 
-/** Each column has a `title` and a `cell(row)`, and may have a `kind` (a class) and a `sort`. */
-export function table(label, columns, rows, isChosen = () => false) {
-  const heading = (c) => h(`th.${c.kind ?? ""}`, { scope: "col", "aria-sort": c.sort }, c.title);
-  const cells = (row) => columns.map((c) => h(`td.${c.kind ?? ""}`, null, c.cell(row) ?? "–"));
+/** Fills `region` unless `key` is as before. The focus and sideways scrolling stay with what had them,
+ * which is known by the nearest `data-key`, so that new rows do not move them to another. */
+export function refill(region, key, ...content) {
+  if (key != null && region.shownKey === key) return;
+  const scopeOf = (element) => element.closest("[data-key]")?.dataset.key;
+  const controls = (scope) => [...region.querySelectorAll("a, button, input, [tabindex]")].filter((control) => scopeOf(control) === scope);
+  const scope = scopeOf(document.activeElement ?? region);
+  const focused = controls(scope).indexOf(document.activeElement);
+  const scrolled = [...region.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
+  fill(region, content).shownKey = key;
+  region.querySelectorAll(".scroll").forEach((box, index) => (box.scrollLeft = scrolled[index] ?? 0));
+  if (focused >= 0) (controls(scope)[focused] ?? region.querySelector(".scroll"))?.focus({ preventScroll: true });
+}
+
+/** Each column has a `title` and a `cell(row)`, and may have a `kind` (classes), a `sort` and a `heading`
+ * to show for its title. With a column of the kind `title`, a phone shows each row as a block. */
+export function table(label, columns, rows, { isChosen, keyOf } = {}) {
+  const heading = (c) => h(`th.${c.kind ?? ""}`, { scope: "col", "aria-sort": c.sort }, c.heading ?? c.title);
+  const cell = (c, content) => h(`td.${c.kind ?? ""}.${content == null ? "none" : ""}`, { "data-label": c.title }, content ?? "–");
+  const line = (row) => h(isChosen?.(row) ? "tr.chosen" : "tr", { "data-key": keyOf?.(row) }, columns.map((c) => cell(c, c.cell(row))));
   return h("div.scroll", { tabindex: 0, role: "group", "aria-label": label },
-    h("table", null,
+    h(columns.some((c) => c.kind?.includes("title")) ? "table.blocks" : "table", null,
       h("thead", null, h("tr", null, columns.map(heading))),
-      h("tbody", null, rows.map((row) => h(isChosen(row) ? "tr.chosen" : "tr", null, cells(row))))));
+      h("tbody", null, rows.map(line))));
 }
 
 /** Each row is a label, a value and perhaps a note; those without a value are left out. */

@@ -1,5 +1,5 @@
 // Draws the rows that rows.py has worded, around the charts.
-import { card, factList, fill, h, statusBadge, table } from "./dom.js";
+import { card, factList, fill, h, refill, statusBadge, table } from "./dom.js";
 import { isInformative, latencyChart, memoryChart, plot, throughputChart } from "./charts.js";
 
 const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", generate: "generate", pipeline: "pipeline" };
@@ -13,25 +13,31 @@ export function reportView(...underAnswer) {
   const plots = [
     plot("Throughput against batch size. The trials table has the figures.", () => throughputChart(trials(), best()), true),
     plot("Peak memory against batch size, with the budget.", () => memoryChart(trials(), budget(), state.spec.limits.headroom)),
-    plot("Throughput against latency.", () => latencyChart(trials(), best())),
+    plot("Throughput against latency.", () => latencyChart(trials(), best(), state.spec.limits.latency_ms)),
   ];
   const [top, notes, details, rows] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.stack")];
-  const charts = h("div.stack", null,
-    card("Throughput", plots[0].element, h("p.small.muted", null, "Whiskers span the timed blocks at each size; at the circle they are its 95% interval.")),
-    notes,
-    h("div.columns", null, card("Memory", plots[1].element), card("Throughput against latency", plots[2].element)));
-  const draw = () => !charts.hidden && state && plots.forEach((each) => each.draw());
+  const peak = h("p.notice", { hidden: true });
+  const [speed, memory, latency] = [
+    card("Throughput", plots[0].element, peak, h("p.small.muted", null, "Whiskers span the timed blocks at each size; at the circle they are its 95% interval.")),
+    card("Memory", plots[1].element),
+    card("Throughput against latency", plots[2].element),
+  ];
+  const small = h("div.columns", null, memory, latency);
+  const draw = () => state && plots.forEach((each) => each.draw());
 
   function show(next) {
     const { report, facts: { Answer: answer, ...sections } } = (state = next);
-    charts.hidden = !trials().some((trial) => trial.samples_per_second || trial.peak_memory_bytes);
+    speed.hidden = latency.hidden = !trials().some((trial) => trial.samples_per_second);
+    memory.hidden = !trials().some((trial) => trial.peak_memory_bytes);
+    small.hidden = memory.hidden && latency.hidden;
+    fill(peak, state.why_not_the_peak).hidden = !state.why_not_the_peak;
     fill(top, answer ? answerPanel(state, answer) : report && noAnswerPanel(state));
     fill(notes, report && notesPanel(report));
     fill(details, Object.entries(sections).map(factsPanel));
-    fill(rows, state.rows.length > 0 && trialsPanel(state));
+    refill(rows, null, state.rows.length > 0 && trialsPanel(state));
     draw();
   }
-  const element = h("div.stack", null, top, underAnswer, charts, details, rows);
+  const element = h("div.stack", null, top, underAnswer, speed, notes, small, details, rows);
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 
@@ -45,9 +51,12 @@ function answerPanel({ headline, command, snippets, report }, facts) {
 
 function noAnswerPanel({ headline, report: { error } }) {
   const [cause, ...trace] = headline.split("\n\n");
+  // The last paragraph says what to do, unless it is a part of the traceback.
+  const nextStep = trace.length > 0 && !trace.at(-1).includes("\n") && trace.pop();
   return h("section.card.stack", { "aria-label": error && "Error" },
     error && h("div", null, h("span.badge.bad", null, error.code)),
     h("p.sentence", null, cause),
+    nextStep && h("p.notice", null, nextStep),
     trace.length > 0 && h("pre", { tabindex: 0 }, trace.join("\n\n")));
 }
 
@@ -107,5 +116,5 @@ function trialsPanel({ headings, numeric, rows }) {
     kind: numeric.includes(index) ? "number" : title === "note" ? "wraps" : "",
     cell: ({ cells }) => (title === "status" ? statusBadge(cells[index]) : cells[index]),
   }));
-  return card(`Trials (${rows.length})`, table("Trials", columns, rows, (row) => row.is_chosen));
+  return card(`Trials (${rows.length})`, table("Trials", columns, rows, { isChosen: (row) => row.is_chosen }));
 }

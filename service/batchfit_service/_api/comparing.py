@@ -1,0 +1,65 @@
+"""What the dashboard's comparison draws. It is no part of the API."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic_core import to_json
+
+from batchfit import StoredRecommendation
+from batchfit._render.rows import title
+from batchfit._reports.resources import Job
+from batchfit._search.bench import Point
+from batchfit_service._api.context import Service
+
+router = APIRouter()
+_MOST_JOBS = 100
+
+
+@router.get("/views/comparison", include_in_schema=False)
+def get_comparison_view(
+    service: Service,
+    job: Annotated[list[str], Query(default_factory=list)],
+    workload: str | None = None,
+    workload_of: str | None = None,
+) -> Response:
+    """The answers of each `job`, or else one workload's best on each device."""
+    ids, wanted = job, None
+    if not job and (workload or workload_of):
+        found = service.results.by_workload(None, 1, workload_id=workload, job_id=workload_of)
+        wanted = {_place(best) for _, own in found for best in own}
+        # A job that was cancelled has an answer, but no stored one.
+        ids = sorted(job_id for job_id, *_ in wanted) or [workload_of or ""]
+    entries: list[dict[str, object]] = []
+    left_out = []
+    for index, job_id in enumerate(filter(None, dict.fromkeys(ids))):
+        if index >= _MOST_JOBS:
+            left_out.append({"id": job_id, "cause": f"{_MOST_JOBS} are compared at most"})
+        elif (stored := service.jobs.get(job_id)) is None:
+            left_out.append({"id": job_id, "cause": "it has been deleted, or never existed"})
+        elif stored.recommendation is None:
+            cause = f"it has no answer ({stored.status})"
+            left_out.append({"id": job_id, "name": title(stored.spec), "cause": cause})
+        else:
+            entries += _entries(stored, wanted)
+    body = to_json({"entries": entries, "left_out": left_out})
+    return Response(body, media_type="application/json")
+
+
+def _place(best: StoredRecommendation) -> tuple[str, str, str]:
+    return best.job_id, best.device, best.device_name
+
+
+def _entries(job: Job, wanted: set[tuple[str, str, str]] | None) -> Iterator[dict[str, object]]:
+    """Each answer with the trials of its own curve."""
+    assert job.report is not None
+    for best, _ in StoredRecommendation._all_in(job.report, job.id, job.created_at):
+        curve = best.device, best.device_name, best.runtime, Point.of(best).variant
+        trials = [
+            trial
+            for trial in job.report.trials
+            if (trial.device, trial.device_name, trial.runtime, Point.of(trial).variant) == curve
+            and trial.status != "interrupted"
+        ]
+        if not wanted or _place(best) in wanted:
+            yield {"best": best, "trials": trials}

@@ -1,0 +1,89 @@
+// Forms that start a job: their fields, their errors, and the draft that outlives the page.
+import { fill, h } from "./dom.js";
+import { refusal } from "./states.js";
+
+/** A mistake that is found before anything is sent. */
+export class FieldError extends Error {
+  constructor(key, message) {
+    super(message);
+    this.problem = { errors: [{ key, message }] };
+  }
+}
+
+/** Each control's `name` is its descriptor key, which is how an error finds its field. */
+export function field(key, label, attributes, tag = "input", ...children) {
+  const control = h(tag, { id: key, name: key, "aria-describedby": `${key}-error`, autocomplete: "off", spellcheck: "false", ...attributes }, children);
+  return h("div.field", { "data-key": key }, h("label", { for: key }, label), tag === "textarea" ? numbered(control) : control, h("p.field-error", { id: `${key}-error` }));
+}
+
+export const select = (key, label, options) => field(key, label, {}, "select", Object.entries(options).map(([value, text]) => h("option", { value }, text)));
+export const chip = (name, value, checked, ...text) => h("label.chip", null, h("input", { type: "checkbox", name, value, checked }), text);
+export const group = (key, legend, chips) => h("fieldset.field", { "data-key": key }, h("legend", null, legend), chips, h("p.field-error"));
+
+/** Errors name lines, so the box shows their numbers. */
+function numbered(box) {
+  const numbers = h("div.line-numbers", { "aria-hidden": "true" }, "1");
+  const follow = () => (numbers.scrollTop = box.scrollTop);
+  box.wrap = "off";
+  box.addEventListener("scroll", follow);
+  box.addEventListener("input", () => fill(numbers, box.value.split("\n").map((_, index) => index + 1).join("\n")) && follow());
+  return h("div.numbered", null, numbers, box);
+}
+
+function showErrors(form, error) {
+  const fields = [...form.querySelectorAll("[data-key]")];
+  const general = form.querySelector("[role=alert]");
+  if (!error.problem?.errors?.length) return fill(general, refusal(error));
+  for (const { key, message } of error.problem.errors) {
+    const isAbout = ({ dataset }) => key && (`${key}.`.startsWith(`${dataset.key}.`) || dataset.key.startsWith(`${key}.`));
+    const own = fields.find(isAbout);
+    const place = own ?? fields.find(({ dataset }) => dataset.key === "descriptor");
+    (place?.querySelector(".field-error") ?? general).append(`${own || !key ? "" : `${key}: `}${message}\n`);
+    place?.querySelector("input, select, textarea")?.setAttribute("aria-invalid", "true");
+  }
+  form.querySelector("[aria-invalid]")?.focus();
+}
+
+/** What is typed is kept under `name` until a job is made of it. `form.draft(key)` gives a key's values. */
+export function formOf(name, { send, initial = [] }, ...content) {
+  const [stored, button] = [`batchfit.draft.${name}`, h("button.primary", null, "Start tuning")];
+  const startOver = h("button.quiet", { type: "button", onclick: () => localStorage.removeItem(stored) ?? restore() }, "Start over");
+  const form = h("form.stack", { novalidate: true, onsubmit }, content, h("p.field-error", { role: "alert" }), h("div.row", null, button, startOver));
+  const entries = () => JSON.parse(localStorage.getItem(stored)) ?? initial;
+  form.draft = (key) => entries().filter(([own]) => own === key).map(([, value]) => value);
+
+  function save(event) {
+    if (event.detail === "restored") return;
+    // Boxes that are not drawn yet keep their ticks.
+    const absent = entries().filter(([key]) => !form.elements[key]);
+    localStorage.setItem(stored, JSON.stringify([...absent, ...new FormData(form)]));
+  }
+  function restore() {
+    clearErrors();
+    for (const control of [...form.elements].filter((element) => element.name)) {
+      const values = form.draft(control.name);
+      if (control.type === "checkbox") control.checked = values.includes(control.value);
+      else control.value = values[0] ?? control.options?.[0].value ?? "";
+      control.dispatchEvent(new CustomEvent("input", { bubbles: true, detail: "restored" }));
+    }
+  }
+  function clearErrors() {
+    form.querySelectorAll(".field-error").forEach((place) => fill(place));
+    form.querySelectorAll("[aria-invalid]").forEach((control) => control.removeAttribute("aria-invalid"));
+  }
+  async function onsubmit(event) {
+    event.preventDefault();
+    clearErrors();
+    button.disabled = true;
+    try {
+      await send(form);
+      localStorage.removeItem(stored);
+    } catch (error) {
+      showErrors(form, error);
+    }
+    button.disabled = false;
+  }
+  form.addEventListener("input", save);
+  restore();
+  return form;
+}

@@ -1,0 +1,110 @@
+"""The comparison and the history, in real Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from browsing import audit, button, on_screen, visit
+from made_reports import full_report, made_report
+from support import stand_in
+
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("dashboard")]
+
+
+def _compare(page, service, reports, *others):
+    ids = [*(service.client.publish(report).id for report in reports), *others]
+    visit(page, service, "compare?" + "&".join(f"job={job_id}" for job_id in ids))
+    return ids
+
+
+def _row(page, text):
+    return page.locator("tbody tr", has_text=text)
+
+
+def test_every_job_is_ranked_or_named_as_left_out_also_on_a_phone(page, service):
+    reports = [made_report(f"many {n:02}", f"Card {n}", 100 + n, "timm:many") for n in range(13)]
+    failed = reports[0]._of_failure(reports[0].spec, "nothing_fits", "too large")
+    page.set_viewport_size({"width": 375, "height": 800})
+    _compare(page, service, [*reports, failed], "0" * 32)
+    expect(page.locator("tbody tr")).to_have_count(13)
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile("many 12.*fastest 112"))
+    expect(page.get_by_label("Left out").locator("li")).to_contain_text(
+        ["many 00 is left out: it has no answer (failed)", "00000000 is left out: it has been"]
+    )
+    expect(page.locator(".legend li")).to_have_count(14)
+    assert on_screen(page.locator("td, .legend li"))
+
+
+def test_only_a_sound_result_of_the_same_workload_wins_by_its_end_to_end_rate(page, service):
+    loader = {"workers": 2, "samples_per_second": 1200}
+    reports = [
+        made_report("waits", "Card A", 9000, "timm:one", loader=loader),
+        made_report("steady", "Card B", 2000, "timm:one"),
+        made_report("hasty", "Card C", 5000, "timm:one", confirmed=False),
+        made_report("other", "Card A", 99000, "timm:two"),
+    ]
+    _compare(page, service, reports)
+    expect(page.locator("h3")).to_have_text(["timm:two, train", "timm:one, train"])
+    expect(page.locator("tr", has=page.locator(".badge.good"))).to_contain_text(["steady"])
+    expect(_row(page, "hasty")).to_contain_text("unconfirmed")
+    expect(_row(page, "waits")).to_contain_text("9,0001,200 end to end0.60x")
+    page.goto(f"{service.url}/#/jobs?search=waits")
+    expect(_row(page, "waits")).to_contain_text("9,0001,200 end to end")
+
+
+def test_each_device_appears_once_with_its_runtime(page, service):
+    report = full_report("compiled", runtime="tvm")
+    rival = report.recommendation._replace(runtime="native", samples_per_second=7)
+    spec = report.spec.load(report.spec, {"runtime": "tvm", "mode": "infer"})
+    job = service.client.publish(report._replace(spec=spec, devices=[*report.devices, rival]))
+    visit(page, service, f"jobs/{job.id}")
+    page.get_by_role("link", name="Compare devices").click()
+    devices = page.locator("td[data-label=Device]")
+    expect(devices).to_have_count(2)
+    assert set(devices.all_inner_texts()) == {"Stand-in A100 with tvm", "Stand-in CPU with tvm"}
+
+
+def test_a_cost_comes_only_from_a_price_that_is_shown(page, service):
+    _compare(page, service, [made_report("priced", "Card P", price_per_hour=3.6)])
+    cells = page.locator("td[data-label='Per hour'], td[data-label='Cost per million']")
+    expect(cells).to_have_text(["3.6from its job", "1"])
+    page.get_by_label("Card P", exact=True).fill("-5")
+    expect(page.get_by_label("Card P", exact=True)).to_have_accessible_description(
+        re.compile("such as 1.20")
+    )
+    expect(page.locator("td.none[data-label='Cost per million']")).to_have_count(1)
+    page.get_by_label("Card P", exact=True).fill("$7.20")
+    expect(cells).to_have_text(["7.2", "2"])
+    page.get_by_label("Card P", exact=True).fill("")
+    page.get_by_label("Prices are").select_option("purchase")
+    expect(page.locator("td.none[data-label='Cost per million']")).to_have_count(1)
+
+
+def test_a_job_on_two_devices_is_listed_drawn_and_compared_as_two(page, service):
+    job = service.client.submit(stand_in({}, 2, device="all", name="both devices"))
+    job.wait(120)
+    visit(page, service, "recommendations?search=both+devices")
+    expect(page.locator("tbody tr")).to_have_count(2)
+    page.get_by_label("Choose both devices").first.check()
+    expect(page.get_by_label("Choose both devices").last).to_be_checked()
+    button(page, "Compare (1)").click()
+    expect(page.locator("td[data-label=Device]")).to_have_text(["Stand-in CPU", "Stand-in A100"])
+    page.goto(f"{service.url}/#/jobs/{job.id}")
+    expect(page.locator(".legend").first).to_contain_text("fp32 on Stand-in A100")
+
+
+def test_a_names_history_shows_each_commit_on_each_device(page, service):
+    name = "nightly <b>&a=1"
+    for card, rate, commit in (("Card A", 1000, "a"), ("Card B", 50, "a"), ("Card A", 800, "b")):
+        report = made_report(name, card, rate)._replace(git_commit=commit * 40)
+        job = service.client.publish(report)
+    visit(page, service, f"jobs/{job.id}")
+    page.get_by_role("link", name="History").click()
+    expect(page.locator("h1")).to_have_text(f"History of {name}")
+    expect(page.get_by_label("Card A, train").locator("tbody tr")).to_contain_text(
+        [re.compile("b{10}.*800-20%"), re.compile("a{10}.*1,000")]
+    )
+    rates = "Chart.getChart(document.querySelector('canvas')).data.datasets.map(d => d.data)"
+    assert [[point["y"] for point in own] for own in page.evaluate(rates)] == [[800, 1000], [50]]
+    audit(page)

@@ -1,0 +1,115 @@
+"""The lists, the devices and the API's page, in real Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from browsing import button, on_screen, visit
+from made_reports import full_report, made_report
+from running_service import serving
+from support import ENDLESS, stand_in
+
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("dashboard")]
+
+
+def test_a_job_is_deleted_after_asking_and_can_then_be_unticked(page, service):
+    job = service.client.publish(made_report("unwanted"))
+    visit(page, service, "jobs?search=unwanted")
+    page.get_by_label("Choose unwanted").check()
+    page.get_by_role("link", name="unwanted").click()
+    for answer in ("Keep it", "Delete job"):
+        assert service.client.job(job.id).status == "succeeded"
+        button(page, "Delete").click()
+        expect(page.get_by_role("dialog")).to_contain_text("its stored answer go too")
+        button(page, answer).click()
+    expect(page).to_have_url(f"{service.url}/#/jobs")
+    assert list(service.client.recommendations(name="unwanted")) == []
+    page.go_back()
+    button(page, "Untick unwanted").click()
+    expect(button(page, "Compare")).to_be_disabled()
+
+
+def test_back_and_a_shared_address_keep_the_page_the_ticks_and_the_place(page, service):
+    for index in range(55):
+        service.client.publish(made_report(f"paged {index:02}"))
+    visit(page, service, "jobs?search=paged&sort=name&page=2")
+    expect(page.get_by_text("Page 2 of 3 · 55 in all")).to_be_visible()
+    page.get_by_label("Choose paged 45").check()
+    (link := page.get_by_role("link", name="paged 45")).scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    link.click()
+    expect(page.get_by_label("Answer")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label("Choose paged 45")).to_be_checked()
+    assert page.evaluate("scrollY") == place > 0
+    button(page, "Previous").click()
+    expect(page.locator("tbody tr").first).to_contain_text("paged 00")
+    expect(page.locator("tbody tr").first).to_be_in_viewport()
+    page.goto(f"{service.url}/#/recommendations?search=paged&sort=bad&cursor=x&mode=y&page=99")
+    expect(page.get_by_text("Page 3 of 3")).to_be_visible()
+
+
+def test_a_refresh_moves_neither_the_focus_nor_the_scroll_and_times_advance(page, service):
+    service.client.publish(made_report("focus first"))
+    page.clock.install()
+    visit(page, service, "jobs?search=focus")
+    page.get_by_role("link", name="focus first").focus()
+    page.evaluate("document.styleSheets[1].insertRule('.list table { width: 3000px }')")
+    page.evaluate("document.querySelector('.scroll').scrollLeft = 40")
+    service.client.publish(made_report("focus second"))
+    page.clock.fast_forward("05:30")
+    expect(page.locator("tbody time")).to_have_text([re.compile(r"\d min ago")] * 2)
+    expect(page.get_by_role("link", name="focus first")).to_be_focused()
+    assert page.evaluate("document.querySelector('.scroll').scrollLeft") == 40
+    page.clock.fast_forward("01:00:00")
+    expect(page.locator("tbody time")).to_have_text(["1 h ago"] * 2)
+
+
+def test_a_phone_shows_every_answer_and_can_sort(page, service):
+    service.client.publish(full_report("phone " + "x" * 80, options={"channels_last": True}))
+    page.set_viewport_size({"width": 375, "height": 800})
+    visit(page, service)
+    for path in ("jobs", "recommendations"):
+        page.goto(f"{service.url}/#/{path}?search=phone")
+        button(page, "Samples/s").click()
+        expect(page.locator("tbody tr").first).to_contain_text("256 · fp32channels_last")
+        assert on_screen(page.locator("td, th"))
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_lists_devices_and_an_outage_on_postgresql(page, tmp_path, database_url):
+    page.expected = ["net::ERR_"]
+    with serving(tmp_path, "--database", database_url) as service:
+        for name in ("Zulu", "Überprüfung", None, "alpha"):
+            job = service.client.publish(made_report(name, "Quadro"))
+        visit(page, service, "recommendations")
+        button(page, "Model").click()
+        titles = page.locator("td.title > a")
+        expect(titles).to_have_text(["alpha", "torchvision:resnet18", "Überprüfung", "Zulu"])
+        page.goto(f"{service.url}/#/jobs?search=überprüfung+quadro")
+        expect(titles).to_have_text(["Überprüfung"])
+
+        for index in range(8):
+            service.client.submit(stand_in(ENDLESS, 65536, name=f"work {index}"))
+        page.goto(f"{service.url}/#/devices")
+        card = page.locator("section", has_text="work 0").first
+        expect(card).to_contain_text(re.compile(r"measuring.*Runningwork 0Queue \(7\)work 1"))
+        expect(card.get_by_role("link", name="and 2 more")).to_be_visible()
+        (other := page.context.new_page()).goto(f"{service.url}/#/jobs/{job.id}")
+        expect(other.get_by_label("Lookup")).to_be_visible()
+    expect(page.get_by_role("status")).to_contain_text("does not answer")
+    expect(page.locator("main")).not_to_contain_text("measuring")
+    button(other, "Rerun").click()
+    expect(other.get_by_role("alert")).to_contain_text("does not answer")
+    with serving(tmp_path, "--database", database_url, port=service.port):
+        expect(other.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_api_page_has_no_raw_text_and_a_missing_job_offers_no_retry(page, service):
+    page.expected = ["status of 404"]
+    visit(page, service, "api")
+    expect(page.get_by_text("Answers 200: Page of Job.")).to_have_count(1)
+    expect(page.locator("main")).not_to_contain_text(re.compile(r"`|Page_|: any\."))
+    page.goto(f"{service.url}/#/jobs/none")
+    expect(page.get_by_role("alert").locator("a, button")).to_have_text(["All jobs"])

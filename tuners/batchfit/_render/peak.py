@@ -1,0 +1,72 @@
+"""Explains a chart whose highest point is not the answer."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from batchfit._records.trial import Trial
+from batchfit._render.rows import series_labels
+from batchfit._search.history import LONG, PASSED
+from batchfit._units import format_rate
+
+if TYPE_CHECKING:
+    from batchfit._reports.report import Report
+
+# A smaller lead than this cannot be seen on a chart.
+_VISIBLE_LEAD = 0.05
+
+
+def why_not_the_peak(report: Report) -> str | None:
+    """None if the answer is at the top of the chart, or near it."""
+    if (best := report.recommendation) is None:
+        return None
+    label, visits = series_labels(report.trials), defaultdict(list)
+    for trial in report.trials:
+        if trial.samples_per_second and trial.status not in ("numerics", "interrupted"):
+            visits[trial.batch_size, label(trial)].append(trial)
+    own = visits.pop((best.batch_size, label(best)), [])
+    peak = max(visits, key=lambda point: _charted(visits[point]), default=None)
+    if peak is None or _charted(visits[peak]) < (1 + _VISIBLE_LEAD) * best.samples_per_second:
+        return None
+    rate = format_rate(_charted(visits[peak]))
+    cause = _cause(report, visits[peak], own)
+    return f"Batch size {peak[0]} in {peak[1]} read higher, at {rate} samples/s, but {cause}."
+
+
+def _cause(report: Report, theirs: list[Trial], own: list[Trial]) -> str:
+    best, spec, first = report.recommendation, report.spec, theirs[0]
+    assert best is not None
+    if failed := next((trial for trial in theirs if trial.status not in PASSED), None):
+        message = (failed.message or failed.status).partition("\n")[0][:200]
+        return f"it did not pass: {message}"
+    if spec.objective != "throughput":
+        return f"the objective is {spec.objective}, not speed"
+    if first.runtime != best.runtime:
+        return f"it ran on the {first.runtime} runtime, for comparison only"
+    if first.device != best.device:
+        return "devices are ranked with the loader, and by confirmed results"
+    if _long(theirs):
+        if best.baseline and (best.baseline.batch_size, best.baseline.dtype) == (
+            first.batch_size,
+            first.dtype,
+        ):
+            return "that is the baseline, which is outside the limits or the dtypes asked for"
+        return "its gain over the baseline was not proven; the answer above says why"
+    brief = [trial for trial in own if trial.purpose not in LONG]
+    then = f", when the answer's read {format_rate(_charted(brief))}" if brief else ""
+    varied = "Timings varied" if best.quiet else "Other processes made timings vary"
+    return (
+        f"only in brief trials{then}. The answer's figure is from a longer, later run. {varied} "
+        "too much to be sure of the order; tune again on an idle device if the difference matters"
+    )
+
+
+def _long(visits: list[Trial]) -> list[Trial]:
+    return [trial for trial in visits if trial.purpose in LONG and not trial.resumed]
+
+
+def _charted(visits: list[Trial]) -> float:
+    """As charts.js draws it."""
+    return statistics.geometric_mean(t.samples_per_second or 0 for t in _long(visits) or visits)
