@@ -15,10 +15,17 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-options bench-generate test-lowest
 
+# Makes one, unless it is there already with the same Python.
+define environment
+@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 15) else \
+	"batchfit needs Python 3.11 to 3.14; name one, as in: make PYTHON=python3.12")'
+@[ "$$($1/bin/python -V 2>&1)" = "$$($(PYTHON) -V)" ] || $(PYTHON) -m venv --clear $1
+endef
+
 install: .venv/installed
 
 .venv/installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(call environment,.venv)
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
 
@@ -35,8 +42,18 @@ install: .venv/installed
 	$(UV_INSTALL) pytest pytest-xdist hypothesis
 	touch $@
 
-demo: install
-	$(BIN)/python examples/demo.py
+# Without a GPU, PyTorch's CPU build spares gigabytes of CUDA libraries.
+.venv-demo/installed: pyproject.toml
+	$(call environment,.venv-demo)
+	@command -v nvidia-smi >/dev/null || .venv-demo/bin/python -m pip install --quiet --retries 0 \
+		--timeout 5 --index-url https://download.pytorch.org/whl/cpu torch >/dev/null 2>&1 || true
+	.venv-demo/bin/python -m pip install --quiet --editable . torch
+	touch $@
+
+DEMO := $(if $(wildcard .venv/installed),.venv,.venv-demo)
+
+demo: $(DEMO)/installed
+	@$(DEMO)/bin/python examples/demo.py
 
 test: install
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long and not ray"

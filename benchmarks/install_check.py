@@ -16,10 +16,9 @@ def check(requirement: str, folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
     python = folder / "env/bin/python"
     subprocess.run([python, "-m", "pip", "install", "--quiet", requirement], check=True)
-    for name in ("demo.py", "resnet18.yaml"):
-        shutil.copy(REPOSITORY / "examples" / name, folder)
+    shutil.copytree(REPOSITORY / "examples", folder / "examples")
     environment = os.environ | {"BATCHFIT_HOME": str(folder / "home")}
-    command = [python, "demo.py", "--port", "0"]
+    command = [python, "examples/demo.py"]
     subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, check=True)
     print(f"ok: {requirement}", flush=True)
 

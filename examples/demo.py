@@ -1,57 +1,50 @@
-"""Starts a service, asks it about ResNet-18 through the client, and prints the answer."""
+"""Starts a service of its own, has it tune a training script, and prints the answer."""
 
 import contextlib
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from batchfit import BatchfitError
-from batchfit_client import Client, ServiceUnreachableError
+from batchfit_client import Client
 
-DESCRIPTOR = Path(__file__).with_name("resnet18.yaml")
-
-
-def ask() -> None:
-    with Client() as client:
-        if best := client.lookup(DESCRIPTOR):
-            print(f"Found a stored answer.\n{best.reason}")
-            return
-        print("Tuning ResNet-18, for a minute at most...")
-        report = client.submit(DESCRIPTOR).wait(progress=True)
-        for warning in report.warnings:
-            print(f"{warning.code}: {warning.message}")
-        print(report.recommendation.reason)
-
-
-def is_serving() -> bool:
-    with contextlib.suppress(ServiceUnreachableError), Client(retries=0) as client:
-        client.lookup(DESCRIPTOR)
-        return True
-    return False
+SCRIPT = Path(__file__).resolve().with_name("own_script") / "classify_text.py"
+JOB = {
+    "model": {
+        "source": f"script:{SCRIPT}",
+        "argv": ["--batch-size", "{batch_size}", "--accumulate", "{accumulation_steps}"],
+    },
+    "limits": {"time": "50s"},
+}
 
 
 def main() -> None:
-    if is_serving():
-        ask()
-        return
-    command = [sys.executable, "-m", "batchfit_cli", "serve", *sys.argv[1:]]
+    command = [sys.executable, "-m", "batchfit_cli", "serve", "--allow-code", SCRIPT.parent]
+    command += ["--port", "0", *sys.argv[1:]]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
         try:
-            if not (greeting := service.stdout.readline()):
+            if not service.stdout.readline():
                 sys.exit(service.wait())
-            print(greeting, service.stdout.readline(), sep="", end="")
-            ask()
+            link = service.stdout.readline().strip()
+            print(f"Tuning {os.path.relpath(SCRIPT)}, for under a minute.", flush=True)
+            with Client() as client:
+                print(f"\n{client.submit(JOB).wait(progress=True)}\n\n{link}", flush=True)
             if sys.stdin.isatty() and sys.stdout.isatty():
-                print("Still serving; press Ctrl-C to stop.")
+                print("It is served until you press Ctrl-C.")
                 service.wait()
-        except KeyboardInterrupt:
-            pass
         finally:
             service.terminate()
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BatchfitError as error:
-        sys.exit(f"error: {error}")
+    # Apart from any service of yours, and gone afterwards.
+    with tempfile.TemporaryDirectory() as home, contextlib.suppress(KeyboardInterrupt):
+        for name in ("BATCHFIT_URL", "BATCHFIT_TOKEN", "BATCHFIT_DATABASE"):
+            os.environ.pop(name, None)
+        os.environ["BATCHFIT_HOME"] = home
+        try:
+            main()
+        except BatchfitError as error:
+            sys.exit(f"error: {error}")

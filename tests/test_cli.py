@@ -11,8 +11,8 @@ from batchfit import Report
 from support import COMMAND, REPOSITORY, descriptor, run_command
 
 
-def test_tune_ends_with_the_answer_then_the_trials():
-    flags = ("--dtypes", "FP32", "--max-batch-size", 16)
+def test_verbose_has_the_answer_then_the_trials():
+    flags = ("--dtypes", "FP32", "--max-batch-size", 16, "--verbose")
     done = run_command("tune", REPOSITORY / "examples/own_model/job.yaml", *flags)
     assert done.returncode == 0, done.stderr
     sentence, _, headings, _, first, *_ = done.stdout.splitlines()
@@ -20,7 +20,7 @@ def test_tune_ends_with_the_answer_then_the_trials():
     assert headings.split()[:4] == ["#", "batch", "dtype", "samples/s"]
     assert first.split()[:3] == ["0", "16", "fp32"]
     assert re.search(r"(?m)^ +\d+ #+ [\d,]+ recommended$", done.stdout)
-    assert re.search(r"(?m)^Limited by +\w+: ", done.stdout)
+    assert re.search(r"(?m)^Limited by +\w+; ", done.stdout)
     assert done.stdout.isascii()
     assert "\x1b" not in done.stdout + done.stderr
     assert done.stderr.startswith("trial 0: batch 16 fp32, ok")

@@ -71,6 +71,7 @@ def test_the_example_works(language, code, service, tmp_path):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "REPOSITORY": str(REPOSITORY),
         "BATCHFIT_HOME": str(service.home),
+        "BATCHFIT_TOKEN": (service.home / "token").read_text().strip(),
     }
     code = code.replace("http://127.0.0.1:8470", service.url)
     command = {

@@ -20,13 +20,15 @@ def test_the_demo_runs_from_the_wheel_in_another_folder(tmp_path):
         "_dashboard/app.js",
     ):
         assert name in shipped
-    shutil.copy(REPOSITORY / "examples/demo.py", tmp_path)
-    text = (REPOSITORY / "examples/resnet18.yaml").read_text().replace("1m", "10m")
-    (tmp_path / "resnet18.yaml").write_text(text + "  max_batch_size: 2\ndtypes: fp32\n")
+    shutil.copytree(REPOSITORY / "examples/own_script", tmp_path / "own_script")
+    text = (REPOSITORY / "examples/demo.py").read_text()
+    (tmp_path / "demo.py").write_text(text.replace('"50s"', '"10m", "max_batch_size": 16'))
     environment = {
         "PYTHONPATH": str(tmp_path / "unpacked"),
         "BATCHFIT_HOME": str(tmp_path / "home"),
     }
     demo = [sys.executable, "demo.py", "--port", "0"]
     output = subprocess.check_output(demo, cwd=tmp_path, env=os.environ | environment, text=True)
-    assert output.splitlines()[-1].startswith("Use batch size 2 in fp32")
+    assert "Use batch size 16 on cpu with 8 accumulation steps" in output
+    assert "classify_text.py --batch-size 16 --accumulate 8\n" in output
+    assert output.splitlines()[-1].startswith("Open the dashboard: http://127.0.0.1:")

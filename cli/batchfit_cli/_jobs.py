@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from batchfit import BatchfitError
-from batchfit_cli._options import Format, Html, Json, Output, Server, Snippet, chosen_format, option
+from batchfit_cli._options import Format, Html, Json, Output, Server, Snippet, Verbose, chosen_format, option
 from batchfit_cli._tune import follow
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ def show(
     server: Server = None,
     snippet: Snippet = None,
     html: Html = None,
+    verbose: Verbose = False,
     output: Output = Format.text,
     as_json: Json = False,
 ) -> None:
@@ -68,7 +69,7 @@ def show(
     from batchfit_cli import _display, _going_on, _report
     from batchfit_client import Client
 
-    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
+    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose)
     with Client(server, retries=1) as client:
         job = find_job(client, job_id)
         if job.report:
@@ -117,6 +118,7 @@ def resume(
     server: Server = None,
     snippet: Snippet = None,
     html: Html = None,
+    verbose: Verbose = False,
     output: Output = Format.text,
     as_json: Json = False,
 ) -> None:
@@ -124,7 +126,7 @@ def resume(
     from batchfit_cli import _report
     from batchfit_client import Client
 
-    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
+    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose)
     with Client(server) as client:
         follow(find_job(client, job_id).resume(time), options, server)
 

@@ -62,3 +62,6 @@ Snippet = Annotated[
         choices="torch lightning transformers keras generate pipeline",
     ),
 ]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Also print every trial, figure and note.")
+]

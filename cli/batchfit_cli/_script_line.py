@@ -5,15 +5,14 @@ import re
 from pathlib import PurePath
 from typing import Any
 
-from typer.core import TyperCommand
-
 from batchfit import BatchfitError
+from batchfit_cli._help import GroupedCommand
 from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
 
 _ENDINGS = (".py", ".yaml", ".yml", ".json", ".toml")
 
 
-class ScriptCommand(TyperCommand):
+class ScriptCommand(GroupedCommand):
     """A command whose source may be a script."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ import typer
 
 from batchfit import BatchfitError
 from batchfit_cli._descriptor_flags import Overrides, with_descriptor_flags
-from batchfit_cli._options import Format, Html, Json, Output, Snippet, chosen_format, option, tell
+from batchfit_cli._options import Format, Html, Json, Output, Snippet, Verbose, chosen_format, option, tell
 
 if TYPE_CHECKING:
     from batchfit import Report, Spec
@@ -61,14 +61,23 @@ def tune(
     publish: Annotated[str | None, option("URL", "Store the result on this service.")] = None,
     snippet: Snippet = None,
     html: Html = None,
+    verbose: Verbose = False,
     output: Output = Format.text,
     as_json: Json = False,
 ) -> None:
-    """Tune a script or a model. Flags override the descriptor; a script's own go after --."""
+    """Tune a script or a model.
+
+    \b
+      batchfit tune train.py -- --data data/ --epochs 90
+      batchfit tune torchvision:resnet18 --input 3x64x64 --memory 4GiB
+      batchfit tune job.yaml --mode infer --latency-ms 50
+
+    Flags override the descriptor; a script's own go after --.
+    """
     from batchfit import Spec
     from batchfit_cli import _delivery, _going_on, _report
 
-    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html)
+    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose)
     if server and publish:
         raise BatchfitError("a job that runs on --server is stored there; leave out --publish")
     if (source is None) == (resume is None):
@@ -126,11 +135,8 @@ def _exit_status(report: "Report") -> int:
 
 def _tune_here(spec: "Spec | None", resume: str | None, overrides: Overrides) -> "Report":
     import batchfit
-    from batchfit._render.progress import Progress
 
-    with Progress(f"loading {spec.model.source if spec else resume}") as progress:
-        keys = overrides if resume else {}
-        return batchfit.tune(spec, on_trial=progress.update, resume=resume, **keys)
+    return batchfit.tune(spec, resume=resume, progress=True, **(overrides if resume else {}))
 
 
 def _require_service(url: str) -> None:

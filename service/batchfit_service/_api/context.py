@@ -1,12 +1,13 @@
 """What routes are given: the service's parts, and a request's checked inputs."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from batchfit import Spec
+from batchfit import Spec, SpecError
 from batchfit._descriptor.bounds import MAX_BYTES
 from batchfit._descriptor.documents import parse_document
 from batchfit._reports.resources import Job
@@ -83,6 +84,9 @@ async def _descriptor(request: Request, service: Service) -> Spec:
     """Read like a descriptor file, so that both have the same bounds and the same errors."""
     body, kind = await read_body(request, MAX_BYTES), request.headers.get("content-type", "")
     suffix = next((f".{name}" for name in ("yaml", "toml") if name in kind), ".json")
+    if suffix == ".json" and re.match(rb"\s*(#|---|\w+:\s)", body):
+        fix = "send it with `Content-Type: application/yaml`, and from curl with --data-binary"
+        raise SpecError([("", f"this looks like YAML, not JSON; {fix}")])
     return await run_in_threadpool(
         lambda: admit(Spec.load(parse_document(body, suffix)), service.settings.allowed)
     )

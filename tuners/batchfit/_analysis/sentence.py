@@ -94,7 +94,7 @@ def _is_held_back(gain: Gain) -> bool:
 def _times(ratio: Ratio, gain: Gain) -> str:
     if not gain.is_from_turns or ratio.half_width == math.inf:
         return f"{ratio.value:.2f}x"
-    return "{:.2f}x ({:.2f} to {:.2f})".format(ratio.value, *ratio.interval)
+    return "{:.2f}x (between {:.2f}x and {:.2f}x)".format(ratio.value, *ratio.interval)
 
 
 def _words(point: Point) -> str:

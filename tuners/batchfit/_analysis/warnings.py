@@ -14,7 +14,7 @@ from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
-from batchfit._units import format_bytes, format_duration
+from batchfit._units import format_bytes, format_duration, format_rate
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
 
 _FEW_UPDATES = 10
@@ -176,17 +176,15 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "the time left. Raise limits.time to confirm them.",
         )
     interval = OBJECTIVES[spec.objective].compares_speed and best.samples_per_second_interval
-    if (
-        interval
-        and (spread := math.log(interval[1] / best.samples_per_second)) > POLICY.noisy_half_width
-    ):
+    if interval and math.log(interval[1] / best.samples_per_second) > POLICY.noisy_half_width:
+        low, high = map(format_rate, interval)
         cause = "Other work or throttling is the usual cause; try a quieter machine."
         if findings.data.varies:
             cause = "Batches differ in size, and the machine may be busy too."
         yield Note(
             "noisy",
-            f"Repeated timings leave {spread:.0%} of doubt, so sizes closer than that cannot be "
-            f"told apart. {cause}",
+            f"The true rate is anywhere between {low} and {high} samples/s, so close sizes cannot "
+            f"be told apart. {cause}",
         )
     wanted = outcome.history.question.policy.latency_calls[1]
     # A call of `generate` is the sum of many steps, so a few show its spread.

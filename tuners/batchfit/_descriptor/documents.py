@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from batchfit._descriptor import bounds
+from batchfit._descriptor import bounds, slips
 from batchfit._descriptor.bounds import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 from batchfit._errors import SpecError
 from batchfit_probe import registry
@@ -21,12 +21,15 @@ _TAG = "tag:yaml.org,2002:"
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    if hint := slips.for_file(str(path)):
+        raise SpecError([("", f"is not a descriptor; {hint}")], str(path))
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        hint = "give a descriptor file, or a model such as torchvision:resnet18"
+        hint = slips.for_name(str(path)) if isinstance(error, FileNotFoundError) else None
+        hint = hint or "give a descriptor file, or a model such as torchvision:resnet18"
         raise SpecError([("", f"{cause}; {hint}")], str(path)) from None
     return parse_document(raw, path.suffix.lower(), str(path))
 

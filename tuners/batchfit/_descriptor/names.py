@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from batchfit._descriptor import slips
 from batchfit._descriptor.bounds import short
 from batchfit_probe import registry
 from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
@@ -127,7 +128,7 @@ class Source:
     factory: str = ""
 
     @classmethod
-    def parse(cls, text: str, schemes: Iterable[str] | None = None) -> Source:
+    def parse(cls, text: str, schemes: Collection[str] | None = None) -> Source:
         short(text)
         scheme, colon, target = (part.strip() for part in text.partition(":"))
         scheme = scheme.lower()
@@ -135,6 +136,8 @@ class Source:
             raise ValueError(f"{text!r} holds a control character; remove it")
         if scheme == "live" and target:
             return cls(scheme, target)
+        if schemes and "script" in schemes and scheme not in schemes and (hint := slips.for_name(text)):
+            raise ValueError(f"{text!r} does not say what kind of model it is; {hint}")
         if schemes is not None and not (colon and target):
             raise ValueError(f"{text!r} must start with {' or '.join(s + ':' for s in schemes)}")
         if schemes is not None and scheme not in schemes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -124,6 +125,11 @@ class ScriptSetup:
                 f"{found[0].name} '{placeholder}'",
             )
             raise refusal("ambiguous_flag", f"{cause}. Name the right one: `-- {fix}`")
+        if not self.flags and (names := self._script.only_defines()):
+            source = self._job["model"]["source"].replace("script:", "python:").replace("-m ", "")
+            likely = next((n for n in names if re.search("model|build|net", n)), names[0])
+            fix = f"name what builds the model, as in {source}:{likely}"
+            raise refusal("no_flag", f"it only defines {', '.join(names[:6])}, and runs none; {fix}")
         cause = "its parser has none" if self.flags else "it uses no argparse, click or absl"
         key = placeholder.strip("{}")
         raise refusal(

@@ -27,11 +27,17 @@ class _Console(Console):
 
 
 class Progress:
-    """Shows each trial as it ends, for as long as it is entered."""
+    """Shows each trial as it ends, for as long as it is entered.
 
-    def __init__(self, opening: str, is_shown: bool = True) -> None:
+    With `is_shown` None, it shows in a terminal or a notebook.
+    """
+
+    def __init__(self, opening: str, is_shown: bool | None = True) -> None:
+        if is_shown is None:
+            watched = Console(stderr=True)
+            is_shown = watched.is_terminal or watched.is_jupyter
         self._console = _Console(
-            stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_shown
+            stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_shown, force_jupyter=False
         )
         self._is_live = is_shown and self._console.is_terminal
         columns = (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.trial import Trial, option_words
-from batchfit._render import option_rows
+from batchfit._render import notes, option_rows
 from batchfit._units import format_bytes, format_duration, format_rate
 
 if TYPE_CHECKING:
@@ -53,9 +53,10 @@ class Fact:
     value: str | None
     note: str | None = None
     share_of_step: float | None = None
+    in_summary: bool = False
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (self.value, self.note)))
+        return "; ".join(filter(None, (self.value, self.note)))
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,14 @@ def title(spec: Spec) -> str:
 
 
 def headline(report: Report) -> str:
+    """The answer, with whatever undermines it."""
     if best := report.recommendation:
-        return best.reason
+        warnings = report.warnings
+        if best.verdict == "inconclusive":
+            warnings = [w for w in warnings if w.code not in ("time_limit", "unconfirmed")]
+        *others, last = notes.ranked(warnings).doubts or [""]
+        doubts = ", ".join(others) + ", and " * bool(others) + last
+        return f"{best.reason} But {doubts}." if doubts else best.reason
     if report.error:
         return report.error.message
     return "Cancelled before anything could be recommended."
@@ -120,7 +127,7 @@ def variant_label(point: Trial | Recommendation) -> str:
 def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> list[TrialRow]:
     label, rows = series_labels(trials), []
     for trial in trials:
-        notes = (
+        remarks = (
             *trial_labels(trial),
             f"p95 {_milliseconds(trial.latency_ms.p95)}" if trial.latency_ms else None,
             " ".join((trial.message or "").partition("\n\n")[0].split())[:300],
@@ -133,7 +140,7 @@ def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> l
             _shown(trial.peak_memory_bytes, format_bytes) or "-",
             _shown(trial.first_step_seconds, _seconds) or "-",
             trial.status,
-            "; ".join(filter(None, notes)),
+            "; ".join(filter(None, remarks)),
         )
         chosen = best and best.verdict != "inconclusive" and (best.batch_size, label(best))
         rows.append(TrialRow(cells, label(trial), (trial.batch_size, label(trial)) == chosen))
@@ -152,16 +159,16 @@ def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation],
 
 
 def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
-    notes = ["confirmed" if best.confirmed else "not confirmed"]
+    remarks = ["confirmed" if best.confirmed else "not confirmed"]
     if best.verdict == "inconclusive":
         needed = _shown(best.seconds_needed, _seconds, ", the search needs about {}")
-        notes = [f"inconclusive{needed or ''}"]
+        remarks = [f"inconclusive{needed or ''}"]
     if best.accumulation_steps > 1:
-        notes.append(f"with {best.accumulation_steps} accumulation steps")
+        remarks.append(f"with {best.accumulation_steps} accumulation steps")
     is_given = best.verdict == "keep" and report.spec._has_fixed_size()
     label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
-    yield Fact(label, str(best.batch_size), ", ".join(notes))
-    yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str))
+    yield Fact(label, str(best.batch_size), ", ".join(remarks))
+    yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str), in_summary=True)
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
     if best.options or best.option_results:
@@ -180,7 +187,10 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
             gain = best.end_to_end_speedup, best.end_to_end_speedup_interval
             yield _gain("Gain", *gain, f"end to end, {over}")
     budget = _shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
-    yield Fact("Peak memory", _shown(best.peak_memory_bytes, format_bytes), budget)
+    yield Fact("Peak memory", _shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
+    if (limit := report.spec.limits.latency_ms) and best.latency_ms:
+        p95, allowed = _milliseconds(best.latency_ms.p95), f"the limit is {_milliseconds(limit)}"
+        yield Fact("p95 latency", p95, allowed, in_summary=True)
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
 
 
@@ -211,7 +221,7 @@ def _gain(
     label: str, ratio: float | None, interval: tuple[float, float] | None, note: str = ""
 ) -> Fact:
     times = "{:.2f}x".format
-    bounds = " to ".join(map(times, interval or ()))
+    bounds = interval and "between {} and {}".format(*map(times, interval))
     return Fact(label, _shown(ratio, times), ", ".join(filter(None, (bounds, note))))
 
 
@@ -223,6 +233,7 @@ def _devices(report: Report) -> Iterator[Fact]:
             label(best),
             f"{rate} samples/s at batch size {best.batch_size}",
             "inconclusive" * (best.verdict == "inconclusive"),
+            in_summary=True,
         )
     if cross := report.crossover:
         sides = f"{cross.below} is faster below, {cross.above} above"
@@ -287,17 +298,17 @@ def _setup(report: Report) -> Iterator[Fact]:
             "Weights", model.weights, "also in the numerics check" * (model.weights != "own")
         )
         if step := model.step:
-            yield Fact("Step", step.call, step.loss and f"loss: {step.loss}")
+            yield Fact("Step", step.call, step.loss and f"loss: {step.loss}", in_summary=True)
             share = _shown(step.trained_share, _percent, "trains {} of the parameters")
-            yield Fact("Optimizer", step.optimizer, share)
+            yield Fact("Optimizer", step.optimizer, share, in_summary=True)
             if made := step.generation:
                 method = (
                     "a few tokens at three lengths" if made.method == "shortcut" else "full calls"
                 )
-                yield Fact("Trials timed", method, made.why_full_calls)
+                yield Fact("Trials timed", method, made.why_full_calls, in_summary=True)
         else:
             yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
-        yield Fact("Flag varied", model.batch_flag)
+        yield Fact("Flag varied", model.batch_flag, in_summary=True)
         yield Fact("Files kept by", model.file_guard)
     if host := report.environment:
         yield Fact("Host", host.host, ", ".join(device.name for device in host.devices))

@@ -66,6 +66,22 @@ class Report(Record):
             spec=spec, status="failed", stop_reason="failed", error=error, elapsed_seconds=seconds
         )
 
+    def __str__(self) -> str:
+        """The command line's summary."""
+        from batchfit._render.progress import printable
+        from batchfit._render.summary import Line, as_text, summary
+
+        paragraphs = summary(self, more="see .trials, .warnings and .advice")
+        if self.error:
+            paragraphs.insert(0, [Line(f"error: {self.error.message}")])
+        return printable(as_text(paragraphs))
+
+    def __repr__(self) -> str:
+        from batchfit._render.progress import printable
+        from batchfit._render.rows import headline
+
+        return printable(f"<Report: {headline(self)}>")
+
     def snippet(self, target: str | None = None) -> str:
         """The recommendation as code for `torch`, `lightning`, `transformers` or `keras`.
 

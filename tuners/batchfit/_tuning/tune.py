@@ -18,6 +18,7 @@ from batchfit._errors import JobError, SpecError
 from batchfit._platform import require_posix
 from batchfit._process.devices import list_devices, requested_devices
 from batchfit._records.trial import Trial
+from batchfit._render.progress import Progress
 from batchfit._reports.files import read_report
 from batchfit._reports.report import Report
 from batchfit._reports.resuming import carried_trials, resumed_spec
@@ -36,6 +37,7 @@ def tune(
     argv: Sequence[str] | str | None = None,
     batch_size: int | None = None,
     trainer: Any = None,
+    progress: bool | None = None,
     **keys: Any,
 ) -> Report:
     """Measure a model on this machine and recommend a batch size and dtype.
@@ -53,13 +55,15 @@ def tune(
         batch_size: Measure and confirm this one size, with no search; see `diff`.
         trainer: A transformers `Trainer`; or a Lightning one, with `model` and `dataset`. Its
             settings are the baseline, and its effective batch is kept.
+        progress: Show each trial on standard error. By default, in a terminal or a notebook.
         **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
             live objects, and `loss`, `optimizer` and `dataset.batch` functions. They are copied
             to the probe and never changed.
 
     Returns:
-        The report. A model that fails gives `status == "failed"` and an `error`; Ctrl-C gives
-        `status == "cancelled"` with what was measured.
+        The report, whose summary `print` shows. A model that fails gives
+        `status == "failed"` and an `error`; Ctrl-C gives `status == "cancelled"` with what
+        was measured.
 
     Raises:
         SpecError: The descriptor cannot be used, or the trials of `resume` do not hold here.
@@ -84,7 +88,14 @@ def tune(
     loaded = preflight(loaded, bool(live))
     with tempfile.TemporaryDirectory(prefix="batchfit-") as folder:
         copied = live.pack(Path(folder)) if live else None
-        with _noting_ctrl_c() as pressed:
+        shown = Progress(f"loading {loaded.model.source}", is_shown=progress)
+
+        def tell(trial: Trial) -> None:
+            shown.update(trial)
+            if on_trial:
+                on_trial(trial)
+
+        with shown, _noting_ctrl_c() as pressed:
             started = time.monotonic()
             try:
                 devices = _devices_for(loaded, earlier, Path(folder))
@@ -92,7 +103,7 @@ def tune(
                 seconds = time.monotonic() - started
                 return Report._of_failure(loaded, error.code, error.message, seconds)
             listing = time.monotonic() - started
-            return _on_each_device(loaded, devices, listing, copied, on_trial, pressed.is_set)
+            return _on_each_device(loaded, devices, listing, copied, tell, pressed.is_set)
 
 
 def _load(
@@ -110,16 +121,15 @@ def _on_each_device(
     devices: Mapping[str, Sequence[Trial]],
     listing: float,
     live: dict[str, Any] | None,
-    on_trial: Callable[[Trial], None] | None,
+    on_trial: Callable[[Trial], None],
     is_cancelled: Callable[[], bool],
 ) -> Report:
     """`listing` is the time that finding the devices took."""
     parts: list[tuple[str, Report]] = []
 
     def numbered(trial: Trial) -> None:
-        if on_trial:
-            number = trial.number + sum(len(report.trials) for _, report in parts)
-            on_trial(trial._replace(number=number))
+        number = trial.number + sum(len(report.trials) for _, report in parts)
+        on_trial(trial._replace(number=number))
 
     left = spec.limits.time - listing
     for index, (device, earlier) in enumerate(devices.items()):

@@ -90,6 +90,15 @@ class Script:
         nodes = (node for tree in self._trees.values() for node in ast.walk(tree))
         return {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
 
+    def only_defines(self) -> list[str]:
+        """Its public functions and classes, if it calls none of them by itself."""
+        body = next(iter(self._trees.values())).body if self._trees else []
+        kinds = (ast.FunctionDef, ast.ClassDef)
+        names = [node.name for node in body if isinstance(node, kinds)]
+        statements = (node for node in body if not isinstance(node, kinds))
+        used = {n.id for node in statements for n in ast.walk(node) if isinstance(n, ast.Name)}
+        return [] if used.intersection(names) else [n for n in names if not n.startswith("_")]
+
     def may_train(self) -> bool:
         """An inference script often imports its model from the file that trains it."""
         own, *others = [_without_texts(tree) for tree in self._trees.values()] or [""]

@@ -1,0 +1,123 @@
+"""What someone in a hurry reads: the summary, the progress, the help and the hints."""
+
+import nbclient
+import nbformat
+import pytest
+
+import batchfit
+from batchfit import Report, Spec, SpecError
+from made_reports import compared_report, full_report, made_report
+from support import run_command, stand_in
+
+MANY = (
+    "dtype_slow",
+    "few_updates",
+    "time_limit",
+    "noisy",
+    "unconfirmed",
+    "device_busy",
+    "recipe_change",
+)
+
+
+def _changed(report, *codes, **keys):
+    warnings = [{"code": code, "message": f"About {code}."} for code in codes]
+    return Report(**report.model_dump() | {"warnings": warnings} | keys)
+
+
+def _notes(report):
+    return [line.partition(":")[0] for line in str(report).splitlines() if ": About " in line]
+
+
+def test_the_summary_fits_a_screen_however_many_trials_and_warnings_there_are():
+    report = compared_report(command="python train.py --bs 256")
+    trials = [t.model_dump() | {"batch_size": t.batch_size * n} for t in report.trials for n in (1, 3)]
+    lines = str(_changed(report, *MANY, trials=trials)).splitlines()
+    assert len(lines) <= 24
+    assert lines[0].startswith("Use batch size 256")
+    assert "Peak memory  3 GiB; the budget is 16 GiB" in lines
+    bars = {line.split()[0]: line.split()[-1] for line in lines if "#" in line}
+    assert (len(bars), bars["16"], bars["256"]) == (6, "baseline", "recommended")
+    assert "    python train.py --bs 256" in lines
+    assert lines[-1].startswith("16 trials and 5 more notes")
+
+
+def test_what_undermines_the_answer_is_in_the_verdict_and_a_cause_is_told_once():
+    report = _changed(made_report(), *MANY)
+    verdict = str(report).splitlines()[0]
+    doubts = "But it is not confirmed by a longer run, and other processes were using the device."
+    assert verdict.endswith(doubts)
+    assert doubts in report.to_html()
+    assert _notes(report) == ["unconfirmed", "device_busy"]
+
+
+def test_a_minor_note_is_left_out_and_an_unknown_one_is_shown():
+    report = _changed(made_report(), "dtype_slow", "from_a_plugin", "few_updates", "recipe_change")
+    assert _notes(report) == ["recipe_change", "from_a_plugin"]
+    assert "But" not in str(report)
+
+
+def test_latency_is_shown_only_when_it_is_limited():
+    spec = {"model": "torchvision:resnet18", "mode": "infer", "limits": {"latency_ms": 2000}}
+    assert "latency" not in str(full_report())
+    assert "1.3 s; the limit is 2 s" in str(_changed(full_report(), spec=spec))
+
+
+def test_a_failed_report_prints_its_error_as_text():
+    report = Report._of_failure(made_report().spec, "model_error", "it \x1b[2Jbroke")
+    assert (str(report), repr(report)) == ("error: it ?[2Jbroke", "<Report: it ?[2Jbroke>")
+
+
+@pytest.mark.parametrize("progress", [True, None])
+def test_python_shows_progress_when_asked_and_is_silent_in_a_pipe(capsys, progress):
+    seen = []
+    report = batchfit.tune(stand_in(most=2), progress=progress, on_trial=seen.append)
+    output, errors = capsys.readouterr()
+    assert (output, len(seen)) == ("", len(report.trials))
+    assert errors.count("trial ") == (len(seen) if progress else 0)
+
+
+@pytest.mark.long
+def test_a_notebook_shows_progress_by_itself_and_the_summary():
+    code = f"import batchfit; print(batchfit.tune({stand_in(most=2)}))"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    outputs = nbclient.execute(notebook).cells[0].outputs
+    assert outputs[0].text.startswith("trial 0: batch")
+    assert "samples/s by batch size" in outputs[-1].text
+
+
+def test_help_opens_with_three_examples_and_groups_the_flags():
+    opening, _, flags = run_command("tune", "--help").stdout.partition("Arguments:")
+    assert opening.count("    batchfit tune ") == 3
+    limits = flags.partition("Limits:")[2].partition("\n\n")[0]
+    assert ("--memory SIZE" in limits, "--json" in limits) == (True, False)
+
+
+@pytest.mark.parametrize("form", [str, lambda text: {"model": text}], ids=["alone", "as a key"])
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("distilbert/distilgpt2", "write hf:distilbert/distilgpt2"),
+        ("https://huggingface.co/google/flan-t5-small", "write hf:google/flan-t5-small"),
+        ("resnet18", "write torchvision:resnet18, timm:resnet18 or hf:resnet18"),
+        ("src/net.py:build", "did you mean python:src/net.py:build"),
+        ("runs/best.pt", "weights alone cannot be run"),
+        ("net.onnx", "did you mean onnx:net.onnx"),
+    ],
+)
+def test_a_likely_slip_gets_the_right_hint(form, typed, hint):
+    with pytest.raises(SpecError, match=hint):
+        Spec.load(form(typed))
+
+
+def test_a_missing_descriptor_is_not_taken_for_a_hub_model():
+    with pytest.raises(SpecError, match="No such file or directory; give a descriptor file"):
+        Spec.load("jobs/big.yaml")
+
+
+@pytest.mark.long
+def test_a_model_file_given_as_a_script_is_told_how_to_name_its_model(tmp_path):
+    code = "import torch\ndef pad(): ...\ndef make_model(): return torch.nn.Linear(2, 2)\n"
+    (tmp_path / "net.py").write_text(code)
+    done = run_command("tune", "net.py", cwd=tmp_path)
+    assert (done.returncode, "python:net.py:make_model" in done.stderr) == (2, True)

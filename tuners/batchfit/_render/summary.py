@@ -1,0 +1,113 @@
+"""A report on one screen: the verdict, what ran, the curve, what to paste, and a few notes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from batchfit._analysis.rule_of_thumb import rates_by_size
+from batchfit._records.base import Message
+from batchfit._render import notes, rows
+from batchfit._render.peak import why_not_the_peak
+from batchfit._units import format_rate
+
+if TYPE_CHECKING:
+    from batchfit._reports.report import Report
+
+_BAR_CELLS = 30
+_MOST_BARS = 6
+_MOST_NOTES = 2
+
+
+class Line(NamedTuple):
+    """Text, and its style on a terminal."""
+
+    text: str
+    style: str = ""
+
+
+def summary(report: Report, more: str, block: str = "#") -> list[list[Line]]:
+    """Paragraphs. `more` says where the rest is."""
+    warnings = notes.ranked(report.warnings).warnings
+    shown = [*warnings[:_MOST_NOTES], *report.advice[:1]]
+    hidden = len(report.warnings) + len(report.advice) - len(shown)
+    rest = _count(len(report.trials), "trial") + f" and {_count(hidden, 'more note')}" * (hidden > 0)
+    facts = [fact for own in rows.facts(report).values() for fact in own if fact.in_summary]
+    paragraphs = [
+        verdict(report),
+        _facts(facts if report.recommendation else []),
+        chart(report, block, _MOST_BARS),
+        to_paste(report),
+        [*(note_line(report, note) for note in shown), Line(f"{rest}: {more}", "dim")],
+    ]
+    if not report.trials:
+        paragraphs[-1].pop()
+    return [paragraph for paragraph in paragraphs if paragraph]
+
+
+def as_text(paragraphs: Iterable[Sequence[Line]]) -> str:
+    return "\n\n".join("\n".join(line.text for line in own) for own in paragraphs)
+
+
+def verdict(report: Report) -> list[Line]:
+    """Nothing for a job that failed: its error is shown as an error."""
+    if report.error and not report.recommendation:
+        return []
+    return [Line(rows.headline(report), "bold")]
+
+
+def to_paste(report: Report) -> list[Line]:
+    command = rows.command(report)
+    return [Line(f"    {command}", "bold green")] if command else []
+
+
+def note_line(report: Report, note: Message) -> Line:
+    return Line(f"{note.code}: {note.message}", "green" if note in report.advice else "yellow")
+
+
+def chart(report: Report, block: str, most: int | None = None) -> list[Line]:
+    """Throughput by batch size, for the recommended dtype and device."""
+    if (best := report.recommendation) is None:
+        return []
+    series = rows.series_labels(report.trials)
+    label = series(best)
+    rates = rates_by_size(
+        t for t in report.trials if series(t) == label and t.status != "interrupted"
+    )
+    if len(rates) < 2:
+        return []
+    # The figures that the sentence quotes come from the longer runs.
+    marks = {best.batch_size: rows.mark(best)}
+    if best.baseline and best.baseline.dtype == best.dtype and not best.options:
+        marks.setdefault(best.baseline.batch_size, "baseline")
+        rates[best.baseline.batch_size] = best.baseline.samples_per_second
+    rates[best.batch_size] = best.samples_per_second
+    own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
+    lines = [Line("samples/s by batch size" + f", {label}" * (label != "as-is"))]
+    for size in _spread(rates, marks, most or len(rates)):
+        bar = block * max(1, round(_BAR_CELLS * rates[size] / max(rates.values())))
+        text = f"{size:>7} {bar} {format_rate(rates[size])} {marks.get(size, '')}".rstrip()
+        lines.append(Line(text, own_style if size == best.batch_size else "cyan"))
+    if remark := why_not_the_peak(report):
+        lines.append(Line(remark))
+    return lines
+
+
+def _spread(sizes: Iterable[int], marked: Iterable[int], most: int) -> list[int]:
+    """The marked sizes, and the others that lie farthest from them and from each other."""
+    kept, others = set(marked), set(sizes) - set(marked)
+    while others and len(kept) < most:
+        far = max(sorted(others), key=lambda size: min(abs(math.log(size / k)) for k in kept))
+        others.remove(far)
+        kept.add(far)
+    return sorted(kept)
+
+
+def _facts(facts: Sequence[rows.Fact]) -> list[Line]:
+    width = max((len(fact.label) for fact in facts), default=0)
+    return [Line(f"{fact.label:{width}}  {fact}") for fact in facts]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
