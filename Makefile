@@ -10,10 +10,9 @@ COMMA := ,
 UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
-.PHONY: bench-diff
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
-.PHONY: bench-card bench-options bench-generate test-lowest
+.PHONY: bench-card bench-options bench-generate bench-diff test-lowest
 
 # Makes one, unless it is there already with the same Python.
 define environment

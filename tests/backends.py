@@ -9,8 +9,8 @@ from batchfit import Spec
 from batchfit._process.benches import bench_for
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
-from batchfit._process.launcher import Launcher
 from batchfit._search.bench import Point
+from quick_jobs import SharedLauncher
 from support import OLDEST_TENSORFLOW, REPOSITORY
 
 CONTRACT = REPOSITORY / "tests/projects/contract"
@@ -88,7 +88,7 @@ class Probes:
 def probing(backend, model="Net"):
     job = Spec.load(backend.descriptor(model)).model_dump(mode="json")
     with (
-        Launcher(backend.framework, job, "cpu", backend.interpreter) as launcher,
+        SharedLauncher(backend.framework, job, "cpu", backend.interpreter) as launcher,
         contextlib.closing(Probes(backend, launcher)) as probes,
     ):
         yield probes

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import quick_jobs
 from postgres import find_programs, running_postgres
 from support import REPOSITORY, need
 
@@ -20,6 +21,16 @@ def _own_environment(tmp_path_factory):
     os.environ["BATCHFIT_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
     # Tests run side by side, and spinning thread pools would starve each other.
     os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+    yield
+    quick_jobs.close_forkers()
+
+
+@pytest.fixture(autouse=True)
+def _quick_jobs(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("as_shipped"):
+            quick_jobs.hurry(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

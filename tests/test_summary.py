@@ -31,7 +31,9 @@ def _notes(report):
 
 def test_the_summary_fits_a_screen_however_many_trials_and_warnings_there_are():
     report = compared_report(command="python train.py --bs 256")
-    trials = [t.model_dump() | {"batch_size": t.batch_size * n} for t in report.trials for n in (1, 3)]
+    trials = [
+        t.model_dump() | {"batch_size": t.batch_size * n} for t in report.trials for n in (1, 3)
+    ]
     lines = str(_changed(report, *MANY, trials=trials)).splitlines()
     assert len(lines) <= 24
     assert lines[0].startswith("Use batch size 256")

@@ -184,3 +184,14 @@ def compiled(check: Check) -> None:
         "limits": {"min_batch_size": 32, "max_batch_size": 32},
     }
     check.tune(spec)
+
+
+@case(60)
+def options(check: Check) -> None:
+    """On the CPU, compiling is left to the case above."""
+    names = ["channels_last", "fused_optimizer", *check.sized(["compile"], [])]
+    limits = check.sized({"min_batch_size": 64, "max_batch_size": 64}, {"max_batch_size": 1})
+    report = check.tune(_small(check, model="python:nets.py:blocks", options=names, limits=limits))
+    results = report["recommendation"]["option_results"]
+    measured = {result["name"] for result in results if result["speedup"]}
+    require(measured == set(names), f"not every option was measured: {results}")

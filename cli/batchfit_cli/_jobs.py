@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from batchfit import BatchfitError
-from batchfit_cli._options import Format, Html, Json, Output, Server, Snippet, Verbose, chosen_format, option
+from batchfit_cli._options import (
+    Format,
+    Html,
+    Json,
+    Output,
+    Server,
+    Snippet,
+    Verbose,
+    chosen_format,
+    option,
+)
 from batchfit_cli._tune import follow
 
 if TYPE_CHECKING:

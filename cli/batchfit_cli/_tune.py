@@ -9,7 +9,17 @@ import typer
 
 from batchfit import BatchfitError
 from batchfit_cli._descriptor_flags import Overrides, with_descriptor_flags
-from batchfit_cli._options import Format, Html, Json, Output, Snippet, Verbose, chosen_format, option, tell
+from batchfit_cli._options import (
+    Format,
+    Html,
+    Json,
+    Output,
+    Snippet,
+    Verbose,
+    chosen_format,
+    option,
+    tell,
+)
 
 if TYPE_CHECKING:
     from batchfit import Report, Spec

@@ -32,6 +32,7 @@ def _logged(file):
     return [tuple(map(int, line.split())) for line in file.read_text().splitlines()]
 
 
+@pytest.mark.as_shipped
 def test_a_job_finds_its_framework_and_confirms_an_answer(probes):
     spec = probes.backend.descriptor(dtypes="fp32", limits={"max_batch_size": 4})
     report = batchfit.tune(spec)

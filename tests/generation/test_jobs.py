@@ -56,7 +56,10 @@ def test_a_job_on_texts_is_confirmed_in_full_and_its_snippets_run(llama):
         f"hf:{llama}",
         mode="generate",
         dataset={"source": "python:writers.py:texts", "new_tokens": 30},
-        root=_ROOT, device="cpu", dtypes="fp32", price_per_hour=3.6,
+        root=_ROOT,
+        device="cpu",
+        dtypes="fp32",
+        price_per_hour=3.6,
         limits={"min_batch_size": 2, "max_batch_size": 2, "first_token_ms": "10s"},
     )
     best, step = report.recommendation, report.workload.step

@@ -17,6 +17,8 @@ from batchfit._process.probe import POLL_SECONDS
 from batchfit_probe.protocol.messages import Failure
 from support import COMMAND, MIB, descriptor, eventually, is_running, stand_in, tune
 
+pytestmark = pytest.mark.as_shipped
+
 
 def test_every_process_ends_when_the_tuner_is_killed(tmp_path):
     log, job = tmp_path / "steps", tmp_path / "job.json"

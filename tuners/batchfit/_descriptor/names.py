@@ -136,7 +136,12 @@ class Source:
             raise ValueError(f"{text!r} holds a control character; remove it")
         if scheme == "live" and target:
             return cls(scheme, target)
-        if schemes and "script" in schemes and scheme not in schemes and (hint := slips.for_name(text)):
+        if (
+            schemes
+            and "script" in schemes
+            and scheme not in schemes
+            and (hint := slips.for_name(text))
+        ):
             raise ValueError(f"{text!r} does not say what kind of model it is; {hint}")
         if schemes is not None and not (colon and target):
             raise ValueError(f"{text!r} must start with {' or '.join(s + ':' for s in schemes)}")

@@ -14,7 +14,9 @@ def for_file(path: str) -> str | None:
     """For a file that is neither a descriptor nor a script."""
     suffix = PurePath(path).suffix.lower()
     if suffix in _WEIGHTS:
-        return "weights alone cannot be run; name a function that builds the model, python:FILE:NAME"
+        return (
+            "weights alone cannot be run; name a function that builds the model, python:FILE:NAME"
+        )
     if suffix == ".ipynb":
         return "in a notebook, call batchfit.tune(model=model, dataset=dataset)"
     return f"did you mean {_SCHEMES[suffix]}:{path}?" if suffix in _SCHEMES else None

@@ -129,7 +129,9 @@ class ScriptSetup:
             source = self._job["model"]["source"].replace("script:", "python:").replace("-m ", "")
             likely = next((n for n in names if re.search("model|build|net", n)), names[0])
             fix = f"name what builds the model, as in {source}:{likely}"
-            raise refusal("no_flag", f"it only defines {', '.join(names[:6])}, and runs none; {fix}")
+            raise refusal(
+                "no_flag", f"it only defines {', '.join(names[:6])}, and runs none; {fix}"
+            )
         cause = "its parser has none" if self.flags else "it uses no argparse, click or absl"
         key = placeholder.strip("{}")
         raise refusal(

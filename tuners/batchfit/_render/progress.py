@@ -37,7 +37,12 @@ class Progress:
             watched = Console(stderr=True)
             is_shown = watched.is_terminal or watched.is_jupyter
         self._console = _Console(
-            stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_shown, force_jupyter=False
+            stderr=True,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            quiet=not is_shown,
+            force_jupyter=False,
         )
         self._is_live = is_shown and self._console.is_terminal
         columns = (

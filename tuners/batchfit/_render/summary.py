@@ -32,7 +32,9 @@ def summary(report: Report, more: str, block: str = "#") -> list[list[Line]]:
     warnings = notes.ranked(report.warnings).warnings
     shown = [*warnings[:_MOST_NOTES], *report.advice[:1]]
     hidden = len(report.warnings) + len(report.advice) - len(shown)
-    rest = _count(len(report.trials), "trial") + f" and {_count(hidden, 'more note')}" * (hidden > 0)
+    rest = _count(len(report.trials), "trial") + f" and {_count(hidden, 'more note')}" * (
+        hidden > 0
+    )
     facts = [fact for own in rows.facts(report).values() for fact in own if fact.in_summary]
     paragraphs = [
         verdict(report),

@@ -1,0 +1,60 @@
+"""Spares the jobs that run in the tests' own process their imports and their long turns.
+
+Their probes are real, and each is new, but all are forked from a process that earlier jobs started.
+Jobs of the command and of the service run as shipped, as do tests marked `as_shipped`.
+"""
+
+import functools
+from pathlib import Path
+from types import SimpleNamespace
+
+from batchfit._process.launcher import Launcher
+from batchfit._search.policy import SearchPolicy
+from batchfit._search.question import Question
+
+BRIEF = SearchPolicy(confirm_seconds=(0.5, 0.5), feed_seconds=0.3, noisy_turns=1, max_turns=4)
+_MOST_FORKERS = 3
+_forkers = {}
+
+
+class SharedLauncher(Launcher):
+    def __enter__(self):
+        self._key = self._what_it_imports()
+        if forker := _forkers.pop(self._key, None):
+            forker.output.take()
+            forker.output._sink = self.on_output
+            self._forker = forker
+        return self
+
+    def __exit__(self, *_):
+        if self._key and self._forker and self._forker.process.poll() is None:
+            _forkers[self._key], self._forker = self._forker, None
+            close_forkers(keep=_MOST_FORKERS)
+        super().__exit__()
+
+    def prepare_fresh(self):
+        if not self._key:
+            super().prepare_fresh()
+
+    def fresh(self):
+        return self.quick(lambda: None) if self.forks else super().fresh()
+
+    def _what_it_imports(self):
+        """None for a script, whose forker is its own."""
+        job, scheme = self.job, self.job["model"]["source"].partition(":")[0]
+        if scheme == "script" or not self.forks:
+            return None
+        variables = self.environment | {"PYTEST_CURRENT_TEST": ""}
+        imports = (self.framework, scheme, job["mode"], job.get("preload") or None)
+        return repr((imports, self.interpreter, Path.cwd(), sorted(variables.items())))
+
+
+def close_forkers(keep=0):
+    while len(_forkers) > keep:
+        _forkers.pop(next(iter(_forkers))).as_probe().close()
+
+
+def hurry(monkeypatch):
+    brief = SimpleNamespace(resolve=functools.partial(Question.resolve, policy=BRIEF))
+    monkeypatch.setattr("batchfit._tuning.device_run.Question", brief)
+    monkeypatch.setattr("batchfit._tuning.opening.Launcher", SharedLauncher)
