@@ -48,7 +48,8 @@ CASES = {
     "engine": Case("pytorch_ignite-0.5.5/examples/mnist/mnist.py", "", (32, 128, 512)),
     "gan": Case(
         "pytorch_ignite-0.5.5/examples/gan/dcgan.py",
-        "--dataset folder --dataroot images --g-filters 8 --d-filters 8 --workers 1 --output-dir out",
+        "--dataset folder --dataroot images --g-filters 8 --d-filters 8 "
+        "--workers 1 --output-dir out",
         (16, 64, 128),
     ),
     "language": Case(

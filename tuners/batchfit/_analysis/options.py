@@ -66,6 +66,7 @@ def _result(contest: Contest, history: History, best: Recommendation) -> OptionR
         return result._replace(outcome="failed", message=cause)
     if contest.gain is None:
         return result._replace(outcome="skipped", message=_NO_TIME)
+    message: str | None
     if contest.is_for_memory:
         message = f"it ran up to batch size {max(own.working, default=0)}, which did not pay"
     elif contest.is_won:
@@ -112,7 +113,8 @@ def _changes(forecast: Forecast, answer: Point) -> Iterator[Change]:
     """Options by their turns, and batch sizes by the curves."""
     history, baseline = forecast.history, forecast.question.baseline
     earned = {contest.variant: contest for contest in history.contests if contest.is_admitted}
-    path, variant = [], answer.variant
+    path: list[Contest] = []
+    variant = answer.variant
     while contest := earned.pop(variant, None):
         path.insert(0, contest)
         variant = contest.rival.variant

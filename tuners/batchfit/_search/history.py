@@ -45,7 +45,7 @@ class VariantHistory:
         if plain and memory and (known := plain._gauges[0].readings) and min(known) < min(memory):
             # Options change little of the fixed part, so one reading tells what a sample costs.
             memory[min(known)] = min(known[min(known)], *memory.values())
-        self._gauges = [Gauge(memory, question.memory_target, question.memory_budget)]
+        self._gauges: list[Gauge] = [Gauge(memory, question.memory_target, question.memory_budget)]
         for limit in latency_limits(question.limits):
             self._gauges.append(Gauge(self._readings(limit.read), limit.ms, math.inf))
         # A failure below a size that works rules out only its own size. A long run sees more, so

@@ -198,7 +198,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
             self._untimed_step()
 
     def _compiling(self) -> Compiling | None:
-        return self._compile_log and self._compile_log.so_far()
+        return self._compile_log.so_far() if self._compile_log else None
 
     def _logged(self, is_new_shape: bool) -> contextlib.AbstractContextManager[None]:
         log = self._compile_log

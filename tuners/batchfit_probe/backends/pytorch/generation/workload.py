@@ -49,7 +49,7 @@ class GenerationWorkload(TorchWorkload, Generating):
         return super()._new_steps(model, precision)
 
     @staticmethod
-    def synthetic_data(source: ModelSource, model: Any) -> Data:  # type: ignore[override]
+    def synthetic_data(source: ModelSource, model: Any) -> Data:
         """Where no length is given, a prompt leaves room for the new tokens."""
         dataset = source.job["dataset"]
         if HubGeneration.takes(model) and not model.config.is_encoder_decoder:
