@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-import quick_jobs
 from postgres import find_programs, running_postgres
 from support import REPOSITORY, need
 
@@ -11,6 +10,8 @@ from support import REPOSITORY, need
 _PLUGINS = str(REPOSITORY / "tests/projects/stand_in")
 sys.path.append(_PLUGINS)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), _PLUGINS)))
+
+import quick_jobs  # noqa: E402  (it reads the list of plugins)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -8,12 +8,12 @@ import sys
 import pytest
 
 from batchfit import Report
-from support import COMMAND, REPOSITORY, descriptor, run_command
+from support import COMMAND, descriptor, run_command
 
 
 def test_verbose_has_the_answer_then_the_trials():
-    flags = ("--dtypes", "FP32", "--max-batch-size", 16, "--verbose")
-    done = run_command("tune", REPOSITORY / "examples/own_model/job.yaml", *flags)
+    flags = ("--device", "cpu", "--dtypes", "FP32", "--max-batch-size", 32, "--baseline", 16)
+    done = run_command("tune", "standin:model", *flags, "--verbose")
     assert done.returncode == 0, done.stderr
     sentence, _, headings, _, first, *_ = done.stdout.splitlines()
     assert re.match(r"(Use|Keep) batch size \d+ in fp32 .* samples/s .*your baseline", sentence)

@@ -37,7 +37,7 @@ def test_the_summary_fits_a_screen_however_many_trials_and_warnings_there_are():
     lines = str(_changed(report, *MANY, trials=trials)).splitlines()
     assert len(lines) <= 24
     assert lines[0].startswith("Use batch size 256")
-    assert "Peak memory  3 GiB; the budget is 16 GiB" in lines
+    assert "Peak memory  3.00 GiB; the budget is 16.00 GiB" in lines
     bars = {line.split()[0]: line.split()[-1] for line in lines if "#" in line}
     assert (len(bars), bars["16"], bars["256"]) == (6, "baseline", "recommended")
     assert "    python train.py --bs 256" in lines

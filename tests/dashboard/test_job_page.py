@@ -19,10 +19,11 @@ _CURVES = """Object.fromEntries(Chart.getChart(document.querySelector('canvas'))
 
 
 def _rows_in(frame):
-    """The facts as `label: value: note`, and the cells of the trials."""
+    """The facts as `label: value; note`, and the cells of the trials."""
     expect(frame.get_by_label("Answer")).to_be_visible()
     texts = "rows => rows.map(row => [...row.children].map(cell => cell.textContent))"
-    facts = [": ".join(parts) for parts in frame.locator("dl > div").evaluate_all(texts)]
+    listed = frame.locator("dl > div").evaluate_all(texts)
+    facts = [f"{label}: {'; '.join(parts)}" for label, *parts in listed]
     return facts, frame.locator("tr").evaluate_all(texts)
 
 
@@ -36,7 +37,7 @@ def _common_rows(page, service, report, tmp_path):
     visit(page, service, f"jobs/{job.id}")
     facts, trials = _rows_in(page)
     audit(page)
-    shown = functools.partial(_printed, service, "jobs", "show", job.id, "--format")
+    shown = functools.partial(_printed, service, "jobs", "show", job.id, "-v", "--format")
     markdown = shown("markdown").splitlines()
     unescaped = functools.partial(re.sub, r"\\(.)", r"\1")
     assert [unescaped(line[2:]) for line in markdown if line.startswith("- ")] == facts

@@ -16,7 +16,7 @@ def _facts(report):
 
 def test_without_a_loader_the_gain_is_the_models():
     shown = _facts(compared_report(end_to_end_speedup=None, end_to_end_speedup_interval=None))
-    assert shown["Gain"] == "1.50x: 1.42x to 1.58x, over batch size 16"
+    assert shown["Gain"] == "1.50x; between 1.42x and 1.58x, over batch size 16"
     assert "Gain of the model alone" not in shown
 
 
@@ -26,12 +26,14 @@ def test_without_a_loader_the_gain_is_the_models():
 def test_a_kept_baseline_says_where_it_came_from(source, words):
     baseline = {"batch_size": 256, "dtype": "fp32", "samples_per_second": 1000, "source": source}
     shown = _facts(compared_report(verdict="keep", baseline=baseline))
-    assert shown["Batch size to keep"] == "256: confirmed"
+    assert shown["Batch size to keep"] == "256; confirmed"
     assert words in shown["Baseline"]
 
 
 def test_the_terminals_chart_has_no_interrupted_size_and_no_false_advice(capsys):
-    print_report(compared_report(verdict="inconclusive"), OutputOptions(Format.text, None, None))
+    print_report(
+        compared_report(verdict="inconclusive"), OutputOptions(Format.text, None, None, True)
+    )
     bars = capsys.readouterr().out.split("\n\n")[2].splitlines()[1:]
     assert [bar.split()[0] for bar in bars] == ["1", "4", "16", "64", "256"]
     assert bars[-1].endswith("1,000 best so far")

@@ -44,7 +44,7 @@ def test_a_tiny_model_is_bound_by_overhead_and_its_quick_loader_is_left_alone():
     report = tune("Plain", {"pause": 0.05}, limits, dataset=dataset)
     best = report.recommendation
     assert (best.batch_size, best.bottleneck, best.loader.workers) == (16, "overhead", 0)
-    assert list(_advice(report)) == ["larger_batch"]
+    assert list(_advice(report)) == ["larger_batch", "try_options"]
     # Two layers forward, their weights' gradients, and the second one's input gradient.
     per_sample = 2 * (2 * 8 * 32 + 3 * 32 * 4)
     assert best.flops.per_second == pytest.approx(per_sample * best.samples_per_second)

@@ -252,8 +252,8 @@ def test_a_batch_sampler_gives_its_size_if_it_has_one(batches, size):
 
 def test_an_option_that_the_backend_lacks_is_unsupported(load):
     session, _ = load("Plain")
-    with pytest.raises(Failure, match="cannot try channels_last") as caught:
-        session.warm_up(2, "fp32", 1, {"channels_last": True})
+    with pytest.raises(Failure, match="cannot try later") as caught:
+        session.warm_up(2, "fp32", 1, {"later": True})
     assert caught.value.status == "unsupported"
 
 

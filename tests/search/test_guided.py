@@ -180,7 +180,9 @@ def test_time_that_is_too_short_for_a_confirmation_goes_to_the_search():
     assert result.best.batch_size >= 4
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "gp", "random", "grid"])
+@pytest.mark.parametrize(
+    "sampler", ["tpe", pytest.param("gp", marks=pytest.mark.long), "random", "grid"]
+)
 def test_optunas_samplers_repeat_nothing_and_stay_below_known_ceilings(sampler):
     result = Result(StandInBench(_peaked), ("fp32", "bf16"), sampler=sampler)
     searched = [trial for trial in result.trials if trial.purpose == "search"]

@@ -209,7 +209,7 @@ def test_a_plugin_that_only_the_service_has_does_not_break_its_lists(service):
 
 
 def test_a_queued_job_of_a_later_service_fails_by_name_and_blocks_no_other(service):
-    job_id = plant(service, "queued", {"mode": "generate"})
+    job_id = plant(service, "queued", {"mode": "later"})
     need = json.dumps({"kind": "cuda", "name": CARD, "framework": "standin"})
     with closing(sqlite3.connect(service.home / "batchfit.db", 30)) as database, database:
         database.execute("UPDATE jobs SET status = 'queued', report = NULL WHERE id = ?", [job_id])
