@@ -107,7 +107,7 @@ def test_gb_is_decimal_and_gpu_is_the_first_of_any_vendor(read):
         ("  memory: ", "  memory:", "line 7: put a space after `memory:`"),
         ("torchvision:resnet18", "'torchvision:resnet18", "line 1: this quote is never closed"),
         ("torchvision:resnet18", "[a", "line 1: this bracket is never closed"),
-        ("torchvision:resnet18", "resnet18", "write torchvision:resnet18, timm:resnet18"),
+        ("torchvision:resnet18", "resnet18", "model.source: 'resnet18' does not say what kind"),
         ("torchvision:resnet18", "!!python/object/apply:os.getcwd []", "line 1: could not"),
     ],
 )

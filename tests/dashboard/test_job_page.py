@@ -66,13 +66,13 @@ def test_every_display_shows_the_same_rows_of_a_first_release_report(page, servi
     facts, trials = _common_rows(page, service, full_report("same rows"), tmp_path)
     assert len(facts) == 39
     assert {
-        "Batch size: 256: confirmed, with 2 accumulation steps",
-        "Gain: 1.50x: over batch size 16",
+        "Batch size: 256; confirmed, with 2 accumulation steps",
+        "Gain: 1.50x; over batch size 16",
         "Baseline: batch size 16 in fp32",
         "Latency: p50 250 ms, p95 1.3 s",
         "fp32 on cpu: 200 samples/s at batch size 1",
-        "Memory per sample: 5,120 KiB: measured",
-        "Waiting for data: 142 ms: 36%",
+        "Memory per sample: 5,120 KiB; measured",
+        "Waiting for data: 142 ms; 36%",
     } <= set(facts)
     assert trials[6][-2:] == ["oom", "no *room* at | all"]
     assert page.evaluate(_CURVES)["failed"] == [4096]
@@ -82,11 +82,11 @@ def test_every_display_shows_the_same_rows_of_a_first_release_report(page, servi
 def test_every_display_shows_a_proven_gain_and_the_trials_behind_it(page, service, tmp_path):
     facts, trials = _common_rows(page, service, compared_report("proven"), tmp_path)
     assert {
-        "Batch size to use: 256: confirmed",
-        "Gain: 1.10x: 1.04x to 1.17x, end to end, over batch size 16",
-        "Gain of the model alone: 1.50x: 1.42x to 1.58x",
-        "Baseline: batch size 16 in fp32: what you run now",
-        "Its samples/s: 667: 582 with your loader",
+        "Batch size to use: 256; confirmed",
+        "Gain: 1.10x; between 1.04x and 1.17x, end to end, over batch size 16",
+        "Gain of the model alone: 1.50x; between 1.42x and 1.58x",
+        "Baseline: batch size 16 in fp32; what you run now",
+        "Its samples/s: 667; 582 with your loader",
     } <= set(facts)
     assert [row[-2:] for row in trials[6:]] == [
         ["ok", "comparison with the baseline; resumed"],
@@ -105,7 +105,7 @@ def test_an_inconclusive_result_is_advice_nowhere(page, service):
     report = compared_report("barely begun", verdict="inconclusive", seconds_needed=900)
     job = service.client.publish(report)
     visit(page, service, f"jobs/{job.id}")
-    assert _rows_in(page)[0][0] == "Best so far: 256: inconclusive, the search needs about 15 min"
+    assert _rows_in(page)[0][0] == "Best so far: 256; inconclusive, the search needs about 15 min"
     expect(page.locator("h1 + .badge")).to_have_text("inconclusive")
     expect(page.locator("tr.chosen").or_(button(page, "Copy code"))).to_have_count(0)
     assert set(page.evaluate(_CURVES)) == {"fp32", "baseline", "best so far"}

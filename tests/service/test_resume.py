@@ -89,7 +89,9 @@ def test_other_hardware_is_refused_with_the_reason(service, ended, change, code,
     with pytest.raises(SpecError, match=words) as caught:
         batchfit.tune(resume=report)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
-    report = report.model_copy(update={"recommendation": None, "devices": []})
+    report = report.model_copy(
+        update={"status": "cancelled", "recommendation": None, "devices": []}
+    )
     with pytest.raises(ApiError, match=words) as caught:
         service.client.publish(report).resume()
     assert (caught.value.code, [r.code for r in caught.value.reasons]) == ("cannot_resume", [code])
