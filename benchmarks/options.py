@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -10,8 +11,6 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from unittest import mock
 
 from harness import in_new_process, tune, verdict
 
@@ -49,18 +48,19 @@ def rates(name: str, points: list[_Point], rounds: int) -> list[float]:
 
 
 def snippet_rate(name: str, size: int, code: str) -> float:
-    """Runs the snippet as it is. Its loader repeats one batch, as the job's data did."""
+    """Runs the snippet as it is, for up to 8 s, on one batch: making batches is not in the rate."""
     from workloads import PlainLoop, make_batch
 
     loop, batch, starts = PlainLoop(name), make_batch(size, name), []
 
-    def batches(*_: object, **__: object) -> Iterator[object]:
-        while len(starts) < 6 or starts[-1] - starts[2] < 8:
-            starts.append(time.perf_counter())
-            yield batch
+    def timed_batch(*_: object, **__: object) -> object:
+        starts.append(time.perf_counter())
+        if len(starts) > 5 and starts[-1] - starts[2] > 8:
+            raise TimeoutError
+        return batch
 
-    with mock.patch("torch.utils.data.DataLoader", batches):
-        exec(code, {"model": loop.model, "optimizer": loop.optimizer, "dataset": None})
+    with contextlib.suppress(TimeoutError):
+        exec(code, {"model": loop.model, "optimizer": loop.optimizer, "make_batch": timed_batch})
     return size * (len(starts) - 3) / (starts[-1] - starts[2])
 
 

@@ -126,7 +126,8 @@ class Forecast:
             if question.knows_baseline and self.history.can_answer(question.baseline):
                 reserve += self.turn_cost(question.baseline)
             if not is_promising and self.ending_cost(self.leader) < self.remaining:
-                reserve = max(reserve, self.ending_cost(slower))
+                # Near a limit the first confirmation may fail, so a second start is kept too.
+                reserve = max(reserve, self.ending_cost(slower) + self.costs.confirmation)
         return self.cost(point, 1 if is_promising else 2) + reserve < self.remaining
 
     def seconds_needed(self, has_explored: bool) -> float:
