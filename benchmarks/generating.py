@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import resource
+import re
 import statistics
-import sys
 import time
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -16,6 +16,10 @@ from harness import MIB, in_new_process, verdict
 # A plain decoder, one with grouped-query attention, and an encoder-decoder.
 _MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small")
 _PROMPT_TOKENS = 32
+
+
+def _peak() -> int:
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def plain(name: str, size: int, new_tokens: int) -> None:
@@ -27,13 +31,15 @@ def plain(name: str, size: int, new_tokens: int) -> None:
     kind = getattr(transformers, f"AutoModelFor{'Seq2Seq' if has_encoder else 'Causal'}LM")
     model = kind.from_pretrained(name, dtype=torch.float32)
     ids = torch.randint(100, 30_000, (size, _PROMPT_TOKENS))
+    # Loading may peak higher than generating, and only a probe's first trial includes it.
+    loading = _peak()
+    Path("/proc/self/clear_refs").write_text("5")
     for tokens in (2, new_tokens):
         start = time.perf_counter()
         lengths = {"max_new_tokens": tokens, "min_new_tokens": tokens}
         model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **lengths)
     rate = size / (time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps({"rate": rate, "bytes": peak * (1 if sys.platform == "darwin" else 1024)}))
+    print(json.dumps({"rate": rate, "bytes": _peak(), "whole": max(loading, _peak())}))
 
 
 def compare(name: str, sizes: list[int], new_tokens: int) -> dict[str, float]:
@@ -53,7 +59,11 @@ def compare(name: str, sizes: list[int], new_tokens: int) -> dict[str, float]:
     assert best and how and how.generation, report.error
     searched = [trial for trial in report.trials if trial.purpose in ("search", "finalist")]
     print(f"{name}: {how.generation.method}, {report.elapsed_seconds:.0f} s. {best.reason}")
-    real, rates, peaks = {}, [], []
+    # Seconds apart in one process, this pair is the least touched by the machine's drift.
+    last = [trial for trial in report.trials if trial.full_calls][-1]
+    beside = last.samples_per_second * last.full_calls.seconds / last.full_calls.samples
+    print(f"    the shortcut gives {beside:.2f}x the real call that follows it", flush=True)
+    real, rates, peaks = {}, [beside], []
     for size in sorted({*sizes, best.batch_size}):
         real[size], _ = in_new_process("generating.py", "--plain", name, size, new_tokens)
         line = f"{size:5}: real {real[size]['rate'] * new_tokens:6.1f} tokens/s"
@@ -65,6 +75,8 @@ def compare(name: str, sizes: list[int], new_tokens: int) -> dict[str, float]:
             peaks.append((own[0].peak_memory_bytes or 0) / real[size]["bytes"])
             line += f"; the shortcut gives {rates[-1]:.2f}x and {peaks[-1]:.3f}x"
         print(line, flush=True)
+    peaks.append(best.peak_memory_bytes / real[best.batch_size]["whole"])
+    print(f"    the reported peak is {peaks[-1]:.3f}x that of the whole real process", flush=True)
     in_full: list[batchfit.Trial] = []
     with mock.patch.object(Search, "confirm", side_effect=KeyboardInterrupt):  # the search alone
         batchfit.tune(job, on_trial=in_full.append, **{"model.full_calls": True})
