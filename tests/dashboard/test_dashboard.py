@@ -153,7 +153,7 @@ def test_search_sort_page_and_compare_with_cost(page, service):
 @pytest.mark.long
 def test_a_published_job_is_rerun_here_and_a_hidden_tab_catches_up(page, service):
     report = made_report()
-    spec = batchfit.Spec.load(stand_in(device="cuda") | {"root": "/on/a/laptop"})
+    spec = batchfit.Spec.load(stand_in(most=256, device="cuda") | {"root": "/on/a/laptop"})
     job = service.client.publish(report.model_copy(update={"spec": spec}))
     visit(page, service, f"jobs/{job.id}")
     hide = """hidden => {
@@ -174,12 +174,13 @@ def test_a_published_job_is_rerun_here_and_a_hidden_tab_catches_up(page, service
 @pytest.mark.long
 def test_devices_show_their_work_and_the_api_is_described(page, service):
     page.expected = ["status of 404"]
+    visit(page, service, "devices")
+    card = page.locator("section", has_text="Stand-in A100")
+    expect(card).to_contain_text("idle")
     jobs = [
         service.client.submit(stand_in({"launch": 999} | ENDLESS, 65536, device="cuda", name=name))
         for name in ("first", "second")
     ]
-    visit(page, service, "devices")
-    card = page.locator("section", has_text="Stand-in A100")
     expect(card).to_contain_text(re.compile(r"16.00 GiB.*Runningfirst.*Queue \(1\)second"))
     audit(page)
     for job in jobs[::-1]:

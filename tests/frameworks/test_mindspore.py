@@ -45,7 +45,7 @@ def test_cross_entropy_takes_each_kind_of_target(probes, kind):
 def test_the_training_check_sees_outputs_and_the_real_size(probes, tmp_path):
     bench = probes.open("Recording", {"file": str(log := tmp_path / "steps")})
     bench.check(Point(16, "fp16"), 4)
-    assert {"16 float16 False", "4 float32 False"} <= set(log.read_text().splitlines())
+    assert {"16 float16 False", "8 float32 False"} <= set(log.read_text().splitlines())
     bench = probes.open(args={"quirk": "rounds_away"})
     with pytest.raises(Failure, match="in the outputs"):
         bench.check(Point(4, "fp16"), 4)
