@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
+import batchfit
 from batchfit._units import format_bytes, format_rate
 from browsing import audit, button, visit
 from made_reports import compared_report, full_report, made_report
@@ -156,7 +157,8 @@ def test_a_cancelled_job_is_continued_and_a_refusal_gives_its_reason(page, servi
     continued = service.client.job(page.url.rpartition("/")[2]).cancel()
     assert continued.spec.limits.time == 180
 
-    elsewhere = made_report(verdict="inconclusive").model_copy(update={"spec": job.spec})
+    spec = batchfit.Spec.load(stand_in({"cpu_launch": 300}, 256))
+    elsewhere = made_report(verdict="inconclusive").model_copy(update={"spec": spec})
     page.goto(f"{service.url}/#/jobs/{service.client.publish(elsewhere).id}")
     expect(page.get_by_text("published")).to_be_visible()
     with page.expect_response("**/resume") as refusal:

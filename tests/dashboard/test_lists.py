@@ -90,9 +90,10 @@ def test_lists_devices_and_an_outage_on_postgresql(page, tmp_path, database_url)
         page.goto(f"{service.url}/#/jobs?search=überprüfung+quadro")
         expect(titles).to_have_text(["Überprüfung"])
 
+        page.goto(f"{service.url}/#/devices")
+        expect(page.get_by_text("idle").first).to_be_visible()
         for index in range(8):
             service.client.submit(stand_in(ENDLESS, 65536, name=f"work {index}"))
-        page.goto(f"{service.url}/#/devices")
         card = page.locator("section", has_text="work 0").first
         expect(card).to_contain_text(re.compile(r"measuring.*Runningwork 0Queue \(7\)work 1"))
         expect(card.get_by_role("link", name="and 2 more")).to_be_visible()

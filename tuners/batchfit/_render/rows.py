@@ -172,13 +172,15 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
     if best.options or best.option_results:
-        yield Fact("Options", ", ".join(option_words(best.options)) or "none")
+        yield Fact("Options", ", ".join(option_words(best.options)) or "none", in_summary=True)
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
     if report.spec.mode == "generate":
         yield Fact("New tokens/s", _shown(best.tokens_per_second), "estimated" * best.estimated)
         later = _shown(best.per_token_ms, _milliseconds, "then {} a token")
-        yield Fact("First token", _shown(best.first_token_ms, _milliseconds), later)
+        yield Fact(
+            "First token", _shown(best.first_token_ms, _milliseconds), later, in_summary=True
+        )
     if best.baseline:
         over = f"over batch size {best.baseline.batch_size}"
         if best.end_to_end_speedup is None:

@@ -56,7 +56,8 @@ class Factory(ModelSource):
         self._factory = project.function(job["model"]["source"])
 
     def build(self, dtype: Any) -> Any:
-        return self._factory(**self.args)
+        with building():
+            return self._factory(**self.args)
 
 
 def open_model(job: Job, project: Project) -> ModelSource:

@@ -144,7 +144,9 @@ def _continued(
     if encoded:
         (kind, fields), starts = encoded[0], begun[: len(prompts), :-1]
         decoded = torch.cat([starts, made], 1)
-        return inputs | {"encoder_outputs": kind(**fields), "decoder_input_ids": decoded}
+        # Only by a mask of full length does `generate` know to feed just the last token.
+        decoder = {"decoder_input_ids": decoded, "decoder_attention_mask": torch.ones_like(decoded)}
+        return inputs | {"encoder_outputs": kind(**fields)} | decoder
     mask = inputs["attention_mask"]
     return inputs | {
         "input_ids": torch.cat([prompts, made], 1),
