@@ -71,7 +71,12 @@ def run(device: Device, confirm: bool, rules: SearchPolicy, **overrides: object)
     spec = Spec.load({"model": "python:recorded:curve", "limits": limits}, overrides)
     dtypes = sorted(device.dtypes, key=DTYPES.index)
     question = Question.resolve(
-        spec, dtypes, memory_budget=device.memory_budget, confirm=confirm, policy=rules
+        spec,
+        dtypes,
+        device="cuda:0",
+        memory_budget=device.memory_budget,
+        confirm=confirm,
+        policy=rules,
     )
     search = Search(ReplayBench(device, spec.limits.time), question)
     return search.confirm(search.explore()).answer.point[:2]

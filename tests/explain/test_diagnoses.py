@@ -57,7 +57,7 @@ def test_a_model_held_back_by_memory_is_told_so():
     limits = {"memory": resting_memory() + 350 * MIB, "max_batch_size": 256}
     report = tune("Spiky", {"pause": 0.25}, limits)
     best, rule = report.recommendation, report.recommendation.rule_of_thumb
-    assert (best.bottleneck, list(_advice(report))) == ("memory", ["more_memory"])
+    assert (best.bottleneck, list(_advice(report))) == ("memory", ["more_memory", "try_options"])
     assert rule.sample_memory_bytes.value == pytest.approx(16 * MIB, rel=0.25)
 
 

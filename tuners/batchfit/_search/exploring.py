@@ -32,9 +32,8 @@ def worthwhile(forecast: Forecast) -> list[Point]:
         variance = history.noise**2 / 2 + forecast.curves[variant].drift_variance
         *gains, gain_ahead = forecast.gains(variant, [*sizes, horizon], variance)
         for point, gain in zip(map(variant.at, sizes), gains, strict=True):
-            cost = forecast.cost(point, 2)
-            if (growth := point.batch_size / own.working[-1]) > 1:
-                gain = min(gain, forecast.policy.limit_gain_share * math.log(growth))
+            cost = forecast.cost(point, 2) + _cost_of_winning(forecast, point)
+            gain = min(gain, _most_gain(forecast, point))
             worth[point] = gain - dearness * forecast.price(cost)
         if larger and larger[-1] < horizon:
             # A step that cannot win by itself may be the way to one that can.
@@ -46,6 +45,25 @@ def worthwhile(forecast: Forecast) -> list[Point]:
     points = sorted((point for point in worth if worth[point] > 0), key=lambda p: -worth[p])
     points = [point for point in points if not history.was_cut(point)]
     return [*points, *_smaller(forecast)]
+
+
+def _cost_of_winning(forecast: Forecast, point: Point) -> float:
+    """How much longer the ending gets if the point takes the lead, at even odds."""
+    extra = forecast.step_seconds(point) - forecast.step_seconds(forecast.leader)
+    return max(0.0, extra) * forecast.policy.ending_steps * forecast.question.confirm / 2
+
+
+def _most_gain(forecast: Forecast, point: Point) -> float:
+    """What a size above all that have run can gain over them."""
+    sizes = forecast.history.variants[point.variant].working
+    if (growth := point.batch_size / sizes[-1]) <= 1:
+        return math.inf
+    most = forecast.policy.limit_gain_share * math.log(growth)
+    if forecast.question.device != "cpu":
+        return most
+    # A CPU has no idle cores to fill, so only a step's fixed cost can be saved.
+    least, step = (forecast.step_seconds(point.variant.at(n)) for n in (sizes[0], sizes[-1]))
+    return min(most, least / step * (1 - 1 / growth))
 
 
 def _smaller(forecast: Forecast) -> list[Point]:

@@ -130,7 +130,7 @@ class SearchPolicy:
     """...in at least and usually this many blocks."""
     option_sigmas: float = 2
     """Standard deviations by which an option must win."""
-    option_turns: tuple[int, int] = (8, 2)
+    option_turns: tuple[int, int] = (6, 2)
     """The most turns of an option while that is unclear, and of one that compiles."""
     option_drift: tuple[float, int] = (0.6, 2)
     """How turns differ, as a multiple of one step's noise, and how many repeats that counts for."""
