@@ -7,7 +7,8 @@ from typer.core import TyperCommand
 _SECTIONS = {
     "The model and its data": "input classes dataset mode task sequence-length new-tokens "
     "framework interpreter",
-    "What to try": "device dtypes options objective baseline batch-size compile runtime sampler",
+    "What to try": "device dtypes options objective baseline learning-rate batch-size compile "
+    "runtime sampler",
     "Limits": "memory headroom time min-batch-size max-batch-size multiple-of "
     "effective-batch-size latency-ms",
     "Output": "verbose snippet html format json price-per-hour",

@@ -145,3 +145,7 @@ def format_duration(seconds: float) -> str:
     if seconds < 120:
         return f"{format_rate(seconds)} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def format_loss(loss: float) -> str:
+    return f"{loss:.3g}" if abs(loss) < 1 else f"{loss:.4g}"

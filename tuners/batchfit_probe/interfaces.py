@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan
 from batchfit_probe.protocol.messages import (
     Call,
     Compiling,
@@ -20,6 +21,7 @@ from batchfit_probe.protocol.messages import (
     Note,
     Runtime,
     ValidationData,
+    refusal,
 )
 
 
@@ -177,6 +179,24 @@ class Workload(ABC):
     def several_steps(self, count: int) -> Callable[[], object] | None:
         """A call that runs `count` steps without returning to Python, where there is one."""
         return None
+
+    def _learner(self) -> Learner:
+        raise refusal("unsupported", "objective: learning needs PyTorch or Keras; use another")
+
+
+class Learner(ABC):
+    """Trains a workload's model for real, on all of its data but a few held-out samples."""
+
+    @abstractmethod
+    def begin(self, plan: RunPlan) -> OwnOptimizer:
+        """Go back to the starting weights, with a new optimizer. Refuses what cannot be raced."""
+
+    @abstractmethod
+    def step(self, learning_rate: float) -> None:
+        """Queue one update, on fresh batches."""
+
+    @abstractmethod
+    def held_out_loss(self) -> float: ...
 
 
 class Validating(ABC):

@@ -16,6 +16,7 @@ export const isSound = (best) => best.confirmed && best.quiet && !isInconclusive
 export function setting(best) {
   if (isInconclusive(best)) return statusBadge("inconclusive");
   const options = Object.entries(best.options ?? {}).map(([name, value]) => (value === true ? name : `${name}=${value}`));
+  if (best.learning_rate) options.push(`learning rate ${best.learning_rate}`);
   const doubts = [!best.confirmed && "unconfirmed", !best.quiet && "busy device"].filter(Boolean);
   return [
     best.verdict === "keep" && h("span.muted", null, "keep "), `${best.batch_size} · ${best.dtype}`,
@@ -24,7 +25,7 @@ export function setting(best) {
   ];
 }
 
-export const gain = (best) => (isInconclusive(best) ? null : times(best.end_to_end_speedup ?? best.speedup));
+export const gain = (best) => (isInconclusive(best) ? null : times(best.learning ? best.learning.speedup : best.end_to_end_speedup ?? best.speedup));
 
 /** What the user gets, since waiting for data counts too. */
 export const deliveredRate = (best) => best.loader?.samples_per_second ?? best.samples_per_second;

@@ -29,10 +29,12 @@ function descriptorOf(form) {
 }
 
 /** A disabled control is not sent. */
-function showGeneration({ elements }) {
+function showWhatApplies({ elements }) {
   for (const key of ["dataset.new_tokens", "limits.first_token_ms", "limits.per_token_ms"]) {
     elements[key].parentElement.hidden = elements[key].disabled = elements.mode.value !== "generate";
   }
+  const rate = elements["baseline.learning_rate"];
+  rate.parentElement.hidden = rate.disabled = elements.objective.value !== "learning";
 }
 
 function guidedForm(signal) {
@@ -60,7 +62,8 @@ function guidedForm(signal) {
       group("device", "Devices (none takes the best; several are compared)", deviceChips),
       group("dtypes", "Dtypes (none tries all that suit)", dtypeChips)),
     section("Goal and limits", h("div.fields", null,
-      select("objective", "Goal", { throughput: "Fastest", largest: "Largest that fits", energy: "Least energy" }),
+      select("objective", "Goal", { throughput: "Fastest", largest: "Largest that fits", energy: "Least energy", learning: "Learns soonest" }),
+      field("baseline.learning_rate", "Your learning rate today", { placeholder: "Your optimizer's", inputmode: "decimal" }),
       field("limits.memory", "Memory", { placeholder: "What is free, or 8GiB" }),
       field("limits.time", "Time", { placeholder: "10m" }),
       field("limits.max_batch_size", "Largest batch size", { placeholder: "65536", inputmode: "numeric" }),
@@ -91,8 +94,9 @@ function guidedForm(signal) {
   deviceChips.addEventListener("change", () => offer(false));
   form.elements["model.source"].addEventListener("input", () => offer(true));
   offer(true);
-  form.elements.mode.addEventListener("change", () => showGeneration(form));
-  showGeneration(form);
+  form.elements.mode.addEventListener("change", () => showWhatApplies(form));
+  form.elements.objective.addEventListener("change", () => showWhatApplies(form));
+  showWhatApplies(form);
   return form;
 }
 

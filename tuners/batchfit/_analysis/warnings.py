@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from batchfit._analysis.conclusion import main_run
+from batchfit._analysis.recipe import recipe_change
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
@@ -210,13 +211,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
     before = outcome.history.question.baseline.batch_size
     changes_recipe = outcome.history.question.trains and not spec.limits.effective_batch_size
     if changes_recipe and best.batch_size != before and best.verdict != "inconclusive":
-        epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
-        yield Note(
-            "recipe_change",
-            f"Going from batch size {before} to {best.batch_size}{epoch} changes "
-            "the training itself. Review the learning rate and schedule, or set "
-            "limits.effective_batch_size to keep them.",
-        )
+        yield recipe_change(spec, best, before)
 
 
 def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:

@@ -35,8 +35,10 @@ def check_script(keys: dict[str, Any]) -> None:
     for name in named.difference(_PLACEHOLDERS):
         if (advice := suggest(name, _PLACEHOLDERS)).startswith("did"):
             raise conflict("model.argv", f"unknown placeholder {{{name}}}; {advice}")
-    if "learning_rate" in named and not value("baseline.learning_rate"):
-        raise conflict("model.argv", "{learning_rate} has no value; write the rate in its place")
+    has_rate = value("baseline.learning_rate") or value("objective") == "learning"
+    if "learning_rate" in named and not has_rate:
+        fix = "write the rate in its place, or race it with objective: learning"
+        raise conflict("model.argv", f"{{learning_rate}} has no value; {fix}")
     asked = value("options") or []
     if asked == "auto":
         asked = [] if named & OPTIONS.keys() else ["compile"]

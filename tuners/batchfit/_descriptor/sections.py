@@ -82,6 +82,7 @@ def conflict(key: str, message: str) -> PydanticCustomError:
 Count = Annotated[int, Field(ge=1, le=2**31), typed(_units.parse_int)]
 Share = Annotated[float, typed(_units.parse_share, float)]
 _Milliseconds = Annotated[float, Field(gt=0), typed(_units.parse_milliseconds, float)]
+_LearningRate = Annotated[float, Field(ge=1e-12, le=1e6), typed(_units.parse_number, float)]
 _Dtype = Annotated[str, BeforeValidator(names.parse_dtype)]
 _Shape = Annotated[
     list[Count],
@@ -142,7 +143,8 @@ class Model(Section):
         Field(max_length=1024),
         BeforeValidator(_parse_argv, json_schema_input_type=list[str] | str),
     ] = []
-    """A script's arguments. They may hold `{batch_size}`, `{accumulation_steps}` and `{dtype}`."""
+    """A script's arguments. They may hold `{batch_size}`, `{accumulation_steps}`, `{dtype}` and
+    `{learning_rate}`."""
     args: dict[str, JsonValue] = {}
     """Keyword arguments for the factory."""
     task: str = "auto"
@@ -272,6 +274,10 @@ class Baseline(Section):
     """By default your loader's, else 32."""
     dtype: _Dtype | None = None
     """By default `fp32` if that is searched, else the first dtype."""
+    learning_rate: _LearningRate | None = None
+    """By default your optimizer's. It also fills a script's `{learning_rate}`."""
+    accumulation_steps: Count | None = None
+    """For `objective: learning`: batches for each update; by default a trainer's, else 1."""
 
 
 class Limits(Section):

@@ -23,6 +23,7 @@ from batchfit._descriptor import names
 from batchfit._descriptor.bounds import check_size, short
 from batchfit._descriptor.documents import read_document
 from batchfit._descriptor.generation import check_generation
+from batchfit._descriptor.learning import check_learning
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.scripts import check_script
 from batchfit._descriptor.sections import (
@@ -46,7 +47,7 @@ from batchfit_probe.options import OPTIONS
 _MOST_PROBLEMS, _MOST_UNKNOWN_KEYS, _MESSAGE_END = 20, 3, 300
 _TARGET_KEYS = {"classes", "target_shape"}
 _Mode = Literal["train", "infer", "generate"]
-_Objective = Literal["throughput", "largest", "energy"]
+_Objective = Literal["throughput", "largest", "energy", "learning"]
 _Sampler = Literal["guided", "tpe", "gp", "random", "grid"]
 
 
@@ -92,7 +93,8 @@ class Spec(Section):
     dtypes: Literal["auto"] | list[str] = "auto"
     """The precisions to try, such as `fp32` and `bf16`; `auto` takes those the device has."""
     objective: Annotated[_Objective, choice(_Objective)] = "throughput"
-    """The most samples a second, the largest batch that fits, or the fewest joules a sample."""
+    """The most samples a second, the largest batch that fits, the fewest joules a sample, or
+    the least time to a loss."""
     tolerance: Share = 0.02
     """Among points this close to the best, the highest precision wins, then the smallest batch."""
     baseline: Baseline = Baseline()
@@ -230,6 +232,7 @@ class Spec(Section):
     def _check(self) -> Self:
         check_script(self.model_dump(exclude_defaults=True))
         check_generation(self.model_dump(exclude_defaults=True))
+        check_learning(self.model_dump(exclude_defaults=True))
         effective = self.limits.effective_batch_size
         if self.mode != "train":
             for key, is_set in (

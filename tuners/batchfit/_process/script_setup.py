@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from batchfit._process import script_arguments as arguments
-from batchfit._process.script_arguments import ACCUMULATION, DTYPE, SIZE
+from batchfit._process.script_arguments import ACCUMULATION, DTYPE, LEARNING_RATE, SIZE
 from batchfit._search.bench import Point
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import refusal
@@ -40,6 +41,9 @@ class ScriptSetup:
         self.options = [name for name in OPTIONS if self.varies(f"{{{name}}}")]
         # What the framework takes by itself; the bench fills it in.
         self.threads = 1
+        # Set when the script cannot start without a rate from us.
+        self._has_no_rate = False
+        self.learning_rate: float | None = job["baseline"].get("learning_rate")
 
     def varies(self, placeholder: str) -> bool:
         return arguments.holds(self.argv, placeholder)
@@ -54,11 +58,25 @@ class ScriptSetup:
         flag = self._flag(placeholder)
         return flag.value if flag and isinstance(flag.value, int) and flag.value > 0 else None
 
+    def own_learning_rate(self) -> float:
+        """The descriptor's, or else the default of the script's flag."""
+        flag = None if self._has_no_rate else self._flag(LEARNING_RATE)
+        with contextlib.suppress(TypeError, ValueError):
+            if (
+                rate := float(self._job["baseline"]["learning_rate"] or (flag and flag.value) or 0)
+            ) > 0:
+                return rate
+        raise _unknown_rate()
+
     def as_given(self, omits: bool) -> tuple[Launch, int | None]:
         """A start that shows the flags, and the batch size that it had to be given."""
         size = self._job["baseline"]["batch_size"] if self.varies(SIZE) else None
         omitted = [p for p in (SIZE, ACCUMULATION, DTYPE) if omits and not (p == SIZE and size)]
+        omitted += [LEARNING_RATE] * (omits and self.learning_rate is None)
         argv = arguments.without(self.argv, [*omitted, *(f"{{{name}}}" for name in self.options)])
+        if self.learning_rate is None and arguments.holds(argv, LEARNING_RATE):
+            # Any will do to read the flags; `choose` then asks for the user's.
+            argv, self._has_no_rate = arguments.filled(argv, {LEARNING_RATE: 1e-6}), True
         size = (size or FIRST_SIZE) if arguments.holds(argv, SIZE) else None
         named = [self.flag_name(p) for p in (SIZE, ACCUMULATION, DTYPE) if self.varies(p)]
         argv = self._lengthened(self._filled(argv, Point(size or 1, "fp32"), 1))
@@ -67,6 +85,8 @@ class ScriptSetup:
     def choose(self, flags: list[Flag]) -> None:
         """Find the flags that no placeholder names."""
         self.flags, self.argv = flags, self._job["model"]["argv"]
+        if self.varies(LEARNING_RATE):
+            self.learning_rate = self.own_learning_rate()
         if not self._sets_size():
             found = by_name.batch_candidates(flags, self.trains is True)
             self._add(SIZE, "the batch size", found, "--batch-size")
@@ -83,6 +103,10 @@ class ScriptSetup:
         return Launch(
             argv, self.trains, is_brief=is_brief, checks_loss=checks_loss, options=options
         )
+
+    def as_it_trains(self, point: Point, accumulation: int) -> Launch:
+        """Never lengthened, since that would stretch its schedule."""
+        return Launch(self._filled(self.argv, point, accumulation), self.trains, is_brief=True)
 
     def can_lengthen(self) -> bool:
         return not self.is_brief and bool(by_name.length_flags(self.flags))
@@ -154,6 +178,11 @@ class ScriptSetup:
         values: dict[str, object] = {SIZE: size, ACCUMULATION: accumulation}
         if self.varies(DTYPE):
             values[DTYPE] = arguments.spelled(dtype, self._flag(DTYPE), self._script.texts())
-        if rate := self._job["baseline"].get("learning_rate"):
-            values[arguments.LEARNING_RATE] = rate
+        if self.learning_rate:
+            values[LEARNING_RATE] = self.learning_rate
         return arguments.filled(argv, values)
+
+
+def _unknown_rate() -> Exception:
+    fix = "set baseline.learning_rate to the one that you use"
+    return refusal("no_flag", f"the script shows no learning rate of its own; {fix}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from batchfit._records.base import Record
+from batchfit._records.learning import Learning
 from batchfit._records.trial import Latency, Options
 
 Bottleneck = Literal["compute", "overhead", "memory", "input", "transfer"]
@@ -175,6 +176,10 @@ class Recommendation(Record):
     """False if other processes used the device meanwhile."""
     accumulation_steps: int = 1
     """Batches for each optimizer step, to reach `limits.effective_batch_size`."""
+    learning_rate: float | None = None
+    """For `objective: learning`; null if the loss did not fall enough to tell."""
+    learning: Learning | None = None
+    """For `objective: learning`: what the race showed."""
     eval_batch_size: int | None = None
     """For a trainer with evaluation data: a size that fits beside the training state."""
     samples_per_second: float

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from batchfit._records.base import Message, Record
+from batchfit._records.learning import TrainingRun
 from batchfit_probe.options import OPTIONS
 
 TrialStatus = Literal[
@@ -21,7 +22,7 @@ TrialStatus = Literal[
     "interrupted",
 ]
 Purpose = Literal[
-    "search", "finalist", "confirm", "baseline", "comparison", "recheck", "option", "repeat"
+    "search", "finalist", "confirm", "baseline", "comparison", "recheck", "option", "repeat", "race"
 ]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 Options = dict[str, bool | int]
@@ -100,7 +101,8 @@ class Trial(Record):
     purpose: Purpose = "search"
     """Why it was made. `comparison` is a further turn of the answer against the baseline,
     `recheck` asks whether a size that worked still does, `option` is a turn with or without an
-    option that is being tried, and `repeat` is a further long run of a fixed size."""
+    option that is being tried, `repeat` is a further long run of a fixed size, and `race` is real
+    training for `objective: learning`."""
     tried: Tried | None = None
     """For a turn with an option that is being tried."""
     status: TrialStatus = "ok"
@@ -136,6 +138,10 @@ class Trial(Record):
     """Steps whose batches came from your loader."""
     full_calls: Timing | None = None
     """For generation by the shortcut: the real calls that confirmed it."""
+    learning_rate: float | None = None
+    """For a run of a race."""
+    training: TrainingRun | None = None
+    """For a run of a race: its losses."""
     memory_growth_bytes_per_step: int | None = None
     """How fast memory kept growing in a long run; 0 if it did not."""
     elapsed_seconds: float = 0.0

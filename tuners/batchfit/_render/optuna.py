@@ -8,6 +8,7 @@ import optuna
 
 from batchfit._search.bench import Point
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.racing.study import add_trials
 from batchfit._search.study import constraints, frozen, search_space
 
 if TYPE_CHECKING:
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 
 def to_study(report: Report) -> optuna.Study:
+    if any(trial.training for trial in report.trials):
+        race = optuna.create_study(direction="minimize", study_name=report.spec.name)
+        add_trials(race, report.trials)
+        return race
     study = optuna.create_study(direction="maximize", study_name=report.spec.name)
     points = [Point.of(trial) for trial in report.trials] or [Point(1, "fp32")]
     dtypes = (point.dtype for point in points)

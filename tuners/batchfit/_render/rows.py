@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.trial import Trial, option_words
-from batchfit._render import notes, option_rows
+from batchfit._render import learning, notes, option_rows
 from batchfit._units import format_bytes, format_duration, format_rate
 
 if TYPE_CHECKING:
@@ -98,6 +98,7 @@ def facts(report: Report) -> dict[str, list[Fact]]:
     if best := report.recommendation:
         sections = {
             "Answer": _answer(report, best),
+            "The race": _race(best),
             "Against the baseline": _baseline(best),
             "From the baseline to the answer": _changes(best),
             "Options tried": _options(best),
@@ -117,6 +118,7 @@ def mark(best: Recommendation) -> str:
 def trial_labels(trial: Trial) -> list[str]:
     """Why and when a trial was made, unless it is a plain step of this job's search."""
     purpose = f"trying {trial.tried.name}" if trial.tried else _PURPOSES.get(trial.purpose)
+    purpose = learning.trial_words(trial) or purpose
     return list(filter(None, (purpose, "resumed" * trial.resumed)))
 
 
@@ -143,7 +145,9 @@ def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> l
             "; ".join(filter(None, remarks)),
         )
         chosen = best and best.verdict != "inconclusive" and (best.batch_size, label(best))
-        rows.append(TrialRow(cells, label(trial), (trial.batch_size, label(trial)) == chosen))
+        is_chosen = (trial.batch_size, label(trial)) == chosen
+        is_chosen &= best is not None and trial.learning_rate == best.learning_rate
+        rows.append(TrialRow(cells, label(trial), is_chosen))
     return rows
 
 
@@ -168,6 +172,8 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
     is_given = best.verdict == "keep" and report.spec._has_fixed_size()
     label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(remarks))
+    for fact in learning.answer_facts(best, best.learning) if best.learning else ():
+        yield Fact(*fact, in_summary=fact[0] == "Learning rate")
     yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str), in_summary=True)
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
@@ -181,7 +187,7 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
         yield Fact(
             "First token", _shown(best.first_token_ms, _milliseconds), later, in_summary=True
         )
-    if best.baseline:
+    if best.baseline and not best.learning:
         over = f"over batch size {best.baseline.batch_size}"
         if best.end_to_end_speedup is None:
             yield _gain("Gain", best.speedup, best.speedup_interval, over)
@@ -194,6 +200,11 @@ def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
         p95, allowed = _milliseconds(best.latency_ms.p95), f"the limit is {_milliseconds(limit)}"
         yield Fact("p95 latency", p95, allowed, in_summary=True)
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
+
+
+def _race(best: Recommendation) -> Iterator[Fact]:
+    for fact in learning.race_facts(best.learning) if best.learning else ():
+        yield Fact(*fact)
 
 
 def _baseline(best: Recommendation) -> Iterator[Fact]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from batchfit._descriptor.names import DTYPES, parse_choice
 from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
+from batchfit._render import snippet_rate
 from batchfit._render.snippet_data import keras_batches, torch_loader
 from batchfit._render.snippet_generation import (
     GENERATION_TARGETS,
@@ -209,6 +210,7 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
         _when(is_training and not _is_own_model(report), "model.train()"),
         *_options(best, "torch", report.spec.compile),
         *data.code,
+        *snippet_rate.torch_lines(best),
         _when(is_training and is_scaled, f'scaler = torch.amp.GradScaler("{kind}")'),
         "for step, batch in enumerate(loader, 1):" if steps > 1 else "for batch in loader:",
         _when(move, "    batch = to_device(batch)"),
@@ -219,6 +221,7 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
     if not is_training:
         return lines
     update = ["scaler.step(optimizer)", "scaler.update()"] if is_scaled else ["optimizer.step()"]
+    update += ["warmup.step()"] * bool(best.learning_rate)
     return [
         *lines,
         f"    {'scaler.scale(loss)' if is_scaled else 'loss'}.backward()",
@@ -246,6 +249,7 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
         _when(_checkpoints(report), _CHECKPOINTING),
         *_options(best, "lightning", report.spec.compile),
         *data.code,
+        *snippet_rate.lightning_lines(best),
         "trainer = lightning.Trainer(",
         f'    accelerator="{kind}",',
         f"    devices={f'[{index}]' if index and world == 1 else world},",
@@ -270,6 +274,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
         # Otherwise all predictions pile up on the card.
         "eval_accumulation_steps": not is_training and 1,
         **optimizer,
+        **snippet_rate.trainer_arguments(best),
         # Trainer refuses `tf32` on other makers' cards.
         best.dtype: best.dtype in ("fp16", "bf16") or (best.dtype, kind) == ("tf32", "cuda"),
         "gradient_checkpointing": _checkpoints(report),
@@ -340,6 +345,7 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
     # XLA reads no variable from another device, and a new optimizer has some on the first card.
     moves_optimizer = is_training and uses_xla and place != "GPU:0"
     body = [
+        *snippet_rate.keras_lines(best),
         _when(moves_optimizer, "optimizer = type(optimizer).from_config(optimizer.get_config())"),
         "model = build_model()",
         _when(keeps_policy and policy != "float32", _CONVERSION.format(policy=policy)),

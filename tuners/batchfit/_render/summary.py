@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from batchfit._analysis.recipe import is_large_raise
 from batchfit._analysis.rule_of_thumb import rates_by_size
 from batchfit._records.base import Message
-from batchfit._render import notes, rows
+from batchfit._render import learning, notes, rows
 from batchfit._render.peak import why_not_the_peak
 from batchfit._units import format_rate
 
@@ -30,7 +31,10 @@ class Line(NamedTuple):
 def summary(report: Report, more: str, block: str = "#") -> list[list[Line]]:
     """Paragraphs. `more` says where the rest is."""
     warnings = notes.ranked(report.warnings).warnings
-    shown = [*warnings[:_MOST_NOTES], *report.advice[:1]]
+    best = report.recommendation
+    is_far = best and best.baseline and is_large_raise(best.baseline.batch_size, best.batch_size)
+    recipe = [w for w in warnings[_MOST_NOTES:] if is_far and w.code == "recipe_change"]
+    shown = [*warnings[: _MOST_NOTES - len(recipe)], *recipe, *report.advice[:1]]
     hidden = len(report.warnings) + len(report.advice) - len(shown)
     rest = _count(len(report.trials), "trial") + f" and {_count(hidden, 'more note')}" * (
         hidden > 0
@@ -69,9 +73,14 @@ def note_line(report: Report, note: Message) -> Line:
 
 
 def chart(report: Report, block: str, most: int | None = None) -> list[Line]:
-    """Throughput by batch size, for the recommended dtype and device."""
+    """Throughput by batch size, for the recommended dtype and device; or a race's table."""
     if (best := report.recommendation) is None:
         return []
+    if best.learning:
+        return [
+            Line(text, "" if not curve else "bold green" if "answer" in curve.roles else "cyan")
+            for text, curve in learning.table(best.learning, most)
+        ]
     series = rows.series_labels(report.trials)
     label = series(best)
     rates = rates_by_size(

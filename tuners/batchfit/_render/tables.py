@@ -30,6 +30,7 @@ _COLUMNS = (
     "compile_seconds",
     "message",
 )
+_RACE_COLUMNS = ("learning_rate", "training_seconds", "training_steps", "loss")
 
 
 def as_csv(rows: Sequence[Sequence[object]]) -> str:
@@ -48,6 +49,7 @@ def as_csv(rows: Sequence[Sequence[object]]) -> str:
 
 
 def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
+    is_race = spec.objective == "learning"
     rows = [
         (
             spec.name,
@@ -55,11 +57,17 @@ def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
             *(getattr(trial, column) for column in _COLUMNS),
             *((trial.latency_ms.p50, trial.latency_ms.p95) if trial.latency_ms else (None, None)),
             " ".join(option_words(trial.options)),
+            *(_race_cells(trial) if is_race else ()),
         )
         for trial in trials
     ]
     headings = ("name", "model", *_COLUMNS, "latency_p50_ms", "latency_p95_ms", "options")
-    return as_csv([headings, *rows])
+    return as_csv([(*headings, *_RACE_COLUMNS * is_race), *rows])
+
+
+def _race_cells(trial: Trial) -> tuple[float | None, ...]:
+    last = trial.training.points[-1] if trial.training and trial.training.points else None
+    return trial.learning_rate, *((last.seconds, last.steps, last.loss) if last else [None] * 3)
 
 
 def as_markdown_text(text: object) -> str:

@@ -14,10 +14,12 @@ _Problems = Iterator[tuple[str, str]]
 _MOST_DEVICES = 64
 # A search or a report divides by these, or takes their logarithm.
 _ABOVE_ZERO = {"batch_size", "accumulation_steps", "steps", "samples", "seconds"}
+_ABOVE_ZERO |= {"learning_rate", "race_seconds"}
 _RATES = {"samples_per_second", "end_to_end_samples_per_second", "speedup", "end_to_end_speedup"}
 # The descriptor has its own rules, and a fitted line may begin below zero.
 _UNCHECKED = {"spec", "rule_of_thumb", "options"}
 _LARGEST = {"batch_size": 2**31, "accumulation_steps": 2**31}
+_LARGEST_LOSS = 1e308
 # In characters. Lists show the first of these in every row.
 _LONGEST = {"reason": 4096, "git_commit": 64, "command": 2**17, "message": 2**15}
 _LONGEST |= dict.fromkeys(("id", "kind", "name", "device", "device_name", "runtime", "code"), 256)
@@ -73,6 +75,7 @@ def _fault(name: str, value: object) -> str | None:
             return f"{value[:40]!r} is none of {', '.join(DTYPES)}"
     elif isinstance(value, int | float):
         least = 1e-9 if name in _ABOVE_ZERO or name.removesuffix("_interval") in _RATES else 0
-        if not least <= value <= _LARGEST.get(name, 2**62):
+        least = -_LARGEST_LOSS if name.endswith("loss") else least
+        if not least <= value <= _LARGEST.get(name, _LARGEST_LOSS if least < 0 else 2**62):
             return f"{value:.6g} cannot have been measured"
     return None

@@ -32,7 +32,7 @@ def half_width(history: History, runs: Sequence[Trial]) -> float | None:
         return None
     # Slow drift hides within one run and shows only between visits; take the warier figure.
     wary = max(freedom, min(all_freedom, _WARY_FREEDOM))
-    return max(_student(overall, all_freedom), _student(between, wary))
+    return max(student(overall, all_freedom), student(between, wary))
 
 
 def turn_half_width(history: History, turns: Sequence[Trial], sides: list[list[float]]) -> float:
@@ -40,17 +40,17 @@ def turn_half_width(history: History, turns: Sequence[Trial], sides: list[list[f
     show how one varies."""
     variance, freedom = _pooled_variance(sides)
     if freedom >= _WARY_FREEDOM:
-        return _student(variance, freedom)
+        return student(variance, freedom)
     general = half_width(history, turns)
-    return math.inf if general is None else max(general, _student(variance, _WARY_FREEDOM))
+    return math.inf if general is None else max(general, student(variance, _WARY_FREEDOM))
 
 
 def half_width_of_mean(values: Sequence[float]) -> float:
     """The same for the geometric mean of two or more independent runs."""
-    return _student(statistics.variance(map(math.log, values)) / len(values), len(values) - 1)
+    return student(statistics.variance(map(math.log, values)) / len(values), len(values) - 1)
 
 
-def _student(variance: float, freedom: int) -> float:
+def student(variance: float, freedom: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)

@@ -63,7 +63,7 @@ class Search:
         pruner = HopelessPruner(lambda: self._runner.forecast())
         self._error: JobError | None = None
         self._stop: StopReason | None = None
-        with _quiet_optuna():
+        with quiet_optuna():
             self._study = optuna.create_study(
                 direction="maximize", sampler=self._sampler, pruner=pruner
             )
@@ -174,7 +174,7 @@ def job_error(failure: Failure, code: str = "model_error") -> JobError:
 
 
 @contextlib.contextmanager
-def _quiet_optuna() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

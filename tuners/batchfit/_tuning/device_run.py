@@ -21,6 +21,7 @@ from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
 from batchfit._search.question import Question
 from batchfit._tuning.opening import Caller, OpenDevice, open_device
+from batchfit._tuning.racing import Racing
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.options.base import Place
 from batchfit_probe.protocol.messages import KILLED, Failure
@@ -74,6 +75,8 @@ class DeviceRun:
         with open_device(self._spec, self._device, self._clock, self._caller) as self._opened:
             bench = self._opened.bench
             spec, question = self._resolve(bench)
+            if OBJECTIVES[spec.objective].races:
+                return Racing(self._opened, spec, question, self._earlier, self._on_trial).run()
             with self._clock.until(question.deadline):
                 search = Search(bench, question, self._on_trial, self._earlier)
                 explored = search.explore()
@@ -104,7 +107,7 @@ class DeviceRun:
             min(filter(None, (data.size, spec.dataset.size)), default=None),
             data.batch_size,
             memory_budget=bench.memory_budget,
-            deadline=self._clock.limit * (1 - _LOADER_SHARE * bool(data.loader)),
+            deadline=self._clock.limit * (1 - _LOADER_SHARE * bench.abilities.times_loader),
             device=device.id,
             device_name=device.name,
             emulated=frozenset(d for d in dtypes if devices.support(device, d) == "emulated"),

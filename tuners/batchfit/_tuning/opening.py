@@ -64,7 +64,7 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
         while True:
             host_memory, neighbours = available_memory(), Neighbours()
             launcher = Launcher(framework, job, request, spec.interpreter, caller.on_output)
-            kind = bench_for(spec._model().scheme, spec.mode)
+            kind = bench_for(spec._model().scheme, spec.mode, spec.objective)
             bench = kind(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):
                 if host_memory > _ROOM_FOR_A_SPARE:

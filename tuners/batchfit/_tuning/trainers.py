@@ -50,6 +50,8 @@ def _settings(found: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
         "compile": found.is_compiled,
         "world_size": found.world_size,
     }
+    if str(keys.get("objective")).strip().lower() == "learning":
+        return settings | {"baseline.accumulation_steps": found.accumulation}
     if _EFFECTIVE in keys:
         return settings
     fix = "to tune the batch itself, pass limits={'effective_batch_size': None}"

@@ -145,6 +145,10 @@ class ModelWorkload(Workload, Generic[_Steps]):
         self._spread: Spread | None = None
         self._worst_values, self._worst_seconds = count_values(self._host_batch), 0.0
 
+    def forget_model(self) -> None:
+        """The next `prepare` builds it anew."""
+        self._built_for = None
+
     def rebuild(self, precision: Precision) -> None:
         """The old model goes first, or it would count towards the new one's peak."""
         self._built_for = None

@@ -49,6 +49,8 @@ class Steps(ABC):
     accumulating = False
     # Whether a step leaves something for the next, which then needs a batch of the same size.
     keeps_state = False
+    # False where the optimizer is ours, with a rate that is only for timing.
+    has_own_optimizer = True
     # The user's `loss`: either a function of the model and the batch, or of outputs and targets.
     _own_loss: Any = None
     _criterion: Any = None

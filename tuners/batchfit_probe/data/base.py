@@ -35,6 +35,14 @@ class Data(ABC):
         """See `Workload.stream`."""
         raise NotImplementedError
 
+    def held_out(self, count: int, size: int) -> list[Any]:
+        """Always the same `count` samples, in batches of `size`. Needed for real data only."""
+        raise NotImplementedError
+
+    def others(self, count: int, size: int, seed: int) -> Iterator[Any]:
+        """Batches without end, of all but those `count` samples."""
+        raise NotImplementedError
+
     def release(self) -> None:  # noqa: B027
         """Drop whatever belongs to the current batch size."""
 

@@ -20,7 +20,7 @@ class Flag:
     """One option of the script's parser, with the value that it got."""
 
     names: list[str]
-    value: int | str | None
+    value: int | float | str | None
     takes_integer: bool
     choices: list[str] = field(default_factory=list)
     # It must come before a subcommand, or before an argument that takes all the rest.
@@ -53,6 +53,8 @@ class Launch:
     checks_loss: bool = False
     # Each option that the arguments set; false where it is off.
     options: dict[str, bool | int] = field(default_factory=dict)
+    # For a run of a race: the seeds of the weights, and of all that is drawn afterwards.
+    seeds: list[int] = field(default_factory=list)
     # Folders for this start's writes, and for the downloads that all starts share.
     scratch: str = ""
     downloads: str = ""

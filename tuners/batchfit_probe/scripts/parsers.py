@@ -32,7 +32,9 @@ def _flag(
         value = int(value)
     if isinstance(value, str) and value.isdecimal():
         value, is_integer = int(value), True
-    known = value if type(value) in (int, str) and isinstance(value, int | str) else None
+    known = (
+        value if type(value) in (int, float, str) and isinstance(value, int | float | str) else None
+    )
     words = [str(getattr(choice, "value", choice)) for choice in choices or ()][:64]
     return Flag(
         list(names), known, is_integer or isinstance(known, int), words, goes_first, variable

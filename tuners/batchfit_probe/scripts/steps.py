@@ -29,6 +29,7 @@ class Steps:
 
     def __init__(self, device: Device, pause: Callable[[], None], waits_each_cycle: bool) -> None:
         self.is_enough: Callable[[Tally], bool] = lambda tally: False
+        self.on_cycle: Callable[[], None] = lambda: None
         self._device = device
         self._pause = pause
         self._waits_each_cycle = waits_each_cycle
@@ -39,6 +40,9 @@ class Steps:
         self._batches = self._samples = 0
         self._aside_ended: float | None = None
         self._started, self._cpu_started = time.perf_counter(), time.process_time()
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
 
     def work(self) -> None:
         """The loop is at a batch of its own again."""
@@ -53,6 +57,7 @@ class Steps:
         """An update with no new batch, such as a second optimizer's, belongs to the next cycle."""
         if not self._batches:
             return
+        self.on_cycle()
         tally = self.tally
         tally.cycles += 1
         tally.batches += self._batches

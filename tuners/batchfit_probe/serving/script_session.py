@@ -20,10 +20,12 @@ from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Parts
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.learning import OwnOptimizer, Trained
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
 from batchfit_probe.scripts import effects, flags, launchers
 from batchfit_probe.scripts.guards.downloads import Downloads
 from batchfit_probe.scripts.guards.guard import Guard
+from batchfit_probe.scripts.losses import Losses
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps, Flag, Launch
 from batchfit_probe.scripts.parsers import watch_parsers
 from batchfit_probe.scripts.program import Program
@@ -76,6 +78,9 @@ class ScriptSession(Session):
         listener = Listener(self._begin, self._raised, self._end)
         kind = registry.resolve(_WATCHERS[name])
         self._watcher = kind(self._steps, self._device, listener, launch.trains)
+        if launch.seeds:
+            self._watcher.losses = Losses(*launch.seeds)
+            self._steps.on_cycle = self._watcher.losses.end_update
         kinds = (OPTIONS[key] for key in launch.options if name in OPTIONS[key].frameworks)
         self._options = [kind(launch.options[kind.name]) for kind in kinds]
         self._watching = contextlib.ExitStack()
@@ -138,6 +143,26 @@ class ScriptSession(Session):
         counts = tally.batches, tally.samples, tally.seconds
         return Block(*counts, *memory, None, tally.cpu_seconds, tally.ended or time.monotonic())
 
+    def own_optimizer(self) -> OwnOptimizer:
+        losses = self._watcher.losses
+        return (losses and losses.optimizer) or OwnOptimizer("updates by hand", None)
+
+    def train_on(self, seconds: float, expected: int, position: int | None) -> Trained | None:
+        """Whole updates for this long, and their mean loss. None once the script has ended."""
+        watcher = self._watcher
+        assert watcher.losses is not None
+        if self._has_ended:
+            return None
+        watcher.expected, watcher.position = expected, position
+        self._steps.is_enough = lambda tally: self._steps.elapsed() >= seconds
+        self._resume()
+        if not (tally := self._steps.tally).cycles:
+            return None
+        if (loss := watcher.losses.take()) is None:
+            cause = "the script's steps show no loss: they call no backward() on a single number"
+            raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
+        return Trained(tally.cycles, tally.seconds, loss, None, self._device.peak_bytes())
+
     def describe(self) -> ModelInfo:
         """The tuner adds the files' digests, since only it sees the originals."""
         return replace(
@@ -183,6 +208,8 @@ class ScriptSession(Session):
         if self._wants_flags:
             watch_parsers(self._parsed)
         self._watcher.install()
+        if losses := self._watcher.losses:
+            self._watcher.seed(losses.seed)
         self._program = Program(self._script, guard.place)
         self._program.run(guard.argv, self._raised)
 
@@ -218,6 +245,7 @@ class ScriptSession(Session):
 
     def _begin(self) -> None:
         self._downloads.keep()
+        self._watcher.reseed()
         if self._wants_flags:
             self._wants_flags = False
             self._pause()

@@ -13,6 +13,7 @@ from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan, Trained
 from batchfit_probe.protocol.messages import (
     Block,
     Calls,
@@ -33,6 +34,7 @@ from batchfit_probe.protocol.messages import (
 )
 from batchfit_probe.serving.feeding import feed
 from batchfit_probe.serving.generating import generate
+from batchfit_probe.serving.learning import TrainingRun
 from batchfit_probe.serving.validating import validate
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
@@ -51,6 +53,7 @@ class Session:
     _workload: Workload
     _project: Project
     _job: Job
+    _training: TrainingRun | None = None
 
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
@@ -150,6 +153,20 @@ class Session:
     def generate(self, count: int, in_full: bool, on_longest: bool) -> Calls:
         return generate(self._workload, self._device, count, in_full, on_longest)
 
+    def own_optimizer(self) -> OwnOptimizer:
+        assert self._training is not None
+        return self._training.optimizer
+
+    def begin_training(self, plan: RunPlan) -> Trained:
+        workload = self._workload
+        self._training = TrainingRun(workload._learner(), self._device, plan, workload.data.varies)
+        return self._training.train(0)
+
+    def train(self, until: float) -> Trained:
+        """Go on to this many seconds of training in all."""
+        assert self._training is not None
+        return self._training.train(until)
+
     def _take_skipped_seconds(self) -> float | None:
         workload = self._workload
         return workload.take_skipped_seconds() if isinstance(workload, Generating) else None
@@ -176,6 +193,7 @@ class Session:
 
     def release(self) -> int | None:
         """End a trial; returns the memory that stays with the process."""
+        self._training = None
         self._workload.release()
         gc.collect()
         self._device.empty_cache()

@@ -7,8 +7,8 @@ const LONG = ["confirm", "baseline", "comparison", "repeat"];
 const COLOURS = 6;
 const DASHES = [["solid", []], ["dashed", [7, 4]], ["dotted", [2, 3]]];
 
-/** An interrupted trial says nothing about its size: it is neither a point nor a failure. */
-export const isInformative = (trial) => trial.status !== "interrupted";
+/** An interrupted trial says nothing about its size, and a run of a race has a chart of its own. */
+export const isInformative = (trial) => trial.status !== "interrupted" && trial.purpose !== "race";
 
 /** A canvas cannot read `light-dark()`, so an element resolves it. */
 function colour(name) {
@@ -112,10 +112,10 @@ export function plot(label, describe, isTall = false) {
   let chart;
   function draw() {
     if (!canvas.isConnected || canvas.closest("[hidden]")) return;
-    const { datasets: all, x, y, base = 2, yLabel = figure, yStep, isTime } = describe();
+    const { datasets: all, x, y, base = 2, yLabel = figure, yStep, isTime, ranges } = describe();
     const datasets = all.filter((dataset) => dataset.data.length);
-    const { xLabel, scale } = isTime ? timeAxis(datasets) : { xLabel: figure, scale: logAxis(datasets, base) };
-    fill(legend, datasets.map((dataset) => h("li", null, dataset.key(), dataset.label)));
+    const { xLabel, scale } = isTime ? timeAxis(datasets) : { xLabel: figure, scale: ranges ? { type: "linear", ...ranges.x } : logAxis(datasets, base) };
+    fill(legend, datasets.filter((dataset) => dataset.key).map((dataset) => h("li", null, dataset.key(), dataset.legend ?? dataset.label)));
     const [muted, grid] = [colour("muted"), colour("line")];
     const axis = (text, callback, ticks) => ({
       title: { display: true, text, color: muted },
@@ -131,7 +131,7 @@ export function plot(label, describe, isTall = false) {
       interaction: { mode: "nearest", intersect: false },
       scales: {
         x: { ...axis(x, xLabel), ...scale },
-        y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%", suggestedMax: Math.max(0, ...datasets.flatMap((d) => d.data.flatMap((p) => p.range ?? []))) },
+        y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%", suggestedMax: Math.max(0, ...datasets.flatMap((d) => d.data.flatMap((p) => p.range ?? []))), ...ranges?.y },
       },
       plugins: {
         legend: { display: false },
@@ -177,4 +177,26 @@ export function latencyChart(trials, best, limit) {
   const top = Math.max(0, ...datasets.flatMap((dataset) => dataset.data.map((point) => point.y)));
   if (hasLimit) datasets.push(limitLine("limit", [0, top].map((y) => ({ x: limit, y })), "bad"));
   return { datasets, x: hasCalls ? "p95 latency of a call, ms" : "time of a step, ms", y: "samples/s", base: 10 };
+}
+
+/** The leading settings get a colour each, and the others are grey. The axis leaves out the steep start. */
+export function lossChart({ curves, start_loss: start, target_loss: target }) {
+  const drawn = curves.filter((curve) => curve.points.length);
+  const ranked = drawn.filter((curve) => curve.outcome === "finished" || curve.roles.length)
+    .sort((a, b) => b.roles.length - a.roles.length || b.runs - a.runs || a.final_loss - b.final_loss).slice(0, COLOURS);
+  const name = ({ label, remark }) => (remark ? `${label} (${remark})` : label);
+  const data = ({ points }) => [{ x: 0, y: start }, ...points.map(({ seconds, loss }) => ({ x: seconds, y: loss }))];
+  const grey = { borderColor: colour("muted"), backgroundColor: colour("muted"), borderWidth: 0.6, pointRadius: 0, order: 3, legend: "other settings" };
+  const datasets = [
+    ...ranked.map((curve, index) => ({ ...line(name(curve), data(curve), index), borderWidth: curve.roles.includes("answer") ? 3.5 : 2 })),
+    ...drawn.filter((curve) => !ranked.includes(curve))
+      .map((curve, index) => ({ ...line(name(curve), data(curve), 0), ...grey, key: index ? null : () => stroke("muted", "", "solid") })),
+  ];
+  const end = Math.max(...drawn.map(({ points }) => points.at(-1).seconds));
+  if (target != null) datasets.push(limitLine("target", [0, end].map((x) => ({ x, y: target })), "good"));
+  const later = (ranked.length ? ranked : drawn).flatMap(({ points }) => points.slice(points.length > 2 ? 1 : 0).map(({ loss }) => loss));
+  const [low, high] = [Math.min(...later), Math.min(Math.max(...later), Math.max(start, Math.min(...later)))];
+  const room = (high - low || Math.abs(high) || 1) / 10;
+  const y = { min: low - room, max: high + room, beginAtZero: false, grace: 0, afterBuildTicks: (axis) => (axis.ticks = axis.ticks.slice(1, -1)) };
+  return { datasets, x: "seconds of training", y: "loss", ranges: { x: { min: 0 }, y } };
 }

@@ -1,6 +1,6 @@
 // Draws the rows that rows.py has worded, around the charts.
 import { card, factList, fill, h, refill, statusBadge, table } from "./dom.js";
-import { isInformative, latencyChart, memoryChart, plot, throughputChart } from "./charts.js";
+import { isInformative, latencyChart, lossChart, memoryChart, plot, throughputChart } from "./charts.js";
 
 const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", generate: "generate", pipeline: "pipeline" };
 
@@ -14,6 +14,7 @@ export function reportView(...underAnswer) {
     plot("Throughput against batch size. The trials table has the figures.", () => throughputChart(trials(), best()), true),
     plot("Peak memory against batch size, with the budget.", () => memoryChart(trials(), budget(), state.spec.limits.headroom)),
     plot("Throughput against latency.", () => latencyChart(trials(), best(), state.spec.limits.latency_ms)),
+    plot("Loss against training time, for each batch size and learning rate. The trials table has the figures.", () => lossChart(state.race), true),
   ];
   const [top, notes, details, rows] = [h("div.stack"), h("div.stack"), h("div.columns"), h("div.stack")];
   const peak = h("p.notice", { hidden: true });
@@ -22,6 +23,7 @@ export function reportView(...underAnswer) {
     card("Memory", plots[1].element),
     card("Throughput against latency", plots[2].element),
   ];
+  const race = card("Loss against time", plots[3].element, h("p.small.muted", null, "Each line is a batch size at a learning rate, from the same starting weights. Repeated ones show the mean of their repeats."));
   const small = h("div.columns", null, memory, latency);
   const draw = () => state && plots.forEach((each) => each.draw());
 
@@ -29,6 +31,7 @@ export function reportView(...underAnswer) {
     const { report, facts: { Answer: answer, ...sections } } = (state = next);
     speed.hidden = latency.hidden = !trials().some((trial) => trial.samples_per_second);
     memory.hidden = !trials().some((trial) => trial.peak_memory_bytes);
+    race.hidden = !state.race?.curves.some((curve) => curve.points.length);
     small.hidden = memory.hidden && latency.hidden;
     fill(peak, state.why_not_the_peak).hidden = !state.why_not_the_peak;
     fill(top, answer ? answerPanel(state, answer) : report && noAnswerPanel(state));
@@ -37,7 +40,7 @@ export function reportView(...underAnswer) {
     refill(rows, null, state.rows.length > 0 && trialsPanel(state));
     draw();
   }
-  const element = h("div.stack", null, top, underAnswer, speed, notes, small, details, rows);
+  const element = h("div.stack", null, top, underAnswer, race, speed, notes, small, details, rows);
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 

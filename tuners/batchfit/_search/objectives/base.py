@@ -19,6 +19,8 @@ class Objective(ABC):
     compares_speed = False
     # Whether each trial reads the energy counter, for long enough to see it move.
     is_metered = False
+    # Whether the search only surveys the sizes, and a race of real training decides.
+    races = False
     # Follows the setting in the answer's sentence.
     remark = ""
 

@@ -68,9 +68,7 @@ class LightningTraining(Training):
         self._cycle: int | None = None
 
     def compute(self, batch: Any) -> None:
-        if self._plugin_is_for != (wanted := (self.precision, self._scaler)):
-            self._fit.trainer.strategy.precision_plugin = self._plugin(self._scaler)
-            self._plugin_is_for = wanted
+        self._use_plugin()
         holds_update = self.repeatable and (self.accumulating or self._is_evaluating)
         self.result = self._fit.advance(batch, holds_update)
 
@@ -86,6 +84,10 @@ class LightningTraining(Training):
             return super().evaluate(batch, loss_scale)
         finally:
             self._is_evaluating = False
+
+    def loss_of(self, batch: Any) -> Any:
+        self._use_plugin()
+        return self._fit.loss_of(batch)
 
     def accepts(self, batch: Any) -> bool:
         """Only the Trainer can run the step, and that would update the weights."""
@@ -136,6 +138,11 @@ class LightningTraining(Training):
 
     def _datamodule(self) -> Any:
         return None
+
+    def _use_plugin(self) -> None:
+        if self._plugin_is_for != (wanted := (self.precision, self._scaler)):
+            self._fit.trainer.strategy.precision_plugin = self._plugin(self._scaler)
+            self._plugin_is_for = wanted
 
     def _plugin(self, scaler: Any) -> Any:
         plugins, precision = self._package.plugins, self.precision

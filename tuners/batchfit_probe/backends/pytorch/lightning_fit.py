@@ -7,8 +7,10 @@ are. That takes a few of Lightning's private names, which only this module uses.
 from __future__ import annotations
 
 import contextlib
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils.data import DataLoader
@@ -87,6 +89,17 @@ class PausedFit:
         """The optimizer's step that `advance` held back."""
         self._holds_update = self._is_accumulating = False
         self._loop.automatic_optimization._optimizer_step(self._loop.batch_idx, lambda: self._loss)
+
+    def loss_of(self, batch: Any) -> Any:
+        """What `training_step` returns after the batch hooks, with nothing logged or updated."""
+        module, strategy = self._module, self.trainer.strategy
+        batch = strategy.precision_plugin.convert_input(_copied(batch))
+        batch = strategy.batch_to_device(module._on_before_batch_transfer(batch))
+        with mock.patch.object(module, "log", lambda *_, **__: None):
+            output = strategy.training_step(
+                *self._loop._build_kwargs(OrderedDict(), batch, 0).values()
+            )
+        return output.get("loss") if isinstance(output, Mapping) else output
 
     def rewind(self) -> None:
         """Back to step 0."""

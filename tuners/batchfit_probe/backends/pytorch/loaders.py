@@ -12,6 +12,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from batchfit_probe.backends.pytorch import holding_out
 from batchfit_probe.backends.pytorch.samplers import batch_size_of, order_of
 from batchfit_probe.data import growth
 from batchfit_probe.data.base import Data
@@ -76,9 +77,9 @@ def _plain_loader(dataset: Any) -> DataLoader[Any]:
     return DataLoader(dataset, shuffle=True)  # type: ignore[arg-type]
 
 
-def _like(loader: DataLoader[Any], **changes: Any) -> DataLoader[Any]:
+def _like(loader: DataLoader[Any], dataset: Any = None, **changes: Any) -> DataLoader[Any]:
     settings = {name: getattr(loader, name) for name in _KEPT_SETTINGS}
-    return DataLoader(loader.dataset, **settings | changes)
+    return DataLoader(loader.dataset if dataset is None else dataset, **settings | changes)
 
 
 def _changes(settings: LoaderSettings | None) -> dict[str, Any]:
@@ -158,6 +159,18 @@ class _Indexed(Data):
                 self.drawn = len(pending.popleft())
                 yield batch
 
+    def held_out(self, count: int, size: int) -> list[Any]:
+        keys = holding_out.held_out_keys(self._order.keys, count)
+        batches = [keys[start : start + size] for start in range(0, count, size)]
+        here = _changes(LoaderSettings()) | {"multiprocessing_context": None, "timeout": 0}
+        return list(_like(self._loader, batch_sampler=batches, **here))
+
+    def others(self, count: int, size: int, seed: int) -> Iterator[Any]:
+        self._loader._iterator, keys = None, self._order.keys
+        held = holding_out.held_out_keys(keys, count)
+        order = holding_out.other_batches(keys, held, size, seed, self._order.keeps_neighbours)
+        return iter(_like(self._loader, batch_sampler=order))
+
     def _read(self, order: list[list[Any]]) -> Any:
         self._wanted[:], self.drawn = order, len(order[-1])
         last = None
@@ -232,6 +245,20 @@ class _Stream(Data):
             batches = iter(loader)
             if (first := next(batches, None)) is None:
                 raise _too_few(size)
+            yield first
+            yield from batches
+
+    def held_out(self, count: int, size: int) -> list[Any]:
+        first = list(itertools.islice(iter(self._loader.dataset), count))
+        return [self._collated(first[n : n + size]) for n in range(0, len(first), size)]
+
+    def others(self, count: int, size: int, seed: int) -> Iterator[Any]:
+        self.release()
+        for epoch in itertools.count(seed << 16):
+            rest = holding_out.RestOfStream(self._loader.dataset, count, epoch)
+            batches = iter(_like(self._loader, rest, batch_size=size, drop_last=True))
+            if (first := next(batches, None)) is None:
+                raise holding_out.too_few(size)
             yield first
             yield from batches
 

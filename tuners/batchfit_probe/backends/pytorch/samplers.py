@@ -62,6 +62,7 @@ class Order:
 
     form = "loader"
     drops_last = False
+    keeps_neighbours = True
 
     def __init__(self, keys: Sequence[Any], epoch: int | None) -> None:
         # The dataset's keys that are used, and how many samples an epoch has.
@@ -76,6 +77,8 @@ class Order:
 
 class _Shuffled(Order):
     """Any samples."""
+
+    keeps_neighbours = False
 
     def draw(self, size: int, chance: random.Random) -> list[Any]:
         if size > len(self.keys):

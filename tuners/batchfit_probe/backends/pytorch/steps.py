@@ -320,6 +320,11 @@ class Training(TorchSteps):
         gradients = [g.div_(loss_scale) for g in self._gradients()] if self.repeatable else []
         return {"outputs": outputs, "loss": self.result, "gradients": gradients}
 
+    def loss_of(self, batch: Any) -> Any:
+        """The step's loss, without the step."""
+        with autocast(self.precision, self.device.torch_type):
+            return self._loss(batch)
+
     def latest(self) -> steps.Results:
         """Reading every gradient is slow, so only those of a warm-up step are given."""
         gradients = self._gradients() if self._gradients_unchecked else []
@@ -370,6 +375,7 @@ class Training(TorchSteps):
         if not (trainable := [p for p in self.model.parameters() if p.requires_grad]):
             raise steps.nothing_to_train()
         if name in _OPTIMIZERS:
+            self.has_own_optimizer = False
             return [_OPTIMIZERS[name](trainable, lr=steps.LEARNING_RATE)]
         made = self._own_optimizer(trainable)
         made = made if isinstance(made, list | tuple) else [made]

@@ -16,6 +16,7 @@ from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.devices import TorchDevice
 from batchfit_probe.backends.pytorch.exporting import Exported, export
 from batchfit_probe.backends.pytorch.flops import count_flops
+from batchfit_probe.backends.pytorch.learning import TorchLearner
 from batchfit_probe.backends.pytorch.lightning import LightningInference, LightningTraining
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.backends.pytorch.overlap import overlapped
@@ -126,6 +127,9 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
             own_dtype=name_of(own),
             step=self.steps.called(batch) or None,
         )
+
+    def _learner(self) -> TorchLearner:
+        return TorchLearner(self)
 
     def _build(self, precision: Precision) -> Any:
         return self.source.build(torch_dtype(precision.weights))

@@ -52,6 +52,16 @@ def new_optimizer(optimizer: Any, is_scaled: bool) -> Any:
     return tf.keras.mixed_precision.LossScaleOptimizer(fresh) if is_scaled else fresh
 
 
+def without_schedule(optimizer: Any) -> Any:
+    """One whose rate can be set. It is the peak of the schedule, if there was one."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    if not isinstance((config := inner.get_config())["learning_rate"], dict):
+        return inner
+    steps = sorted({0, *(round(1.1**power) for power in range(140))})
+    peak = max(float(inner._learning_rate(step)) for step in steps)
+    return type(inner).from_config(config | {"learning_rate": float(f"{peak:.2g}")})
+
+
 def loss_scale(optimizer: Any) -> float:
     """1 without loss scaling, and before the optimizer has made its variables."""
     scale = getattr(optimizer, "dynamic_scale", getattr(optimizer, "loss_scale", None))

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from batchfit_probe.backends.steps import few_samples
 from batchfit_probe.backends.tensorflow import compat
+from batchfit_probe.backends.tensorflow.holding_out import Split
 from batchfit_probe.backends.tensorflow.pipelines import Pipeline, batched, count_rows
 from batchfit_probe.data import growth, npz, pictures
 from batchfit_probe.data.array_data import Synthetic, padded_notes
@@ -87,6 +88,7 @@ class RealData(Data):
         self._make_source = make_source
         self._batches: Iterator[Any] | None = None
         self._kept: list[Any] = []
+        self._splits: dict[int, Split] = {}
         self._size, self._random = 0, random.Random()
         with tf.device("CPU:0"):
             self._pipeline = Pipeline(make_source())
@@ -119,6 +121,18 @@ class RealData(Data):
         with tf.device("CPU:0"):
             batches = iter(self._pipeline.stream(self._make_source, size, settings))
         return map(self._counted, batches)
+
+    def held_out(self, count: int, size: int) -> list[Any]:
+        return self._split(count).held_out(size)
+
+    def others(self, count: int, size: int, seed: int) -> Iterator[Any]:
+        self.release()
+        return self._split(count).others(size, seed)
+
+    def _split(self, count: int) -> Split:
+        if count not in self._splits:
+            self._splits[count] = Split(self._make_source, count)
+        return self._splits[count]
 
     def release(self) -> None:
         self._batches, self._kept = None, []

@@ -14,6 +14,7 @@ from batchfit_probe.backends.tensorflow import compat, policies
 from batchfit_probe.backends.tensorflow.gradients import identity, noting_gradients
 from batchfit_probe.data.structures import flatten
 from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.protocol.job import learns
 from batchfit_probe.protocol.messages import refusal
 
 
@@ -115,7 +116,9 @@ class Training(KerasSteps):
         if not self.repeatable and type(model).compile.__module__.partition(".")[0] != "keras":
             return  # it has compiled itself, with optimizers under names of its own
         is_scaled = any(x.dtype_policy.name == "mixed_float16" for x in compat.layers_of(model))
-        self.optimizer = compat.new_optimizer(self._choose_optimizer(settings), is_scaled)
+        chosen = self._choose_optimizer(settings)
+        chosen = compat.without_schedule(chosen) if learns(job) else chosen
+        self.optimizer = compat.new_optimizer(chosen, is_scaled)
         if self.repeatable:
             # A graph that makes variables is traced twice.
             self.optimizer.build(model.trainable_weights)
@@ -233,6 +236,16 @@ class Training(KerasSteps):
         unscaled = [gradient / tf.cast(loss_scale, gradient.dtype) for gradient in dense]
         return {"outputs": outputs, "loss": loss, "gradients": unscaled}
 
+    def loss_of(self, batch: Any) -> Any:
+        """The step's loss, without dropout and without the step."""
+        if not self.repeatable and type(self.model).test_step is not tf.keras.Model.test_step:
+            self.model.reset_metrics()
+            return self.model.test_step(batch)["loss"]
+        if not self.repeatable and not self._compiled_loss:
+            fix = "give the model a test_step that returns its loss, or name a loss function"
+            raise refusal("bad_loss", f"a custom train_step gives no loss without training; {fix}")
+        return self._loss(batch, is_training=False)[0]
+
     def _scaled(self, loss: Any) -> Any:
         return compat.scaled(self.optimizer, loss)
 
@@ -242,14 +255,14 @@ class Training(KerasSteps):
             target = scaled(loss)
         return loss, outputs, tape.gradient(target, self.model.trainable_weights)
 
-    def _loss(self, batch: Any) -> tuple[Any, Any]:
+    def _loss(self, batch: Any, is_training: bool = True) -> tuple[Any, Any]:
         if self._own_loss:
             loss = self._own_loss(self.model, batch)
             if not tf.is_tensor(loss) or loss.shape.num_elements() != 1:
                 raise steps.not_a_scalar(loss)
             return _wide(loss), []
         inputs, targets, weights = split(batch)
-        outputs = self.model(inputs, training=True)
+        outputs = self.model(inputs, training=is_training)
         if self._is_compiled:
             return self.model.compute_loss(inputs, targets, outputs, weights), outputs
         if self._criterion:
@@ -289,6 +302,7 @@ class Training(KerasSteps):
             return made
         if settings is not None and name == "adamw":
             return settings["optimizer"]
+        self.has_own_optimizer = False
         if name == "sgd":
             return optimizers.SGD(steps.LEARNING_RATE, momentum=0.9)
         return (optimizers.Adam if name == "adam" else optimizers.AdamW)(steps.LEARNING_RATE)

@@ -15,6 +15,7 @@ from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.backends.tensorflow.data import SyntheticData, read_source
 from batchfit_probe.backends.tensorflow.devices import TensorFlowDevice
 from batchfit_probe.backends.tensorflow.flops import count_flops
+from batchfit_probe.backends.tensorflow.learning import KerasLearner
 from batchfit_probe.backends.tensorflow.numerics import KerasCheck
 from batchfit_probe.backends.tensorflow.steps import Inference, KerasSteps, Training, split
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
@@ -108,6 +109,9 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
             keeps_saved_policy=self.steps.ignored_policy or self.source.name.endswith(".keras"),
             asks_for_xla=self.steps.asks_for_xla and self.device.has_xla,
         )
+
+    def _learner(self) -> KerasLearner:
+        return KerasLearner(self)
 
     def _build(self, precision: Precision) -> Any:
         tf.keras.mixed_precision.set_global_policy(precision.keras_policy or self._own_policy)

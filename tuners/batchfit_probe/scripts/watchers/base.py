@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from batchfit_probe.interfaces import Device
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo
+from batchfit_probe.scripts.losses import Losses
 from batchfit_probe.scripts.steps import Steps
 
 
@@ -43,6 +44,8 @@ class Watcher(ABC):
         # lazily made state exists.
         self.read_ahead = self.workers = 0
         self.settling_cycles = 1
+        # Set for a run of a race.
+        self.losses: Losses | None = None
         self._batches = 0
 
     @abstractmethod
@@ -56,6 +59,15 @@ class Watcher(ABC):
     @abstractmethod
     def models(self) -> list[Any]:
         """The same, as objects."""
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed every generator that a script may draw from."""
+
+    def reseed(self) -> None:
+        """Call it when the script turns to its data or runs its model."""
+        if self.losses:
+            self.losses.reseed(self.seed)
 
     def has_finite_loss(self) -> bool:
         return True

@@ -9,6 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from batchfit_probe.backends.tensorflow import compat
+from batchfit_probe.protocol.learning import OwnOptimizer
 from batchfit_probe.protocol.messages import ModelInfo, refusal
 from batchfit_probe.scripts.hooks import wrap
 from batchfit_probe.scripts.watchers.base import Watcher, dtype_named
@@ -27,6 +29,8 @@ class KerasWatcher(Watcher):
         self._seen = (0, 0)
         self._shapes: list[list[int]] = []
         self._loss = 0.0
+        # The samples of this epoch so far, and the sum of their losses.
+        self._epoch = (0, 0.0)
         for name in _STEPS:
             wrap(keras.Model, name, self._loop)
         wrap(keras.callbacks.CallbackList, "__init__", self._add_callback)
@@ -58,6 +62,10 @@ class KerasWatcher(Watcher):
 
     def _watch(self, model: Any, step: str, data: object, keys: dict[str, Any]) -> None:
         self._model = model
+        if self.losses and step == "train_step":
+            own = compat.without_schedule(model.optimizer)
+            rate = float(own.learning_rate.numpy())
+            self.losses.optimizer = OwnOptimizer(type(own).__name__, rate)
         first = next(iter(tf.nest.flatten(data)), None) if isinstance(data, dict | tuple) else data
         if shape := getattr(first, "shape", None):
             self.dataset_size = int(shape[0] * (1 - keys.get("validation_split", 0)))
@@ -99,9 +107,24 @@ class KerasWatcher(Watcher):
         with contextlib.suppress(KeyError, TypeError):
             self._loss = logs["loss"]
         if new_batches:
+            if self.losses and logs and "loss" in logs:
+                self.losses.add(self._latest_loss(float(self._loss), new_samples))
             self.size_of([math.ceil(new_samples / new_batches)])
             self.steps.count(new_samples, new_batches)
             self.steps.end_cycle()
+
+    def begin_epoch(self) -> None:
+        self._epoch = (0, 0.0)
+        self.steps.between_epochs()
+
+    def _latest_loss(self, mean: float, new_samples: int) -> float:
+        """Keras logs the mean over the epoch so far."""
+        samples, total = self._epoch
+        self._epoch = samples + new_samples, mean * (samples + new_samples)
+        return (self._epoch[1] - total) / new_samples
+
+    def seed(self, seed: int) -> None:
+        keras.utils.set_random_seed(seed)
 
     def has_finite_loss(self) -> bool:
         return not math.isnan(float(self._loss))
@@ -140,7 +163,7 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
             self._watcher.after_batches(None)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._watcher.steps.between_epochs()
+        self._watcher.begin_epoch()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._watcher.steps.between_epochs()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import torch
 from torch.utils.data import dataloader
 
 from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32
+from batchfit_probe.protocol.learning import OwnOptimizer
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 from batchfit_probe.scripts.hooks import after_import, wrap
 from batchfit_probe.scripts.launchers import ONE_PROCESS
@@ -61,6 +63,7 @@ class TorchWatcher(Watcher):
         self._shapes: list[list[int]] = []
         self._autocast: torch.dtype | None = None
         self._loss: torch.Tensor | None = None
+        self._unscaled: torch.Tensor | None = None
         self._pid = os.getpid()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
         self._wrap_modules()
@@ -76,6 +79,8 @@ class TorchWatcher(Watcher):
             (torch.multiprocessing, "start_processes", self._spawn),
         ):
             wrap(owner, name, around)
+        if self.losses:
+            wrap(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "scale", self._scale)
         # One call of `generate` is one batch, though it runs the model for every token.
         after_import(
             "transformers.generation.utils",
@@ -181,6 +186,9 @@ class TorchWatcher(Watcher):
             result = original(tensors, *args, **keys)
         if isinstance(tensors, torch.Tensor) and tensors.numel() == 1:
             self._loss = tensors.detach()
+            if self.losses:
+                loss, self._unscaled = self._unscaled, None
+                self.losses.add((self._loss if loss is None else loss).float())
         self._trained()
         return result
 
@@ -270,6 +278,9 @@ class TorchWatcher(Watcher):
         original(optimizer, *args, **keys)
         self._start_training()
         self._optimizers += 1
+        if self.losses and not self.losses.optimizer:
+            rate = max(float(group.get("lr") or 0) for group in optimizer.param_groups)
+            self.losses.optimizer = OwnOptimizer(type(optimizer).__name__, rate or None)
         self.settling_cycles = min(self._optimizers, 2)
         # PyTorch's own hooks miss a `step` that a subclass wraps, and cannot see an exception.
         if not getattr((kind := type(optimizer)).step, "_is_watched", False):
@@ -301,6 +312,11 @@ class TorchWatcher(Watcher):
         self._has_updated = True
         self._end_cycle()
 
+    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        if isinstance(outputs, torch.Tensor) and outputs.numel() == 1:
+            self._unscaled = outputs.detach()
+        return original(scaler, outputs)
+
     def _rescale(self, original: Any, *args: Any, **keys: Any) -> None:
         """A gradient scaler skips the update after an overflow, which is no accumulation."""
         original(*args, **keys)
@@ -315,6 +331,8 @@ class TorchWatcher(Watcher):
         if self._is_inside:
             return original(loader)
         self.steps.between_epochs()
+        if self._optimizers:
+            self.reseed()
         iterator = original(loader)
         self._loaders.begin(loader, iterator)
         if not self._loaders.training or self._loaders.training.loader_id == id(loader):
@@ -345,6 +363,12 @@ class TorchWatcher(Watcher):
     def _spawn(self, *_: Any, **__: Any) -> None:
         cause = "the script trains in processes of its own, through torch.multiprocessing."
         self.listener.fail(refusal("launcher", f"{cause} Switch that off. {ONE_PROCESS}"))
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        torch.manual_seed(seed)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(seed)
 
     def has_finite_loss(self) -> bool:
         # A scaled loss may be infinite by design.

@@ -1,0 +1,126 @@
+"""From a finished race to the answer's figures and warnings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import median_high
+from typing import Any
+
+from batchfit._analysis.learning_sentence import learning_sentence
+from batchfit._records.base import Message
+from batchfit._records.learning import Learning, Role
+from batchfit._records.recommendation import Recommendation, Verdict
+from batchfit._records.trial import Trial
+from batchfit._search.racing import judging, length, losses, planner
+from batchfit._search.racing.course import Course
+from batchfit._search.racing.curves import curves_of
+from batchfit._search.racing.standings import Standings
+
+# What the survey would say of a throughput answer. The race trains with the loader.
+_NOT_FOR_A_RACE = ("recipe_change", "unconfirmed", "time_limit", "input_not_measured")
+
+
+class RaceResult:
+    """What a race's trials support."""
+
+    def __init__(self, trials: Sequence[Trial], course: Course) -> None:
+        self.course, self.standings = course, (standings := Standings(trials))
+        self.result = judging.judge(standings, course)
+        self.has_fallen = standings.has_fallen
+        self.answer = self.result.answer if self.has_fallen else course.baseline
+        self.is_confirmed = len(standings.repeats(self.answer)) >= judging.LEAST_REPEATS
+        self.is_whole = self.has_fallen and planner.has_rival(standings, course)
+        if self.is_whole:
+            leaders = judging.finalists(standings, course)[:3]
+            steady = (own for own in leaders if standings.mean_score(own) < math.inf)
+            counts = (len(standings.repeats(setting)) for setting in steady)
+            self.is_whole = min(counts, default=0) >= judging.LEAST_REPEATS
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.answer != self.course.baseline:
+            return "use"
+        return "keep" if self.is_whole else "inconclusive"
+
+    def applied_to(self, best: Recommendation) -> Recommendation:
+        """`best` has the survey's figures for the answer's size."""
+        course, needed = self.course, None
+        if self.verdict == "inconclusive":
+            seconds = self.standings.seconds * (1 if self.has_fallen else 4)
+            needed = max(length.seconds_needed(course, seconds), 2 * course.question.deadline)
+        count = self.answer.batch.accumulation
+        best = best._replace(
+            accumulation_steps=count,
+            steps_per_epoch=best.steps_per_epoch and math.ceil(best.steps_per_epoch / count),
+            learning_rate=self.answer.learning_rate if self.has_fallen else None,
+            learning=self._learning(),
+            verdict=self.verdict,
+            seconds_needed=needed,
+            confirmed=self.is_confirmed,
+        )
+        return best._replace(reason=learning_sentence(best, self.result, course))
+
+    def warnings(self, others: Sequence[Message], weights: str | None) -> list[Message]:
+        kept = [warning for warning in others if warning.code not in _NOT_FOR_A_RACE]
+        return list(dict.fromkeys([*self._own_warnings(weights), *kept]))
+
+    def _learning(self) -> Learning:
+        standings, baseline, duels = self.standings, self.course.baseline, self.result.duels
+        runs = standings.evidence(self.answer)
+        fields: dict[str, Any] = {}
+        roles: dict[Role, Any] = {"baseline": baseline}
+        target = None
+        if self.has_fallen:
+            roles |= {"tuned_baseline": self.result.tuned}
+            roles |= {"answer": self.answer} if self.verdict != "inconclusive" else {}
+            target = self._target()
+        if (gain := duels.get((self.answer, baseline))) and gain.is_exact:
+            fields |= {"speedup": gain.speedup, "speedup_interval": gain.interval}
+        if (part := duels.get((self.answer, self.result.tuned))) and part.is_exact:
+            fields["batch_size_speedup"] = part.speedup
+            fields["batch_size_speedup_interval"] = part.interval
+        curves = curves_of(standings, roles, target)
+        times = dict(zip(standings.first, (c.seconds_to_target for c in curves), strict=True))
+        warmups = [run.warmup_steps for run in runs if run.warmup_steps is not None]
+        return Learning(
+            race_seconds=standings.seconds,
+            held_out_samples=runs[0].held_out_samples if runs else None,
+            start_loss=standings.start_loss,
+            target_loss=target,
+            seconds_to_target=times.get(self.answer),
+            baseline_seconds_to_target=times.get(baseline),
+            baseline_learning_rate=baseline.learning_rate,
+            warmup_steps=median_high(warmups) if warmups and self.has_fallen else None,
+            curves=curves,
+            **fields,
+        )
+
+    def _target(self) -> float | None:
+        """That of the comparison which the sentence quotes, or else the answer's own lowest."""
+        baseline, duels = self.course.baseline, self.result.duels
+        rivals = [own for own, other in duels if other == baseline]
+        quoted = min(rivals, key=self.standings.mean_score, default=None)
+        if found := duels.get((self.answer, baseline)) or (quoted and duels[quoted, baseline]):
+            return found.target
+        lowest = max(map(losses.final_loss, self.standings.evidence(self.answer)))
+        return lowest if lowest < (self.standings.start_loss or 0) else None
+
+    def _own_warnings(self, weights: str | None) -> Iterator[Message]:
+        course, question = self.course, self.course.question
+        if self.has_fallen and not self.is_whole:
+            cause = "The race ended before its rivals had all been run and repeated."
+            yield Message(code="time_limit", message=f"{cause} Raise limits.time.")
+        if weights == "random":
+            fix = "To fine-tune, set model.args.pretrained: true."
+            message = f"The race began from random weights. {fix}"
+            yield Message(code="learning_from_scratch", message=message)
+        runs = self.standings.evidence(self.answer)
+        steps = max((run.points[-1].steps for run in runs if run.points), default=0)
+        epochs = steps * self.answer.batch.samples / (question.dataset_size or math.inf)
+        if epochs > 1.1 and not course.rehearsal.owns_loop:
+            yield Message(
+                code="learning_training_loss",
+                message=f"The race went {epochs:.1f} times through the script's data, so its later "
+                "losses are on samples that were learnt from. Check your validation loss.",
+            )

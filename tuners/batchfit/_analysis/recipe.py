@@ -1,0 +1,39 @@
+"""What a change of the training batch does to the training itself."""
+
+from __future__ import annotations
+
+from batchfit._descriptor.spec import Spec
+from batchfit._records.recommendation import Recommendation
+from batchfit_probe.protocol.messages import Note
+
+_LARGE_RAISE = 4
+
+
+def is_large_raise(before: int, after: int) -> bool:
+    return after > _LARGE_RAISE * before
+
+
+def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
+    epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
+    change = f"Going from batch size {before} to {best.batch_size}{epoch} changes"
+    fix = (
+        "the training itself. Review the learning rate and schedule, or set "
+        "limits.effective_batch_size to keep them."
+    )
+    if is_large_raise(before, best.batch_size):
+        keep, race = _commands(spec, before * spec.world_size)
+        fix = f"learning, and can slow it: keep the effective batch with {keep}, or race it with {race}."
+    return Note("recipe_change", f"{change} {fix}")
+
+
+def _commands(spec: Spec, effective: int) -> tuple[str, str]:
+    scheme = spec._model().scheme
+    lacks_data = scheme != "script" and not spec.dataset.source
+    if any(source.scheme == "live" for source in spec._sources().values()):
+        keep = f"limits={{'effective_batch_size': {effective}}}"
+        race = "objective='learning'" + ", dataset=YOUR_DATA" * lacks_data
+        return f"`tune(..., {keep})`", f"`tune(..., {race})`"
+    race = "--objective learning" + " --dataset YOUR_DATA" * lacks_data
+    if scheme == "script" and not any("{learning_rate}" in word for word in spec.model.argv):
+        race += " -- ... --lr '{learning_rate}'"
+    return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {race}`"

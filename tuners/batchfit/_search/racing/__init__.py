@@ -1,0 +1,1 @@
+"""The race of `objective: learning`: batch sizes and learning rates, trained for real."""

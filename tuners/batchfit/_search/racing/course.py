@@ -1,0 +1,79 @@
+"""What a race is run on, and over which settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from batchfit._records.trial import Trial
+from batchfit._search.bench import Bench, Point
+from batchfit._search.question import Question
+from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan, Trained
+
+
+class Rehearsal(NamedTuple):
+    """What a run without training showed."""
+
+    optimizer: OwnOptimizer
+    start_seconds: float
+    # False where the loop is the user's own, with its own accumulation and losses.
+    owns_loop: bool = True
+
+
+class TrainingBench(Bench, Protocol):
+    """What a bench adds for a race."""
+
+    def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
+        """Refuses a model that cannot be raced."""
+
+    def begin_training(self, plan: RunPlan, is_confirming: bool) -> Trained:
+        """Back to the starting weights. The first run that confirms needs a new process."""
+
+    def train(self, until: float) -> Trained:
+        """Go on to this many seconds in all. Raises `Exhausted` once the user's program ends."""
+
+
+class Batch(NamedTuple):
+    """The samples of one update."""
+
+    size: int
+    accumulation: int = 1
+
+    @property
+    def samples(self) -> int:
+        return self.size * self.accumulation
+
+
+class Setting(NamedTuple):
+    """What is raced."""
+
+    batch: Batch
+    learning_rate: float
+
+    @classmethod
+    def of(cls, trial: Trial) -> Setting:
+        assert trial.training is not None and trial.learning_rate is not None
+        return cls(Batch(trial.batch_size, trial.training.accumulation_steps), trial.learning_rate)
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that is fixed before the first run."""
+
+    question: Question
+    baseline: Setting
+    # Samples a second, for each batch that fits.
+    rates: Mapping[Batch, float]
+    rehearsal: Rehearsal
+
+    def scaled(self, known: Setting, batch: Batch) -> Setting:
+        """In proportion for SGD, and by the square root for Adam and its like."""
+        name = self.rehearsal.optimizer.name.lower()
+        power = 1 if any(word in name for word in ("sgd", "lars", "by hand")) else 0.5
+        factor = (batch.samples / known.batch.samples) ** power
+        return Setting(batch, rounded(known.learning_rate * factor))
+
+
+def rounded(learning_rate: float) -> float:
+    return float(f"{learning_rate:.2g}")

@@ -1,0 +1,98 @@
+"""How long each run trains, and how many samples judge it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from batchfit._errors import JobError
+from batchfit._records.trial import Trial
+from batchfit._search.racing import losses, planner
+from batchfit._search.racing.course import Course
+from batchfit._search.racing.standings import Standings
+
+# Where the loss is checked, in shares of the run.
+CHECKS = (1 / 16, 1 / 8, 2 / 8, 3 / 8, 4 / 8, 5 / 8, 6 / 8, 7 / 8, 1)
+WARMUP_SHARE = 0.1
+# The time is divided among this many whole runs. Where steps are very slow, among the fewer.
+_RUNS, _FEWEST_RUNS = 26, 12
+_SHORTEST_SECONDS = 0.2
+# Held-out samples: those that cost the first share of a run's time, and up to `_ENOUGH` for the
+# second. A forward pass is about a third of a step.
+_CHECK_SHARES, _ENOUGH, _MOST, _FORWARD = (0.2, 0.8), 128, 4096, 1 / 3
+_LEAST_SAMPLES = 20
+
+
+class Length(NamedTuple):
+    """`held_out` is None where the user's own loop computes the losses."""
+
+    seconds: float
+    held_out: int | None
+
+    def batch_size(self, course: Course) -> int:
+        """Of the held-out batches, which are all alike."""
+        sizes = [batch.size for batch in course.rates]
+        count = self.held_out or 0
+        return max((n for n in sizes if n <= count and count % n == 0), default=max(1, count))
+
+
+def length_for(trials: Sequence[Trial], course: Course, remaining: float) -> Length:
+    """A race keeps its length, unless the baseline shows it to be needless, or a resumed job has
+    time for a much longer one."""
+    latest = next((trial for trial in reversed(trials) if trial.training), None)
+    if latest is None or latest.training is None:
+        return _affordable(course, remaining)
+    kept = Length(latest.training.race_seconds, latest.training.held_out_samples)
+    standings = Standings(trials)
+    if not latest.resumed:
+        return kept._replace(seconds=_shortened(standings, course))
+    if standings.has_fallen and planner.next_run(standings, course, remaining):
+        return kept
+    longer = _affordable(course, remaining)
+    return longer if longer.seconds > 1.5 * kept.seconds else kept
+
+
+def seconds_needed(course: Course, seconds: float) -> float:
+    """For a whole race of this length."""
+    return _RUNS * (course.rehearsal.start_seconds + (1 + _CHECK_SHARES[1]) * seconds)
+
+
+def _affordable(course: Course, remaining: float) -> Length:
+    each, batch = remaining / _RUNS, course.baseline.batch
+    seconds = max(each - course.rehearsal.start_seconds, each / 3)
+    held_out = None
+    if course.rehearsal.owns_loop:
+        sample = (len(CHECKS) + 1) * _FORWARD / max(course.rates.values())
+        usual, most = (share * seconds / (1 + share) / sample for share in _CHECK_SHARES)
+        held_out = _whole_batches(course, min(max(usual, min(most, _ENOUGH)), _MOST))
+        seconds = max(seconds - held_out * sample, seconds / 2)
+    enough = planner.LEAST_STEPS * batch.samples / course.rates[batch]
+    seconds = max(seconds, min(enough, remaining / _FEWEST_RUNS))
+    return Length(float(f"{max(seconds, 0.01):.2g}"), held_out)
+
+
+def _whole_batches(course: Course, wanted: float) -> int:
+    if (size := course.question.dataset_size) is not None:
+        if size < _LEAST_SAMPLES:
+            cause = f"{size} samples are too few to hold some out and learn from the rest"
+            raise JobError("bad_dataset", f"{cause}; give more, or use another objective")
+        wanted = min(wanted, size / 10)
+    count = max(2, round(wanted))
+    batch = max((b.size for b in course.rates if 2 * b.size <= count), default=count)
+    return count // batch * batch
+
+
+def _shortened(standings: Standings, course: Course) -> float:
+    """A script may end sooner, and a small dataset be learnt by heart."""
+    seconds, runs = standings.seconds, standings.runs(course.baseline)
+    if len(standings.trials) != 1 or not runs or not standings.fell(run := runs[0]):
+        return seconds
+    last, final, needed = run.points[-1], losses.final_loss(run), seconds
+    if last.seconds < seconds / 2:
+        needed = last.seconds
+    elif size := course.question.dataset_size:
+        epoch = last.seconds * size / (last.steps * course.baseline.batch.samples)
+        level = losses.seconds_to(run, final + 0.005 * ((run.start_loss or 0) - final))
+        needed = 2 * max(level or seconds, epoch)
+    needed = max(needed, _SHORTEST_SECONDS)
+    return float(f"{needed:.2g}") if needed < seconds / 2 else seconds

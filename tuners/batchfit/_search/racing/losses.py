@@ -1,0 +1,50 @@
+"""Reads one run's curve. Single checks jitter, so none is taken by itself."""
+
+from __future__ import annotations
+
+import math
+from statistics import fmean
+
+from batchfit._records.learning import TrainingRun
+
+_WINDOW = 3
+
+
+def smoothed(run: TrainingRun) -> list[float]:
+    """The nearest curve that never rises (isotonic regression)."""
+    losses, count = [point.loss for point in run.points], len(run.points)
+    return [
+        min(max(fmean(losses[a : b + 1]) for b in range(at, count)) for a in range(at + 1))
+        for at in range(count)
+    ]
+
+
+def final_loss(run: TrainingRun) -> float:
+    return smoothed(run)[-1] if run.points and not run.diverged else math.inf
+
+
+def score(run: TrainingRun) -> float:
+    """The lowest mean of a few checks in a row, which a lucky one cannot win."""
+    if run.diverged or not (losses := [point.loss for point in run.points]):
+        return math.inf
+    return min(fmean(losses[n : n + _WINDOW]) for n in range(max(1, len(losses) - _WINDOW + 1)))
+
+
+def seconds_to(run: TrainingRun, target: float) -> float | None:
+    """Between two checks, along a line. None if it never got there."""
+    if run.diverged or run.start_loss is None:
+        return None
+    then, before = 0.0, run.start_loss
+    for point, loss in zip(run.points, smoothed(run), strict=True):
+        if loss <= target:
+            share = (before - target) / (before - loss) if before > target else 1
+            return then + share * (point.seconds - then)
+        then, before = point.seconds, loss
+    return None
+
+
+def jitter(run: TrainingRun) -> float:
+    """How far the later checks lie from the line between their neighbours."""
+    losses = [point.loss for point in run.points][len(run.points) // 3 :]
+    triples = zip(losses, losses[1:], losses[2:], strict=False)
+    return fmean([abs(b - (a + c) / 2) for a, b, c in triples] or [0])

@@ -1,0 +1,42 @@
+"""From the survey of sizes to the course of the race."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from statistics import geometric_mean
+
+from batchfit._descriptor.sections import Baseline
+from batchfit._search.history import History
+from batchfit._search.racing.course import Batch, Course, Setting, TrainingBench
+
+# Where neither the descriptor nor the user's code names a rate.
+_USUAL_RATE, _USUAL_SGD_RATE = 1e-3, 1e-2
+
+
+def course_for(bench: TrainingBench, survey: History, stated: Baseline) -> Course:
+    """If the baseline's size cannot be an answer, the nearest that can takes its place."""
+    question, accumulation = survey.question, stated.accumulation_steps or 1
+    size = question.baseline.batch_size
+    point = min(survey.candidates, key=lambda other: abs(math.log(other.batch_size / size)))
+    if point != question.baseline:
+        question = replace(question, baseline=point, baseline_source="assumed")
+    rehearsal = bench.rehearse(point, accumulation)
+    usual = _USUAL_SGD_RATE if "sgd" in rehearsal.optimizer.name.lower() else _USUAL_RATE
+    rate = stated.learning_rate or rehearsal.optimizer.learning_rate or usual
+    baseline = Setting(Batch(point.batch_size, accumulation), rate)
+    rates = {
+        other.batch_size: geometric_mean(t.samples_per_second or 0 for t in runs)
+        for other in survey.candidates
+        if (runs := survey.evidence(other))
+    }
+    batches = [Batch(size, 1 if rehearsal.owns_loop else accumulation) for size in rates]
+    if rehearsal.owns_loop:
+        # Beyond the largest that fits, a user who accumulates today may do so less, or more.
+        counts = (2**power for power in range(1, (2 * accumulation).bit_length()))
+        batches += [Batch(max(rates), count) for count in counts if accumulation > 1]
+    most = (question.dataset_size or math.inf) / 2
+    fitting = (batch for batch in batches if batch.samples <= most)
+    return Course(
+        question, baseline, {b: rates[b.size] for b in (*fitting, baseline.batch)}, rehearsal
+    )

@@ -1,0 +1,40 @@
+"""What the tuner and the probe say to each other about real training."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class OwnOptimizer:
+    """The optimizer's class, and its highest rate if the user's code gave it one."""
+
+    name: str
+    learning_rate: float | None
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """One run of training, from the model's starting weights."""
+
+    batch_size: int
+    dtype: str
+    accumulation: int
+    learning_rate: float
+    warmup_seconds: float
+    # Of the batches' order and of dropout. The weights are those of the job's seed.
+    seed: int
+    # The same for every run, so that their losses can be compared.
+    held_out_samples: int
+    held_out_batch_size: int
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A run so far. The loss may be NaN."""
+
+    steps: int
+    seconds: float
+    loss: float
+    warmup_steps: int | None
+    peak_memory_bytes: int | None

@@ -1,0 +1,42 @@
+"""The losses that a script's own steps compute, for `objective: learning`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from batchfit_probe.protocol.learning import OwnOptimizer
+
+
+class Losses:
+    """A batch's loss is computed before the model has learnt from it, so within the first epoch
+    it is a held-out loss."""
+
+    def __init__(self, seed: int, later_seed: int) -> None:
+        self.optimizer: OwnOptimizer | None = None
+        self.seed, self._later_seed = seed, later_seed
+        self._is_reseeded = False
+        self._total: Any = 0.0
+        self._updates = 0
+        self._has_loss = False
+
+    def reseed(self, seed_all: Callable[[int], object]) -> None:
+        """Once the weights exist, so that runs differ only in their batches and their dropout."""
+        if not self._is_reseeded:
+            self._is_reseeded = True
+            seed_all(self._later_seed)
+
+    def add(self, loss: Any) -> None:
+        """A tensor stays on its device, so that no step waits for it."""
+        self._total, self._has_loss = self._total + loss, True
+
+    def end_update(self) -> None:
+        self._updates += self._has_loss
+        self._has_loss = False
+
+    def take(self) -> float | None:
+        """The mean for an update since it was last taken. Scripts that accumulate divide each
+        batch's loss, so those of one update are added up."""
+        total, updates = self._total, self._updates
+        self._total, self._updates = 0.0, 0
+        return float(total) / updates if updates else None
