@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import optimize, stats
 from torch.utils.data import DataLoader
 
 import harness
 import learning_tasks
 
-_SEEDS, _LONGER, _CHECKS = (101, 102, 103), 5, 15
+_SEEDS, _LONGER, _CHECKS = (101, 102, 103), 5, 10
 # As in the race: a tenth of its length.
 _WARM_UP = 0.1 / _LONGER
 
@@ -56,7 +56,9 @@ class Task(NamedTuple):
 TASKS = {
     "cnn": Task("sgd", Setting(32, 0.01), (16, 32, 64, 128, 256), (0.5, 1, 2, 4, 8)),
     "language": Task("adamw", Setting(32, 1e-3), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32)),
-    "fine-tuning": Task("adamw", Setting(8, 5e-5), (8, 16, 32, 64, 128), (1, 2, 4, 8, 16)),
+    "fine-tuning": Task("adamw", Setting(8, 5e-5), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32)),
+    # Not run by default. Its steps are so slow that a race holds only about twenty.
+    "whole-fine-tuning": Task("adamw", Setting(8, 5e-5), (16, 32, 64, 128, 256), (2, 4, 8, 16)),
 }
 
 
@@ -69,15 +71,20 @@ class Trained(NamedTuple):
 
     @property
     def mean(self) -> np.ndarray:
-        return self.losses.mean(axis=0)
+        return falling(self.losses.mean(axis=0))
 
     def time_to(self, target: float, losses: np.ndarray | None = None) -> float:
         """Infinite if it was not reached."""
-        losses = self.mean if losses is None else losses
+        losses = self.mean if losses is None else falling(losses)
         if not (reached := np.flatnonzero(losses <= target)).size:
             return math.inf
         last = max(1, reached[0])
         return float(np.interp(target, losses[[last, last - 1]], self.seconds[[last, last - 1]]))
+
+
+def falling(losses: np.ndarray) -> np.ndarray:
+    """The nearest curve that never rises, so that a lucky check does not count as progress."""
+    return optimize.isotonic_regression(np.minimum(losses, 1e3), increasing=False).x
 
 
 def train(name: str, folder: str, setting: Setting, seconds: float) -> Trained:
@@ -138,7 +145,7 @@ def tune(name: str, folder: str, objective: str, seconds: float) -> tuple[dict[s
 
 def is_slower(ours: Trained, theirs: Trained) -> bool:
     """Beyond the noise of the seeds, to a loss that every seed of both reached."""
-    target = max(losses.min() for side in (ours, theirs) for losses in side.losses)
+    target = max(falling(losses)[-1] for side in (ours, theirs) for losses in side.losses)
     logs = [np.log([side.time_to(target, own) for own in side.losses]) for side in (ours, theirs)]
     return ours is not theirs and stats.ttest_ind(*logs, alternative="greater").pvalue < 0.025
 
@@ -182,7 +189,7 @@ def measure(name: str, folder: str, seconds: float) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
+    parser.add_argument("tasks", nargs="*", default=list(TASKS)[:3], help=", ".join(TASKS))
     parser.add_argument("--time", type=float, default=50, help="each job's limits.time")
     parser.add_argument("--output", type=Path, help="a JSON file for the reports and curves")
     arguments = parser.parse_args()

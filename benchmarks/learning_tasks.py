@@ -18,13 +18,13 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-PRETRAINED = "sentence-transformers/all-MiniLM-L6-v2"
+PRETRAINED = "google/bert_uncased_L-2_H-128_A-2"
 _PACKAGES = ("asyncio", "email", "http", "importlib", "logging", "tkinter", "unittest", "xml")
 _CHARACTERS, _TOKENS = 32, 12
 
 
 def prepare(task: str, folder: str) -> None:
-    inputs, targets = {"cnn": _pictures, "language": _text, "fine-tuning": _docstrings}[task]()
+    inputs, targets = {"cnn": _pictures, "language": _text}.get(task, _docstrings)()
     order = torch.randperm(len(inputs), generator=torch.Generator().manual_seed(0))
     for part, rows in (("test", order[:512]), ("train", order[512:])):
         torch.save((inputs[rows], targets[rows]), Path(folder, f"{task}-{part}.pt"))
@@ -35,7 +35,9 @@ def samples(task: str, folder: str, part: str = "train") -> TensorDataset:
 
 
 def model(task: str) -> nn.Module:
-    return {"cnn": Cnn, "language": Writer, "fine-tuning": Classifier}[task]()
+    if "fine-tuning" in task:
+        return Classifier(trains_embeddings=task != "fine-tuning")
+    return Cnn() if task == "cnn" else Writer()
 
 
 def loss(model: nn.Module, batch: list[torch.Tensor]) -> torch.Tensor:
@@ -60,9 +62,10 @@ def _text() -> tuple[torch.Tensor, torch.Tensor]:
 
 def _docstrings() -> tuple[torch.Tensor, torch.Tensor]:
     """Lines of the standard library's docstrings, each with the package that it is from."""
-    from transformers import AutoModel, AutoTokenizer
+    from huggingface_hub import snapshot_download
+    from transformers import BertTokenizer
 
-    AutoModel.from_pretrained(PRETRAINED)  # so that no run waits for the hub
+    snapshot_download(PRETRAINED, allow_patterns=["*.json", "*.safetensors", "*.txt"])
     found: dict[str, int] = {}
     kinds = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
     for label, package in enumerate(_PACKAGES):
@@ -70,7 +73,7 @@ def _docstrings() -> tuple[torch.Tensor, torch.Tensor]:
             nodes = (n for n in ast.walk(ast.parse(file.read_bytes())) if isinstance(n, kinds))
             lines = (line for n in nodes for line in (ast.get_docstring(n) or "").splitlines())
             found |= {line.strip(): label for line in lines if len(line.split()) >= 6}
-    tokenize = AutoTokenizer.from_pretrained(PRETRAINED)
+    tokenize = BertTokenizer.from_pretrained(PRETRAINED)
     ids = tokenize(list(found), padding="max_length", truncation=True, max_length=_TOKENS)
     return torch.tensor(ids["input_ids"]), torch.tensor(list(found.values()))
 
@@ -102,18 +105,18 @@ class Writer(nn.Module):
 
 
 class Classifier(nn.Module):
-    """The pretrained encoder's first layer on its frozen embeddings, and a new head."""
+    """The pretrained BERT-Tiny, with a new head."""
 
-    def __init__(self) -> None:
+    def __init__(self, trains_embeddings: bool) -> None:
         from transformers import AutoModel, logging
 
         super().__init__()
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         self.encoder = AutoModel.from_pretrained(
-            PRETRAINED, num_hidden_layers=1, add_pooling_layer=False, local_files_only=True
+            PRETRAINED, add_pooling_layer=False, local_files_only=True
         )
-        self.encoder.train().embeddings.requires_grad_(False)
+        self.encoder.train().embeddings.requires_grad_(trains_embeddings)
         self.head = nn.Linear(self.encoder.config.hidden_size, len(_PACKAGES))
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:

@@ -195,3 +195,18 @@ def options(check: Check) -> None:
     results = report["recommendation"]["option_results"]
     measured = {result["name"] for result in results if result["speedup"]}
     require(measured == set(names), f"not every option was measured: {results}")
+
+
+@case(40)
+def learning(check: Check) -> None:
+    """The race fills the time that it is given."""
+    spec = {
+        "model": "python:nets.py:mlp",
+        "dataset": {"source": "python:nets.py:learnable"},
+        "objective": "learning",
+        "baseline": {"learning_rate": 1e-4},
+        "limits": {"max_batch_size": check.sized(1024, 32)},
+    }
+    report = check.tune(spec, share=min(1, 24 / check.job_seconds()))
+    require_figures(report, "learning_rate", "learning.seconds_to_target")
+    require(report["recommendation"]["learning_rate"] > 1e-4, "so low a rate was kept")

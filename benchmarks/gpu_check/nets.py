@@ -34,6 +34,12 @@ def loader() -> DataLoader:
     return DataLoader(torch.utils.data.ConcatDataset([few] * 16), 4, shuffle=True, drop_last=True)
 
 
+def learnable() -> DataLoader:
+    """For `mlp`: the class is the place of the largest among the first ten inputs."""
+    inputs = torch.randn(20_000, 64)
+    return DataLoader(TensorDataset(inputs, inputs[:, :10].argmax(1)), 16, shuffle=True)
+
+
 class Greedy(nn.Module):
     """With more than `above` samples, it fills `takes` bytes besides."""
 

@@ -10,7 +10,8 @@ from batchfit._units import format_duration, format_loss
 
 
 def learning_sentence(best: Recommendation, result: Result, course: Course) -> str:
-    assert (race := best.learning) is not None
+    race = best.learning
+    assert race is not None
     raced, baseline = format_duration(race.race_seconds), course.baseline
     loss = "held-out loss" if course.rehearsal.owns_loop else "the script's loss"
     if best.learning_rate is None:
@@ -34,7 +35,7 @@ def learning_sentence(best: Recommendation, result: Result, course: Course) -> s
     gain, whose = result.duels.get((result.answer, baseline)), _baseline(course)
     against = f"which {whose} did not always reach in {raced}"
     if gain and gain.is_exact:
-        against = f"{_times(gain)} as soon as {whose}"
+        against = f"{_times(gain)} as quickly as {whose}"
     share = _share(result, course)
     return f"Use {_words(result.answer)} on {best.device}: {reached}, {against}.{share} {limit}"
 

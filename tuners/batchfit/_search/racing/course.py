@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -69,10 +70,17 @@ class Course:
 
     def scaled(self, known: Setting, batch: Batch) -> Setting:
         """In proportion for SGD, and by the square root for Adam and its like."""
-        name = self.rehearsal.optimizer.name.lower()
-        power = 1 if any(word in name for word in ("sgd", "lars", "by hand")) else 0.5
-        factor = (batch.samples / known.batch.samples) ** power
+        factor = (batch.samples / known.batch.samples) ** self._power
         return Setting(batch, rounded(known.learning_rate * factor))
+
+    def noise(self, setting: Setting) -> float:
+        """Equal for settings that the scaling rule turns into each other."""
+        return setting.learning_rate / math.pow(setting.batch.samples, self._power)
+
+    @property
+    def _power(self) -> float:
+        name = self.rehearsal.optimizer.name.lower()
+        return 1 if any(word in name for word in ("sgd", "lars", "by hand")) else 0.5
 
 
 def rounded(learning_rate: float) -> float:

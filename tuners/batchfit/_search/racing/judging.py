@@ -16,6 +16,8 @@ from batchfit._search.racing.standings import Standings
 LEAST_REPEATS = 2
 # A rival is close if the leader needed this share of the race to get as far.
 _CLOSE = 0.5
+# A smaller lead that is not proven is a tie.
+_TIE = 1.25
 
 
 class Duel(NamedTuple):
@@ -45,7 +47,7 @@ class Result(NamedTuple):
 
 
 def finalists(standings: Standings, course: Course) -> list[Setting]:
-    """The baseline, its best rate, the best other batch if that is close, and the next closest."""
+    """The baseline, its best rate, the best other batch if that is close, and a calmer rival."""
     baseline, (leader, *_) = course.baseline, standings.ranked(standings.first)
 
     def is_close(setting: Setting) -> bool:
@@ -57,7 +59,9 @@ def finalists(standings: Standings, course: Course) -> list[Setting]:
     close = [own for own in standings.ranked(standings.first) if own == leader or is_close(own)]
     others = [setting for setting in close if setting.batch != baseline.batch]
     chosen = dict.fromkeys([baseline, standings.at(baseline.batch)[0], *others[:1]])
-    return [*chosen, *[setting for setting in close if setting not in chosen][:1]]
+    left = [setting for setting in close if setting not in chosen]
+    left.sort(key=lambda setting: not _is_calmer(course, setting, leader))
+    return [*chosen, *left[:1]]
 
 
 def judge(standings: Standings, course: Course) -> Result:
@@ -65,8 +69,9 @@ def judge(standings: Standings, course: Course) -> Result:
     repeated = [own for own in standings.first if len(standings.repeats(own)) >= LEAST_REPEATS]
     steady = [own for own in repeated if standings.mean_score(own) < math.inf]
     steady.sort(key=standings.mean_score)
-    tuned = next((own for own in steady if own.batch == baseline.batch), baseline)
-    rival = next((own for own in steady if own.batch != baseline.batch), None)
+    tuned = _best(standings, course, [own for own in steady if own.batch == baseline.batch])
+    rival = _best(standings, course, [own for own in steady if own.batch != baseline.batch])
+    tuned = tuned or baseline
     duels = {
         (ours, theirs): found
         for ours, theirs in ((tuned, baseline), (rival, baseline), (rival, tuned))
@@ -77,9 +82,23 @@ def judge(standings: Standings, course: Course) -> Result:
         return (ours, theirs) in duels and duels[ours, theirs].is_won(tolerance)
 
     answer = tuned if beats(tuned, baseline) else baseline
-    if rival and beats(rival, answer) and standings.mean_score(rival) < standings.mean_score(tuned):
+    if rival and beats(rival, answer) and (rival, tuned) in duels and duels[rival, tuned].speedup > 1:
         answer = rival
     return Result(answer, tuned, rival, duels)
+
+
+def _best(standings: Standings, course: Course, ranked: Sequence[Setting]) -> Setting | None:
+    """A short race flatters high rates and small batches, so a near tie goes to the calmer."""
+    for setting in ranked[1:]:
+        lead = duel(standings, ranked[0], setting)
+        is_tie = lead and lead.is_exact and lead.speedup < _TIE and lead.interval[0] <= 1
+        if is_tie and _is_calmer(course, setting, ranked[0]):
+            return setting
+    return ranked[0] if ranked else None
+
+
+def _is_calmer(course: Course, setting: Setting, other: Setting) -> bool:
+    return course.noise(setting) < 0.9 * course.noise(other)
 
 
 def duel(standings: Standings, ours: Setting, theirs: Setting) -> Duel | None:

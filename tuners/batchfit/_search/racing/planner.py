@@ -108,5 +108,7 @@ def _next_repeat(standings: Standings, course: Course, affordable: float) -> Set
         settings = list(dict.fromkeys(setting for pair in unclear for setting in pair))
         done = min((len(standings.repeats(own)) for own in settings), default=_MOST_REPEATS)
     waiting = [own for own in settings if len(standings.repeats(own)) == done < _MOST_REPEATS]
+    if done >= REPEATS and affordable < len(waiting):
+        return None
     # Every other round goes backwards, so that a steady drift favours none.
     return waiting[-(done % 2)] if waiting else None

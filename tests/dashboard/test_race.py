@@ -1,0 +1,44 @@
+"""A race on the page and in the form, in real Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+
+from batchfit import Report
+from browsing import audit, button, visit
+from made_reports import made_report
+from stand_in_training import StandInTraining, race
+
+pytestmark = pytest.mark.xdist_group("dashboard")
+_LINES = """Object.fromEntries(Chart.getChart(document.querySelector('canvas')).data.datasets
+    .map(set => [set.label, set.data.map(point => point.y)]))"""
+
+
+def test_the_page_draws_each_raced_setting_and_the_list_has_the_rate(page, service):
+    raced = race(StandInTraining()).model_dump()
+    best = raced["recommendation"] | {"device": "cuda:0", "device_name": "Stand-in A100"}
+    place = {"environment": made_report().environment, "recommendation": best, "devices": [best]}
+    job = service.client.publish(Report(**raced | place))
+    visit(page, service, f"jobs/{job.id}")
+    expect(page.get_by_role("heading", name="Loss against time")).to_be_visible()
+    lines, found = page.evaluate(_LINES), best["learning"]
+    assert len(lines) == sum(bool(curve["points"]) for curve in found["curves"]) + 1
+    answer = next(curve for curve in found["curves"] if "answer" in curve["roles"])
+    name = f"{best['batch_size']} at {best['learning_rate']:g} (recommended)"
+    assert lines[name] == [found["start_loss"], *(point["loss"] for point in answer["points"])]
+    assert lines["target"] == [found["target_loss"]] * 2
+    audit(page)
+    visit(page, service, "")
+    expect(page.get_by_text(f"learning rate {best['learning_rate']:g}")).to_be_visible()
+
+
+def test_the_form_asks_for_the_rate_of_a_race_and_says_that_it_needs_real_data(page, service):
+    page.expected = ["status of 422"]
+    visit(page, service, "new")
+    expect(page.get_by_label("Your learning rate today")).to_be_hidden()
+    page.get_by_label("Model", exact=True).fill("standin:model")
+    page.get_by_label("Goal", exact=True).select_option("learning")
+    page.get_by_label("Your learning rate today").fill("3e-4")
+    with page.expect_response("**/api/v1/jobs") as refused:
+        button(page, "Start tuning").click()
+    assert refused.value.request.post_data_json["baseline"] == {"learning_rate": "3e-4"}
+    expect(page.get_by_text("needs real data")).to_be_visible()

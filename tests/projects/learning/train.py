@@ -1,0 +1,25 @@
+"""A loop whose loss is summed over the batch, and scaled for its backward pass."""
+
+import argparse
+
+import torch
+from torch.utils.data import DataLoader
+
+import learners
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch-size", type=int, default=16)
+parser.add_argument("--lr", type=float, default=2e-4)
+parser.add_argument("--unused-lr", type=float, default=0.1)
+args = parser.parse_args()
+
+torch.manual_seed(1)
+model, scaler = learners.mlp(), torch.amp.GradScaler("cpu", init_scale=64)
+optimizer = torch.optim.Adam(model.parameters(), args.lr)
+for _ in range(100):
+    for inputs, targets in DataLoader(learners.samples(), args.batch_size, True, drop_last=True):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(inputs), targets, reduction="sum")
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
