@@ -13,6 +13,7 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-options bench-generate bench-diff test-lowest
+.PHONY: bench-learning
 
 # Makes one, unless it is there already with the same Python.
 define environment
@@ -115,6 +116,9 @@ bench-card: install
 
 bench-generate: install
 	$(BIN)/python benchmarks/generating.py $(ARGS)
+
+bench-learning: install
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/learning.py $(ARGS)
 
 bench-hold: install
 	$(BIN)/python benchmarks/hold.py

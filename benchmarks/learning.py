@@ -45,6 +45,8 @@ class Task(NamedTuple):
     baseline: Setting
     sizes: tuple[int, ...]
     factors: tuple[float, ...]
+    # The job's `limits.time`.
+    seconds: float = 45
 
     def grid(self) -> list[Setting]:
         size, rate = self.baseline
@@ -56,9 +58,9 @@ class Task(NamedTuple):
 TASKS = {
     "cnn": Task("sgd", Setting(32, 0.01), (16, 32, 64, 128, 256), (0.5, 1, 2, 4, 8)),
     "language": Task("adamw", Setting(32, 1e-3), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32)),
-    "fine-tuning": Task("adamw", Setting(8, 5e-5), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32)),
+    "fine-tuning": Task("adamw", Setting(8, 5e-5), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32), 70),
     # Not run by default. Its steps are so slow that a race holds only about twenty.
-    "whole-fine-tuning": Task("adamw", Setting(8, 5e-5), (16, 32, 64, 128, 256), (2, 4, 8, 16)),
+    "whole-fine-tuning": Task("adamw", Setting(8, 5e-5), (16, 32, 64, 128, 256), (2, 4, 8, 16), 70),
 }
 
 
@@ -190,7 +192,7 @@ def measure(name: str, folder: str, seconds: float) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS)[:3], help=", ".join(TASKS))
-    parser.add_argument("--time", type=float, default=50, help="each job's limits.time")
+    parser.add_argument("--time", type=float, help="each job's limits.time")
     parser.add_argument("--output", type=Path, help="a JSON file for the reports and curves")
     arguments = parser.parse_args()
     if "cnn" in arguments.tasks and not learning_tasks.FASHION.is_dir():
@@ -198,7 +200,7 @@ def main() -> None:
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.tasks:
-            results[name] = measure(name, folder, arguments.time)
+            results[name] = measure(name, folder, arguments.time or TASKS[name].seconds)
             if arguments.output:
                 arguments.output.write_text(json.dumps(results))
     ratio = statistics.geometric_mean(own["ratio"] for own in results.values())

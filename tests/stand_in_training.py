@@ -28,6 +28,7 @@ class StandInTraining(StandInBench):
 
     model, notes, data = None, (), DataInfo()
     device = SimpleNamespace(id="cpu", name="Stand-in", kind="cpu")
+    code = SimpleNamespace(digest=None)
     abilities = Abilities(explains=False)
 
     def __init__(self, seconds=launch_bound, gradient_noise=30.0, seed=0, **keys):
@@ -47,7 +48,7 @@ class StandInTraining(StandInBench):
     def rehearse(self, point, accumulation):
         return Rehearsal(OwnOptimizer(self.optimizer, None), self.set_up)
 
-    def begin_training(self, plan, is_confirming):
+    def begin_training(self, plan):
         self.plans.append(plan)
         self._trained, self._chance = 0.0, random.Random(f"{self.seed} {plan}")
         self._luck = self._chance.gauss(0, 0.03)
@@ -65,7 +66,9 @@ class StandInTraining(StandInBench):
         self.spend(steps * step - self._trained + 0.02 * until)
         self._trained = steps * step
         loss = self.true_loss(plan.batch_size, plan.learning_rate, steps * step, plan.accumulation)
-        loss *= math.exp(self.learns * self._luck + self._chance.gauss(0, 0.005 + 0.02 * self.learns))
+        loss *= math.exp(
+            self.learns * self._luck + self._chance.gauss(0, 0.005 + 0.02 * self.learns)
+        )
         return Trained(steps, self._trained, loss, math.ceil(plan.warmup_seconds / step), GIB)
 
     def close(self):

@@ -2,14 +2,13 @@
 
 import argparse
 
+import learners
 import torch
 from torch.utils.data import DataLoader
 
-import learners
-
 parser = argparse.ArgumentParser()
 parser.add_argument("--batch-size", type=int, default=16)
-parser.add_argument("--lr", type=float, default=2e-4)
+parser.add_argument("--lr", type=float, default=1e-2)
 parser.add_argument("--unused-lr", type=float, default=0.1)
 args = parser.parse_args()
 

@@ -97,12 +97,15 @@ class RaceResult:
         )
 
     def _target(self) -> float | None:
-        """That of the comparison which the sentence quotes, or else the answer's own lowest."""
+        """One that both the answer and the baseline reached. If the baseline is too slow for that,
+        one that its best rate reached, or else the answer's own lowest."""
         baseline, duels = self.course.baseline, self.result.duels
         rivals = [own for own, other in duels if other == baseline]
-        quoted = min(rivals, key=self.standings.mean_score, default=None)
-        if found := duels.get((self.answer, baseline)) or (quoted and duels[quoted, baseline]):
-            return found.target
+        closest = min(rivals, key=self.standings.mean_score, default=baseline)
+        ours = closest if self.answer == baseline else self.answer
+        for found in map(duels.get, ((ours, baseline), (self.answer, self.result.tuned))):
+            if found and found.is_exact:
+                return found.target
         lowest = max(map(losses.final_loss, self.standings.evidence(self.answer)))
         return lowest if lowest < (self.standings.start_loss or 0) else None
 

@@ -73,7 +73,10 @@ def _share(result: Result, course: Course) -> str:
     if part is None or not part.is_won(course.question.tolerance):
         return f" The learning rate alone may give as much: {tuned} was not clearly slower."
     times = _times(part) if part.is_exact else f"at least {part.interval[0]:.2f}x"
-    return f" Against the baseline's size at its best rate, {result.tuned.learning_rate:g}, it is {times}."
+    return (
+        f" The batch size's own part is {times}: the time to loss {format_loss(part.target)} "
+        f"against {tuned}, its best."
+    )
 
 
 def _baseline(course: Course) -> str:

@@ -22,7 +22,8 @@ def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
     )
     if is_large_raise(before, best.batch_size):
         keep, race = _commands(spec, before * spec.world_size)
-        fix = f"learning, and can slow it: keep the effective batch with {keep}, or race it with {race}."
+        fix = f"learning, and can slow it: keep the effective batch with {keep}, "
+        fix += f"or race it with {race}."
     return Note("recipe_change", f"{change} {fix}")
 
 

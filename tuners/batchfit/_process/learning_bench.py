@@ -22,7 +22,7 @@ class LearningBench(ProbeBench):
     """Runs share a probe for as long as each of them starts from the same loss."""
 
     _start_loss: float | None = None
-    _has_confirmed = _needs_new_probes = False
+    _needs_new_probes = False
 
     def load(self) -> DataInfo:
         data = super().load()
@@ -41,7 +41,7 @@ class LearningBench(ProbeBench):
         if "against zero" in str(self.model and (self.model.step or {}).get("loss")):
             cause = "the step has no real loss, only outputs against zero, so nothing is learnt"
             raise refusal("bad_loss", f"{cause}; give the data its targets, or set `loss`")
-        # The survey has trained this probe's model.
+        # The survey may have trained a model that the factory keeps.
         self.close()
         size = point.batch_size
         plan = RunPlan(size, point.dtype, accumulation, 0.0, 1.0, 0, min(2, size), min(2, size))
@@ -52,10 +52,9 @@ class LearningBench(ProbeBench):
         self._startup_seconds = None
         return Rehearsal(self.session.call(Session.own_optimizer), self.elapsed() - start)
 
-    def begin_training(self, plan: RunPlan, is_confirming: bool) -> Trained:
-        if self._needs_new_probes or (is_confirming and not self._has_confirmed):
+    def begin_training(self, plan: RunPlan) -> Trained:
+        if self._needs_new_probes:
             self.close()
-        self._has_confirmed |= is_confirming
         found = self._begin_run(plan)
         self._start_loss = found.loss if self._start_loss is None else self._start_loss
         if math.isclose(found.loss, self._start_loss, rel_tol=2e-3) or math.isnan(found.loss):
@@ -63,7 +62,7 @@ class LearningBench(ProbeBench):
         if not self._needs_new_probes:
             # The factory may return a model that it keeps, which the last run has trained.
             self._needs_new_probes = True
-            return self.begin_training(plan, is_confirming)
+            return self.begin_training(plan)
         cause = "The runs did not all start from the same loss, so their order is less sure."
         fix = "Draw the weights and the data from the global generators, or seed your own."
         self.notes.append(Note("learning_start_varies", f"{cause} {fix}"))

@@ -52,11 +52,11 @@ class ScriptLearningBench(ScriptBench):
             self.warm_up(point, 1, "search")
         start, rate = self.elapsed(), self._setup.own_learning_rate()
         plan = RunPlan(point.batch_size, point.dtype, accumulation, rate, 0.0, 0, 0, 0)
-        self.begin_training(plan, is_confirming=False)
+        self.begin_training(plan)
         own = self._runs.call(ScriptSession.own_optimizer)
         return Rehearsal(own, self.elapsed() - start, owns_loop=False)
 
-    def begin_training(self, plan: RunPlan, is_confirming: bool) -> Trained:
+    def begin_training(self, plan: RunPlan) -> Trained:
         self.code.require_unchanged()
         self._point, self._waiting = Point(plan.batch_size, plan.dtype), None
         self._setup.learning_rate = plan.learning_rate

@@ -87,8 +87,9 @@ def table(race: Learning, most: int | None) -> list[tuple[str, LossCurve | None]
 
 
 def _few(curves: Sequence[LossCurve], most: int) -> list[LossCurve]:
-    def order(curve: LossCurve) -> tuple[bool, float]:
-        return not curve.roles, math.inf if curve.final_loss is None else curve.final_loss
+    def order(curve: LossCurve) -> tuple[bool, bool, float]:
+        loss = math.inf if curve.final_loss is None else curve.final_loss
+        return not curve.roles, curve.runs == 1, loss
 
     kept: list[LossCurve] = []
     for curve in sorted(curves, key=order):

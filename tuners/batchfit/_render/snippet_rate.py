@@ -44,5 +44,6 @@ def keras_lines(best: Recommendation) -> list[str]:
     return [
         f"rate = tf.keras.optimizers.schedules.PolynomialDecay({rate / 20:g}, {steps}, {rate:g})"
         "  # a warm-up",
-        'optimizer = type(optimizer).from_config({**optimizer.get_config(), "learning_rate": rate})',
+        'config = {**optimizer.get_config(), "learning_rate": rate}',
+        "optimizer = type(optimizer).from_config(config)",
     ]

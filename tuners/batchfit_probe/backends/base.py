@@ -149,15 +149,18 @@ class ModelWorkload(Workload, Generic[_Steps]):
         """The next `prepare` builds it anew."""
         self._built_for = None
 
-    def rebuild(self, precision: Precision) -> None:
-        """The old model goes first, or it would count towards the new one's peak."""
-        self._built_for = None
+    def drop_model(self) -> None:
+        self.forget_model()
         if hasattr(self, "steps"):
             del self.steps
             self._clear_framework()
             gc.collect()
             self.device.empty_cache()
             self.device.reset_peak()
+
+    def rebuild(self, precision: Precision) -> None:
+        """The old model goes first, or it would count towards the new one's peak."""
+        self.drop_model()
         self.seed(self.job["seed"])
         with building():
             require_kind(model := self._build(precision), *self.model_class)

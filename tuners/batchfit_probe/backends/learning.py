@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
@@ -27,7 +28,9 @@ class ModelLearner(Learner, Generic[_Steps]):
 
     def begin(self, plan: RunPlan) -> OwnOptimizer:
         workload, self.plan = self.workload, plan
-        workload.forget_model()
+        workload.drop_model()
+        # What the model has imported would slow every later collection down.
+        gc.freeze()
         workload.prepare(plan.batch_size, plan.dtype, plan.accumulation > 1)
         workload.forget_model()  # no later trial may find it trained
         own = self._optimizer()

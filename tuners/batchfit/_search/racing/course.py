@@ -26,10 +26,10 @@ class TrainingBench(Bench, Protocol):
     """What a bench adds for a race."""
 
     def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
-        """Refuses a model that cannot be raced."""
+        """Begins the race, in a new process. Refuses a model that cannot be raced."""
 
-    def begin_training(self, plan: RunPlan, is_confirming: bool) -> Trained:
-        """Back to the starting weights. The first run that confirms needs a new process."""
+    def begin_training(self, plan: RunPlan) -> Trained:
+        """Back to the starting weights."""
 
     def train(self, until: float) -> Trained:
         """Go on to this many seconds in all. Raises `Exhausted` once the user's program ends."""

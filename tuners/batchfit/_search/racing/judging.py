@@ -82,7 +82,12 @@ def judge(standings: Standings, course: Course) -> Result:
         return (ours, theirs) in duels and duels[ours, theirs].is_won(tolerance)
 
     answer = tuned if beats(tuned, baseline) else baseline
-    if rival and beats(rival, answer) and (rival, tuned) in duels and duels[rival, tuned].speedup > 1:
+    if (
+        rival
+        and beats(rival, answer)
+        and (rival, tuned) in duels
+        and duels[rival, tuned].speedup > 1
+    ):
         answer = rival
     return Result(answer, tuned, rival, duels)
 

@@ -16,10 +16,10 @@ CHECKS = (1 / 16, 1 / 8, 2 / 8, 3 / 8, 4 / 8, 5 / 8, 6 / 8, 7 / 8, 1)
 WARMUP_SHARE = 0.1
 # The time is divided among this many whole runs. Where steps are very slow, among the fewer.
 _RUNS, _FEWEST_RUNS = 26, 12
-_SHORTEST_SECONDS = 0.2
+_SHORTEST_SECONDS, _SCRIPT_STEPS = 0.2, 200
 # Held-out samples: those that cost the first share of a run's time, and up to `_ENOUGH` for the
 # second. A forward pass is about a third of a step.
-_CHECK_SHARES, _ENOUGH, _MOST, _FORWARD = (0.2, 0.8), 128, 4096, 1 / 3
+_CHECK_SHARES, _ENOUGH, _MOST, _FORWARD = (0.2, 0.5), 128, 4096, 1 / 3
 _LEAST_SAMPLES = 20
 
 
@@ -46,7 +46,7 @@ def length_for(trials: Sequence[Trial], course: Course, remaining: float) -> Len
     standings = Standings(trials)
     if not latest.resumed:
         return kept._replace(seconds=_shortened(standings, course))
-    if standings.has_fallen and planner.next_run(standings, course, remaining):
+    if standings.has_fallen and len(standings.repeats(course.baseline)) < planner.REPEATS:
         return kept
     longer = _affordable(course, remaining)
     return longer if longer.seconds > 1.5 * kept.seconds else kept
@@ -66,6 +66,10 @@ def _affordable(course: Course, remaining: float) -> Length:
         usual, most = (share * seconds / (1 + share) / sample for share in _CHECK_SHARES)
         held_out = _whole_batches(course, min(max(usual, min(most, _ENOUGH)), _MOST))
         seconds = max(seconds - held_out * sample, seconds / 2)
+    elif size := course.question.dataset_size:
+        # A script's losses are on unseen samples for one epoch only.
+        least = max(_SCRIPT_STEPS * batch.samples / course.rates[batch], _SHORTEST_SECONDS)
+        seconds = min(seconds, max(size / max(course.rates.values()), least))
     enough = planner.LEAST_STEPS * batch.samples / course.rates[batch]
     seconds = max(seconds, min(enough, remaining / _FEWEST_RUNS))
     return Length(float(f"{max(seconds, 0.01):.2g}"), held_out)

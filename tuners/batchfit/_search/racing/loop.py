@@ -125,7 +125,7 @@ class Race:
             length.held_out or 0,
             length.batch_size(self._course),
         )
-        trained = self._bench.begin_training(plan, is_confirming=self._run.repeat > 0)
+        trained = self._bench.begin_training(plan)
         if not math.isfinite(start := trained.loss):
             fix = "check the data and the loss, or name another dtype"
             raise JobError("numerics", f"the loss is not a number before any training; {fix}")

@@ -6,7 +6,7 @@ import contextlib
 import random
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -104,7 +104,7 @@ def _fixed_statistics(model: torch.nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def _same_draws() -> Iterator[None]:
     """For a loss that draws its own noise or masks. Training then goes on with other draws."""
-    seeds = [random.seed, torch.manual_seed]
+    seeds: list[Callable[[int], object]] = [random.seed, torch.manual_seed]
     seeds += [numpy.random.seed] if (numpy := sys.modules.get("numpy")) else []
     later = random.getrandbits(31)
     for seed in seeds:
