@@ -155,7 +155,8 @@ def _memory_and_doubts(best: Recommendation | None, output: Format) -> tuple[obj
     peak = best.peak_memory_bytes
     doubts = ("unconfirmed" * (not best.confirmed), "busy device" * (not best.quiet))
     memory = peak if output == Format.csv else peak and format_bytes(peak)
-    return memory, ", ".join(filter(None, doubts))
+    rate = f"learning rate {best.learning_rate:g}" if best.learning_rate else ""
+    return memory, ", ".join(filter(None, (rate, *doubts)))
 
 
 def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, ...]:

@@ -131,6 +131,12 @@ def test_a_baseline_outside_the_limits_is_replaced_with_a_warning():
     assert report.recommendation.batch_size <= 16
 
 
+def test_a_rate_that_nobody_named_is_called_assumed(won):
+    report = race(StandInTraining(), **{"baseline.learning_rate": None})
+    assert "assumed rate of 0.01" in warnings_of(report)["learning_rate_assumed"]
+    assert "learning_rate_assumed" not in warnings_of(won[1])
+
+
 def test_a_cancelled_race_claims_nothing_and_is_resumed_where_it_stopped():
     bench = StandInTraining()
     bench.cancel_at = 5
@@ -182,6 +188,7 @@ def test_the_summary_the_csv_and_the_snippets_carry_the_rate(won):
         ({"dtypes": "fp32,bf16"}, "one dtype"),
         ({"device": "cpu,cuda"}, "one device"),
         ({"world_size": 2}, "one device"),
+        ({"sampler": "tpe"}, "its own settings"),
         ({"options": "auto"}, "not raced"),
         ({"baseline.learning_rate": 0}, "baseline.learning_rate"),
         ({"objective": "largest", "baseline.accumulation_steps": 2}, "is for objective: learning"),

@@ -41,7 +41,10 @@ class RaceResult:
     def verdict(self) -> Verdict:
         if self.answer != self.course.baseline:
             return "use"
-        return "keep" if self.is_whole else "inconclusive"
+        is_steady = (
+            self.standings.runs(self.answer) and self.standings.mean_score(self.answer) < math.inf
+        )
+        return "keep" if self.is_whole and is_steady else "inconclusive"
 
     def applied_to(self, best: Recommendation) -> Recommendation:
         """`best` has the survey's figures for the answer's size."""
@@ -114,6 +117,10 @@ class RaceResult:
         if self.has_fallen and not self.is_whole:
             cause = "The race ended before its rivals had all been run and repeated."
             yield Message(code="time_limit", message=f"{cause} Raise limits.time.")
+        if course.is_rate_assumed:
+            cause = f"The baseline ran at an assumed rate of {course.baseline.learning_rate:g}."
+            fix = "Set baseline.learning_rate (--learning-rate) to compare with yours."
+            yield Message(code="learning_rate_assumed", message=f"{cause} {fix}")
         if weights == "random":
             fix = "To fine-tune, set model.args.pretrained: true."
             message = f"The race began from random weights. {fix}"

@@ -18,11 +18,11 @@ def learning_sentence(best: Recommendation, result: Result, course: Course) -> s
         return f"Inconclusive: {_why_no_rate(race, loss)}"
     if best.verdict == "inconclusive":
         needed = format_duration(best.seconds_needed or 0)
-        return (
-            f"Inconclusive: the race was cut short, and needs about {needed}. "
-            f"Stay with {_words(baseline)}."
-        )
-    reached = "nothing else was proven to learn"
+        meanwhile = f"Stay with {_words(baseline)}"
+        if any("baseline" in own.roles and own.outcome == "diverged" for own in race.curves):
+            meanwhile = f"The baseline diverged: {_words(baseline)}"
+        return f"Inconclusive: the race was cut short, and needs about {needed}. {meanwhile}."
+    reached = "its loss hardly fell"
     if race.target_loss is not None and race.seconds_to_target:
         seconds = format_duration(race.seconds_to_target)
         reached = f"{loss} {format_loss(race.target_loss)} after {seconds}"

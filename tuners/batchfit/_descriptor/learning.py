@@ -33,6 +33,8 @@ def check_learning(keys: dict[str, Any]) -> None:
         raise conflict("world_size", f"{cause}; set it to 1, or use another objective")
     if keys.get("device") == "all" or isinstance(keys.get("device"), list):
         raise conflict("device", f"a race is run on one device; {_FIRST}, and name it")
+    if "sampler" in keys:
+        raise conflict("sampler", "a race chooses its own settings; remove this key")
     if "options" in keys:
         raise conflict("options", f"are not raced; remove this key, and {_FIRST}")
     if len({*keys.get("dtypes", ()), baseline.get("dtype")} - {None}) > 1:

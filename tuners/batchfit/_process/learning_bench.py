@@ -43,8 +43,9 @@ class LearningBench(ProbeBench):
             raise refusal("bad_loss", f"{cause}; give the data its targets, or set `loss`")
         # The survey may have trained a model that the factory keeps.
         self.close()
-        size = point.batch_size
-        plan = RunPlan(size, point.dtype, accumulation, 0.0, 1.0, 0, min(2, size), min(2, size))
+        size, limits = point.batch_size, self._job["limits"]
+        few = size if max(limits["min_batch_size"], limits["multiple_of"]) > 1 else min(2, size)
+        plan = RunPlan(size, point.dtype, accumulation, 0.0, 1.0, 0, few, few)
         self._begin_run(plan)
         # The first run pays for imports that no other does.
         start = self.elapsed()

@@ -52,7 +52,11 @@ class ScriptLearningBench(ScriptBench):
             self.warm_up(point, 1, "search")
         start, rate = self.elapsed(), self._setup.own_learning_rate()
         plan = RunPlan(point.batch_size, point.dtype, accumulation, rate, 0.0, 0, 0, 0)
-        self.begin_training(plan)
+        try:
+            self.begin_training(plan)
+        except Exhausted:
+            cause = "the script ends without an update; give it more epochs, steps or data"
+            raise refusal("no_steps", cause) from None
         own = self._runs.call(ScriptSession.own_optimizer)
         return Rehearsal(own, self.elapsed() - start, owns_loop=False)
 

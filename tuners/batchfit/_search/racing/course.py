@@ -67,6 +67,7 @@ class Course:
     # Samples a second, for each batch that fits.
     rates: Mapping[Batch, float]
     rehearsal: Rehearsal
+    is_rate_assumed: bool
 
     def scaled(self, known: Setting, batch: Batch) -> Setting:
         """In proportion for SGD, and by the square root for Adam and its like."""

@@ -82,8 +82,11 @@ def _whole_batches(course: Course, wanted: float) -> int:
             raise JobError("bad_dataset", f"{cause}; give more, or use another objective")
         wanted = min(wanted, size / 10)
     count = max(2, round(wanted))
-    batch = max((b.size for b in course.rates if 2 * b.size <= count), default=count)
-    return count // batch * batch
+    limits, sizes = course.question.limits, [batch.size for batch in course.rates]
+    # A model whose sizes are limited may take no other.
+    least = min(sizes) if max(limits.min_batch_size, limits.multiple_of) > 1 else count
+    batch = max((size for size in sizes if 2 * size <= count), default=least)
+    return max(1, count // batch) * batch
 
 
 def _shortened(standings: Standings, course: Course) -> float:

@@ -9,7 +9,6 @@ from typing import Any
 
 import optuna
 
-from batchfit._errors import JobError
 from batchfit._records.learning import LossPoint, TrainingRun
 from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Exhausted, Stop
@@ -128,7 +127,8 @@ class Race:
         trained = self._bench.begin_training(plan)
         if not math.isfinite(start := trained.loss):
             fix = "check the data and the loss, or name another dtype"
-            raise JobError("numerics", f"the loss is not a number before any training; {fix}")
+            message = f"the loss is not a number before any training; {fix}"
+            raise Failure("numerics", message, "numerics")
         self._run = self._run._replace(start_loss=start)
         for share in CHECKS:
             if trained.seconds >= share * length.seconds:

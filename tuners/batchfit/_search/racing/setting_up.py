@@ -23,8 +23,8 @@ def course_for(bench: TrainingBench, survey: History, stated: Baseline) -> Cours
         question = replace(question, baseline=point, baseline_source="assumed")
     rehearsal = bench.rehearse(point, accumulation)
     usual = _USUAL_SGD_RATE if "sgd" in rehearsal.optimizer.name.lower() else _USUAL_RATE
-    rate = stated.learning_rate or rehearsal.optimizer.learning_rate or usual
-    baseline = Setting(Batch(point.batch_size, accumulation), rate)
+    known = stated.learning_rate or rehearsal.optimizer.learning_rate
+    baseline = Setting(Batch(point.batch_size, accumulation), known or usual)
     rates = {
         other.batch_size: geometric_mean(t.samples_per_second or 0 for t in runs)
         for other in survey.candidates
@@ -37,6 +37,5 @@ def course_for(bench: TrainingBench, survey: History, stated: Baseline) -> Cours
         batches += [Batch(max(rates), count) for count in counts if accumulation > 1]
     most = (question.dataset_size or math.inf) / 2
     fitting = (batch for batch in batches if batch.samples <= most)
-    return Course(
-        question, baseline, {b: rates[b.size] for b in (*fitting, baseline.batch)}, rehearsal
-    )
+    raced = {batch: rates[batch.size] for batch in (*fitting, baseline.batch)}
+    return Course(question, baseline, raced, rehearsal, is_rate_assumed=not known)

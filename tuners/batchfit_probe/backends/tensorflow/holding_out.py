@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from batchfit_probe.backends.tensorflow.pipelines import Pipeline, batched
 from batchfit_probe.protocol import notes
-from batchfit_probe.protocol.messages import Failure, Note
+from batchfit_probe.protocol.messages import Failure, Note, refusal
 
 _SHUFFLED = 1024
 
@@ -23,6 +23,9 @@ class Split:
     def __init__(self, make_source: Callable[[], Any], count: int) -> None:
         with tf.device("CPU:0"):
             self._pipeline = pipeline = Pipeline(_in_one_order(make_source))
+        if not pipeline.has_rows:
+            cause = "no samples can be held out from batches that have no row for each"
+            raise refusal("bad_dataset", f"{cause}; race the script that trains on them instead")
         self._count, self._arrays = count, None
         if pipeline.form == "arrays":
             self._arrays = tf.nest.map_structure(numpy.asarray, pipeline.source)
