@@ -158,6 +158,8 @@ def measure(name: str, folder: str, seconds: float) -> dict[str, Any]:
     report, cost = tune(name, folder, "learning", seconds)
     best = report["recommendation"]
     print(f"\n{name}: {best['reason']}", flush=True)
+    for warning in report["warnings"]:
+        print(f"  {warning['code']}: {warning['message']}", flush=True)
     fastest = tune(name, folder, "throughput", seconds / 2)[0]["recommendation"]["batch_size"]
     rate, length = task.baseline.learning_rate, _LONGER * best["learning"]["race_seconds"]
     rows = {

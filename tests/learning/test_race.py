@@ -10,7 +10,7 @@ from batchfit._records.fingerprint import question
 from batchfit._records.learning import TrainingRun
 from batchfit._search.racing import losses
 from stand_in_bench import Result, StandInBench
-from stand_in_training import StandInTraining, race
+from stand_in_training import StandInTraining, launch_bound, race
 from support import warnings_of
 
 
@@ -135,6 +135,12 @@ def test_a_rate_that_nobody_named_is_called_assumed(won):
     report = race(StandInTraining(), **{"baseline.learning_rate": None})
     assert "assumed rate of 0.01" in warnings_of(report)["learning_rate_assumed"]
     assert "learning_rate_assumed" not in warnings_of(won[1])
+
+
+def test_runs_of_few_updates_are_a_doubt_in_the_first_sentence(won):
+    slow = race(StandInTraining(lambda size, dtype: 20 * launch_bound(size, dtype)))
+    assert "But the runs held few updates" in str(slow).splitlines()[0]
+    assert "learning_brief" not in warnings_of(won[1])
 
 
 def test_a_cancelled_race_claims_nothing_and_is_resumed_where_it_stopped():

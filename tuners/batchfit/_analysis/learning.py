@@ -19,6 +19,7 @@ from batchfit._search.racing.standings import Standings
 
 # What the survey would say of a throughput answer. The race trains with the loader.
 _NOT_FOR_A_RACE = ("recipe_change", "unconfirmed", "time_limit", "input_not_measured")
+_FEW_STEPS = 50
 
 
 class RaceResult:
@@ -127,6 +128,9 @@ class RaceResult:
             yield Message(code="learning_from_scratch", message=message)
         runs = self.standings.evidence(self.answer)
         steps = max((run.points[-1].steps for run in runs if run.points), default=0)
+        if self.has_fallen and 0 < steps < _FEW_STEPS:
+            cause = f"A run held only {steps} updates, which flatters small batches."
+            yield Message(code="learning_brief", message=f"{cause} Raise limits.time.")
         epochs = steps * self.answer.batch.samples / (question.dataset_size or math.inf)
         if epochs > 1.1 and not course.rehearsal.owns_loop:
             yield Message(

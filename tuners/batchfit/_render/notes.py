@@ -26,6 +26,7 @@ _CAUSES = (
     _Cause("targets_unused unused_parameters", "the step ran without its targets"),
     _Cause("unused_parameters", "part of the model was not trained"),
     _Cause("learning_start_varies", "the runs did not start alike"),
+    _Cause("learning_brief", "the runs held few updates"),
     _Cause("learning_training_loss", "the later losses were on samples that had been learnt from"),
     _Cause("unconfirmed time_limit few_latency_calls", "it is not confirmed by a longer run"),
     _Cause("time_limit few_latency_calls", "the time ran out with more to try"),
