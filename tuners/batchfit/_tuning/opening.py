@@ -21,6 +21,7 @@ from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
 from batchfit._records.environment import Environment
 from batchfit._search.loop import job_error
+from batchfit._search.objectives import OBJECTIVES
 from batchfit._tuning.setup import find_device, warn_of_unusable_cards
 from batchfit._units import GIB
 from batchfit._version import __version__
@@ -67,7 +68,8 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
             kind = bench_for(spec._model().scheme, spec.mode, spec.objective)
             bench = kind(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):
-                if host_memory > _ROOM_FOR_A_SPARE:
+                # A race has no confirmation for the spare to run.
+                if host_memory > _ROOM_FOR_A_SPARE and not OBJECTIVES[spec.objective].races:
                     launcher.prepare_fresh()
                 environment = _open(bench, spec, request, host_memory)
                 request = bench.device.id
