@@ -194,7 +194,7 @@ export function lossChart({ curves, start_loss: start, target_loss: target }) {
   ];
   const end = Math.max(...drawn.map(({ points }) => points.at(-1).seconds));
   if (target != null) datasets.push(limitLine("target", [0, end].map((x) => ({ x, y: target })), "good"));
-  const later = (ranked.length ? ranked : drawn).flatMap(({ points }) => points.slice(points.length > 2 ? 1 : 0).map(({ loss }) => loss));
+  const later = (ranked.length ? ranked : drawn).flatMap(({ points }) => points.slice(Math.floor(points.length / 3)).map(({ loss }) => loss));
   const [low, high] = [Math.min(...later), Math.min(Math.max(...later), Math.max(start, Math.min(...later)))];
   const room = (high - low || Math.abs(high) || 1) / 10;
   const y = { min: low - room, max: high + room, beginAtZero: false, grace: 0, afterBuildTicks: (axis) => (axis.ticks = axis.ticks.slice(1, -1)) };

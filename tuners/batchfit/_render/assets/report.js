@@ -31,7 +31,7 @@ export function reportView(...underAnswer) {
     const { report, facts: { Answer: answer, ...sections } } = (state = next);
     speed.hidden = latency.hidden = !trials().some((trial) => trial.samples_per_second);
     memory.hidden = !trials().some((trial) => trial.peak_memory_bytes);
-    race.hidden = !state.race?.curves.some((curve) => curve.points.length);
+    if (state.race?.curves.some((curve) => curve.points.length) && !race.parentElement) speed.before(race);
     small.hidden = memory.hidden && latency.hidden;
     fill(peak, state.why_not_the_peak).hidden = !state.why_not_the_peak;
     fill(top, answer ? answerPanel(state, answer) : report && noAnswerPanel(state));
@@ -40,7 +40,7 @@ export function reportView(...underAnswer) {
     refill(rows, null, state.rows.length > 0 && trialsPanel(state));
     draw();
   }
-  const element = h("div.stack", null, top, underAnswer, race, speed, notes, small, details, rows);
+  const element = h("div.stack", null, top, underAnswer, speed, notes, small, details, rows);
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 
