@@ -61,12 +61,12 @@ class ScriptSetup:
     def own_learning_rate(self) -> float:
         """The descriptor's, or else the default of the script's flag."""
         flag = None if self._has_no_rate else self._flag(LEARNING_RATE)
-        with contextlib.suppress(TypeError, ValueError):
-            if (
-                rate := float(self._job["baseline"]["learning_rate"] or (flag and flag.value) or 0)
-            ) > 0:
+        given = self._job["baseline"]["learning_rate"] or (flag.value if flag else None)
+        with contextlib.suppress(ValueError):
+            if (rate := float(given or 0)) > 0:
                 return rate
-        raise _unknown_rate()
+        fix = "set baseline.learning_rate to the one that you use"
+        raise refusal("no_flag", f"the script shows no learning rate of its own; {fix}")
 
     def as_given(self, omits: bool) -> tuple[Launch, int | None]:
         """A start that shows the flags, and the batch size that it had to be given."""
@@ -181,8 +181,3 @@ class ScriptSetup:
         if self.learning_rate:
             values[LEARNING_RATE] = self.learning_rate
         return arguments.filled(argv, values)
-
-
-def _unknown_rate() -> Exception:
-    fix = "set baseline.learning_rate to the one that you use"
-    return refusal("no_flag", f"the script shows no learning rate of its own; {fix}")
