@@ -207,6 +207,8 @@ def learning(check: Check) -> None:
         "baseline": {"learning_rate": 1e-4},
         "limits": {"max_batch_size": check.sized(1024, 32)},
     }
-    report = check.tune(spec, check.sized((), ("learning_brief",)), min(1, 24 / check.job_seconds()))
+    report = check.tune(
+        spec, check.sized((), ("learning_brief",)), min(1, 24 / check.job_seconds())
+    )
     require_figures(report, "learning_rate", "learning.seconds_to_target")
     require(report["recommendation"]["learning_rate"] > 1e-4, "so low a rate was kept")

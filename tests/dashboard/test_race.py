@@ -20,7 +20,10 @@ def test_the_page_draws_each_raced_setting_and_the_list_has_the_rate(page, servi
     job = service.client.publish(Report(**raced | place))
     visit(page, service, f"jobs/{job.id}")
     expect(page.get_by_role("heading", name="Loss against time")).to_be_visible()
-    lines, found = page.get_by_label("Loss against training time").evaluate(_LINES), best["learning"]
+    lines, found = (
+        page.get_by_label("Loss against training time").evaluate(_LINES),
+        best["learning"],
+    )
     assert len(lines) == sum(bool(curve["points"]) for curve in found["curves"]) + 1
     answer = next(curve for curve in found["curves"] if "answer" in curve["roles"])
     name = f"{best['batch_size']} at {best['learning_rate']:g} (recommended)"
