@@ -127,7 +127,7 @@ class RaceResult:
             message = f"The race began from random weights. {fix}"
             yield Message(code="learning_from_scratch", message=message)
         runs = self.standings.evidence(self.answer)
-        steps = max((run.points[-1].steps for run in runs if run.points), default=0)
+        steps = median_high([run.points[-1].steps for run in runs if run.points] or [0])
         if self.has_fallen and 0 < steps < _FEW_STEPS:
             cause = f"A run held only {steps} updates, which flatters small batches."
             yield Message(code="learning_brief", message=f"{cause} Raise limits.time.")
