@@ -59,8 +59,6 @@ TASKS = {
     "cnn": Task("sgd", Setting(32, 0.01), (16, 32, 64, 128, 256), (0.5, 1, 2, 4, 8)),
     "language": Task("adamw", Setting(32, 1e-3), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32)),
     "fine-tuning": Task("adamw", Setting(8, 5e-5), (8, 16, 32, 64, 128), (1, 4, 8, 16, 32), 70),
-    # Not run by default. Its steps are so slow that a race holds only about twenty.
-    "whole-fine-tuning": Task("adamw", Setting(8, 5e-5), (16, 32, 64, 128, 256), (2, 4, 8, 16), 70),
 }
 
 
@@ -193,7 +191,7 @@ def measure(name: str, folder: str, seconds: float) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS)[:3], help=", ".join(TASKS))
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--time", type=float, help="each job's limits.time")
     parser.add_argument("--output", type=Path, help="a JSON file for the reports and curves")
     arguments = parser.parse_args()

@@ -35,9 +35,7 @@ def samples(task: str, folder: str, part: str = "train") -> TensorDataset:
 
 
 def model(task: str) -> nn.Module:
-    if "fine-tuning" in task:
-        return Classifier(trains_embeddings=task != "fine-tuning")
-    return Cnn() if task == "cnn" else Writer()
+    return {"cnn": Cnn, "language": Writer, "fine-tuning": Classifier}[task]()
 
 
 def loss(model: nn.Module, batch: list[torch.Tensor]) -> torch.Tensor:
@@ -105,9 +103,9 @@ class Writer(nn.Module):
 
 
 class Classifier(nn.Module):
-    """The pretrained BERT-Tiny, with a new head."""
+    """The pretrained BERT-Tiny on its frozen embeddings, with a new head."""
 
-    def __init__(self, trains_embeddings: bool) -> None:
+    def __init__(self) -> None:
         from transformers import AutoModel, logging
 
         super().__init__()
@@ -116,7 +114,7 @@ class Classifier(nn.Module):
         self.encoder = AutoModel.from_pretrained(
             PRETRAINED, add_pooling_layer=False, local_files_only=True
         )
-        self.encoder.train().embeddings.requires_grad_(trains_embeddings)
+        self.encoder.train().embeddings.requires_grad_(False)
         self.head = nn.Linear(self.encoder.config.hidden_size, len(_PACKAGES))
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
