@@ -135,7 +135,7 @@ def test_a_second_service_on_the_same_home_does_not_hide_the_first(service, monk
 @pytest.mark.parametrize(("output", "status"), [("2>&1 | true", 0), ("> /dev/full", 2)])
 def test_an_output_that_cannot_be_written_loses_nothing(service, tmp_path, output, status):
     need(Path("/dev/full").exists(), "/dev/full")
-    words = f"tune standin:model --device cpu --max-batch-size 1 --html r.html"
+    words = "tune standin:model --device cpu --max-batch-size 1 --html r.html"
     words += f" --set name=kept{status}"
     line = f"{shlex.join(COMMAND)} {words} --publish {service.url} {output}"
     variables = os.environ | {"BATCHFIT_TOKEN": service.token, "BATCHFIT_HOME": str(tmp_path)}
