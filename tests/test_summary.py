@@ -84,7 +84,8 @@ def test_a_notebook_shows_progress_by_itself_and_the_summary():
     code = f"import batchfit; print(batchfit.tune({stand_in(most=2)}))"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     outputs = nbclient.execute(notebook).cells[0].outputs
-    assert outputs[0].text.startswith("trial 0: batch")
+    shown = "".join(output.text for output in outputs)
+    assert ("trial 0: batch" in shown, "\x1b" in shown) == (True, False)
     assert "samples/s by batch size" in outputs[-1].text
 
 

@@ -41,6 +41,7 @@ def test_optimizer_state_is_counted_although_the_scaler_skips_the_first_steps():
 
 
 @pytest.mark.long
+@pytest.mark.as_shipped
 def test_a_failed_confirmation_falls_back_to_the_next_candidate():
     limits = {"memory": resting_memory() + 300 * MIB, "max_batch_size": 8, "multiple_of": 4}
     report = tune("LateSpike", {"pause": 0.02}, limits, objective="largest")

@@ -1,5 +1,6 @@
 """Find the batch size and dtype a model should use on this machine, by measuring."""
 
+import random as _random
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,12 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'batchfit' has no attribute {name!r}")
-    return getattr(import_module(f"batchfit.{_MODULES[name]}"), name)
+    # Importing rich draws a random number, which would shift the caller's seeded sequence.
+    state = _random.getstate()
+    try:
+        return getattr(import_module(f"batchfit.{_MODULES[name]}"), name)
+    finally:
+        _random.setstate(state)
 
 
 def __dir__() -> list[str]:

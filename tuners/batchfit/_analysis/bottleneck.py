@@ -128,7 +128,7 @@ class BottleneckMeasurer:
             self.found.overlap_speedup = self._bench.ask(Session.time_overlap, steps=steps)
 
     def _group_steps(self) -> None:
-        if 8 * STEPS_PER_EXECUTION * self._step <= max(_SHARE * self._searched, 1.0):
+        if 8 * STEPS_PER_EXECUTION * self._step <= max(_SHARE * self._searched, 3.0):
             self._warm()
             self.found.several_steps_speedup = self._bench.ask(
                 Session.time_several_steps, count=STEPS_PER_EXECUTION

@@ -33,8 +33,8 @@ class Progress:
     """
 
     def __init__(self, opening: str, is_shown: bool | None = True) -> None:
+        watched = Console(stderr=True)
         if is_shown is None:
-            watched = Console(stderr=True)
             is_shown = watched.is_terminal or watched.is_jupyter
         self._console = _Console(
             stderr=True,
@@ -44,7 +44,7 @@ class Progress:
             quiet=not is_shown,
             force_jupyter=False,
         )
-        self._is_live = is_shown and self._console.is_terminal
+        self._is_live = is_shown and watched.is_terminal and not watched.is_jupyter
         columns = (
             progress.SpinnerColumn(),
             progress.TimeElapsedColumn(),
