@@ -17,6 +17,8 @@ from batchfit_probe.options import OPTIONS
 
 # A turn of the rival counts if it came at most this many trials before the option's first.
 _RECENT_TRIALS = 3
+# In half intervals. To stop at the first turn that clears one would favour luck.
+_CLEAR_WIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,11 @@ class Contest:
 
     @property
     def is_unclear(self) -> bool:
-        """Whether it has not won, but more turns might show a gain that matters."""
-        if self.gain is None or self.is_admitted:
+        """Whether more turns might show a gain that matters, or undo a narrow win."""
+        if self.gain is None or (self.is_admitted and self.is_for_memory):
             return False
+        if self.is_won:
+            return self.gain < _CLEAR_WIN * self.doubt
         return self.gain + self.doubt / 2 > self.margin
 
 
