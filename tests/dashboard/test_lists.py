@@ -79,7 +79,8 @@ def test_a_phone_shows_every_answer_and_can_sort(page, service):
 
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_lists_devices_and_an_outage_on_postgresql(page, tmp_path, database_url):
-    page.expected = ["net::ERR_"]
+    # uvicorn answers 500 to a request that it cuts off as it stops.
+    page.expected = ["net::ERR_", "status of 500"]
     with serving(tmp_path, "--database", database_url) as service:
         for name in ("Zulu", "Überprüfung", None, "alpha"):
             job = service.client.publish(made_report(name, "Quadro"))

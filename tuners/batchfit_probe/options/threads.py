@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
@@ -36,7 +37,10 @@ class Threads(Option):
 
     def took_effect(self, parts: Parts) -> bool:
         if parts.framework == "torch":
-            return bool(import_module("torch").get_num_threads() == self.value)
+            # Each thread keeps the count that it first saw, and a script sets it in another one.
+            with ThreadPoolExecutor(1) as new:
+                count = new.submit(import_module("torch").get_num_threads).result()
+            return bool(count == self.value)
         return bool(_tensorflow().get_intra_op_parallelism_threads() == self.value)
 
     def lines(self, target: str) -> list[str]:
