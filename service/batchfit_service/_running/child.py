@@ -54,7 +54,9 @@ class Child:
                 if not (chunk := os.read(output, 2**20)):
                     return
                 *lines, pending = (pending + chunk).split(b"\n")
-                yield from map(json.loads, filter(None, lines))
+                # Ray sends values into this generator, which `yield from map` cannot take.
+                for line in filter(None, lines):
+                    yield json.loads(line)
                 patience = SILENT_SECONDS
             self._process.kill()
             yield {"lost": f"its worker gave no sign of life for {patience} s"}
