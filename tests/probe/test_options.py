@@ -166,8 +166,9 @@ def test_a_model_that_keeps_recompiling_is_dropped(quick_compiler):
     "target",
     ["torch", *(pytest.param(t, marks=pytest.mark.long) for t in ("lightning", "transformers"))],
 )
-def test_the_snippet_switches_every_option_on(target, quick_compiler):
+def test_the_snippet_switches_every_option_on(target, quick_compiler, tmp_path, monkeypatch):
     net = load("Pictures", dataset=PICTURES)._workload.source.build(None)
+    monkeypatch.chdir(tmp_path)  # Lightning writes its logs there
     optimizer, loss = torch.optim.AdamW(net.parameters()), torch.nn.functional.cross_entropy
     rows = torch.utils.data.TensorDataset(torch.rand(8, 3, 8, 8), torch.randint(4, (8,)))
     names = {"model": net, "dataset": rows, "optimizer": optimizer, "loss_fn": loss}
