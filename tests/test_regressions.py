@@ -2,6 +2,7 @@
 
 import csv
 import json
+import socket
 import subprocess
 
 import pytest
@@ -88,6 +89,26 @@ def test_a_change_within_the_noise_passes_and_says_so():
     found = batchfit.diff(before, after)
     assert (found.regressed, found.changes[0].finding) == (False, "unclear")
     assert found.summary.startswith("No proven regression")
+
+
+@pytest.mark.parametrize(("rate", "finding"), [(950, "worse"), (850, "unclear"), (45, "regressed")])
+def test_without_an_interval_only_a_very_large_change_counts(rate, finding):
+    found = batchfit.diff(made_report(rate=1000), made_report(rate=rate))
+    assert (found.changes[0].interval, found.changes[0].finding) == (None, finding)
+
+
+def test_generation_is_compared_by_the_runs_that_give_its_interval():
+    before = _measured()
+    lucky = before.recommendation._replace(first_token_ms=5, samples_per_second=9e3, estimated=True)
+    found = batchfit.diff(before._replace(recommendation=lucky, devices=[lucky]), before)
+    assert (found.regressed, "time for a full call" in found.cautions[0]) == (False, True)
+
+
+def test_a_service_that_is_away_is_no_regression():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        server = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        assert run_command("diff", "a" * 32, "b" * 32, "--server", server).returncode == 2
 
 
 def test_searches_that_end_at_different_sizes_are_no_growth_in_memory():

@@ -64,8 +64,12 @@ def report_of(source: str, server: str | None) -> "Report":
         return read_report(source)
     from batchfit_client import Client
 
-    with Client(server, retries=1) as client:
-        job = find_job(client, source)
+    try:
+        with Client(server, retries=1) as client:
+            job = find_job(client, source)
+    except BatchfitError as error:
+        # An outage would exit with 1, which here means a regression.
+        raise BatchfitError(str(error)) from None
     if job.report is None:
         raise BatchfitError(f"job {job.id[:8]} is {job.status}; wait until it has ended")
     return job.report

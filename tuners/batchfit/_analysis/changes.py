@@ -19,6 +19,8 @@ from batchfit._search.statistics import rate
 _LEAST_RUNS = 3
 # A process's memory differs by this much from run to run, however steady it is within one job.
 _MEMORY_HALF_WIDTH = 0.005
+# Two single runs on a shared machine differ by up to this share.
+_UNKNOWN_NOISE = 0.3
 
 
 class Thresholds(NamedTuple):
@@ -49,7 +51,8 @@ class Side:
     def throughput(self) -> _Reading:
         value, bounds = self.best.samples_per_second, self.best.samples_per_second_interval
         if mean := self.mean(lambda trial: trial.samples_per_second):
-            return _Reading(value, mean.half_width)
+            # Generation's answer rests on one full call, and its interval on all the runs.
+            return mean if self.best.first_token_ms else _Reading(value, mean.half_width)
         return _Reading(value, bounds and math.log(bounds[1] / bounds[0]) / 2)
 
     def memory(self, point: Point) -> _Reading | None:
@@ -92,6 +95,8 @@ def changes(before: Side, after: Side, thresholds: Thresholds) -> Iterator[Chang
             interval = ratio / doubt - 1, ratio * doubt - 1
         sign = -1 if figure.endswith("per_second") else 1
         least, most = sorted(sign * bound for bound in interval or (ratio - 1, ratio - 1))
+        if not interval and threshold is not None and least > threshold:
+            least -= _UNKNOWN_NOISE
         yield Change(
             figure=figure,
             device=after.best.device,

@@ -138,9 +138,11 @@ def _cautions(
                 yield f"Other processes used the device during the {name} job."
             if not best.confirmed or best.verdict == "inconclusive":
                 yield f"The {name} job ended before its answer was confirmed; raise limits.time."
+        if pair[0].best.estimated != pair[1].best.estimated:
+            yield "Only one of the jobs had the time for a full call; raise limits.time."
         if pair[0].point != pair[1].point:
             yield "The answers are different settings. To compare one, tune with --batch-size."
     if any(d.kind == "machine" and d.key in ("device", "threads") for d in others):
         yield "The hardware differs, so the change need not come from the code."
     if any(change.interval is None and change.threshold is not None for change in found):
-        yield "A report has too few runs for an interval, so noise could not be allowed for."
+        yield "A report has too few runs for an interval, so only a very large change counts."
