@@ -133,7 +133,13 @@ def _serving(service, job):
     return [(reason["code"], reason["job_id"]) for reason in found["reasons"]]
 
 
-_OTHER_BASELINE = BaselineResult(batch_size=64, dtype="fp32", samples_per_second=1)
+@pytest.mark.parametrize(("seed", "then", "is_served"), [(70, None, False), (71, 32, True)])
+def test_a_stated_baseline_is_not_a_loaders_but_may_have_been_replaced(
+    service, publish, seed, then, is_served
+):
+    used = BaselineResult(batch_size=64, dtype="fp32", samples_per_second=1)
+    spec, _ = publish(seed, {"baseline": used}, baseline={"batch_size": then})
+    assert bool(service.client.lookup(Spec.load(spec, {"baseline.batch_size": 32}))) == is_served
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,6 @@ _OTHER_BASELINE = BaselineResult(batch_size=64, dtype="fp32", samples_per_second
         (4, {"best": {"peak_memory_bytes": 2**50}}, "over_budget"),
         (5, {"device": {"threads": 64}}, "threads"),
         (6, {"device": {"framework_version": "0.9"}}, "framework"),
-        (7, {"best": {"baseline": _OTHER_BASELINE}, "baseline": {"batch_size": 32}}, "differs"),
     ],
 )
 def test_a_miss_and_the_job_say_which_condition_failed(service, publish, seed, changes, code):

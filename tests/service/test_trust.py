@@ -107,6 +107,7 @@ def test_other_errors_are_problems_too(service, path, status):
         {"dataset": {"source": "npz:../data.npz"}},
         {"dataset": {"source": "imagefolder:door"}},
         {"dataset": {"source": "python:inside.py:f", "args": {"files": ["../home/token"]}}},
+        {"model": {"source": "python:inside.py:f", "generation": {"a": "/b"}}, "mode": "generate"},
         {"model": {"source": "torchvision:resnet18", "args": {"weights": "DEFAULT"}}},
         {"model": {"source": "torchvision:resnet18", "args": {"pretrained": True}}},
         {"model": {"source": "hf:some/model", "args": {"trust_remote_code": True}}},

@@ -120,10 +120,7 @@ class Lookup:
                 "accept this answer (accept_busy, --accept-busy)."
             )
             yield Reason(code="busy", message=message)
-        # A stated 32 shares its fingerprint with an unset one, which a loader may have decided.
-        stated = spec.baseline.batch_size
-        if stated and answer.baseline and answer.baseline.batch_size != stated:
-            yield _difference("baseline.batch_size", answer.baseline.batch_size, stated)
+        yield from _other_baseline(candidate, spec)
         yield from budget_failures(answer, spec, _free_memory(device, answer))
         yield from self._source_changes(candidate)
         if not sources or not candidate.device:
@@ -149,6 +146,16 @@ class Lookup:
 def _difference(key: str, then: object, now: object) -> Reason:
     message = f"It was tuned with {key} {validity.shown(then)}, not {validity.shown(now)}."
     return Reason(code="differs", key=key, message=message)
+
+
+def _other_baseline(candidate: Candidate, spec: Spec) -> Iterator[Reason]:
+    """A stated 32 shares its fingerprint with an unset one, which a loader or script decides."""
+    used, stated = candidate.answer.baseline, spec.baseline.batch_size
+    if not used or stated == candidate.spec.baseline.batch_size:
+        return
+    has_own = spec.dataset.source or spec.model.source.startswith("script:")
+    if used.batch_size != stated if stated else has_own and used.source == "stated":
+        yield _difference("baseline.batch_size", used.batch_size, stated)
 
 
 def _free_memory(device: Device, answer: StoredRecommendation) -> int:

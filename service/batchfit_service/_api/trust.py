@@ -50,6 +50,7 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
         raise _refusal("model.source", "over REST, a script's name must end in .py")
     for key, args in (
         ("model.args", spec.model.args),
+        ("model.generation", spec.model.generation),
         ("dataset.args", spec.dataset.args),
         ("model.argv", list(_parts(spec.model.argv))),
     ):
