@@ -190,6 +190,12 @@ def test_tune_refuses_what_cannot_work_before_starting_a_probe(keys, words):
         batchfit.tune("torchvision:resnet18", **keys)
 
 
+def test_a_scripts_arguments_keep_their_spelling(tmp_path):
+    file = tmp_path / "job.yaml"
+    file.write_text("model: {source: 'script:t.py', argv: [--run, 007, --tag, 1.10, -n, 1e3]}")
+    assert Spec.load(file).model.argv == ["--run", "007", "--tag", "1.10", "-n", "1e3"]
+
+
 @pytest.mark.parametrize("revision", ["0123456", "1.10", "12e4567", "main"])
 @pytest.mark.parametrize("quote", ['"', ""])
 def test_a_hub_revision_keeps_its_spelling(revision, quote, tmp_path):

@@ -18,6 +18,7 @@ from batchfit._errors import SpecError
 from batchfit_probe import registry
 
 _TAG = "tag:yaml.org,2002:"
+_NUMBERS = (_TAG + "int", _TAG + "float")
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -173,11 +174,14 @@ class _Loader(yaml.SafeLoader):
 
 
 def _keep_spelling(mapping: yaml.MappingNode) -> None:
-    """As numbers, the revisions `0123456` and `1.10` would name other commits."""
+    """As numbers, the revisions `0123456` and `1.10` would name other commits, and a script's
+    `007` another folder."""
     for key, value in mapping.value:
-        is_number = value.tag in (_TAG + "int", _TAG + "float")
-        if (
-            is_number
+        if key.value == "argv" and isinstance(value, yaml.SequenceNode):
+            for word in value.value:
+                word.tag = _TAG + "str" if word.tag in _NUMBERS else word.tag
+        elif (
+            value.tag in _NUMBERS
             and isinstance(key.value, str)
             and any(key.value in c.text_args for c in registry.catalogues().values())
         ):
