@@ -28,7 +28,9 @@ set -e
 batchfit() {
   case $1 in
     tune) case $2 in *.py) dtypes= ;; *) dtypes="--dtypes fp32" ;; esac
-      command batchfit tune "$2" --max-batch-size 2 $dtypes "${@:3}" ;;
+      case $3 in --batch-size) less="--time 30s" ;; *) less="--max-batch-size 2" ;; esac
+      command batchfit tune "$2" $less $dtypes "${@:3}" ;;
+    diff) command batchfit "$@" --max-slowdown 100% --max-memory-growth 100% ;;
     serve) BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
       until grep -q dashboard served; do kill -0 $!; sleep 0.2; done; pkill -P $! || kill $! ;;
     *) command batchfit "$@" ;;
