@@ -91,6 +91,7 @@ def test_each_limit_binds_and_is_named_when_nothing_meets_it(key, ms):
         ({"model": "script:write.py"}, "inside a script"),
         ({"model": "timm:resnet18"}, "needs a PyTorch model with that method"),
         ({"compile": True}, "cache_implementation"),
+        ({"options": "threads,compile"}, "options: compile does not reach"),
         ({"optimizer": "sgd"}, "has no effect"),
     ],
 )

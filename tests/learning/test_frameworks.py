@@ -192,6 +192,15 @@ def test_a_flag_that_does_not_set_the_rate_is_refused():
     assert (report.error.code, "--unused-lr" in report.error.message) == ("flag_ignored", True)
 
 
+def test_a_script_may_set_its_rate_in_each_step_and_accumulate_by_itself(monkeypatch):
+    _without_repeats(monkeypatch)
+    argv = ("--step-lr", "{learning_rate}", "--updates-after", "2")
+    report = _script("train.py", *argv, baseline={"learning_rate": 0.01}, **_ONE_SIZE)
+    best = report.recommendation
+    assert (len(_runs(report)), best.accumulation_steps) == (2, 2)
+    assert best.steps_per_epoch == math.ceil(report.workload.dataset_size // best.batch_size / 2)
+
+
 def test_a_keras_script_races_on_each_batchs_loss(monkeypatch):
     _without_repeats(monkeypatch)
     trials = _runs(_script("fit.py", "--lr={learning_rate}", **_ONE_SIZE))

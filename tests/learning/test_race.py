@@ -198,6 +198,7 @@ def test_the_summary_the_csv_and_the_snippets_carry_the_rate(won):
         ({"options": "auto"}, "not raced"),
         ({"baseline.learning_rate": 0}, "baseline.learning_rate"),
         ({"objective": "largest", "baseline.accumulation_steps": 2}, "is for objective: learning"),
+        ({"objective": "throughput", "baseline.learning_rate": 0.1}, "does not change throughput"),
     ],
 )
 def test_what_cannot_be_raced_is_refused_at_once(keys, words):
@@ -208,7 +209,8 @@ def test_what_cannot_be_raced_is_refused_at_once(keys, words):
 
 def test_the_new_keys_stay_out_of_a_fingerprint_until_they_are_set():
     assert "baseline" not in question(Spec.load("timm:a"))
-    stated = question(Spec.load("timm:a", {"baseline.learning_rate": "3e-4"}))
+    raced = {"objective": "learning", "dataset.source": "npz:a", "baseline.learning_rate": "3e-4"}
+    stated = question(Spec.load("timm:a", raced))
     assert stated["baseline"] == {"learning_rate": 3e-4}
 
 

@@ -32,6 +32,12 @@ def test_each_batch_counts_once(project_of, habit):
         assert set(bench.model.files) == {"habits.py", "layers.py"}
 
 
+def test_a_placeholder_in_a_folders_name_leaves_the_script_its_own_size(project_of):
+    with project_of().bench(["--out", "runs/bs{batch_size}"]) as bench:
+        assert bench.load().batch_size == 16
+        assert measured(bench, 12).samples == 72
+
+
 @pytest.mark.parametrize("habit", ["loader", "sliced", "stream", "inferring"])
 def test_a_short_last_batch_counts_as_what_it_holds(project_of, habit):
     mode = "infer" if habit == "inferring" else "train"

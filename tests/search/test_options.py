@@ -79,7 +79,7 @@ def test_what_wins_is_kept_and_the_rest_is_reported():
     }
     for name, gain in gains.items():
         assert result.options[name].speedup == pytest.approx(gain, rel=0.05)
-    product = math.prod(change.speedup for change in result.best.changes)
+    product = math.prod(change.speedup for change in result.best.speedup_parts)
     assert product == pytest.approx(result.best.speedup, rel=0.08)
     # The curves do not multiply.
     assert len({trial.dtype for trial in result.trials if trial.options}) == 1

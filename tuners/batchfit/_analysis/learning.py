@@ -48,14 +48,14 @@ class RaceResult:
         return "keep" if self.is_whole and is_steady else "inconclusive"
 
     def applied_to(self, best: Recommendation) -> Recommendation:
-        """`best` has the survey's figures for the answer's size."""
+        """`best` has the survey's figures for that size, and a script's own accumulation."""
         course, needed = self.course, None
         if self.verdict == "inconclusive":
             seconds = self.standings.seconds * (1 if self.has_fallen else 4)
             needed = max(length.seconds_needed(course, seconds), 2 * course.question.deadline)
         count = self.answer.batch.accumulation
         best = best._replace(
-            accumulation_steps=count,
+            accumulation_steps=count * best.accumulation_steps,
             steps_per_epoch=best.steps_per_epoch and math.ceil(best.steps_per_epoch / count),
             learning_rate=self.answer.learning_rate if self.has_fallen else None,
             learning=self._learning(),
@@ -65,9 +65,11 @@ class RaceResult:
         )
         return best._replace(reason=learning_sentence(best, self.result, course))
 
-    def warnings(self, others: Sequence[Message], weights: str | None) -> list[Message]:
+    def warnings(
+        self, best: Recommendation, others: Sequence[Message], weights: str | None
+    ) -> list[Message]:
         kept = [warning for warning in others if warning.code not in _NOT_FOR_A_RACE]
-        return list(dict.fromkeys([*self._own_warnings(weights), *kept]))
+        return list(dict.fromkeys([*self._own_warnings(best, weights), *kept]))
 
     def _learning(self) -> Learning:
         standings, baseline, duels = self.standings, self.course.baseline, self.result.duels
@@ -113,7 +115,7 @@ class RaceResult:
         lowest = max(map(losses.final_loss, self.standings.evidence(self.answer)))
         return lowest if lowest < (self.standings.start_loss or 0) else None
 
-    def _own_warnings(self, weights: str | None) -> Iterator[Message]:
+    def _own_warnings(self, best: Recommendation, weights: str | None) -> Iterator[Message]:
         course, question = self.course, self.course.question
         if self.has_fallen and not self.is_whole:
             cause = "The race ended before its rivals had all been run and repeated."
@@ -131,7 +133,8 @@ class RaceResult:
         if self.has_fallen and 0 < steps < _FEW_STEPS:
             cause = f"A run held only {steps} updates, which flatters small batches."
             yield Message(code="learning_brief", message=f"{cause} Raise limits.time.")
-        epochs = steps * self.answer.batch.samples / (question.dataset_size or math.inf)
+        samples = steps * best.batch_size * best.accumulation_steps
+        epochs = samples / (question.dataset_size or math.inf)
         if epochs > 1.1 and not course.rehearsal.owns_loop:
             yield Message(
                 code="learning_training_loss",

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from batchfit._records.recommendation import Change, OptionResult, Recommendation
+from batchfit._records.recommendation import OptionResult, Recommendation, SpeedupPart
 from batchfit._records.trial import Trial, option_words
 from batchfit._search.bench import Point
 from batchfit._search.contests import Contest
@@ -38,7 +38,8 @@ def with_option_results(
         if not own and not (cause and is_automatic):
             cause = cause or _why_untried(name, forecast, point)
             results.append(OptionResult(name=name, outcome="skipped", message=cause))
-    fields: dict[str, Any] = {"option_results": results, "changes": list(_changes(forecast, point))}
+    parts = list(_speedup_parts(forecast, point))
+    fields: dict[str, Any] = {"option_results": results, "speedup_parts": parts}
     if point.variant.compiles:
         fields["compile_seconds"] = next(
             (r.compile_seconds for r in results if r.outcome == "on" and OPTIONS[r.name].compiles),
@@ -109,7 +110,7 @@ def _figures(contest: Contest) -> dict[str, Any]:
     return figures
 
 
-def _changes(forecast: Forecast, answer: Point) -> Iterator[Change]:
+def _speedup_parts(forecast: Forecast, answer: Point) -> Iterator[SpeedupPart]:
     """Options by their turns, and batch sizes by the curves."""
     history, baseline = forecast.history, forecast.question.baseline
     earned = {contest.variant: contest for contest in history.contests if contest.is_admitted}
@@ -126,12 +127,12 @@ def _changes(forecast: Forecast, answer: Point) -> Iterator[Change]:
         if to != at:
             dtype = f" in {to.dtype}" * (to.dtype != at.dtype)
             gain = forecast.log_rate(to) - forecast.log_rate(at)
-            yield Change(setting=f"batch size {to.batch_size}{dtype}", speedup=math.exp(gain))
+            yield SpeedupPart(setting=f"batch size {to.batch_size}{dtype}", speedup=math.exp(gain))
         if contest:
             at, name = contest.point, contest.tried.name
             (setting,) = option_words({name: dict(at.options)[name]})
             setting += f" at batch size {at.batch_size}" * (at.batch_size != to.batch_size)
-            yield Change(setting=setting, speedup=math.exp(contest.gain or 0))
+            yield SpeedupPart(setting=setting, speedup=math.exp(contest.gain or 0))
 
 
 def advise_options(

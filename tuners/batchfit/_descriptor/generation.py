@@ -25,6 +25,8 @@ def check_generation(keys: dict[str, Any]) -> None:
         raise conflict("mode", f"generate cannot be measured inside a script; {fix}")
     if source.startswith(_WITHOUT_GENERATE) or keys.get("framework") in ("tensorflow", "mindspore"):
         raise conflict("mode", "generate needs a PyTorch model with that method, such as hf:NAME")
+    fix = "set model.generation.cache_implementation: static, which transformers compiles"
     if keys.get("compile"):
-        fix = "set model.generation.cache_implementation: static, which transformers compiles"
         raise conflict("compile", f"does not reach generate; remove it, or {fix}")
+    if "compile" in keys.get("options", ()):
+        raise conflict("options", f"compile does not reach generate; remove it, or {fix}")

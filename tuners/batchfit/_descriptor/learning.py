@@ -16,6 +16,9 @@ def check_learning(keys: dict[str, Any]) -> None:
         if "accumulation_steps" in baseline:
             fix = "set limits.effective_batch_size instead"
             raise conflict("baseline.accumulation_steps", f"is for objective: learning; {fix}")
+        if "learning_rate" in baseline and not _takes_rate(keys["model"]):
+            fix = "remove it, or set objective: learning"
+            raise conflict("baseline.learning_rate", f"does not change throughput; {fix}")
         return
     if "mode" in keys:
         raise conflict("objective", f"learning needs mode: train, not {keys['mode']}; change one")
@@ -42,9 +45,13 @@ def check_learning(keys: dict[str, Any]) -> None:
         raise conflict("dtypes", f"a race is run in one dtype; {fix}")
 
 
+def _takes_rate(model: dict[str, Any]) -> bool:
+    return any("{learning_rate}" in word for word in model.get("argv", ()))
+
+
 def _check_data(model: dict[str, Any], dataset: dict[str, Any]) -> None:
     if model["source"].startswith("script:"):
-        if not any("{learning_rate}" in word for word in model.get("argv", ())):
+        if not _takes_rate(model):
             fix = "put a placeholder after its flag, as in `-- --lr '{learning_rate}'`"
             raise conflict("model.argv", f"objective: learning must set the script's rate; {fix}")
     elif "batch" in dataset:

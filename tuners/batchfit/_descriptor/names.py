@@ -19,6 +19,8 @@ from batchfit_probe.scripts.source import Script
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
 _CARD_KINDS = ("cuda", "rocm", "xpu", *registry.masks())
 DEVICE_KINDS = ("cpu", "mps", "metal", *_CARD_KINDS)
+# The variable that chooses among each kind's cards.
+MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 
 _LONG_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _DTYPE_ALIASES = {

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
 from batchfit._process import devices
 from batchfit._process.bench import ProbeBench
@@ -22,7 +23,7 @@ from batchfit._process.timeouts import timeout
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose
 from batchfit._search.bench import Exhausted, Point, Stop
-from batchfit._search.history import LONG
+from batchfit._search.history import LONG, NO_ROOM
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import does_not_apply
 from batchfit_probe.project.files import digest
@@ -30,8 +31,6 @@ from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, War
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.script_session import ScriptSession
 
-_MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
-_NO_ROOM = ("oom", "over_budget")
 # How often one trial starts a script again that has come to its end.
 _MAX_RESTARTS = 2
 
@@ -105,7 +104,7 @@ class ScriptBench(ProbeBench):
 
     def amended(self, best: Recommendation) -> Recommendation:
         best = best._replace(command=self.command(Point.of(best), best.accumulation_steps))
-        if self._setup.varies(ACCUMULATION) or self._own_accumulation == 1:
+        if self._setup.varies(ACCUMULATION) or best.accumulation_steps == self._own_accumulation:
             return best
         steps = best.steps_per_epoch and math.ceil(best.steps_per_epoch / self._own_accumulation)
         return best._replace(accumulation_steps=self._own_accumulation, steps_per_epoch=steps)
@@ -174,6 +173,7 @@ class ScriptBench(ProbeBench):
             except Failure as again:
                 raise _for_good(again) from None
         setup.choose(flags)
+        size = size if setup.took_given_size() else None
         own = None if size else setup.own_value("{batch_size}")
         self._own_accumulation = setup.own_value(ACCUMULATION) or 1
         try:
@@ -185,7 +185,7 @@ class ScriptBench(ProbeBench):
             if failure.code == ENDED_EARLY and setup.can_lengthen() and (size or own):
                 setup.is_brief = True
                 return self._survey()
-            if failure.status not in (*_NO_ROOM, "unsupported", "possibly_oom", "size_limit"):
+            if failure.status not in (*NO_ROOM, "unsupported", "possibly_oom", "size_limit"):
                 raise _for_good(failure) from None
             # The search finds a size that works, and the first of them tells the rest.
             setup.is_brief |= failure.code == ENDED_EARLY
@@ -337,11 +337,11 @@ def _is_plain(first: FirstSteps, size: int) -> bool:
 
 def _mask(kind: str, environment: Mapping[str, str]) -> list[str]:
     """The probe saw one card or none, and the real run must see the same."""
-    name = _MASKS.get(kind, "CUDA_VISIBLE_DEVICES")
-    has_cards = kind in _MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+    name = MASKS.get(kind, "CUDA_VISIBLE_DEVICES")
+    has_cards = kind in MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
     if not has_cards or name not in environment:
         return []
-    return [f"{name}={shlex.quote(environment[name] if kind in _MASKS else '')}"]
+    return [f"{name}={shlex.quote(environment[name] if kind in MASKS else '')}"]
 
 
 def _too_short(cause: str) -> Failure:

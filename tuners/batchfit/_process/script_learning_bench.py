@@ -23,8 +23,8 @@ class ScriptLearningBench(ScriptBench):
     # The first run's batch size and loss, and what makes this run's losses comparable with it.
     _reference: tuple[int, float] | None = None
     _loss_factor = 1.0
-    # The rate that the script was given, and the one that its optimizer then had.
-    _rates: tuple[int, float, float | None] | None = None
+    # The rate that the script was given, and those that its optimizers then had.
+    _rates: tuple[int, float, list[float]] | None = None
 
     def adapted(self, spec: Spec) -> Spec:
         setup = self._setup
@@ -103,12 +103,14 @@ class ScriptLearningBench(ScriptBench):
         return known_size / size if growth > 0.75 else 1.0
 
     def _require_rate_taken(self, plan: RunPlan) -> None:
-        seen = self._runs.call(ScriptSession.own_optimizer).learning_rate
+        seen = self._runs.call(ScriptSession.own_optimizer).rates
         size, given, then = self._rates = self._rates or (plan.batch_size, plan.learning_rate, seen)
-        if seen and seen == then and size == plan.batch_size and given != plan.learning_rate:
+        # A warm-up from zero hides the rate.
+        is_unmoved = seen and all(seen) and seen == then
+        if is_unmoved and size == plan.batch_size and given != plan.learning_rate:
             name = self._setup.flag_name(LEARNING_RATE)
             raise refusal(
                 "flag_ignored",
-                f"{name} changes nothing: the optimizer's rate is {seen:g} with {given:g} and with "
-                f"{plan.learning_rate:g}. Check that it is the flag for the learning rate",
+                f"{name} changes nothing: the optimizer's rate is {seen[0]:g} with {given:g} and "
+                f"with {plan.learning_rate:g}. Check that it is the flag for the learning rate",
             )

@@ -43,6 +43,8 @@ class ScriptSetup:
         self.threads = 1
         # Set when the script cannot start without a rate from us.
         self._has_no_rate = False
+        # Whether the last `as_given` had the size after a flag.
+        self._gave_size_flag = False
         self.learning_rate: float | None = job["baseline"].get("learning_rate")
 
     def varies(self, placeholder: str) -> bool:
@@ -78,6 +80,7 @@ class ScriptSetup:
             # Any will do to read the flags; `choose` then asks for the user's.
             argv, self._has_no_rate = arguments.filled(argv, {LEARNING_RATE: 1e-6}), True
         size = (size or FIRST_SIZE) if arguments.holds(argv, SIZE) else None
+        self._gave_size_flag = bool(arguments.owner(argv, SIZE))
         named = [self.flag_name(p) for p in (SIZE, ACCUMULATION, DTYPE) if self.varies(p)]
         argv = self._lengthened(self._filled(argv, Point(size or 1, "fp32"), 1))
         return Launch(argv, self.trains, reads_flags=True, named_flags=named), size
@@ -95,6 +98,10 @@ class ScriptSetup:
             what = "accumulation, which limits.effective_batch_size needs"
             self._add(ACCUMULATION, what, found, "--accumulate")
 
+    def took_given_size(self) -> bool:
+        """Not if `as_given` only had it in a folder's name, and `choose` then found the flag."""
+        return self._gave_size_flag or not arguments.owner(self.argv, SIZE)
+
     def at(self, point: Point, accumulation: int) -> Launch:
         argv = self._lengthened(self._filled(self.argv, point, accumulation))
         is_brief = self.is_brief and not by_name.length_flags(self.flags)
@@ -106,7 +113,7 @@ class ScriptSetup:
 
     def as_it_trains(self, point: Point, accumulation: int) -> Launch:
         """Never lengthened, since that would stretch its schedule."""
-        return Launch(self._filled(self.argv, point, accumulation), self.trains, is_brief=True)
+        return Launch(self._filled(self.argv, point, accumulation), self.trains)
 
     def can_lengthen(self) -> bool:
         return not self.is_brief and bool(by_name.length_flags(self.flags))

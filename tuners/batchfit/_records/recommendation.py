@@ -137,7 +137,7 @@ class OptionResult(Record):
     """After how many batches the gain has made up for `compile_seconds`."""
 
 
-class Change(Record):
+class SpeedupPart(Record):
     """One step on the way from the baseline to the answer."""
 
     setting: str
@@ -157,7 +157,7 @@ class Recommendation(Record):
     """Other settings to switch on; empty when there is none."""
     option_results: list[OptionResult] = []
     """What came of each of the descriptor's `options`."""
-    changes: list[Change] = []
+    speedup_parts: list[SpeedupPart] = []
     """With `options`: the gain of each step from the baseline to the answer."""
     device: str
     """The device's id, such as `cpu` or `cuda:0`."""

@@ -100,7 +100,7 @@ def facts(report: Report) -> dict[str, list[Fact]]:
             "Answer": _answer(report, best),
             "The race": _race(best),
             "Against the baseline": _baseline(best),
-            "From the baseline to the answer": _changes(best),
+            "From the baseline to the answer": _speedup_parts(best),
             "Options tried": _options(best),
             "Where a step's time goes": _step(best),
             "Rule of thumb and cost": _rule_of_thumb_and_cost(best),
@@ -218,10 +218,10 @@ def _baseline(best: Recommendation) -> Iterator[Fact]:
         yield _gain("Gain of the model alone", best.speedup, best.speedup_interval)
 
 
-def _changes(best: Recommendation) -> Iterator[Fact]:
-    for number, change in enumerate(best.changes, 1):
-        yield _gain(f"{number}. {change.setting}", change.speedup, None)
-    if best.changes:
+def _speedup_parts(best: Recommendation) -> Iterator[Fact]:
+    for number, part in enumerate(best.speedup_parts, 1):
+        yield _gain(f"{number}. {part.setting}", part.speedup, None)
+    if best.speedup_parts:
         yield _gain("All together", best.speedup, best.speedup_interval, "in longer runs")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from batchfit._descriptor.names import DTYPES, parse_choice
+from batchfit._descriptor.names import DTYPES, MASKS, parse_choice
 from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
 from batchfit._render import snippet_rate
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from batchfit._reports.report import Report
 
 _TORCH_DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16", "fp64": "torch.float64"}
-_MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 # Trainer's default is a fused AdamW. Its weight decay is 0, so its AdamW is Adam too.
 _TRAINER_OPTIMIZERS = {
     "adamw": {"optim": "adamw_torch"},
@@ -168,12 +167,12 @@ def _only_card(kind: str, index: str) -> str:
     """A card's number counts within the mask that the job inherited."""
     unset = f'"{index}"'
     if kind == "rocm":
-        unset = f'os.environ.get("{_MASKS["cuda"]}", {unset})'
+        unset = f'os.environ.get("{MASKS["cuda"]}", {unset})'
     return (
         "import os\n\n"
         "# Trainer starts at the first card that it sees, and spreads over them all.\n"
-        f'cards = os.environ.get("{_MASKS[kind]}", {unset}).split(",")\n'
-        f'os.environ["{_MASKS[kind]}"] = cards[{index}] if len(cards) > 1 else cards[0]\n'
+        f'cards = os.environ.get("{MASKS[kind]}", {unset}).split(",")\n'
+        f'os.environ["{MASKS[kind]}"] = cards[{index}] if len(cards) > 1 else cards[0]\n'
     )
 
 
@@ -267,7 +266,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
     is_training, cast, loader = report.spec.mode == "train", _weights(best), best.loader
     kind, _, index = best.device.partition(":")
     optimizer = _TRAINER_OPTIMIZERS.get(report.spec.optimizer, {}) if is_training else {}
-    is_one_card = kind in _MASKS and report.spec.world_size == 1
+    is_one_card = kind in MASKS and report.spec.world_size == 1
     options: dict[str, object] = {
         f"per_device_{'train' if is_training else 'eval'}_batch_size": best.batch_size,
         "gradient_accumulation_steps": best.accumulation_steps > 1 and best.accumulation_steps,
@@ -316,6 +315,7 @@ def _generation(write: Lines, report: Report, best: Recommendation) -> list[str 
     device = best.device.replace("rocm", "cuda")
     place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
     setup = list(filter(None, (_tf32(best), f"model = model.to({place}).eval()")))
+    setup += _options(best, "torch", compiles=False)
     contexts = ["torch.no_grad()"]
     if best.dtype in ("fp16", "bf16"):
         contexts.append(

@@ -84,7 +84,7 @@ class Racing:
             warning for trial in self._trials if trial.training for warning in trial.warnings
         ]
         others = [*self._replaced_baseline(course), *found.warnings, *remarks]
-        warnings = race.warnings(others, found.workload.weights if found.workload else None)
+        warnings = race.warnings(best, others, found.workload.weights if found.workload else None)
         return replace(found, recommendation=best, warnings=warnings)
 
     def _replaced_baseline(self, course: Course) -> list[Message]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,8 @@ class OwnOptimizer:
 
     name: str
     learning_rate: float | None
+    # Of a script: every optimizer's rates, as it was made and after the first update.
+    rates: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

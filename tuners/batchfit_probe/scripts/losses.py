@@ -26,6 +26,10 @@ class Losses:
             self._is_reseeded = True
             seed_all(self._later_seed)
 
+    def note_optimizer(self, name: str, rates: list[float]) -> None:
+        self.optimizer = self.optimizer or OwnOptimizer(name, max(rates) or None)
+        self.optimizer.rates.extend(rates)
+
     def add(self, loss: Any) -> None:
         """A tensor stays on its device, so that no step waits for it."""
         self._total, self._has_loss = self._total + loss, True

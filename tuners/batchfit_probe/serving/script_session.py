@@ -73,8 +73,8 @@ class ScriptSession(Session):
         if name not in _WATCHERS:
             fix = "name the model instead, as python:FILE:FACTORY"
             raise refusal("unsupported", f"a script must use PyTorch or Keras, not {name}; {fix}")
-        is_exact = launch.is_brief or self._device.info.kind == "cpu"
-        self._steps = Steps(self._device, self._pause_in_loop, is_exact)
+        self._is_exact = launch.is_brief or self._device.info.kind == "cpu"
+        self._steps = Steps(self._device, self._pause_in_loop, self._is_exact)
         listener = Listener(self._begin, self._raised, self._end)
         kind = registry.resolve(_WATCHERS[name])
         self._watcher = kind(self._steps, self._device, listener, launch.trains)
@@ -136,8 +136,7 @@ class ScriptSession(Session):
         tally = Tally()
         if not self._has_ended:
             self._resume()
-            is_exact = self._launch.is_brief or self._device.info.kind == "cpu"
-            tally = self._steps.tally if is_exact or not self._has_ended else tally
+            tally = self._steps.tally if self._is_exact or not self._has_ended else tally
         self._require_finite()
         memory = self._device.peak_bytes(), self._device.held_bytes()
         counts = tally.batches, tally.samples, tally.seconds

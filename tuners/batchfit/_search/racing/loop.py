@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -125,7 +124,7 @@ class Race:
             length.batch_size(self._course),
         )
         trained = self._bench.begin_training(plan)
-        if not math.isfinite(start := trained.loss):
+        if not _is_number(start := trained.loss):
             fix = "check the data and the loss, or name another dtype"
             message = f"the loss is not a number before any training; {fix}"
             raise Failure("numerics", message, "numerics")
@@ -135,7 +134,7 @@ class Race:
                 continue  # one update has passed two checks
             self._keep(trained := self._bench.train(share * length.seconds))
             is_far_up = trained.loss - start > (_DIVERGED - 1) * abs(start)
-            if not math.isfinite(trained.loss) or (is_far_up and share >= _SETTLED_SHARE):
+            if not _is_number(trained.loss) or (is_far_up and share >= _SETTLED_SHARE):
                 self._run = self._run._replace(diverged=True)
                 self._update(status="pruned", message="diverged")
                 return
@@ -145,7 +144,7 @@ class Race:
                 return
 
     def _keep(self, trained: Trained) -> None:
-        if math.isfinite(trained.loss):
+        if _is_number(trained.loss):
             point = LossPoint(seconds=trained.seconds, steps=trained.steps, loss=trained.loss)
             points = (*self._run.points, point)
             self._run = self._run._replace(points=points, warmup_steps=trained.warmup_steps)
@@ -158,3 +157,8 @@ class Race:
 
     def _update(self, **changes: Any) -> None:
         self._record = self._record._replace(**changes)
+
+
+def _is_number(loss: float) -> bool:
+    """A report with a larger one could not be read again."""
+    return abs(loss) < 1e30

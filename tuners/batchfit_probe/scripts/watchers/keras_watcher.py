@@ -65,7 +65,7 @@ class KerasWatcher(Watcher):
         if self.losses and step == "train_step":
             own = compat.without_schedule(model.optimizer)
             rate = float(own.learning_rate.numpy())
-            self.losses.optimizer = OwnOptimizer(type(own).__name__, rate)
+            self.losses.optimizer = OwnOptimizer(type(own).__name__, rate, [rate])
         first = next(iter(tf.nest.flatten(data)), None) if isinstance(data, dict | tuple) else data
         if shape := getattr(first, "shape", None):
             self.dataset_size = int(shape[0] * (1 - keys.get("validation_split", 0)))

@@ -15,7 +15,6 @@ import torch
 from torch.utils.data import dataloader
 
 from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32
-from batchfit_probe.protocol.learning import OwnOptimizer
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 from batchfit_probe.scripts.hooks import after_import, wrap
 from batchfit_probe.scripts.launchers import ONE_PROCESS
@@ -64,6 +63,7 @@ class TorchWatcher(Watcher):
         self._autocast: torch.dtype | None = None
         self._loss: torch.Tensor | None = None
         self._unscaled: torch.Tensor | None = None
+        self._raced: list[torch.optim.Optimizer] = []
         self._pid = os.getpid()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
         self._wrap_modules()
@@ -278,9 +278,9 @@ class TorchWatcher(Watcher):
         original(optimizer, *args, **keys)
         self._start_training()
         self._optimizers += 1
-        if self.losses and not self.losses.optimizer:
-            rate = max(float(group.get("lr") or 0) for group in optimizer.param_groups)
-            self.losses.optimizer = OwnOptimizer(type(optimizer).__name__, rate or None)
+        if self.losses:
+            self._raced.append(optimizer)
+            self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
         self.settling_cycles = min(self._optimizers, 2)
         # PyTorch's own hooks miss a `step` that a subclass wraps, and cannot see an exception.
         if not getattr((kind := type(optimizer)).step, "_is_watched", False):
@@ -310,6 +310,10 @@ class TorchWatcher(Watcher):
         if not self._has_run_backward and self.has_run_model:
             self._trained()
         self._has_updated = True
+        # Many loops set the rate by hand before each update.
+        while self.losses and self._raced:
+            optimizer = self._raced.pop()
+            self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
         self._end_cycle()
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
@@ -402,6 +406,10 @@ def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """A script may compile its whole step, and the compiler would trace into the watcher."""
     compiler = sys.modules.get("torch._dynamo")
     return compiler.disable(function) if compiler else function
+
+
+def _rates(optimizer: torch.optim.Optimizer) -> list[float]:
+    return [float(group.get("lr") or 0) for group in optimizer.param_groups]
 
 
 def _has_weights(module: torch.nn.Module) -> bool:
