@@ -140,6 +140,14 @@ def test_only_high_noise_is_warned_of():
     assert "noisy" not in Result(StandInBench(noise=0.01)).warnings
 
 
+def test_noise_is_no_warning_where_it_cannot_have_changed_the_answer():
+    keys = {"baseline": {"batch_size": 1}, "limits": {"max_batch_size": 8}}
+    result = Result(StandInBench(lambda size, dtype: 0.02, noise=0.1, drift=0.08), **keys)
+    low, high = result.best.samples_per_second_interval
+    assert (result.best.batch_size, high / low > 1.4) == (8, True)
+    assert "noisy" not in result.warnings
+
+
 def test_largest_ends_near_the_limit_on_a_round_size():
     best = Result(StandInBench(_peaked), objective="largest").best
     assert 0.96 * 793 <= best.batch_size <= 793

@@ -177,7 +177,8 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             "the time left. Raise limits.time to confirm them.",
         )
     interval = OBJECTIVES[spec.objective].compares_speed and best.samples_per_second_interval
-    if interval and math.log(interval[1] / best.samples_per_second) > POLICY.noisy_half_width:
+    doubt = math.log(interval[1] / best.samples_per_second) if interval else 0
+    if interval and doubt > POLICY.noisy_half_width and not _stands_out(outcome, best):
         low, high = map(format_rate, interval)
         cause = "Other work or throttling is the usual cause; try a quieter machine."
         if findings.data.varies:
@@ -212,6 +213,16 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
     changes_recipe = outcome.history.question.trains and not spec.limits.effective_batch_size
     if changes_recipe and best.batch_size != before and best.verdict != "inconclusive":
         yield recipe_change(spec, best, before)
+
+
+def _stands_out(outcome: Outcome, best: Recommendation) -> bool:
+    """Whether the gain is proven and no other setting came near, so that noise changed nothing."""
+    low, high = best.samples_per_second_interval or (0, 1)
+    rivals = (trial for trial in outcome.history.timed if Point.of(trial) != Point.of(best))
+    fastest = max((trial.samples_per_second or 0 for trial in rivals), default=math.inf)
+    is_proven = best.speedup_interval is not None and best.speedup_interval[0] > 1
+    # A rival's reading is as doubtful as the answer's.
+    return is_proven and fastest * math.sqrt(high / low) < low
 
 
 def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
