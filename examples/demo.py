@@ -13,20 +13,24 @@ from batchfit_client import Client
 SCRIPT = Path(__file__).resolve().with_name("own_script") / "classify_text.py"
 JOB = {
     "model": {
-        "source": f"script:{SCRIPT}",
+        "source": f"script:{SCRIPT.name}",
         "argv": ["--batch-size", "{batch_size}", "--accumulate", "{accumulation_steps}"],
     },
     "limits": {"time": "50s"},
 }
 
 
-def main() -> None:
+def main(log: Path) -> None:
     command = [sys.executable, "-m", "batchfit_cli", "serve", "--allow-code", SCRIPT.parent]
     command += ["--port", "0", *sys.argv[1:]]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as service,
+    ):
         try:
             if not service.stdout.readline():
-                sys.exit(service.wait())
+                service.wait()
+                sys.exit(log.read_text())
             link = service.stdout.readline().strip()
             print(f"Tuning {os.path.relpath(SCRIPT)}, for under a minute.", flush=True)
             with Client() as client:
@@ -45,6 +49,6 @@ if __name__ == "__main__":
             os.environ.pop(name, None)
         os.environ["BATCHFIT_HOME"] = home
         try:
-            main()
+            main(Path(home, "service.log"))
         except BatchfitError as error:
             sys.exit(f"error: {error}")

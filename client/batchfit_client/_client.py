@@ -239,9 +239,9 @@ class Job(_protocol.JobState):
         if timeout is not None and timeout < 1:
             self.reload()
         if self.report is None:
-            with Progress(f"job {self.id} is {self.status}", is_shown=progress) as shown:
+            with Progress(f"job {self.id}: {self.status}", is_shown=progress) as shown:
                 for event in self.events(timeout):
-                    shown.update(event.trial or f"job {self.id} is {event.status}")
+                    shown.update(event.trial or f"job {self.id}: {event.status}")
         if self.report is None or self.status != "succeeded":
             raise JobFailedError(self)
         return self.report
