@@ -108,6 +108,23 @@ def test_lists_devices_and_an_outage_on_postgresql(page, tmp_path, database_url)
         expect(other.get_by_role("alert")).to_have_count(0)
 
 
+def test_like_cards_of_two_nodes_each_show_their_own_work(page, service):
+    """Ray's half of the executors' contract shows that a cluster lists them so."""
+
+    def on_two_nodes(route):
+        card = next(d for d in route.fetch().json()["items"] if d["kind"] == "cuda")
+        nodes = {"north": "a" * 32, "south": None}
+        items = [card | {"node": node, "running_job": job} for node, job in nodes.items()]
+        route.fulfill(json={"items": items})
+
+    page.route("**/api/v1/devices", on_two_nodes)
+    visit(page, service, "devices")
+    expect(page.locator("section", has_text="Stand-in A100")).to_contain_text(
+        ["cuda:0 on northmeasuring", "cuda:0 on southidle"]
+    )
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_the_api_page_has_no_raw_text_and_a_missing_job_offers_no_retry(page, service):
     page.expected = ["status of 404"]
     visit(page, service, "api")

@@ -3,10 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from batchfit import Report
 from browsing import audit, button, visit
-from made_reports import made_report
-from stand_in_training import StandInTraining, race
+from kinds_of_report import race_report
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 _LINES = """canvas => Object.fromEntries(Chart.getChart(canvas).data.datasets
@@ -14,10 +12,8 @@ _LINES = """canvas => Object.fromEntries(Chart.getChart(canvas).data.datasets
 
 
 def test_the_page_draws_each_raced_setting_and_the_list_has_the_rate(page, service):
-    raced = race(StandInTraining()).model_dump()
-    best = raced["recommendation"] | {"device": "cuda:0", "device_name": "Stand-in A100"}
-    place = {"environment": made_report().environment, "recommendation": best, "devices": [best]}
-    job = service.client.publish(Report(**raced | place))
+    best = race_report().recommendation.model_dump()
+    job = service.client.publish(race_report())
     visit(page, service, f"jobs/{job.id}")
     expect(page.get_by_role("heading", name="Loss against time")).to_be_visible()
     lines, found = (

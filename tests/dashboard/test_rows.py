@@ -1,5 +1,7 @@
 """The wording of reports, where no browser is needed to see it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from batchfit._render.peak import why_not_the_peak
@@ -7,6 +9,7 @@ from batchfit._render.progress import Progress
 from batchfit._render.rows import facts
 from batchfit_cli._options import Format
 from batchfit_cli._report import OutputOptions, print_report
+from batchfit_service._api.pages import _progress_sentence
 from made_reports import compared_report
 
 
@@ -47,6 +50,13 @@ def test_progress_lines_say_why_a_trial_was_made(capsys):
     assert plain == "trial 4: batch 256 fp32, ok, 970 samples/s, 3.00 GiB"
     assert compared.endswith("(comparison with the baseline; resumed)")
     assert interrupted.startswith("trial 6: batch 1024 fp32, interrupted")
+
+
+def test_a_running_jobs_page_names_options_and_calls_no_size_fastest_during_a_race():
+    job, trial = SimpleNamespace(status="running"), compared_report().trials[4]
+    with_option = trial._replace(options={"threads": 4})
+    assert "256 in fp32 + threads=4, at 970" in _progress_sentence(job, [with_option])
+    assert _progress_sentence(job, [trial, trial._replace(purpose="race")]).startswith("Racing")
 
 
 def test_a_peak_that_is_not_the_answer_is_explained():

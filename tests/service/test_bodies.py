@@ -1,10 +1,13 @@
 """Whatever is sent gets a short refusal that says why, at a bounded cost."""
 
+import gc
 import json
 import os
 import random
 import subprocess
 import sys
+import time
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -16,6 +19,7 @@ from batchfit._descriptor.documents import parse_document
 from batchfit._render.html import view_data
 from batchfit._render.tables import report_markdown
 from batchfit._reports.files import parse_report, read_report
+from kinds_of_report import KINDS
 from made_reports import compared_report, full_report, made_report
 from support import REPOSITORY
 
@@ -53,30 +57,46 @@ def folder(tmp_path):
 
 
 @pytest.mark.long
-def test_every_costly_body_is_refused_briefly_and_within_100_mb(folder):
+def test_every_costly_body_is_refused_briefly_within_a_second_and_100_mb(folder):
     for kind, name, text in costly_bodies.bodies():
         refusal = costly_bodies.read(kind, text.encode(), folder)
         assert 0 < len(refusal or "") < 8000, (kind, name)
-    # In a process of its own for its peak. Its times are for people to read.
-    script = [sys.executable, costly_bodies.__file__]
-    lines = subprocess.run(script, capture_output=True, text=True).stdout.splitlines()
-    assert len(lines) == len(list(costly_bodies.bodies()))
-    assert int(lines[-1].split()[-2]) <= 100
+    # In a process of its own for its peak.
+    done = subprocess.run([sys.executable, costly_bodies.__file__], capture_output=True, text=True)
+    assert len(done.stdout.splitlines()) == len(list(costly_bodies.bodies()))
+    assert done.returncode == 0, done.stdout
+
+
+def _read_under_caps(kind, text, folder):
+    """In processor time, which other tests' load hardly changes."""
+    tracemalloc.start()
+    # A full collection of all that the other tests imported is not this text's cost.
+    gc.disable()
+    try:
+        start = time.thread_time()
+        outcome = costly_bodies.read(kind, text.encode(), folder)
+        seconds, peak = time.thread_time() - start, tracemalloc.get_traced_memory()[1]
+    finally:
+        gc.enable()
+        tracemalloc.stop()
+    assert (seconds < 1, peak < 100e6) == (True, True), (seconds, peak, text[:2000])
+    return outcome
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", [".json", ".yaml", ".toml", "report"])
 def test_damaged_text_is_read_or_refused_and_never_an_error_of_ours(folder, kind):
     texts = {".json": json.dumps(_SPEC), ".yaml": yaml.dump(_SPEC), ".toml": _TOML}
-    draw, outcomes = random.Random(0), set()
+    whole = texts.get(kind) or made_report().model_dump_json()
+    draw, outcomes = random.Random(0), {costly_bodies.read(kind, whole.encode(), folder)}
     for _ in range(_ROUNDS):
-        text = texts.get(kind) or made_report().model_dump_json()
+        text = whole
         for _ in range(draw.randint(1, 3)):
             start = draw.randrange(len(text))
             end = start + draw.choice((0, 0, 1, 9))
             piece = draw.choice([*_PIECES, text[start : end + 2]]) * draw.choice((1, 1, 1, 2, 999))
             text = text[:start] + piece + text[end:]
-        outcomes.add(costly_bodies.read(kind, text.encode(), folder))
+        outcomes.add(_read_under_caps(kind, text, folder))
     assert len(outcomes) > 20
     assert max(len(outcome or "") for outcome in outcomes) < 8000
 
@@ -97,8 +117,9 @@ def _changed(report, path, value):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("report", [full_report(), compared_report()], ids=["full", "compared"])
-def test_any_report_that_is_taken_can_be_shown(report):
+@pytest.mark.parametrize("make", [full_report, compared_report, *KINDS.values()])
+def test_any_report_that_is_taken_can_be_shown(make):
+    report = make()
     draw, places = random.Random(0), list(_places(report.model_dump(mode="json")))[1:]
     taken = 0
     for _ in range(_ROUNDS):

@@ -11,6 +11,7 @@ from batchfit._render.rows import title
 from batchfit._reports.resources import Job
 from batchfit._search.bench import Point
 from batchfit_service._api.context import Service
+from batchfit_service._storage.results import Results
 
 router = APIRouter()
 _MOST_JOBS = 100
@@ -26,8 +27,7 @@ def get_comparison_view(
     """The answers of each `job`, or else one workload's best on each device."""
     ids, wanted = job, None
     if not job and (workload or workload_of):
-        found = service.results.by_workload(None, 1, workload_id=workload, job_id=workload_of)
-        wanted = {_place(best) for _, own in found for best in own}
+        wanted = set(map(_place, _of_each_device(service.results, workload, workload_of)))
         # A job that was cancelled has an answer, but no stored one.
         ids = sorted(job_id for job_id, *_ in wanted) or [workload_of or ""]
     entries: list[dict[str, object]] = []
@@ -44,6 +44,22 @@ def get_comparison_view(
             entries += _entries(stored, wanted)
     body = to_json({"entries": entries, "left_out": left_out})
     return Response(body, media_type="application/json")
+
+
+def _of_each_device(
+    results: Results, workload: str | None, job_id: str | None
+) -> Iterator[StoredRecommendation]:
+    """Its fastest result and its latest race, neither of which stands for the other."""
+    first = next(results.candidates(lambda *_: True, workload_id=workload, job_id=job_id), None)
+    if first is None:
+        return
+    workload = first.answer.workload_id
+    for _, own in results.by_workload(None, 1, lambda a, _: not a.learning, workload_id=workload):
+        yield from own
+    races: dict[str, StoredRecommendation] = {}
+    for found in results.candidates(lambda a, _: bool(a.learning), workload_id=workload):
+        races.setdefault(found.answer.device_name, found.answer)
+    yield from races.values()
 
 
 def _place(best: StoredRecommendation) -> tuple[str, str, str]:

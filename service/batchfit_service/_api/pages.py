@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from batchfit import Report, Trial
 from batchfit._descriptor.documents import as_yaml
 from batchfit._render.html import asset, view_data
+from batchfit._render.rows import variant_label
 from batchfit._reports.resources import Job
 from batchfit._reports.resuming import seconds_to_suggest
 from batchfit._units import format_rate
@@ -51,13 +52,15 @@ def _time_to_continue(report: Report) -> str | None:
 def _progress_sentence(job: Job, trials: Sequence[Trial]) -> str:
     if job.status == "queued":
         return f"Still {job.detail}." if job.detail else f"Waiting for its turn on {job.device}."
+    if runs := sum(trial.purpose == "race" for trial in trials):
+        return f"Racing batch sizes and learning rates. Runs so far: {runs}."
     passed = [trial for trial in trials if trial.status in ("ok", "pruned")]
     if not passed:
         return "Loading the model…"
     best = max(passed, key=lambda trial: trial.samples_per_second or 0)
     return (
-        f"Measuring. The fastest so far is batch size {best.batch_size} in {best.dtype}, "
-        f"at {format_rate(best.samples_per_second or 0)} samples/s."
+        f"Measuring. The fastest so far is batch size {best.batch_size} in "
+        f"{variant_label(best)}, at {format_rate(best.samples_per_second or 0)} samples/s."
     )
 
 

@@ -11,9 +11,10 @@ export class FieldError extends Error {
 }
 
 /** Each control's `name` is its descriptor key, which is how an error finds its field. */
-export function field(key, label, attributes, tag = "input", ...children) {
+export function field(key, label, { hint, ...attributes }, tag = "input", ...children) {
   const control = h(tag, { id: key, name: key, "aria-describedby": `${key}-error`, autocomplete: "off", spellcheck: "false", ...attributes }, children);
-  return h("div.field", { "data-key": key }, h("label", { for: key }, label), tag === "textarea" ? numbered(control) : control, h("p.field-error", { id: `${key}-error` }));
+  return h("div.field", { "data-key": key }, h("label", { for: key }, label), tag === "textarea" ? numbered(control) : control,
+    hint && h("p.small.muted", null, hint), h("p.field-error", { id: `${key}-error` }));
 }
 
 export const select = (key, label, options) => field(key, label, {}, "select", Object.entries(options).map(([value, text]) => h("option", { value }, text)));
@@ -31,7 +32,7 @@ function numbered(box) {
 }
 
 function showErrors(form, error) {
-  const fields = [...form.querySelectorAll("[data-key]")];
+  const fields = [...form.querySelectorAll("[data-key]:not([hidden])")];
   const general = form.querySelector("[role=alert]");
   if (!error.problem?.errors?.length) return fill(general, refusal(error));
   for (const { key, message } of error.problem.errors) {
@@ -44,8 +45,18 @@ function showErrors(form, error) {
   form.querySelector("[aria-invalid]")?.focus();
 }
 
-/** What is typed is kept under `name` until a job is made of it. `form.draft(key)` gives a key's values. */
-export function formOf(name, { send, initial = [] }, ...content) {
+/** A disabled control is not sent. */
+function showWhatApplies(form, applying) {
+  for (const [key, applies] of Object.entries(applying)) {
+    const place = form.querySelector(`[data-key="${key}"]`);
+    place.hidden = !applies;
+    place.querySelectorAll("[name]").forEach((control) => (control.disabled = !applies));
+  }
+}
+
+/** What is typed is kept under `name` until a job is made of it. `form.draft(key)` gives a key's values.
+ * `applying(elements)` says which of the fields that depend on others are offered. */
+export function formOf(name, { send, initial = [], applying = () => ({}) }, ...content) {
   const [stored, button] = [`batchfit.draft.${name}`, h("button.primary", null, "Start tuning")];
   const startOver = h("button.quiet", { type: "button", onclick: () => localStorage.removeItem(stored) ?? restore() }, "Start over");
   const form = h("form.stack", { novalidate: true, onsubmit }, content, h("p.field-error", { role: "alert" }), h("div.row", null, button, startOver));
@@ -54,8 +65,8 @@ export function formOf(name, { send, initial = [] }, ...content) {
 
   function save(event) {
     if (event.detail === "restored") return;
-    // Boxes that are not drawn yet keep their ticks.
-    const absent = entries().filter(([key]) => !form.elements[key]);
+    // Fields that are hidden, or not drawn yet, keep what they had.
+    const absent = entries().filter(([key]) => !form.querySelector(`[name="${key}"]:enabled`));
     localStorage.setItem(stored, JSON.stringify([...absent, ...new FormData(form)]));
   }
   function restore() {
@@ -84,6 +95,7 @@ export function formOf(name, { send, initial = [] }, ...content) {
     button.disabled = false;
   }
   form.addEventListener("input", save);
+  form.addEventListener("input", () => showWhatApplies(form, applying(form.elements)));
   restore();
   return form;
 }

@@ -9,6 +9,10 @@ export const deviceOf = (best) => best.device_name + (["mps", "metal"].includes(
 export const placeOf = (best) => deviceOf(best) + (best.runtime === "native" ? "" : ` with ${best.runtime}`);
 export const jobLink = (id, title) => h("a", { href: `#${jobPath(id)}` }, title);
 
+/** A second line in a cell. */
+export const aside = (text) => text && h("div.small.muted.wraps", null, text);
+
+export const isGeneration = (best) => best.first_token_ms != null;
 const isInconclusive = (best) => best.verdict === "inconclusive";
 export const isSound = (best) => best.confirmed && best.quiet && !isInconclusive(best);
 
@@ -16,16 +20,31 @@ export const isSound = (best) => best.confirmed && best.quiet && !isInconclusive
 export function setting(best) {
   if (isInconclusive(best)) return statusBadge("inconclusive");
   const options = Object.entries(best.options ?? {}).map(([name, value]) => (value === true ? name : `${name}=${value}`));
-  if (best.learning_rate) options.push(`learning rate ${best.learning_rate}`);
+  if (best.accumulation_steps > 1) options.push(`${best.accumulation_steps} accumulation steps`);
+  if (best.learning_rate) options.push(`learning rate ${Number(best.learning_rate.toPrecision(6))}`);
   const doubts = [!best.confirmed && "unconfirmed", !best.quiet && "busy device"].filter(Boolean);
   return [
     best.verdict === "keep" && h("span.muted", null, "keep "), `${best.batch_size} · ${best.dtype}`,
-    options.length > 0 && h("div.small.muted.wraps", null, options.join(", ")),
+    options.length > 0 && aside(options.join(", ")),
     doubts.map((doubt) => h("div", null, h("span.badge.warn", null, doubt))),
   ];
 }
 
-export const gain = (best) => (isInconclusive(best) ? null : times(best.learning ? best.learning.speedup : best.end_to_end_speedup ?? best.speedup));
+/** A race's gain is in time to a loss, and may come with fewer samples a second. */
+export function gain(best) {
+  if (isInconclusive(best)) return null;
+  if (!best.learning) return times(best.end_to_end_speedup ?? best.speedup);
+  return best.learning.speedup ? [times(best.learning.speedup), aside("sooner")] : null;
+}
+
+export function timeToLoss(best) {
+  const { target_loss: loss, seconds_to_target: seconds } = best.learning;
+  if (isInconclusive(best) || loss == null || seconds == null) return null;
+  return [`${figure(seconds)} s`, aside(`to loss ${figure(loss)}`)];
+}
+
+export const tokenTimes = (best) => (
+  isGeneration(best) ? [`${figure(best.first_token_ms)} ms`, best.per_token_ms != null && aside(`then ${figure(best.per_token_ms)} ms a token`)] : null);
 
 /** What the user gets, since waiting for data counts too. */
 export const deliveredRate = (best) => best.loader?.samples_per_second ?? best.samples_per_second;
@@ -34,6 +53,14 @@ export const deliveredRate = (best) => best.loader?.samples_per_second ?? best.s
 export const rates = (best) => [
   figure(best.samples_per_second),
   best.loader?.samples_per_second && h("div.small.muted", null, `${figure(deliveredRate(best))} end to end`),
+  isGeneration(best) && best.tokens_per_second > 0 && h("div.small.muted", null, `${figure(best.tokens_per_second)} tokens/s`),
+  best.estimated && h("div", null, h("span.badge.warn", null, "estimated")),
+];
+
+/** `cost` is of a million samples. Generated text is priced by its tokens. */
+export const costs = (best, cost) => [
+  figure(cost),
+  isGeneration(best) && best.tokens_per_second > 0 && aside(`${figure((cost * best.samples_per_second) / best.tokens_per_second)} per million tokens`),
 ];
 
 function ago(moment) {

@@ -3,7 +3,7 @@ import { query, request } from "./api.js";
 import { answerMarker, line, plot, seriesKey, throughputPoints } from "./charts.js";
 import { card, fill, h, refill, table } from "./dom.js";
 import { bytes, figure } from "./format.js";
-import { deliveredRate, deviceOf, isSound, jobLink, placeOf, rates, setting, times } from "./labels.js";
+import { costs, deliveredRate, deviceOf, gain, isGeneration, isSound, jobLink, placeOf, rates, setting, times, timeToLoss, tokenTimes } from "./labels.js";
 import { allJobs, empty, heading, keepDrawn } from "./states.js";
 import { setAddress } from "./visit.js";
 
@@ -43,6 +43,22 @@ function pricing(params, results, onChange) {
   return { of, element: card("Prices", h("div.fields", null, h("label.field", null, h("span", null, "Prices are"), basis), [...new Set(results.map(deviceOf))].map(field))) };
 }
 
+/** The columns that every kind of result has, then its own. */
+const titledTable = (title, own, all, columns) => [h("h3", null, title), table(title, [
+  { title: "Job", kind: "wraps.title", cell: (best) => [seriesKey(all.indexOf(best)), jobLink(best.job_id, titleOf(best))] },
+  { title: "Device", kind: "wraps", cell: placeOf },
+  { title: "Answer", cell: setting },
+  { title: "Memory", kind: "number", cell: (best) => bytes(best.peak_memory_bytes) },
+  ...columns.filter(Boolean),
+], own)];
+
+/** A race does not seek samples a second, and each picks its own target loss, so none can win. */
+const races = (own, all) => titledTable(`${own[0].model}, learning`, own, all, [
+  { title: "Time to its loss", kind: "number", cell: timeToLoss },
+  { title: "Gain", kind: "number", cell: gain },
+  { title: "Samples/s", kind: "number", cell: rates },
+]);
+
 /** `own` are the results of one workload, the fastest first. Only a sound one can win. */
 function ranking(own, all, prices) {
   const costOf = (best) => (prices.of(best).hourly == null ? null : (prices.of(best).hourly / 3600) * 1e6 / deliveredRate(best));
@@ -51,17 +67,13 @@ function ranking(own, all, prices) {
   const [cheapest] = priced.filter(isSound).sort((a, b) => costOf(a) - costOf(b));
   const mark = (isBest, text) => isBest && [h("span.badge.good", null, text), " "];
   const priceCell = ({ hourly, source }) => (hourly == null ? null : [figure(hourly), source && h("div.small.muted", null, source)]);
-  const title = `${own[0].model}, ${own[0].mode}`;
-  return [h("h3", null, title), table(title, [
-    { title: "Job", kind: "wraps.title", cell: (best) => [seriesKey(all.indexOf(best)), jobLink(best.job_id, titleOf(best))] },
-    { title: "Device", kind: "wraps", cell: placeOf },
-    { title: "Answer", cell: setting },
-    { title: "Memory", kind: "number", cell: (best) => bytes(best.peak_memory_bytes) },
+  return titledTable(`${own[0].model}, ${own[0].mode}`, own, all, [
+    own.some(isGeneration) && { title: "First token", kind: "number", cell: tokenTimes },
     { title: "Samples/s", kind: "number", cell: (best) => [mark(own.length > 1 && best === fastest, "fastest"), rates(best)] },
     { title: "Of the fastest", kind: "number", cell: (best) => (own.length > 1 && fastest ? times(deliveredRate(best) / deliveredRate(fastest)) : null) },
     { title: "Per hour", kind: "number", cell: (best) => priceCell(prices.of(best)) },
-    { title: "Cost per million", kind: "number", cell: (best) => (priced.includes(best) ? [mark(priced.length > 1 && best === cheapest, "cheapest"), figure(costOf(best))] : null) },
-  ], own)];
+    { title: "Cost per million", kind: "number", cell: (best) => (priced.includes(best) ? [mark(priced.length > 1 && best === cheapest, "cheapest"), costs(best, costOf(best))] : null) },
+  ]);
 }
 
 export async function comparePage({ show, params, signal }) {
@@ -75,10 +87,12 @@ export async function comparePage({ show, params, signal }) {
   }
   entries.sort((a, b) => deliveredRate(b.best) - deliveredRate(a.best));
   const results = entries.map(({ best }) => best);
-  const workloads = [...Map.groupBy(results, (best) => best.workload_id).values()];
+  const { ranked = [], raced = [] } = Object.groupBy(results, (best) => (best.learning ? "raced" : "ranked"));
+  const byWorkload = (some) => [...Map.groupBy(some, (best) => best.workload_id).values()];
+  const workloads = byWorkload(ranked);
   const tables = h("div.stack");
-  const update = () => refill(tables, null, workloads.map((own) => ranking(own, results, prices)));
-  const prices = pricing(params, results, update);
+  const update = () => refill(tables, null, workloads.map((own) => ranking(own, results, prices)), byWorkload(raced).map((own) => races(own, results)));
+  const prices = pricing(params, ranked, update);
   const chart = plot("Throughput against batch size for each result. The tables above have the figures.", () => ({
     datasets: [
       ...entries.map(({ best, trials }, index) => line(`${titleOf(best).slice(0, 40)}, ${best.dtype} on ${placeOf(best)}`, throughputPoints(trials), index)),
@@ -87,14 +101,15 @@ export async function comparePage({ show, params, signal }) {
     x: "batch size",
     y: "samples/s",
   }), true);
-  const isFed = results.some((best) => best.loader?.samples_per_second);
+  const hasLoader = (best) => best.loader?.samples_per_second;
   const notes = [
     workloads.length > 1 && "These differ in model, mode, data or code, so each workload is ranked by itself.",
-    !results.every(isSound) && "A marked result cannot be the fastest or the cheapest.",
-    isFed && "Ranks and costs go by the end-to-end rate, with the loader, where there is one.",
+    raced.length > 0 && "Races are not ranked, since each has its own target loss.",
+    !ranked.every(isSound) && "A marked result cannot be the fastest or the cheapest.",
+    ranked.some(hasLoader) && "Ranks and costs go by the end-to-end rate, with the loader, where there is one.",
   ].filter(Boolean);
-  show("Comparison", title, missing, card("Speed and cost", notes.length > 0 && h("p.muted", null, notes.join(" ")), tables), prices.element,
-    card("Throughput", chart.element, isFed && h("p.small.muted", null, "Of the model alone, without its loader.")));
+  show("Comparison", title, missing, card("Speed and cost", notes.length > 0 && h("p.muted", null, notes.join(" ")), tables), ranked.length > 0 && prices.element,
+    card("Throughput", chart.element, results.some(hasLoader) && h("p.small.muted", null, "Of the model alone, without its loader.")));
   update();
   keepDrawn(chart, signal);
 }

@@ -30,7 +30,8 @@ export async function historyPage({ show, params, signal }) {
   const { items, total } = name ? await api(`/recommendations${query({ name, limit: MOST, count: true })}`, { signal }) : { items: [] };
   const title = heading(name ? `History of ${name}` : "History", total > MOST && `The latest ${MOST} of ${total} results.`);
   if (!items.length) return show("History", title, empty("No results of this name", "Jobs that succeed under one name are drawn here over time.", allJobs()));
-  const series = [...Map.groupBy(items, (best) => `${placeOf(best)}, ${best.mode}`)];
+  // A race's answer may be slower on purpose, which is no regression.
+  const series = [...Map.groupBy(items, (best) => `${placeOf(best)}, ${best.learning ? "learning" : best.mode}`)];
   function lines(read) {
     const point = (best) => ({ x: Date.parse(best.created_at), label: [commitOf(best), `batch size ${best.batch_size}`].filter(Boolean).join(", "), ...read(best) });
     return series.map(([label, own], index) => line(label, own.filter((best) => best.verdict !== "inconclusive").map(point).filter(({ y }) => y), index));

@@ -52,7 +52,7 @@ export async function jobPage({ show, id, signal }) {
   }
 
   async function render() {
-    const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.device, job.report?.origin === "published" && "published"];
+    const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.spec.objective !== "throughput" && job.spec.objective, job.device, job.report?.origin === "published" && "published"];
     const earlier = job.resumed_from && [" · ", jobLink(job.resumed_from, "continues an earlier job")];
     const turn = ++latest;
     const data = await request(`/views${path}`, { signal });

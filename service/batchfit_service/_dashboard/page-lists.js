@@ -2,7 +2,7 @@
 import { api, query, submit } from "./api.js";
 import { h, statusBadge } from "./dom.js";
 import { bytes, figure, titleOf } from "./format.js";
-import { gain, jobLink, placeOf, rates, setting, when } from "./labels.js";
+import { aside, costs, gain, jobLink, placeOf, rates, setting, when } from "./labels.js";
 import { listPage } from "./list.js";
 import { actionButton, empty } from "./states.js";
 
@@ -15,6 +15,9 @@ const STATUSES = ["status", "Any status", ["queued", "running", "succeeded", "fa
 const KINDS = ["device", "Any device", ["cpu", "cuda", "rocm", "mps", "metal", "xpu"]];
 
 const named = (id, title, model) => [jobLink(id, title), title !== model && h("div.small.muted", null, model)];
+const modeOf = (mode, objective) => [mode, objective !== "throughput" && aside(objective)];
+const costOf = (best) => (
+  best.cost_per_million_samples == null ? null : [costs(best, best.cost_per_million_samples), best.price_per_hour != null && aside(`at ${figure(best.price_per_hour)} an hour`)]);
 const created = { title: "Created", by: "created", cell: (row) => when(row.created_at) };
 
 export function jobsPage(context) {
@@ -31,7 +34,7 @@ export function jobsPage(context) {
     columns: [
       { title: "Job", by: "name", kind: "wraps.title", cell: (job) => named(job.id, titleOf(job.spec), job.spec.model.source) },
       { title: "Status", cell: (job) => statusBadge(job.status) },
-      { title: "Mode", cell: (job) => job.spec.mode },
+      { title: "Mode", cell: (job) => modeOf(job.spec.mode, job.spec.objective) },
       { title: "Device", kind: "folds", cell: (job) => job.device },
       { title: "Answer", cell: ofAnswer(setting) },
       { title: "Samples/s", by: "samples_per_second", kind: "number", cell: ofAnswer(rates) },
@@ -53,12 +56,12 @@ export function recommendationsPage(context) {
     whenEmpty: () => empty("No recommendations yet", "Each job that succeeds leaves one here for each of its devices.", h("a.button.primary.writes", { href: "#/new" }, "New job")),
     columns: [
       { title: "Model", by: "name", kind: "wraps.title", cell: (best) => named(best.job_id, best.name || best.model, best.model) },
-      { title: "Mode", cell: (best) => best.mode },
+      { title: "Mode", cell: (best) => modeOf(best.mode, best.learning && "learning") },
       { title: "Device", kind: "wraps", cell: (best) => [placeOf(best), h("div.small", null, h("a", { href: `#/compare${query({ workload: best.workload_id })}` }, "Compare devices"))] },
       { title: "Answer", cell: setting },
       { title: "Samples/s", by: "samples_per_second", kind: "number", cell: rates },
       { title: "Memory", kind: "number", cell: (best) => bytes(best.peak_memory_bytes) },
-      { title: "Cost per million", kind: "number", cell: (best) => figure(best.cost_per_million_samples) },
+      { title: "Cost per million", kind: "number", cell: costOf },
       created,
     ],
   });

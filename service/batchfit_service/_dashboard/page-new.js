@@ -12,6 +12,7 @@ const MODELS = [
   "keras:ResNet50", "keras:MobileNetV2",
 ];
 const FRAMEWORKS = { torchvision: "torch", timm: "torch", hf: "torch", keras: "tensorflow" };
+const OPTIONS = ["channels_last", "fused_optimizer", "threads", "checkpointing", "compile"];
 const TAB = "batchfit.form";
 const SAMPLE = "model: torchvision:resnet18\ndataset:\n  inputs: [3, 64, 64]\nlimits:\n  memory: 4GiB\n  time: 2m\n";
 
@@ -21,34 +22,44 @@ function descriptorOf(form) {
     const values = data.getAll(key).map((value) => value.trim()).filter(Boolean);
     const [section, name] = key.split(".");
     if (!values.length) continue;
-    const value = name === "args" ? argumentsOf(key, values[0]) : ["device", "dtypes"].includes(key) ? values : values[0];
+    const value = name === "args" ? argumentsOf(key, values[0]) : ["device", "dtypes", "options"].includes(key) ? values : values[0];
     if (name) (spec[section] ??= {})[name] = value;
     else spec[section] = value;
   }
   return spec;
 }
 
-/** A disabled control is not sent. */
-function showWhatApplies({ elements }) {
-  for (const key of ["dataset.new_tokens", "limits.first_token_ms", "limits.per_token_ms"]) {
-    elements[key].parentElement.hidden = elements[key].disabled = elements.mode.value !== "generate";
-  }
-  const rate = elements["baseline.learning_rate"];
-  rate.parentElement.hidden = rate.disabled = elements.objective.value !== "learning";
+/** The service would refuse the others. */
+function applying(elements) {
+  const isScript = /^\s*script:/i.test(elements["model.source"].value);
+  const [mode, isRace] = [elements.mode.value, elements.objective.value === "learning"];
+  const all = (keys, applies) => Object.fromEntries(keys.map((key) => [key, applies]));
+  return {
+    "model.argv": isScript,
+    ...all(["model.args", "dataset.source", "dataset.args", "dataset.inputs", "dataset.sequence_length", "limits.latency_ms"], !isScript),
+    ...all(["dataset.new_tokens", "limits.first_token_ms", "limits.per_token_ms"], mode === "generate"),
+    ...all(["baseline.learning_rate", "baseline.accumulation_steps"], isRace),
+    "limits.effective_batch_size": mode === "train" && !isRace,
+    options: !isRace,
+  };
 }
 
 function guidedForm(signal) {
   const [deviceChips, dtypeChips] = [h("div.row", null, h("span.muted", null, "Looking for devices…")), h("div.row")];
   const section = (title, ...content) => h("section.card.stack", null, h("h2", null, title), content);
-  const form = formOf("guided", { send: () => submit(descriptorOf(form)) },
+  const form = formOf("guided", { send: () => submit(descriptorOf(form)), applying },
     section("Model and data",
-      field("model.source", "Model", { list: "models", required: true, placeholder: "Pick one, or type a source" }),
-      h("p.small.muted", null, "A source is hf:NAME, timm:NAME, torchvision:NAME, keras:NAME, script:train.py or python:model.py:make_model."),
+      field("model.source", "Model", {
+        list: "models", required: true, placeholder: "Pick one, or type a source",
+        hint: "A source is hf:NAME, timm:NAME, torchvision:NAME, keras:NAME, script:train.py or python:model.py:make_model.",
+      }),
       h("datalist", { id: "models" }, MODELS.map((value) => h("option", { value }))),
       field("model.args", "The model's arguments", { placeholder: "width=128, num_classes=10" }),
-      field("model.argv", "A script's arguments", { placeholder: "--data data/ --epochs 90" }),
-      field("dataset.source", "Real data", { placeholder: "python:data.py:make_loader" }),
-      h("p.small.muted", null, "Or imagefolder:DIR or npz:FILE. Without it, the data is synthetic."),
+      field("model.argv", "A script's arguments", {
+        placeholder: "--data data/ --epochs 90",
+        hint: "The batch size's flag is found by itself. To try more, follow its flag with {dtype}, {learning_rate} or an option such as {compile}.",
+      }),
+      field("dataset.source", "Real data", { placeholder: "python:data.py:make_loader", hint: "Or imagefolder:DIR or npz:FILE. Without it, the data is synthetic." }),
       h("div.fields", null,
         select("mode", "Mode", { train: "Training", infer: "Inference", generate: "Text generation" }),
         field("dataset.inputs", "Shape of a sample", { placeholder: "Its own, or 3x64x64" }),
@@ -56,14 +67,18 @@ function guidedForm(signal) {
         field("dataset.new_tokens", "New tokens", { placeholder: "Its own, or 128", inputmode: "numeric" }),
         field("dataset.args", "The data's arguments", { placeholder: 'split="train"' }),
         field("root", "Project folder", { placeholder: "Under --allow-code" }),
+        field("interpreter", "Interpreter", { placeholder: "Such as .venv/bin/python" }),
         field("baseline.batch_size", "Your batch size today", { placeholder: "Your loader's", inputmode: "numeric" }),
         field("name", "Name", { placeholder: "Optional" }))),
-    section("Where to measure",
+    section("What to try",
       group("device", "Devices (none takes the best; several are compared)", deviceChips),
-      group("dtypes", "Dtypes (none tries all that suit)", dtypeChips)),
+      group("dtypes", "Dtypes (none tries all that suit)", dtypeChips),
+      group("options", "Options (each is kept only if it gains)",
+        h("div.row", null, chip("options", "auto", false, "all that apply"), OPTIONS.map((name) => chip("options", name, false, name))))),
     section("Goal and limits", h("div.fields", null,
       select("objective", "Goal", { throughput: "Fastest", largest: "Largest that fits", energy: "Least energy", learning: "Learns soonest" }),
       field("baseline.learning_rate", "Your learning rate today", { placeholder: "Your optimizer's", inputmode: "decimal" }),
+      field("baseline.accumulation_steps", "Your accumulation steps today", { placeholder: "1", inputmode: "numeric" }),
       field("limits.memory", "Memory", { placeholder: "What is free, or 8GiB" }),
       field("limits.time", "Time", { placeholder: "10m" }),
       field("limits.max_batch_size", "Largest batch size", { placeholder: "65536", inputmode: "numeric" }),
@@ -94,9 +109,6 @@ function guidedForm(signal) {
   deviceChips.addEventListener("change", () => offer(false));
   form.elements["model.source"].addEventListener("input", () => offer(true));
   offer(true);
-  form.elements.mode.addEventListener("change", () => showWhatApplies(form));
-  form.elements.objective.addEventListener("change", () => showWhatApplies(form));
-  showWhatApplies(form);
   return form;
 }
 

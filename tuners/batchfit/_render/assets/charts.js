@@ -167,6 +167,11 @@ export function memoryChart(trials, budget, headroom) {
   return { datasets, x: "batch size", ...sizeAxis([budget, ...trials.map((trial) => trial.peak_memory_bytes)]) };
 }
 
+function drawLimit(datasets, limit) {
+  const top = Math.max(0, ...datasets.flatMap((dataset) => dataset.data.map((point) => point.y)));
+  datasets.push(limitLine("limit", [0, top].map((y) => ({ x: limit, y })), "bad"));
+}
+
 export function latencyChart(trials, best, limit) {
   const hasLimit = limit && trials.some((trial) => trial.latency_ms);
   const series = seriesOf(trials).map((own) => ({ ...own, points: throughputPoints(own.trials).filter((point) => point.latency || !hasLimit) }));
@@ -174,9 +179,18 @@ export function latencyChart(trials, best, limit) {
   const place = ({ x: size, y, latency }) => ({ x: hasCalls && latency ? latency.p95 : (1000 * size) / y, y, label: `batch size ${size}` });
   const datasets = series.map((own, index) => line(own.label, own.points.map(place), index));
   if (best) datasets.push(answerMarker(best, [place({ x: best.batch_size, y: best.samples_per_second, latency: best.latency_ms })]));
-  const top = Math.max(0, ...datasets.flatMap((dataset) => dataset.data.map((point) => point.y)));
-  if (hasLimit) datasets.push(limitLine("limit", [0, top].map((y) => ({ x: limit, y })), "bad"));
+  if (hasLimit) drawLimit(datasets, limit);
   return { datasets, x: hasCalls ? "p95 latency of a call, ms" : "time of a step, ms", y: "samples/s", base: 10 };
+}
+
+/** For generation. `key` names the time in a trial, in the answer and in `limits`. */
+export function tokenChart(trials, best, limits, key, x) {
+  const place = (ms, size, y) => (ms ? [{ x: ms, y, label: `batch size ${size}` }] : []);
+  const points = (own) => throughputPoints(own).flatMap(({ x: size, y }) => place(own.findLast((t) => t.batch_size === size && t[key])?.[key], size, y));
+  const datasets = seriesOf(trials).map((own, index) => line(own.label, points(own.trials), index));
+  if (best) datasets.push(answerMarker(best, place(best[key], best.batch_size, best.samples_per_second)));
+  if (limits[key]) drawLimit(datasets, limits[key]);
+  return { datasets, x, y: "samples/s", base: 10 };
 }
 
 /** The leading settings get a colour each, and the others are grey. The axis leaves out the steep start. */

@@ -1,8 +1,9 @@
 // Draws the rows that rows.py has worded, around the charts.
 import { card, factList, fill, h, refill, statusBadge, table } from "./dom.js";
-import { isInformative, latencyChart, lossChart, memoryChart, plot, throughputChart } from "./charts.js";
+import { isInformative, latencyChart, lossChart, memoryChart, plot, throughputChart, tokenChart } from "./charts.js";
 
 const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", generate: "generate", pipeline: "pipeline" };
+const TOKEN_TIMES = [["first_token_ms", "the first token"], ["per_token_ms", "each later token"]];
 
 /** The body of a job's page. `show` takes what `view_data` in html.py returns. */
 export function reportView(...underAnswer) {
@@ -24,6 +25,11 @@ export function reportView(...underAnswer) {
     card("Throughput against latency", plots[2].element),
   ];
   const race = card("Loss against time", plots[3].element, h("p.small.muted", null, "Each line is a batch size at a learning rate, from the same starting weights. Repeated ones show the mean of their repeats."));
+  const tokens = TOKEN_TIMES.map(([key, words]) => {
+    const own = plot(`Throughput against the time for ${words}.`, () => tokenChart(trials(), best(), state.spec.limits, key, `time for ${words}, ms`));
+    plots.push(own);
+    return { key, element: card(`Throughput against ${words}`, own.element) };
+  });
   const small = h("div.columns", null, memory, latency);
   const draw = () => state && plots.forEach((each) => each.draw());
 
@@ -32,6 +38,7 @@ export function reportView(...underAnswer) {
     speed.hidden = latency.hidden = !trials().some((trial) => trial.samples_per_second);
     memory.hidden = !trials().some((trial) => trial.peak_memory_bytes);
     if (state.race?.curves.some((curve) => curve.points.length) && !race.parentElement) speed.before(race);
+    small.append(...tokens.filter(({ key }) => trials().some((trial) => trial[key] && trial.samples_per_second)).map(({ element }) => element));
     small.hidden = memory.hidden && latency.hidden;
     fill(peak, state.why_not_the_peak).hidden = !state.why_not_the_peak;
     fill(top, answer ? answerPanel(state, answer) : report && noAnswerPanel(state));

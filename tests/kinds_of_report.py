@@ -1,0 +1,55 @@
+"""Made-up reports of a script, options, generation and a race."""
+
+import functools
+
+from batchfit import Report, Spec
+from made_reports import made_report
+from stand_in_training import StandInTraining, race
+
+
+def _with_keys(report, **keys):
+    return report._replace(spec=Spec.load(report.spec, keys))
+
+
+def script_report(name=None):
+    command = "python train.py --data a/folder/with/a/rather/long/name --batch-size 256"
+    report = made_report(name, model="script:train.py", dtype="as-is", command=command)
+    return report._replace(trials=[trial._replace(dtype="as-is") for trial in report.trials])
+
+
+def options_report(name=None):
+    on = {"channels_last": True, "threads": 4}
+    gain = {"batch_size": 256, "speedup": 1.2, "speedup_interval": (1.1, 1.3)}
+    results = [{"name": key, "value": value, "outcome": "on", **gain} for key, value in on.items()]
+    report = made_report(name, options=on, option_results=results, accumulation_steps=2)
+    turn = report.trials[-1]._replace(number=len(report.trials), options=on, purpose="confirm")
+    return _with_keys(report._replace(trials=[*report.trials, turn]), options="auto")
+
+
+def generation_report(name=None):
+    figures = {"tokens_per_second": 6400, "first_token_ms": 512, "per_token_ms": 64}
+    figures |= {"estimated": True, "price_per_hour": 3.6, "cost_per_million_samples": 20}
+    report = made_report(name, rate=50, model="hf:made/up", **figures)
+    trials = [
+        trial._replace(first_token_ms=2 * trial.batch_size, per_token_ms=trial.batch_size / 4)
+        for trial in report.trials
+    ]
+    limits = {"first_token_ms": 600, "per_token_ms": 80}
+    return _with_keys(report._replace(trials=trials), mode="generate", limits=limits)
+
+
+@functools.cache
+def race_report(name=None):
+    raced, place = race(StandInTraining(), name=name).model_dump(), made_report().trials[0]
+    on_card = {"device": place.device, "device_name": place.device_name}
+    best = raced["recommendation"] | on_card
+    raced |= {"recommendation": best, "devices": [best], "environment": made_report().environment}
+    return Report(**raced | {"trials": [trial | on_card for trial in raced["trials"]]})
+
+
+KINDS = {
+    "script": script_report,
+    "options": options_report,
+    "generation": generation_report,
+    "race": race_report,
+}
