@@ -156,7 +156,9 @@ def _memory_and_doubts(best: Recommendation | None, output: Format) -> tuple[obj
     doubts = ("unconfirmed" * (not best.confirmed), "busy device" * (not best.quiet))
     memory = peak if output == Format.csv else peak and format_bytes(peak)
     rate = f"learning rate {best.learning_rate:g}" if best.learning_rate else ""
-    return memory, ", ".join(filter(None, (rate, *doubts)))
+    fed = best.loader and best.loader.samples_per_second
+    end_to_end = f"{format_rate(fed)} end to end" if fed else ""
+    return memory, ", ".join(filter(None, (rate, end_to_end, *doubts)))
 
 
 def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, ...]:

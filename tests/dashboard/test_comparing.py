@@ -94,6 +94,20 @@ def test_a_job_on_two_devices_is_listed_drawn_and_compared_as_two(page, service)
     expect(page.locator(".legend").first).to_contain_text("fp32 on Stand-in A100")
 
 
+def test_a_history_takes_no_change_from_another_model_or_a_doubtful_result(page, service):
+    rows = (
+        (1000, "timm:a", True),
+        (9, "timm:b", True),
+        (10, "timm:a", False),
+        (900, "timm:a", True),
+    )
+    for rate, model, quiet in rows:
+        service.client.publish(made_report("mixed", "Card A", rate, model, quiet=quiet))
+    visit(page, service, "history?name=mixed")
+    changes = page.get_by_label("timm:a, Card A, train").locator("td[data-label=Change]")
+    expect(changes.filter(has_text="%")).to_have_text(["-10%"])
+
+
 def test_a_names_history_shows_each_commit_on_each_device(page, service):
     name = "nightly <b>&a=1"
     for card, rate, commit in (("Card A", 1000, "a"), ("Card B", 50, "a"), ("Card A", 800, "b")):

@@ -3,7 +3,7 @@ import { api, query } from "./api.js";
 import { line, plot, sizeAxis } from "./charts.js";
 import { card, h, table } from "./dom.js";
 import { bytes } from "./format.js";
-import { jobLink, placeOf, rates, setting, when } from "./labels.js";
+import { isSound, jobLink, placeOf, rates, setting, when } from "./labels.js";
 import { allJobs, empty, heading, keepDrawn } from "./states.js";
 
 const MOST = 200;
@@ -11,8 +11,8 @@ const commitOf = (best) => best.git_commit && best.git_commit.slice(0, 10) + (be
 
 function commits(label, results) {
   function change(best) {
-    const earlier = results.slice(results.indexOf(best) + 1).find((other) => other.verdict !== "inconclusive");
-    if (!earlier || best.verdict === "inconclusive") return null;
+    const earlier = results.slice(results.indexOf(best) + 1).find(isSound);
+    if (!earlier || !isSound(best)) return null;
     return (best.samples_per_second / earlier.samples_per_second - 1).toLocaleString("en-US", { style: "percent", signDisplay: "exceptZero" });
   }
   return card(label, table(label, [
@@ -31,7 +31,9 @@ export async function historyPage({ show, params, signal }) {
   const title = heading(name ? `History of ${name}` : "History", total > MOST && `The latest ${MOST} of ${total} results.`);
   if (!items.length) return show("History", title, empty("No results of this name", "Jobs that succeed under one name are drawn here over time.", allJobs()));
   // A race's answer may be slower on purpose, which is no regression.
-  const series = [...Map.groupBy(items, (best) => `${placeOf(best)}, ${best.learning ? "learning" : best.mode}`)];
+  const hasOthers = items.some((best) => best.model !== items[0].model);
+  const labelOf = (best) => [hasOthers && best.model, placeOf(best), best.learning ? "learning" : best.mode].filter(Boolean).join(", ");
+  const series = [...Map.groupBy(items, labelOf)];
   function lines(read) {
     const point = (best) => ({ x: Date.parse(best.created_at), label: [commitOf(best), `batch size ${best.batch_size}`].filter(Boolean).join(", "), ...read(best) });
     return series.map(([label, own], index) => line(label, own.filter((best) => best.verdict !== "inconclusive").map(point).filter(({ y }) => y), index));
