@@ -139,6 +139,7 @@ def test_any_report_that_is_taken_can_be_shown(make):
         ("recommendation.peak_memory_bytes", -1),
         ("recommendation.reason", "x" * 5000),
         ("recommendation.samples_per_second_interval", [9, 1]),
+        ("recommendation.options", {"threads": -8}),
         ("recommendation", None),
         ("trials.1.samples_per_second", -5),
         ("trials.1.timings.0.seconds", 0),
@@ -151,6 +152,11 @@ def test_a_report_that_no_job_could_give_is_refused_by_its_key(key, value):
     with pytest.raises(SpecError) as caught:
         parse_report(_changed(made_report(), path, value))
     assert caught.value.problems[0].key == key
+
+
+def test_an_answer_may_not_swell_the_lists():
+    with pytest.raises(SpecError, match="recommendation: is longer than"):
+        parse_report(_changed(made_report(), ["recommendation", "options"], {"x" * 10**5: True}))
 
 
 def test_the_first_releases_reports_are_sound():
