@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -76,14 +77,12 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a job's report, or its trials so far."""
-    from batchfit_cli import _display, _going_on, _report
+    from batchfit_cli import _delivery, _display, _going_on, _report
     from batchfit_client import Client
 
     options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose)
-    with Client(server, retries=1) as client:
-        job = find_job(client, job_id)
-        if job.report:
-            options.write_page(job.report)
+
+    def print_it(job: "Job") -> None:
         if logs:
             _display.print_plain(job.logs())
         elif options.output == Format.json:
@@ -93,6 +92,13 @@ def show(
         else:
             _report.print_report(job.report, options)
             _going_on.offer_on_service(job.report, job.id, server)
+
+    with Client(server, retries=1) as client:
+        job = find_job(client, job_id)
+        if job.report:
+            _delivery.deliver(job.report, options, partial(print_it, job), is_stored=True)
+        else:
+            print_it(job)
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """`tune`: one job, here or on a service."""
 
 import contextlib
-import sys
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -120,7 +119,7 @@ def follow(job: "Job", options: "OutputOptions", server: str | None) -> None:
     from batchfit_cli import _delivery, _going_on, _report
     from batchfit_client import JobFailedError
 
-    print(f"job {job._client.url}/#/jobs/{job.id}", file=sys.stderr)
+    tell(f"job {job._client.url}/#/jobs/{job.id}")
     with contextlib.suppress(JobFailedError):
         try:
             job.wait(None, progress=True)

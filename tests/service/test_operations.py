@@ -147,6 +147,9 @@ def test_an_output_that_cannot_be_written_loses_nothing(service, tmp_path, outpu
     assert f"kept{status}" in (tmp_path / "r.html").read_text()
     assert (done.returncode, "Traceback" in done.stderr) == (status, False)
     assert (str(kept) in done.stderr and "No space left" in done.stderr) == bool(status)
+    line = f"{shlex.join(COMMAND)} jobs show {job.id} --server {service.url} {output}"
+    shown = subprocess.run(["bash", "-c", line], env=variables, capture_output=True, text=True)
+    assert (shown.returncode, "Traceback" in shown.stderr) == (status, False)
     deleted = run_command("jobs", "delete", job.id[:8], "--server", service.url, env=variables)
     assert (deleted.returncode, list(service.client.jobs(search=job.id))) == (0, [])
 

@@ -6,7 +6,7 @@ import contextlib
 import time
 
 from sqlalchemy import Engine, delete, select
-from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import sessionmaker
 
 from batchfit_service._storage.tables import SignOutRow
@@ -17,16 +17,17 @@ class SignOuts:
 
     def __init__(self, engine: Engine) -> None:
         self._transaction = sessionmaker(engine).begin
-        self._last_seen: set[str] = set()
+        self._known: set[str] = set()
 
     def add(self, claim: str, expires_at: float) -> None:
-        with contextlib.suppress(IntegrityError), self._transaction() as session:
+        """While the database is away, it holds in this service alone."""
+        self._known.add(claim)
+        with contextlib.suppress(SQLAlchemyError), self._transaction() as session:
             session.execute(delete(SignOutRow).where(SignOutRow.expires_at < time.time()))
             session.add(SignOutRow(claim=claim, expires_at=expires_at))
-        self._last_seen.add(claim)
 
     def holds(self, claim: str) -> bool:
         """While the database is away, the dashboard must still load and say so."""
         with contextlib.suppress(SQLAlchemyError), self._transaction() as session:
-            self._last_seen = set(session.scalars(select(SignOutRow.claim)))
-        return claim in self._last_seen
+            self._known.update(session.scalars(select(SignOutRow.claim)))
+        return claim in self._known
