@@ -190,6 +190,12 @@ def test_tune_refuses_what_cannot_work_before_starting_a_probe(keys, words):
         batchfit.tune("torchvision:resnet18", **keys)
 
 
+def test_json_with_tabs_is_not_blamed_for_them(tmp_path):
+    (file := tmp_path / "job.yaml").write_text('{\n\t"model": "torchvision:resnet18",\n}')
+    with pytest.raises(SpecError, match="not valid JSON"):
+        Spec.load(file)
+
+
 def test_a_scripts_arguments_keep_their_spelling(tmp_path):
     file = tmp_path / "job.yaml"
     file.write_text("model: {source: 'script:t.py', argv: [--run, 007, --tag, 1.10, -n, 1e3]}")

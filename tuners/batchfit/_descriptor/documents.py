@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import json
 import re
 import tomllib
@@ -74,8 +73,11 @@ def as_yaml(keys: dict[str, Any]) -> str:
 def _load_yaml(text: str) -> object:
     # JSON may be indented with tabs, which YAML forbids.
     if text.lstrip().startswith("{"):
-        with contextlib.suppress(json.JSONDecodeError):
+        try:
             return _load_json(text)
+        except json.JSONDecodeError as error:
+            if "\n\t" in text:
+                raise ValueError(f"is not valid JSON: {error}") from None
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
