@@ -46,7 +46,7 @@ def advising(next_step: Callable[[str], str]) -> Iterator[None]:
     except Exception as error:
         failure = classify(error)
         if failure.status == "error":
-            failure.message += f"\n\n{_for_any_code(error) or next_step(failure.message)}"
+            failure.message += f"\n\n{for_any_code(error) or next_step(failure.message)}"
             frames = re.findall(r'(?m)^  File "(.*)", line', failure.traceback or "")
             if all("batchfit_probe" in file for file in frames):
                 failure.traceback = None  # the call itself was wrong, and our frames say nothing
@@ -57,10 +57,10 @@ def for_import(message: str) -> str:
     return "Importing the file must only define things; put the rest under a __main__ guard."
 
 
-def for_building(message: str) -> str:
+def for_building(message: str, key: str = "model.args") -> str:
     if re.search(r"missing \d+ required|unexpected keyword", message):
-        return "Give the factory its arguments, by name, in model.args."
-    return "Check that the factory runs by itself with these model.args."
+        return f"Give the factory its arguments, by name, in {key}."
+    return f"Check that the factory runs by itself with these {key}."
 
 
 def for_batch(message: str, job: Job) -> str | None:
@@ -70,7 +70,7 @@ def for_batch(message: str, job: Job) -> str | None:
     return next(found, None)
 
 
-def _for_any_code(error: Exception) -> str | None:
+def for_any_code(error: BaseException) -> str | None:
     if isinstance(error, ImportError):
         return "Install it, or set `interpreter` to the Python that has it."
     if isinstance(error, FileNotFoundError):

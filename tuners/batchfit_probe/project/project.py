@@ -101,6 +101,12 @@ class Project:
             r"(^|/)(\.[^/]+|__pycache__|\w+-packages)/", inside
         )
 
+    def dataset(self, source: str, args: dict[str, Any]) -> Any:
+        """What the factory named by `dataset.source` returns."""
+        factory = self.function(source)
+        with advice.advising(lambda message: advice.for_building(message, "dataset.args")):
+            return factory(**args)
+
     def function(self, source: str) -> Callable[..., Any]:
         """The object named by `python:FILE_OR_MODULE:NAME`, or by a `live:` source."""
         self._has_run_code = True

@@ -45,6 +45,8 @@ class Program:
         self._file = script.file and place(script.file)
         self._read: set[str] = set()
         self._written: set[str] = set()
+        # One file of each kind that it read in the root itself.
+        self._in_root: dict[str, str] = {}
 
     def run(self, argv: list[str], on_caught: Callable[[BaseException], None]) -> None:
         """`on_caught` hears of each exception that the project's own code handles."""
@@ -77,7 +79,7 @@ class Program:
         """Its code, the settings that it read, the folders that it listed and the files that its
         arguments name."""
         read = self._read - self._written
-        own = [*read, *map(str, self._listings.patterns(self._root, ()))]
+        own = [*read, *map(str, self._listings.patterns(self._root, self._in_root.values()))]
         names = {os.path.relpath(file, self._root) for file in own}
         return sorted(names.union(self._imports.outside(self._root)))
 
@@ -98,6 +100,8 @@ class Program:
             self._written.add(file)
         elif file.endswith(_SETTINGS) and len(self._read) < _MAX_FILES and self._is_own(file):
             self._read.add(file)
+        elif (path := Path(file)).parent == self._root:
+            self._in_root[path.suffix] = file
 
     def _code(self, original: Any, loader: SourceFileLoader, name: str) -> CodeType | None:
         """An `except` in the project's code could hide a lack of memory, so each one reports."""

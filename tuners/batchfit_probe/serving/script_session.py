@@ -18,6 +18,7 @@ from batchfit_probe import registry
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Parts
+from batchfit_probe.project.advice import for_any_code
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.learning import OwnOptimizer, Trained
@@ -195,6 +196,8 @@ class ScriptSession(Session):
             elif isinstance(error, OSError) and error.errno == errno.EOVERFLOW:
                 cause = "the overlay cannot take a file of another owner or group"
                 failure.message += f": {cause}; set BATCHFIT_FILE_GUARD=mirror"
+            elif next_step := for_any_code(error):
+                failure.message += f"\n\n{next_step}"
             self._end(failure)
         self._has_ended = True
         self._end(None)
