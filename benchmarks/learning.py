@@ -127,6 +127,7 @@ def _one_seed(
 
 def tune(name: str, folder: str, objective: str, seconds: float) -> tuple[dict[str, Any], float]:
     task = TASKS[name]
+    size = task.baseline.batch_size
     return harness.tune(
         name,
         model={"source": "python:learning_tasks.py:model", "args": {"task": name}},
@@ -138,7 +139,7 @@ def tune(name: str, folder: str, objective: str, seconds: float) -> tuple[dict[s
         optimizer=task.optimizer,
         dtypes=["fp32"],
         objective=objective,
-        baseline=task.baseline._asdict(),
+        baseline=task.baseline._asdict() if objective == "learning" else {"batch_size": size},
         limits={"time": seconds},
     )
 
