@@ -2,6 +2,8 @@
 
 import csv
 import json
+import math
+import random
 import socket
 import subprocess
 
@@ -13,7 +15,7 @@ from batchfit._process.git import checkout_of
 from batchfit._reports.files import parse_report
 from made_reports import full_report, made_report
 from stand_in_bench import GIB, Result, StandInBench, saturating
-from support import run_command, watched
+from support import run_command, stand_in, watched
 
 _FIXED = {"baseline": {"batch_size": 64}, "limits": {"min_batch_size": 64, "max_batch_size": 64}}
 
@@ -60,6 +62,37 @@ def test_noise_raises_no_alarm_and_hides_no_slowdown():
         sum(batchfit.diff(a, b).regressed for a in before for b in own) for own in (same, slower)
     ]
     assert (alarms[0] <= 2, alarms[1] >= 38) == (True, True)
+
+
+def _on_a_host(report, usual_speed, seed):
+    """As if a processor of changing speed had run it, and the rate had followed in part."""
+    draw, trials = random.Random(seed), []
+    for trial in report.trials:
+        speed = usual_speed * math.exp(draw.gauss(0, 0.2))
+        rate = trial.samples_per_second * speed**0.9 * math.exp(draw.gauss(0, 0.02))
+        timings = [timing._replace(host_speed=3e4 * speed) for timing in trial.timings]
+        trials.append(trial._replace(samples_per_second=rate, timings=timings))
+    best = report.recommendation
+    best = best._replace(samples_per_second=best.samples_per_second * usual_speed**0.9)
+    return report._replace(trials=trials, recommendation=best, devices=[best])
+
+
+@pytest.mark.parametrize(("longer", "speed"), [(1, 0.6), (1.25, 1.3)])
+def test_the_processors_own_speed_neither_makes_nor_hides_a_regression(longer, speed):
+    before, after = _on_a_host(_measured(), 1, 1), _on_a_host(_measured(longer), speed, 2)
+    found = batchfit.diff(before, after)
+    assert found.changes[0].change == pytest.approx(1 / longer - 1, abs=0.04)
+    assert (found.regressed, "The processor itself" in found.cautions[-1]) == (longer > 1, True)
+    other = after._replace(environment=after.environment._replace(python_version="3.99"))
+    assert batchfit.diff(before, other).regressed == (longer == 1)
+
+
+def test_only_a_job_of_a_fixed_size_times_the_processor():
+    def speeds(**keys):
+        report = batchfit.tune(stand_in({}, 2), **keys)
+        return [timing.host_speed for trial in report.trials for timing in trial.timings]
+
+    assert (all(speeds(batch_size=2)), any(speeds())) == (True, False)
 
 
 def test_each_figure_has_its_change_and_its_threshold():

@@ -1,5 +1,6 @@
 """The search over options, on stand-in curves."""
 
+import dataclasses
 import math
 
 import pytest
@@ -64,6 +65,25 @@ def search(bench, place=CPU, options="auto", **keys):
 
 def outcomes(result):
     return {name: found.outcome for name, found in result.options.items()}
+
+
+class SharedHost(OptionBench):
+    """Its drift is the processor's, which a noisy reading after each block shows."""
+
+    def run(self, steps):
+        block = super().run(steps)
+        speed = math.exp(self.random.gauss(-self.level / 0.7, 0.1))
+        return dataclasses.replace(block, host_speed=speed)
+
+
+def test_turns_are_compared_at_an_equal_speed_of_the_processor():
+    def wins(kind, gain):
+        noise = {"noise": 0.03, "drift": 0.2, "drift_seconds": 2}
+        benches = (kind({"channels_last": gain}, seed=seed, **noise) for seed in range(20))
+        return sum(bool(search(bench, options="channels_last").best.options) for bench in benches)
+
+    assert wins(OptionBench, 1.2) < 18 <= wins(SharedHost, 1.2)
+    assert wins(SharedHost, 1) <= 1
 
 
 def test_what_wins_is_kept_and_the_rest_is_reported():

@@ -7,12 +7,15 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from batchfit._records.changes import Change, Finding
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
+from batchfit._search.covariance import Runs, log_host_speed, slope_within, unexplained_squares
 from batchfit._search.history import LONG, PASSED
-from batchfit._search.intervals import half_width_of_mean
+from batchfit._search.intervals import half_width_of_mean, student
 from batchfit._search.statistics import rate
 
 # With fewer runs, Student's t is too large to say anything.
@@ -35,6 +38,17 @@ class _Reading(NamedTuple):
 
     value: float
     half_width: float | None = None
+    # Empty unless enough of them timed the processor.
+    runs: Runs = ()
+
+
+class _Ratio(NamedTuple):
+    """Of the later job's figure to the earlier one's."""
+
+    value: float
+    half_width: float | None
+    # The same ratio for the processor, where that was allowed for.
+    host: float | None = None
 
 
 class Side:
@@ -52,7 +66,7 @@ class Side:
         value, bounds = self.best.samples_per_second, self.best.samples_per_second_interval
         if mean := self.mean(lambda trial: trial.samples_per_second):
             # Generation's answer rests on one full call, and its interval on all the runs.
-            return mean if self.best.first_token_ms else _Reading(value, mean.half_width)
+            return mean if self.best.first_token_ms else mean._replace(value=value)
         return _Reading(value, bounds and math.log(bounds[1] / bounds[0]) / 2)
 
     def memory(self, point: Point) -> _Reading | None:
@@ -73,10 +87,16 @@ class Side:
         values = list(filter(None, map(read, self._runs)))
         if len(values) < _LEAST_RUNS:
             return None
-        return _Reading(statistics.geometric_mean(values), half_width_of_mean(values))
+        pairs = [(log_host_speed(run), read(run)) for run in self._runs]
+        runs = [(host, math.log(value)) for host, value in pairs if host is not None and value]
+        mean = statistics.geometric_mean(values)
+        return _Reading(mean, half_width_of_mean(values), runs * (len(runs) >= _LEAST_RUNS))
 
 
-def changes(before: Side, after: Side, thresholds: Thresholds) -> Iterator[Change]:
+def changes(
+    before: Side, after: Side, thresholds: Thresholds, is_same_host: bool
+) -> Iterator[Change]:
+    """`is_same_host` if the two jobs' readings of the processor's speed can be compared."""
     sides, point = (before, after), _common_point(before, after)
     figures: dict[str, tuple[Callable[[Side], _Reading | None], float | None]] = {
         "samples_per_second": (Side.throughput, thresholds.slowdown),
@@ -89,11 +109,13 @@ def changes(before: Side, after: Side, thresholds: Thresholds) -> Iterator[Chang
         then, now = map(read, sides)
         if then is None or now is None:
             continue
-        ratio, interval = now.value / then.value, None
-        if then.half_width is not None and now.half_width is not None:
-            doubt = math.exp(math.hypot(then.half_width, now.half_width))
-            interval = ratio / doubt - 1, ratio * doubt - 1
-        sign = -1 if figure.endswith("per_second") else 1
+        sign, interval = -1 if figure.endswith("per_second") else 1, None
+        if is_same_host and then.runs and now.runs:
+            ratio, half_width, host = _ratio_at_equal_speed(then.runs, now.runs, -sign)
+        else:
+            ratio, half_width, host = _plain_ratio(then, now)
+        if half_width is not None:
+            interval = ratio / math.exp(half_width) - 1, ratio * math.exp(half_width) - 1
         least, most = sorted(sign * bound for bound in interval or (ratio - 1, ratio - 1))
         if not interval and threshold is not None and least > threshold:
             least -= _UNKNOWN_NOISE
@@ -104,10 +126,28 @@ def changes(before: Side, after: Side, thresholds: Thresholds) -> Iterator[Chang
             before=then.value,
             after=now.value,
             change=ratio - 1,
+            host_change=host and host - 1,
             interval=interval,
             threshold=threshold,
             finding=_finding(least, most, threshold),
         )
+
+
+def _plain_ratio(then: _Reading, now: _Reading) -> _Ratio:
+    if then.half_width is None or now.half_width is None:
+        return _Ratio(now.value / then.value, None)
+    return _Ratio(now.value / then.value, math.hypot(then.half_width, now.half_width))
+
+
+def _ratio_at_equal_speed(before: Runs, after: Runs, sign: int) -> _Ratio:
+    """`sign` is -1 for a time, which falls as the processor's speed rises."""
+    sides = [[(host, sign * value) for host, value in runs] for runs in (before, after)]
+    host_gap, gap = np.mean(sides[1], axis=0) - np.mean(sides[0], axis=0)
+    freedom = len(before) + len(after) - 3
+    slope = slope_within(sides, noise := unexplained_squares(sides) / freedom)
+    variance = noise * (1 / len(before) + 1 / len(after)) + slope.variance * host_gap**2
+    ratio = math.exp(sign * (gap - slope.value * host_gap))
+    return _Ratio(ratio, student(variance, freedom), math.exp(host_gap))
 
 
 def _common_point(before: Side, after: Side) -> Point | None:

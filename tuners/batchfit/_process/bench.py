@@ -11,6 +11,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._process.clock import JobClock
 from batchfit._process.code_version import CodeVersion
 from batchfit._process.host import available_memory
+from batchfit._process.host_speed import host_speed
 from batchfit._process.launcher import Launcher
 from batchfit._process.meters import Meter
 from batchfit._process.session import ProbeSession
@@ -73,6 +74,7 @@ class ProbeBench:
         self.code = CodeVersion(launcher.job["root"])
         self.meters_every_trial = False
         self._job = launcher.job
+        self._purpose: Purpose | None = None
         self._allowed = allowed
         # The point of the latest trial, and whether the running probe has it warmed up.
         self._point: Point | None = None
@@ -134,6 +136,7 @@ class ProbeBench:
         return self.model.trainable_bytes if self.model and is_shared else None
 
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
+        self._purpose = purpose
         if purpose in LONG or purpose == "option":
             # An allocator that has seen a larger batch would flatter it.
             self.close()
@@ -160,7 +163,14 @@ class ProbeBench:
             self._run(math.ceil(block.steps * (_RAMP_SECONDS / seconds - 1)))
             block = self._run(steps)
         self._last_block_ended = self.elapsed()
-        return block
+        return self._with_host_speed(block)
+
+    def _with_host_speed(self, block: Block) -> Block:
+        """A regression check and an option's turns allow for it."""
+        limits = self._job["limits"]
+        is_fixed = limits["min_batch_size"] == limits["max_batch_size"]
+        is_wanted = self.device.kind == "cpu" and (is_fixed or self._purpose == "option")
+        return replace(block, host_speed=host_speed()) if is_wanted else block
 
     def _run(self, steps: int) -> Block:
         assert self._point is not None

@@ -113,7 +113,7 @@ class ScriptBench(ProbeBench):
         self._runs.close()
 
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
-        waiting, self._waiting = self._waiting, None
+        waiting, self._waiting, self._purpose = self._waiting, None, purpose
         self._point, self._accumulation, self._restarts, self._blocks = point, accumulation, 0, 0
         self.code.require_unchanged()
         start = self.elapsed()
@@ -149,7 +149,7 @@ class ScriptBench(ProbeBench):
         self.notes += self._runs.call(ScriptSession.remarks) if self._blocks == 1 else []
         self.timeouts.step_seconds[self._point] = block.seconds / block.steps
         block = replace(block, peak_memory_bytes=self._total(block.peak_memory_bytes))
-        return self.meter.added_to(block) if self._is_metered else block
+        return self._with_host_speed(self.meter.added_to(block) if self._is_metered else block)
 
     def _run(self, steps: int) -> Block:
         assert self._point is not None

@@ -24,7 +24,9 @@ class Change(Record):
     after: float
     """In the same unit."""
     change: float
-    """`after` over `before`, less 1."""
+    """`after` over `before`, less 1; where there is a `host_change`, without the part due to it."""
+    host_change: float | None = None
+    """By what share the processor itself was faster afterwards, if both jobs measured that."""
     interval: tuple[float, float] | None
     """The 95% interval of `change`; null where a report has too few runs for one."""
     threshold: float | None

@@ -64,6 +64,8 @@ class Timing(Record):
     """From the card's energy counter."""
     utilization: float | None = None
     """The share of the time in which the card ran a kernel."""
+    host_speed: float | None = None
+    """On a CPU, for a fixed size or an option's turn: rounds a second of a fixed loop run next."""
 
     @property
     def _spent(self) -> float:

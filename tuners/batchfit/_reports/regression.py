@@ -17,6 +17,7 @@ from batchfit._reports.report import Report
 from batchfit._units import parse_number, parse_share
 
 _Source = Report | str | os.PathLike[str]
+_NOTABLE_HOST_CHANGE = 0.02
 
 
 class Diff(Record):
@@ -72,13 +73,15 @@ def diff(
     if then.recommendation is None:
         raise SpecError([("before", f"has no answer to compare with ({_cause(then)}); tune again")])
     pairs = list(_pairs(then, now))
-    found = [change for pair in pairs for change in changes(*pair, thresholds)]
+    others = list(differences(then, now))
+    is_same_host = not any(d.kind == "machine" and d.key in ("device", "Python") for d in others)
+    found = [change for pair in pairs for change in changes(*pair, thresholds, is_same_host)]
     lost = _lost(then, now)
     return Diff(
         regressed=bool(lost) or any(change.finding == "regressed" for change in found),
         summary=lost or diffs.summary(found),
         changes=found,
-        differences=[*_settings(pairs), *(others := list(differences(then, now)))],
+        differences=[*_settings(pairs), *others],
         cautions=list(dict.fromkeys(_cautions(pairs, found, others))),
     )
 
@@ -144,5 +147,11 @@ def _cautions(
             yield "The answers are different settings. To compare one, tune with --batch-size."
     if any(d.kind == "machine" and d.key in ("device", "threads") for d in others):
         yield "The hardware differs, so the change need not come from the code."
+    host = next((change.host_change for change in found if change.host_change), 0)
+    if abs(host) > _NOTABLE_HOST_CHANGE:
+        yield (
+            f"The processor itself was {abs(host):.0%} {'faster' if host > 0 else 'slower'} during "
+            "the later job. The changes leave that out."
+        )
     if any(change.interval is None and change.threshold is not None for change in found):
         yield "A report has too few runs for an interval, so only a very large change counts."

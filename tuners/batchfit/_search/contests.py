@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from batchfit._records.trial import Trial, Tried
 from batchfit._search.bench import Point, Variant
+from batchfit._search.covariance import log_host_speed, slope_within
 from batchfit._search.question import Question
 from batchfit._search.statistics import joules_per_sample, steady_log_rate, step_noise
 from batchfit_probe.options import OPTIONS
@@ -103,23 +104,36 @@ def _judged(
         return unjudged
     noise = step_noise((t for t in trials if t.number <= turns[-1].number), policy)
     readings: dict[int, tuple[float, float]] = {}
-    repeats: dict[Point, list[float]] = defaultdict(list)
+    hosts = _host_speeds(passed, tried, question)
+    repeats: dict[Point, list[tuple[float, float]]] = defaultdict(list)
     for turn in passed:
         value, variance = steady_log_rate(turn.timings, noise, policy)
         if question.objective == "energy" and (joules := joules_per_sample(turn.timings)):
             value = -math.log(joules)
         readings[turn.number] = value, variance
-        repeats[Point.of(turn)].append(value)
+        repeats[Point.of(turn)].append((hosts.get(turn.number, 0), value))
     sides = [turn for turn in ours if turn in passed and Point.of(turn) == unjudged.point], theirs
     # One turn's variance: from the points that had several, and until then from the steps' noise.
     drift, weight = policy.option_drift
     guess = (drift * noise) ** 2 + statistics.fmean(
         readings[t.number][1] for t in [*sides[0], *theirs]
     )
-    squares = sum(len(values) * statistics.pvariance(values) for values in repeats.values())
+    slope = slope_within(repeats.values(), guess)
+    levelled = [[value - slope.value * host for host, value in own] for own in repeats.values()]
+    squares = sum(len(values) * statistics.pvariance(values) for values in levelled)
     freedom = weight + len(passed) - len(repeats)
     # Widened as Student's t is, while few repeats stand behind it.
     variance = (weight * guess + squares) / freedom * (1 + 1 / freedom) ** 2
     with_it, without = (statistics.fmean(readings[t.number][0] for t in side) for side in sides)
-    doubt = policy.option_sigmas * math.sqrt(variance * sum(1 / len(side) for side in sides))
-    return Contest(tried, ours, theirs, with_it - without, doubt, margin)
+    our_host, their_host = (statistics.fmean(hosts.get(t.number, 0) for t in s) for s in sides)
+    variance *= sum(1 / len(side) for side in sides)
+    variance += slope.variance * (our_host - their_host) ** 2
+    gain = float(with_it - without - slope.value * (our_host - their_host))
+    return Contest(tried, ours, theirs, gain, policy.option_sigmas * math.sqrt(variance), margin)
+
+
+def _host_speeds(turns: Sequence[Trial], tried: Tried, question: Question) -> dict[int, float]:
+    """By the turns' numbers, or none. Idle threads spin, so their count moves the reading too."""
+    found = {t.number: speed for t in turns if (speed := log_host_speed(t)) is not None}
+    is_fair = tried.name != "threads" and question.objective != "energy"
+    return found if is_fair and len(found) == len(turns) else {}

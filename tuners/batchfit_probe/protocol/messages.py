@@ -181,6 +181,8 @@ class Block:
     compiling: Compiling | None = None
     # Where `seconds` is an estimate: how long making it took.
     spent_seconds: float | None = None
+    # The tuner adds it; see `Timing`.
+    host_speed: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Rates compared at an equal speed of the processor, by an analysis of covariance."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from batchfit._records.trial import Trial
+
+# How much of a change in the processor's speed reaches a rate, until the runs show otherwise.
+_USUAL_SLOPE, _SLOPE_SPREAD = 0.6, 0.3
+
+# The logarithms of the processor's speed and of a rate, in each run of one setting.
+Runs = Sequence[tuple[float, float]]
+
+
+class Slope(NamedTuple):
+    value: float
+    variance: float
+
+
+def log_host_speed(trial: Trial) -> float | None:
+    speeds = [timing.host_speed for timing in trial.timings if timing.host_speed]
+    return math.log(statistics.harmonic_mean(speeds)) if speeds else None
+
+
+def slope_within(groups: Iterable[Runs], noise: float) -> Slope:
+    """`noise` is the variance of one run that the processor does not explain."""
+    hosts, rates = _centred(groups)
+    weight = max(noise, 1e-12) / _SLOPE_SPREAD**2
+    precision = hosts @ hosts + weight
+    return Slope((hosts @ rates + weight * _USUAL_SLOPE) / precision, noise / precision)
+
+
+def unexplained_squares(groups: Iterable[Runs]) -> float:
+    hosts, rates = _centred(groups)
+    explained = (hosts @ rates) ** 2 / (hosts @ hosts) if hosts.any() else 0
+    return max(float(rates @ rates - explained), 0)
+
+
+def _centred(groups: Iterable[Runs]) -> np.ndarray:
+    return np.concatenate([runs - np.mean(runs, axis=0) for runs in groups]).T
