@@ -12,6 +12,7 @@ import pytest
 import batchfit
 from batchfit._descriptor.spec import with_fixed_size
 from batchfit._process.git import checkout_of
+from batchfit._process.launcher import Launcher
 from batchfit._reports.files import parse_report
 from made_reports import full_report, made_report
 from stand_in_bench import GIB, Result, StandInBench, saturating
@@ -93,6 +94,14 @@ def test_only_a_job_of_a_fixed_size_times_the_processor():
         return [timing.host_speed for trial in report.trials for timing in trial.timings]
 
     assert (all(speeds(batch_size=2)), any(speeds())) == (True, False)
+
+
+def test_only_a_fixed_size_steadies_the_heap_and_the_users_own_setting_stays(monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "4096")
+    jobs = (batchfit.Spec.load({"model": "timm:a", **keys}).model_dump() for keys in (_FIXED, {}))
+    fixed, searched = (Launcher("torch", job, "cpu").environment for job in jobs)
+    assert (fixed["MALLOC_MMAP_THRESHOLD_"], "MALLOC_TRIM_THRESHOLD_" in fixed) == ("4096", True)
+    assert "MALLOC_TRIM_THRESHOLD_" not in searched
 
 
 def test_each_figure_has_its_change_and_its_threshold():
