@@ -8,37 +8,31 @@ from batchfit._analysis.prices import cost_per_million, delivered_rate, price_of
 from batchfit._reports.resources import Comparison, Ranked, StoredRecommendation
 
 
-def _is_sound(result: StoredRecommendation) -> bool:
-    return result.confirmed and result.quiet
-
-
-def _merit(result: StoredRecommendation) -> tuple[bool, bool, float]:
-    """A race does not seek speed, and a doubtful rate must not win."""
-    return not result.learning, _is_sound(result), delivered_rate(result)
-
-
 def best_of_each_device(
     results: Iterable[StoredRecommendation],
     may_count: Callable[[StoredRecommendation], bool] = bool,
 ) -> list[StoredRecommendation]:
     """Its fastest sound result, since a later job may have had tighter limits or another
-    objective."""
+    objective. A race, which does not seek speed, counts only where there is nothing else."""
+
+    def merit(result: StoredRecommendation) -> tuple[bool, bool, float]:
+        return not result.learning, result.confirmed and result.quiet, delivered_rate(result)
+
     best: dict[tuple[str, str, str], StoredRecommendation] = {}
     for result in results:
         place = result.device.partition(":")[0], result.device_name, result.runtime
-        if (place not in best or _merit(result) >= _merit(best[place])) and may_count(result):
+        if (place not in best or merit(result) >= merit(best[place])) and may_count(result):
             best[place] = result
     return list(best.values())
 
 
 def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]) -> Comparison:
     """`results` are of one workload."""
-    ranked = sorted(best_of_each_device(results), key=_merit, reverse=True)
+    ranked = sorted(best_of_each_device(results), key=delivered_rate, reverse=True)
     hourly = [price_of(prices, r.device, r.device_name) for r in ranked]
     hourly = [r.price_per_hour if p is None else p for r, p in zip(ranked, hourly, strict=True)]
     costs = [cost_per_million(p, delivered_rate(r)) for r, p in zip(ranked, hourly, strict=True)]
-    doubts = [not _is_sound(result) for result in ranked]
-    known = sorted((d, cost) for d, cost in zip(doubts, costs, strict=True) if cost is not None)
+    known = sorted(cost for cost in costs if cost is not None)
     rows = [
         Ranked(
             result=result,
@@ -46,7 +40,7 @@ def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]
             price_per_hour=price,
             cost_per_million_samples=cost,
             rank_by_throughput=place,
-            rank_by_cost=None if cost is None else known.index((not _is_sound(result), cost)) + 1,
+            rank_by_cost=None if cost is None else known.index(cost) + 1,
         )
         for place, (result, price, cost) in enumerate(zip(ranked, hourly, costs, strict=True), 1)
     ]
