@@ -153,8 +153,12 @@ def _other_baseline(candidate: Candidate, spec: Spec) -> Iterator[Reason]:
     used, stated = candidate.answer.baseline, spec.baseline.batch_size
     if not used or stated == candidate.spec.baseline.batch_size:
         return
-    has_own = spec.dataset.source or spec.model.source.startswith("script:")
-    if used.batch_size != stated if stated else has_own and used.source == "stated":
+    if stated:
+        differs = used.batch_size != stated
+    else:
+        has_own = bool(spec.dataset.source) or spec.model.source.startswith("script:")
+        differs = has_own and used.source == "stated"
+    if differs:
         yield _difference("baseline.batch_size", used.batch_size, stated)
 
 

@@ -30,8 +30,8 @@ export async function historyPage({ show, params, signal }) {
   const { items, total } = name ? await api(`/recommendations${query({ name, limit: MOST, count: true })}`, { signal }) : { items: [] };
   const title = heading(name ? `History of ${name}` : "History", total > MOST && `The latest ${MOST} of ${total} results.`);
   if (!items.length) return show("History", title, empty("No results of this name", "Jobs that succeed under one name are drawn here over time.", allJobs()));
-  // A race's answer may be slower on purpose, which is no regression.
   const hasOthers = items.some((best) => best.model !== items[0].model);
+  // A race's answer may be slower on purpose, which is no regression.
   const labelOf = (best) => [hasOthers && best.model, placeOf(best), best.learning ? "learning" : best.mode].filter(Boolean).join(", ");
   const series = [...Map.groupBy(items, labelOf)];
   function lines(read) {

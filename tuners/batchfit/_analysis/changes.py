@@ -109,11 +109,12 @@ def changes(
         then, now = map(read, sides)
         if then is None or now is None:
             continue
-        sign, interval = -1 if figure.endswith("per_second") else 1, None
+        sign = -1 if figure.endswith("per_second") else 1
         if is_same_host and then.runs and now.runs:
             ratio, half_width, host = _ratio_at_equal_speed(then.runs, now.runs, -sign)
         else:
             ratio, half_width, host = _plain_ratio(then, now)
+        interval = None
         if half_width is not None:
             interval = ratio / math.exp(half_width) - 1, ratio * math.exp(half_width) - 1
         least, most = sorted(sign * bound for bound in interval or (ratio - 1, ratio - 1))

@@ -16,8 +16,8 @@ def has_fixed_size(job: Any) -> bool:
 
 
 def host_speed() -> float:
-    """Rounds a second of a fixed loop. It runs in the tuner, where no change to the user's code or
-    libraries can slow it. Stored reports are compared by it, so the loop must stay as it is."""
+    """Rounds a second of a fixed loop. It runs in the tuner, apart from the user's threads and
+    libraries. Stored reports are compared by it, so the loop must stay as it is."""
     start, rounds = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SECONDS:
         sum(range(1000))

@@ -6,6 +6,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+# Every number in a report lies below this, or the report is refused when it is read.
+LARGEST_NUMBER = 1e30
+
 
 class Record(BaseModel):
     """Immutable. The text under each field is its description in OpenAPI."""

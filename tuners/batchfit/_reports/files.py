@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from batchfit._descriptor.bounds import check_json, check_size
 from batchfit._errors import SpecError
+from batchfit._records.base import LARGEST_NUMBER
 from batchfit._reports.report import Report
 from batchfit._reports.soundness import problems_in
 
@@ -66,7 +67,7 @@ def _problems(error: ValidationError) -> list[tuple[str, str]]:
 
 
 def _number(text: str) -> float:
-    if not abs(value := float(text)) < 1e30:
+    if not abs(value := float(text)) < LARGEST_NUMBER:
         raise ValueError(f"{text[:20]} is beyond any measurement")
     return value
 

@@ -63,7 +63,7 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
         side = args.get("image_size", model.image_size or 224)
         found = pictures.listing(project.loaded(target))
         return Samples(pictures.Pictures(found, partial(_pixels, side)), 0, known, found.notes)
-    source, seconds = project.dataset(name, args), scan_seconds(model.job)
+    source, seconds = project._data_factory(name, args)(), scan_seconds(model.job)
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not _is_pipeline(source):
         with as_data_errors():
             notes = growth.batched_notes([source[n] for n in range(min(2, len(source)))])

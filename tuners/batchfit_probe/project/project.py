@@ -101,11 +101,15 @@ class Project:
             r"(^|/)(\.[^/]+|__pycache__|\w+-packages)/", inside
         )
 
-    def dataset(self, source: str, args: dict[str, Any]) -> Any:
-        """What the factory named by `dataset.source` returns."""
+    def _data_factory(self, source: str, args: dict[str, Any]) -> Callable[[], Any]:
+        """The factory named by `dataset.source`, with its arguments."""
         factory = self.function(source)
-        with advice.advising(lambda message: advice.for_building(message, "dataset.args")):
-            return factory(**args)
+
+        def make() -> Any:
+            with advice.advising(lambda message: advice.for_building(message, "dataset.args")):
+                return factory(**args)
+
+        return make
 
     def function(self, source: str) -> Callable[..., Any]:
         """The object named by `python:FILE_OR_MODULE:NAME`, or by a `live:` source."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import optuna
 
+from batchfit._records.base import LARGEST_NUMBER
 from batchfit._records.learning import LossPoint, TrainingRun
 from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Exhausted, Stop
@@ -160,5 +161,4 @@ class Race:
 
 
 def _is_number(loss: float) -> bool:
-    """A report with a larger one could not be read again."""
-    return abs(loss) < 1e30
+    return abs(loss) < LARGEST_NUMBER

@@ -26,7 +26,7 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     job, project, args = model.job, model.project, model.job["dataset"]["args"]
     scheme, _, target = name.partition(":")
     if scheme in ("python", "live"):
-        given = project.dataset(name, args)
+        given = project._data_factory(name, args)()
         data = open_source(given, job["seed"], scan_seconds(job), known)
         if known is None and job["world_size"] > 1 and data.info.size:
             # The tuner divides an epoch among the devices, which the sampler may have done already.

@@ -45,8 +45,7 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
             side = getattr(model.build(None), "input_shape", [None] * 2)[1] or _IMAGE_SIZE
         found = pictures.listing(project.loaded(target), _SUFFIXES)
         return RealData(lambda: _images(found, side), 0, known, found.notes)
-    project.function(name)  # a wrong name is refused at once
-    return RealData(lambda: project.dataset(name, args), scan_seconds(job), known, {})
+    return RealData(project._data_factory(name, args), scan_seconds(job), known, {})
 
 
 def _images(found: pictures.Listing, side: int) -> Any:

@@ -32,7 +32,7 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     if not name.startswith(("python:", "live:")):
         data = sources.read_source(name, model, known)
     else:
-        given = loader = model.project.dataset(name, job["dataset"]["args"])
+        given = loader = model.project._data_factory(name, job["dataset"]["args"])()
         is_loader = isinstance(given, DataLoader)
         if not is_loader or given.collate_fn is default_collate:
             loader = _padding_loader(given.dataset if is_loader else given, model)
