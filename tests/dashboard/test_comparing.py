@@ -36,6 +36,13 @@ def test_every_job_is_ranked_or_named_as_left_out_also_on_a_phone(page, service)
     assert on_screen(page.locator("td, .legend li"))
 
 
+def test_jobs_beyond_a_hundred_are_named_as_left_out(page, service):
+    beyond = service.client.publish(made_report("one too many"))
+    _compare(page, service, [made_report("first")], *(f"{n:032}" for n in range(99)), beyond.id)
+    expect(page.locator("tbody tr")).to_contain_text(["first"])
+    expect(page.get_by_label("Left out")).to_contain_text("100 are compared at most")
+
+
 def test_only_a_sound_result_of_the_same_workload_wins_by_its_end_to_end_rate(page, service):
     loader = {"workers": 2, "samples_per_second": 1200}
     reports = [

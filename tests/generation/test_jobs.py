@@ -84,6 +84,8 @@ def test_a_job_on_texts_is_confirmed_in_full_and_its_snippets_run(llama):
         exec(report.snippet(target), names)
         assert (len(names["texts"]), sizes[0], sizes[-1]) == (3, 2, 1)
         sizes.clear()
+    threaded = report._replace(recommendation=best._replace(options={"threads": 3}))
+    assert "torch.set_num_threads(3)\n" in threaded.snippet("generate")
     with pytest.raises(batchfit.BatchfitError, match="use generate or pipeline"):
         report.snippet("torch")
 

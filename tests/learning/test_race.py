@@ -1,6 +1,7 @@
 """The race's logic, on a stand-in whose true losses are known."""
 
 import itertools
+import json
 
 import pytest
 from optuna.trial import TrialState
@@ -159,6 +160,18 @@ def test_more_time_for_a_finished_race_gives_a_longer_one(won):
     earlier = [trial._replace(resumed=True) for trial in won[1].trials]
     longer = race(StandInTraining(), earlier, **{"limits.time": 600}).recommendation.learning
     assert longer.race_seconds > 4 * won[1].recommendation.learning.race_seconds
+
+
+def test_a_finite_but_huge_loss_is_a_divergence_and_stays_out_of_the_report():
+    class Exploding(StandInTraining):
+        def true_loss(self, *setting):
+            return min(super().true_loss(*setting), 1e35)
+
+    report = race(Exploding(), **{"baseline.learning_rate": 1.0})
+    assert any(trial.training.diverged for trial in report.trials if trial.training)
+    numbers = []
+    json.loads(report.model_dump_json(), parse_float=lambda text: numbers.append(float(text)))
+    assert max(numbers) < 1e30
 
 
 def test_one_lucky_check_is_not_reaching_a_loss():

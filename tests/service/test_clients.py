@@ -14,8 +14,9 @@ import threading
 import pytest
 
 import batchfit_client
-from batchfit import BatchfitError, Report
+from batchfit import BatchfitError, Report, Spec
 from batchfit_client import AsyncClient, AsyncJob, Client, Job
+from kinds_of_report import race_report
 from made_reports import made_report
 from running_service import serving
 from support import COMMAND, ENDLESS, eventually, run_command, stand_in
@@ -236,3 +237,21 @@ def test_compare_and_diff_take_ids_and_names_and_the_list_marks_doubts(service):
     listed = service.run("jobs", "list", "--search", "timm:named").stdout.splitlines()
     assert listed[2].endswith("3.00 GiB")
     assert listed[3].endswith("3.00 GiB  unconfirmed, busy device")
+
+
+def test_a_race_does_not_displace_its_devices_throughput_result(service):
+    race = race_report("raced")
+    slower = made_report(rate=race.recommendation.samples_per_second / 2)
+    keys = {"objective": "throughput", "baseline.learning_rate": None}
+    slower = slower._replace(spec=Spec.load(race.spec, keys))
+    first, later = (service.client.publish(report) for report in (slower, race))
+    (comparison,) = service.client.comparisons(job_id=later.id)
+    assert [row.result.job_id for row in comparison.rows] == [first.id]
+
+
+@pytest.mark.long
+def test_the_list_gives_the_rate_with_the_loader(service):
+    loader = {"workers": 2, "samples_per_second": 1200}
+    service.client.publish(made_report("waits for data", rate=9000, loader=loader))
+    listed = service.run("jobs", "list", "--search", "waits for data").stdout
+    assert listed.endswith("1,200 end to end\n")

@@ -155,3 +155,15 @@ def test_a_frozen_worker_is_killed_with_its_probe_and_a_quiet_one_is_not(tmp_pat
         finally:
             worker.stop()
     eventually(lambda: not any(map(is_running, log.probes())))
+
+
+@pytest.mark.long
+def test_the_job_of_a_frozen_worker_goes_on_in_another(tmp_path):
+    spec, log = watched(tmp_path, _SLOW, 16)
+    with serving(tmp_path / "home", "--allow-code", tmp_path) as service:
+        job = service.client.submit(spec)
+        before = eventually(job.trials)
+        log.process("worker").suspend()
+        report = job.wait(300)
+        assert "batchfit_lost_attempts_total 1.0" in service.http.get("/metrics").text
+    assert (report.trials[: len(before)], report.recommendation.confirmed) == (before, True)

@@ -11,7 +11,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._process.clock import JobClock
 from batchfit._process.code_version import CodeVersion
 from batchfit._process.host import available_memory
-from batchfit._process.host_noise import has_fixed_size, host_speed
+from batchfit._process.host_noise import allows_one_size, host_speed
 from batchfit._process.launcher import Launcher
 from batchfit._process.meters import Meter
 from batchfit._process.session import ProbeSession
@@ -167,7 +167,7 @@ class ProbeBench:
 
     def _with_host_speed(self, block: Block) -> Block:
         """A regression check and an option's turns allow for it."""
-        is_compared = has_fixed_size(self._job) or self._purpose == "option"
+        is_compared = allows_one_size(self._job) or self._purpose == "option"
         is_wanted = is_compared and self.device.kind == "cpu"
         return replace(block, host_speed=host_speed()) if is_wanted else block
 

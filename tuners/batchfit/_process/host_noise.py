@@ -11,7 +11,7 @@ _SECONDS = 0.012
 STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
-def has_fixed_size(job: Any) -> bool:
+def allows_one_size(job: Any) -> bool:
     return bool(job) and job["limits"]["min_batch_size"] == job["limits"]["max_batch_size"]
 
 

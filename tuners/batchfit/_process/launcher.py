@@ -17,7 +17,7 @@ import batchfit_probe
 from batchfit._errors import JobError
 from batchfit._platform import require_posix
 from batchfit._process.group import Group
-from batchfit._process.host_noise import STEADY_HEAP, has_fixed_size
+from batchfit._process.host_noise import STEADY_HEAP, allows_one_size
 from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
 from batchfit._process.probe import POLL_SECONDS, Probe, Watch
@@ -113,7 +113,7 @@ class Launcher:
         require_posix()
         self.framework, self.job = framework, job
         self.environment = probe_environment(os.environ, device)
-        if has_fixed_size(job):
+        if allows_one_size(job):
             self.environment = STEADY_HEAP | self.environment
         if interpreter:
             self.environment = for_interpreter(self.environment, interpreter)
