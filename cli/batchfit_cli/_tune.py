@@ -2,6 +2,7 @@
 
 import contextlib
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -59,7 +60,8 @@ def tune(
         str | None,
         typer.Argument(
             metavar="FILE_OR_MODEL",
-            help="A script, a descriptor file, or a model: torchvision:resnet18.",
+            help="A script, a descriptor file, or a model: torchvision:NAME, timm:NAME, "
+            "hf:NAME or python:FILE:NAME.",
         ),
     ] = None,
     overrides: Overrides,
@@ -81,7 +83,8 @@ def tune(
       batchfit tune torchvision:resnet18 --input 3x64x64 --memory 4GiB
       batchfit tune job.yaml --mode infer --latency-ms 50
 
-    Flags override the descriptor; a script's own go after --.
+    Flags override the descriptor; a script's own go after --. If its batch size flag is not found,
+    mark the place there, as in 'data.batch={batch_size}'.
     """
     from batchfit import Spec
     from batchfit_cli import _delivery, _going_on, _report
@@ -90,7 +93,7 @@ def tune(
     if server and publish:
         raise BatchfitError("a job that runs on --server is stored there; leave out --publish")
     if (source is None) == (resume is None):
-        raise BatchfitError("give a descriptor file or a model, or else --resume REPORT.json")
+        raise BatchfitError("give a script, a descriptor or a model, or else --resume REPORT.json")
     if server and resume:
         raise BatchfitError("--resume goes on here; on a service, use `batchfit jobs resume ID`")
     spec = None if source is None else Spec.load(source, overrides)
@@ -100,7 +103,10 @@ def tune(
         from batchfit_client import Client
 
         with Client(server) as client:
-            return follow(client.submit(spec), options, server)
+            job = client.submit(spec)
+            if spec._names_files() and Path(job.spec.root) != Path(spec.root).resolve():
+                tell(f"the service runs its own files, in {job.spec.root}")
+            return follow(job, options, server)
     report = _tune_here(spec, resume, overrides)
 
     def show() -> None:

@@ -8,6 +8,7 @@ import os
 import random
 import uuid
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -85,8 +86,9 @@ def connection(url: str | None, token: str | None, timeout: float) -> tuple[str,
 
 
 def submission(spec: Descriptor, reuse: bool, idempotency_key: str | None) -> Call:
-    headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-    return Call("POST", "/jobs", {"reuse": True} if reuse else None, _body(spec), headers)
+    body, headers = _described(spec)
+    headers["Idempotency-Key"] = idempotency_key or uuid.uuid4().hex
+    return Call("POST", "/jobs", {"reuse": True} if reuse else None, body, headers)
 
 
 def resumption(job_id: str, time: float | str | None) -> Call:
@@ -96,7 +98,7 @@ def resumption(job_id: str, time: float | str | None) -> Call:
 
 def lookup(spec: Descriptor, accept_busy: bool) -> Call:
     params = {"accept_busy": True} if accept_busy else None
-    return Call("POST", "/recommendations/lookup", params, _body(spec))
+    return Call("POST", "/recommendations/lookup", params, *_described(spec))
 
 
 def reasons_of(miss: _errors.NotFoundError) -> list[Reason]:
@@ -142,13 +144,17 @@ def job_path(job_id: str) -> str:
     return f"/jobs/{quote(job_id, safe='') or '-'}"
 
 
-def _body(descriptor: Descriptor) -> dict[str, Any]:
+def _described(descriptor: Descriptor) -> tuple[dict[str, Any], dict[str, str]]:
+    """A descriptor's body and headers."""
     spec = Spec.load(descriptor)._with_folder_marked()
     body = spec.model_dump(mode="json", exclude_unset=True)
     # A file's folder is its root, but means nothing to the service unless files are named.
     if not spec._names_files():
         body.pop("root", None)
-    return body
+    elif "root" not in body:
+        # Not as `root`, which a service on another machine would have to refuse.
+        return body, {_resources.WORKING_DIRECTORY: quote(bytes(Path.cwd()))}
+    return body, {}
 
 
 def unreachable(url: str, error: Exception) -> Exception:

@@ -171,3 +171,31 @@ def test_an_absent_service_is_a_clear_error(tmp_path):
         url = ended.url
     with pytest.raises(ServiceUnreachableError, match="batchfit serve"):
         Client(url, retries=0).devices()
+
+
+@pytest.mark.parametrize(
+    ("folder", "script", "root"),
+    [
+        ("allowed/übung", "inside.py", "allowed/übung"),
+        ("allowed/übung", "../inside.py", "allowed/übung"),
+        ("allowed/empty", "inside.py", "allowed"),
+        ("elsewhere", "inside.py", "allowed"),
+    ],
+)
+def test_a_path_means_the_callers_file_where_that_is_allowed(
+    service, monkeypatch, folder, script, root
+):
+    base = service.home.parent
+    (here := base / folder).mkdir(exist_ok=True)
+    if here.name != "empty":
+        (here / "inside.py").touch()
+    monkeypatch.chdir(here)
+    job = service.client.submit({"model": f"script:{script}", "framework": "standin"})
+    job.cancel()
+    assert job.spec.root == str(base / root)
+
+
+def test_yaml_that_curl_joined_into_one_line_names_the_flag(service):
+    kind = {"Content-Type": "application/yaml"}
+    response = service.http.post("/api/v1/jobs", content="model: a:bmode: infer", headers=kind)
+    assert (response.status_code, "use --data-binary" in response.text) == (422, True)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
@@ -10,9 +11,9 @@ from fastapi.concurrency import run_in_threadpool
 from batchfit import Spec, SpecError
 from batchfit._descriptor.bounds import MAX_BYTES
 from batchfit._descriptor.documents import parse_document
-from batchfit._reports.resources import Job
+from batchfit._reports.resources import WORKING_DIRECTORY, Job
 from batchfit_service._api.problems import ApiError
-from batchfit_service._api.trust import admit
+from batchfit_service._api.trust import admit, as_seen_from
 from batchfit_service._api.views import View
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.executor import Executor
@@ -87,9 +88,19 @@ async def _descriptor(request: Request, service: Service) -> Spec:
     if suffix == ".json" and re.match(rb"\s*(#|---|\w+:\s)", body):
         fix = "send it with `Content-Type: application/yaml`, and from curl with --data-binary"
         raise SpecError([("", f"this looks like YAML, not JSON; {fix}")])
-    return await run_in_threadpool(
-        lambda: admit(Spec.load(parse_document(body, suffix)), service.settings.allowed)
-    )
+    folder, allowed = unquote(request.headers.get(WORKING_DIRECTORY, "")), service.settings.allowed
+
+    def read() -> Spec:
+        try:
+            document = parse_document(body, suffix)
+        except SpecError as error:
+            if suffix != ".yaml" or b"\n" in body:
+                raise
+            fix = "it came as one line; from curl, use --data-binary, as -d joins a file's lines"
+            raise SpecError([("", f"{error}; {fix}")]) from None
+        return admit(as_seen_from(Spec.load(document), folder, allowed), allowed)
+
+    return await run_in_threadpool(read)
 
 
 def existing_job(job_id: str, service: Service, view: View) -> Job:

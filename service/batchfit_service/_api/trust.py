@@ -67,6 +67,19 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
     return admitted if admitted._names_files() else spec.model_copy(update={"root": "."})
 
 
+def as_seen_from(spec: Spec, folder: str, allowed: Sequence[Path]) -> Spec:
+    """Paths mean what they do to the caller, if its folder and its files are allowed here."""
+    local = [source for source in spec._sources().values() if source.is_local]
+    depends_on_it = any(s.scheme == "script" or not s.target.startswith(("/", "~")) for s in local)
+    if spec.root != "." or not depends_on_it or not folder.startswith("/"):
+        return spec
+    if not _is_within(root := _resolve(Path(folder)), allowed):
+        return spec
+    found = (source.find(root) for source in local)
+    is_there = all(path and _is_within(_resolve(path), allowed) for path in found)
+    return spec.model_copy(update={"root": str(root)}) if is_there else spec
+
+
 def admit_stored(spec: Spec, allowed: Sequence[Path]) -> Spec:
     """A job's descriptor is checked again: it may have been published, or allowed only earlier."""
     if any(source.scheme == "live" for source in spec._sources().values()):

@@ -20,6 +20,9 @@ OPEN_STATUSES = ("queued", "running")
 
 _Item = TypeVar("_Item")
 
+# The header in which a client names its folder, percent-encoded.
+WORKING_DIRECTORY = "Batchfit-Working-Directory"
+
 
 class Resource(BaseModel):
     """The text under each field is its description in OpenAPI."""
