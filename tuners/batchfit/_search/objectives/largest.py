@@ -19,7 +19,7 @@ class Largest(Objective):
 
     def explore(self, forecast: Forecast) -> list[Point]:
         sizes, policy = forecast.question.sizes, forecast.policy
-        largest, points = self.choose(forecast, forecast.ranking).batch_size, []
+        largest, points = max(point.batch_size for point in forecast.ranking), []
         for variant, own in forecast.history.live.items():
             start = own.working[-1]
             stride = max(policy.max_growth * start, sizes.above(start))
@@ -37,8 +37,11 @@ class Largest(Objective):
         return points
 
     def choose(self, forecast: Forecast, points: list[Point]) -> Point:
-        size = max(point.batch_size for point in points)
-        return simplest(forecast.question, [p for p in points if p.batch_size == size])
+        """A lower precision or an option must buy more than the tolerance."""
+        least = (1 - forecast.question.tolerance) * max(point.batch_size for point in points)
+        close = [point for point in points if point.batch_size >= least]
+        variant = simplest(forecast.question, close).variant
+        return max((p for p in close if p.variant == variant), key=lambda p: p.batch_size)
 
     def merit(self, best: Recommendation) -> float:
         return best.batch_size
