@@ -237,3 +237,12 @@ def test_a_slower_commit_fails_the_command(tmp_path):
     done = run("compare", "before.json", "after.json")
     assert "train (after.json)" in done.stdout
     assert done.stderr.endswith("batchfit diff before.json after.json\n")
+
+
+def test_a_diff_of_two_models_says_so_first():
+    before, other = made_report(), made_report(model="timm:other")
+    assert batchfit.diff(before, other).summary == "No regression."  # it may only have been moved
+    larger = other._replace(workload=other.workload._replace(parameters=2))
+    assert batchfit.diff(before, larger).summary.startswith(
+        "These are different models, torchvision:resnet18 and timm:other. No"
+    )

@@ -1,12 +1,16 @@
 """What someone in a hurry reads: the summary, the progress, the help and the hints."""
 
+import re
+
 import nbclient
 import nbformat
 import pytest
 
 import batchfit
 from batchfit import Report, Spec, SpecError
+from batchfit_probe.scripts.source import Script
 from made_reports import compared_report, full_report, made_report
+from stand_in_bench import Result, StandInBench
 from support import run_command, stand_in
 
 MANY = (
@@ -59,6 +63,43 @@ def test_a_minor_note_is_left_out_and_an_unknown_one_is_shown():
     assert "But" not in str(report)
 
 
+def test_noise_is_a_doubt_only_where_the_gain_is_not_proven():
+    proven, unproven = compared_report(), compared_report(speedup_interval=(0.9, 2.5))
+    assert ["But" in str(_changed(r, "noisy")) for r in (proven, unproven)] == [False, True]
+    assert _notes(_changed(proven, "noisy")) == ["noisy"]
+
+
+def _searched(bench, **keys):
+    result = Result(bench, baseline={"batch_size": 8}, **keys)
+    found = {"recommendation": result.best, "trials": result.trials}
+    return _changed(made_report()._replace(spec=result.spec, **found), *result.warnings)
+
+
+def test_the_gain_with_a_loader_follows_the_rate_with_that_loader():
+    report = _searched(StandInBench(reading=0.0005))
+    best = report.recommendation
+    fed = best.end_to_end_speedup * best.baseline.end_to_end_samples_per_second
+    gain = f"for the model alone, and {fed:.0f} with your loader, {best.end_to_end_speedup:.2f}x"
+    assert gain in best.reason
+
+
+def test_an_inconclusive_summary_names_the_rival_and_calls_the_baseline_no_best():
+    noise = {"noise": 0.3, "drift": 0.5, "drift_seconds": 1}
+    reports = (_searched(StandInBench(**noise, seed=n), limits={"time": 16}) for n in range(40))
+    report = next(r for r in reports if "Stay with" in r.recommendation.reason)
+    verdict, *rest = str(report).splitlines()
+    assert re.search(r"; batch size \d+ in fp32 ran at .* its speed, not yet proven\.", verdict)
+    assert [line.split()[0] for line in rest if line.endswith(" baseline")] == ["8"]
+    assert not re.search("best so far|time_limit|looks faster", "\n".join(rest))
+
+
+def test_a_recommendation_prints_its_setting_and_its_reason_alone():
+    assert repr(full_report().recommendation) == (
+        "Recommendation(batch_size=256, dtype='fp32', device='cuda:0', "
+        "reason='Use batch size 256 in fp32 on a stand-in.')"
+    )
+
+
 def test_latency_is_shown_only_when_it_is_limited():
     spec = {"model": "torchvision:resnet18", "mode": "infer", "limits": {"latency_ms": 2000}}
     assert "latency" not in str(full_report())
@@ -85,7 +126,7 @@ def test_a_notebook_shows_progress_by_itself_and_the_summary():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     outputs = nbclient.execute(notebook).cells[0].outputs
     shown = "".join(output.text for output in outputs)
-    assert ("trial 0: batch" in shown, "\x1b" in shown) == (True, False)
+    assert ("trial 0: batch" in shown, "\x1b" in shown, "Warning" in shown) == (True, False, False)
     assert "samples/s by batch size" in outputs[-1].text
 
 
@@ -113,8 +154,40 @@ def test_a_likely_slip_gets_the_right_hint(form, typed, hint):
         Spec.load(form(typed))
 
 
+@pytest.mark.parametrize(
+    ("arguments", "keys", "hint"),
+    [
+        ([object()], {}, r"tune\(model=...\)"),
+        (["train.py"], {"args": ["--lr", "1"]}, "for a script 'model.argv'"),
+        (["net.py"], {"dataset": {"inputs": 3}}, "python:FILE:NAME"),
+    ],
+)
+def test_a_likely_slip_in_python_gets_the_right_hint(arguments, keys, hint):
+    with pytest.raises(SpecError, match=hint):
+        batchfit.tune(*arguments, **keys)
+
+
+def test_a_script_without_the_command_is_told_it():
+    done = run_command("train.py")
+    assert (done.returncode, "`batchfit tune train.py`" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("code", "place"),
+    [
+        ("BATCH_SIZE = 64", "line 2 of train.py sets BATCH_SIZE"),
+        ("def main():\n  bs: int = 8", "line 3 of train.py sets bs"),
+        ("batch_size = int(os.getenv('B', 4))", "line 2 of train.py sets batch_size"),
+        ("batch_size = len(x); batch = 0; b = 1", None),
+    ],
+)
+def test_a_size_in_the_code_is_pointed_at(tmp_path, code, place):
+    (tmp_path / "train.py").write_text(f"import os\n{code}\n")
+    assert Script("train.py", tmp_path).batch_size_constant() == place
+
+
 def test_a_missing_descriptor_is_not_taken_for_a_hub_model():
-    with pytest.raises(SpecError, match="No such file or directory; give a descriptor file"):
+    with pytest.raises(SpecError, match="No such file or directory; give a script, a descriptor"):
         Spec.load("jobs/big.yaml")
 
 

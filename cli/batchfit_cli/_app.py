@@ -8,7 +8,7 @@ import typer
 
 from batchfit import BatchfitError, __version__
 from batchfit_cli import _compare, _diff, _jobs, _lookup, _machine, _serve, _tune
-from batchfit_cli._script_line import ScriptCommand
+from batchfit_cli._script_line import ScriptCommand, is_source
 
 app = typer.Typer(
     help="Find the batch size and dtype a model should use on this machine, by measuring.",
@@ -51,6 +51,8 @@ def main() -> None:
         # A result must not be lost because the locale cannot show one of its letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if sys.argv[1:] and is_source(sys.argv[1]):
+            raise BatchfitError(f"a command comes first, as in `batchfit tune {sys.argv[1]}`")
         app(prog_name="batchfit")
     except BatchfitError as error:
         from batchfit_cli import _display

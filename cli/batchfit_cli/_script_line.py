@@ -20,9 +20,9 @@ class ScriptCommand(GroupedCommand):
         own, theirs = args[:end], args[end + 1 :]
         if name := launcher_in(own) or launcher_in(theirs):
             raise BatchfitError(f"{name} starts processes of its own. {ONE_PROCESS}")
-        if not any(map(_is_source, own)):
+        if not any(map(is_source, own)):
             # `--` may also come before the whole line, or only end the flags.
-            count = next((n + 1 + (w == "-m") for n, w in enumerate(theirs) if _is_source(w)), 0)
+            count = next((n + 1 + (w == "-m") for n, w in enumerate(theirs) if is_source(w)), 0)
             own, theirs = [*theirs[:count], *own], theirs[count:]
         if own and re.fullmatch(r"python[\d.]*", PurePath(own[0]).name):
             own = [*own[1:], *(["--interpreter", own[0]] if "/" in own[0] else [])]
@@ -42,6 +42,6 @@ class ScriptCommand(GroupedCommand):
                 raise BatchfitError(f"batchfit has no flag {name}; {fix}")
 
 
-def _is_source(word: str) -> bool:
+def is_source(word: str) -> bool:
     is_named = re.match(r"[a-z]+:(?![/\d])", word) or word.endswith(_ENDINGS)
     return word == "-m" or bool(is_named)

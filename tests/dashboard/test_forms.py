@@ -112,6 +112,6 @@ def test_charts_are_drawn_only_with_data_and_explain_themselves(page, service):
     spec = Spec.load(report.spec, {"limits.latency_ms": 14})
     job = service.client.publish(report._replace(spec=spec, trials=trials, recommendation=best))
     page.goto(f"{service.url}/#/jobs/{job.id}")
-    expect(page.get_by_text("Batch size 64 in fp32 read higher, at 889")).to_be_visible()
+    expect(page.get_by_text("Batch size 64 in fp32 looks faster, at 889")).to_be_visible()
     expect(page.locator(".legend").last).to_contain_text("limit")
     assert page.evaluate(f"{_CHARTS}.at(-1).scales.x.ticks.length") > 1

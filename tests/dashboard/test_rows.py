@@ -63,7 +63,15 @@ def test_a_peak_that_is_not_the_answer_is_explained():
     report = compared_report()
     assert why_not_the_peak(report) is None
     high = report.trials[3]._replace(samples_per_second=1300)
-    causes = {"ok": "only in brief trials, when the answer's read 970", "over_budget": "not pass"}
+    causes = {"ok": "brief trials, in which the answer gave 970. If", "over_budget": "not pass"}
     for status, words in causes.items():
         trials = [*report.trials[:3], high._replace(status=status), *report.trials[4:]]
         assert words in why_not_the_peak(report._replace(trials=trials))
+
+
+def test_a_peak_that_the_answer_matched_in_brief_trials_calls_for_nothing():
+    report = compared_report()
+    trials = [
+        t._replace(samples_per_second=1300) if t.number in (3, 4) else t for t in report.trials
+    ]
+    assert why_not_the_peak(report._replace(trials=trials[:5])).endswith("answer gave 1,300.")

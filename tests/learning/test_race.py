@@ -51,7 +51,7 @@ def test_the_gain_comes_from_repeats_and_its_rate_part_is_told_apart(won):
     assert (roles["baseline"].learning_rate, roles["tuned_baseline"].batch_size) == (0.05, 32)
     assert roles["tuned_baseline"].learning_rate > 0.05
     assert min(curve.runs for curve in roles.values()) >= 2
-    for words in (f"loss {found.target_loss:.3g} after", "final accuracy were not measured"):
+    for words in (f"loss falls to {found.target_loss:.3g} in", "final accuracy were not measured"):
         assert words in best.reason
     repeats = [p for p in won[0].plans if (p.batch_size, p.learning_rate) == (32, 0.05)]
     assert len({plan.seed for plan in repeats}) == len(repeats) > 2

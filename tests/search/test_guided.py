@@ -7,6 +7,7 @@ import optuna
 import pytest
 
 from batchfit import Report
+from batchfit_probe.protocol.messages import Failure
 from stand_in_bench import GIB, Result, StandInBench, saturating
 
 
@@ -152,6 +153,30 @@ def test_largest_ends_near_the_limit_on_a_round_size():
     best = Result(StandInBench(_peaked), objective="largest").best
     assert 0.96 * 793 <= best.batch_size <= 793
     assert best.batch_size % 8 == 0
+
+
+@pytest.mark.parametrize(("saving", "dtype"), [(0.99, "fp32"), (0.8, "bf16")])
+def test_largest_takes_a_lower_precision_only_for_a_clearly_larger_batch(saving, dtype):
+    def memory(size, dtype):
+        return GIB + size * 2**19 * (saving if dtype == "bf16" else 1)
+
+    result = Result(StandInBench(memory=memory), ("fp32", "bf16"), objective="largest")
+    assert result.best.dtype == dtype
+    assert result.best.batch_size >= 0.96 * 12_697 / (saving if dtype == "bf16" else 1)
+
+
+def test_largest_says_why_a_size_that_passed_a_brief_trial_is_not_the_answer():
+    class Growing(StandInBench):
+        def warm_up(self, point, accumulation, purpose):
+            if purpose == "confirm" and point.batch_size > 760:
+                raise Failure("oom", "out of memory")
+            return super().warm_up(point, accumulation, purpose)
+
+    result = Result(Growing(), objective="largest")
+    failed = min(trial.batch_size for trial in result.trials if trial.status == "oom")
+    assert result.best.reason.endswith(
+        f"A longer run at {failed} failed, so sizes close to it were left out."
+    )
 
 
 def test_a_latency_limit_bounds_the_answer_and_is_confirmed_on_100_calls():

@@ -125,10 +125,10 @@ def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
     subject = f"batch size {trial.batch_size} in {Point.of(trial).variant}, the smallest,"
     budget = format_bytes(question.memory_budget)
     if not over or not (needed := needed_memory(trial)):
-        return (
-            f"{subject} needs more than the {budget} available ({trial.message}); "
-            "free some memory, or use a smaller model or a larger device"
-        )
+        fix = "free some memory, or use a smaller model or a larger device"
+        if question.limits.memory == question.memory_budget:
+            fix = "raise limits.memory, which must also hold the framework itself"
+        return f"{subject} needs more than the {budget} available ({trial.message}); {fix}"
     headroom = question.limits.headroom
     return (
         f"{subject} needs {format_bytes(needed)}, and the budget is {budget} "

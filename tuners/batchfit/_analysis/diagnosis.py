@@ -72,7 +72,7 @@ def _bottleneck(
     if outside[name] >= LIMITING_SHARE * (split.compute_ms + sum(outside.values())):
         return name
     fixed = shape.fixed_share(best.batch_size)
-    is_largest_run = all(size < 1.5 * best.batch_size for size in shape.rates)
+    is_largest_run = _is_largest_run(best, shape)
     if (
         is_largest_run
         and shape.is_at_memory_limit(best.batch_size)
@@ -86,6 +86,10 @@ def _bottleneck(
         return "compute"
     achieved = (found.flops_per_sample or 0) * best.samples_per_second
     return "compute" if found.peak_flops and achieved > 0.25 * found.peak_flops else None
+
+
+def _is_largest_run(best: Recommendation, shape: Shape) -> bool:
+    return all(size < 1.5 * best.batch_size for size in shape.rates)
 
 
 def advise(
@@ -126,7 +130,7 @@ def advise(
             f"Throughput was still rising when the {format_bytes(question.memory_budget)} budget "
             f"ran out: {rise}. {room}, or save some with gradient checkpointing.",
         )
-    elif best.bottleneck == "overhead":
+    elif best.bottleneck == "overhead" and _is_largest_run(best, shape):
         yield Note(
             "larger_batch",
             f"{shape.fixed_share(best.batch_size):.0%} of a step is fixed cost, such as Python, "

@@ -25,7 +25,7 @@ def learning_sentence(best: Recommendation, result: Result, course: Course) -> s
     reached = "its loss hardly fell"
     if race.target_loss is not None and race.seconds_to_target:
         seconds = format_duration(race.seconds_to_target)
-        reached = f"{loss} {format_loss(race.target_loss)} after {seconds}"
+        reached = f"{loss} falls to {format_loss(race.target_loss)} in {seconds}"
     limit = (
         f"Only the first {raced} of training were raced; the rest, the schedule and the final "
         "accuracy were not measured."

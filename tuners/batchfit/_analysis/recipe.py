@@ -22,8 +22,11 @@ def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
     )
     if is_large_raise(before, best.batch_size):
         keep, race = _commands(spec, before * spec.world_size)
-        fix = f"learning, and can slow it: keep the effective batch with {keep}, "
-        fix += f"or race it with {race}."
+        fix = (
+            f"learning, and can slow it: race it with {race}, or forgo larger batches with {keep}."
+        )
+        if spec._model().scheme == "script":
+            fix += " These need the script's flags for the rate and for accumulation."
     return Note("recipe_change", f"{change} {fix}")
 
 

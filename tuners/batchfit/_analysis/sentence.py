@@ -8,6 +8,7 @@ from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import option_words
 from batchfit._search.bench import Point
 from batchfit._search.gain import Gain, Ratio
+from batchfit._search.history import NO_ROOM
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.question import Question
@@ -35,7 +36,7 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
         so_far = "Stay with" if stays and question.knows_baseline else "The best so far is"
         return (
             f"Inconclusive: the search was cut short, and needs about {needed}. "
-            f"{so_far} {setting}: {figures}."
+            f"{so_far} {setting}: {figures}{_unproven_rival(gain) if stays else ''}."
         )
     if stays and question.has_fixed_size:
         return f"Measured {setting}: {figures}."
@@ -44,20 +45,35 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     # A search that was cut short may not have reached the limit.
     so_far = " of those tried" if objective.remark and outcome.stop_reason != "converged" else ""
     opening = f"Use {setting}{objective.remark}{so_far}: {figures}"
+    fallback = _fallback(best, outcome) if objective.remark else ""
     if not gain or stays:
-        return f"{opening}."
+        return f"{opening}.{fallback}"
     is_excluded = gain.seen.value < 1 and not outcome.history.can_answer(question.baseline)
     excuse = " The baseline is outside the limits or the dtypes asked for." * is_excluded
-    return f"{opening}, {_comparison(gain, question)}.{excuse}"
+    if gain.seen is not gain.model:
+        fed = f"{'' if gain.end_to_end else 'an estimated '}{format_rate(gain.seen.rate)}"
+        opening += f" for the model alone, and {fed} with your loader"
+    return f"{opening}, {_comparison(gain, question)}.{excuse}{fallback}"
+
+
+def _unproven_rival(gain: Gain | None) -> str:
+    if gain is None or gain.seen.value <= 1:
+        return ""
+    return f"; {_words(gain.point)} ran at {_times(gain.seen, gain)} its speed, not yet proven"
+
+
+def _fallback(best: Recommendation, outcome: Outcome) -> str:
+    """Why larger sizes that passed a brief trial are not the answer."""
+    failed = (t for t in outcome.history.trials if t.purpose == "confirm" and t.status in NO_ROOM)
+    size = min((t.batch_size for t in failed if t.batch_size > best.batch_size), default=None)
+    return f" A longer run at {size} failed, so sizes close to it were left out." if size else ""
 
 
 def _comparison(gain: Gain, question: Question) -> str:
     seen, baseline = gain.seen, question.baseline
     whose = "your baseline" if question.knows_baseline else "the assumed baseline"
     before = f"{whose} ({_words(baseline)})"
-    how = " for the model alone" if question.abilities.times_loader else ""
-    if gain.seen is not gain.model:
-        how = _with_loader(gain)
+    how = " for the model alone" * (question.abilities.times_loader and gain.seen is gain.model)
     if seen.interval[0] > 1 and seen.value > 1 + question.tolerance:
         text = f"{_times(seen, gain)} the speed of {before}{how}"
     else:

@@ -185,8 +185,8 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             cause = "Batches differ in size, and the machine may be busy too."
         yield Note(
             "noisy",
-            f"The true rate is anywhere between {low} and {high} samples/s, so close sizes cannot "
-            f"be told apart. {cause}",
+            f"Timings varied: another run may give {low} to {high} samples/s, and a nearby size "
+            f"may be as fast. {cause}",
         )
     wanted = outcome.history.question.policy.latency_calls[1]
     # A call of `generate` is the sum of many steps, so a few show its spread.

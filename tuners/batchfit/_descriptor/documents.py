@@ -29,7 +29,7 @@ def read_document(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         hint = slips.for_name(str(path)) if isinstance(error, FileNotFoundError) else None
-        hint = hint or "give a descriptor file, or a model such as torchvision:resnet18"
+        hint = hint or "give a script, a descriptor file, or a model such as torchvision:resnet18"
         raise SpecError([("", f"{cause}; {hint}")], str(path)) from None
     return parse_document(raw, path.suffix.lower(), str(path))
 

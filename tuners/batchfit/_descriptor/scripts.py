@@ -27,7 +27,8 @@ def check_script(keys: dict[str, Any]) -> None:
             raise conflict("model.argv", "is for a script: source only; remove it")
         return
     for key in filter(value, _OWN):
-        raise conflict(key, "is up to the script; remove it, and use the script's own arguments")
+        fix = "remove it and use the script's own arguments, or name a model as python:FILE:NAME"
+        raise conflict(key, f"is up to the script; {fix}")
     if value("limits.latency_ms"):
         fix = "name the model as python:FILE:FACTORY"
         raise conflict("limits.latency_ms", f"cannot be measured inside a script's loop; {fix}")

@@ -319,6 +319,8 @@ class Limits(Section):
 
 
 def _advise_on_key(key: str, section: type[Section]) -> str:
+    if section._prefix == "" and key == "args":
+        return "did you mean 'model.args', 'dataset.args', or for a script 'model.argv'?"
     if section._prefix is not None and key != "dtype":
         for other in sorted(Section.__subclasses__(), key=lambda kind: kind._prefix != ""):
             if (prefix := other._prefix) is not None and key in other.model_fields:

@@ -134,6 +134,9 @@ class Spec(Section):
             data = source.model_dump(exclude_unset=True)
         elif isinstance(source, Mapping):
             data = dict(source)
+        elif not isinstance(source, str | os.PathLike):
+            fix = "pass a live object by name: batchfit.tune(model=...) or (trainer=...)"
+            raise SpecError([("", f"a {type(source).__name__} is not a descriptor; {fix}")])
         elif os.fspath(source).endswith(".py") and not re.match(r"\w+:", os.fspath(source)):
             data = {"model": f"script:{os.fspath(source)}"}
         elif isinstance(source, str) and ":" in source and not os.path.isfile(source):  # noqa: PTH113

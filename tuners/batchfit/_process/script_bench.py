@@ -247,8 +247,8 @@ class ScriptBench(ProbeBench):
             raise refusal(
                 "flag_ignored",
                 f"{name} changes nothing: the script's batches are the same {given} and with "
-                f"{other}. Check that it is the flag for these steps, and that no settings file "
-                "overrides it; or name another, as in `-- --bs '{batch_size}'`",
+                f"{other}. Make the script take its size from that argument, and not from a "
+                "constant or a settings file; or name another, as in `-- --bs '{batch_size}'`",
             )
         self._position, length, other_length = following[0]
         self._scale = 1 if second.holds(other, other_length) else other_length / other

@@ -164,11 +164,15 @@ class ScriptSetup:
                 "no_flag", f"it only defines {', '.join(names[:6])}, and runs none; {fix}"
             )
         cause = "its parser has none" if self.flags else "it uses no argparse, click or absl"
+        if placeholder == SIZE and (place := self._script.batch_size_constant()):
+            cause += f", and {place}"
         key = placeholder.strip("{}")
         raise refusal(
             "no_flag",
-            f"the script shows no flag for {what}: {cause}. Put {placeholder} where the number "
-            f"goes, as in `-- {example} '{placeholder}'` or `-- '{key}={placeholder}'`",
+            f"the script shows no flag for {what}: {cause}. Give it one, as in "
+            f'`add_argument("{example}", type=int, default=N)`. Or, if it reads its arguments '
+            f"another way, put {placeholder} where the number goes, as in "
+            f"`-- '{key}={placeholder}'`",
         )
 
     def _flag(self, placeholder: str) -> Flag | None:

@@ -242,3 +242,7 @@ class Recommendation(Record):
     """For a script: the shell line that runs it with this setting, from `root`."""
     reason: str
     """The answer in a sentence."""
+
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        """All the fields would fill a screen."""
+        return [(name, getattr(self, name)) for name in ("batch_size", "dtype", "device", "reason")]

@@ -32,7 +32,8 @@ def why_not_the_peak(report: Report) -> str | None:
         return None
     rate = format_rate(_charted(visits[peak]))
     cause = _cause(report, visits[peak], own)
-    return f"Batch size {peak[0]} in {peak[1]} read higher, at {rate} samples/s, but {cause}."
+    setting = f"{peak[0]}" + f" in {peak[1]}" * (peak[1] != "as-is")
+    return f"Batch size {setting} looks faster, at {rate} samples/s, but {cause}."
 
 
 def _cause(report: Report, theirs: list[Trial], own: list[Trial]) -> str:
@@ -55,12 +56,12 @@ def _cause(report: Report, theirs: list[Trial], own: list[Trial]) -> str:
             return "that is the baseline, which is outside the limits or the dtypes asked for"
         return "its gain over the baseline was not proven; the answer above says why"
     brief = [trial for trial in own if trial.purpose not in LONG]
-    then = f", when the answer's read {format_rate(_charted(brief))}" if brief else ""
-    varied = "Timings varied" if best.quiet else "Other processes made timings vary"
-    return (
-        f"only in brief trials{then}. The answer's figure is from a longer, later run. {varied} "
-        "too much to be sure of the order; tune again on an idle device if the difference matters"
-    )
+    cause = "it had only brief trials"
+    if brief:
+        cause += f", in which the answer gave {format_rate(_charted(brief))}"
+        if _charted(theirs) < (1 + _VISIBLE_LEAD) * _charted(brief):
+            return cause
+    return f"{cause}. If the difference matters, tune again on an idle device"
 
 
 def _long(visits: list[Trial]) -> list[Trial]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import textwrap
 from typing import Self
 
 from rich import progress
@@ -80,5 +81,7 @@ def _describe(trial: Trial) -> str:
         line += f", {format_rate(trial.samples_per_second)} samples/s"
     if trial.peak_memory_bytes:
         line += f", {format_bytes(trial.peak_memory_bytes)}"
+    if trial.message and not trial.samples_per_second:
+        line += ": " + textwrap.shorten(trial.message.partition("\n")[0], 80, placeholder=" ...")
     labels = trial_labels(trial)
     return f"{line} ({'; '.join(labels)})" if labels else line

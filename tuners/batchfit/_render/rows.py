@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
+from batchfit._records.base import Message
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.trial import Trial, option_words
 from batchfit._render import learning, notes, option_rows
@@ -75,15 +76,23 @@ def title(spec: Spec) -> str:
 def headline(report: Report) -> str:
     """The answer, with whatever undermines it."""
     if best := report.recommendation:
-        warnings = report.warnings
-        if best.verdict == "inconclusive":
-            warnings = [w for w in warnings if w.code not in ("time_limit", "unconfirmed")]
+        warnings = unsaid_warnings(report)
+        if best.verdict == "use" and best.speedup_interval and best.speedup_interval[0] > 1:
+            # The interval holds that noise, and the gain is proven in spite of it.
+            warnings = [warning for warning in warnings if warning.code != "noisy"]
         *others, last = notes.ranked(warnings).doubts or [""]
         doubts = ", ".join(others) + ", and " * bool(others) + last
         return f"{best.reason} But {doubts}." if doubts else best.reason
     if report.error:
         return report.error.message
     return "Cancelled before anything could be recommended."
+
+
+def unsaid_warnings(report: Report) -> list[Message]:
+    """Without those that an inconclusive answer's sentence already gives."""
+    best = report.recommendation
+    said = ("time_limit", "unconfirmed") if best and best.verdict == "inconclusive" else ()
+    return [warning for warning in report.warnings if warning.code not in said]
 
 
 def command(report: Report) -> str | None:
@@ -112,7 +121,10 @@ def facts(report: Report) -> dict[str, list[Fact]]:
 
 def mark(best: Recommendation) -> str:
     """What a chart calls the answer."""
-    return "best so far" if best.verdict == "inconclusive" else "recommended"
+    if best.verdict != "inconclusive":
+        return "recommended"
+    before = best.baseline and (best.baseline.batch_size, best.baseline.dtype)
+    return "baseline" if before == (best.batch_size, best.dtype) else "best so far"
 
 
 def trial_labels(trial: Trial) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from batchfit._analysis.recipe import is_large_raise
 from batchfit._analysis.rule_of_thumb import rates_by_size
 from batchfit._records.base import Message
+from batchfit._records.learning import Learning
 from batchfit._render import learning, notes, rows
 from batchfit._render.peak import why_not_the_peak
 from batchfit._units import format_rate
@@ -30,11 +31,12 @@ class Line(NamedTuple):
 
 def summary(report: Report, more: str, block: str = "#") -> list[list[Line]]:
     """Paragraphs. `more` says where the rest is."""
-    warnings = notes.ranked(report.warnings).warnings
+    warnings = notes.ranked(rows.unsaid_warnings(report)).warnings
     best = report.recommendation
     is_far = best and best.baseline and is_large_raise(best.baseline.batch_size, best.batch_size)
     recipe = [w for w in warnings[_MOST_NOTES:] if is_far and w.code == "recipe_change"]
-    shown = [*warnings[: _MOST_NOTES - len(recipe)], *recipe, *report.advice[:1]]
+    advice = [] if best and best.verdict == "inconclusive" else report.advice[:1]
+    shown = [*warnings[: _MOST_NOTES - len(recipe)], *recipe, *advice]
     hidden = len(report.warnings) + len(report.advice) - len(shown)
     rest = _count(len(report.trials), "trial") + f" and {_count(hidden, 'more note')}" * (
         hidden > 0
@@ -77,10 +79,7 @@ def chart(report: Report, block: str, most: int | None = None) -> list[Line]:
     if (best := report.recommendation) is None:
         return []
     if best.learning:
-        return [
-            Line(text, "" if not curve else "bold green" if "answer" in curve.roles else "cyan")
-            for text, curve in learning.table(best.learning, most)
-        ]
+        return _race_table(best.learning, most)
     series = rows.series_labels(report.trials)
     label = series(best)
     rates = rates_by_size(
@@ -95,13 +94,28 @@ def chart(report: Report, block: str, most: int | None = None) -> list[Line]:
         rates[best.baseline.batch_size] = best.baseline.samples_per_second
     rates[best.batch_size] = best.samples_per_second
     own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
-    lines = [Line("samples/s by batch size" + f", {label}" * (label != "as-is"))]
-    for size in _spread(rates, marks, most or len(rates)):
+    heading = f"{'prompts' if report.spec.mode == 'generate' else 'samples'}/s by batch size"
+    heading += f", {label}" * (label != "as-is") + ", the model alone" * bool(best.loader)
+    lines, top = [Line(heading)], max(rates, key=rates.__getitem__)
+    for size in _spread(rates, [*marks, top], most or len(rates)):
         bar = block * max(1, round(_BAR_CELLS * rates[size] / max(rates.values())))
         text = f"{size:>7} {bar} {format_rate(rates[size])} {marks.get(size, '')}".rstrip()
         lines.append(Line(text, own_style if size == best.batch_size else "cyan"))
-    if remark := why_not_the_peak(report):
+    if best.verdict != "inconclusive" and (remark := why_not_the_peak(report)):
         lines.append(Line(remark))
+    return lines
+
+
+def _race_table(race: Learning, most: int | None) -> list[Line]:
+    table = learning.table(race, most)
+    lines = [
+        Line(text, "" if not curve else "bold green" if "answer" in curve.roles else "cyan")
+        for text, curve in table
+    ]
+    curves = [curve for _, curve in table if curve and curve.seconds_to_target]
+    first = min(curves, key=lambda curve: curve.seconds_to_target or 0, default=None)
+    if first and "answer" not in first.roles and any("answer" in c.roles for c in curves):
+        lines.append(Line(f"{learning.label(first)} got there first, but its lead is not proven."))
     return lines
 
 

@@ -79,7 +79,7 @@ def diff(
     lost = _lost(then, now)
     return Diff(
         regressed=bool(lost) or any(change.finding == "regressed" for change in found),
-        summary=lost or diffs.summary(found),
+        summary=lost or _other_model(others) + diffs.summary(found),
         changes=found,
         differences=[*_settings(pairs), *others],
         cautions=list(dict.fromkeys(_cautions(pairs, found, others))),
@@ -122,6 +122,14 @@ def _lost(before: Report, after: Report) -> str | None:
         for report in (before, after)
     ]
     return f"Regression: {failures[1][-1]}" if len(failures[1]) > len(failures[0]) else None
+
+
+def _other_model(others: list[Difference]) -> str:
+    """Another name alone may be a file that was moved."""
+    by_key = {difference.key: difference for difference in others}
+    if not (source := by_key.get("model.source")) or "parameters" not in by_key:
+        return ""
+    return f"These are different models, {source.before} and {source.after}. "
 
 
 def _settings(pairs: list[tuple[Side, Side]]) -> Iterator[Difference]:

@@ -100,5 +100,5 @@ def unknown_input() -> Exception:
     return refusal(
         "input_unknown",
         "this model's input cannot be known; add dataset.inputs, dataset.batch or "
-        "dataset.source, such as `inputs: [{shape: [3, 64, 64]}]`",
+        "dataset.source, such as `inputs: [{shape: [3, 64, 64]}]` or --input 3x64x64",
     )

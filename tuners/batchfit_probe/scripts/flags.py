@@ -28,6 +28,10 @@ def _words(flag: Flag) -> set[str]:
     return set(_snake(flag.meaning).split("_"))
 
 
+def names_batch_size(name: str) -> bool:
+    return bool(_BATCH.search(snake := _snake(name))) and snake not in ("b", "batch", "minibatch")
+
+
 def batch_like(flags: Iterable[Flag]) -> list[Flag]:
     """Every flag that names the size of some batch."""
     named = (f for f in flags if f.takes_integer and _BATCH.search(_snake(f.meaning)))

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from batchfit_probe.scripts.flags import names_batch_size
+
 _MAX_FILES = 60
 _TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)")
 _INFERS = re.compile(r"no_grad|inference_mode|\.eval\(\)|\.predict\(|\.generate\(|pipeline\(")
@@ -98,6 +100,19 @@ class Script:
         statements = (node for node in body if not isinstance(node, kinds))
         used = {n.id for node in statements for n in ast.walk(node) if isinstance(n, ast.Name)}
         return [] if used.intersection(names) else [n for n in names if not n.startswith("_")]
+
+    def batch_size_constant(self) -> str | None:
+        """Where the code itself holds the size, in words."""
+        for file, tree in self._trees.items():
+            for node in ast.walk(tree):
+                match node:
+                    case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                        ast.Name(name), _, value
+                    ):
+                        text = ast.unparse(value) if value else ""
+                        if names_batch_size(name) and (text.isdecimal() or "env" in text):
+                            return f"line {node.lineno} of {file.name} sets {name}"
+        return None
 
     def may_train(self) -> bool:
         """An inference script often imports its model from the file that trains it."""

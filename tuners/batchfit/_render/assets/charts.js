@@ -150,7 +150,7 @@ export function throughputChart(trials, best) {
   const failed = trials.filter((trial) => !PASSED.includes(trial.status));
   const at = (point, label) => ({ x: point.batch_size, y: point.samples_per_second ?? 0, label });
   datasets.push(marker("failed", failed.map((trial) => at(trial, `${trial.series}: ${trial.status}`)), "bad", "crossRot", 7));
-  if (best?.baseline) datasets.push(marker("baseline", [at(best.baseline, `baseline, ${best.baseline.dtype}`)], "muted", "rectRot", 9));
+  if (best?.baseline && best.mark !== "baseline") datasets.push(marker("baseline", [at(best.baseline, `baseline, ${best.baseline.dtype}`)], "muted", "rectRot", 9));
   if (best) datasets.push(answerMarker(best, [{ ...at(best), range: best.samples_per_second_interval }]));
   return { datasets, x: "batch size", y: "samples/s" };
 }
