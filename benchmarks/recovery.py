@@ -127,17 +127,18 @@ def slowest_cancel() -> float:
 
 
 def main() -> None:
-    seconds = slowest_cancel()
-    results = {f"a cancel frees the device within {seconds:.2f} s": seconds < 2}
-    # The two run side by side.
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with (
         tempfile.TemporaryDirectory() as plugins,
         running_postgres() as server,
         ThreadPoolExecutor() as pool,
     ):
+        # Before the first descriptor is read, which lists the plugins once.
         os.environ["PYTHONPATH"] += os.pathsep + install_numpy_backend(plugins)
         sys.path.append(plugins)
+        seconds = slowest_cancel()
+        results = {f"a cancel frees the device within {seconds:.2f} s": seconds < 2}
+        # The two run side by side.
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
         first, second = pool.map(run, ("SQLite", "PostgreSQL"), (None, server.new_database()))
     verdict(results | first | second)
 
