@@ -27,6 +27,8 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(call environment,.venv)
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	@# pip leaves an editable package uncompiled, and the tests start it in hundreds of processes.
+	$(BIN)/python -m compileall -q tuners service client cli
 	touch $@
 
 # The oldest TensorFlow that the metal extra allows, with nothing of batchfit.

@@ -33,6 +33,7 @@ def test_every_process_ends_when_the_tuner_is_killed(tmp_path):
     eventually(lambda: not any(map(is_running, family)), seconds=20)
 
 
+@pytest.mark.long
 def test_a_job_runs_without_forking_as_on_macos_and_leaves_no_process(monkeypatch):
     monkeypatch.setattr(launcher, "CAN_FORK", False)
     before = set(psutil.Process().children(recursive=True))

@@ -127,6 +127,7 @@ def test_drift_does_not_pick_the_winner():
     assert result.best.batch_size == 32
 
 
+@pytest.mark.long
 def test_the_interval_covers_the_true_rate_under_drift():
     covered = []
     for seed in range(60):

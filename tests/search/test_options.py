@@ -76,6 +76,7 @@ class SharedHost(OptionBench):
         return dataclasses.replace(block, host_speed=speed)
 
 
+@pytest.mark.long
 def test_turns_are_compared_at_an_equal_speed_of_the_processor():
     def wins(kind, gain):
         noise = {"noise": 0.03, "drift": 0.2, "drift_seconds": 2}
