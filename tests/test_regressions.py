@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import platform
 import random
 import socket
 import subprocess
@@ -102,6 +103,17 @@ def test_only_a_fixed_size_steadies_the_heap_and_the_users_own_setting_stays(mon
     fixed, searched = (Launcher("torch", job, "cpu").environment for job in jobs)
     assert (fixed["MALLOC_MMAP_THRESHOLD_"], "MALLOC_TRIM_THRESHOLD_" in fixed) == ("4096", True)
     assert "MALLOC_TRIM_THRESHOLD_" not in searched
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_the_answer_names_the_heap_settings_that_its_rate_needs(monkeypatch):
+    def advised(**keys):
+        report = batchfit.tune(stand_in({}, 2), device="cpu", **keys)
+        return " ".join(note.message for note in report.advice if note.code == "steady_heap")
+
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "4096")
+    assert advised(batch_size=2).startswith("Run with MALLOC_TRIM_THRESHOLD_=1073741824, as")
+    assert not advised()
 
 
 def test_each_figure_has_its_change_and_its_threshold():

@@ -17,6 +17,7 @@ from batchfit._analysis.warnings import Findings, warnings_for
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.bench import ProbeBench
+from batchfit._process.host_noise import advise_steady_heap
 from batchfit._process.neighbours import Neighbours
 from batchfit._records.base import Message
 from batchfit._records.environment import Workload
@@ -90,6 +91,8 @@ def _explain(
         bench.notes += diagnosis.cpu_warning(best, found)
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
+    advice += advise_steady_heap(bench.session.launcher.job, best.device)
+    if bench.abilities.explains:
         advice += advise_options(best, question, bench.model)
     best = best._replace(rule_of_thumb=shape.rule_of_thumb())
     if len({*(trial.code_digest for trial in history.trials), bench.code.digest} - {None}) > 1:
