@@ -91,7 +91,7 @@ def _explain(
         bench.notes += diagnosis.cpu_warning(best, found)
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
-    advice += advise_steady_heap(bench.session.launcher.job, best.device)
+    advice += advise_steady_heap(spec.model_dump(include={"limits"}), best.device)
     if bench.abilities.explains:
         advice += advise_options(best, question, bench.model)
     best = best._replace(rule_of_thumb=shape.rule_of_thumb())
