@@ -68,7 +68,7 @@ def _met_the_limits(result):
 
 
 @settings(
-    max_examples=80,
+    max_examples=120,
     derandomize=True,
     deadline=None,
     database=None,

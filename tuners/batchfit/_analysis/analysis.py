@@ -91,6 +91,7 @@ def _explain(
         bench.notes += diagnosis.cpu_warning(best, found)
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
+    # The summary shows only the first: after what was measured, and before the guess at options.
     advice += advise_steady_heap(spec.model_dump(include={"limits"}), best.device)
     if bench.abilities.explains:
         advice += advise_options(best, question, bench.model)
