@@ -89,6 +89,13 @@ def _overrides(
     runtime: Annotated[str | None, option("NAME", "native or tvm.", choices="native tvm")] = None,
     framework: Framework = None,
     interpreter: Interpreter = None,
+    allow_uploads: Annotated[
+        str | None, option("HOSTS", "Let trials upload to these hosts, or to all.")
+    ] = None,
+    allow_unprotected_files: Annotated[
+        bool,
+        typer.Option("--allow-unprotected-files", help="Run where your files cannot be protected."),
+    ] = False,
     settings: Annotated[
         list[str] | None,
         option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
@@ -124,6 +131,8 @@ def _overrides(
         "runtime": runtime,
         "framework": framework,
         "interpreter": interpreter and _from_here(interpreter),
+        "allow_uploads": allow_uploads,
+        "allow_unprotected_files": allow_unprotected_files or None,
     }
     overrides = {key: value for key, value in flags.items() if value not in (None, [])}
     overrides |= dict(map(_parse_setting, settings or []))

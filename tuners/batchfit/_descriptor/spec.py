@@ -59,6 +59,11 @@ def _expand_model(model: object) -> object:
     return {"source": model} if isinstance(model, str) else model
 
 
+def _parse_hosts(value: object) -> object:
+    short(value)
+    return value.lower().replace(",", " ").split() if isinstance(value, str) else value
+
+
 class Spec(Section):
     """What to tune, on what, within which limits. docs/descriptor.md describes every key."""
 
@@ -113,6 +118,15 @@ class Spec(Section):
     """The Python that runs the probe; by default batchfit's own."""
     seed: Annotated[int, Field(ge=0, lt=2**32), typed(_units.parse_int)] = 0
     """Of the weights, the synthetic data and the sampler."""
+    allow_uploads: Annotated[
+        list[Annotated[str, Field(pattern=r"^(all|[\w.:\[\]-]+)$", max_length=300)]],
+        Field(max_length=64),
+        BeforeValidator(_parse_hosts, json_schema_input_type=list[str] | str),
+    ] = []  # noqa: RUF012
+    """The hosts that a script or a trainer may send data to and delete data on, each as `HOST` or
+    `HOST:PORT`; or `all`. Elsewhere such requests are not sent."""
+    allow_unprotected_files: bool = False
+    """Whether a script or a trainer may run on a system that cannot protect your files from it."""
 
     @classmethod
     def load(

@@ -140,3 +140,5 @@ class Workload(Record):
     """Whether those differed in shape."""
     files: dict[str, str] = {}
     """The SHA-256 of each project file that was imported or read, by its path from the root."""
+    packages: dict[str, str] = {}
+    """The version of each installed package that was imported, by its distribution's name."""

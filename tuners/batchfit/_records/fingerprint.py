@@ -11,6 +11,7 @@ from batchfit._records.environment import Device, Workload
 
 # Stored fingerprints leave this size out, whether or not it was stated.
 FORMER_DEFAULT_BASELINE = 32
+_NOT_THE_QUESTION = ("name", "price_per_hour", "device", "allow_uploads", "allow_unprotected_files")
 
 
 def _digest(*parts: object) -> str:
@@ -23,7 +24,7 @@ def question(spec: Spec) -> dict[str, Any]:
         mode="json",
         # Without the defaults, a key added later leaves earlier fingerprints as they were.
         exclude_defaults=True,
-        exclude={"name": True, "price_per_hour": True, "device": True, "limits": {"time"}},
+        exclude={**dict.fromkeys(_NOT_THE_QUESTION, True), "limits": {"time"}},
     )
     if spec.baseline.batch_size == FORMER_DEFAULT_BASELINE:
         del keys["baseline"]["batch_size"]

@@ -52,7 +52,7 @@ def resumed_spec(report: Report, overrides: Mapping[str, Any]) -> Spec:
         then = then.model_copy(update={"root": "."})
     now = Spec.load(then, overrides)
     before, after = (validity.flattened(spec.model_dump(mode="json")) for spec in (then, now))
-    free = {*_FREE_KEYS}
+    free = {*_FREE_KEYS, "allow_uploads", "allow_unprotected_files"}
     if now.limits.max_batch_size > then.limits.max_batch_size:
         free.add("limits.max_batch_size")
     fix = f"tune anew, or change only {', '.join(_FREE_KEYS)}, or raise limits.max_batch_size"

@@ -140,6 +140,8 @@ class ModelInfo:
     file_guard: str | None = None
     # SHA-256 of each project file that was imported, by its path relative to the root.
     files: dict[str, str] = field(default_factory=dict)
+    # The version of each installed distribution that was imported.
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

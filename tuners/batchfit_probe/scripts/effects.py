@@ -10,8 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.protocol.messages import Failure, refusal
-from batchfit_probe.scripts.hooks import after_import, wrap
 from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
 
 _OFF = {

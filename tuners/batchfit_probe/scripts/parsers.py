@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from batchfit_probe.scripts.hooks import after_import, wrap
+from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.scripts.messages import Flag
 
 _Report = Callable[[list[Flag]], None]

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from batchfit_probe.hooks import on_audit, wrap
 from batchfit_probe.project.watching import Imports, Listings
-from batchfit_probe.scripts.hooks import on_audit, wrap
 from batchfit_probe.scripts.source import Script
 
 # Slow to import, and safe to fork after.

@@ -7,8 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
+from batchfit_probe.hooks import on_audit
 from batchfit_probe.scripts.guards.guard import Guard
-from batchfit_probe.scripts.hooks import on_audit
 
 # A folder holds a download if a file this large was written to it after a request.
 _LARGE_BYTES = 128 * 1024

@@ -14,9 +14,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from batchfit_probe.hooks import after_import, on_audit, wrap
 from batchfit_probe.scripts.guards import overlay
 from batchfit_probe.scripts.guards.mirror import Mirror, forbid_other_writes
-from batchfit_probe.scripts.hooks import after_import, on_audit, wrap
 from batchfit_probe.scripts.messages import Launch, wants_mirror
 from batchfit_probe.scripts.source import Script
 

@@ -10,9 +10,9 @@ import keras
 import tensorflow as tf
 
 from batchfit_probe.backends.tensorflow import compat
+from batchfit_probe.hooks import wrap
 from batchfit_probe.protocol.learning import OwnOptimizer
 from batchfit_probe.protocol.messages import ModelInfo, refusal
-from batchfit_probe.scripts.hooks import wrap
 from batchfit_probe.scripts.watchers.base import Watcher, dtype_named
 
 _STEPS = {"fit": "train_step", "predict": "predict_step", "evaluate": "test_step"}

@@ -15,8 +15,8 @@ import torch
 from torch.utils.data import dataloader
 
 from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32
+from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
-from batchfit_probe.scripts.hooks import after_import, wrap
 from batchfit_probe.scripts.launchers import ONE_PROCESS
 from batchfit_probe.scripts.watchers.base import Watcher, dtype_named
 from batchfit_probe.scripts.watchers.torch_loaders import Loaders, shapes_in
