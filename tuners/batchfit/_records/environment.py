@@ -142,3 +142,6 @@ class Workload(Record):
     """The SHA-256 of each project file that was imported or read, by its path from the root."""
     packages: dict[str, str] = {}
     """The version of each installed package that was imported, by its distribution's name."""
+    package_folders: dict[str, str] = {}
+    """The folder of each of those that lay outside the interpreter's own folders and `PYTHONPATH`;
+    by its path from the root if it is inside."""

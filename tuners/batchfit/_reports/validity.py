@@ -17,9 +17,10 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.environment import Device
 from batchfit._reports.resources import Reason
 from batchfit_probe.project.files import digest
+from batchfit_probe.project.packages import installed, search_path
 
 _REVISION_SECONDS = 60
-_MOST_FILES_NAMED = 3
+_MOST_FILES_NAMED = _MOST_PACKAGES_NAMED = 3
 
 
 def flattened(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -74,6 +75,41 @@ def _digest_of(root: Path, name: str, allowed: Sequence[Path] | None) -> str | N
         if allowed is None or path.name == "METADATA" or any(map(path.is_relative_to, allowed)):
             return digest(path)
     return None
+
+
+def package_changes(
+    spec: Spec,
+    packages: Mapping[str, str],
+    folders: Mapping[str, str] | None = None,
+    on_node: Mapping[str, str] | None = None,
+) -> Iterator[Reason]:
+    """At most one reason, which names the packages that now have another version.
+
+    Args:
+        packages: A workload's `packages`.
+        folders: Its `package_folders`. Without them, a package that the script found through a
+            `sys.path` entry of its own counts as removed.
+        on_node: Where jobs run on another machine, the versions in that machine's own Python.
+            Its other environments cannot be seen from here, and are taken to be unchanged.
+    """
+    usual = installed(search_path(spec.interpreter)) if packages and on_node is None else {}
+    in_folder = functools.cache(lambda folder: installed([Path(spec.root, folder)]))
+    changes = []
+    for name, then in packages.items():
+        folder = (folders or {}).get(name)
+        if on_node is None or (folder and not Path(folder).is_absolute()):
+            package = (in_folder(folder) if folder else usual).get(name)
+            now = package.version() if package else None
+        else:
+            now = then if folder or spec.interpreter else on_node.get(name)
+        if now != then:
+            state = f"now {now[:40]}" if now else "not installed now"
+            changes.append(f"{name[:80]} {then[:40]} ({state})")
+    if changes:
+        more = len(changes) - _MOST_PACKAGES_NAMED
+        names = ", ".join(changes[:_MOST_PACKAGES_NAMED])
+        names += f" and {more} more that changed" if more > 0 else ""
+        yield Reason(code="package", message=f"It was measured with {names}.")
 
 
 def revision_changes(spec: Spec, repository: str | None, revision: str | None) -> Iterator[Reason]:
