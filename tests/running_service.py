@@ -21,8 +21,7 @@ def serving(home, *options, port=0, stderr=None, **variables):
         try:
             url, link = (re.search(r"http://[^\s;]+", process.stdout.readline())[0] for _ in "12")
             token = variables.get("BATCHFIT_TOKEN") or (home / "token").read_text().strip()
-            # With its library's own User-Agent, this would pass for the first release's client.
-            headers = {"Authorization": f"Bearer {token}", "User-Agent": "tests"}
+            headers = {"Authorization": f"Bearer {token}"}
             with (
                 httpx2.Client(base_url=url, headers=headers, timeout=90, trust_env=False) as http,
                 Client(url, token, timeout=90) as client,

@@ -72,9 +72,7 @@ def _of_service(subject: str, server: str | None, prices: dict[str, float]) -> "
     from batchfit_client import Client
 
     with Client(server, retries=1) as client:
-        # The first release's service ignores the name.
-        named = subject and next(client.recommendations(name=subject), None)
-        if named and named.name == subject:
+        if subject and next(client.recommendations(name=subject), None):
             return list(client.comparisons(name=subject, prices=prices))
         if is_job_id(subject):
             return list(client.comparisons(job_id=find_job(client, subject).id, prices=prices))

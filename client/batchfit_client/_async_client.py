@@ -132,7 +132,9 @@ class AsyncClient:
         try:
             response = await self._send(_protocol.lookup(spec, accept_busy))
         except NotFoundError as miss:
-            return None, _protocol.reasons_of(miss)
+            if not miss.reasons:
+                raise  # not a lookup's answer, but a wrong address
+            return None, miss.reasons
         return read(StoredRecommendation, response.json()), []
 
     async def _items(

@@ -162,7 +162,9 @@ class Client:
         try:
             response = self._send(_protocol.lookup(spec, accept_busy))
         except NotFoundError as miss:
-            return None, _protocol.reasons_of(miss)
+            if not miss.reasons:
+                raise  # not a lookup's answer, but a wrong address
+            return None, miss.reasons
         return read(StoredRecommendation, response.json()), []
 
     def _items(self, call: Call | None) -> Iterator[Any]:

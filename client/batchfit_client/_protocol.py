@@ -25,7 +25,7 @@ Descriptor = Spec | Mapping[str, Any] | str | os.PathLike[str]
 Prices = Mapping[str, float] | None
 DEFAULT_WAIT_SECONDS = 3600.0
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.5, 8.0, 60.0
-_NEW_QUESTION_CODES = ("not_found", "not_tuned", "differs", "device")
+_NEW_QUESTION_CODES = ("not_tuned", "differs", "device")
 _ERRORS: dict[int, type[_errors.ApiError]] = {
     401: _errors.AuthenticationError,
     403: _errors.NotAllowedError,
@@ -73,7 +73,6 @@ def connection(url: str | None, token: str | None, timeout: float) -> tuple[str,
         base = httpx2.URL()
     if base.scheme not in ("http", "https") or not base.host:
         raise BatchfitError(f"{url!r} is no service's address; write it like {_home.DEFAULT_URL}")
-    # The service tells the first release's client by the lack of this.
     headers = {"User-Agent": f"batchfit/{__version__}"}
     headers |= {"Authorization": f"Bearer {token}"} if token else {}
     # A proxy must not see the local token.
@@ -99,11 +98,6 @@ def resumption(job_id: str, time: float | str | None) -> Call:
 def lookup(spec: Descriptor, accept_busy: bool) -> Call:
     params = {"accept_busy": True} if accept_busy else None
     return Call("POST", "/recommendations/lookup", params, *_described(spec))
-
-
-def reasons_of(miss: _errors.NotFoundError) -> list[Reason]:
-    """The first release's service gives none."""
-    return miss.reasons or [Reason(code=miss.code, message=str(miss))]
 
 
 def log_retuning(reasons: Sequence[Reason]) -> None:

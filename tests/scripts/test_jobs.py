@@ -1,11 +1,9 @@
 """Whole jobs on a script: from the command line, from Python and through a service."""
 
-import json
 import shutil
 import subprocess
 import sys
 
-import httpx2
 import pytest
 
 import batchfit
@@ -73,12 +71,8 @@ def test_a_service_runs_it_and_a_lookup_follows_its_files_and_arguments(root, tm
         assert client.lookup(asked, accept_busy=True).command == expected
         assert client.lookup(job("--samples", "256"), accept_busy=True) is None
 
-        # The first release's client is known by its HTTP library's own User-Agent.
-        with httpx2.Client(base_url=service.url, trust_env=False) as old:
-            old.headers["Authorization"] = f"Bearer {service.token}"
-            for route in ("jobs", "recommendations"):
-                assert ran.id in service.http.get(f"/api/v1/{route}").text
-                assert json.loads(old.get(f"/api/v1/{route}").text)["items"] == []
+        for route in ("jobs", "recommendations"):
+            assert ran.id in service.http.get(f"/api/v1/{route}").text
 
         with (root / "layers.py").open("a") as neighbour:
             neighbour.write("# edited\n")

@@ -255,3 +255,17 @@ def test_the_list_gives_the_rate_with_the_loader(service):
     service.client.publish(made_report("waits for data", rate=9000, loader=loader))
     listed = service.run("jobs", "list", "--search", "waits for data").stdout
     assert listed.endswith("1,200 end to end\n")
+
+
+def test_no_reply_depends_on_who_asks(service):
+    script = Spec.load({"name": "any caller", "model": "script:train.py"})
+    report = made_report(options={"compile": True})._replace(spec=script)
+    job = service.client.publish(report)
+    for route in ("jobs?search=any+caller", "recommendations?name=any+caller", f"jobs/{job.id}"):
+        agents = ("python-httpx2/2.18.0", "curl/8", "")
+        (text,) = {
+            service.http.get(f"/api/v1/{route}", headers={"User-Agent": agent}).text
+            for agent in agents
+        }
+        assert job.id in text
+    assert job.reload()._state.submitted_by.startswith("batchfit/")

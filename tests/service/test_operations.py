@@ -127,8 +127,6 @@ def test_a_second_service_on_the_same_home_does_not_hide_the_first(service, monk
         assert list(Client(service.url).jobs(search="nothing")) == []
         getattr(second.process, how)()
     assert Client().url == service.url
-    if how == "terminate":
-        assert json.loads((service.home / "service.json").read_text())["url"] == service.url
 
 
 @pytest.mark.long

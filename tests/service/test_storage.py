@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, create_engine, event, insert, text
+from sqlalchemy import event, insert, text
 
 from batchfit import BatchfitError, Spec
 from batchfit_service._api import problems
@@ -24,6 +24,7 @@ from batchfit_service._storage.queue import MAX_ATTEMPTS, MAX_LOG_CHARACTERS, Qu
 from batchfit_service._storage.results import Results, recommendation_rows
 from batchfit_service._storage.tables import Base
 from made_reports import made_report
+from stored_databases import restore
 
 REPORT = made_report()
 SPEC, NEED = REPORT.spec, Need.of(REPORT.environment.devices[0])
@@ -106,30 +107,9 @@ def _holds(found, expected):
     return found == expected
 
 
-def _restore(dump, url, scratch):
-    """Into PostgreSQL, by building that release's schema and copying the rows."""
-    is_sqlite = url.startswith("sqlite")
-    with closing(
-        sqlite3.connect(file := url.removeprefix("sqlite:///") if is_sqlite else scratch)
-    ) as old:
-        old.executescript(dump.read_text())
-    if is_sqlite:
-        return
-    source, target = create_engine(f"sqlite:///{file}"), create_engine(database._parse(url))
-    (tables := MetaData()).reflect(source)
-    with source.connect() as old, target.begin() as new:
-        database.upgrade(new, dump.stem)
-        for table in tables.sorted_tables:
-            rows = [dict(row) for row in old.execute(table.select()).mappings()]
-            # The migrations have filled these two.
-            if rows and table.name not in ("alembic_version", "health"):
-                new.execute(table.insert(), rows)
-    target.dispose()
-
-
 @pytest.mark.parametrize("dump", sorted(SCHEMAS.glob("*.sql")), ids=lambda path: path.stem)
-def test_a_database_of_each_released_schema_is_read_whole(dump, database_url, tmp_path):
-    _restore(dump, database_url, tmp_path / "old.db")
+def test_a_database_of_each_released_schema_is_read_whole(dump, database_url):
+    restore(dump, database_url)
     expected = json.loads(dump.with_suffix(".json").read_text())
     with database.open_database(database_url) as engine:
         jobs = Jobs(engine)
@@ -261,8 +241,8 @@ def test_lists_sort_and_search_by_what_is_shown(engine):
     assert [job.id for job in jobs.list(Listing("xeon"), True).items] == [on_cpu.id]
 
 
-def test_an_upgraded_database_can_be_searched(database_url, tmp_path):
-    _restore(SCHEMAS / "0002.sql", database_url, tmp_path / "old.db")
+def test_an_upgraded_database_can_be_searched(database_url):
+    restore(SCHEMAS / "0002.sql", database_url)
     with database.open_database(database_url) as engine:
         assert _titles(Jobs(engine).list(Listing("É stand-in CPU <B>"), True)) == ["é <b>"]
         assert _titles(Results(engine).list(Listing("PUBLISHED a100"))) == ["published"]
@@ -277,7 +257,7 @@ def test_any_number_of_later_results_hide_no_sound_one(engine):
     copy = {c.key: getattr(row, c.key) for c in row.__table__.columns if c.key != "position"}
     with engine.begin() as connection:
         connection.execute(insert(row.__table__), [copy] * 520)
-    found = results.candidates(lambda *_: True, question_key=row.question_key)
+    found = results.candidates(question_key=row.question_key)
     assert [c.answer.job_id for c in found if c.answer.quiet] == sound[:1]
     ((_, compared),) = results.by_workload(None, 10)
     assert {answer.job_id for answer in compared} == set(sound)

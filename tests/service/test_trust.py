@@ -161,7 +161,8 @@ def test_a_token_found_on_disk_goes_only_to_the_service_that_wrote_it(
     _home.announce("http://127.0.0.1:1")
     with pytest.raises(ApiError, match="did not accept the token"):
         Client(service.url).devices()
-    (tmp_path / "service.json").write_text(json.dumps({"url": service.url, "pid": 1, "started": 0}))
+    ended = {"url": service.url, "pid": 1, "started": 0}
+    (tmp_path / "services/1.json").write_text(json.dumps(ended))
     with pytest.raises(ApiError, match="did not accept the token"):
         Client(service.url).devices()
 

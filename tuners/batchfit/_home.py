@@ -31,23 +31,21 @@ def ensure_token(name: str) -> str:
 
 
 def announce(url: str) -> None:
-    """Each service has a file of its own. The first release's client reads only `service.json`."""
+    """Each service has a file of its own."""
     record = {"url": url, "pid": os.getpid(), "started": psutil.Process().create_time()}
     for file in home().glob("services/*.json"):
         if not _if_alive(file):
             file.unlink(missing_ok=True)
-    for name in (f"services/{os.getpid()}.json", "service.json"):
-        write_private(home() / name, json.dumps(record))
+    write_private(_own_file(), json.dumps(record))
 
 
 def withdraw() -> None:
-    """Hands `service.json` on to another service of this folder, if there is one."""
     with contextlib.suppress(OSError):
-        (home() / f"services/{os.getpid()}.json").unlink(missing_ok=True)
-        if others := [record for record in _live_services() if record["pid"] != os.getpid()]:
-            write_private(home() / "service.json", json.dumps(others[0]))
-        else:
-            (home() / "service.json").unlink()
+        _own_file().unlink()
+
+
+def _own_file() -> Path:
+    return home() / f"services/{os.getpid()}.json"
 
 
 def local_service(url: str | None = None) -> tuple[str, str | None] | None:
@@ -66,7 +64,7 @@ def local_service(url: str | None = None) -> tuple[str, str | None] | None:
 
 def _live_services() -> list[dict[str, Any]]:
     """The latest first."""
-    files = (home() / "service.json", *home().glob("services/*.json"))
+    files = home().glob("services/*.json")
     return sorted(filter(None, map(_if_alive, files)), key=lambda record: -record["started"])
 
 

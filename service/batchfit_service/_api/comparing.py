@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from batchfit import StoredRecommendation
 from batchfit._render.rows import title
+from batchfit._reports.comparison import best_of_each_device
 from batchfit._reports.resources import Job
 from batchfit._search.bench import Point
 from batchfit_service._api.context import Service
@@ -50,15 +51,16 @@ def _of_each_device(
     results: Results, workload: str | None, job_id: str | None
 ) -> Iterator[StoredRecommendation]:
     """Its fastest result and its latest race, neither of which stands for the other."""
-    first = next(results.candidates(lambda *_: True, workload_id=workload, job_id=job_id), None)
+    first = next(results.candidates(workload_id=workload, job_id=job_id), None)
     if first is None:
         return
     workload = first.answer.workload_id
-    for _, own in results.by_workload(None, 1, lambda a, _: not a.learning, workload_id=workload):
-        yield from own
+    answers = [found.answer for found in results.candidates(workload_id=workload)]
+    yield from best_of_each_device(a for a in answers if a.samples_per_second and not a.learning)
     races: dict[str, StoredRecommendation] = {}
-    for found in results.candidates(lambda a, _: bool(a.learning), workload_id=workload):
-        races.setdefault(found.answer.device_name, found.answer)
+    for answer in answers:
+        if answer.learning:
+            races.setdefault(answer.device_name, answer)
     yield from races.values()
 
 

@@ -14,7 +14,6 @@ from batchfit._descriptor.documents import parse_document
 from batchfit._reports.resources import WORKING_DIRECTORY, Job
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit, as_seen_from
-from batchfit_service._api.views import View
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.executor import Executor
 from batchfit_service._running.scheduler import Scheduler
@@ -26,6 +25,7 @@ from batchfit_service._storage.queue import Queue
 from batchfit_service._storage.results import Results
 from batchfit_service._storage.sign_outs import SignOuts
 
+_LONGEST_USER_AGENT = 200
 _Sort = Literal[
     "created",
     "-created",
@@ -103,10 +103,9 @@ async def _descriptor(request: Request, service: Service) -> Spec:
     return await run_in_threadpool(read)
 
 
-def existing_job(job_id: str, service: Service, view: View) -> Job:
+def existing_job(job_id: str, service: Service) -> Job:
     if (job := service.jobs.get(job_id)) is None:
         raise ApiError(404, "not_found", f"there is no job {job_id[:64]!r}")
-    view.require(job)
     return job
 
 
@@ -124,6 +123,12 @@ async def _listing(
     return Listing(search, sort, cursor, limit, count, offset)
 
 
+async def _user_agent(request: Request) -> str | None:
+    """It is stored with a job, as `submitted_by`. No reply depends on it."""
+    return request.headers.get("user-agent", "")[:_LONGEST_USER_AGENT] or None
+
+
+UserAgent = Annotated[str | None, Depends(_user_agent)]
 Descriptor = Annotated[Spec, Depends(_descriptor)]
 ExistingJob = Annotated[Job, Depends(existing_job)]
 Paging = Annotated[Listing, Depends(_listing)]

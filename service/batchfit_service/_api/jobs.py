@@ -16,8 +16,8 @@ from batchfit._render.tables import trials_csv
 from batchfit._reports.resources import OPEN_STATUSES, Job, JobStatus, Page, Serving
 from batchfit_service._api.context import ExistingJob, Mode, Paging, Service, existing_job
 from batchfit_service._api.problems import ApiError
+from batchfit_service._api.replies import reply
 from batchfit_service._api.serving import why_not_served
-from batchfit_service._api.views import View
 
 router = APIRouter(prefix="/api/v1/jobs", tags=["jobs"])
 _POLL_SECONDS = 0.4
@@ -26,26 +26,25 @@ _POLL_SECONDS = 0.4
 @router.get("", response_model=Page[Job])
 def list_jobs(
     service: Service,
-    view: View,
     listing: Paging,
     status: JobStatus | None = None,
     mode: Mode | None = None,
     brief: Annotated[bool, Query(description="Leave out each job's report.")] = False,
 ) -> Response:
     """Newest first, unless sorted otherwise."""
-    return view.reply(service.jobs.list(listing, brief, view.shows, status=status, mode=mode))
+    return reply(service.jobs.list(listing, brief, status=status, mode=mode))
 
 
 @router.get("/{job_id}", response_model=Job)
-def get_job(job: ExistingJob, view: View) -> Response:
+def get_job(job: ExistingJob) -> Response:
     """The job, with its report once it has ended."""
-    return view.reply(job)
+    return reply(job)
 
 
 @router.get("/{job_id}/serving")
-def get_serving(job: ExistingJob, service: Service, view: View) -> Serving:
+def get_serving(job: ExistingJob, service: Service) -> Serving:
     """Whether a lookup of the job's descriptor gives this job's answer now, and if not, why."""
-    reasons = why_not_served(job, service, view)
+    reasons = why_not_served(job, service)
     return Serving(served=not reasons, reasons=reasons)
 
 
@@ -57,10 +56,10 @@ def delete_job(job: ExistingJob, service: Service) -> None:
 
 
 @router.post("/{job_id}/cancel", response_model=Job)
-def cancel_job(job: ExistingJob, service: Service, view: View) -> Response:
+def cancel_job(job: ExistingJob, service: Service) -> Response:
     """A running job stops within two seconds and keeps its trials. An ended one is left alone."""
     service.scheduler.cancel(job.id)
-    return view.reply(existing_job(job.id, service, view))
+    return reply(existing_job(job.id, service))
 
 
 @router.get(
@@ -69,23 +68,21 @@ def cancel_job(job: ExistingJob, service: Service, view: View) -> Response:
 def list_trials(
     job: ExistingJob,
     service: Service,
-    view: View,
     request: Request,
     format: Literal["json", "csv"] | None = None,
 ) -> Response:
     """The trials so far, on one page. `format=csv` or `Accept: text/csv` gives CSV."""
-    trials = list(filter(view.shows, service.jobs.progress(job.id, -1)[1]))
+    trials = list(service.jobs.progress(job.id, -1)[1])
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
         headers = {"Content-Disposition": f'attachment; filename="batchfit-{job.id[:8]}.csv"'}
         return Response(trials_csv(job.spec, trials), headers=headers, media_type="text/csv")
-    return view.reply(Page(items=trials))
+    return reply(Page(items=trials))
 
 
 @router.get("/{job_id}/events", response_class=EventSourceResponse)
 async def stream_events(
     job: ExistingJob,
     service: Service,
-    view: View,
     last_event_id: Annotated[int, Header(ge=-1, lt=2**31)] = -1,
 ) -> AsyncIterable[ServerSentEvent]:
     """Server-sent events: `status` when it changes, each `trial` with its number as the id, and
@@ -105,13 +102,10 @@ async def stream_events(
             yield ServerSentEvent(event="status", data={"status": (told := status)}, retry=1000)
         for trial in trials:
             last_event_id = trial.number
-            if view.shows(trial):
-                yield ServerSentEvent(
-                    event="trial", raw_data=view.text(trial), id=str(trial.number)
-                )
-        # A client that cannot read the end reconnects, and is then told to upgrade.
-        if ended and view.shows(ended):
-            yield ServerSentEvent(event="end", raw_data=view.text(ended))
+            data = trial.model_dump_json()
+            yield ServerSentEvent(event="trial", raw_data=data, id=str(trial.number))
+        if ended:
+            yield ServerSentEvent(event="end", raw_data=ended.model_dump_json())
         if status not in OPEN_STATUSES:
             return
         await asyncio.sleep(_POLL_SECONDS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from batchfit._reports import validity
 from batchfit._reports.resources import Reason, StoredRecommendation
 from batchfit._units import format_bytes
 from batchfit_service._api.context import Parts
-from batchfit_service._api.views import FullView
 from batchfit_service._storage.results import Candidate
 
 # Of the latest so many results, the nearest so many are explained.
@@ -31,11 +30,10 @@ class Lookup:
 
     service: Parts
     spec: Spec
-    view: FullView
     accept_busy: bool = False
     # Considers this job's answers alone.
     job_id: str | None = None
-    _changes: dict[tuple[str, str], list[Reason]] = field(default_factory=dict)
+    _changes: dict[Hashable, list[Reason]] = field(default_factory=dict)
 
     @functools.cached_property
     def answer(self) -> StoredRecommendation | None:
@@ -71,9 +69,7 @@ class Lookup:
         return next((c.answer for c in same if not any(self._failures(c, device))), None)
 
     def _candidates(self, **filters: str) -> Iterator[Candidate]:
-        return self.service.results.candidates(
-            self.view.shows_answer, job_id=self.job_id, **filters
-        )
+        return self.service.results.candidates(job_id=self.job_id, **filters)
 
     def _latest(self, **filters: str) -> list[Candidate]:
         return list(itertools.islice(self._candidates(**filters), _EXPLAINED))
@@ -120,25 +116,28 @@ class Lookup:
                 "accept this answer (accept_busy, --accept-busy)."
             )
             yield Reason(code="busy", message=message)
-        yield from _other_baseline(candidate, spec)
         yield from budget_failures(answer, spec, _free_memory(device, answer))
-        yield from self._source_changes(candidate)
+        yield from self._source_changes(candidate, device)
         if not sources or not candidate.device:
             yield Reason(code="unrecorded", message="Its report does not say what was measured.")
             return
         changes = validity.device_changes(candidate.device, device)
         yield from (reason for reason in changes if reason.code == "threads")
 
-    def _source_changes(self, candidate: Candidate) -> list[Reason]:
-        """Found once for all the results that rest on the same files."""
+    def _source_changes(self, candidate: Candidate, device: Device) -> list[Reason]:
+        """Found once for all the results that rest on the same files and packages."""
         answer, sources, spec = candidate.answer, candidate.sources, self.spec
-        if (key := (answer.fingerprint, answer.origin)) not in self._changes:
+        packages, folders = sources.get("packages", {}), sources.get("package_folders", {})
+        key = (answer.fingerprint, answer.origin, device.node, *packages.items(), *folders.items())
+        if key not in self._changes:
             allowed = validity.readable(answer.origin, self.service.settings.allowed)
+            on_node = self.service.executor.packages(device)
             self._changes[key] = [
                 *validity.file_changes(Path(spec.root), sources.get("files", {}), allowed),
                 *validity.revision_changes(
                     spec, sources.get("repository"), sources.get("revision")
                 ),
+                *validity.package_changes(spec, packages, folders, on_node),
             ]
         return self._changes[key]
 
@@ -146,20 +145,6 @@ class Lookup:
 def _difference(key: str, then: object, now: object) -> Reason:
     message = f"It was tuned with {key} {validity.shown(then)}, not {validity.shown(now)}."
     return Reason(code="differs", key=key, message=message)
-
-
-def _other_baseline(candidate: Candidate, spec: Spec) -> Iterator[Reason]:
-    """A stated 32 shares its fingerprint with an unset one, which a loader or script decides."""
-    used, stated = candidate.answer.baseline, spec.baseline.batch_size
-    if not used or stated == candidate.spec.baseline.batch_size:
-        return
-    if stated:
-        differs = used.batch_size != stated
-    else:
-        has_own = bool(spec.dataset.source) or spec.model.source.startswith("script:")
-        differs = has_own and used.source == "stated"
-    if differs:
-        yield _difference("baseline.batch_size", used.batch_size, stated)
 
 
 def _free_memory(device: Device, answer: StoredRecommendation) -> int:

@@ -11,10 +11,18 @@ from batchfit._reports.comparison import compare
 from batchfit._reports.files import MAX_REPORT_BYTES, parse_report
 from batchfit._reports.resources import Comparison, DeviceState, Job, Page, StoredRecommendation
 from batchfit_probe import registry
-from batchfit_service._api.context import Descriptor, Mode, Paging, Service, read_body, takes
+from batchfit_service._api.context import (
+    Descriptor,
+    Mode,
+    Paging,
+    Service,
+    UserAgent,
+    read_body,
+    takes,
+)
 from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
-from batchfit_service._api.views import View
+from batchfit_service._api.replies import reply
 from batchfit_service._running.executor import lane_of
 
 router = APIRouter(prefix="/api/v1", tags=["results"])
@@ -28,7 +36,6 @@ _Prices = Annotated[
 @router.get("/recommendations", response_model=Page[StoredRecommendation])
 def list_recommendations(
     service: Service,
-    view: View,
     listing: Paging,
     model: str | None = None,
     device: Annotated[str | None, Query(description="An id, a kind or part of a name.")] = None,
@@ -38,7 +45,7 @@ def list_recommendations(
 ) -> Response:
     """Newest first, unless sorted otherwise."""
     filters = {"model": model, "mode": mode, "fingerprint": fingerprint, "name": name}
-    return view.reply(service.results.list(listing, device, view.shows_answer, **filters))
+    return reply(service.results.list(listing, device, **filters))
 
 
 @router.post(
@@ -49,24 +56,22 @@ def list_recommendations(
 def look_up_recommendation(
     spec: Descriptor,
     service: Service,
-    view: View,
     accept_busy: Annotated[
         bool, Query(description="Also take an answer that was measured on a busy device.")
     ] = False,
 ) -> Response:
     """The confirmed answer to the same question, if it still holds and fits the budget. Else 404,
     with `reasons`: for the nearest stored results, what differs or failed."""
-    lookup = Lookup(service, spec, view, accept_busy)
+    lookup = Lookup(service, spec, accept_busy)
     if lookup.answer is None:
         detail = "no stored recommendation matches; submit a job"
         raise ApiError(404, "not_found", detail, reasons=lookup.reasons())
-    return view.reply(lookup.answer)
+    return reply(lookup.answer)
 
 
 @router.get("/comparisons", response_model=Page[Comparison])
 def list_comparisons(
     service: Service,
-    view: View,
     price: _Prices,
     purchase_price: _Prices,
     model: str | None = None,
@@ -85,9 +90,9 @@ def list_comparisons(
         raise ApiError(422, "invalid_request", f"price: {error}") from None
     filters = {"model": model, "mode": mode, "name": name}
     filters |= {"job_id": job_id, "workload_id": workload_id}
-    workloads = service.results.by_workload(cursor, limit + 1, view.shows_answer, **filters)
+    workloads = service.results.by_workload(cursor, limit + 1, **filters)
     found = list(workloads)
-    return view.reply(
+    return reply(
         Page(
             items=[compare(results, prices) for _, results in found[:limit]],
             next_cursor=str(found[limit - 1][0]) if len(found) > limit else None,
@@ -96,18 +101,17 @@ def list_comparisons(
 
 
 @router.post("/reports", status_code=201, response_model=Job, openapi_extra=takes("Report"))
-async def publish_report(request: Request, service: Service, view: View) -> Response:
+async def publish_report(request: Request, service: Service, user_agent: UserAgent) -> Response:
     """Store a report that was measured elsewhere, as an ended job. Nothing in it is run."""
     body = await read_body(request, MAX_REPORT_BYTES)
     try:
         report = await run_in_threadpool(parse_report, body)
     except SpecError as error:
         raise ApiError(422, "invalid_report", str(error)) from None
-    await run_in_threadpool(view.require, report)
     published = report._replace(origin="published")
-    job = await run_in_threadpool(service.jobs.publish, published, view.user_agent)
+    job = await run_in_threadpool(service.jobs.publish, published, user_agent)
     headers = {"Location": f"{router.prefix}/jobs/{job.id}"}
-    return await run_in_threadpool(view.reply, job, 201, headers)
+    return await run_in_threadpool(reply, job, 201, headers)
 
 
 @router.get("/devices")

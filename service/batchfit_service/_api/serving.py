@@ -8,18 +8,17 @@ from batchfit_service._api.context import Parts
 from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit_stored
-from batchfit_service._api.views import FullView
 
 
-def why_not_served(job: Job, service: Parts, view: FullView) -> list[Reason]:
+def why_not_served(job: Job, service: Parts) -> list[Reason]:
     if job.status != "succeeded":
         state = "has not ended yet" if job.status in OPEN_STATUSES else "did not succeed"
         return [Reason(code="no_answer", message=f"The job {state}.", job_id=job.id)]
     try:
         spec = admit_stored(Spec.load(job.spec.model_dump(mode="json")), service.settings.allowed)
-        if reasons := Lookup(service, spec, view, job_id=job.id).reasons():
+        if reasons := Lookup(service, spec, job_id=job.id).reasons():
             return reasons
-        served = Lookup(service, spec, view).answer
+        served = Lookup(service, spec).answer
     except (ApiError, BatchfitError) as error:
         cause = error.detail if isinstance(error, ApiError) else str(error)
         message = f"This service would refuse its descriptor: {cause}"

@@ -13,14 +13,22 @@ from batchfit._descriptor.documents import parse_document
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.names import suggest
 from batchfit._process.devices import requested_devices
-from batchfit._records.fingerprint import FORMER_DEFAULT_BASELINE
+from batchfit._reports.questions import descriptors_of
 from batchfit._reports.resources import Job
 from batchfit._reports.resuming import carried_trials, resumed_spec
-from batchfit_service._api.context import Descriptor, ExistingJob, Parts, Service, read_body, takes
+from batchfit_service._api.context import (
+    Descriptor,
+    ExistingJob,
+    Parts,
+    Service,
+    UserAgent,
+    read_body,
+    takes,
+)
 from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
+from batchfit_service._api.replies import reply
 from batchfit_service._api.trust import admit_stored
-from batchfit_service._api.views import FullView, View
 from batchfit_service._storage.needs import Need
 
 router = APIRouter(prefix="/api/v1/jobs", tags=["jobs"])
@@ -38,28 +46,27 @@ _RESUME_BODY = {"schema": {"type": "object", "properties": {"time": _TIME}}}
 def submit_job(
     spec: Descriptor,
     service: Service,
-    view: View,
+    user_agent: UserAgent,
     reuse: Annotated[
         bool, Query(description="Return a job that answers the same question.")
     ] = False,
     idempotency_key: _Key = None,
 ) -> Response:
     """Queue a job. A repeated `Idempotency-Key` returns the job that it first made."""
-    view.require(spec)
-    shared_key = _shared_key(spec, view) if reuse else None
+    shared_key = _shared_key(spec) if reuse else None
     job = service.jobs.with_key(idempotency_key, shared_key)
     if job is None:
         needs = list(_needs(spec, service))
-        job = _answered(spec, service, view) if reuse else None
+        job = _answered(spec, service) if reuse else None
     if job is None:
         most = service.settings.max_queue
         job = service.jobs.add(
-            spec, needs, idempotency_key, shared_key, most, submitted_by=view.user_agent
+            spec, needs, idempotency_key, shared_key, most, submitted_by=user_agent
         )
         service.scheduler.wake()
     if not reuse:
         _require_same(job, spec, None)
-    return _accepted(job, view)
+    return _accepted(job)
 
 
 async def _new_time(request: Request) -> object:
@@ -82,7 +89,7 @@ def resume_job(
     ended: ExistingJob,
     time: Annotated[object, Depends(_new_time)],
     service: Service,
-    view: View,
+    user_agent: UserAgent,
     idempotency_key: _Key = None,
 ) -> Response:
     """Queue a new job that keeps an ended job's trials and goes on from them. 409 with `reasons`
@@ -105,44 +112,39 @@ def resume_job(
             list(earlier),
             idempotency_key,
             most_queued=service.settings.max_queue,
-            submitted_by=view.user_agent,
+            submitted_by=user_agent,
             resumed_from=ended.id,
             earlier=earlier,
         )
         service.scheduler.wake()
     _require_same(job, spec, ended.id)
-    return _accepted(job, view)
+    return _accepted(job)
 
 
-def _accepted(job: Job, view: FullView) -> Response:
-    return view.reply(job, 202, {"Location": f"{router.prefix}/{job.id}"})
+def _accepted(job: Job) -> Response:
+    return reply(job, 202, {"Location": f"{router.prefix}/{job.id}"})
 
 
 def _require_same(job: Job, spec: Spec, resumed_from: str | None) -> None:
-    stored = job.spec
-    if stored.baseline.batch_size == FORMER_DEFAULT_BASELINE and not spec.baseline.batch_size:
-        # The first release stored that size for an unset one.
-        baseline = stored.baseline.model_copy(update={"batch_size": None})
-        stored = stored.model_copy(update={"baseline": baseline})
-    if (stored, job.resumed_from) != (spec, resumed_from):
+    stored = descriptors_of(job.report) if job.report else [job.spec]
+    if spec not in stored or job.resumed_from != resumed_from:
         detail = "this Idempotency-Key was used for another descriptor; use a new key"
         raise ApiError(422, "idempotency_key_reused", detail)
 
 
-def _answered(spec: Spec, service: Parts, view: FullView) -> Job | None:
+def _answered(spec: Spec, service: Parts) -> Job | None:
     """Not a job on several devices that recommends another of them."""
-    if (answer := Lookup(service, spec, view).answer) is None:
+    if (answer := Lookup(service, spec).answer) is None:
         return None
-    if (job := service.jobs.get(answer.job_id)) is None or not view.shows(job):
+    if (job := service.jobs.get(answer.job_id)) is None:
         return None
     best = job.recommendation
     is_same = best and (best.device, best.device_name) == (answer.device, answer.device_name)
     return job if is_same else None
 
 
-def _shared_key(spec: Spec, view: FullView) -> str:
-    """Callers share a job only with those who are shown the same."""
-    question = [spec.model_dump(mode="json", exclude={"name"}), type(view).__name__]
+def _shared_key(spec: Spec) -> str:
+    question = spec.model_dump(mode="json", exclude={"name"})
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
 
 

@@ -45,6 +45,10 @@ class Executor(ABC):
     def start(self, order: dict[str, Any], device: Device) -> Child:
         """Start a worker for `order` on the device."""
 
+    def packages(self, device: Device) -> dict[str, str] | None:
+        """The versions that are installed where the device is; None if that is this machine."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Called when the service stops."""
 

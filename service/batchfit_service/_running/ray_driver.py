@@ -17,6 +17,7 @@ from batchfit._errors import JobError
 from batchfit._process.device_lock import SHARING_THE_HOST
 from batchfit._process.devices import list_all_devices
 from batchfit._process.host import MEMORY_SHARE
+from batchfit_probe.project.packages import installed, search_path
 from batchfit_service._running.child import GRACE_SECONDS, Child, Parent
 
 _NODE_LABEL = "ray.io/node-id"
@@ -37,12 +38,15 @@ def _settle_on_node(cpus: float) -> None:
         os.environ[MEMORY_SHARE] = os.environ.get("RAY_memory_usage_threshold", "0.95")  # noqa: SIM112
 
 
-def _devices_of_node(cpus: float) -> list[dict[str, Any]]:
+def _survey_node(cpus: float) -> dict[str, Any]:
+    """Its `devices`, and the versions of its `packages`. Empty if it has no framework."""
     _settle_on_node(cpus)
     try:
-        return [device.model_dump(mode="json") for device in list_all_devices()[0]]
+        devices = [device.model_dump(mode="json") for device in list_all_devices()[0]]
     except JobError:
-        return []
+        return {}
+    packages = {name: found.version() for name, found in installed(search_path(None)).items()}
+    return {"devices": devices, "packages": packages} if devices else {}
 
 
 class _WorkerOnNode:
@@ -69,9 +73,9 @@ def _watch_nodes(parent: Parent) -> None:
     # Recent Ray shows every card to a task that asks for none; older Ray must be told to.
     variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0", **_KEEP_THREADS}
     options = {"num_cpus": 0, "runtime_env": {"env_vars": variables}}
-    listing = ray.remote(max_retries=0, **options)(_devices_of_node)
+    listing = ray.remote(max_retries=0, **options)(_survey_node)
     asked: dict[str, Any] = {}
-    known: dict[str, list[dict[str, Any]]] = {}
+    known: dict[str, dict[str, Any]] = {}
     sent, started = None, time.monotonic()
     asked_at: dict[str, float] = {}
     while not parent.has_stopped.wait(0 if sent is None and not asked else _LOOK_EVERY_SECONDS):
@@ -97,20 +101,20 @@ def _watch_nodes(parent: Parent) -> None:
             parent.send(nodes=(sent := nodes))
 
 
-def _result_or_nothing(reference: Any, node: dict[str, Any]) -> list[dict[str, Any]]:
+def _result_or_nothing(reference: Any, node: dict[str, Any]) -> dict[str, Any]:
     try:
-        return list(ray.get(reference))
+        return dict(ray.get(reference))
     except ray.exceptions.RayError as error:
         logging.warning("node %s cannot run batchfit: %s", node["NodeManagerHostname"], error)
-        return []
+        return {}
 
 
-def _describe(node: dict[str, Any], devices: list[dict[str, Any]]) -> tuple[str, dict[str, Any]]:
+def _describe(node: dict[str, Any], survey: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Only what the node offers to Ray can be placed on."""
     cpus, cards = (node["Resources"].get(name, 0) for name in ("CPU", "GPU"))
     offered = [
         device
-        for device in devices
+        for device in survey.get("devices", [])
         if (
             cpus
             if device["kind"] in SHARING_THE_HOST
@@ -125,6 +129,7 @@ def _describe(node: dict[str, Any], devices: list[dict[str, Any]]) -> tuple[str,
         "cpus": cpus,
         "unlike_cards": cards * is_mixed,
         "devices": offered,
+        "packages": survey.get("packages", {}),
     }
 
 

@@ -68,6 +68,9 @@ class RayExecutor(Executor):
             _DRIVER, {"address": self._address, "run": order, **place}, _DRIVER_GRACE_SECONDS
         )
 
+    def packages(self, device: Device) -> dict[str, str] | None:
+        return dict(self._nodes.get(str(device.node), {}).get("packages", {}))
+
     def close(self) -> None:
         self._closed.set()
         self._watcher.stop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from sqlalchemy import Engine, delete, func, select
@@ -119,20 +119,11 @@ class Jobs:
     def get(self, job_id: str) -> Job | None:
         return self._one(id=job_id)
 
-    def list(
-        self,
-        listing: Listing,
-        is_brief: bool,
-        is_shown: Callable[[Job], bool] = bool,
-        **filters: str | None,
-    ) -> Page[Job]:
-        def shown(row: JobRow) -> Job | None:
-            return job if is_shown(job := _job(row, is_brief)) else None
-
+    def list(self, listing: Listing, is_brief: bool, **filters: str | None) -> Page[Job]:
         query = select(JobRow).filter_by(**{name: v for name, v in filters.items() if v})
         query = query if is_brief else query.options(undefer(JobRow.report))
         with self._transaction() as session:
-            found = page(session, JobRow, query, listing, shown)
+            found = page(session, JobRow, query, listing, lambda row: _job(row, is_brief))
             _explain_waiting(session, found.items)
         return found
 

@@ -44,9 +44,8 @@ def page(
     table: Any,
     query: Select[Any],
     listing: Listing,
-    convert: Callable[[Any], _Item | None],
+    convert: Callable[[Any], _Item],
 ) -> Page[_Item]:
-    """Rows for which `convert` gives None are left out, and the page is filled all the same."""
     for word in folded(listing.search).split():
         places = [table.search_key.contains(word, autoescape=True)]
         if re.fullmatch("[0-9a-f]{6,32}", word):
@@ -62,24 +61,17 @@ def page(
     is_worded = name in ("title_key", "model") and session.get_bind().dialect.name != "sqlite"
     order = [keys[0].collate("C"), *keys[1:]] if is_worded else keys
     query = query.order_by(*(key.desc() if is_falling else key for key in order))
-    last = None if listing.cursor is None else _decode(listing.cursor, keys)
+    if listing.cursor is None:
+        query = query.offset(listing.offset)
+    else:
+        place, mark = tuple_(*order), tuple_(*_decode(listing.cursor, keys))
+        query = query.where(place < mark if is_falling else place > mark)
     # One more than a page shows that another follows.
-    found: list[tuple[list[Any], _Item]] = []
-    while len(found) <= listing.limit:
-        rest = query.offset(listing.offset)
-        if last is not None:
-            place, mark = tuple_(*order), tuple_(*last)
-            rest = query.where(place < mark if is_falling else place > mark)
-        rows = session.scalars(rest.limit(listing.limit + 1)).all()
-        for row in rows:
-            last = [getattr(row, key.key) for key in keys]
-            if (item := convert(row)) is not None:
-                found.append((last, item))
-        if len(rows) <= listing.limit:
-            break
-    cursor = _encode(found[listing.limit - 1][0]) if len(found) > listing.limit else None
-    items = [item for _, item in found[: listing.limit]]
-    result: Page[_Item] = Page(items=items, next_cursor=cursor)
+    rows = session.scalars(query.limit(listing.limit + 1)).all()
+    cursor = None
+    if len(rows) > listing.limit:
+        cursor = _encode([getattr(rows[listing.limit - 1], key.key) for key in keys])
+    result: Page[_Item] = Page(items=list(map(convert, rows[: listing.limit])), next_cursor=cursor)
     result._total = total
     return result
 

@@ -16,18 +16,13 @@ from batchfit import Device, Report, Spec
 from batchfit._records.fingerprint import question_key
 from batchfit._reports.comparison import best_of_each_device
 from batchfit._reports.lenient import read
+from batchfit._reports.questions import descriptors_of
 from batchfit._reports.resources import Page, StoredRecommendation
 from batchfit_service._storage.paging import Listing, page
 from batchfit_service._storage.tables import JobRow, as_text, folded
 from batchfit_service._storage.tables import RecommendationRow as Row
 
 _ROWS_AT_A_TIME, _MODEL_KEY = 50, 200
-# Whether a caller is shown an answer, given a way to fetch its job's descriptor.
-_IsShown = Callable[[StoredRecommendation, Callable[[], Any]], bool]
-
-
-def _always(*_: object) -> bool:
-    return True
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Candidate:
     """A stored answer, with what it rests on. Its job's report is read only when needed."""
 
     answer: StoredRecommendation
-    # `files`, `repository` and `revision`.
+    # What must be unchanged for it to hold; `recommendation_rows` lists the keys.
     sources: dict[str, Any]
     read_report: Callable[[], dict[str, Any]]
 
@@ -61,11 +56,7 @@ class Results:
         self._transaction = sessionmaker(engine, expire_on_commit=False).begin
 
     def list(
-        self,
-        listing: Listing,
-        device: str | None = None,
-        is_shown: _IsShown = _always,
-        **filters: str | None,
+        self, listing: Listing, device: str | None = None, **filters: str | None
     ) -> Page[StoredRecommendation]:
         query = select(Row).where(*_conditions(filters))
         if device:
@@ -73,27 +64,24 @@ class Results:
             named = Row.device_name.icontains(device, autoescape=True)
             query = query.where(or_(Row.device == device, of_kind, named))
         with self._transaction() as session:
-            return page(session, Row, query, listing, lambda row: _shown(session, row, is_shown))
+            return page(session, Row, query, listing, _answer)
 
-    def candidates(self, is_shown: _IsShown, **filters: str | None) -> Iterator[Candidate]:
+    def candidates(self, **filters: str | None) -> Iterator[Candidate]:
         """All that match, the newest first; they are read as they are asked for."""
         query = select(Row).where(*_conditions(filters)).options(undefer(Row.sources))
         rest = query = query.order_by(Row.position.desc()).limit(_ROWS_AT_A_TIME)
         while True:
             with self._transaction() as session:
                 rows = session.scalars(rest).all()
-                found = [(row, _shown(session, row, is_shown)) for row in rows]
-            for row, answer in found:
-                if answer:
-                    yield Candidate(
-                        answer, row.sources, functools.partial(self._report, row.job_id)
-                    )
+            for row in rows:
+                read_report = functools.partial(self._report, row.job_id)
+                yield Candidate(_answer(row), row.sources, read_report)
             if len(rows) < _ROWS_AT_A_TIME:
                 return
             rest = query.where(Row.position < rows[-1].position)
 
     def by_workload(
-        self, before: int | None, limit: int, is_shown: _IsShown = _always, **filters: str | None
+        self, before: int | None, limit: int, **filters: str | None
     ) -> Iterator[tuple[int, tuple[StoredRecommendation, ...]]]:
         """Each workload that matches, with each device's best result; the latest tuned first."""
         latest = func.max(Row.position)
@@ -103,7 +91,7 @@ class Results:
         query = query if before is None else query.having(latest < before)
         with self._transaction() as session:
             workloads = session.execute(query.order_by(latest.desc())).all()
-            found = ((position, _of_workload(session, w, is_shown)) for w, position in workloads)
+            found = ((position, _of_workload(session, w)) for w, position in workloads)
             yield from itertools.islice((pair for pair in found if pair[1]), limit)
 
     def _report(self, job_id: str) -> dict[str, Any]:
@@ -111,40 +99,38 @@ class Results:
             return session.scalar(select(JobRow.report).filter_by(id=job_id)) or {}
 
 
-def _of_workload(
-    session: Session, workload: str, is_shown: _IsShown
-) -> tuple[StoredRecommendation, ...]:
-    def may_show(answer: StoredRecommendation) -> bool:
-        return is_shown(answer, functools.partial(_job_spec, session, answer.job_id))
-
+def _of_workload(session: Session, workload: str) -> tuple[StoredRecommendation, ...]:
     query = select(Row.record).filter_by(workload_id=workload).order_by(Row.position.desc())
     records = session.scalars(query.execution_options(yield_per=_ROWS_AT_A_TIME))
     answers = (read(StoredRecommendation, record) for record in records)
     # A later version's answer may have no rate to rank it by.
-    return tuple(best_of_each_device((a for a in answers if a.samples_per_second), may_show))
+    return tuple(best_of_each_device(a for a in answers if a.samples_per_second))
 
 
 def _conditions(filters: dict[str, str | None]) -> list[Any]:
     if model := filters.get("model"):
         filters = {**filters, "model_key": model[:_MODEL_KEY]}
-    return [getattr(Row, name) == value for name, value in filters.items() if value]
+    return [_condition(name, value) for name, value in filters.items() if value]
 
 
-def _shown(session: Session, row: Row, is_shown: _IsShown) -> StoredRecommendation | None:
-    answer = read(StoredRecommendation, row.record)
-    return answer if is_shown(answer, functools.partial(_job_spec, session, row.job_id)) else None
+def _condition(name: str, value: str) -> Any:
+    if name == "question_key":
+        return or_(Row.question_key == value, Row.other_question_key == value)
+    return getattr(Row, name) == value
 
 
-def _job_spec(session: Session, job_id: str) -> dict[str, Any]:
-    return session.scalar(select(JobRow.spec).filter_by(id=job_id)) or {}
+def _answer(row: Row) -> StoredRecommendation:
+    return read(StoredRecommendation, row.record)
 
 
 def recommendation_rows(job_id: str, report: Report, moment: datetime) -> Iterator[Row]:
-    sources = {"files", "repository", "revision"}
+    sources = {"files", "repository", "revision", "packages", "package_folders"}
     for stored, device in StoredRecommendation._all_in(report, job_id, moment):
+        key, *others = (question_key(spec, device) for spec in descriptors_of(report))
         yield Row(
             job_id=job_id,
-            question_key=question_key(report.spec, device),
+            question_key=key,
+            other_question_key=next(iter(others), None),
             fingerprint=stored.fingerprint,
             workload_id=stored.workload_id,
             model_key=stored.model[:_MODEL_KEY],

@@ -58,7 +58,7 @@ class JobRow(Listed, Base):
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
-    # A User-Agent; null if the first release's client sent it, or that release stored it.
+    # A User-Agent, if one was sent.
     submitted_by: Mapped[str | None]
     resumed_from: Mapped[str | None] = mapped_column(String(32))
 
@@ -113,6 +113,8 @@ class RecommendationRow(Listed, Base):
     position: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
     question_key: Mapped[str] = mapped_column(String(64))
+    # Set where the report does not tell which of two descriptors it was given.
+    other_question_key: Mapped[str | None] = mapped_column(String(64), index=True)
     fingerprint: Mapped[str] = mapped_column(String(64), index=True)
     workload_id: Mapped[str] = mapped_column(String(16))
     # The start of `model`, which can be too long for an index.
@@ -123,7 +125,7 @@ class RecommendationRow(Listed, Base):
     device: Mapped[str]
     device_name: Mapped[str]
     samples_per_second: Mapped[float]
-    # What must be unchanged for it to hold: `files`, `repository` and `revision`.
+    # What must be unchanged for it to hold: its files, its packages and its hub revision.
     sources: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     record: Mapped[dict[str, Any]]
 

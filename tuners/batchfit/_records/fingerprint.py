@@ -9,8 +9,6 @@ from typing import Any
 from batchfit._descriptor.spec import Spec
 from batchfit._records.environment import Device, Workload
 
-# Stored fingerprints leave this size out, whether or not it was stated.
-FORMER_DEFAULT_BASELINE = 32
 _NOT_THE_QUESTION = ("name", "price_per_hour", "device", "allow_uploads", "allow_unprotected_files")
 
 
@@ -26,8 +24,6 @@ def question(spec: Spec) -> dict[str, Any]:
         exclude_defaults=True,
         exclude={**dict.fromkeys(_NOT_THE_QUESTION, True), "limits": {"time"}},
     )
-    if spec.baseline.batch_size == FORMER_DEFAULT_BASELINE:
-        del keys["baseline"]["batch_size"]
     if not spec._names_files():
         keys.pop("root", None)
     return {key: value for key, value in keys.items() if value != {}}

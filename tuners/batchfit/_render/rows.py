@@ -334,7 +334,7 @@ def _setup(report: Report) -> Iterator[Fact]:
         else:
             yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
         yield Fact("Flag varied", model.batch_flag, in_summary=True)
-        yield Fact("Files kept by", model.file_guard)
+        yield Fact("File protection", model.file_guard)
     if host := report.environment:
         yield Fact("Host", host.host, ", ".join(device.name for device in host.devices))
         yield Fact(

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from batchfit._analysis.prices import cost_per_million, delivered_rate, price_of
 from batchfit._reports.resources import Comparison, Ranked, StoredRecommendation
 
 
-def best_of_each_device(
-    results: Iterable[StoredRecommendation],
-    may_count: Callable[[StoredRecommendation], bool] = bool,
-) -> list[StoredRecommendation]:
+def best_of_each_device(results: Iterable[StoredRecommendation]) -> list[StoredRecommendation]:
     """Its fastest sound result, since a later job may have had tighter limits or another
     objective. A race, which does not seek speed, counts only where there is nothing else."""
 
@@ -21,7 +18,7 @@ def best_of_each_device(
     best: dict[tuple[str, str, str], StoredRecommendation] = {}
     for result in results:
         place = result.device.partition(":")[0], result.device_name, result.runtime
-        if (place not in best or merit(result) >= merit(best[place])) and may_count(result):
+        if place not in best or merit(result) >= merit(best[place]):
             best[place] = result
     return list(best.values())
 

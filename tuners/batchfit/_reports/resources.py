@@ -69,7 +69,7 @@ class Job(Resource):
     resumed_from: str | None = None
     """The job whose trials it goes on from."""
     submitted_by: str | None = None
-    """The `User-Agent` that sent it; null for the first release's client or service."""
+    """The `User-Agent` that sent it; null if that is not known."""
 
 
 class Reason(Record):

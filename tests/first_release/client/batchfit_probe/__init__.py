@@ -1,1 +1,0 @@
-"""The two modules of the probe that descriptors are checked against."""
