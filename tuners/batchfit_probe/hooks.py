@@ -25,6 +25,16 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def rebind(name: str, old: object, new: object) -> None:
+    """Replace `old` in every module that has already imported it as `name`."""
+    for module in list(sys.modules.values()):
+        # Asking a lazy module for an attribute, even `__dict__`, would load it.
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")
+            if names.get(name) is old:
+                names[name] = new
+
+
 def on_audit(event: str, listener: Callable[..., object]) -> None:
     """Every audit hook is called for every event, so all listeners share one."""
     if not _listeners:

@@ -1,0 +1,1 @@
+"""Stops the writes of libraries whose network code is native, at their Python entry points."""

@@ -1,0 +1,1 @@
+"""Stops the child programs that upload or delete, and lets them read."""

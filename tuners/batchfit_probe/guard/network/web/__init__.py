@@ -1,0 +1,1 @@
+"""Stops writes over HTTP, which is also how the object stores are reached."""
