@@ -71,7 +71,7 @@ class ProbeBench:
         self.timeouts = Timeouts(clock)
         self.data: DataInfo | None = None
         self.model: ModelInfo | None = None
-        self.code = CodeVersion(launcher.job["root"])
+        self.code = CodeVersion(launcher.job["root"], launcher.job["interpreter"])
         self.meters_every_trial = False
         self._job = launcher.job
         self._purpose: Purpose | None = None
@@ -316,7 +316,7 @@ class ProbeBench:
         """The report shows the model of the confirmation, or else of the first trial."""
         self.code.note(found := self.session.call(Session.describe))
         model = found if is_final or not self.model else self.model
-        self.model = replace(model, files=self.code.files, trainable_bytes=found.trainable_bytes)
+        self.model = replace(self.code.described(model), trainable_bytes=found.trainable_bytes)
 
     def _total(self, peak: int | None) -> int | None:
         if peak is None or not self.device.shares_host_memory:

@@ -139,7 +139,8 @@ class Workload(Record):
     samples_vary_in_size: bool | None = None
     """Whether those differed in shape."""
     files: dict[str, str] = {}
-    """The SHA-256 of each project file that was imported or read, by its path from the root."""
+    """The digest of each file that was imported or read, by its path from the root: its SHA-256,
+    or four digits for a short file that may hold a secret. A name with `*` stands for many."""
     packages: dict[str, str] = {}
     """The version of each installed package that was imported, by its distribution's name."""
     package_folders: dict[str, str] = {}

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import time
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -16,10 +17,11 @@ from typing import Any
 from batchfit._descriptor.spec import Spec
 from batchfit._records.environment import Device
 from batchfit._reports.resources import Reason
-from batchfit_probe.project.files import digest
+from batchfit_probe.project.files import is_unchanged
 from batchfit_probe.project.packages import installed, search_path
 
 _REVISION_SECONDS = 60
+_LONGEST_VALUE, _CONTEXT = 120, 40
 _MOST_FILES_NAMED = _MOST_PACKAGES_NAMED = 3
 
 
@@ -33,8 +35,45 @@ def flattened(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def shown(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "unset" if value is None else text if len(text) <= 120 else f"{text[:120]}..."
+    return _shortened(_as_text(value))
+
+
+def shown_apart(then: object, now: object) -> tuple[str, str]:
+    """Two different values, spelled so that a reader sees the difference. Long ones are shown
+    from just before it."""
+    for spell in (_as_text, _quoted, _escaped):
+        before, after = spell(then), spell(now)
+        if _looks(before) != _looks(after):
+            break
+    same = len(os.path.commonprefix([before, after]))  # noqa: RUF071
+    if same < _LONGEST_VALUE - _CONTEXT:
+        return _shortened(before), _shortened(after)
+    start = same - _CONTEXT
+    return _shortened(f"...{before[start:]}"), _shortened(f"...{after[start:]}")
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) and value.strip() else _quoted(value)
+
+
+def _quoted(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return "unset" if value is None else text if text.isprintable() else json.dumps(value)
+
+
+def _escaped(value: object) -> str:
+    return json.dumps(value, separators=(",", ":")).replace(" ", "\\u0020")
+
+
+def _looks(text: str) -> list[str]:
+    """Tables and web pages run spaces together, some characters do not show, and some letters
+    have two codes."""
+    visible = "".join(c for c in text if c.isprintable() or c.isspace())
+    return unicodedata.normalize("NFKC", visible).split()
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
 def device_changes(then: Device, now: Device) -> Iterator[Reason]:
@@ -60,7 +99,7 @@ def file_changes(
     root: Path, files: Mapping[str, str], allowed: Sequence[Path] | None
 ) -> Iterator[Reason]:
     """`allowed` are a service's code folders, outside which nothing is read."""
-    changed = [name for name in files if _digest_of(root, name, allowed) != files[name]]
+    changed = [name for name in files if not _is_as_recorded(root / name, files[name], allowed)]
     if changed:
         more = len(changed) - _MOST_FILES_NAMED
         names = ", ".join(map(shown, changed[:_MOST_FILES_NAMED]))
@@ -69,12 +108,12 @@ def file_changes(
         yield Reason(code="file_changed", message=message)
 
 
-def _digest_of(root: Path, name: str, allowed: Sequence[Path] | None) -> str | None:
+def _is_as_recorded(file: Path, recorded: str, allowed: Sequence[Path] | None) -> bool:
     with contextlib.suppress(OSError, ValueError):
-        path = Path(os.path.realpath(root / name))
+        path = Path(os.path.realpath(file))
         if allowed is None or path.name == "METADATA" or any(map(path.is_relative_to, allowed)):
-            return digest(path)
-    return None
+            return is_unchanged(path, recorded)
+    return False
 
 
 def package_changes(

@@ -6,11 +6,12 @@ Both are read from the packages' metadata folders, so nothing is imported to fin
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -72,13 +73,32 @@ def installed(folders: Iterable[Path]) -> dict[str, Package]:
 def imported() -> list[Package]:
     """The packages of the modules that this process has imported, except batchfit itself."""
     modules = _modules_by_folder()
-    found = {p.name: p for folder, names in modules.items() for p in _providers(folder, names)}
-    sources = [folder for folder in modules if not is_installed(folder)]
-    if sources:
+    found = {
+        package.name: package
+        for folder, names in modules.items()
+        for package in installed([folder]).values()
+        if provides(package, names)
+    }
+    if sources := [folder for folder in modules if not is_installed(folder)]:
         sites = [folder for folder in map(Path, sys.path) if is_installed(folder)]
         editable = (p for p in installed(sites).values() if _is_edited_in(p, sources))
         found = {package.name: package for package in editable} | found
     return [found[name] for name in sorted(found) if name != "batchfit"]
+
+
+def versions(packages: Iterable[Package]) -> dict[str, str]:
+    return {package.name: version for package in packages if (version := package.version())}
+
+
+def module_files() -> dict[str, str]:
+    """The file of each imported module that has one, by the module's name."""
+    return {
+        name: file
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), ModuleType)
+        # Not by `getattr`, which makes a lazy module load.
+        if isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str)
+    }
 
 
 def _normalized(name: str) -> str:
@@ -88,13 +108,7 @@ def _normalized(name: str) -> str:
 def _modules_by_folder() -> dict[Path, set[str]]:
     """The outermost modules that have a file, by the folder that they were imported from. One in
     a namespace package is named with it, as `google/protobuf` is."""
-    files = {
-        name: file
-        for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType) and name not in _AT_START
-        # Not by `getattr`, which makes a lazy module load.
-        if isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str)
-    }
+    files = {name: file for name, file in module_files().items() if name not in _AT_START}
     found: dict[Path, set[str]] = {}
     for name, file in files.items():
         top, parent = name.partition(".")[0], name.rpartition(".")[0]
@@ -108,25 +122,23 @@ def _modules_by_folder() -> dict[Path, set[str]]:
     return found
 
 
-def _providers(folder: Path, modules: set[str]) -> Iterator[Package]:
-    tops = {name.partition("/")[0] for name in modules}
-    for package in installed([folder]).values():
-        # The list of all its files is long, so it is read only where the short list cannot tell.
-        own = set(package.read("top_level.txt").split())
-        if own and not own & (tops - modules):
-            is_imported = bool(own & modules)
-        elif record := package.read("RECORD"):
-            stems = set(re.findall(r"(?m)^[^/.,\n]+", record))
-            is_imported = bool(stems & modules) or any(
-                f"\n{name}{end}" in f"\n{record}"
-                for name in modules - tops
-                if name.partition("/")[0] in stems
-                for end in "/."
-            )
-        else:
-            is_imported = bool(own & tops) or package.name in map(_normalized, tops)
-        if is_imported:
-            yield package
+def provides(package: Package, modules: set[str]) -> bool:
+    """Whether one of these modules, which lie in the package's own folder, is the package's."""
+    tops = _top_level_names(package)
+    if not tops:
+        return any(_normalized(name.partition("/")[0]) == package.name for name in modules)
+    if not tops.isdisjoint(modules):
+        return True
+    # Several packages share a namespace, and only the list of its files tells which one this is.
+    shared = [name for name in modules if name.partition("/")[0] in tops]
+    record = f"\n{package.read('RECORD')}" if shared else ""
+    return record == "\n" or any(f"\n{name}{end}" in record for name in shared for end in "/.")
+
+
+@functools.cache
+def _top_level_names(package: Package) -> frozenset[str]:
+    names = package.read("top_level.txt").split()
+    return frozenset(names or re.findall(r"\n([^/.,\n]+)", f"\n{package.read('RECORD')}"))
 
 
 def _is_edited_in(package: Package, folders: list[Path]) -> bool:

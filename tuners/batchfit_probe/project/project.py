@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
 import hashlib
 import importlib
 import importlib.util
 import inspect
 import os
-import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
@@ -19,14 +16,11 @@ from typing import Any
 
 from batchfit_probe.project import advice, live
 from batchfit_probe.project.files import digest, is_installed
-from batchfit_probe.project.watching import Imports, Listings
+from batchfit_probe.project.places import Places
+from batchfit_probe.project.watching import Watch
 from batchfit_probe.protocol.messages import refusal
 
 _OWN_FOLDER = Path(__file__).resolve().parents[1]
-
-
-# A dataset may be a million files; the first ones of each kind stand for the rest.
-_MAX_FILES_OF_A_KIND = 200
 
 
 class Project:
@@ -38,13 +32,10 @@ class Project:
         self.root = Path(root).resolve()
         self._allowed = None if allowed is None else [Path(folder) for folder in allowed]
         self._named_files: set[Path] = set()
-        self._read_files: set[str] = set()
-        self._kinds_read: Counter[str] = Counter()
         self._has_run_code = False
-        self._imports = Imports()
-        self._listings: Listings | None = None
-        self._tops = [f"{top}/".replace("//", "/") for top in (self.root, *(self._allowed or []))]
         os.chdir(self.root)
+        self._places = Places(self.root, self._allowed or [], Path("/"))
+        self._watch = Watch(self._places)
         self._live_files: dict[str, str] = copied["files"] if copied else {}
         # Live objects must find their classes where the caller found them.
         sys.path[:0] = [*(copied["path"] if copied else []), str(self.root), str(self.root / "src")]
@@ -72,34 +63,10 @@ class Project:
         return folder
 
     def _note_reads(self, arguments: Iterable[object]) -> None:
-        """From now on, count the project's files that Python opens for reading. Native code's
-        cannot be seen, so files that `arguments` name are counted too."""
-        for text in arguments:
-            with contextlib.suppress(OSError, ValueError):
-                if isinstance(text, str) and (self.root / text).is_file():
-                    self._note_read(text)
-
-        def hook(event: str, details: tuple[Any, ...]) -> None:
-            is_read = event == "open" and details[2] & os.O_ACCMODE == os.O_RDONLY
-            if is_read and isinstance(details[0], str | bytes | os.PathLike):
-                self._note_read(os.fsdecode(details[0]))
-
-        sys.addaudithook(hook)
-        self._listings = Listings(self._is_own)
-
-    def _note_read(self, name: str) -> None:
-        file = os.path.abspath(name)  # noqa: PTH100
-        if file not in self._read_files and self._is_own(file):
-            self._kinds_read[kind := Path(file).suffix] += 1
-            if self._kinds_read[kind] <= _MAX_FILES_OF_A_KIND:
-                self._read_files.add(file)
-
-    def _is_own(self, file: str) -> bool:
-        """Hidden folders hold caches and environments."""
-        inside = next((file.removeprefix(top) for top in self._tops if file.startswith(top)), None)
-        return inside is not None and not re.search(
-            r"(^|/)(\.[^/]+|__pycache__|\w+-packages)/", inside
-        )
+        """From now on, count the files that the user's code reads, and those of the project that
+        `arguments` name."""
+        names = (text for text in arguments if isinstance(text, str) and "\0" not in text)
+        self._watch.start(n for n in names if self._places.is_users(self._places.real(n)))
 
     def _data_factory(self, source: str, args: dict[str, Any]) -> Callable[[], Any]:
         """The factory named by `dataset.source`, with its arguments."""
@@ -132,38 +99,19 @@ class Project:
         return found  # type: ignore[no-any-return]
 
     def _files(self) -> dict[str, str]:
-        """The digest of every project file imported or read so far."""
-        paths = self._named_files | {
-            path for path in map(Path, list(self._read_files)) if path.is_file()
-        }
+        """The files that the answer rests on so far. The tuner fills in the empty digests."""
+        watched = self._watch.inputs(any_size_in_project=True)
         # A catalogue's model owes nothing to whatever lies in the working directory.
-        for module in list(sys.modules.values()) if self._has_run_code else ():
-            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            if isinstance(file, str) and self._is_own(file := os.path.abspath(file)):  # noqa: PTH100
-                paths.add(Path(file))
-        files = {
+        if self._has_run_code:
+            watched |= self._watch.modules(beside_project=not self._live_files)
+        files = dict.fromkeys(sorted(watched), "") | {
             os.path.relpath(path, self.root): digest(path)
-            for path in sorted(paths)
+            for path in sorted(self._named_files)
             if path.exists() and not is_installed(path) and _OWN_FOLDER not in path.parents
         }
-        for pattern in (
-            self._listings.patterns(self.root, self._read_files) if self._listings else ()
-        ):
-            files[os.path.relpath(pattern, self.root)] = digest(pattern)
-        if self._has_run_code and not self._live_files:
-            files |= {name: digest(self.root / name) for name in self._imports.outside(self.root)}
         for stem in map(Path, self._live_files.values()):
             files |= {f"live:{f.name}": digest(f) for f in stem.parent.glob(f"{stem.name}*")}
         return files
-
-    def _versions(self, package: str) -> dict[str, str]:
-        """The digest of a file that any other release of an installed package changes."""
-        from importlib import metadata
-
-        names = metadata.packages_distributions().get(package, [])[:1]
-        listed = (file for name in names for file in metadata.files(name) or [])
-        found = [Path(file.locate()) for file in listed if file.name == "METADATA"][:1]
-        return {os.path.relpath(path, self.root): digest(path) for path in found}
 
     def _require_allowed(self, path: Path, what: str) -> None:
         if self._allowed is None:

@@ -138,10 +138,14 @@ class ModelInfo:
     # For a script: the flag that is varied, and what keeps its files unchanged.
     batch_flag: str | None = None
     file_guard: str | None = None
-    # SHA-256 of each project file that was imported, by its path relative to the root.
+    # The digest of each file that the answer rests on, by its path from the root. A probe leaves
+    # most of them empty for the tuner, which sees the originals.
     files: dict[str, str] = field(default_factory=dict)
-    # The version of each installed distribution that was imported.
+    # Those among them that the user's code also writes.
+    rewritten: list[str] = field(default_factory=list)
+    # The version of each installed distribution that was imported, and the folder that has it.
     packages: dict[str, str] = field(default_factory=dict)
+    package_folders: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,8 @@ from functools import partial
 from batchfit_probe.interfaces import Device, Framework, Generating, Validating, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.options import OPTIONS
+from batchfit_probe.project import packages
+from batchfit_probe.project.files import digest
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan, Trained
@@ -201,10 +204,20 @@ class Session:
         return self._device.peak_bytes()
 
     def describe(self) -> ModelInfo:
-        files = self._project._files()
+        project, found = self._project, packages.imported()
+        files = project._files()
         if self._job["interpreter"]:
-            files |= self._project._versions(self._framework.runtime().framework)
-        return replace(self._workload.describe(), files=files)
+            # It puts the framework's version into the fingerprint.
+            name = self._framework.runtime().framework
+            metadata = [p.metadata for p in found if packages.provides(p, {name})][:1]
+            files |= {os.path.relpath(path, project.root): digest(path) for path in metadata}
+        return replace(
+            self._workload.describe(),
+            files=files,
+            rewritten=sorted(project._watch.rewritten()),
+            packages=packages.versions(found),
+            package_folders={package.name: str(package.info.parent) for package in found},
+        )
 
     def feed(self, settings: LoaderSettings | None, seconds: float) -> Feed:
         workload, batches = self._workload, self._workload.stream(settings)
