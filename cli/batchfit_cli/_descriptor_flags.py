@@ -13,6 +13,8 @@ from batchfit import BatchfitError
 from batchfit_cli._options import Framework, Interpreter, option
 
 Overrides = dict[str, Any]
+# The parameter that holds the words after `--`, exactly as they were typed.
+SCRIPT_ARGUMENTS = "script_arguments"
 
 
 def with_descriptor_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -21,7 +23,10 @@ def with_descriptor_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(**values: Any) -> None:
-        command(overrides=_overrides(**{name: values.pop(name) for name in flags}), **values)
+        overrides = _overrides(**{name: values.pop(name) for name in flags})
+        if argv := values.pop(SCRIPT_ARGUMENTS, None):
+            overrides["model.argv"] = argv
+        command(overrides=overrides, **values)
 
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
@@ -145,8 +150,11 @@ def _from_here(interpreter: str) -> str:
 
 
 def _parse_setting(setting: str) -> tuple[str, Any]:
+    from batchfit._descriptor.bounds import encoding_problem
     from batchfit._descriptor.documents import parse_document
 
+    if problem := encoding_problem(setting):
+        raise BatchfitError(f"--set: {problem}")
     key, equals, value = setting.partition("=")
     if not equals:
         raise BatchfitError(f"--set takes KEY=VALUE, got {setting!r}")

@@ -1,11 +1,11 @@
 """Reads `train.py [flags] -- ARGS` as the descriptor keys that it is short for."""
 
-import json
 import re
 from pathlib import PurePath
 from typing import Any
 
 from batchfit import BatchfitError
+from batchfit_cli._descriptor_flags import SCRIPT_ARGUMENTS
 from batchfit_cli._help import GroupedCommand
 from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
 
@@ -31,8 +31,9 @@ class ScriptCommand(GroupedCommand):
             own[index : index + 2] = [f"script:-m {own[index + 1]}"]
         if any(word.endswith(".py") or word.startswith("script:") for word in own):
             self._require_own_flags(ctx, own)
-        setting = ["--set", f"model.argv={json.dumps(theirs, ensure_ascii=False)}"]
-        return super().parse_args(ctx, own + setting * bool(theirs))
+        rest = super().parse_args(ctx, own)
+        ctx.params[SCRIPT_ARGUMENTS] = theirs
+        return rest
 
     def _require_own_flags(self, ctx: Any, words: list[str]) -> None:
         known = {name for p in self.get_params(ctx) for name in (*p.opts, *p.secondary_opts)}

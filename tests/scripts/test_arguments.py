@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from batchfit import BatchfitError, Spec, SpecError
+from batchfit._descriptor.documents import parse_document
 from batchfit._process.script_arguments import spelled, with_value
 from batchfit._process.script_setup import ScriptSetup
 from batchfit._search.bench import Point
@@ -16,6 +17,8 @@ from batchfit_probe.scripts.flags import batch_candidates
 from batchfit_probe.scripts.messages import Flag
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit
+
+_AWKWARD = ["a=\xa0b", "a:\xa0b", "a\xa0=b", "a\x85b", "a\u2028 b", "\x7f", "\U0001f600", ""]
 
 
 def flags(names):
@@ -102,12 +105,35 @@ def test_the_command_reaches_the_script_word_for_word(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("word", "passed"),
+    [
+        *((word, word) for word in ("runs/{date}", "{date}", "{type}", "--name={batch}")),
+        *((word, word) for word in ("{checkpoint}", "{epoch}-bs={batchsize}", "{hello!}")),
+        ("runs/${batch_size}/${dtype}", "runs/${batch_size}/${dtype}"),
+        ("{batch_size!}-{batch_size}", "{batch_size}-24"),
+        ("{dtype!}{compile!}{learning_rate!}", "{dtype}{compile}{learning_rate}"),
+        ("{batchsize!}", "{batchsize}"),
+        ("{batch_size!!}", "{batch_size!}"),
+        ('{"a": {"b": {batch_size}}}', '{"a": {"b": 24}}'),
+    ],
+)
+def test_a_scripts_own_templates_reach_it(tmp_path, word, passed):
+    setup = setup_of(tmp_path, ["--bs", "{batch_size}", word])
+    assert setup.as_given(omits=False)[0].argv[2] == passed.replace("24", "8")
+    assert setup.at(Point(24, "as-is"), 1).argv == ["--bs", "24", passed]
+    assert shlex.split(setup.command(Point(24, "as-is"), 1, is_here=True))[-1] == passed
+
+
+@pytest.mark.parametrize(
     ("keys", "words"),
     [
         ({"model": "script:torchrun train.py"}, "name the training script itself"),
         ({"model": "script:-m torch.distributed.run"}, "name the training script itself"),
         ({"model": "script:train.py --lr 1"}, "put its arguments in argv"),
         ({"model.argv": "--bs {batchsize}"}, "did you mean 'batch_size'"),
+        ({"model.argv": "data.bs={Batch-Size}"}, "write {Batch-Size!}"),
+        ({"model.argv": "--lr {lerning_rate}"}, "did you mean 'learning_rate'"),
+        ({"model.argv": "--precision={dtpye}"}, "did you mean 'dtype'"),
         ({"dtypes": "bf16"}, "put {dtype} in its arguments"),
         ({"optimizer": "sgd"}, "is up to the script"),
         ({"limits.latency_ms": 5}, "inside a script's loop"),
@@ -125,6 +151,9 @@ def test_keys_that_a_script_cannot_take_are_refused(keys, words):
     [
         ("torchrun --nproc_per_node 2 train.py", "name the training script itself"),
         ("train.py --data data/", "go after --"),
+        ("train.py -- --tag caf\udce9", r"'caf\\xe9' holds a byte that is not UTF-8"),
+        ("caf\udce9.py", "not UTF-8"),
+        ("train.py --set name=caf\udce9", "not UTF-8"),
     ],
 )
 def test_the_command_line_explains_a_line_that_it_cannot_take(line, words):
@@ -142,6 +171,7 @@ def test_the_command_line_explains_a_line_that_it_cannot_take(line, words):
         ),
         ("-m a.b -- x.yaml", "-m a.b", "x.yaml"),
         ("python a.py", "a.py", ""),
+        ("a.py -- " + shlex.join(_AWKWARD), "a.py", shlex.join(_AWKWARD)),
         ("--time 1m -- python3 a.py --help", "a.py", "--help"),
     ],
 )
@@ -157,6 +187,31 @@ def test_the_command_line_hands_over_the_scripts_words_as_typed(monkeypatch, lin
         app(["tune", *shlex.split(line)])
     (model,) = caught.value.args
     assert (model.source, model.argv) == (f"script:{source}", shlex.split(argv))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [
+        (".yaml", "model:\n\xa0\xa0argv:\xa0[WORDS]"),
+        (".json", '{"model":\xa0{"argv": [WORDS]}}'),
+        (".toml", "model.argv\xa0=\xa0[WORDS]"),
+    ],
+)
+def test_a_descriptor_keeps_the_no_break_spaces_within_arguments(suffix, text):
+    words = ", ".join(f'"{word}"' for word in _AWKWARD[:3])
+    document = parse_document(text.replace("WORDS", words).encode(), suffix)
+    assert document == {"model": {"argv": _AWKWARD[:3]}}
+
+
+def test_a_working_folder_whose_name_is_not_utf8_is_refused(tmp_path, monkeypatch):
+    try:
+        (folder := tmp_path / "caf\udce9").mkdir()
+    except OSError:
+        pytest.skip("this file system takes only UTF-8")
+    (folder / "train.py").touch()
+    monkeypatch.chdir(folder)
+    with pytest.raises(SpecError, match=r"root: .*caf\\xe9' holds a byte that is not UTF-8"):
+        app(["tune", "train.py"])
 
 
 @pytest.mark.parametrize(

@@ -68,10 +68,22 @@ def check_size(
             problem = "holds a number too large to mean anything; correct it"
         elif isinstance(value, str) and (length := length + len(value)) > characters:
             problem = f"holds more than {characters:,} characters, aliases expanded; shorten it"
-        elif isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
-            problem = f"{value[:40]!a} is not valid Unicode; retype it"
+        elif isinstance(value, str):
+            problem = encoding_problem(value)
         if problem:
             raise SpecError([("", problem)], file)
+
+
+def encoding_problem(text: str) -> str | None:
+    """Reports are JSON, so they cannot hold the bytes of another encoding, which Python keeps in
+    arguments and file names as lone surrogates."""
+    if text.isascii() or not (found := re.search("[\ud800-\udfff]", text)):
+        return None
+    near = text[max(0, found.start() - 60) : found.end() + 20]
+    if not "\udc80" <= found[0] <= "\udcff":
+        return f"{near!a} is not valid Unicode; retype it"
+    spelled = ascii(near).replace("\\udc", "\\x")
+    return f"{spelled} holds a byte that is not UTF-8; retype it, or rename that file or folder"
 
 
 def short(value: object, most: int = 4096) -> object:

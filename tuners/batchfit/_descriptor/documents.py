@@ -39,7 +39,7 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
     try:
         if len(raw) > MAX_BYTES:
             raise ValueError(f"is larger than {MAX_BYTES // 1024} KiB; is it really a descriptor?")
-        text = _decode(raw)
+        text = _with_plain_spaces(_decode(raw), "=" if suffix == ".toml" else ":")
         if suffix == ".json":
             data = _load_json(text)
         elif suffix == ".toml":
@@ -119,11 +119,17 @@ def _decode(raw: bytes) -> str:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not valid {encoding}; save the file as UTF-8") from None
-    # Text pasted from a web page brings no-break spaces as indentation.
-    text = re.sub(
-        r"(?m)^[ \xa0]+|(?<=[:=])\xa0|\xa0(?==)", lambda spaces: " " * len(spaces[0]), text
-    )
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _with_plain_spaces(text: str, separator: str) -> str:
+    """Text pasted from a web page brings no-break spaces as indentation and beside a key's
+    separator. Within quotes they are part of a value."""
+    if "\xa0" not in text:
+        return text
+    quoted = r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?"""
+    spaces = rf"^[ \xa0]+|(?<={separator})\xa0" + r"|\xa0(?==)" * (separator == "=")
+    return re.sub(rf"(?m)({quoted})|{spaces}", lambda m: m[1] or " " * len(m[0]), text)
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,15 +1,21 @@
-"""Which keys make sense beside a script, which brings its own data, loss and loop."""
+"""Which keys and placeholders make sense beside a script, which brings its own data, loss and
+loop."""
 
 from __future__ import annotations
 
+import difflib
 import re
 from typing import Any
 
-from batchfit._descriptor.names import suggest
 from batchfit._descriptor.sections import conflict
 from batchfit_probe.options import OPTIONS
 
 _PLACEHOLDERS = ("batch_size", "accumulation_steps", "dtype", "learning_rate", *OPTIONS)
+_IN_BRACES = re.compile(r"(?<![$\w])\{([\w-]+)\}")
+# A whole argument, or all that follows its `=`.
+_WHOLE_VALUE = re.compile(r"(?:[^{}]*=)?\{([\w-]{1,40})\}")
+_ESCAPED = re.compile(r"\{([\w-]{1,40})(!*)!\}")
+_LEAST_LIKENESS = 0.85
 _OWN = ["model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"]
 _OWN += ["dataset.sequence_length", "loss", "optimizer", "compile", "runtime"]
 
@@ -32,10 +38,8 @@ def check_script(keys: dict[str, Any]) -> None:
     if value("limits.latency_ms"):
         fix = "name the model as python:FILE:FACTORY"
         raise conflict("limits.latency_ms", f"cannot be measured inside a script's loop; {fix}")
-    named = {name for word in argv for name in re.findall(r"(?<![$\w])\{([\w-]+)\}", word)}
-    for name in named.difference(_PLACEHOLDERS):
-        if (advice := suggest(name, _PLACEHOLDERS)).startswith("did"):
-            raise conflict("model.argv", f"unknown placeholder {{{name}}}; {advice}")
+    named = {name for word in argv for name in _IN_BRACES.findall(word)}
+    _refuse_misspellings(argv)
     has_rate = value("baseline.learning_rate") or value("objective") == "learning"
     if "learning_rate" in named and not has_rate:
         fix = "write the rate in its place, or race it with objective: learning"
@@ -50,3 +54,28 @@ def check_script(keys: dict[str, Any]) -> None:
         if "dtype" not in named and value(key) not in (None, "as-is", ["as-is"]):
             fix = "put {dtype} in its arguments, as in `--precision '{dtype}'`, or remove this key"
             raise conflict(key, f"the script chooses its own precision; {fix}")
+
+
+def unescaped(word: str) -> str:
+    """`{batch_size!}` reaches the script as `{batch_size}`. Other names need no escape."""
+    return _ESCAPED.sub(lambda m: f"{{{m[1]}{m[2]}}}" if _meant(m[1]) else m[0], word)
+
+
+def _refuse_misspellings(argv: list[str]) -> None:
+    """Within a longer value, such as `runs/{date}`, a name in braces is the script's own."""
+    for name in {match[1] for match in map(_WHOLE_VALUE.fullmatch, argv) if match}:
+        if (meant := _meant(name)) not in (None, name):
+            fix = f"did you mean {meant!r}? If it is for the script, write {{{name}!}}"
+            raise conflict("model.argv", f"unknown placeholder {{{name}}}; {fix}")
+
+
+def _meant(name: str) -> str | None:
+    """The placeholder that it spells, rightly or not. One word is near many everyday words, as
+    `dtype` is to `type`, so it must have the same letters."""
+    letters = re.sub("[-_]", "", name.lower())
+    for known in _PLACEHOLDERS:
+        own = known.replace("_", "")
+        is_near = "_" in known and difflib.get_close_matches(letters, [own], 1, _LEAST_LIKENESS)
+        if is_near or (letters[:1] == own[0] and sorted(letters) == sorted(own)):
+            return known
+    return None

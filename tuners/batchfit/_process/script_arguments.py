@@ -9,6 +9,8 @@ from batchfit_probe.scripts.messages import Flag
 
 SIZE, ACCUMULATION, DTYPE = "{batch_size}", "{accumulation_steps}", "{dtype}"
 LEARNING_RATE = "{learning_rate}"
+# `${batch_size}` is an interpolation of the script's own, as in Hydra.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{\w+\}")
 
 # How scripts spell each dtype, the most telling spelling first.
 _SPELLINGS = {
@@ -32,11 +34,11 @@ _TRUTHS = (("False", "True"), ("false", "true"), ("0", "1"), ("no", "yes"), ("of
 
 def filled(argv: Sequence[str], values: Mapping[str, object]) -> list[str]:
     """Other braces, such as JSON's, stay as they are."""
-    return [re.sub(r"\{\w+\}", lambda m: str(values.get(m[0], m[0])), word) for word in argv]
+    return [_PLACEHOLDER.sub(lambda m: str(values.get(m[0], m[0])), word) for word in argv]
 
 
 def holds(argv: Sequence[str], placeholder: str) -> bool:
-    return any(placeholder in word for word in argv)
+    return any(placeholder in _PLACEHOLDER.findall(word) for word in argv)
 
 
 def owner(argv: Sequence[str], placeholder: str) -> tuple[str, slice] | None:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from batchfit._descriptor.scripts import unescaped
 from batchfit._process import script_arguments as arguments
 from batchfit._process.script_arguments import ACCUMULATION, DTYPE, LEARNING_RATE, SIZE
 from batchfit._search.bench import Point
@@ -54,7 +55,9 @@ class ScriptSetup:
         if flag := self._flag(placeholder):
             return flag.name
         found = arguments.owner(self.argv, placeholder)
-        return found[0] if found else next(word for word in self.argv if placeholder in word)
+        return (
+            found[0] if found else next(w for w in self.argv if arguments.holds([w], placeholder))
+        )
 
     def own_value(self, placeholder: str) -> int | None:
         flag = self._flag(placeholder)
@@ -191,4 +194,4 @@ class ScriptSetup:
             values[DTYPE] = arguments.spelled(dtype, self._flag(DTYPE), self._script.texts())
         if self.learning_rate:
             values[LEARNING_RATE] = self.learning_rate
-        return arguments.filled(argv, values)
+        return list(map(unescaped, arguments.filled(argv, values)))

@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+from batchfit._descriptor.bounds import encoding_problem
 from batchfit._descriptor.frameworks import may_describe_its_input
 from batchfit._descriptor.names import suggest
 from batchfit._descriptor.spec import Spec
@@ -21,6 +22,9 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
     if not root.is_dir():
         raise SpecError([("root", f"{root} is not a folder")])
     interpreter = spec.interpreter and find_interpreter(spec.interpreter, root)
+    for key, path in (("root", str(root)), ("interpreter", interpreter)):
+        if path and (problem := encoding_problem(path)):
+            raise SpecError([(key, problem)])
     spec = spec.model_copy(update={"root": str(root), "interpreter": interpreter})
     spec = spec._with_folder_marked()
     problems = [
