@@ -14,7 +14,8 @@ import batchfit
 from batchfit._descriptor.spec import with_fixed_size
 from batchfit._process.git import checkout_of
 from batchfit._process.launcher import Launcher
-from batchfit._reports.files import parse_report
+from batchfit._reports.files import parse_report, read_report
+from batchfit._reports.validity import shown_apart
 from made_reports import full_report, made_report
 from stand_in_bench import GIB, Result, StandInBench, saturating
 from support import run_command, stand_in, watched
@@ -258,3 +259,31 @@ def test_a_diff_of_two_models_says_so_first():
     assert batchfit.diff(before, larger).summary.startswith(
         "These are different models, torchvision:resnet18 and timm:other. No"
     )
+
+
+def test_a_file_too_large_for_a_report_is_not_read(tmp_path):
+    with (file := tmp_path / "model.json").open("wb") as opened:
+        opened.truncate(2**40)
+    for path in (file, "/dev/zero"):
+        with pytest.raises(batchfit.SpecError, match="is larger than 16 MiB"):
+            read_report(path)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "expected"),
+    [
+        ("train", "infer", ("train", "infer")),
+        (64, "64", ("64", '"64"')),
+        (True, "true", ("true", '"true"')),
+        (None, "unset", ("unset", '"unset"')),
+        ("", " ", ('""', '" "')),
+        ("a", "a ", ('"a"', '"a "')),
+        ("a b", "a\xa0b", ('"a b"', r'"a\u00a0b"')),
+        ("ab", "a\u200bb", ('"ab"', r'"a\u200bb"')),
+        ("a b", "a  b", (r'"a\u0020b"', r'"a\u0020\u0020b"')),
+        ("\xe9", "e\u0301", (r'"\u00e9"', r'"e\u0301"')),
+        ("x" * 200 + "1", "x" * 200 + "2", (f"...{'x' * 40}1", f"...{'x' * 40}2")),
+    ],
+)
+def test_values_that_differ_never_look_the_same(then, now, expected):
+    assert shown_apart(then, now) == expected

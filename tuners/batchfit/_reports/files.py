@@ -16,13 +16,18 @@ from batchfit._reports.report import Report
 from batchfit._reports.soundness import problems_in
 
 MAX_REPORT_BYTES = 4 * 2**20
+# A file may be indented, or saved as UTF-16, as PowerShell does.
+_MAX_FILE_BYTES = 4 * MAX_REPORT_BYTES
 _MAX_VALUES, _MAX_OBJECTS = 200_000, 20_000
 _MOST_PROBLEMS = 10
 
 
 def read_report(path: str | os.PathLike[str]) -> Report:
     try:
-        raw = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            raw = file.read(_MAX_FILE_BYTES + 1)
+        if len(raw) > _MAX_FILE_BYTES:
+            raise ValueError(f"is larger than {_MAX_FILE_BYTES // 2**20} MiB, which no report is")
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         message = f"{cause}; name a report that `batchfit tune --json` wrote"
