@@ -19,6 +19,7 @@ _OFF = {
     "SWANLAB_MODE": "disabled",
     "DVCLIVE_TEST": "1",
     "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 _TRACKIO_DESTINATIONS = ("space_id", "server_url", "dataset_id", "bucket_id", "webhook_url")
 _TRACKIO_VARIABLES = tuple(f"TRACKIO_{name.upper()}" for name in _TRACKIO_DESTINATIONS)
