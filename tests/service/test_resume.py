@@ -109,6 +109,27 @@ def test_a_changed_file_is_refused_by_name(service, ended):
         file.write_text(before)
 
 
+def _with_packages(report, **versions):
+    return report._replace(workload=report.workload._replace(packages=versions))
+
+
+def test_another_version_of_a_package_is_refused_by_name(service, ended):
+    report, words = _with_packages(ended.report, pytest="0.1"), r"with pytest 0\.1 \(now "
+    with pytest.raises(SpecError, match=words):
+        batchfit.tune(resume=report)
+    with pytest.raises(ApiError, match=words) as caught:
+        service.client.publish(report).resume()
+    assert [reason.code for reason in caught.value.reasons] == ["package"]
+
+
+def test_on_a_cluster_the_packages_of_the_devices_node_count():
+    report = _with_packages(made_report(), timm="0.1")
+    job = (report, report.spec, report.environment.devices)
+    assert carried_trials(*job, packages_at=lambda _: {"timm": "0.1"})[0]
+    with pytest.raises(SpecError, match=r"timm 0\.1 \(now 0\.2\)"):
+        carried_trials(*job, packages_at=lambda _: {"timm": "0.2"})
+
+
 def test_each_device_gets_its_own_trials():
     first, second = made_report(card="A"), made_report(card="B")
     devices = [*second.environment.devices, *first.environment.devices]

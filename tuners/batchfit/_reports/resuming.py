@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +46,14 @@ def seconds_to_suggest(report: Report) -> int | None:
 
 
 def resumed_spec(report: Report, overrides: Mapping[str, Any]) -> Spec:
-    """The report's descriptor with `overrides`, unless one of them would void its trials."""
+    """The report's descriptor with `overrides`, unless one of them would void its trials.
+    Its secrets may differ; unless `overrides` bring them, they are masked."""
     then = Spec.load(report.spec.model_dump(mode="json", exclude_defaults=True))
     if not then._names_files() and not Path(then.root).is_dir():
         then = then.model_copy(update={"root": "."})
     now = Spec.load(then, overrides)
-    before, after = (validity.flattened(spec.model_dump(mode="json")) for spec in (then, now))
+    dumps = (spec._masked().model_dump(mode="json") for spec in (then, now))
+    before, after = map(validity.flattened, dumps)
     free = {*_FREE_KEYS, "allow_uploads", "allow_unprotected_files"}
     if now.limits.max_batch_size > then.limits.max_batch_size:
         free.add("limits.max_batch_size")
@@ -77,15 +79,17 @@ def carried_trials(
     devices: Sequence[Device],
     allowed: Sequence[Path] | None = None,
     live_copies: Path | None = None,
+    packages_at: Callable[[Device], Mapping[str, str] | None] = lambda _: None,
 ) -> list[list[Trial]]:
     """For each of the new job's devices, the trials that it goes on from.
 
     Args:
         allowed: A service's code folders.
         live_copies: The folder into which the new job's live objects were copied.
+        packages_at: The versions that are installed where a device is; None for this machine.
 
     Raises:
-        ResumeError: The hardware, the framework or the model is not the one that was measured.
+        ResumeError: The hardware, a package or the model is not the one that was measured.
     """
     carried: list[list[Trial]] = [[] for _ in devices]
     if report.environment is None or report.workload is None:
@@ -94,6 +98,9 @@ def carried_trials(
             raise ResumeError([Reason(code="unrecorded", message=message)])
         return carried  # nothing ran, so there is nothing to go on from
     reasons = list(_model_changes(report, spec, allowed, live_copies))
+    packages, folders = report.workload.packages, report.workload.package_folders
+    for device in devices:
+        reasons += validity.package_changes(spec, packages, folders, packages_at(device))
     for trial in report.trials:
         place = (trial.device, trial.device_name)
         then = max(report.environment.devices, key=lambda d: _nearness(d, *place), default=None)
