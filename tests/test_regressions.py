@@ -261,6 +261,28 @@ def test_a_diff_of_two_models_says_so_first():
     )
 
 
+def _differences(before, after):
+    return [(d.key, d.before, d.after) for d in batchfit.diff(before, after).differences]
+
+
+def test_a_diff_tells_a_number_from_its_text():
+    models = ({"source": "python:m.py:f", "args": {"width": width}} for width in (64, "64"))
+    reports = (made_report(model=model) for model in models)
+    assert _differences(*reports) == [("model.args.width", "64", '"64"')]
+
+
+def test_a_diff_lists_the_packages_that_both_jobs_imported_in_other_versions():
+    def using(**versions):
+        report = made_report()
+        return report._replace(workload=report.workload._replace(packages=versions))
+
+    before = using(numpy="2.0", timm="0.9", tqdm="4")
+    assert _differences(before, using(numpy="2.0", timm="1.0")) == [("package timm", "0.9", "1.0")]
+    assert _differences(using(), before) == []
+    many = (using(**dict.fromkeys("abcdefghijkl", version)) for version in "12")
+    assert _differences(*many)[10:] == [("2 more packages", "", "changed")]
+
+
 def test_a_file_too_large_for_a_report_is_not_read(tmp_path):
     with (file := tmp_path / "model.json").open("wb") as opened:
         opened.truncate(2**40)

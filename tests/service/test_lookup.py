@@ -161,6 +161,14 @@ def test_a_miss_and_the_job_say_which_condition_failed(service, publish, seed, c
     assert _serving(service, job) == [(code, job.id)]
 
 
+def test_a_miss_tells_a_number_from_its_text(service, publish):
+    model = {"source": "python:unused.py:build", "args": {"width": 64}}
+    project = {"root": str(service.home.parent), "framework": "standin", "dataset": {"inputs": 1}}
+    spec, _ = publish(13, model=model, **project)
+    nearest = service.client.lookup_reasons(Spec.load(spec, {"model.args.width": "64"}))[0]
+    assert nearest.message == 'It was tuned with model.args.width 64, not "64".'
+
+
 def test_a_job_is_served_until_a_later_one_answers_its_question(service, publish):
     _, first = publish(10)
     assert _serving(service, first) == []

@@ -94,7 +94,7 @@ class Lookup:
         """Of a result that answers another question."""
         specs = (candidate.spec, self.spec)
         then, now = (validity.flattened(question(spec)) for spec in specs)
-        values = [validity.flattened(spec.model_dump(mode="json")) for spec in specs]
+        values = [validity.flattened(spec._masked().model_dump(mode="json")) for spec in specs]
         for key in then | now:
             if repr(then.get(key)) != repr(now.get(key)):
                 yield _difference(key, *(value.get(key) for value in values))
@@ -143,7 +143,8 @@ class Lookup:
 
 
 def _difference(key: str, then: object, now: object) -> Reason:
-    message = f"It was tuned with {key} {validity.shown(then)}, not {validity.shown(now)}."
+    before, after = validity.shown_apart(then, now)
+    message = f"It was tuned with {key} {before}, not {after}."
     return Reason(code="differs", key=key, message=message)
 
 

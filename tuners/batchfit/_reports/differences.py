@@ -7,9 +7,9 @@ from typing import Any
 
 from batchfit._records.changes import Difference
 from batchfit._reports.report import Report
-from batchfit._reports.validity import flattened, shown
+from batchfit._reports.validity import flattened, shown_apart
 
-_MOST_FILES = 10
+_MOST_FILES = _MOST_PACKAGES = 10
 
 
 def differences(before: Report, after: Report) -> Iterator[Difference]:
@@ -17,12 +17,14 @@ def differences(before: Report, after: Report) -> Iterator[Difference]:
         yield from _unequal(kind, read(before), read(after))
     if before.workload and after.workload:
         yield from _files(before.workload.files, after.workload.files)
+        yield from _packages(before.workload.packages, after.workload.packages)
 
 
 def _unequal(kind: Any, then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[Difference]:
     for key in {**then, **now}:
         if (old := then.get(key)) != (new := now.get(key)):
-            yield Difference(kind=kind, key=key, before=shown(old), after=shown(new))
+            before, after = shown_apart(old, new)
+            yield Difference(kind=kind, key=key, before=before, after=after)
 
 
 def _descriptor(report: Report) -> dict[str, Any]:
@@ -66,3 +68,13 @@ def _files(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Differen
         yield Difference(kind="code", key=name, before=old, after=new)
     if (more := len(changed) - _MOST_FILES) > 0:
         yield Difference(kind="code", key=f"{more:,} more files", before="", after="changed")
+
+
+def _packages(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Difference]:
+    """Only those that both jobs imported. A report does not know the versions of the others."""
+    changed = [name for name in sorted(then.keys() & now.keys()) if then[name] != now[name]]
+    for name in changed[:_MOST_PACKAGES]:
+        old, new = shown_apart(then[name], now[name])
+        yield Difference(kind="machine", key=f"package {name}", before=old, after=new)
+    if (more := len(changed) - _MOST_PACKAGES) > 0:
+        yield Difference(kind="machine", key=f"{more:,} more packages", before="", after="changed")
