@@ -6,15 +6,17 @@ import contextlib
 import logging
 import os
 import random
+import shlex
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 import httpx2
 
-from batchfit import BatchfitError, Recommendation, Report, Spec, __version__, _home
+from batchfit import BatchfitError, Recommendation, Report, Spec, SpecError, __version__, _home
+from batchfit._descriptor.bounds import encoding_problem
 from batchfit._render.progress import printable
 from batchfit._reports import resources as _resources
 from batchfit._reports.lenient import read
@@ -84,18 +86,24 @@ def connection(url: str | None, token: str | None, timeout: float) -> tuple[str,
     }
 
 
-def submission(spec: Descriptor, reuse: bool, idempotency_key: str | None) -> Call:
+def submission(spec: Spec, reuse: bool, idempotency_key: str | None) -> Call:
     body, headers = _described(spec)
     headers["Idempotency-Key"] = idempotency_key or uuid.uuid4().hex
     return Call("POST", "/jobs", {"reuse": True} if reuse else None, body, headers)
 
 
-def resumption(job_id: str, time: float | str | None) -> Call:
-    body, headers = {} if time is None else {"time": time}, {"Idempotency-Key": uuid.uuid4().hex}
+def resumption(job_id: str, time: float | str | None, argv: Sequence[str] | None) -> Call:
+    keys = {"time": time, "argv": None if argv is None else _words(argv)}
+    body = {name: value for name, value in keys.items() if value is not None}
+    headers = {"Idempotency-Key": uuid.uuid4().hex}
     return Call("POST", f"{job_path(job_id)}/resume", json=body, headers=headers)
 
 
-def lookup(spec: Descriptor, accept_busy: bool) -> Call:
+def _words(argv: Sequence[str]) -> list[str]:
+    return shlex.split(argv) if isinstance(argv, str) else list(map(str, argv))
+
+
+def lookup(spec: Spec, accept_busy: bool) -> Call:
     params = {"accept_busy": True} if accept_busy else None
     return Call("POST", "/recommendations/lookup", params, *_described(spec))
 
@@ -115,6 +123,9 @@ def publication(report: Report) -> Call:
 
 
 def listing(path: str, **filters: object) -> Call:
+    for name, value in filters.items():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            _require_utf8(name, str(item))
     return Call("GET", path, {name: value for name, value in filters.items() if value is not None})
 
 
@@ -135,19 +146,26 @@ def next_page(call: Call, page: Mapping[str, Any]) -> Call | None:
 
 
 def job_path(job_id: str) -> str:
+    _require_utf8("job_id", job_id)
     return f"/jobs/{quote(job_id, safe='') or '-'}"
 
 
-def _described(descriptor: Descriptor) -> tuple[dict[str, Any], dict[str, str]]:
+def _require_utf8(key: str, text: str) -> None:
+    if problem := encoding_problem(text):
+        raise SpecError([(key, problem)])
+
+
+def _described(descriptor: Spec) -> tuple[dict[str, Any], dict[str, str]]:
     """A descriptor's body and headers."""
-    spec = Spec.load(descriptor)._with_folder_marked()
+    spec = descriptor._with_folder_marked()
     body = spec.model_dump(mode="json", exclude_unset=True)
     # A file's folder is its root, but means nothing to the service unless files are named.
     if not spec._names_files():
         body.pop("root", None)
     elif "root" not in body:
+        _require_utf8("root", folder := str(Path.cwd()))
         # Not as `root`, which a service on another machine would have to refuse.
-        return body, {_resources.WORKING_DIRECTORY: quote(bytes(Path.cwd()))}
+        return body, {_resources.WORKING_DIRECTORY: quote(folder)}
     return body, {}
 
 
@@ -190,6 +208,12 @@ class JobState:
     def __init__(self, data: object) -> None:
         self._state = read(_resources.Job, data)
         self._path = job_path(self.id)
+        self._argv: Sequence[str] = ()
+
+    def _given(self, argv: Sequence[str]) -> Self:
+        """The service masks a script's secrets. The caller who supplied them gets them back."""
+        self._argv = _words(argv)
+        return self
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id!r}, status={self.status!r})"
@@ -204,15 +228,16 @@ class JobState:
 
     @property
     def spec(self) -> Spec:
-        return self._state.spec
+        return self._state.spec._masked(self._argv) if self._argv else self._state.spec
 
     @property
     def report(self) -> Report | None:
-        return self._state.report
+        report = self._state.report
+        return report._with_secrets(self._argv) if report and self._argv else report
 
     @property
     def recommendation(self) -> Recommendation | None:
-        return self._state.recommendation
+        return self._state.recommendation and self._state.recommendation._with_secrets(self._argv)
 
     @property
     def detail(self) -> str | None:

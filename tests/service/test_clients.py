@@ -14,7 +14,7 @@ import threading
 import pytest
 
 import batchfit_client
-from batchfit import BatchfitError, Report, Spec
+from batchfit import BatchfitError, Report, Spec, SpecError
 from batchfit_client import AsyncClient, AsyncJob, Client, Job
 from kinds_of_report import race_report
 from made_reports import made_report
@@ -105,6 +105,30 @@ def test_lists_page_themselves_and_errors_name_their_keys(service):
     assert caught.value.problems[0][0] == "device"
     with pytest.raises(BatchfitError, match="no service's address"):
         Client("ftp://host")
+
+
+@pytest.mark.parametrize(
+    ("key", "ask"),
+    [
+        ("search", lambda client, text: list(client.jobs(search=text))),
+        ("price", lambda client, text: client.comparisons(prices={text: 1})),
+        ("job_id", lambda client, text: client.job(text)),
+    ],
+)
+def test_a_value_that_is_not_utf8_is_refused_by_its_key(service, key, ask):
+    with pytest.raises(SpecError, match=rf"{key}: 'm\\xe9.* not UTF-8"):
+        ask(service.client, "m\udce9")
+
+
+def test_a_working_folder_that_is_not_utf8_is_named(service, tmp_path, monkeypatch):
+    try:
+        (folder := tmp_path / "caf\udce9").mkdir()
+    except OSError:
+        pytest.skip("this file system takes only UTF-8 names")
+    monkeypatch.chdir(folder)
+    for ask in (service.client.submit, service.client.lookup):
+        with pytest.raises(SpecError, match=r"root: .*caf\\xe9' holds a byte that is not UTF-8"):
+            ask("script:train.py")
 
 
 def test_events_resume_after_the_last_id(service):
