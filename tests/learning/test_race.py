@@ -7,9 +7,11 @@ import pytest
 from optuna.trial import TrialState
 
 from batchfit import Spec, SpecError
+from batchfit._analysis.recipe import recipe_change
 from batchfit._records.fingerprint import question
 from batchfit._records.learning import TrainingRun
 from batchfit._search.racing import losses
+from made_reports import made_report
 from stand_in_bench import Result, StandInBench
 from stand_in_training import StandInTraining, launch_bound, race
 from support import warnings_of
@@ -218,6 +220,17 @@ def test_what_cannot_be_raced_is_refused_at_once(keys, words):
     given = {"model": "timm:a", "dataset": {"source": "npz:a"}, "objective": "learning"}
     with pytest.raises(SpecError, match=words):
         Spec.load(given, keys)
+
+
+@pytest.mark.parametrize("word", ["lr=${learning_rate}", "lr={learning_rate!}"])
+def test_a_scripts_own_reference_to_its_rate_is_no_placeholder(word):
+    spec = Spec.load("train.py", {"model.argv": [word]})
+    assert "--lr '{learning_rate}'" in recipe_change(spec, made_report().recommendation, 8).message
+    with pytest.raises(SpecError, match="must set the script's rate"):
+        Spec.load(spec, {"objective": "learning"})
+    with pytest.raises(SpecError, match="does not change throughput"):
+        Spec.load(spec, {"baseline.learning_rate": 0.1})
+    Spec.load(spec, {"objective": "learning", "model.argv": [word, "-l{learning_rate}"]})
 
 
 def test_the_new_keys_stay_out_of_a_fingerprint_until_they_are_set():

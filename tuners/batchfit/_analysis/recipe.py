@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from batchfit._descriptor.learning import takes_rate
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Recommendation
 from batchfit_probe.protocol.messages import Note
@@ -38,6 +39,6 @@ def _commands(spec: Spec, effective: int) -> tuple[str, str]:
         race = "objective='learning'" + ", dataset=YOUR_DATA" * lacks_data
         return f"`tune(..., {keep})`", f"`tune(..., {race})`"
     race = "--objective learning" + " --dataset YOUR_DATA" * lacks_data
-    if scheme == "script" and not any("{learning_rate}" in word for word in spec.model.argv):
+    if scheme == "script" and not takes_rate(spec.model.argv):
         race += " -- ... --lr '{learning_rate}'"
     return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {race}`"

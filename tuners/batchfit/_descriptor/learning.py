@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from batchfit._descriptor.sections import conflict
 
 _FIRST = "choose that with objective: throughput first"
+# `${learning_rate}` is a reference of the script's own, as in Hydra, and is never filled in.
+_RATE = re.compile(r"(?<!\$)\{learning_rate\}")
 
 
 def check_learning(keys: dict[str, Any]) -> None:
@@ -16,7 +20,7 @@ def check_learning(keys: dict[str, Any]) -> None:
         if "accumulation_steps" in baseline:
             fix = "set limits.effective_batch_size instead"
             raise conflict("baseline.accumulation_steps", f"is for objective: learning; {fix}")
-        if "learning_rate" in baseline and not _takes_rate(keys["model"]):
+        if "learning_rate" in baseline and not takes_rate(keys["model"].get("argv", ())):
             fix = "remove it, or set objective: learning"
             raise conflict("baseline.learning_rate", f"does not change throughput; {fix}")
         return
@@ -45,13 +49,14 @@ def check_learning(keys: dict[str, Any]) -> None:
         raise conflict("dtypes", f"a race is run in one dtype; {fix}")
 
 
-def _takes_rate(model: dict[str, Any]) -> bool:
-    return any("{learning_rate}" in word for word in model.get("argv", ()))
+def takes_rate(argv: Iterable[str]) -> bool:
+    """Whether a script's arguments hold the rate's placeholder."""
+    return any(map(_RATE.search, argv))
 
 
 def _check_data(model: dict[str, Any], dataset: dict[str, Any]) -> None:
     if model["source"].startswith("script:"):
-        if not _takes_rate(model):
+        if not takes_rate(model.get("argv", ())):
             fix = "put a placeholder after its flag, as in `-- --lr '{learning_rate}'`"
             raise conflict("model.argv", f"objective: learning must set the script's rate; {fix}")
     elif "batch" in dataset:
