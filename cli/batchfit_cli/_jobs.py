@@ -128,6 +128,12 @@ def cancel(job_id: _Id, server: Server = None) -> None:
 @app.command()
 def resume(
     job_id: _Id,
+    argv: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- ARGS]", help="A script's arguments again, to give it a new token."
+        ),
+    ] = None,
     time: Annotated[
         str | None, option("DURATION", "For the new job; by default the same again.")
     ] = None,
@@ -144,7 +150,7 @@ def resume(
 
     options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose)
     with Client(server) as client:
-        follow(find_job(client, job_id).resume(time), options, server)
+        follow(find_job(client, job_id).resume(time, argv=argv or None), options, server)
 
 
 def is_job_id(text: str) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import httpx2
 
-from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
+from batchfit import Comparison, Device, Recommendation, Report, Spec, StoredRecommendation, Trial
 from batchfit._render.progress import Progress
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import DeviceState, Reason
@@ -46,10 +46,12 @@ class AsyncClient:
         await self._http.aclose()
 
     async def submit(self, spec: Descriptor, *, idempotency_key: str | None = None) -> AsyncJob:
-        return await self._job(_protocol.submission(spec, False, idempotency_key))
+        return await self._submit(Spec.load(spec), False, idempotency_key)
 
-    async def resume(self, job_id: str, time: float | str | None = None) -> AsyncJob:
-        return await self._job(_protocol.resumption(job_id, time))
+    async def resume(
+        self, job_id: str, time: float | str | None = None, *, argv: Sequence[str] | None = None
+    ) -> AsyncJob:
+        return (await self._job(_protocol.resumption(job_id, time, argv)))._given(argv or ())
 
     async def lookup(
         self, spec: Descriptor, *, accept_busy: bool = False
@@ -67,11 +69,12 @@ class AsyncClient:
         progress: bool = False,
         accept_busy: bool = False,
     ) -> Recommendation:
+        spec = Spec.load(spec)
         stored, reasons = await self._look_up(spec, accept_busy)
         if stored:
             return stored
         _protocol.log_retuning(reasons)
-        job = await self._job(_protocol.submission(spec, True, None))
+        job = await self._submit(spec, True, None)
         best = (await job.wait(timeout, progress=progress)).recommendation
         assert best is not None
         return best
@@ -126,16 +129,21 @@ class AsyncClient:
     async def _job(self, call: Call) -> AsyncJob:
         return AsyncJob(self, (await self._send(call)).json())
 
+    async def _submit(self, spec: Spec, reuse: bool, idempotency_key: str | None) -> AsyncJob:
+        job = await self._job(_protocol.submission(spec, reuse, idempotency_key))
+        return job._given(spec.model.argv)
+
     async def _look_up(
         self, spec: Descriptor, accept_busy: bool
     ) -> tuple[StoredRecommendation | None, list[Reason]]:
+        spec = Spec.load(spec)
         try:
             response = await self._send(_protocol.lookup(spec, accept_busy))
         except NotFoundError as miss:
             if not miss.reasons:
                 raise  # not a lookup's answer, but a wrong address
             return None, miss.reasons
-        return read(StoredRecommendation, response.json()), []
+        return read(StoredRecommendation, response.json())._with_secrets(spec.model.argv), []
 
     async def _items(
         self, call: Call | None, convert: Callable[[Any], _Item]
@@ -214,8 +222,10 @@ class AsyncJob(_protocol.JobState):
         self._state = (await self._client._job(Call("POST", f"{self._path}/cancel")))._state
         return self
 
-    async def resume(self, time: float | str | None = None) -> AsyncJob:
-        return await self._client.resume(self.id, time)
+    async def resume(
+        self, time: float | str | None = None, *, argv: Sequence[str] | None = None
+    ) -> AsyncJob:
+        return (await self._client.resume(self.id, time, argv=argv))._given(argv or self._argv)
 
     async def delete(self) -> None:
         await self._client._send(Call("DELETE", self._path))

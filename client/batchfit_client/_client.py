@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
 import httpx2
 
-from batchfit import Comparison, Device, Recommendation, Report, StoredRecommendation, Trial
+from batchfit import Comparison, Device, Recommendation, Report, Spec, StoredRecommendation, Trial
 from batchfit._render.progress import Progress
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import DeviceState, Reason
@@ -60,18 +60,23 @@ class Client:
         Args:
             idempotency_key: Submitting again with the same one returns the first job.
         """
-        return Job(self, self._send(_protocol.submission(spec, False, idempotency_key)).json())
+        return self._submit(Spec.load(spec), False, idempotency_key)
 
-    def resume(self, job_id: str, time: float | str | None = None) -> Job:
+    def resume(
+        self, job_id: str, time: float | str | None = None, *, argv: Sequence[str] | None = None
+    ) -> Job:
         """Queue a new job that keeps an ended job's trials and goes on from them.
 
         Args:
             time: Its `limits.time`, in seconds or as `30m`; by default the same again.
+            argv: A script's arguments again, for a new token, or where the service lacks its
+                secrets, as for a published report.
 
         Raises:
             ApiError: With `reasons`, if the hardware or the model's files are not the same.
         """
-        return Job(self, self._send(_protocol.resumption(job_id, time)).json())
+        call = _protocol.resumption(job_id, time, argv)
+        return Job(self, self._send(call).json())._given(argv or ())
 
     def lookup(self, spec: Descriptor, *, accept_busy: bool = False) -> StoredRecommendation | None:
         """The stored answer to the same question, if there is one.
@@ -97,11 +102,12 @@ class Client:
 
         Callers who ask the same at the same time share one job.
         """
+        spec = Spec.load(spec)
         stored, reasons = self._look_up(spec, accept_busy)
         if stored:
             return stored
         _protocol.log_retuning(reasons)
-        job = Job(self, self._send(_protocol.submission(spec, True, None)).json())
+        job = self._submit(spec, True, None)
         best = (job.wait(timeout, progress=progress)).recommendation
         assert best is not None
         return best
@@ -156,16 +162,21 @@ class Client:
     def devices(self) -> list[Device]:
         return list(map(partial(read, DeviceState), self._items(Call("GET", "/devices"))))
 
+    def _submit(self, spec: Spec, reuse: bool, idempotency_key: str | None) -> Job:
+        call = _protocol.submission(spec, reuse, idempotency_key)
+        return Job(self, self._send(call).json())._given(spec.model.argv)
+
     def _look_up(
         self, spec: Descriptor, accept_busy: bool
     ) -> tuple[StoredRecommendation | None, list[Reason]]:
+        spec = Spec.load(spec)
         try:
             response = self._send(_protocol.lookup(spec, accept_busy))
         except NotFoundError as miss:
             if not miss.reasons:
                 raise  # not a lookup's answer, but a wrong address
             return None, miss.reasons
-        return read(StoredRecommendation, response.json()), []
+        return read(StoredRecommendation, response.json())._with_secrets(spec.model.argv), []
 
     def _items(self, call: Call | None) -> Iterator[Any]:
         while call:
@@ -255,9 +266,9 @@ class Job(_protocol.JobState):
         )._state
         return self
 
-    def resume(self, time: float | str | None = None) -> Job:
+    def resume(self, time: float | str | None = None, *, argv: Sequence[str] | None = None) -> Job:
         """A new job that goes on from this one; see `Client.resume`."""
-        return self._client.resume(self.id, time)
+        return self._client.resume(self.id, time, argv=argv)._given(argv or self._argv)
 
     def delete(self) -> None:
         """Delete an ended job with its trials and its recommendations."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from batchfit._secrets.finding import in_text, masked
+
 
 class BatchfitError(Exception):
     """Base of every error that batchfit raises on purpose."""
@@ -24,7 +26,8 @@ class SpecError(BatchfitError, ValueError):
     """A descriptor cannot be used. `problems` holds each dotted key with what is wrong there."""
 
     def __init__(self, problems: Iterable[tuple[str, str]], file: str | None = None) -> None:
-        self.problems = [Problem(*problem) for problem in problems]
+        # A message may quote a command line that was put in the wrong place.
+        self.problems = [Problem(key, masked(text, in_text(text))) for key, text in problems]
         self.file = file
         super().__init__(self.problems, file)
 

@@ -19,6 +19,7 @@ from batchfit import SpecError
 from batchfit._errors import JobError
 from batchfit._reports.resources import Reason, Resource
 from batchfit._reports.resuming import ResumeError
+from batchfit._secrets.finding import in_text, masked
 from batchfit_service._storage.jobs import QueueFullError
 from batchfit_service._storage.paging import CursorError
 
@@ -70,6 +71,8 @@ class ApiError(Exception):
         key: str | None = None,
         reasons: Iterable[Reason] = (),
     ) -> None:
+        # It may quote a command line that was put in the wrong place.
+        detail = masked(detail, in_text(detail))
         self.reasons = list(reasons)
         self.errors = [(key, detail)] if key else []
         self.status = status

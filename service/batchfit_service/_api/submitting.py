@@ -22,6 +22,7 @@ from batchfit_service._api.context import (
     Parts,
     Service,
     UserAgent,
+    existing_job,
     read_body,
     takes,
 )
@@ -37,7 +38,14 @@ _TIME = {
     "type": ["number", "string"],
     "description": "The new job's `limits.time`, as `30m` or in seconds; by default the same.",
 }
-_RESUME_BODY = {"schema": {"type": "object", "properties": {"time": _TIME}}}
+_ARGV = {
+    "type": ["array", "string"],
+    "items": {"type": "string"},
+    "description": "A script's arguments again, with its secrets; by default the stored ones.",
+}
+_RESUME_BODY = {"schema": {"type": "object", "properties": {"time": _TIME, "argv": _ARGV}}}
+# The descriptor key that each of those sets.
+_RESUME_KEYS = {"time": "limits.time", "argv": "model.argv"}
 
 
 @router.post(
@@ -50,15 +58,22 @@ def submit_job(
     reuse: Annotated[
         bool, Query(description="Return a job that answers the same question.")
     ] = False,
+    secrets_from: Annotated[
+        str | None,
+        Query(description="A job of the same script, whose secrets fill in masked arguments."),
+    ] = None,
     idempotency_key: _Key = None,
 ) -> Response:
     """Queue a job. A repeated `Idempotency-Key` returns the job that it first made."""
+    if secrets_from:
+        spec = service.jobs.with_secrets(spec, existing_job(secrets_from, service))
     shared_key = _shared_key(spec) if reuse else None
     job = service.jobs.with_key(idempotency_key, shared_key)
     if job is None:
         needs = list(_needs(spec, service))
         job = _answered(spec, service) if reuse else None
     if job is None:
+        spec._require_secrets("write the value in its place")
         most = service.settings.max_queue
         job = service.jobs.add(
             spec, needs, idempotency_key, shared_key, most, submitted_by=user_agent
@@ -69,14 +84,14 @@ def submit_job(
     return _accepted(job)
 
 
-async def _new_time(request: Request) -> object:
+async def _overrides(request: Request) -> dict[str, object]:
     body = await read_body(request, MAX_BYTES)
     keys = parse_document(body, ".json") if body.strip() else {}
     if problems := [
-        (key, f"unknown key; {suggest(key, ['time'])}") for key in keys.keys() - {"time"}
+        (key, f"unknown key; {suggest(key, _RESUME_KEYS)}") for key in keys.keys() - _RESUME_KEYS
     ]:
         raise SpecError(problems)
-    return keys.get("time")
+    return {_RESUME_KEYS[key]: value for key, value in keys.items() if value is not None}
 
 
 @router.post(
@@ -87,7 +102,7 @@ async def _new_time(request: Request) -> object:
 )
 def resume_job(
     ended: ExistingJob,
-    time: Annotated[object, Depends(_new_time)],
+    overrides: Annotated[dict[str, object], Depends(_overrides)],
     service: Service,
     user_agent: UserAgent,
     idempotency_key: _Key = None,
@@ -97,9 +112,13 @@ def resume_job(
     if ended.report is None:
         raise ApiError(409, "job_open", f"the job is {ended.status}; wait for it, or cancel it")
     allowed = service.settings.allowed
-    spec = resumed_spec(ended.report, {} if time is None else {"limits.time": time})
-    spec = admit_stored(spec, allowed)
+    spec = admit_stored(resumed_spec(ended.report, overrides), allowed)
     if (job := service.jobs.with_key(idempotency_key, None)) is None:
+        spec = service.jobs.with_secrets(spec, ended)
+        spec._require_secrets(
+            "give all the script's arguments again, as in `batchfit jobs resume ID -- ARGS`, or "
+            "as `argv`"
+        )
         measured_on = ended.report.environment.devices if ended.report.environment else []
         needs = _needs(spec, service, measured_on)
         carried = carried_trials(ended.report, spec, list(needs.values()), allowed)
@@ -127,7 +146,8 @@ def _accepted(job: Job) -> Response:
 
 def _require_same(job: Job, spec: Spec, resumed_from: str | None) -> None:
     stored = descriptors_of(job.report) if job.report else [job.spec]
-    if spec not in stored or job.resumed_from != resumed_from:
+    is_same = spec._masked().model_dump() in [one.model_dump() for one in stored]
+    if not is_same or job.resumed_from != resumed_from:
         detail = "this Idempotency-Key was used for another descriptor; use a new key"
         raise ApiError(422, "idempotency_key_reused", detail)
 
@@ -144,7 +164,7 @@ def _answered(spec: Spec, service: Parts) -> Job | None:
 
 
 def _shared_key(spec: Spec) -> str:
-    question = spec.model_dump(mode="json", exclude={"name"})
+    question = spec._masked().model_dump(mode="json", exclude={"name"})
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from batchfit import Spec, SpecError
+from batchfit._secrets.arguments import mask_arguments
+from batchfit._secrets.finding import MASK
 from batchfit._tuning.preflight import preflight
 from batchfit_probe.project.files import is_installed
 from batchfit_service._api.problems import ApiError
@@ -61,7 +63,7 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
             raise SpecError([(key, f"{cause}; put them in a file, and name that")])
         for text in texts:
             if not _is_within(_resolve(root / _expanded(text)), allowed):
-                raise _outside(key, text)
+                raise _outside(key, _quotable(text, spec) if key == "model.argv" else text)
     interpreter = spec.interpreter and _interpreter(spec.interpreter, root, allowed)
     admitted = preflight(spec.model_copy(update={"root": str(root), "interpreter": interpreter}))
     return admitted if admitted._names_files() else spec.model_copy(update={"root": "."})
@@ -127,6 +129,11 @@ def _parts(argv: Sequence[str]) -> Iterator[str]:
         yield word.partition("=")[2]
         yield re.sub(r"^-\w", "", word)
         yield from re.split(r"""[=,;\s'"\[\](){}]|file://""", word)
+
+
+def _quotable(part: str, spec: Spec) -> str:
+    """A refusal may quote a part of an argument only if it holds nothing of a secret."""
+    return part if part in _parts(mask_arguments(spec.model.argv)) else MASK
 
 
 def _outside(key: str, name: str) -> ApiError:

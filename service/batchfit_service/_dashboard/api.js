@@ -1,4 +1,6 @@
 // Requests to the service.
+import { forget, keep, mayHoldSecrets, recall } from "./keeping.js";
+
 export const SECRET = "batchfit.secret";
 const UNANSWERED = "batchfit.unanswered";
 const RECONNECT_MS = 2000;
@@ -55,14 +57,17 @@ export async function request(path, { method = "GET", body, type = "application/
 export const api = (path, options) => request(`/api/v1${path}`, options);
 export const jobPath = (id) => `/jobs/${encodeURIComponent(id)}`;
 
+/** Where to submit a descriptor that was made from this job's, whose secrets are masked in it. */
+export const rerunPath = (id) => `/jobs${query({ secrets_from: id })}`;
+
 /** Starts a job and opens its page. A request that got no answer keeps its key, so sending it again makes no second job. */
 export async function submit(content, { type, path = "/jobs" } = {}) {
   const body = typeof content === "string" ? content : JSON.stringify(content);
-  const earlier = JSON.parse(sessionStorage.getItem(UNANSWERED));
+  const earlier = recall(sessionStorage, UNANSWERED);
   // randomUUID is missing on plain HTTP from another machine.
   const key = earlier?.path === path && earlier.body === body ? earlier.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
-  sessionStorage.setItem(UNANSWERED, JSON.stringify({ path, body, key }));
+  keep(sessionStorage, UNANSWERED, { path, body, key }, !mayHoldSecrets(body) && { path, body, key });
   const job = await api(path, { method: "POST", body, type, key });
-  sessionStorage.removeItem(UNANSWERED);
+  forget(sessionStorage, UNANSWERED);
   location.hash = `#${jobPath(job.id)}`;
 }

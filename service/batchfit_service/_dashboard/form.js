@@ -1,5 +1,6 @@
 // Forms that start a job: their fields, their errors, and the draft that outlives the page.
 import { fill, h } from "./dom.js";
+import { forget, keep, mayHoldSecrets, recall } from "./keeping.js";
 import { refusal } from "./states.js";
 
 /** A mistake that is found before anything is sent. */
@@ -58,16 +59,18 @@ function showWhatApplies(form, applying) {
  * `applying(elements)` says which of the fields that depend on others are offered. */
 export function formOf(name, { send, initial = [], applying = () => ({}) }, ...content) {
   const [stored, button] = [`batchfit.draft.${name}`, h("button.primary", null, "Start tuning")];
-  const startOver = h("button.quiet", { type: "button", onclick: () => localStorage.removeItem(stored) ?? restore() }, "Start over");
+  const startOver = h("button.quiet", { type: "button", onclick: () => forget(localStorage, stored) ?? restore() }, "Start over");
   const form = h("form.stack", { novalidate: true, onsubmit }, content, h("p.field-error", { role: "alert" }), h("div.row", null, button, startOver));
-  const entries = () => JSON.parse(localStorage.getItem(stored)) ?? initial;
+  const entries = () => recall(localStorage, stored) ?? initial;
   form.draft = (key) => entries().filter(([own]) => own === key).map(([, value]) => value);
 
   function save(event) {
     if (event.detail === "restored") return;
     // Fields that are hidden, or not drawn yet, keep what they had.
     const absent = entries().filter(([key]) => !form.querySelector(`[name="${key}"]:enabled`));
-    localStorage.setItem(stored, JSON.stringify([...absent, ...new FormData(form)]));
+    const draft = [...absent, ...new FormData(form)];
+    const harmless = draft.filter(([key, value]) => key !== "model.argv" && !(key === "descriptor" && mayHoldSecrets(value)));
+    keep(localStorage, stored, draft, harmless.length && harmless);
   }
   function restore() {
     clearErrors();
@@ -88,7 +91,7 @@ export function formOf(name, { send, initial = [], applying = () => ({}) }, ...c
     button.disabled = true;
     try {
       await send(form);
-      localStorage.removeItem(stored);
+      forget(localStorage, stored);
     } catch (error) {
       showErrors(form, error);
     }

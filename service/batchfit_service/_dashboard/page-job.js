@@ -1,5 +1,5 @@
 // One job: its progress while it runs, then its report.
-import { api, jobPath, query, request, submit, whenBack } from "./api.js";
+import { api, jobPath, query, request, rerunPath, submit, whenBack } from "./api.js";
 import { download, fill, h, jobBadge, refill } from "./dom.js";
 import { titleOf } from "./format.js";
 import { continuePanel, showLookup } from "./job-panels.js";
@@ -41,7 +41,7 @@ export async function jobPage({ show, id, signal }) {
     if (!job.report) return act("button.danger.writes", "Cancel", () => api(`${path}/cancel`, { method: "POST" }));
     return [
       // A published job's root is a folder on another machine.
-      act("button.writes", "Rerun", () => submit(job.report.origin === "published" ? { ...job.spec, root: "." } : job.spec)),
+      act("button.writes", "Rerun", () => submit(job.report.origin === "published" ? { ...job.spec, root: "." } : job.spec, { path: rerunPath(job.id) })),
       h("a.button.writes", { href: `#/new${query({ from: job.id })}` }, "Edit and run"),
       job.spec.name && job.status === "succeeded" && h("a.button", { href: `#/history${query({ name: job.spec.name })}` }, "History"),
       job.recommendation && h("a.button", { href: `#/compare${query({ workload_of: job.id })}` }, "Compare devices"),

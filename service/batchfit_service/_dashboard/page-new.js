@@ -1,5 +1,5 @@
 // The forms that start a job.
-import { api, jobPath, request, submit, whenBack } from "./api.js";
+import { api, jobPath, request, rerunPath, submit, whenBack } from "./api.js";
 import { fill, h } from "./dom.js";
 import { chip, field, formOf, group, select } from "./form.js";
 import { bytes } from "./format.js";
@@ -112,8 +112,8 @@ function guidedForm(signal) {
   return form;
 }
 
-function pastedForm(name, text) {
-  const send = ({ elements: { descriptor } }) => submit(descriptor.value, { type: `application/${formatOf(descriptor.value)}` });
+function pastedForm(name, text, path) {
+  const send = ({ elements: { descriptor } }) => submit(descriptor.value, { type: `application/${formatOf(descriptor.value)}`, path });
   return formOf(name, { send, initial: [["descriptor", text]] },
     h("section.card", null, field("descriptor", "Descriptor, in YAML, JSON or TOML", { rows: 16, placeholder: SAMPLE }, "textarea")));
 }
@@ -126,7 +126,7 @@ export async function newJobPage({ show, params, signal }) {
   if (params.get("from")) {
     const { descriptor } = await request(`/views${jobPath(params.get("from"))}`, { signal });
     const title = heading("Edit and run again", "This starts a new job; the earlier one stays.");
-    return show("New job", h("div.stack.form", null, title, pastedForm(params.get("from"), descriptor)));
+    return show("New job", h("div.stack.form", null, title, pastedForm(params.get("from"), descriptor, rerunPath(params.get("from")))));
   }
   const forms = [guidedForm(signal), pastedForm("pasted", "")];
   const tabs = ["Fill in a form", "Paste a descriptor"].map((label, index) => h("button.quiet", { onclick: () => open(index) }, label));

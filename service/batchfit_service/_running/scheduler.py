@@ -18,6 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from batchfit._errors import JobError
 from batchfit._records.base import Message
 from batchfit._records.environment import Device
+from batchfit._secrets.sealing import unseal
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.attempt import Attempt
 from batchfit_service._running.executor import Executor, lane_of
@@ -103,6 +104,8 @@ class Scheduler:
         busy = {run.lane: run.job_id for run in runs if run.lane}
         devices_of, takeable = functools.cache(self._devices), []
         for run in (run for run in runs if run.status == "queued"):
+            if self._is_for_another_service(run):
+                continue
             need = run.need
             suitable = list(filter(need.is_met_by, devices_of(need.framework, need.interpreter)))
             if not suitable:
@@ -116,6 +119,12 @@ class Scheduler:
                 busy[lane_of(device)] = run.job_id
         if takeable:
             self._queue.vouch_for(takeable)
+
+    def _is_for_another_service(self, run: Run) -> bool:
+        """Only one that has the key to its secrets can run it. If none has vouched for it for as
+        long as a lease lasts, claiming it ends the job with that cause."""
+        is_locked = bool(run.sealed_argv) and not unseal(run.sealed_argv)
+        return is_locked and min(run.overdue, self._seconds_reachable()) < LEASE_SECONDS
 
     def _devices(self, framework: str, interpreter: str | None) -> Sequence[Device]:
         with contextlib.suppress(JobError):

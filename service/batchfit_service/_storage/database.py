@@ -17,6 +17,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
+from sqlalchemy.pool import NullPool
 
 from batchfit import BatchfitError
 
@@ -118,6 +119,8 @@ def _migrate(engine: Engine) -> None:
         if current and engine.dialect.name == "sqlite":
             _back_up(Path(str(engine.url.database)), current)
         upgrade(connection, "head")
+    if current and engine.dialect.name == "sqlite":
+        _compact(engine)
 
 
 @contextlib.contextmanager
@@ -138,6 +141,7 @@ def _alone(engine: Engine) -> Iterator[Connection]:
 
 
 def _back_up(path: Path, revision: str) -> None:
+    """A revision that removes secrets has a `clean_backup`, which removes them from the copy."""
     copy = path.with_name(f"{path.name}.schema-{revision}.bak")
     copy.touch(0o600)
     with (
@@ -145,3 +149,16 @@ def _back_up(path: Path, revision: str) -> None:
         contextlib.closing(sqlite3.connect(copy)) as target,
     ):
         source.backup(target)
+    engine = create_engine(URL.create("sqlite", database=str(copy)), poolclass=NullPool)
+    with engine.begin() as connection:
+        for script in ScriptDirectory(REVISIONS).iterate_revisions("head", revision):
+            if clean := getattr(script.module, "clean_backup", None):
+                clean(connection)
+    _compact(engine)
+
+
+def _compact(engine: Engine) -> None:
+    """Otherwise, what was overwritten would stay in SQLite's free pages and in its log."""
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql("VACUUM")
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session, sessionmaker, undefer
 from batchfit import BatchfitError, Report, Spec, Trial
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import OPEN_STATUSES, Job, Page
+from batchfit._secrets.sealing import seal, unseal
 from batchfit_service._storage.database import now
 from batchfit_service._storage.needs import Need
 from batchfit_service._storage.paging import Listing, page
@@ -51,6 +52,8 @@ class Jobs:
         that each run goes on from."""
         row = _new_row(spec, needs, submitted_by)
         row.resumed_from = resumed_from
+        if row.spec["model"]["argv"] != spec.model.argv:
+            row.sealed_argv = seal(spec.model.argv)
         row.idempotency_key, row.shared_key = idempotency_key, shared_key
         # Before it is stored: a row that cannot be read back would break every list.
         job = _job(row, is_brief=True)
@@ -133,6 +136,15 @@ class Jobs:
             status = session.scalar(select(JobRow.status).filter_by(id=job_id))
             return status, trials_of(session, job_id, after)
 
+    def with_secrets(self, spec: Spec, job: Job) -> Spec:
+        """`spec` with its masks filled in from `job`, if both run the same script."""
+        programs = {(one.root, one.interpreter, one.model.source) for one in (spec, job.spec)}
+        if len(programs) > 1:
+            return spec
+        with self._transaction() as session:
+            sealed = session.scalar(select(JobRow.sealed_argv).filter_by(id=job.id))
+        return spec._with_secrets(unseal(sealed))
+
     def log(self, job_id: str) -> str:
         query = select(RunRow.log).filter_by(job_id=job_id).order_by(RunRow.id)
         with self._transaction() as session:
@@ -187,7 +199,7 @@ def _new_row(spec: Spec, needs: Sequence[Need], submitted_by: str | None) -> Job
     return JobRow(
         id=uuid.uuid4().hex,
         status="queued",
-        spec=spec.model_dump(mode="json"),
+        spec=spec._masked().model_dump(mode="json"),
         outcome={},
         name=as_text(spec.name),
         model=spec.model.source,

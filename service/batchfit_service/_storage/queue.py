@@ -4,7 +4,7 @@ and only if the run is still in the state that the caller saw."""
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from sqlalchemy import Engine, Update, func, select, update
@@ -16,6 +16,8 @@ from batchfit._records.base import Message
 from batchfit._records.fingerprint import fingerprint, question_key
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import OPEN_STATUSES
+from batchfit._secrets.arguments import has_masks
+from batchfit._secrets.sealing import KEY_FILE, unseal
 from batchfit._tuning.combining import combine
 from batchfit_service._storage.database import now
 from batchfit_service._storage.jobs import end_job, trial_row, trials_of
@@ -25,6 +27,12 @@ from batchfit_service._storage.tables import JobRow, RunRow, TrialRow, as_text
 LEASE_SECONDS = 15
 MAX_ATTEMPTS = 4
 MAX_LOG_CHARACTERS = 256 * 1024
+_NO_KEY = Message(
+    code="secret_unavailable",
+    message="no running service has the key that the script's secrets were encrypted with; give "
+    f"every service of this database the same file {KEY_FILE} in its BATCHFIT_HOME, and submit "
+    "the job again",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Run:
     is_cancelled: bool = False
     # Seconds since its lease ended, or since any service had a device for it.
     overdue: float = 0.0
+    sealed_argv: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,13 +73,20 @@ class Queue:
     def open_runs(self) -> list[Run]:
         """Oldest first."""
         query = (
-            select(RunRow, JobRow.is_cancelled).join(JobRow).where(RunRow.status.in_(OPEN_STATUSES))
+            select(RunRow, JobRow.is_cancelled, JobRow.sealed_argv)
+            .join(JobRow)
+            .where(RunRow.status.in_(OPEN_STATUSES))
         )
         with self._transaction() as session:
             moment = now(session)
             return [
-                _run(row, is_cancelled, moment - (row.lease_until if row.lane else row.takeable_at))
-                for row, is_cancelled in session.execute(query.order_by(RunRow.id))
+                replace(
+                    _run(row),
+                    is_cancelled=is_cancelled,
+                    overdue=moment - (row.lease_until if row.lane else row.takeable_at),
+                    sealed_argv=sealed_argv,
+                )
+                for row, is_cancelled, sealed_argv in session.execute(query.order_by(RunRow.id))
             ]
 
     def renew(self, run_ids: Collection[int], owner: str) -> None:
@@ -95,11 +111,14 @@ class Queue:
                     return None
                 job, row = locked
                 try:
-                    spec = Spec.load(job.spec)
+                    spec = Spec.load(job.spec)._with_secrets(unseal(job.sealed_argv))
                 except SpecError as error:
                     # From a later version, or for a plugin that is gone.
                     message = f"this service cannot run the job ({error}); upgrade it, and resubmit"
                     _end_run(session, job, row, Message(code="invalid_descriptor", message=message))
+                    return None
+                if has_masks(spec.model.argv):
+                    _end_run(session, job, row, _NO_KEY)
                     return None
                 row.status, row.lane, row.owner, row.attempt = (
                     "running",
@@ -190,19 +209,8 @@ def _lock(session: Session, run: Run) -> tuple[JobRow, RunRow] | None:
     return (job, row) if job and row else None
 
 
-def _run(row: RunRow, is_cancelled: bool = False, overdue: float = 0.0) -> Run:
-    need = Need(**row.need)
-    return Run(
-        row.id,
-        row.job_id,
-        row.attempt,
-        row.status,
-        need,
-        row.lane,
-        row.owner,
-        is_cancelled,
-        overdue,
-    )
+def _run(row: RunRow) -> Run:
+    return Run(row.id, row.job_id, row.attempt, row.status, Need(**row.need), row.lane, row.owner)
 
 
 def _runs_of(session: Session, job: JobRow) -> Sequence[RunRow]:

@@ -61,6 +61,8 @@ class JobRow(Listed, Base):
     # A User-Agent, if one was sent.
     submitted_by: Mapped[str | None]
     resumed_from: Mapped[str | None] = mapped_column(String(32))
+    # A script's arguments, encrypted, if they hold secrets. Every other column has those masked.
+    sealed_argv: Mapped[str | None]
 
 
 class RunRow(Base):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self, get_args
 
@@ -106,6 +106,7 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        hide_input_in_errors=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
@@ -144,7 +145,7 @@ class Model(Section):
         BeforeValidator(_parse_argv, json_schema_input_type=list[str] | str),
     ] = []
     """A script's arguments. They may hold `{batch_size}`, `{accumulation_steps}`, `{dtype}` and
-    `{learning_rate}`."""
+    `{learning_rate}`. In reports and replies, tokens and passwords among them are masked."""
     args: dict[str, JsonValue] = {}
     """Keyword arguments for the factory."""
     task: str = "auto"
@@ -155,6 +156,8 @@ class Model(Section):
     """For `mode: generate`: settings that replace the model's own, such as `num_beams`."""
     full_calls: bool = False
     """For `mode: generate`: whether every trial makes every token, without the shortcut."""
+    # Where `argv` is masked: the arguments with their secrets, if this process was given them.
+    _given_argv: Sequence[str] = PrivateAttr(())
 
     @field_validator("generation")
     @classmethod

@@ -41,6 +41,8 @@ from batchfit._descriptor.sections import (
     typed,
 )
 from batchfit._errors import SpecError
+from batchfit._secrets.arguments import has_masks, mask_arguments, restore_arguments
+from batchfit._secrets.finding import MASK
 from batchfit_probe import registry
 from batchfit_probe.options import OPTIONS
 
@@ -145,7 +147,7 @@ class Spec(Section):
         """
         file = None
         if isinstance(source, Spec):
-            data = source.model_dump(exclude_unset=True)
+            data = source._with_secrets().model_dump(exclude_unset=True)
         elif isinstance(source, Mapping):
             data = dict(source)
         elif not isinstance(source, str | os.PathLike):
@@ -277,6 +279,30 @@ class Spec(Section):
             return self
         model = self.model.model_copy(update={"source": f"{source.scheme}:./{source.target}"})
         return self.model_copy(update={"model": model})
+
+    def _masked(self, given: Sequence[str] = ()) -> Spec:
+        """As it is shown and stored. The copy remembers its secrets, or else those in `given`, but
+        never in a dump."""
+        argv = mask_arguments(self.model.argv)
+        given = restore_arguments(self.model.argv, given or self.model._given_argv)
+        if argv == given:
+            return self
+        model = self.model.model_copy(update={"argv": argv})
+        model._given_argv = given
+        return self.model_copy(update={"model": model})
+
+    def _with_secrets(self, given: Sequence[str] = ()) -> Spec:
+        """With each mask filled in that it remembers, or that `given` has the value for."""
+        if not has_masks(argv := self.model.argv):
+            return self
+        argv = restore_arguments(restore_arguments(argv, self.model._given_argv), given)
+        return self.model_copy(update={"model": self.model.model_copy(update={"argv": argv})})
+
+    def _require_secrets(self, fix: str) -> None:
+        """A script must never be given a mask in place of its token."""
+        if has_masks(self.model.argv):
+            cause = f"{MASK} stands for a token or password whose value is not known here"
+            raise SpecError([("model.argv", f"{cause}; {fix}")])
 
     def _has_fixed_size(self) -> bool:
         return self.limits.min_batch_size == self.limits.max_batch_size == self.baseline.batch_size

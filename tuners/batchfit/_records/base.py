@@ -14,7 +14,11 @@ class Record(BaseModel):
     """Immutable. The text under each field is its description in OpenAPI."""
 
     model_config = ConfigDict(
-        frozen=True, protected_namespaces=(), allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        hide_input_in_errors=True,
+        protected_namespaces=(),
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
     )
 
     def _replace(self, **changes: Any) -> Self:

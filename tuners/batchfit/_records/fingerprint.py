@@ -17,8 +17,9 @@ def _digest(*parts: object) -> str:
 
 
 def question(spec: Spec) -> dict[str, Any]:
-    """The keys of a descriptor that bear on its answer."""
-    keys = spec.model_dump(
+    """The keys of a descriptor that bear on its answer. A script's secrets do not, so a new token
+    finds the same answer, and no digest of a password is published."""
+    keys = spec._masked().model_dump(
         mode="json",
         # Without the defaults, a key added later leaves earlier fingerprints as they were.
         exclude_defaults=True,
@@ -46,7 +47,7 @@ def workload_id(spec: Spec, workload: Workload | None) -> str:
         "limits": {"effective_batch_size", "latency_ms", "first_token_ms", "per_token_ms"}
     }
     work |= dict.fromkeys(("model", "dataset", "mode", "loss", "optimizer", "world_size"), True)
-    parts = spec.model_dump(mode="json", exclude_defaults=True, include=work)
+    parts = spec._masked().model_dump(mode="json", exclude_defaults=True, include=work)
     files = workload.files if workload else {}
     own = {name: digest for name, digest in files.items() if not name.endswith("METADATA")}
     return _digest({key: value for key, value in parts.items() if value != {}}, own)[:16]

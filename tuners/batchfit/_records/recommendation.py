@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import field_serializer
 
 from batchfit._records.base import Record
 from batchfit._records.learning import Learning
 from batchfit._records.trial import Latency, Options
+from batchfit._secrets.arguments import mask_command, restore_command
 
 Bottleneck = Literal["compute", "overhead", "memory", "input", "transfer"]
 Verdict = Literal["use", "keep", "inconclusive"]
@@ -239,9 +243,20 @@ class Recommendation(Record):
     cost_per_epoch: float | None = None
     """For all `world_size` devices."""
     command: str | None = None
-    """For a script: the shell line that runs it with this setting, from `root`."""
+    """For a script: the shell line that runs it with this setting, from `root`. Tokens and
+    passwords are masked, except in this attribute of the Python caller who supplied them."""
     reason: str
     """The answer in a sentence."""
+
+    @field_serializer("command")
+    def _masked_command(self, command: str | None) -> str | None:
+        return command and mask_command(command)
+
+    def _with_secrets(self, argv: Sequence[str]) -> Self:
+        """With a `command` that runs, for the caller who supplied these arguments."""
+        if not (argv and self.command):
+            return self
+        return self.model_copy(update={"command": restore_command(self.command, argv)})
 
     def __repr_args__(self) -> list[tuple[str, object]]:
         """All the fields would fill a screen."""

@@ -11,6 +11,7 @@ from batchfit._records.base import Message
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.trial import Trial, option_words
 from batchfit._render import learning, notes, option_rows
+from batchfit._secrets.arguments import mask_command
 from batchfit._units import format_bytes, format_duration, format_rate
 
 if TYPE_CHECKING:
@@ -95,10 +96,12 @@ def unsaid_warnings(report: Report) -> list[Message]:
     return [warning for warning in report.warnings if warning.code not in said]
 
 
-def command(report: Report) -> str | None:
-    """An inconclusive search has nothing to paste."""
+def command(report: Report, with_secrets: bool = False) -> str | None:
+    """An inconclusive search has nothing to paste. Only a terminal may be shown the secrets."""
     best = report.recommendation
-    return best.command if best and best.verdict != "inconclusive" else None
+    if not best or not best.command or best.verdict == "inconclusive":
+        return None
+    return best.command if with_secrets else mask_command(best.command)
 
 
 def facts(report: Report) -> dict[str, list[Fact]]:

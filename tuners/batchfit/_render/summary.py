@@ -12,6 +12,7 @@ from batchfit._records.base import Message
 from batchfit._records.learning import Learning
 from batchfit._render import learning, notes, rows
 from batchfit._render.peak import why_not_the_peak
+from batchfit._secrets.finding import MASK
 from batchfit._units import format_rate
 
 if TYPE_CHECKING:
@@ -66,8 +67,12 @@ def verdict(report: Report) -> list[Line]:
 
 
 def to_paste(report: Report) -> list[Line]:
-    command = rows.command(report)
-    return [Line(f"    {command}", "bold green")] if command else []
+    if not (command := rows.command(report, with_secrets=True)):
+        return []
+    lines = [Line(f"    {command}", "bold green")]
+    if MASK in command:
+        lines.append(Line(f"Put your token or password in place of {MASK}.", "dim"))
+    return lines
 
 
 def note_line(report: Report, note: Message) -> Line:

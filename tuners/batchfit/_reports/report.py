@@ -5,13 +5,18 @@ A figure that was not measured is None.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import model_validator
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message, Record
 from batchfit._records.environment import Environment, Workload
+from batchfit._records.fingerprint import fingerprint, question_key
 from batchfit._records.recommendation import Crossover, Recommendation
 from batchfit._records.trial import StopReason, Trial
+from batchfit._secrets.output import Redactor
 
 if TYPE_CHECKING:
     import optuna
@@ -58,6 +63,27 @@ class Report(Record):
     """What may make the answer wrong for you."""
     advice: list[Message] = []
     """What else would make the workload faster."""
+
+    @model_validator(mode="after")
+    def _mask_secrets(self) -> Self:
+        """Whether it was just measured or read from a file, so that nothing that shows or stores
+        a report has to think of them."""
+        if redactor := Redactor(self.spec.model.argv):
+            vars(self).update(vars(redactor.record(self)), spec=self.spec._masked())
+            if self.fingerprint and self.environment and self.environment.devices:
+                # In an older file, it is a digest of the secrets too.
+                key = question_key(self.spec, self.environment.devices[0])
+                vars(self)["fingerprint"] = fingerprint(key, self.workload)
+        return self
+
+    def _with_secrets(self, argv: Sequence[str]) -> Report:
+        """For the caller who supplied these arguments: its commands run, and it can be resumed.
+        Its dumps and pages stay masked."""
+        if (spec := self.spec._masked(argv)) is self.spec:
+            return self
+        best = self.recommendation and self.recommendation._with_secrets(argv)
+        devices = [answer._with_secrets(argv) for answer in self.devices]
+        return self.model_copy(update={"spec": spec, "recommendation": best, "devices": devices})
 
     @classmethod
     def _of_failure(cls, spec: Spec, code: str, message: str, seconds: float = 0.0) -> Report:

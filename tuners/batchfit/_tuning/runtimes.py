@@ -9,6 +9,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.trial import Trial
 from batchfit._reports.report import Report
+from batchfit._secrets.output import Redactor
 from batchfit._tuning.device_run import DeviceRun
 from batchfit._tuning.opening import Caller
 from batchfit._units import format_rate
@@ -29,9 +30,10 @@ def run_on_device(
     """`seconds` is this device's part of `limits.time`, and `options` are those of `Caller`."""
     trials, catalogue = list(earlier), spec._model().catalogue
     seconds = spec.limits.time if seconds is None else max(seconds, 1e-3)
+    redactor = Redactor(spec.model.argv)
 
     def record(trial: Trial) -> None:
-        trials.append(trial._replace(number=len(trials)))
+        trials.append(redactor.record(trial)._replace(number=len(trials)))
         on_trial(trials[-1])
 
     def run(part: Spec, place: str, budget: float) -> Report:
