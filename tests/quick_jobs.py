@@ -40,9 +40,9 @@ class SharedLauncher(Launcher):
         return self.quick(lambda: None) if self.forks else super().fresh()
 
     def _what_it_imports(self):
-        """None for a script, whose forker is its own."""
+        """None for a script or a trainer, whose forker is set up for its guard."""
         job, scheme = self.job, self.job["model"]["source"].partition(":")[0]
-        if scheme == "script" or not self.forks:
+        if self.protection or not self.forks:
             return None
         variables = self.environment | {"PYTEST_CURRENT_TEST": ""}
         imports = (self.framework, scheme, job["mode"], job.get("preload") or None)

@@ -13,8 +13,8 @@ from support import COMMAND
 
 
 @contextlib.contextmanager
-def serving(home, *options, port=0, stderr=None, **variables):
-    command = [*COMMAND, "serve", "--port", str(port), *map(str, options)]
+def serving(home, *options, port=0, stderr=None, before=(), **variables):
+    command = [*before, *COMMAND, "serve", "--port", str(port), *map(str, options)]
     environment = os.environ | {"BATCHFIT_HOME": str(home)} | variables
     streams = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
     with subprocess.Popen(command, env=environment, **streams) as process:

@@ -2,29 +2,45 @@
 
 import json
 import random
+import socket
+import socketserver
+import subprocess
 import threading
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import batchfit
+from guarded_starts import state_of
 from support import MIB, resting_memory, warnings_of
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("trainers")]
 
 
-def _logger(file):
-    """What the probes saw, which they write to a file."""
+@pytest.fixture
+def logger():
+    """What the probes saw. They send it here, since the files that they write are discarded."""
+    heard = []
 
-    def log(**seen):
-        with file.open("a") as lines:
-            print(json.dumps(seen), file=lines)
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            heard.append(json.loads(self.request[0]))
 
-    return log, lambda key: {
-        seen[key] for seen in map(json.loads, file.read_text().splitlines()) if key in seen
-    }
+    with socketserver.UDPServer(("127.0.0.1", 0), Handler) as server:
+        address, sent = server.server_address, set()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+        def log(**seen):
+            if (text := json.dumps(seen)) not in sent:
+                sent.add(text)
+                with socket.socket(type=socket.SOCK_DGRAM) as sender:
+                    sender.sendto(text.encode(), address)
+
+        yield log, lambda key: {seen[key] for seen in heard if key in seen}
+        server.shutdown()
 
 
 def _state(model):
@@ -57,8 +73,8 @@ def _hub_trainer(folder, log=None, **arguments):
     return Own(model, args, collate, rows, rows[:24], optimizers=optimizers)
 
 
-def test_a_transformers_trainer_is_measured_as_it_trains_and_left_as_it_was(tmp_path):
-    log, seen = _logger(tmp_path / "seen")
+def test_a_transformers_trainer_is_measured_as_it_trains_and_left_as_it_was(tmp_path, logger):
+    log, seen = logger
     trainer = _hub_trainer(
         tmp_path / "output",
         log,
@@ -144,8 +160,8 @@ def _lightning(log=None):
     return Module(), Data(), partial(lightning.Trainer, accelerator="cpu", callbacks=[Own()])
 
 
-def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path):
-    log, seen = _logger(tmp_path / "seen")
+def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path, logger):
+    log, seen = logger
     model, data, make = _lightning(log)
     trainer = make(default_root_dir=tmp_path, accumulate_grad_batches=2, gradient_clip_val=0.5)
     # A sample takes 64 MiB in validation, and next to nothing in training.
@@ -156,7 +172,7 @@ def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path):
     )
     assert report.error is None, report.error
     assert (_state(model), sorted(vars(data))) == before
-    assert [file.name for file in tmp_path.iterdir()] == ["seen"]
+    assert not list(tmp_path.iterdir())
 
     best = report.recommendation
     assert (best.batch_size, best.accumulation_steps) == (8, 1)
@@ -170,6 +186,44 @@ def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path):
     exec(report.snippet(), names)
     assert (names["batch_size"], names["eval_batch_size"]) == (8, best.eval_batch_size)
     assert make(**names["settings"], logger=False).accumulate_grad_batches == 1
+
+
+@pytest.mark.parametrize("guard", ["overlay", "mirror"])
+def test_a_trainers_callbacks_and_data_module_change_no_file(guard, tmp_path, monkeypatch, logger):
+    import lightning
+
+    log, seen = logger
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BATCHFIT_FILE_GUARD", guard)
+    for name in ("best.pt", "old.pt", "stale"):
+        Path(name).write_text("mine")
+    model, data, _ = _lightning(log)
+
+    class Downloading(type(data)):
+        def prepare_data(self):
+            log(found=Path("downloaded").exists())
+            Path("stale").unlink()
+            Path("downloaded").write_text("rows")
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            log(read=Path("downloaded").read_text())
+            return super().on_after_batch_transfer(batch, dataloader_idx)
+
+    class Saving(lightning.Callback):
+        def on_train_start(self, *_):
+            torch.save({}, "best.pt")
+            log(removed=subprocess.run(["rm", "-f", "old.pt"]).returncode)
+
+    trainer, before = (
+        lightning.Trainer(accelerator="cpu", callbacks=[Saving()]),
+        state_of(tmp_path),
+    )
+    keys = {"model": model, "dataset": Downloading(), "limits": {"min_batch_size": 4}}
+    report = batchfit.tune(trainer=trainer, objective="largest", **keys)
+    assert report.error is None, report.error
+    assert state_of(tmp_path) == before
+    assert (seen("found"), seen("read"), seen("removed")) == ({False}, {"rows"}, {0})
+    assert report.workload.file_guard == guard
 
 
 def test_what_a_trainer_cannot_take_is_named(tmp_path):

@@ -11,6 +11,7 @@ _SECTIONS = {
     "runtime sampler",
     "Limits": "memory headroom time min-batch-size max-batch-size multiple-of "
     "effective-batch-size latency-ms",
+    "What trials may change": "allow-uploads allow-unprotected-files",
     "Output": "verbose snippet html format json price-per-hour",
 }
 _REST = "More"

@@ -37,6 +37,7 @@ _BAD_INPUT_CODES = (
     "bad_optimizer",
     "device_not_found",
     "download_failed",
+    "files_unprotected",
     "flag_ignored",
     "input_unknown",
     "launcher",

@@ -7,6 +7,7 @@ from batchfit import Spec
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
+from batchfit._process.protection.protection import protecting
 from batchfit._process.script_bench import ScriptBench
 from support import REPOSITORY
 
@@ -16,10 +17,14 @@ SCRIPTS = REPOSITORY / "tests/projects/scripts"
 class Project:
     """A copy of one script, whose jobs share a forker so that the framework is imported once."""
 
-    def __init__(self, root, script, framework):
+    def __init__(self, root, script, framework, stack):
         self.root, self.script = root, script
         shutil.copytree(SCRIPTS, root)
-        self._launcher = Launcher(framework, self._job([]), "cpu", None, self._hear)
+        job = self._job([])
+        protection = stack.enter_context(protecting(job))
+        self._launcher = stack.enter_context(
+            Launcher(framework, job, "cpu", None, self._hear, protection)
+        )
         self._listener = None
 
     def _hear(self, text):
@@ -49,8 +54,7 @@ def project_of(tmp_path_factory):
     def project(script="habits.py", framework="torch"):
         if script not in made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
-            made[script] = Project(root, script, framework)
-            stack.enter_context(made[script]._launcher)
+            made[script] = Project(root, script, framework, stack)
         return made[script]
 
     with contextlib.ExitStack() as stack:

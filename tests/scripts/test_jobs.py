@@ -1,5 +1,6 @@
 """Whole jobs on a script: from the command line, from Python and through a service."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 import batchfit
 from running_service import serving
+from secret_jobs import ARGV, NEW_ARGV, leaking_files, leaks, script_job
 from support import MIB, REPOSITORY, resting_memory, run_command
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("script jobs")]
@@ -37,6 +39,28 @@ def test_the_printed_command_runs_and_the_report_resumes(tmp_path):
     again = batchfit.tune(resume=report)
     assert sum(trial.resumed for trial in again.trials) == len(report.trials)
     assert again.recommendation.confirmed
+
+
+def test_secrets_reach_the_script_and_the_callers_command_but_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("BATCHFIT_HOME", str(tmp_path / "home"))
+    spec, trials = script_job(root := tmp_path / "project"), []
+    report = batchfit.tune(spec, on_trial=trials.append)
+    subprocess.run(report.recommendation.command, shell=True, check=True, capture_output=True)
+    (file := tmp_path / "report.json").write_text(report.model_dump_json())
+
+    page = ("--html", tmp_path / "page.html")
+    done = run_command("tune", "--resume", file, *page)
+    assert shlex.join(ARGV) in done.stdout, done.stderr
+    # On another machine, or with a new token.
+    shutil.rmtree(tmp_path / "home")
+    assert "--resume FILE -- ARGS" in run_command("tune", "--resume", file).stderr
+    again = run_command("tune", "--resume", file, "--format", "markdown", "--", *NEW_ARGV)
+    assert (again.returncode, "--hub-token" in again.stdout) == (0, True), again.stderr
+
+    crashed = batchfit.tune(script_job(root, "--crash", "1"), on_trial=trials.append)
+    assert "cannot reach postgresql://u:" in crashed.error.message
+    assert leaks(f"{crashed}{trials}{done.stderr}{again.stdout}{again.stderr}") == []
+    assert leaking_files(tmp_path) == []
 
 
 def test_a_baseline_that_does_not_fit_gives_way_to_one_that_does(root):

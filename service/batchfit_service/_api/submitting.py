@@ -121,7 +121,9 @@ def resume_job(
         )
         measured_on = ended.report.environment.devices if ended.report.environment else []
         needs = _needs(spec, service, measured_on)
-        carried = carried_trials(ended.report, spec, list(needs.values()), allowed)
+        carried = carried_trials(
+            ended.report, spec, list(needs.values()), allowed, packages_at=service.executor.packages
+        )
         earlier: dict[Need, Sequence[Trial]] = {
             need.tied_to(device) if trials else need: trials
             for (need, device), trials in zip(needs.items(), carried, strict=True)

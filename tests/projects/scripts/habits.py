@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import torch
 from layers import make_model
@@ -20,7 +19,6 @@ parser.add_argument("--precision", choices=["float32", "bfloat16"], default="flo
 parser.add_argument("--samples", type=int, default=4096)
 parser.add_argument("--epochs", type=int, default=1000)
 parser.add_argument("--out", default="out")
-parser.add_argument("--url")
 args = parser.parse_args()
 
 size = args.batch_size
@@ -217,52 +215,6 @@ def distributed():
 
 def spawning():
     torch.multiprocessing.spawn(print, nprocs=2)
-
-
-def downloading():
-    from urllib.request import urlretrieve
-
-    if not Path("data/set.bin").exists():
-        Path("data").mkdir()
-        urlretrieve(args.url, "data/set.bin")
-    assert Path("data/set.bin").stat().st_size == 2**18
-    Path(args.out).mkdir()
-    loader()
-
-
-def tracking():
-    import wandb
-
-    assert wandb.init(mode="online") == "disabled"
-    loader()
-
-
-def logging():
-    Path(args.url.removeprefix("file://")).write_text("second")
-
-
-def writing():
-    import sqlite3
-
-    out = Path(args.out)
-    assert torch.load(out / "last.pt")["epoch"] == 0, "resumed from an earlier trial"
-    torch.save({"epoch": 1}, out / "last.pt")
-    with open("train.log", "a") as log:  # noqa: PTH123
-        log.write("more\n")
-    Path("../beside.txt").write_text("new")
-    Path("large.bin").write_bytes(b"")
-    Path("stale.txt").unlink()
-    Path("runs").rename("runs.old")
-    Path("runs/1").mkdir(parents=True)
-    Path(__file__).resolve().with_name("layers.py").chmod(0o600)
-    sqlite3.connect("runs.db").executescript("create table runs (id)")
-    subprocess.run("echo shell >> notes.txt", shell=True, check=True)
-    assert Path("train.log").read_text() == "first\nmore\n"
-    assert os.environ["WANDB_MODE"] == "disabled"
-    try:
-        loader()
-    finally:
-        torch.save({"epoch": 2}, out / "last.pt")
 
 
 sys.exit(globals()[args.habit]())

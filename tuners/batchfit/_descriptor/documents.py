@@ -96,6 +96,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     if not (mark := error.problem_mark):
         return cause
     opened = error.context_mark or mark
+    # The parser would quote the value, which may be a password.
+    if re.search("undefined alias|constructor for the tag|undefined tag handle", cause):
+        return f"line {mark.line + 1}: a value that starts with * or ! needs quotes; add them"
     if "quoted scalar" in str(error.context) and "unexpected" in cause:
         return f"line {opened.line + 1}: this quote is never closed; close it"
     if "flow" in str(error.context) and opened.line < mark.line:

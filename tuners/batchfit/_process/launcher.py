@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from batchfit._process.host_noise import STEADY_HEAP, allows_one_size
 from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
 from batchfit._process.probe import POLL_SECONDS, Probe, Watch
+from batchfit._process.protection.protection import Protection
 
 _SCRIPT = str(Path(batchfit_probe.__file__).with_name("launch.py"))
 # macOS's system libraries do not survive a fork.
@@ -51,7 +53,8 @@ class _Interpreter:
             theirs.close()
             os.close(self.output.write_end)
         self.group = Group(self.process.pid)
-        greeting = {"framework": launcher.framework, "job": launcher.job}
+        guard = launcher.protection and asdict(launcher.protection.plan)
+        greeting = {"framework": launcher.framework, "job": launcher.job, "guard": guard}
         with contextlib.suppress(OSError):  # its death is reported by the first call
             self.channel.sendall(json.dumps(greeting).encode() + b"\n")
 
@@ -109,9 +112,10 @@ class Launcher:
         device: str | None,
         interpreter: str | None = None,
         on_output: Callable[[str], None] | None = None,
+        protection: Protection | None = None,
     ) -> None:
         require_posix()
-        self.framework, self.job = framework, job
+        self.framework, self.job, self.protection = framework, job, protection
         self.environment = probe_environment(os.environ, device)
         if allows_one_size(job):
             self.environment = STEADY_HEAP | self.environment

@@ -20,6 +20,7 @@ from pydantic import TypeAdapter
 
 from batchfit._process.group import Group
 from batchfit._process.output import Output
+from batchfit._process.protection.protection import Protection
 from batchfit_probe.protocol.failures import silent_failure, status_of
 from batchfit_probe.protocol.messages import KILLED, Failure, Note
 from batchfit_probe.serving.session import Session
@@ -51,6 +52,14 @@ class Probe:
         self._output = output
         self._exit_status = exit_status
         self._kills_before = _kills_for_memory()
+        self._protection: Protection | None = None
+
+    def enter(self, protection: Protection) -> None:
+        """A guarded job's probe waits for this before it takes any call."""
+        self._protection = protection
+        protection.begin()
+        with contextlib.suppress(OSError):  # its death is reported by the first call
+            self._channel.sendall(json.dumps(asdict(protection.plan)).encode() + b"\n")
 
     def call(
         self,
@@ -75,7 +84,10 @@ class Probe:
             raise self._cause_of_death() from None
         except (ValueError, KeyError, TypeError):
             raise Failure("crashed", "the model's code wrote to the probe's channel") from None
-        if failure := silent_failure(self._output.take()):
+        output = self._output.take()
+        if self._protection:
+            self._protection.observations.read_output(output)
+        if failure := silent_failure(output):
             raise failure
         return result
 
@@ -84,6 +96,8 @@ class Probe:
         self._channel.close()
         # The device's memory is free only once the process is gone.
         self._exit_status(30)
+        if self._protection:
+            self._protection.end()
 
     def _read_line(self, watch: Watch) -> bytes:
         line = bytearray()
@@ -91,8 +105,11 @@ class Probe:
         poller.register(self._channel, select.POLLIN)
         while not line.endswith(b"\n"):
             if poller.poll(1000 * POLL_SECONDS):
-                if not (chunk := self._channel.recv(2**16)):
+                chunk, listeners, *_ = socket.recv_fds(self._channel, 2**16, 1)
+                if not chunk:
                     raise EOFError
+                if listeners and self._protection:
+                    self._protection.supervise(listeners[0])
                 line += chunk
                 if len(line) > _MAX_REPLY_BYTES:
                     raise ValueError

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
@@ -26,7 +24,6 @@ from batchfit._search.bench import Exhausted, Point, Stop
 from batchfit._search.history import LONG, NO_ROOM
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import does_not_apply
-from batchfit_probe.project.files import digest
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.script_session import ScriptSession
@@ -66,9 +63,7 @@ class ScriptBench(ProbeBench):
                 raise
             cause = f"the script ran no step in the {self.clock.limit:.3g} s that the job had"
             fix = "raise limits.time, or set mode: infer if it does not train"
-            raise Failure(
-                "error", f"{cause}; {fix}", "time_limit", self._runs.last_lines()
-            ) from None
+            raise self._runs.out_of_time(cause, fix) from None
         self.abilities = replace(
             self.abilities,
             times_calls=False,
@@ -317,16 +312,13 @@ class ScriptBench(ProbeBench):
         return self._runs.call(ScriptSession.first_steps, size, self._position)
 
     def _describe(self, is_final: bool) -> None:
-        found, files = self._runs.call(ScriptSession.describe), {}
-        for name in found.files:
-            with contextlib.suppress(OSError):  # the script itself made it
-                files[name] = digest(Path(self._job["root"], name))
+        found = self._runs.call(ScriptSession.describe)
         if self.model:
             # Only the models that have run are counted, and a longer trial may see more of them.
             found = replace(found, parameters=self.model.parameters)
-        self.code.note(replace(found, files=files))
+        self.code.note(found)
         model = found if is_final or not self.model else self.model
-        self.model = replace(model, files=self.code.files, batch_flag=self._setup.flag_name())
+        self.model = replace(self.code.described(model), batch_flag=self._setup.flag_name())
 
 
 def _is_plain(first: FirstSteps, size: int) -> bool:

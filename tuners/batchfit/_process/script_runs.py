@@ -3,53 +3,43 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from batchfit._process.session import ProbeSession
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.scripts.messages import Flag, Launch, wants_mirror
+from batchfit_probe.scripts.messages import Flag, Launch
 from batchfit_probe.serving.script_session import ScriptSession
 
 _KEPT_CHARACTERS, _SHOWN_LINES = 8000, 12
 _SHOWS_OUTPUT = (None, "no_steps")
+_FOUND_A_FILE = re.compile(r"(?i)FileExistsError|already exists|not empty")
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
 class ScriptRuns:
-    """Each start gets an empty folder for its writes, so each begins from the same state."""
+    """Each start has a probe of its own, and so begins from the user's files as they are."""
 
     def __init__(self, session: ProbeSession, set_cap: Callable[[], None]) -> None:
+        assert session.launcher.protection is not None
         self._session, self._set_cap = session, set_cap
+        self._protection = session.launcher.protection
         self._output = ""
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
-        self._downloads = _folder()
+        self._launch: Launch | None = None
         self._sink, session.launcher.on_output = session.launcher.on_output, self._hear
 
     def start(self, launch: Launch, fresh: bool = False) -> list[Flag]:
         # The probe that opened the device has run nothing yet.
-        if self._scratch or fresh or not self._session.is_running:
-            self._stop()
+        if self._launch or fresh or not self._session.is_running:
             self._session.start(fresh)
-        self._scratch, self._output = _folder(), ""
+        self._launch, self._output = launch, ""
         self._set_cap()
-        launch = replace(launch, scratch=self._scratch.name, downloads=self._downloads.name)
-        return self.call(ScriptSession.start, replace(launch, wants_mirror=wants_mirror()))
+        return self.call(ScriptSession.start, launch)
 
     def close(self) -> None:
-        self._stop()
-        self._downloads.cleanup()
-
-    def _stop(self) -> None:
         self._session.close()
-        if self._scratch:
-            self._scratch.cleanup()
-            self._scratch = None
 
     def call(
         self, op: Callable[Concatenate[ScriptSession, _P], _R], /, *args: _P.args, **keys: _P.kwargs
@@ -58,9 +48,22 @@ class ScriptRuns:
         try:
             return self._session.call(cast("Callable[..., _R]", op), *args, **keys)
         except Failure as failure:
-            if failure.status in ("error", "crashed") and failure.code in _SHOWS_OUTPUT:
+            if failure.status not in ("error", "crashed") or failure.code not in _SHOWS_OUTPUT:
+                raise
+            # What was kept as a download may have been its output folder.
+            is_in_the_way = _FOUND_A_FILE.search(failure.message + self._output)
+            if not (self._launch and is_in_the_way and self._protection.kept.forget_downloads()):
                 failure.traceback = f"{self.last_lines()}\n\n{failure.traceback or ''}".strip()
-            raise
+                self._protection.explain(failure)
+                raise
+        self.start(self._launch)
+        return self.call(op, *args, **keys)
+
+    def out_of_time(self, cause: str, fix: str) -> Failure:
+        """For a script that was still starting."""
+        failure = Failure("error", f"{cause}; {fix}", "time_limit", self.last_lines())
+        self._protection.explain(failure)
+        return failure
 
     def last_lines(self) -> str:
         # A progress bar redraws its line, and colours it.
@@ -73,10 +76,3 @@ class ScriptRuns:
         self._output = (self._output + text)[-_KEPT_CHARACTERS:]
         if self._sink:
             self._sink(text)
-
-
-def _folder() -> tempfile.TemporaryDirectory[str]:
-    # The guard compares real paths, and macOS's temporary folder lies behind a link.
-    parent = Path(tempfile.gettempdir()).resolve()
-    # A short name, since a socket's path inside it may have only about 100 characters.
-    return tempfile.TemporaryDirectory(prefix="bf-", dir=parent, ignore_cleanup_errors=True)

@@ -59,6 +59,8 @@ class ProbeSession:
         self._probe.notes, self._cap = self.notes, None
         self.watchdog = Watchdog(self._probe.pid)
         start = time.monotonic()
+        if protection := self.launcher.protection:
+            self._probe.enter(protection)
         self.opened = self.call(Session.open, self._kind, self.options)
         self.opening_seconds = time.monotonic() - start
 
@@ -76,7 +78,9 @@ class ProbeSession:
             self._watch()
             with self.watching(self.watchdog.check):
                 return self._probe.call(self._watch, op, *args, **keys)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Failure) and self.launcher.protection:
+                self.launcher.protection.explain(error)
             # Whatever went wrong may have poisoned the process.
             self.close()
             raise

@@ -128,8 +128,8 @@ class Workload(Record):
     """What `as-is` computes in."""
     batch_flag: str | None = None
     """For a script: the flag that was varied."""
-    file_guard: Literal["overlay", "mirror"] | None = None
-    """For a script: what kept your files unchanged."""
+    file_guard: Literal["overlay", "mirror", "unprotected"] | None = None
+    """For a script or a live trainer: what kept your files unchanged."""
     data_form: str | None = None
     """What `dataset.source` gave, such as `dataset`, `loader` or `arrays`; snippets build on it."""
     dataset_size: int | None = None

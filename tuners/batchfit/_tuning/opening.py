@@ -19,6 +19,7 @@ from batchfit._process.device_lock import DeviceLock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
+from batchfit._process.protection.protection import Protection
 from batchfit._records.environment import Environment
 from batchfit._search.loop import job_error
 from batchfit._search.objectives import OBJECTIVES
@@ -39,6 +40,8 @@ class Caller:
     allowed: list[str] | None = None
     # The copies of live objects.
     live: dict[str, Any] | None = None
+    # For a script or a live trainer.
+    protection: Protection | None = None
     on_output: Callable[[str], None] | None = None
     is_cancelled: Callable[[], bool] = lambda: False
 
@@ -52,11 +55,15 @@ class OpenDevice:
     neighbours: Neighbours
 
 
+def job_of(spec: Spec, live: dict[str, Any] | None) -> Any:
+    """The descriptor as a probe gets it."""
+    preload = [*slow_imports(spec), *(live or {}).get("preload", [])]
+    return spec.model_dump(mode="json") | {"live": live, "preload": preload}
+
+
 @contextlib.contextmanager
 def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> Iterator[OpenDevice]:
-    framework, preload = framework_for(spec), (caller.live or {}).get("preload", [])
-    job = spec.model_dump(mode="json")
-    job |= {"live": caller.live, "preload": [*slow_imports(spec), *preload]}
+    framework, job = framework_for(spec), job_of(spec, caller.live)
     if devices.is_card_name(request):
         request = _find(request, spec)
     first_asked = request
@@ -64,7 +71,9 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
         lock.take(request)
         while True:
             host_memory, neighbours = available_memory(), Neighbours()
-            launcher = Launcher(framework, job, request, spec.interpreter, caller.on_output)
+            launcher = Launcher(
+                framework, job, request, spec.interpreter, caller.on_output, caller.protection
+            )
             kind = bench_for(spec._model().scheme, spec.mode, spec.objective)
             bench = kind(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):

@@ -2,22 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from batchfit._descriptor.spec import Spec
 from batchfit._errors import SpecError
+from batchfit._process.launcher import Launcher
+from batchfit._process.protection.protection import Protection
+from batchfit._process.session import ProbeSession
+from batchfit._tuning.opening import job_of
 from batchfit_probe import registry
 from batchfit_probe.protocol.failures import classify
+from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.serving.session import Session
 
 _READER = "batchfit_probe.backends.pytorch.trainers.reading:read"
 _EFFECTIVE = "limits.effective_batch_size"
 _ITS_OWN = ("loss", "optimizer", "runtime", "dataset.inputs", "dataset.batch", "model.args")
+_OR_TUNE_THE_BATCH = "to tune the batch itself, pass limits={'effective_batch_size': None}"
 
 
-def with_trainer(trainer: Any, keys: Mapping[str, Any], is_resumed: bool) -> dict[str, Any]:
-    """`keys` are the caller's, dotted; they win over the trainer's. A report that is resumed has
-    the settings already."""
-    keys = dict(keys)
+class LiveTrainer:
+    """`keys` has the caller's dotted keys, over those that the trainer implies."""
+
+    def __init__(self, trainer: Any, keys: Mapping[str, Any], is_resumed: bool) -> None:
+        """A report that is resumed has the settings already."""
+        keys = dict(keys)
+        _refuse_conflicts(trainer, keys)
+        try:
+            found = registry.resolve(_READER)(
+                trainer, keys.pop("model", None), keys.pop("dataset", None)
+            )
+        except Exception as error:
+            raise _without_data(classify(error)) from error
+        races = str(keys.get("objective")).strip().lower() == "learning"
+        self._found = found
+        self._keeps_effective_batch = not (is_resumed or races or _EFFECTIVE in keys)
+        if self._keeps_effective_batch and found.accumulation is None:
+            cause = "manual optimization cannot keep its effective batch"
+            raise SpecError([("trainer", f"{cause}; {_OR_TUNE_THE_BATCH}")])
+        settings = {} if is_resumed else _settings(found, races)
+        if not found.needs_preparing:
+            settings |= self._effective(
+                found.batch_size, keys.get("world_size") or found.world_size
+            )
+        self.keys = {"model": found.setup, "dataset": found.loaders} | settings | keys
+
+    def prepare(
+        self,
+        spec: Spec,
+        live: dict[str, Any],
+        protection: Protection,
+        is_cancelled: Callable[[], bool],
+    ) -> Spec:
+        """A Lightning data module writes files as it sets itself up, so a guarded probe does that,
+        once for all trials. Returns the descriptor with what that showed."""
+        if not self._found.needs_preparing:
+            return spec
+
+        def watch() -> None:
+            if is_cancelled():
+                raise KeyboardInterrupt
+
+        copies = Path(next(iter(live["files"].values()))).parent
+        live["prepared"] = str(protection.plan.place(copies / "prepared.pt"))
+        protection.kept.wants_everything, job = True, job_of(spec, live)
+        with (
+            Launcher("torch", job, None, protection=protection) as launcher,
+            contextlib.closing(ProbeSession(launcher, "cpu", watch)) as session,
+        ):
+            try:
+                session.start(fresh=True)
+                batch_size = session.call(Session.prepare_data, job)
+            except Failure as failure:
+                raise _without_data(failure) from None
+        return Spec.load(spec, self._effective(batch_size, spec.world_size))
+
+    def _effective(self, batch_size: int | None, devices: int) -> dict[str, int]:
+        if not self._keeps_effective_batch:
+            return {}
+        if batch_size is None:
+            cause = "its batches have no one size to keep"
+            raise SpecError([("trainer", f"{cause}; {_OR_TUNE_THE_BATCH}")])
+        return {_EFFECTIVE: batch_size * self._found.accumulation * int(devices)}
+
+
+def _refuse_conflicts(trainer: Any, keys: Mapping[str, Any]) -> None:
     problems = [(key, "is up to the trainer; remove it") for key in _ITS_OWN if keys.get(key)]
     if keys.get("mode") not in (None, "train"):
         problems.append(("mode", "a trainer trains; for anything else, pass model= without it"))
@@ -26,19 +98,14 @@ def with_trainer(trainer: Any, keys: Mapping[str, Any], is_resumed: bool) -> dic
         problems.append(("trainer", f"is a {kind}; pass a transformers or Lightning Trainer"))
     if problems:
         raise SpecError(problems)
-    try:
-        found = registry.resolve(_READER)(
-            trainer, keys.pop("model", None), keys.pop("dataset", None)
-        )
-    except Exception as error:
-        failure = classify(error)
-        cause = failure.message if failure.code else f"could not give its data: {failure.message}"
-        raise SpecError([("trainer", cause)]) from error
-    objects = {"model": found.setup, "dataset": found.loaders}
-    return objects | ({} if is_resumed else _settings(found, keys)) | keys
 
 
-def _settings(found: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
+def _without_data(failure: Failure) -> SpecError:
+    cause = failure.message if failure.code else f"could not give its data: {failure.message}"
+    return SpecError([("trainer", cause)])
+
+
+def _settings(found: Any, races: bool) -> dict[str, Any]:
     kind, index = found.device.type, found.device.index or 0
     settings = {
         "framework": "torch",
@@ -50,16 +117,4 @@ def _settings(found: Any, keys: Mapping[str, Any]) -> dict[str, Any]:
         "compile": found.is_compiled,
         "world_size": found.world_size,
     }
-    if str(keys.get("objective")).strip().lower() == "learning":
-        return settings | {"baseline.accumulation_steps": found.accumulation}
-    if _EFFECTIVE in keys:
-        return settings
-    fix = "to tune the batch itself, pass limits={'effective_batch_size': None}"
-    if found.accumulation is None:
-        raise SpecError(
-            [("trainer", f"manual optimization cannot keep its effective batch; {fix}")]
-        )
-    if found.batch_size is None:
-        raise SpecError([("trainer", f"its batches have no one size to keep; {fix}")])
-    devices = keys.get("world_size") or found.world_size
-    return settings | {_EFFECTIVE: found.batch_size * found.accumulation * int(devices)}
+    return settings | ({"baseline.accumulation_steps": found.accumulation} if races else {})

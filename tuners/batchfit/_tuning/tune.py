@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal
-import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.spec import Spec, with_fixed_size
-from batchfit._errors import JobError, SpecError
+from batchfit._errors import SpecError
 from batchfit._platform import require_posix
 from batchfit._process.devices import list_devices, requested_devices
+from batchfit._process.protection.protection import Protection
 from batchfit._records.trial import Trial
 from batchfit._render.progress import Progress
 from batchfit._reports.files import read_report
 from batchfit._reports.report import Report
 from batchfit._reports.resuming import carried_trials, resumed_spec
+from batchfit._scratch import scratch_folder
+from batchfit._tuning import kept_secrets
 from batchfit._tuning.combining import combine
+from batchfit._tuning.guarding import run_guarded
+from batchfit._tuning.interrupts import noting_interrupts
 from batchfit._tuning.live import LiveObjects
 from batchfit._tuning.preflight import preflight
 from batchfit._tuning.runtimes import run_on_device
-from batchfit._tuning.trainers import with_trainer
+from batchfit._tuning.trainers import LiveTrainer
 
 
 def tune(
@@ -51,7 +52,8 @@ def tune(
         on_trial: Called with each trial as it ends.
         resume: A report, or its JSON file, to go on from instead of `spec`. Its trials are kept,
             and `limits.time` is for the new ones. Live objects must be passed again.
-        argv: A script's arguments; short for `model.argv`.
+        argv: A script's arguments; short for `model.argv`. Tokens and passwords among them are
+            masked in the report, except in its `recommendation.command` and its printed summary.
         batch_size: Measure and confirm this one size, with no search; see `diff`.
         trainer: A transformers `Trainer`; or a Lightning one, with `model` and `dataset`. Its
             settings are the baseline, and its effective batch is kept.
@@ -62,14 +64,14 @@ def tune(
 
     Returns:
         The report, whose summary `print` shows. A model that fails gives
-        `status == "failed"` and an `error`; Ctrl-C gives `status == "cancelled"` with what
-        was measured.
+        `status == "failed"` and an `error`; Ctrl-C, SIGTERM and SIGHUP give
+        `status == "cancelled"` with what was measured.
 
     Raises:
         SpecError: The descriptor cannot be used, or the trials of `resume` do not hold here.
     """
     require_posix()
-    live, earlier = LiveObjects(), None
+    live, earlier, live_trainer = LiveObjects(), None, None
     if argv is not None:
         keys["model.argv"] = argv
     if batch_size is not None:
@@ -77,33 +79,49 @@ def tune(
     if trainer is not None:
         if spec is not None:
             raise SpecError([("trainer", "takes the descriptor's place; pass its keys by name")])
-        keys = with_trainer(trainer, _dotted(keys), is_resumed=resume is not None)
+        live_trainer = LiveTrainer(trainer, _dotted(keys), is_resumed=resume is not None)
+        keys = live_trainer.keys
     if resume is None:
         loaded = _load(spec, keys, live)
+        loaded._require_secrets("write the value in its place")
     elif spec is None:
         earlier = resume if isinstance(resume, Report) else read_report(resume)
-        loaded = resumed_spec(earlier, live.name(_dotted(keys)))
+        loaded = _resumed(earlier, live.name(_dotted(keys)))
     else:
         raise SpecError([("resume", "a report brings its own descriptor; leave the other out")])
     loaded = preflight(loaded, bool(live))
-    with tempfile.TemporaryDirectory(prefix="batchfit-") as folder:
-        copied = live.pack(Path(folder)) if live else None
-        shown = Progress(f"loading {loaded.model.source}", is_shown=progress)
+    kept_secrets.keep(loaded)
+    shown = Progress(f"loading {loaded.model.source}", is_shown=progress)
 
-        def tell(trial: Trial) -> None:
-            shown.update(trial)
-            if on_trial:
-                on_trial(trial)
+    def tell(trial: Trial) -> None:
+        shown.update(trial)
+        if on_trial:
+            on_trial(trial)
 
-        with shown, _noting_ctrl_c() as pressed:
-            started = time.monotonic()
-            try:
-                devices = _devices_for(loaded, earlier, Path(folder))
-            except JobError as error:
-                seconds = time.monotonic() - started
-                return Report._of_failure(loaded, error.code, error.message, seconds)
-            listing = time.monotonic() - started
-            return _on_each_device(loaded, devices, listing, copied, tell, pressed.is_set)
+    def run(protection: Protection | None) -> Report:
+        spec = loaded
+        if live_trainer and copied and protection:
+            spec = live_trainer.prepare(spec, copied, protection, interrupted.is_set)
+            spec = preflight(spec, has_live_objects=True)
+        started = time.monotonic()
+        devices = _devices_for(spec, earlier, folder)
+        options = {"live": copied, "protection": protection, "is_cancelled": interrupted.is_set}
+        return _on_each_device(spec, devices, time.monotonic() - started, tell, **options)
+
+    with scratch_folder() as folder:
+        copied = live.pack(folder) if live else None
+        with shown, noting_interrupts() as interrupted:
+            return run_guarded(loaded, copied, run)._with_secrets(loaded.model.argv)
+
+
+def _resumed(report: Report, overrides: Mapping[str, Any]) -> Spec:
+    given = report.spec.model._given_argv or kept_secrets.recall(report.spec)
+    spec = resumed_spec(report, overrides)._with_secrets(given)
+    spec._require_secrets(
+        "give all the script's arguments again, as in `batchfit tune --resume FILE -- ARGS` or "
+        "`batchfit.tune(resume=FILE, argv=ARGS)`"
+    )
+    return spec
 
 
 def _load(
@@ -120,11 +138,10 @@ def _on_each_device(
     spec: Spec,
     devices: Mapping[str, Sequence[Trial]],
     listing: float,
-    live: dict[str, Any] | None,
     on_trial: Callable[[Trial], None],
-    is_cancelled: Callable[[], bool],
+    **options: Any,
 ) -> Report:
-    """`listing` is the time that finding the devices took."""
+    """`listing` is the time that finding the devices took, and `options` are those of `Caller`."""
     parts: list[tuple[str, Report]] = []
 
     def numbered(trial: Trial) -> None:
@@ -134,9 +151,7 @@ def _on_each_device(
     left = spec.limits.time - listing
     for index, (device, earlier) in enumerate(devices.items()):
         seconds = left / (len(devices) - index)
-        report = run_on_device(
-            spec, device, numbered, earlier, seconds=seconds, live=live, is_cancelled=is_cancelled
-        )
+        report = run_on_device(spec, device, numbered, earlier, seconds=seconds, **options)
         parts.append((device, report))
         left -= report.elapsed_seconds
         if report.status == "cancelled":
@@ -171,23 +186,3 @@ def _holds_objects(spec: Mapping[str, Any]) -> bool:
     trial = LiveObjects()
     trial.name(_dotted(spec))
     return bool(trial)
-
-
-@contextlib.contextmanager
-def _noting_ctrl_c() -> Iterator[threading.Event]:
-    """The first Ctrl-C only sets the event: raised inside Optuna, it would lose the trials."""
-    pressed = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield pressed
-        return
-
-    def note(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        pressed.set()
-
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield pressed
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)

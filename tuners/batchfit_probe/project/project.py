@@ -56,12 +56,6 @@ class Project:
         self._named_files.add(as_named if as_named.resolve() == path else path)
         return path
 
-    def _scratch(self) -> Path:
-        """A folder beside the live objects' copies, which is deleted with them."""
-        folder = Path(next(iter(self._live_files.values()))).with_name("scratch")
-        folder.mkdir(exist_ok=True)
-        return folder
-
     def _note_reads(self, arguments: Iterable[object]) -> None:
         """From now on, count the files that the user's code reads, and those of the project that
         `arguments` name."""

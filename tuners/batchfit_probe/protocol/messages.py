@@ -135,9 +135,8 @@ class ModelInfo:
     trainable_bytes: int | None = None
     # How a step was called: the fields of the report's `Step`.
     step: dict[str, Any] | None = None
-    # For a script: the flag that is varied, and what keeps its files unchanged.
+    # For a script: the flag that is varied.
     batch_flag: str | None = None
-    file_guard: str | None = None
     # The digest of each file that the answer rests on, by its path from the root. A probe leaves
     # most of them empty for the tuner, which sees the originals.
     files: dict[str, str] = field(default_factory=dict)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 
 from batchfit_probe.protocol.messages import WarmUp
 
 # Failure codes that the tuner acts on.
 ENDED_EARLY, ONLY_INFERS = "ended_early", "only_infers"
-
-
-def wants_mirror() -> bool:
-    return os.environ.get("BATCHFIT_FILE_GUARD") == "mirror"
 
 
 @dataclass(frozen=True)
@@ -55,10 +50,6 @@ class Launch:
     options: dict[str, bool | int] = field(default_factory=dict)
     # For a run of a race: the seeds of the weights, and of all that is drawn afterwards.
     seeds: list[int] = field(default_factory=list)
-    # Folders for this start's writes, and for the downloads that all starts share.
-    scratch: str = ""
-    downloads: str = ""
-    wants_mirror: bool = False
 
 
 @dataclass(frozen=True)

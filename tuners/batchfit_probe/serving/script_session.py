@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import queue
 import re
@@ -11,10 +10,12 @@ import sys
 import threading
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import NoReturn
 
 from batchfit_probe import registry
+from batchfit_probe.guard import marks
+from batchfit_probe.guard.mirror_view import placed_argument
+from batchfit_probe.guard.plan import Plan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Parts
@@ -24,8 +25,6 @@ from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.learning import OwnOptimizer, Trained
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
 from batchfit_probe.scripts import effects, flags, launchers
-from batchfit_probe.scripts.guards.downloads import Downloads
-from batchfit_probe.scripts.guards.guard import Guard
 from batchfit_probe.scripts.losses import Losses
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps, Flag, Launch
 from batchfit_probe.scripts.parsers import watch_parsers
@@ -58,9 +57,9 @@ class ScriptSession(Session):
     _watcher: Watcher
     _steps: Steps
 
-    def __init__(self, framework: Framework, script: Script) -> None:
+    def __init__(self, framework: Framework, script: Script, plan: Plan) -> None:
         super().__init__(framework)
-        self._script = script
+        self._script, self._plan = script, plan
         self._pid = os.getpid()
         self._go = threading.Semaphore(0)
         self._stops: queue.SimpleQueue[Failure | None] = queue.SimpleQueue()
@@ -168,8 +167,10 @@ class ScriptSession(Session):
         return replace(
             self._watcher.describe(),
             files=dict.fromkeys(self._program.files(), ""),
+            rewritten=self._program.rewritten(),
+            packages=self._program.packages(),
+            package_folders=self._program.package_folders(),
             own_dtype=self._watcher.dtype,
-            file_guard=self._guard.name,
         )
 
     def remarks(self) -> list[Note]:
@@ -193,9 +194,6 @@ class ScriptSession(Session):
             if launchers.needs_launcher(failure.message):
                 message = f"the script expects a launcher. {launchers.ONE_PROCESS}"
                 failure = Failure("error", message, "launcher", failure.traceback)
-            elif isinstance(error, OSError) and error.errno == errno.EOVERFLOW:
-                cause = "the overlay cannot take a file of another owner or group"
-                failure.message += f": {cause}; set BATCHFIT_FILE_GUARD=mirror"
             elif next_step := for_any_code(error):
                 failure.message += f"\n\n{next_step}"
             self._end(failure)
@@ -203,17 +201,15 @@ class ScriptSession(Session):
         self._end(None)
 
     def _run_script(self) -> None:
-        self._guard = guard = Guard(self._script, self._launch)
-        self._downloads = Downloads(Path(self._launch.downloads), guard)
-        effects.switch_off_trackers(Path(self._launch.scratch))
         effects.keep_processes_together(self._end)
         if self._wants_flags:
             watch_parsers(self._parsed)
         self._watcher.install()
         if losses := self._watcher.losses:
             self._watcher.seed(losses.seed)
-        self._program = Program(self._script, guard.place)
-        self._program.run(guard.argv, self._raised)
+        self._program = Program(self._script, self._plan.place)
+        argv = [placed_argument(self._plan, word) for word in self._launch.argv]
+        self._program.run(argv, self._raised)
 
     def _resume(self) -> None:
         if not self._has_ended:
@@ -232,6 +228,7 @@ class ScriptSession(Session):
     def _end(self, failure: Failure | None) -> NoReturn:
         if os.getpid() != self._pid:
             os._exit(1 if failure else 0)
+        marks.mark(self._plan, marks.LOADED)
         self._stops.put(failure)
         while True:
             time.sleep(3600)
@@ -246,7 +243,7 @@ class ScriptSession(Session):
             self._pause()
 
     def _begin(self) -> None:
-        self._downloads.keep()
+        marks.mark(self._plan, marks.LOADED)
         self._watcher.reseed()
         if self._wants_flags:
             self._wants_flags = False

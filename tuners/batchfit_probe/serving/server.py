@@ -19,15 +19,17 @@ from typing import Any, NoReturn, get_args, get_type_hints
 
 from batchfit_probe import registry
 from batchfit_probe.devices import process_memory
+from batchfit_probe.guard import entering, marks
+from batchfit_probe.guard.plan import Plan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, Note, refusal
 from batchfit_probe.scripts import program
-from batchfit_probe.scripts.guards import guard
 from batchfit_probe.scripts.source import Script
 from batchfit_probe.serving.script_session import ScriptSession, script_of
+from batchfit_probe.serving.semaphores import spare_resource_tracker
 from batchfit_probe.serving.session import Session
 
 # Framework warnings that the user should hear of.
@@ -41,20 +43,27 @@ def main() -> NoReturn:
     faulthandler.enable()
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
-    with channel.makefile("rb", 0) as greeting:
-        start = json.loads(greeting.readline())
+    start = _read_message(channel)
     if script := script_of(start["job"]):
         os.environ.update(script.environment())
+    if plan := start["guard"] and Plan(**start["guard"]):
+        entering.before_imports(plan)
         if role != "forker":
-            guard.isolate()
+            entering.before_threads(plan)
     framework = _import(start["framework"], start["job"])
     if script and not isinstance(framework, Failure):
         program.preload(script)
     # Keeps collections between trials quick, and keeps a fork from copying these pages.
     gc.freeze()
     if role == "forker":
-        _fork_probes(channel, framework, script)
-    _be_probe(channel, framework, script)
+        _fork_probes(channel, framework, script, plan)
+    _be_probe(channel, framework, script, is_guarded=bool(plan))
+
+
+def _read_message(channel: socket.socket) -> Any:
+    """Unbuffered, so that what follows it stays in the channel."""
+    with channel.makefile("rb", 0) as lines:
+        return json.loads(lines.readline() or os._exit(0))
 
 
 def _import(name: str, job: Job) -> Framework | Failure:
@@ -83,7 +92,7 @@ def _import(name: str, job: Job) -> Framework | Failure:
 
 
 def _fork_probes(
-    control: socket.socket, framework: Framework | Failure, script: Script | None
+    control: socket.socket, framework: Framework | Failure, script: Script | None, plan: Plan | None
 ) -> NoReturn:
     """For each channel received, fork a probe and report its id, then its exit status."""
     pages = process_memory.resident_library_pages()
@@ -95,9 +104,9 @@ def _fork_probes(
                 control.close()
                 os.setsid()
                 process_memory.touch(pages)
-                if script:
-                    guard.isolate()
-                _be_probe(channel, framework, script)
+                if plan:
+                    entering.before_threads(plan)
+                _be_probe(channel, framework, script, is_guarded=bool(plan))
             channel.close()
             control.sendall(b"%d\n" % pid)
             control.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
@@ -105,22 +114,36 @@ def _fork_probes(
 
 
 def _be_probe(
-    channel: socket.socket, framework: Framework | Failure, script: Script | None
+    channel: socket.socket, framework: Framework | Failure, script: Script | None, is_guarded: bool
 ) -> NoReturn:
     # If the kernel must kill something, let it be the probe.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    spare_resource_tracker()
+    plan = _enter_guard(channel) if is_guarded else None
     if isinstance(framework, Failure):
-        _answer(channel, framework)
-    if script is None:
-        _answer(channel, Session(framework))
+        _answer(channel, framework, plan)
+    if script is None or plan is None:
+        _answer(channel, Session(framework), plan)
     # A script needs the main thread, for its signal handlers and its loader's workers.
-    session = ScriptSession(framework, script)
-    threading.Thread(target=_answer, args=(channel, session), daemon=True).start()
+    session = ScriptSession(framework, script, plan)
+    threading.Thread(target=_answer, args=(channel, session, plan), daemon=True).start()
     session.main()
 
 
-def _answer(channel: socket.socket, session: Session | Failure) -> NoReturn:
+def _enter_guard(channel: socket.socket) -> Plan:
+    """The tuner sends the plan once the previous probe's files are gone."""
+    plan = Plan(**_read_message(channel))
+    try:
+        # A reply may begin with a space.
+        entering.enter(plan, lambda listener: socket.send_fds(channel, [b" "], [listener]))
+    except OSError as error:
+        message = f"nothing was run, because the {plan.method} file guard failed: {error}"
+        _answer(channel, refusal("files_unprotected", message), None)
+    return plan
+
+
+def _answer(channel: socket.socket, session: Session | Failure, plan: Plan | None) -> NoReturn:
     _note_fallbacks()
     with contextlib.suppress(OSError), channel.makefile("rb") as requests:
         for line in requests:
@@ -132,6 +155,8 @@ def _answer(channel: socket.socket, session: Session | Failure) -> NoReturn:
                 reply = {"result": _perform(getattr(session, request["op"]), request["args"])}
             except BaseException as error:  # user code may call sys.exit()
                 reply = {"failure": classify(error).as_dict()}
+            if plan:
+                marks.mark(plan, marks.SETTLED)
             reply["notes"] = notes.take()
             channel.sendall(json.dumps(reply, default=asdict).encode() + b"\n")
     os._exit(0)

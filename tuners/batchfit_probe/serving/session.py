@@ -94,6 +94,13 @@ class Session:
         self._workload = self._framework.workload(job, self._project, self._device, known)
         return self._workload.data
 
+    def prepare_data(self, job: Job) -> int | None:
+        """Sets a live trainer's data up for all later probes. Returns its batch size."""
+        live, source = job["live"] or {}, job["dataset"]["source"] or ""
+        data = Project(job["root"], None, live).function(source)()
+        size: int | None = data.prepare(live["prepared"])
+        return size
+
     def cap(self, size: int) -> None:
         self._device.set_cap(size)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copyreg
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,37 +28,22 @@ def left_out(*values: Any) -> Changes:
     return {id(value): (type(None), ()) for value in values if value is not None}
 
 
-def hollow_weights(model: torch.nn.Module) -> dict[int, Any]:
+def hollow(model: torch.nn.Module) -> Changes:
     """A collator may hold the model for its settings; a second set of weights would count against
     the budget."""
     made = (p for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
-    return {id(p): torch.nn.Parameter(torch.empty(p.shape, device="meta"), False) for p in made}
-
-
-def hollow(model: torch.nn.Module) -> Changes:
-    return {key: (_same, (weight,)) for key, weight in hollow_weights(model).items()}
+    empty = {id(p): torch.nn.Parameter(torch.empty(p.shape, device="meta"), False) for p in made}
+    return {key: (_same, (weight,)) for key, weight in empty.items()}
 
 
 class Copy(Packable):
-    """`value` with `changes`, or `fallback` where that cannot be written."""
+    """`value` with `changes`."""
 
-    def __init__(
-        self, label: str, value: Any, changes: Changes, fallback: Callable[[], Any] | None = None
-    ) -> None:
+    def __init__(self, label: str, value: Any, changes: Changes) -> None:
         self.label, self.parts = label, tuple(value)
-        self._value, self._changes, self._fallback = value, changes, fallback
+        self._value, self._changes = value, changes
 
     def pack(self, stem: Path) -> tuple[Any, ...]:
-        file = stem.with_suffix(".pt")
-        try:
-            self._save(self._value, file)
-        except Exception:
-            if self._fallback is None:
-                raise
-            self._save(self._fallback, file)
-        return load, str(file)
-
-    def _save(self, value: Any, file: Path) -> None:
         changes = self._changes
 
         class Changing(Pickler):
@@ -69,7 +54,8 @@ class Copy(Packable):
                     return changed(part, _iterator=None)[id(part)]  # its workers stay here
                 return super().reducer_override(part)
 
-        save(value, file, Changing)
+        save(self._value, file := stem.with_suffix(".pt"), Changing)
+        return load, str(file)
 
 
 def _same(value: Any) -> Any:

@@ -51,3 +51,5 @@ class Reading(NamedTuple):
     dtype: str
     device: torch.device
     is_compiled: bool
+    # Whether a probe must set the data up before its batch size is known.
+    needs_preparing: bool = False

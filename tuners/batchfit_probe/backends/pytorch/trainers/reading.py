@@ -6,7 +6,6 @@ import contextlib
 import copy
 import random
 from collections.abc import Iterator
-from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -21,9 +20,9 @@ from batchfit_probe.backends.pytorch.trainers.copying import (
     Copy,
     changed,
     hollow,
-    hollow_weights,
     left_out,
 )
+from batchfit_probe.backends.pytorch.trainers.lightning_data import LightningData
 from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Reading, Setup
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.job import trainer_label
@@ -135,65 +134,39 @@ def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
     source = next(
         s for s in (dataset, getattr(trainer, "datamodule", None), model) if s is not None
     )
-    loaders = _lightning_loaders(source, model, trainer)
-    # What `setup` opens, such as an HDF5 file, cannot be copied; each probe then runs it anew.
-    anew = partial(set_up, source)
+    is_loader = isinstance(source, DataLoader)
+    kind = _trainer_class(trainer)
+    data = Loaders(source, []) if is_loader else LightningData.of(source, model, trainer, kind)
     device = trainer.strategy.root_device
     return Reading(
         Copy(trainer_label(type(model).__name__), setup, changes),
-        Copy(type(source).__name__, loaders, changes | hollow(model), anew),
-        batch_size_of(loaders.training),
+        Copy(type(source).__name__, data, changes | hollow(model)),
+        batch_size_of(source) if is_loader else None,
         trainer.accumulate_grad_batches if model.automatic_optimization else None,
         trainer.num_devices * trainer.num_nodes,
         _dtype_name(dtype, model, device),
         device,
         was_compiled or _is_compiled(given),
+        needs_preparing=not is_loader,
     )
+
+
+def _trainer_class(trainer: Any) -> type:
+    """The library's own, below any subclass."""
+    return next(kind for kind in reversed(type(trainer).__mro__) if kind.__name__ == "Trainer")
 
 
 def _training_callbacks(trainer: Any) -> list[Any]:
     """Without those that print, save, stop or tune."""
-    base = next(kind for kind in reversed(type(trainer).__mro__) if kind.__name__ == "Trainer")
-    kinds = import_module(base.__module__.replace("trainer.trainer", "callbacks"))
+    kinds = import_module(
+        _trainer_class(trainer).__module__.replace("trainer.trainer", "callbacks")
+    )
     names = (
         "BatchSizeFinder Checkpoint DeviceStatsMonitor EarlyStopping GradientAccumulationScheduler "
         "LearningRateFinder LearningRateMonitor ModelSummary ProgressBar Timer"
     )
     idle = tuple(getattr(kinds, name) for name in names.split())
     return [callback for callback in trainer.callbacks if not isinstance(callback, idle)]
-
-
-def _lightning_loaders(source: Any, model: Any, trainer: Any) -> Loaders:
-    if isinstance(source, DataLoader):
-        return Loaders(source, [])
-    if not hasattr(source, "train_dataloader"):
-        kind = type(source).__name__
-        raise _refuse(f"cannot read a {kind}; pass a LightningDataModule or a loader as dataset=")
-    if not _overrides(source, "train_dataloader"):
-        raise _refuse("has no data; pass a LightningDataModule or a loader as dataset=")
-    twin = copy.deepcopy(source, {id(trainer): trainer, **hollow_weights(model)})
-    twin.trainer = trainer
-    loaders = set_up(twin)
-    return loaders if _overrides(model, "validation_step") else loaders._replace(validation=[])
-
-
-def set_up(source: Any) -> Loaders:
-    """`source` is a data module, or a LightningModule with loaders of its own."""
-    source.prepare_data()
-    source.setup("fit")
-    training = source.train_dataloader()
-    found = source.val_dataloader() if _overrides(source, "val_dataloader") else None
-    if not isinstance(training, DataLoader):
-        kind = type(training).__name__
-        raise _refuse(f"needs one DataLoader from train_dataloader(), not a {kind}")
-    found = [*found.values()] if isinstance(found, dict) else found or []
-    validation = list(found) if isinstance(found, list | tuple) else [found]
-    return Loaders(training, validation, None if isinstance(source, torch.nn.Module) else source)
-
-
-def _overrides(value: Any, hook: str) -> bool:
-    owner = getattr(getattr(value, hook), "__qualname__", "").partition(".")[0]
-    return owner not in ("DataHooks", "LightningModule")
 
 
 def _dtype_name(dtype: str, model: torch.nn.Module, device: torch.device) -> str:

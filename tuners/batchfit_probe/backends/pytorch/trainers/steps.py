@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from abc import abstractmethod
 from typing import Any
 
@@ -16,8 +17,8 @@ class TrainerSteps(Training):
 
     def __init__(self, setup: Setup, loaders: Loaders, context: Context) -> None:
         self._setup, self._loaders = setup, loaders
-        # Callbacks write to the trainer's folder, which must not be the user's.
-        self._folder = str(context.project._scratch())
+        # Callbacks write to the trainer's folder. This one goes with the trial's other files.
+        self._folder = tempfile.mkdtemp()
         super().__init__(
             setup.model, context._replace(precision=setup.precision(context.precision))
         )

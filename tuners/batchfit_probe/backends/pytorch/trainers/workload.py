@@ -28,8 +28,8 @@ class TrainerWorkload(TorchWorkload, Validating):
     steps: TrainerSteps
 
     def read_source(self, name: str, model: ModelSource, known: DataInfo | None) -> Data:
-        found = self.project.function(name)()
-        self._loaders: Loaders = found() if callable(found) else found
+        found, prepared = self.project.function(name)(), (self.job["live"] or {}).get("prepared")
+        self._loaders: Loaders = found if isinstance(found, Loaders) else found.loaders(prepared)
         data = self._open(self._loaders.training, known)
         if known is None and data.info.size:
             size = data.info.size * count_replicas(self._loaders.training)

@@ -1,1 +1,0 @@
-"""Keep a script from changing the user's files."""
