@@ -97,7 +97,8 @@ def test_a_signal_cancels_and_the_next_job_sweeps_up_after_a_kill(user):
     user.wait_for_a_checkpoint(killed)
     killed.kill()
     killed.communicate()
-    assert (left := user.leftovers())
+    left = user.leftovers()
+    assert left
     for number in (signal.SIGTERM, signal.SIGHUP):
         process = user.tune("overlay")
         while any(folder.exists() for folder in left):
