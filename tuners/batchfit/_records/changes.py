@@ -47,3 +47,18 @@ class Difference(Record):
     """In words."""
     after: str
     """In words."""
+
+
+class DiffRecord(Record):
+    """What changed between two reports. `Diff` adds the methods that show it."""
+
+    regressed: bool
+    """Whether a threshold was passed beyond the noise, or an answer was lost."""
+    summary: str
+    """The outcome in a sentence."""
+    changes: list[Change]
+    """Each figure that both reports have, for each device."""
+    differences: list[Difference]
+    """What else is not the same."""
+    cautions: list[str]
+    """What may make the comparison misleading."""

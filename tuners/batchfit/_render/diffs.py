@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from batchfit._records.changes import Change
+from batchfit._records.changes import Change, DiffRecord
 from batchfit._render.progress import printable
 from batchfit._render.tables import as_markdown_table, as_markdown_text
 from batchfit._units import format_bytes, format_rate
-
-if TYPE_CHECKING:
-    from batchfit._reports.regression import Diff
 
 _Table = list[tuple[str, ...]]
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -40,12 +36,12 @@ def summary(changes: Sequence[Change]) -> str:
     return "No regression."
 
 
-def as_text(diff: Diff) -> str:
+def as_text(diff: DiffRecord) -> str:
     blocks = [diff.summary, *map(_aligned, _tables(diff)), "\n".join(diff.cautions)]
     return printable("\n\n".join(filter(None, blocks)))
 
 
-def as_markdown(diff: Diff) -> str:
+def as_markdown(diff: DiffRecord) -> str:
     return "\n".join(
         [
             f"**{as_markdown_text(diff.summary)}**\n",
@@ -55,7 +51,7 @@ def as_markdown(diff: Diff) -> str:
     )
 
 
-def _tables(diff: Diff) -> list[_Table]:
+def _tables(diff: DiffRecord) -> list[_Table]:
     figures: _Table = [("figure", "before", "after", "change", "95% interval", "finding")]
     for c in diff.changes:
         then, now = map(_FIGURES[c.figure][1], (c.before, c.after))

@@ -9,12 +9,12 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic_core import to_jsonable_python
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Recommendation
+from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
 from batchfit._render import learning, rows
 from batchfit._render.peak import why_not_the_peak
@@ -22,9 +22,6 @@ from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
 from batchfit._search.racing.curves import curves_of
 from batchfit._search.racing.standings import Standings
-
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
 
 ASSETS = Path(__file__).with_name("assets")
 _MODULES = ("dom.js", "format.js", "charts.js", "report.js", "standalone.js")
@@ -45,7 +42,9 @@ def policy_for(scripts: Iterable[str], styles: Iterable[str]) -> str:
     return f"default-src 'none'; {sources}; base-uri 'none'"
 
 
-def view_data(spec: Spec, trials: Sequence[Trial], report: Report | None) -> dict[str, object]:
+def view_data(
+    spec: Spec, trials: Sequence[Trial], report: ReportRecord | None
+) -> dict[str, object]:
     """What report.js draws. A job that is still running has no report."""
     best = report.recommendation if report else None
     return {
@@ -82,7 +81,7 @@ def _race(trials: Sequence[Trial], best: Recommendation | None) -> dict[str, obj
     }
 
 
-def standalone(report: Report) -> str:
+def standalone(report: ReportRecord) -> str:
     # A file cannot import others, so the modules are joined into one.
     code = re.sub(r"(?m)^import .*\n|^export ", "", "".join(map(asset, _MODULES)))
     library = f"/*\n{asset('chart.LICENSE.txt')}*/\n{asset('chart.min.js')}"
@@ -99,7 +98,7 @@ def standalone(report: Report) -> str:
     )
 
 
-def for_notebook(report: Report) -> str:
+def for_notebook(report: ReportRecord) -> str:
     """The sentence stands outside the frame, for viewers that drop frames."""
     return (
         f"<p><strong>{html.escape(rows.headline(report))}</strong></p>"

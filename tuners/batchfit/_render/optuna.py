@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import optuna
 
+from batchfit._records.report import ReportRecord
 from batchfit._search.bench import Point
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.racing.study import add_trials
 from batchfit._search.study import constraints, frozen, search_space
 
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
 
-
-def to_study(report: Report) -> optuna.Study:
+def to_study(report: ReportRecord) -> optuna.Study:
     if any(trial.training for trial in report.trials):
         race = optuna.create_study(direction="minimize", study_name=report.spec.name)
         add_trials(race, report.trials)

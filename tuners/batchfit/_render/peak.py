@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
+from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
 from batchfit._render.rows import series_labels
 from batchfit._search.history import LONG, PASSED
 from batchfit._units import format_rate
 
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
-
 # A smaller lead than this cannot be seen on a chart.
 _VISIBLE_LEAD = 0.05
 
 
-def why_not_the_peak(report: Report) -> str | None:
+def why_not_the_peak(report: ReportRecord) -> str | None:
     """None if the answer is at the top of the chart, or near it."""
     if (best := report.recommendation) is None:
         return None
@@ -36,7 +33,7 @@ def why_not_the_peak(report: Report) -> str | None:
     return f"Batch size {setting} looks faster, at {rate} samples/s, but {cause}."
 
 
-def _cause(report: Report, theirs: list[Trial], own: list[Trial]) -> str:
+def _cause(report: ReportRecord, theirs: list[Trial], own: list[Trial]) -> str:
     best, spec, first = report.recommendation, report.spec, theirs[0]
     assert best is not None
     if failed := next((trial for trial in theirs if trial.status not in PASSED), None):

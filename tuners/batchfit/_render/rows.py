@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
+from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial, option_words
 from batchfit._render import learning, notes, option_rows
 from batchfit._secrets.arguments import mask_command
 from batchfit._units import format_bytes, format_duration, format_rate
-
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
 
 TRIAL_HEADINGS = ("#", "batch", "dtype", "samples/s", "memory", "first step", "status", "note")
 NUMERIC_COLUMNS = (0, 1, 3, 4, 5)
@@ -74,7 +71,7 @@ def title(spec: Spec) -> str:
     return spec.name or spec.model.source
 
 
-def headline(report: Report) -> str:
+def headline(report: ReportRecord) -> str:
     """The answer, with whatever undermines it."""
     if best := report.recommendation:
         warnings = unsaid_warnings(report)
@@ -89,14 +86,14 @@ def headline(report: Report) -> str:
     return "Cancelled before anything could be recommended."
 
 
-def unsaid_warnings(report: Report) -> list[Message]:
+def unsaid_warnings(report: ReportRecord) -> list[Message]:
     """Without those that an inconclusive answer's sentence already gives."""
     best = report.recommendation
     said = ("time_limit", "unconfirmed") if best and best.verdict == "inconclusive" else ()
     return [warning for warning in report.warnings if warning.code not in said]
 
 
-def command(report: Report, with_secrets: bool = False) -> str | None:
+def command(report: ReportRecord, with_secrets: bool = False) -> str | None:
     """An inconclusive search has nothing to paste. Only a terminal may be shown the secrets."""
     best = report.recommendation
     if not best or not best.command or best.verdict == "inconclusive":
@@ -104,7 +101,7 @@ def command(report: Report, with_secrets: bool = False) -> str | None:
     return best.command if with_secrets else mask_command(best.command)
 
 
-def facts(report: Report) -> dict[str, list[Fact]]:
+def facts(report: ReportRecord) -> dict[str, list[Fact]]:
     """By section, the answer's own first. What was not measured is left out."""
     sections = {"What ran": _setup(report)}
     if best := report.recommendation:
@@ -177,7 +174,7 @@ def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation],
     )
 
 
-def _answer(report: Report, best: Recommendation) -> Iterator[Fact]:
+def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     remarks = ["confirmed" if best.confirmed else "not confirmed"]
     if best.verdict == "inconclusive":
         needed = _shown(best.seconds_needed, _seconds, ", the search needs about {}")
@@ -253,7 +250,7 @@ def _gain(
     return Fact(label, _shown(ratio, times), ", ".join(filter(None, (bounds, note))))
 
 
-def _devices(report: Report) -> Iterator[Fact]:
+def _devices(report: ReportRecord) -> Iterator[Fact]:
     label = series_labels(report.trials)
     for best in report.devices if len(report.devices) > 1 else ():
         rate = format_rate(best.samples_per_second)
@@ -318,7 +315,7 @@ def _rule_of_thumb_and_cost(best: Recommendation) -> Iterator[Fact]:
     yield Fact("Cost per epoch", _shown(best.cost_per_epoch))
 
 
-def _setup(report: Report) -> Iterator[Fact]:
+def _setup(report: ReportRecord) -> Iterator[Fact]:
     if model := report.workload:
         sizes = f"{model.parameters:,} parameters, {model.trainable_parameters:,} trainable"
         yield Fact("Model", model.model_class.rpartition(".")[2], sizes)

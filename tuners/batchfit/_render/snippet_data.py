@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from batchfit._records.recommendation import Recommendation
-    from batchfit._reports.report import Report
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.report import ReportRecord
 
 _LOADER = "torch.utils.data.DataLoader"
 
@@ -18,23 +17,23 @@ class Lines(NamedTuple):
     code: list[str]
 
 
-def is_own_data(report: Report) -> bool:
+def is_own_data(report: ReportRecord) -> bool:
     """Whether the batches that were measured came from the user's code, and so have its form."""
     dataset = report.spec.dataset
     return bool(dataset.batch) or (dataset.source or "").startswith(("python:", "live:"))
 
 
-def _form(report: Report) -> str | None:
+def _form(report: ReportRecord) -> str | None:
     return report.workload.data_form if report.workload and is_own_data(report) else None
 
 
-def _made_batches(name: str, report: Report, best: Recommendation) -> Lines:
+def _made_batches(name: str, report: ReportRecord, best: Recommendation) -> Lines:
     args = report.spec.dataset.args
     call = f"make_batch({best.batch_size}{f', **{dict(args)!r}' if args else ''})"
     return Lines(["make_batch()"], [f"{name} = ({call} for _ in range(100))  # your steps"])
 
 
-def torch_loader(report: Report, best: Recommendation) -> Lines:
+def torch_loader(report: ReportRecord, best: Recommendation) -> Lines:
     """Makes `loader`. One of the user's own keeps its collate function and its sampler."""
     if report.spec.dataset.batch:
         return _made_batches("loader", report, best)
@@ -79,7 +78,7 @@ def _reading(best: Recommendation) -> list[str]:
     return options + (["pin_memory=True"] if loader and loader.pin_memory else [])
 
 
-def keras_batches(report: Report, best: Recommendation) -> Lines:
+def keras_batches(report: ReportRecord, best: Recommendation) -> Lines:
     """Makes `batches`."""
     if report.spec.dataset.batch:
         return _made_batches("batches", report, best)

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from batchfit._errors import BatchfitError
 from batchfit._records.environment import Generation
-
-if TYPE_CHECKING:
-    from batchfit._records.recommendation import Recommendation
-    from batchfit._reports.report import Report
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.report import ReportRecord
 
 GENERATION_TARGETS = ("generate", "pipeline")
 # Also takes the lines that place the model, and the line that opens its context.
-Lines = Callable[["Report", "Recommendation", list[str], str], list[str]]
+Lines = Callable[[ReportRecord, Recommendation, list[str], str], list[str]]
 
 
-def generation_targets(report: Report) -> list[str]:
+def generation_targets(report: ReportRecord) -> list[str]:
     """transformers 5 has a pipeline for decoders only."""
     made = _generation(report)
     has_pipeline = made and made.is_transformers and not made.is_encoder_decoder
@@ -25,7 +22,7 @@ def generation_targets(report: Report) -> list[str]:
 
 
 def generate_lines(
-    report: Report, best: Recommendation, setup: list[str], context: str
+    report: ReportRecord, best: Recommendation, setup: list[str], context: str
 ) -> list[str]:
     made, size = _required(report), best.batch_size
     device, settings = best.device.replace("rocm", "cuda"), _settings(report, made)
@@ -56,7 +53,7 @@ def generate_lines(
 
 
 def pipeline_lines(
-    report: Report, best: Recommendation, setup: list[str], context: str
+    report: ReportRecord, best: Recommendation, setup: list[str], context: str
 ) -> list[str]:
     made = _required(report)
     if "pipeline" not in generation_targets(report):
@@ -76,12 +73,12 @@ def pipeline_lines(
     ]
 
 
-def _generation(report: Report) -> Generation | None:
+def _generation(report: ReportRecord) -> Generation | None:
     step = report.workload.step if report.workload else None
     return step.generation if step else None
 
 
-def _required(report: Report) -> Generation:
+def _required(report: ReportRecord) -> Generation:
     if (made := _generation(report)) is None:
         raise BatchfitError("this report does not say how generate was called")
     return made
@@ -92,7 +89,7 @@ def _padding(made: Generation) -> list[str]:
     return [*side, "tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token"]
 
 
-def _settings(report: Report, made: Generation) -> str:
+def _settings(report: ReportRecord, made: Generation) -> str:
     settings = {made.length_argument: made.new_tokens, **report.spec.model.generation}
     # A published report is a stranger's text, and a snippet is code to be pasted.
     for name in settings:

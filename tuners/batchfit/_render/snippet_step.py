@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from batchfit._records.report import ReportRecord
 from batchfit._render.snippet_code import expression, model_call
 from batchfit._render.snippet_data import is_own_data
-
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
 
 _SPLIT = '''
 def split(batch):
@@ -52,7 +50,7 @@ class Forward(NamedTuple):
     lines: list[str]
 
 
-def mover(report: Report, device: str, cast: str | None) -> str | None:
+def mover(report: ReportRecord, device: str, cast: str | None) -> str | None:
     """Defines `to_device`, if a batch must be moved or cast."""
     if device == "cpu" and not cast:
         return None
@@ -62,7 +60,7 @@ def mover(report: Report, device: str, cast: str | None) -> str | None:
     return _MOVE.format(place=place) + _MOVE_OBJECT * has_objects + "    return part\n"
 
 
-def forward(report: Report) -> Forward:
+def forward(report: ReportRecord) -> Forward:
     """Lines that make `output`, or in training `loss`, from `batch`."""
     is_training, step = report.spec.mode == "train", report.workload and report.workload.step
     # The record of batches that batchfit made says nothing of the user's, unless they have names.

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.report import ReportRecord
 from batchfit._render import snippet_rate
 from batchfit_probe.protocol.job import is_trainer
-
-if TYPE_CHECKING:
-    from batchfit._records.recommendation import Recommendation
-    from batchfit._reports.report import Report
 
 LIGHTNING_PRECISIONS = {
     "fp16": "16-mixed",
@@ -20,7 +16,7 @@ LIGHTNING_PRECISIONS = {
 }
 
 
-def trainer_target(report: Report) -> str | None:
+def trainer_target(report: ReportRecord) -> str | None:
     """The library of the trainer that was tuned, if one was."""
     step = report.workload and report.workload.step
     is_known = step and step.runner in ("transformers", "lightning")
@@ -28,7 +24,7 @@ def trainer_target(report: Report) -> str | None:
 
 
 def trainer_lines(
-    report: Report, best: Recommendation, for_model: list[str], options: list[str]
+    report: ReportRecord, best: Recommendation, for_model: list[str], options: list[str]
 ) -> list[str]:
     """`for_model` are the lines that apply a new dtype to the model and the process, and `options`
     those that switch the options on."""

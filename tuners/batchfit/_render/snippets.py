@@ -7,11 +7,12 @@ import re
 import textwrap
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from batchfit._descriptor.names import DTYPES, MASKS, parse_choice
 from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.report import ReportRecord
 from batchfit._render import snippet_rate
 from batchfit._render.snippet_data import keras_batches, torch_loader
 from batchfit._render.snippet_generation import (
@@ -25,10 +26,6 @@ from batchfit._render.snippet_step import forward, mover
 from batchfit._render.snippet_trainer import LIGHTNING_PRECISIONS, trainer_lines, trainer_target
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.options import OPTIONS
-
-if TYPE_CHECKING:
-    from batchfit._records.recommendation import Recommendation
-    from batchfit._reports.report import Report
 
 _TORCH_DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16", "fp64": "torch.float64"}
 # Trainer's default is a fused AdamW. Its weight decay is 0, so its AdamW is Adam too.
@@ -84,7 +81,7 @@ def parse_target(target: str) -> str:
         raise BatchfitError(f"snippet: {error}") from None
 
 
-def snippet(report: Report, target: str | None) -> str:
+def snippet(report: ReportRecord, target: str | None) -> str:
     if not (target := target or next(iter(targets_for(report)), None)):
         raise BatchfitError("there is no snippet for this framework; read report.recommendation")
     target = parse_target(target)
@@ -104,7 +101,7 @@ def snippet(report: Report, target: str | None) -> str:
     return "".join(f"{line}\n" for line in lines if line is not None)
 
 
-def all_snippets(report: Report) -> list[Snippet]:
+def all_snippets(report: ReportRecord) -> list[Snippet]:
     found = []
     for target in targets_for(report):
         with contextlib.suppress(BatchfitError):
@@ -112,7 +109,7 @@ def all_snippets(report: Report) -> list[Snippet]:
     return found
 
 
-def targets_for(report: Report) -> list[str]:
+def targets_for(report: ReportRecord) -> list[str]:
     """The targets that suit the report's model, the likeliest first."""
     if (framework := report.environment.framework if report.environment else "torch") != "torch":
         return ["keras"] if framework == "tensorflow" else []
@@ -148,7 +145,7 @@ def _tf32(best: Recommendation) -> str | None:
     return 'torch.set_float32_matmul_precision("high")'
 
 
-def _checkpoints(report: Report) -> bool:
+def _checkpoints(report: ReportRecord) -> bool:
     """A factory of the user's own that takes this argument acts on it itself."""
     model = report.spec.model
     applies = report.spec.mode == "train" and model.source.startswith("hf:")
@@ -176,7 +173,7 @@ def _only_card(kind: str, index: str) -> str:
     )
 
 
-def _is_own_model(report: Report) -> bool:
+def _is_own_model(report: ReportRecord) -> bool:
     """Its layers keep the modes that the user set; a library's model may come in `eval`."""
     return report.spec.model.source.startswith(("python:", "live:"))
 
@@ -185,7 +182,7 @@ def _needs(*names: str) -> str:
     return f"# Needs your {', '.join(names)}."
 
 
-def _torch(report: Report, best: Recommendation) -> list[str | None]:
+def _torch(report: ReportRecord, best: Recommendation) -> list[str | None]:
     device = best.device.replace("rocm", "cuda")
     kind, steps = device.partition(":")[0], best.accumulation_steps
     is_training, is_scaled = report.spec.mode == "train", best.dtype == "fp16"
@@ -229,7 +226,7 @@ def _torch(report: Report, best: Recommendation) -> list[str | None]:
     ]
 
 
-def _lightning(report: Report, best: Recommendation) -> list[str | None]:
+def _lightning(report: ReportRecord, best: Recommendation) -> list[str | None]:
     kind, _, index = best.device.replace("rocm", "cuda").partition(":")
     world = report.spec.world_size
     precision = LIGHTNING_PRECISIONS.get(best.dtype, "32-true")
@@ -262,7 +259,7 @@ def _lightning(report: Report, best: Recommendation) -> list[str | None]:
     ]
 
 
-def _transformers(report: Report, best: Recommendation) -> list[str | None]:
+def _transformers(report: ReportRecord, best: Recommendation) -> list[str | None]:
     is_training, cast, loader = report.spec.mode == "train", _weights(best), best.loader
     kind, _, index = best.device.partition(":")
     optimizer = _TRAINER_OPTIMIZERS.get(report.spec.optimizer, {}) if is_training else {}
@@ -303,7 +300,7 @@ def _transformers(report: Report, best: Recommendation) -> list[str | None]:
     ]
 
 
-def _own_trainer(report: Report, best: Recommendation) -> list[str | None]:
+def _own_trainer(report: ReportRecord, best: Recommendation) -> list[str | None]:
     is_cast = _cast(best) or report.spec.baseline.dtype == "as-is"
     lines = (_tf32(best), _when(is_cast, f"model = model.to({_weights(best)})"))
     # A trainer that is compiled already needs no line for that.
@@ -311,7 +308,7 @@ def _own_trainer(report: Report, best: Recommendation) -> list[str | None]:
     return [*trainer_lines(report, best, list(filter(None, lines)), options)]
 
 
-def _generation(write: Lines, report: Report, best: Recommendation) -> list[str | None]:
+def _generation(write: Lines, report: ReportRecord, best: Recommendation) -> list[str | None]:
     device = best.device.replace("rocm", "cuda")
     place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
     setup = list(filter(None, (_tf32(best), f"model = model.to({place}).eval()")))
@@ -324,7 +321,7 @@ def _generation(write: Lines, report: Report, best: Recommendation) -> list[str 
     return [*write(report, best, setup, f"with {', '.join(contexts)}:")]
 
 
-def _keras(report: Report, best: Recommendation) -> list[str | None]:
+def _keras(report: ReportRecord, best: Recommendation) -> list[str | None]:
     is_training, policy = report.spec.mode == "train", PRECISIONS[best.dtype].keras_policy
     version = report.environment.framework_version if report.environment else ""
     # Keras 2, which has no accumulation, ends with TensorFlow 2.15.
@@ -366,7 +363,7 @@ def _keras(report: Report, best: Recommendation) -> list[str | None]:
     ]
 
 
-TARGETS: dict[str, Callable[[Report, Recommendation], list[str | None]]] = {
+TARGETS: dict[str, Callable[[ReportRecord, Recommendation], list[str | None]]] = {
     "torch": _torch,
     "lightning": _lightning,
     "transformers": _transformers,

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from batchfit._analysis.recipe import is_large_raise
 from batchfit._analysis.rule_of_thumb import rates_by_size
 from batchfit._records.base import Message
 from batchfit._records.learning import Learning
+from batchfit._records.report import ReportRecord
 from batchfit._render import learning, notes, rows
 from batchfit._render.peak import why_not_the_peak
 from batchfit._secrets.finding import MASK
 from batchfit._units import format_rate
-
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
 
 _BAR_CELLS = 30
 _MOST_BARS = 6
@@ -30,7 +28,7 @@ class Line(NamedTuple):
     style: str = ""
 
 
-def summary(report: Report, more: str, block: str = "#") -> list[list[Line]]:
+def summary(report: ReportRecord, more: str, block: str = "#") -> list[list[Line]]:
     """Paragraphs. `more` says where the rest is."""
     warnings = notes.ranked(rows.unsaid_warnings(report)).warnings
     best = report.recommendation
@@ -59,14 +57,14 @@ def as_text(paragraphs: Iterable[Sequence[Line]]) -> str:
     return "\n\n".join("\n".join(line.text for line in own) for own in paragraphs)
 
 
-def verdict(report: Report) -> list[Line]:
+def verdict(report: ReportRecord) -> list[Line]:
     """Nothing for a job that failed: its error is shown as an error."""
     if report.error and not report.recommendation:
         return []
     return [Line(rows.headline(report), "bold")]
 
 
-def to_paste(report: Report) -> list[Line]:
+def to_paste(report: ReportRecord) -> list[Line]:
     if not (command := rows.command(report, with_secrets=True)):
         return []
     lines = [Line(f"    {command}", "bold green")]
@@ -75,11 +73,11 @@ def to_paste(report: Report) -> list[Line]:
     return lines
 
 
-def note_line(report: Report, note: Message) -> Line:
+def note_line(report: ReportRecord, note: Message) -> Line:
     return Line(f"{note.code}: {note.message}", "green" if note in report.advice else "yellow")
 
 
-def chart(report: Report, block: str, most: int | None = None) -> list[Line]:
+def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Line]:
     """Throughput by batch size, for the recommended dtype and device; or a race's table."""
     if (best := report.recommendation) is None:
         return []

@@ -6,14 +6,11 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from batchfit._descriptor.spec import Spec
+from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial, option_words
 from batchfit._render.rows import TRIAL_HEADINGS, command, facts, headline, title, trial_rows
-
-if TYPE_CHECKING:
-    from batchfit._reports.report import Report
 
 _COLUMNS = (
     "number",
@@ -80,7 +77,7 @@ def as_markdown_table(rows: Sequence[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def report_markdown(report: Report) -> str:
+def report_markdown(report: ReportRecord) -> str:
     text = as_markdown_text
     blocks = [f"## {text(title(report.spec))}\n", f"**{text(headline(report))}**\n"]
     if line := command(report):

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from batchfit._analysis.changes import Side, Thresholds, changes
 from batchfit._errors import SpecError
-from batchfit._records.base import Record
-from batchfit._records.changes import Change, Difference
+from batchfit._records.changes import Change, Difference, DiffRecord
 from batchfit._records.recommendation import Recommendation
 from batchfit._render import diffs
 from batchfit._reports.differences import differences
@@ -20,19 +19,8 @@ _Source = Report | str | os.PathLike[str]
 _NOTABLE_HOST_CHANGE = 0.02
 
 
-class Diff(Record):
+class Diff(DiffRecord):
     """What changed between two reports. `print` shows it as `batchfit diff` does."""
-
-    regressed: bool
-    """Whether a threshold was passed beyond the noise, or an answer was lost."""
-    summary: str
-    """The outcome in a sentence."""
-    changes: list[Change]
-    """Each figure that both reports have, for each device."""
-    differences: list[Difference]
-    """What else is not the same."""
-    cautions: list[str]
-    """What may make the comparison misleading."""
 
     def to_markdown(self) -> str:
         """For a pull request's comment."""

@@ -6,63 +6,22 @@ A figure that was not measured is None.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
 from batchfit._descriptor.spec import Spec
-from batchfit._records.base import Message, Record
-from batchfit._records.environment import Environment, Workload
+from batchfit._records.base import Message
 from batchfit._records.fingerprint import fingerprint, question_key
-from batchfit._records.recommendation import Crossover, Recommendation
-from batchfit._records.trial import StopReason, Trial
+from batchfit._records.report import ReportRecord
 from batchfit._secrets.output import Redactor
 
 if TYPE_CHECKING:
     import optuna
 
 
-class Report(Record):
+class Report(ReportRecord):
     """Everything that a job measured and concluded."""
-
-    schema_version: int = 1
-    """Rises only when a key changes its meaning."""
-    spec: Spec
-    """The descriptor, with its defaults."""
-    status: Literal["succeeded", "failed", "cancelled"]
-    """How the job ended."""
-    error: Message | None = None
-    """Why it failed."""
-    stop_reason: StopReason
-    """Why the search ended."""
-    elapsed_seconds: float
-    """The job's time, without queueing."""
-    memory_budget_bytes: int | None = None
-    """`limits.memory`, or what was free."""
-    fingerprint: str | None = None
-    """The same for the same question on the same hardware, framework and files."""
-    origin: Literal["local", "service", "published"] = "local"
-    """Measured here, by a service, or elsewhere and then published to one."""
-    git_commit: str | None = None
-    """The commit that `root` was at when the job began, if it lies in a git repository."""
-    git_dirty: bool | None = None
-    """Whether tracked files differed from that commit."""
-    workload: Workload | None = None
-    """The model and data as the probe found them."""
-    environment: Environment | None = None
-    """The devices and the software."""
-    recommendation: Recommendation | None = None
-    """The answer; with several devices, that of the best."""
-    devices: list[Recommendation] = []
-    """Each device's answer, the best first."""
-    crossover: Crossover | None = None
-    """Where the lead changes between the two best devices."""
-    trials: list[Trial] = []
-    """Every measurement, in order."""
-    warnings: list[Message] = []
-    """What may make the answer wrong for you."""
-    advice: list[Message] = []
-    """What else would make the workload faster."""
 
     @model_validator(mode="after")
     def _mask_secrets(self) -> Self:

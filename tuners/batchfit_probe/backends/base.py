@@ -10,9 +10,8 @@ import random
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from batchfit_probe.backends.check import Check
 from batchfit_probe.backends.steps import Context, Results, Steps
 from batchfit_probe.backends.switched import CompileLog, Switched
 from batchfit_probe.data.base import Data, FunctionData
@@ -38,6 +37,12 @@ from batchfit_probe.protocol.messages import (
 )
 
 _Steps = TypeVar("_Steps", bound=Steps)
+
+
+class _Check(Protocol):
+    """A framework's numerics check, which is made from its workload."""
+
+    def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]: ...
 
 
 class BuiltInFramework(Framework):
@@ -77,7 +82,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
     model_class: ClassVar[tuple[type, str]]
     # The first that serves the job's mode and takes the model runs it.
     step_classes: Sequence[type[_Steps]]
-    check_class: ClassVar[type[Check]]
+    check_class: ClassVar[Callable[..., _Check]]
     # Batches from `dataset.source`, and for a job without data, batches that suit the model.
     read_source: Callable[[str, ModelSource, DataInfo | None], Data]
     synthetic_data: Callable[[ModelSource, Any], Data]
@@ -291,7 +296,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
         self.prepare(batch_size, dtype, accumulating=False)
         # The check changes the model, and copies its own batches.
         self._built_for = self._batch = None
-        return self.check_class(self).run(self._host_batch, batch_size, reference_size)
+        return type(self).check_class(self).run(self._host_batch, batch_size, reference_size)
 
     def release(self) -> None:
         self._host_batch = self._batch = None

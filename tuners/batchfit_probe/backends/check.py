@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from batchfit_probe.backends.base import ModelWorkload
 from batchfit_probe.backends.steps import few_samples
 from batchfit_probe.numerics import agreement
 from batchfit_probe.numerics.agreement import Sketch, Standard, Tensors
 from batchfit_probe.numerics.precision import FP32, Precision
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import Failure, Note
-
-if TYPE_CHECKING:
-    from batchfit_probe.backends.base import ModelWorkload
 
 FEW_SAMPLES = 2
 _LOSS_SCALES = [2.0**power for power in range(15, -5, -1)]
