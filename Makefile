@@ -7,7 +7,12 @@ PLATFORM := $(shell $(PYTHON) -c 'import sys; print(sys.platform * (sys.version_
 KERAS := $(if $(filter darwin,$(PLATFORM)),metal,tensorflow)
 EXTRAS ?= torch,hub,$(KERAS),$(if $(PLATFORM),mindspore$(COMMA))tvm,postgres,ray,dev
 COMMA := ,
-UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv-lowest
+# uv does not read pip's settings, so a limit on versions that is set there is passed on.
+PIP_LIMITS = $(shell $(PYTHON) -m pip config list | sed -n 's/^global.constraint=/--constraint /p')
+UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs $(PIP_LIMITS) --python $(@D)
+# More workers than the two cores of CI's machine, since many tests wait for a process or a clock.
+WORKERS ?= 4
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
@@ -26,15 +31,16 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(call environment,.venv)
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
-	@# pip leaves an editable package uncompiled, and the tests start it in hundreds of processes.
+	$(BIN)/python -m pip install --quiet uv
+	$(UV_INSTALL) --compile-bytecode --editable ".[$(EXTRAS)]"
+	@# uv leaves an editable package uncompiled, and the tests start it in hundreds of processes.
 	$(BIN)/python -m compileall -q tuners service client cli
 	touch $@
 
 # The oldest TensorFlow that the metal extra allows, with nothing of batchfit.
-.venv-oldest/installed:
-	python3.11 -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet "tensorflow==2.12.*"
+.venv-oldest/installed: | install
+	$(BIN)/uv venv --quiet --clear --python python3.11 .venv-oldest
+	$(UV_INSTALL) --compile-bytecode "tensorflow==2.12.*"
 	touch $@
 
 # The lowest versions that pyproject.toml allows, of the base dependencies and the hub extra.
@@ -58,14 +64,14 @@ demo: $(DEMO)/installed
 	@$(DEMO)/bin/python examples/demo.py
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not long and not ray"
+	$(PYTEST) -m "not long and not ray"
 
 test-long: install .venv-oldest/installed
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m long
+	$(PYTEST) -m long
 
-# One pass through each dependency, and PyTorch's probe. uv compiles nothing, so Python may.
+# One pass through each dependency, and PyTorch's probe. Python compiles only what they import.
 test-lowest: .venv-lowest/installed
-	PYTHONDONTWRITEBYTECODE= .venv-lowest/bin/python -m pytest -n 2 \
+	PYTHONDONTWRITEBYTECODE= .venv-lowest/bin/python -m pytest \
 		-k "not (postgresql or xpu or mps)" \
 		tests/test_descriptors.py tests/service/test_storage.py tests/probe/test_device_contract.py \
 		tests/service/test_clients.py::test_a_laptop_publishes_and_the_team_lists_and_shows \
