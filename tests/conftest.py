@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -24,6 +25,13 @@ def _own_environment(tmp_path_factory):
     os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
     yield
     quick_jobs.close_forkers()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Keeps each garbage collection from going through every framework that was imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -31,6 +31,8 @@ class Server:
 
     def start(self):
         options = f"-h 127.0.0.1 -p {self.port} -k '' -c max_connections=200"
+        # Not in /dev/shm, where a stop would leave files behind that the guards must protect.
+        options += " -c dynamic_shared_memory_type=mmap"
         self._run("pg_ctl", "start", "--wait", "-o", options, "-l", self.data / "log")
 
     def stop(self):

@@ -1,19 +1,23 @@
 """Spares the jobs that run in the tests' own process their imports and their long turns.
 
 Their probes are real, and each is new, but all are forked from a process that earlier jobs started.
-Jobs of the command and of the service run as shipped, as do tests marked `as_shipped`.
+Jobs of the command and of the service run as shipped, as do tests marked `as_shipped`. Run as a
+program, this file is the command with such quick jobs.
 """
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+
+import pytest
 
 from batchfit._process.launcher import Launcher
 from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
 
 BRIEF = SearchPolicy(confirm_seconds=(0.5, 0.5), feed_seconds=0.3, noisy_turns=1, max_turns=4)
-_MOST_FORKERS = 3
+_MOST_FORKERS = 5
 _forkers = {}
 
 
@@ -33,7 +37,7 @@ class SharedLauncher(Launcher):
         super().__exit__()
 
     def prepare_fresh(self):
-        if not self._key:
+        if not self.forks:
             super().prepare_fresh()
 
     def fresh(self):
@@ -54,7 +58,14 @@ def close_forkers(keep=0):
         _forkers.pop(next(iter(_forkers))).as_probe().close()
 
 
-def hurry(monkeypatch):
-    brief = SimpleNamespace(resolve=functools.partial(Question.resolve, policy=BRIEF))
+def hurry(monkeypatch, policy=BRIEF):
+    brief = SimpleNamespace(resolve=functools.partial(Question.resolve, policy=policy))
     monkeypatch.setattr("batchfit._tuning.device_run.Question", brief)
     monkeypatch.setattr("batchfit._tuning.opening.Launcher", SharedLauncher)
+
+
+if __name__ == "__main__":
+    from batchfit_cli import main
+
+    hurry(pytest.MonkeyPatch(), replace(BRIEF, repeats=(3, 3)))
+    main()

@@ -19,6 +19,8 @@ ZOO = REPOSITORY / "tests/projects/zoo"
 # Made by `make test-long`.
 OLDEST_TENSORFLOW = str(REPOSITORY / ".venv-oldest/bin/python")
 COMMAND = [sys.executable, "-m", "batchfit_cli"]
+# For a test that is not about how a job is timed.
+QUICK_COMMAND = [sys.executable, str(REPOSITORY / "tests/quick_jobs.py")]
 
 
 def descriptor(factory, args=None, limits=None, **keys):
@@ -96,9 +98,9 @@ def warnings_of(report):
     return {warning.code: warning.message for warning in report.warnings}
 
 
-def run_command(*arguments, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+def run_command(*arguments, command=COMMAND, **options):
+    words = [*command, *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False, **options)
 
 
 @functools.cache

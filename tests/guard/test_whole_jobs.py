@@ -13,7 +13,7 @@ import pytest
 from guard_systems import under
 from guarded_starts import state_of
 from running_service import serving
-from support import COMMAND, REPOSITORY
+from support import QUICK_COMMAND, REPOSITORY, need
 
 pytestmark = [
     pytest.mark.long,
@@ -41,9 +41,16 @@ def user(tmp_path):
         root = project
         variables = {"HOME": str(tmp_path / "home"), "TMPDIR": str(temporary)}  # noqa: RUF012
 
-        def tune(self, guard, *flags):
+        def tune(self, guard, *flags, binds=()):
             return subprocess.Popen(
-                [*under(guard), *COMMAND, "tune", "rotating.py", "--json", *flags],
+                [
+                    *under(guard, binds=binds),
+                    *QUICK_COMMAND,
+                    "tune",
+                    "rotating.py",
+                    "--json",
+                    *flags,
+                ],
                 cwd=project,
                 env=os.environ | self.variables,
                 stdout=subprocess.PIPE,
@@ -69,8 +76,13 @@ def user(tmp_path):
 def test_from_the_command_line_and_through_the_service(guard, name, user, tmp_path):
     spec = {"model": {"source": "script:rotating.py"}, "root": str(user.root)}
     spec |= {"objective": "largest", "limits": {"min_batch_size": 32, "max_batch_size": 32}}
-    local = user.tune(guard, *_ONE_SIZE)
-    options = {"before": under(guard), **user.variables}
+    binds = []
+    if guard == "landlock":  # it is not chosen while any program has files in shared memory
+        need(os.geteuid() == 0, "the right to mount")
+        (memory := tmp_path / "memory").mkdir()
+        binds.append((memory, "/dev/shm"))
+    local = user.tune(guard, *_ONE_SIZE, binds=binds)
+    options = {"before": under(guard, binds=binds), **user.variables}
     with serving(tmp_path / "service", "--allow-code", user.root, **options) as service:
         served = service.client.submit(spec).wait(300).model_dump()
     for report in (json.loads(local.communicate()[0]), served):
