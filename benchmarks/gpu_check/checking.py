@@ -74,9 +74,12 @@ class Check:
         """The judged report of `batchfit tune`. Paths count from this folder."""
         limits = spec.get("limits", {}) | {"time": self.job_seconds(share)}
         whole = spec | {"device": self.device["id"], "root": str(HERE), "limits": limits}
+        return self.judge(self.report_of(whole), warns)
+
+    def report_of(self, spec: dict[str, Any]) -> Any:
         with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, "job.json")).write_text(json.dumps(whole))
-            return self.judge(self.json("-m", "batchfit_cli", "tune", file, "--json"), warns)
+            (file := Path(folder, "job.json")).write_text(json.dumps(spec))
+            return self.json("-m", "batchfit_cli", "tune", file, "--json")
 
     def judge(self, report: dict[str, Any], warns: tuple[str, ...] = ()) -> dict[str, Any]:
         """Requires a confirmed answer on the device, with no warning beyond `warns`."""
