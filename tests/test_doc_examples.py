@@ -1,7 +1,9 @@
-"""Every code block of the README and the docs is run, with fewer sizes to try.
+"""Every example of the README and the docs is run.
 
-What cannot be run from within the tests is checked instead: `make` plans its targets without
-running them, and Compose reads its files without starting them.
+Fenced ones run real jobs, with fewer sizes to try. What cannot be run from within the tests is
+checked instead: `make` plans its targets without running them, and Compose reads its files without
+starting them. Indented ones name files and objects of the reader's, so their jobs are read and
+checked as usual, and then get a made-up report.
 """
 
 import os
@@ -9,28 +11,28 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+import yaml
 
-from batchfit import Spec
+import batchfit
+import unmeasured_jobs
 from running_service import serving
 from support import REPOSITORY, need
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
-BLOCKS = [
-    pytest.param(*block, id=f"{page.stem}-{index}")
-    for page in PAGES
-    for index, block in enumerate(re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page.read_text()))
-]
+_FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
+_INDENTED = re.compile(r"(?m)^\n((?: {4}.*\n)+)")
+_USES_THE_SERVICE = re.compile(r"batchfit_client|batchfit jobs|127\.0\.0\.1:8470")
 _SHELL = """
 set -e
 batchfit() {
   case $1 in
     tune) case $2 in *.py) dtypes= ;; *) dtypes="--dtypes fp32" ;; esac
-      case $3 in --batch-size) less="--time 30s" ;; *) less="--max-batch-size 2" ;; esac
-      command batchfit tune "$2" $less $dtypes "${@:3}" ;;
-    diff) command batchfit "$@" --max-slowdown 100% --max-memory-growth 100% ;;
+      case $3 in --batch-size) less= ;; *) less="--max-batch-size 2" ;; esac
+      python "$REPOSITORY/tests/quick_jobs.py" tune "$2" $less $dtypes "${@:3}" ;;
     serve) BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
       until grep -q dashboard served; do kill -0 $!; sleep 0.2; done; pkill -P $! || kill $! ;;
     *) command batchfit "$@" ;;
@@ -42,10 +44,48 @@ pip() { python -m pip "$@" --no-build-isolation --no-index --target plugins
   PYTHONPATH=plugins:$PYTHONPATH; }
 """
 _PYTHON = """
-import batchfit
+import batchfit, os, pytest, runpy
+runpy.run_path(os.environ["REPOSITORY"] + "/tests/quick_jobs.py")["hurry"](pytest.MonkeyPatch())
 load, quick = batchfit.Spec.load, {"limits.max_batch_size": 2, "dtypes": "fp32"}
 batchfit.Spec.load = lambda source, overrides=None: load(source, (overrides or {}) | quick)
 """
+_UNMEASURED_SHELL = """
+set -e
+batchfit() { python "$REPOSITORY/tests/unmeasured_jobs.py" "$@"; }
+git() { cp after/rate rate; }
+GITHUB_STEP_SUMMARY=/dev/stdout
+"""
+_JOB = "{model: 'python:model.py:make_model', dataset: {source: 'python:model.py:make_loader'}}"
+
+
+def _fenced():
+    for page in PAGES:
+        for index, (language, code) in enumerate(_FENCED.findall(page.read_text())):
+            marks = [pytest.mark.xdist_group("docs")] if _USES_THE_SERVICE.search(code) else []
+            yield pytest.param(language, code, id=f"{page.stem}-{index}", marks=marks)
+
+
+def _indented(language):
+    """A block may mix commands and Python. One that shows output is no example to run."""
+    for page in PAGES:
+        for index, block in enumerate(_INDENTED.findall(_FENCED.sub("", page.read_text()))):
+            if (code := textwrap.dedent(block)).startswith("on: "):
+                (job,) = yaml.safe_load(code)["jobs"].values()
+                shell, python = [step["run"] for step in job["steps"] if "run" in step], []
+            elif re.match(r" {4}(batchfit |git |(\w+ = )?batchfit\.)", block):
+                lines = code.splitlines()
+                shell = [line for line in lines if line.startswith(("batchfit ", "git "))]
+                python = [line for line in lines if line not in shell]
+            else:
+                continue
+            if lines := {"sh": shell, "python": python}[language]:
+                yield pytest.param("\n".join(lines), id=f"{page.stem}-{index}")
+
+
+def _run(command, folder, **variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "REPOSITORY": str(REPOSITORY)} | variables
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")
@@ -55,13 +95,12 @@ def service(tmp_path_factory):
 
 
 @pytest.mark.long
-@pytest.mark.xdist_group("docs")
-@pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_the_example_works(language, code, service, tmp_path):
+@pytest.mark.parametrize(("language", "code"), list(_fenced()))
+def test_the_example_works(language, code, request, tmp_path):
     shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
     if language == "yaml":
         (tmp_path / "job.yaml").write_text(code)
-        assert Spec.load(tmp_path / "job.yaml").model.source in code
+        assert batchfit.Spec.load(tmp_path / "job.yaml").model.source in code
         language, code = "sh", "batchfit tune job.yaml"
     if "docker" in code:
         need(
@@ -69,16 +108,81 @@ def test_the_example_works(language, code, service, tmp_path):
             and not subprocess.run(["docker", "compose", "version"]).returncode,
             "Compose",
         )
-    environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "REPOSITORY": str(REPOSITORY),
-        "BATCHFIT_HOME": str(service.home),
-        "BATCHFIT_TOKEN": (service.home / "token").read_text().strip(),
-    }
-    code = code.replace("http://127.0.0.1:8470", service.url)
+    variables = {}
+    if _USES_THE_SERVICE.search(code):
+        service = request.getfixturevalue("service")
+        variables = {"BATCHFIT_HOME": str(service.home), "BATCHFIT_TOKEN": service.token}
+        code = code.replace("http://127.0.0.1:8470", service.url)
     command = {
         "sh": ["bash", "-c", _SHELL + code],
         "python": [sys.executable, "-c", _PYTHON + code],
     }[language]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+    done, status = _run(command, tmp_path, **variables), 0
+    if "batchfit diff" in code:
+        # Both sides run the same code. Its speed depends on the other tests; its memory does not.
+        files = tmp_path / "before.json", tmp_path / "after.json"
+        assert not batchfit.diff(*files, max_slowdown=None).regressed
+        found = batchfit.diff(*files)
+        assert len(found.changes) > 1
+        assert found.summary in " ".join(done.stdout.split())
+        status = int(found.regressed)
+    assert done.returncode == status, done.stderr[-3000:]
+
+
+@pytest.fixture
+def readers_project(tmp_path, monkeypatch):
+    """Its commit `after` is 15% slower than `before`, which is checked out."""
+    for name, rate in ((".", 1000), ("before", 1000), ("after", 850)):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        shutil.copy(REPOSITORY / "examples/own_script/train.py", folder)
+        (folder / "job.yaml").write_text(_JOB)
+        shutil.copy(REPOSITORY / "examples/own_model/model.py", folder)
+        (folder / "rate").write_text(str(rate))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("code", list(_indented("sh")))
+def test_the_indented_commands_are_taken(code, readers_project):
+    done = _run(["bash", "-c", _UNMEASURED_SHELL + code], readers_project)
+    if "batchfit diff" in code:
+        assert (done.returncode, "samples/s fell" in done.stdout) == (1, True), done.stderr
+    else:
+        assert (done.returncode, "Use batch size" in done.stdout) == (0, True), done.stderr
+
+
+def _trainers(folder):
+    """The reader's objects for a line about transformers, and for one about Lightning."""
+    import lightning
+    import torch
+    import transformers
+
+    class Module(lightning.LightningModule):
+        def training_step(self, batch): ...
+
+    rows = torch.utils.data.TensorDataset(torch.ones(64, 2))
+    arguments = transformers.TrainingArguments(folder, use_cpu=True)
+    return {"trainer": transformers.Trainer(torch.nn.Linear(2, 2), arguments, None, rows)}, {
+        "trainer": lightning.Trainer(accelerator="cpu", logger=False),
+        "module": Module(),
+        "datamodule": lightning.LightningDataModule.from_datasets(rows, batch_size=4),
+    }
+
+
+@pytest.mark.long
+@pytest.mark.xdist_group("learning")
+@pytest.mark.parametrize("code", list(_indented("python")))
+def test_the_indented_python_runs(code, readers_project, monkeypatch):
+    jobs = unmeasured_jobs.install(monkeypatch)
+    Path("before.json").write_text(batchfit.tune("job.yaml").model_dump_json())
+    names, (usual, of_lightning) = {"batchfit": batchfit}, _trainers(readers_project)
+    for line in code.splitlines():
+        names |= of_lightning if "Lightning" in line else usual
+        exec(line, names)
+    assert len(jobs) == 1 + code.count("batchfit.tune(")
+
+
+def test_the_indented_examples_are_found():
+    pages = {case.id.split("-")[0] for kind in ("sh", "python") for case in _indented(kind)}
+    assert pages >= {"learning", "options", "regressions", "scripts", "trainers"}
