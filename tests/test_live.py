@@ -129,6 +129,7 @@ def test_any_callable_reaches_the_probe_as_a_function(tmp_path, monkeypatch, key
 
 
 @_long
+@pytest.mark.as_shipped
 def test_partials_make_the_model_its_batches_and_its_optimizer():
     report = batchfit.tune(
         model=functools.partial(torch.nn.Linear, 8, 4),

@@ -1,4 +1,4 @@
-"""Races on real probes, with tiny models. None asserts which setting wins."""
+"""Races on real probes, with tiny models. They are too brief to have a sure winner."""
 
 import importlib
 import itertools

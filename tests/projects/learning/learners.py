@@ -1,5 +1,7 @@
 """Tiny PyTorch models, and samples from which a rule can be learnt."""
 
+import time
+
 import torch
 from torch import nn
 from torch.utils.data import IterableDataset, TensorDataset
@@ -17,6 +19,13 @@ def unlabelled():
 def mlp():
     layers = nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 4)
     return nn.Sequential(*layers)
+
+
+def slow_mlp():
+    """Its steps mostly wait, so that other programs hardly change how many a run gets."""
+    model = mlp()
+    model.register_forward_hook(lambda *_: time.sleep(0.01))
+    return model
 
 
 _KEPT = mlp()
