@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from batchfit import Spec
-from batchfit._process.benches import bench_for
+from batchfit._process.benches.steps import StepBench
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._search.bench import Point
@@ -67,7 +67,7 @@ class Probes:
         self.close()
         spec = Spec.load(self.backend.descriptor(*arguments, **keys))
         self.launcher.job = spec.model_dump(mode="json")
-        self.bench = bench_for("", spec.mode)(self.launcher, "cpu", JobClock(spec.limits.time))
+        self.bench = StepBench(self.launcher, "cpu", JobClock(spec.limits.time))
         self.bench.open(available_memory(), spec.limits.memory)
         self.bench.load()
         return self.bench

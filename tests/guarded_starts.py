@@ -44,11 +44,11 @@ def state_of(*folders):
 
 def main():
     from batchfit import Spec
+    from batchfit._process.benches.loop import LoopBench
     from batchfit._process.clock import JobClock
     from batchfit._process.host import available_memory
     from batchfit._process.launcher import Launcher
     from batchfit._process.protection.protection import protecting
-    from batchfit._process.script_bench import ScriptBench
     from batchfit._search.bench import Point
     from batchfit_probe.protocol.messages import Failure
 
@@ -57,7 +57,7 @@ def main():
     with (
         protecting(job) as protection,
         Launcher("torch", job, "cpu", None, output.append, protection) as launcher,
-        contextlib.closing(ScriptBench(launcher, "cpu", JobClock(300))) as bench,
+        contextlib.closing(LoopBench(launcher, "cpu", JobClock(300))) as bench,
     ):
         bench.open(available_memory())
         try:

@@ -9,7 +9,7 @@ import torch
 
 from batchfit import Report, Spec
 from batchfit_probe.backends.pytorch.framework import Torch
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import ZOO, descriptor
 
 pytestmark = pytest.mark.xdist_group("in-process tensorflow")
@@ -38,7 +38,7 @@ def measured(monkeypatch, tmp_path):
     def measured(model, args, mode, dtype="fp32", key="source", function="data"):
         dataset = {key: f"python:forms.py:{function}", "args": args}
         spec = descriptor("", model=f"python:forms.py:{model}", dataset=dataset, mode=mode)
-        (session := Session(Torch())).open("cpu")
+        (session := StepSession(Torch())).open("cpu")
         data = session.load(Spec.load(spec).model_dump(mode="json"), None, None)
         session.warm_up(4, dtype, 1)
         step = session.describe().step

@@ -7,7 +7,7 @@ from typing import Any
 from batchfit import BatchfitError
 from batchfit_cli._descriptor_flags import SCRIPT_ARGUMENTS
 from batchfit_cli._help import GroupedCommand
-from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
+from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
 
 _ENDINGS = (".py", ".yaml", ".yml", ".json", ".toml")
 

@@ -12,7 +12,7 @@ from batchfit._search.bench import Point
 from batchfit._search.statistics import growth_per_step
 from batchfit._tuning.doctor import examine
 from batchfit_probe.protocol.messages import POSSIBLY_OOM, Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import MIB
 
 
@@ -230,9 +230,9 @@ def test_the_size_of_the_trainable_weights_is_known(probes, dtype, width):
 def test_outputs_are_weighed_before_they_are_copied_to_the_host(probes):
     bench = probes.open(mode="infer")
     probes.warm(4)
-    assert len(bench.ask(Session.calls, 2, 4 * 4 * 4)) == 2
+    assert len(bench.ask(StepSession.calls, 2, 4 * 4 * 4)) == 2
     if probes.backend.framework != "torch":  # on the CPU it copies nothing
-        assert _failure(bench.ask, Session.calls, 2, 4 * 4 * 4 - 1).status == "over_budget"
+        assert _failure(bench.ask, StepSession.calls, 2, 4 * 4 * 4 - 1).status == "over_budget"
 
 
 def test_the_old_model_is_gone_before_the_next_is_built(probes):

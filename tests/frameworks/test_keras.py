@@ -9,7 +9,7 @@ import batchfit
 from backends import OLDEST, TENSORFLOW, probing
 from batchfit._search.bench import Point
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import run_command
 
 
@@ -110,7 +110,7 @@ def test_grouped_steps_all_run(probes, tmp_path):
     bench = probes.open(args={"log_file": str(log := tmp_path / "steps")})
     probes.warm()
     log.write_text("")
-    assert bench.ask(Session.time_several_steps, count=8) > 0
+    assert bench.ask(StepSession.time_several_steps, count=8) > 0
     # Once to trace, then two rounds of each way.
     assert len(log.read_text().splitlines()) == 5 * 8
 
@@ -148,7 +148,7 @@ def test_as_is_keeps_a_policy_that_is_set_on_import(probes):
 def test_operations_are_counted_whole_or_not_at_all(probes, model, mode, flops):
     bench = probes.open(model, dataset={}, mode=mode)
     probes.warm()
-    found = bench.ask(Session.flops_per_sample)
+    found = bench.ask(StepSession.flops_per_sample)
     # A graph may also hold the gradient of the input, which nothing reads.
     assert found == flops or (mode == "train" and found == 1.5 * flops)
 

@@ -9,7 +9,7 @@ import pytest
 
 from batchfit_probe.devices import gpu_driver
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 
 pytestmark = pytest.mark.xdist_group("in-process tensorflow")
 MIB, GIB = 2**20, 2**30
@@ -88,7 +88,7 @@ def test_a_card_counts_its_context_and_kernels_but_not_its_unused_pool(install, 
 
 def test_the_scratch_memory_of_a_kernel_search_is_not_the_peak(install):
     card, framework, _ = install("cuda")
-    session, needs = Session(framework), iter((9 * GIB, GIB))
+    session, needs = StepSession(framework), iter((9 * GIB, GIB))
     session.open("cuda")
     session._workload = mock.Mock(compile_seconds=None)
     session._workload.warm_up_step = lambda: card.allocate(next(needs)) or True

@@ -18,6 +18,7 @@ class Generating(StandInBench):
 
     def __init__(self, scale=1, full_calls_fit_up_to=2**20):
         super().__init__(lambda size, dtype: scale * (0.4 + 0.01 * size))
+        self.generator = self
         self.most, self.full_sizes = full_calls_fit_up_to, []
 
     def run(self, steps):

@@ -16,7 +16,7 @@ from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.data import npz, pictures
 from batchfit_probe.data.structures import count_values, held, shapes
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import descriptor
 
 _SHORT, _LONG = 4, 200
@@ -28,7 +28,7 @@ def load(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def load(factory, dataset, known=None, **keys):
-        session = Session(Torch())
+        session = StepSession(Torch())
         session.open("cpu")
         job = Spec.load(descriptor(factory, dataset=dataset, **keys)).model_dump(mode="json")
         return session, session.load(job, None, known)

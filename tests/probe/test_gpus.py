@@ -20,7 +20,7 @@ from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32, tf32
 from batchfit_probe.devices import process_memory
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from stand_in_gpus import CONTEXT, GIB, HELD_BY_OTHERS
 
 
@@ -84,7 +84,7 @@ def test_dtype_support(monkeypatch, kind, properties, bf16, automatic):
 
 def test_float64_on_mps_is_unsupported(monkeypatch):
     stand_in_gpus.install(monkeypatch, "mps")
-    session = Session(Torch())
+    session = StepSession(Torch())
     session.open("mps")
     with pytest.raises(Failure, match="has no fp64") as caught:
         session.warm_up(2, "fp64", 1)
@@ -217,7 +217,7 @@ def test_rocm_offers_tf32_only_where_torch_obeys(monkeypatch, release, variable,
 def test_a_first_steps_peak_is_forgotten_only_if_cudnn_searched(monkeypatch, benchmark, peak):
     card, needs = stand_in_gpus.install(monkeypatch, "cuda"), iter((9 * GIB, GIB))
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", benchmark)
-    session = Session(Torch())
+    session = StepSession(Torch())
     session.open("cuda")
     session._workload = mock.Mock(warm_up_step=lambda: card.allocate(next(needs)) or True)
     assert session.warm_up(8, "fp32", 1).peak_memory_bytes == CONTEXT + peak

@@ -12,7 +12,7 @@ from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Parts
 from batchfit_probe.options.checkpointing import use_checkpointing
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from made_reports import made_report
 from support import descriptor
 
@@ -43,7 +43,7 @@ def quick_compiler(monkeypatch):
 
 
 def load(source, args=None, **keys):
-    session = Session(Torch())
+    session = StepSession(Torch())
     session.open("cpu")
     model = {
         "source": source if ":" in source else f"python:optioned.py:{source}",

@@ -15,7 +15,7 @@ from batchfit_probe.backends.pytorch.calling import Caller
 from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import ZOO, descriptor
 
 _IDS = {"shape": [7], "dtype": "int64", "high": 90}
@@ -32,7 +32,7 @@ def load(monkeypatch, tmp_path):
         live = LiveObjects()
         keys = live.name({"model": model, **keys})
         spec = Spec.load(descriptor("", limits={"max_batch_size": 64}), keys)
-        session = Session(Torch())
+        session = StepSession(Torch())
         session.open("cpu")
         session.load(spec.model_dump(mode="json") | {"live": live.pack(tmp_path)}, None, None)
         return session

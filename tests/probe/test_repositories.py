@@ -11,7 +11,7 @@ import pytest
 
 from backends import Backend, probing
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import REPOSITORY
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("repositories")]
@@ -125,7 +125,7 @@ def _measure(probes, project, data=None, allow_unused=False, **keys):
         "trained": bench.model.step["trained_share"],
     }
     if project.loss:
-        found["flops"] = bench.ask(Session.flops_per_sample)
+        found["flops"] = bench.ask(StepSession.flops_per_sample)
     return found, " ".join([*(note.message for note in bench.notes), *epoch.notes.values()])
 
 

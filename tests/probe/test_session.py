@@ -13,7 +13,7 @@ from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.backends.pytorch.loaders import batch_size_of
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 from support import descriptor
 
 
@@ -23,7 +23,7 @@ def load(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def load(factory, args=None, **keys):
-        session = Session(Torch())
+        session = StepSession(Torch())
         session.open("cpu")
         job = Spec.load(descriptor(factory, args, **keys)).model_dump(mode="json")
         return session, session.load(job, None, None)

@@ -4,11 +4,11 @@ import shutil
 import pytest
 
 from batchfit import Spec
+from batchfit._process.benches.loop import LoopBench
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.protection.protection import protecting
-from batchfit._process.script_bench import ScriptBench
 from support import REPOSITORY
 
 SCRIPTS = REPOSITORY / "tests/projects/scripts"
@@ -17,9 +17,9 @@ SCRIPTS = REPOSITORY / "tests/projects/scripts"
 class Project:
     """A copy of one script, whose jobs share a forker so that the framework is imported once."""
 
-    def __init__(self, root, script, framework, stack):
+    def __init__(self, root, script, framework, source, stack):
         self.root, self.script = root, script
-        shutil.copytree(SCRIPTS, root)
+        shutil.copytree(source, root)
         job = self._job([])
         protection = stack.enter_context(protecting(job))
         self._launcher = stack.enter_context(
@@ -41,7 +41,7 @@ class Project:
     def bench(self, argv, **keys):
         launcher = self._launcher
         launcher.job, launcher.on_output = self._job(argv, **keys), None
-        with contextlib.closing(ScriptBench(launcher, "cpu", JobClock(120))) as bench:
+        with contextlib.closing(LoopBench(launcher, "cpu", JobClock(120))) as bench:
             self._listener, launcher.on_output = launcher.on_output, self._hear
             bench.open(available_memory())
             yield bench
@@ -51,10 +51,10 @@ class Project:
 def project_of(tmp_path_factory):
     made = {}
 
-    def project(script="habits.py", framework="torch"):
+    def project(script="habits.py", framework="torch", source=SCRIPTS):
         if script not in made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
-            made[script] = Project(root, script, framework, stack)
+            made[script] = Project(root, script, framework, source, stack)
         return made[script]
 
     with contextlib.ExitStack() as stack:

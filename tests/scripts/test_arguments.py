@@ -8,8 +8,8 @@ import pytest
 
 from batchfit import BatchfitError, Spec, SpecError
 from batchfit._descriptor.documents import parse_document
-from batchfit._process.script_arguments import spelled, with_value
-from batchfit._process.script_setup import ScriptSetup
+from batchfit._process.benches.script_command import ScriptCommand
+from batchfit._process.settings.arguments import spelled, with_value
 from batchfit._search.bench import Point
 from batchfit_cli._app import app
 from batchfit_probe.protocol.messages import Failure
@@ -27,7 +27,11 @@ def flags(names):
 
 def setup_of(root, argv, **keys):
     spec = Spec.load({"model": {"source": "script:it's.py", "argv": argv}, "root": root, **keys})
-    return ScriptSetup(spec.model_dump(mode="json"))
+    return ScriptCommand(spec.model_dump(mode="json"))
+
+
+def line_of(setup):
+    return setup.line(setup.values(Point(24, "as-is"), 1, None), is_here=True)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +102,7 @@ def test_the_command_reaches_the_script_word_for_word(tmp_path):
     (root := tmp_path / "a $folder").mkdir()
     (root / "it's.py").write_text("import shlex, sys; print(shlex.join(sys.argv[1:]))")
     argv = ["--note", 'a "b" $(c) `d`; e', "", '{"x": {batch_size}}', "bs={batch_size}"]
-    command = setup_of(root, argv).command(Point(24, "as-is"), 1, is_here=True)
+    command = line_of(setup_of(root, argv))
     printed = subprocess.check_output(command, shell=True, text=True)
     assert shlex.split(printed) == [*argv[:3], '{"x": 24}', "bs=24"]
     assert sys.executable in command or " python " in command
@@ -119,9 +123,9 @@ def test_the_command_reaches_the_script_word_for_word(tmp_path):
 )
 def test_a_scripts_own_templates_reach_it(tmp_path, word, passed):
     setup = setup_of(tmp_path, ["--bs", "{batch_size}", word])
-    assert setup.as_given(omits=False)[0].argv[2] == passed.replace("24", "8")
+    assert setup.as_given(omits=False).argv[2] == passed.replace("24", "8")
     assert setup.at(Point(24, "as-is"), 1).argv == ["--bs", "24", passed]
-    assert shlex.split(setup.command(Point(24, "as-is"), 1, is_here=True))[-1] == passed
+    assert shlex.split(line_of(setup))[-1] == passed
 
 
 @pytest.mark.parametrize(

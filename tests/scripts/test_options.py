@@ -4,7 +4,7 @@ import pytest
 
 import batchfit
 from batchfit import Spec, SpecError
-from batchfit._process.script_arguments import with_option
+from batchfit._process.settings.arguments import with_option
 from batchfit._search.bench import Point
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.scripts.messages import Flag

@@ -150,8 +150,8 @@ def test_a_failure_shows_the_scripts_last_lines_and_its_own_frames(project_of):
 
 
 def test_a_missing_package_names_the_interpreter(project_of):
-    (project_of().root / "wandb.py").write_text("import no_such_package\n")
-    with project_of().bench("--habit tracking") as bench, pytest.raises(Failure) as caught:
+    (project_of().root / "extra.py").write_text("import no_such_package\n")
+    with project_of().bench("--habit importing") as bench, pytest.raises(Failure) as caught:
         bench.load()
     assert "set `interpreter`" in caught.value.message
 
@@ -159,8 +159,8 @@ def test_a_missing_package_names_the_interpreter(project_of):
 def test_files_that_it_finds_in_its_own_folder_are_watched_by_their_kind(project_of):
     (project_of().root / "words.txt").touch()
     reading = "from pathlib import Path\n[file.read_text() for file in Path().glob('*.txt')]\n"
-    (project_of().root / "wandb.py").write_text(f"{reading}def init(mode):\n    return mode\n")
-    with project_of().bench("--habit tracking") as bench:
+    (project_of().root / "extra.py").write_text(reading)
+    with project_of().bench("--habit importing") as bench:
         bench.load()
         measured(bench, 16)
         assert "*.txt" in bench.model.files

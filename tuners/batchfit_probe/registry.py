@@ -32,6 +32,8 @@ class Backend:
     compiles: tuple[str, ...] = ()
     # Kinds of device that only it has, each with the variable that shows a process one of them.
     masks: Mapping[str, str] = field(default_factory=dict)
+    # `MODULE:CLASS` that records the events of a user's own loop; None if it runs no scripts.
+    watcher: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ _BACKENDS = {
         "torch",
         ("lightning", "peft", "pytorch_lightning", "timm", "torchvision", "transformers"),
         f"{_TORCH}.live:pack",
+        watcher=f"{_TORCH}.watching.watcher:TorchWatcher",
     ),
     "tensorflow": Backend(
         f"{_TF}.framework:TensorFlow",
@@ -70,6 +73,7 @@ _BACKENDS = {
         "tensorflow",
         ("keras", "keras_hub"),
         f"{_TF}.live:pack",
+        watcher=f"{_TF}.watcher:KerasWatcher",
     ),
     "mindspore": Backend(
         f"{_MINDSPORE}.framework:MindSpore", "mindspore", "mindspore", masks=_ASCEND

@@ -204,6 +204,12 @@ def swallowing():
     train(batches(), allocate)
 
 
+def importing():
+    import extra  # noqa: F401
+
+    loader()
+
+
 def failing():
     print("reading the labels")
     raise KeyError("label")

@@ -16,7 +16,8 @@ from batchfit._analysis.validation import eval_batch_size
 from batchfit._analysis.warnings import Findings, warnings_for
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
-from batchfit._process.bench import ProbeBench
+from batchfit._process.benches.base import DeviceBench
+from batchfit._process.benches.steps import StepBench
 from batchfit._process.host_noise import advise_steady_heap
 from batchfit._process.neighbours import Neighbours
 from batchfit._records.base import Message
@@ -26,7 +27,6 @@ from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Point
 from batchfit._search.loop import Outcome
 from batchfit._search.question import Question
-from batchfit_probe.protocol.job import is_trainer
 from batchfit_probe.protocol.messages import Note
 
 
@@ -43,7 +43,7 @@ class Analysis:
     advice: Sequence[Message] = ()
 
 
-def analyse(outcome: Outcome, bench: ProbeBench, spec: Spec, neighbours: Neighbours) -> Analysis:
+def analyse(outcome: Outcome, bench: DeviceBench, spec: Spec, neighbours: Neighbours) -> Analysis:
     """Ends the bench's last probe."""
     model, data, question = bench.model, bench.data, outcome.history.question
     assert data is not None
@@ -71,7 +71,7 @@ def analyse(outcome: Outcome, bench: ProbeBench, spec: Spec, neighbours: Neighbo
 
 
 def _explain(
-    outcome: Outcome, bench: ProbeBench, spec: Spec, is_quiet: bool
+    outcome: Outcome, bench: DeviceBench, spec: Spec, is_quiet: bool
 ) -> tuple[Recommendation, list[Message]]:
     history, question, best = outcome.history, outcome.history.question, recommend(outcome)
     point = Point.of(best)
@@ -79,9 +79,9 @@ def _explain(
     advice: list[Note] = []
     own = history.variants[point.variant].trials
     shape = Shape(own, question.memory_target, question.sizes.high)
-    if is_trainer(spec.model.source):
+    if isinstance(bench, StepBench) and bench.data and bench.data.has_validation:
         best = best._replace(eval_batch_size=eval_batch_size(bench, question, best))
-    if bench.abilities.explains:
+    if isinstance(bench, StepBench) and bench.abilities.explains:
         found = BottleneckMeasurer(bench, question, best).run(
             is_overhead_bound=(shape.fixed_share(best.batch_size) or 0) >= diagnosis.OVERHEAD_SHARE,
             checks_cpu=spec.device == "auto",
@@ -100,16 +100,17 @@ def _explain(
         best = best._replace(confirmed=False)
         cause = "The project's code changed between attempts, so the trials are of two versions."
         bench.notes.append(Note("code_changed", f"{cause} Tune again."))
-    if question.dataset_size:
-        best = _with_epoch(best, question, bool(bench.data and bench.data.drops_last))
+    best = bench.amended(best)
+    if samples := bench.epoch_samples(question.dataset_size):
+        best = _with_epoch(best, samples, question, bool(bench.data and bench.data.drops_last))
     price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)
-    return repriced(bench.amended(best), price, spec.world_size), [
-        Message(**vars(note)) for note in advice
-    ]
+    return repriced(best, price, spec.world_size), [Message(**vars(note)) for note in advice]
 
 
-def _with_epoch(best: Recommendation, question: Question, drops_last: bool) -> Recommendation:
-    samples = math.ceil((question.dataset_size or 0) / question.world_size)
+def _with_epoch(
+    best: Recommendation, samples: int, question: Question, drops_last: bool
+) -> Recommendation:
+    samples = math.ceil(samples / question.world_size)
     samples -= samples % best.batch_size * drops_last
     steps = math.ceil(math.ceil(samples / best.batch_size) / best.accumulation_steps)
     return best._replace(steps_per_epoch=steps, seconds_per_epoch=samples / delivered_rate(best))

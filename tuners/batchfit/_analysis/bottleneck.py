@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from batchfit._analysis import peaks
 from batchfit._analysis.loader_search import Choice, search_loader
-from batchfit._process.bench import ProbeBench
+from batchfit._process.benches.steps import StepBench
 from batchfit._process.clock import JobClock
 from batchfit._process.device_lock import DeviceLock
 from batchfit._process.host import available_memory
@@ -18,7 +18,7 @@ from batchfit._search.bench import Point, Stop
 from batchfit._search.question import Question
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.protocol.messages import Failure, Feed, LoaderSettings
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 
 STEPS_PER_EXECUTION = 32
 # A part of the step is the bottleneck from this share of it on.
@@ -50,7 +50,7 @@ class Measurements:
 class BottleneckMeasurer:
     """Takes the measurements at the recommended point."""
 
-    def __init__(self, bench: ProbeBench, question: Question, best: Recommendation) -> None:
+    def __init__(self, bench: StepBench, question: Question, best: Recommendation) -> None:
         self.found = Measurements()
         self._bench = bench
         self._question = question
@@ -89,7 +89,7 @@ class BottleneckMeasurer:
         # The count per sample is the same at any size, so whichever point is loaded will do.
         if self._bench.point is None:
             self._warm()
-        self.found.flops_per_sample = self._bench.ask(Session.flops_per_sample)
+        self.found.flops_per_sample = self._bench.ask(StepSession.flops_per_sample)
 
     def _find_peak(self, is_quiet: bool) -> None:
         if not (per_sample := self.found.flops_per_sample):
@@ -108,7 +108,7 @@ class BottleneckMeasurer:
         key = (bench.device.name, bench.device.driver, *runtime, dtype)
         # A peak below a whole model's rate may have been measured on a bad day.
         if (peak := peaks.cached_peak(key) or 0.0) < achieved:
-            peak = max(peak, bench.ask(Session.matmul_flops, dtype=dtype))
+            peak = max(peak, bench.ask(StepSession.matmul_flops, dtype=dtype))
             if is_quiet:
                 peaks.keep_peak(key, peak)
         return peak
@@ -117,7 +117,7 @@ class BottleneckMeasurer:
         if self._bench.point is None:
             self._warm()
         self.found.transfer_seconds = self._bench.ask(
-            Session.time_transfer, size=self._best.batch_size
+            StepSession.time_transfer, size=self._best.batch_size
         )
 
     def _time_overlap(self) -> None:
@@ -125,13 +125,13 @@ class BottleneckMeasurer:
         matters = (self.found.transfer_seconds or 0) > 0.1 * self._step
         if matters or self._affords(4 * steps + 2):
             self._warm()
-            self.found.overlap_speedup = self._bench.ask(Session.time_overlap, steps=steps)
+            self.found.overlap_speedup = self._bench.ask(StepSession.time_overlap, steps=steps)
 
     def _group_steps(self) -> None:
         if 8 * STEPS_PER_EXECUTION * self._step <= max(_SHARE * self._searched, 3.0):
             self._warm()
             self.found.several_steps_speedup = self._bench.ask(
-                Session.time_several_steps, count=STEPS_PER_EXECUTION
+                StepSession.time_several_steps, count=STEPS_PER_EXECUTION
             )
 
     def _feed(self) -> None:
@@ -193,7 +193,7 @@ class BottleneckMeasurer:
                     return
                 size = larger
 
-    def _time_on_cpu(self, cpu: ProbeBench, size: int) -> None:
+    def _time_on_cpu(self, cpu: StepBench, size: int) -> None:
         cpu.warm_up(Point(size, "as-is" if self._best.dtype == "as-is" else "fp32"), 1, "search")
         rates: list[float] = []
         end = time.monotonic() + 0.05

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from batchfit._analysis.generation import with_generation
@@ -57,6 +59,7 @@ def recommend(outcome: Outcome) -> Recommendation:
         tokens_per_second=tokens * rate or None,
         peak_memory_bytes=trial.peak_memory_bytes,
         latency_ms=next(filter(None, latencies), None),
+        left_out=_left_out(history.visits(point)),
         reason="",
         **(_gain_fields(gain, question) if gain else {}),
     )
@@ -69,6 +72,13 @@ def main_run(history: History, point: Point) -> Trial:
     """The point's confirmation if it had one, else its longest run."""
     runs = history.evidence(point)
     return max(runs, key=lambda t: (t.purpose == "confirm", sum(b.steps for b in t.timings)))
+
+
+def _left_out(trials: Iterable[Trial]) -> dict[str, float] | None:
+    timings = [t for trial in trials for t in trial.timings if t.left_out_seconds is not None]
+    seconds = sum((Counter(timing.left_out_seconds) for timing in timings), Counter[str]())
+    total = sum(timing.seconds for timing in timings) + sum(seconds.values())
+    return {reason: part / total for reason, part in seconds.most_common()} if timings else None
 
 
 def _gain_fields(gain: Gain, question: Question) -> dict[str, Any]:

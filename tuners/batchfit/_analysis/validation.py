@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 
-from batchfit._process.bench import ProbeBench
+from batchfit._process.benches.steps import StepBench
+from batchfit._process.benches.validating import Validating
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point, Stop
 from batchfit._search.question import Question
 from batchfit._search.reach import Gauge
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure, Note, Validated
-from batchfit_probe.serving.session import Session
 
 _TIMED_SECONDS = 0.3
 # A size is left for a larger one only for this gain, since the timings are brief.
@@ -22,7 +22,7 @@ _TOO_LARGE = ("oom", "over_budget", "size_limit", POSSIBLY_OOM, KILLED)
 _BATCHES = 3
 
 
-def eval_batch_size(bench: ProbeBench, question: Question, best: Recommendation) -> int | None:
+def eval_batch_size(bench: StepBench, question: Question, best: Recommendation) -> int | None:
     """None without evaluation data, and where a warning says why."""
     search = _Search(bench, question, best)
     try:
@@ -39,18 +39,19 @@ def eval_batch_size(bench: ProbeBench, question: Question, best: Recommendation)
 class _Search:
     """From the user's size: down until one fits, or else up for as long as that pays."""
 
-    def __init__(self, bench: ProbeBench, question: Question, best: Recommendation) -> None:
+    def __init__(self, bench: StepBench, question: Question, best: Recommendation) -> None:
         self.size: int | None = None
         self.cause = ""
         self._bench, self._question, self._best = bench, question, best
         self._found: dict[int, Validated] = {}
+        self._validating = Validating(bench)
         self._samples = 0
         # For the results that the trainer collects; None once they are known not to fit.
         self._reserved: int | None = 0
 
     def run(self) -> None:
         bench = self._bench
-        if (data := bench.ask(Session.validation_data)) is None:
+        if (data := self._validating.data()) is None:
             return
         self._samples = math.ceil((data.size or 0) / self._question.world_size)
         most = min(self._samples or math.inf, self._question.limits.max_batch_size)
@@ -90,7 +91,7 @@ class _Search:
         if bench.point != point:
             bench.warm_up(point, self._best.accumulation_steps, "search")
         try:
-            self._found[size] = found = bench.validate(size, _TIMED_SECONDS)
+            self._found[size] = found = self._validating.measure(size, _TIMED_SECONDS)
         except Failure as failure:
             if failure.status not in _TOO_LARGE:
                 raise

@@ -12,7 +12,7 @@ from pathlib import Path
 from batchfit._descriptor import slips
 from batchfit._descriptor.bounds import short
 from batchfit_probe import registry
-from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
+from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
 from batchfit_probe.scripts.source import Script
 
 # Highest precision first: the order in which ties are broken.

@@ -10,12 +10,12 @@ from batchfit._descriptor.names import DEVICE_KINDS, DTYPES, names_card
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.host import available_memory
-from batchfit._process.launcher import Launcher
+from batchfit._process.launcher import NO_JOB, Launcher
 from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
 from batchfit_probe import registry
 from batchfit_probe.protocol.messages import DeviceInfo, Failure, GpuSupport, Runtime
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.device_session import DeviceSession
 
 _LISTING_SECONDS = 120
 
@@ -35,13 +35,13 @@ def list_devices(framework: str = "auto", interpreter: str | None = None) -> lis
 
 def survey(framework: str, interpreter: str | None, with_support: bool = True) -> Survey:
     host_memory = available_memory()
-    with Launcher(framework, {}, None, interpreter) as launcher:
+    with Launcher(framework, NO_JOB, None, interpreter) as launcher:
         probe = launcher.fresh()
         try:
-            found, runtime = probe.call(timeout(_LISTING_SECONDS), Session.devices)
+            found, runtime = probe.call(timeout(_LISTING_SECONDS), DeviceSession.devices)
             support = None
             if with_support:
-                support = probe.call(timeout(_LISTING_SECONDS), Session.gpu_support)
+                support = probe.call(timeout(_LISTING_SECONDS), DeviceSession.gpu_support)
         except Failure as failure:
             code = failure.code or ("bad_interpreter" if interpreter else "broken_framework")
             raise JobError(code, failure.message) from None

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, cast
 
 import batchfit_probe
 from batchfit._errors import JobError
@@ -23,10 +23,13 @@ from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
 from batchfit._process.probe import POLL_SECONDS, Probe, Watch
 from batchfit._process.protection.protection import Protection
+from batchfit_probe.protocol.job import Job
 
 _SCRIPT = str(Path(batchfit_probe.__file__).with_name("launch.py"))
 # macOS's system libraries do not survive a fork.
 CAN_FORK = sys.platform == "linux"
+# For a probe that only lists or tests devices.
+NO_JOB = cast(Job, {})
 
 
 class _Interpreter:
@@ -108,7 +111,7 @@ class Launcher:
     def __init__(
         self,
         framework: str,
-        job: Any,
+        job: Job,
         device: str | None,
         interpreter: str | None = None,
         on_output: Callable[[str], None] | None = None,

@@ -23,7 +23,7 @@ from batchfit._process.output import Output
 from batchfit._process.protection.protection import Protection
 from batchfit_probe.protocol.failures import silent_failure, status_of
 from batchfit_probe.protocol.messages import KILLED, Failure, Note
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.device_session import DeviceSession
 
 POLL_SECONDS = 0.02
 _MAX_REPLY_BYTES = 16 * 2**20
@@ -32,10 +32,11 @@ _MAX_REPLY_BYTES = 16 * 2**20
 Watch = Callable[[], None]
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_Session = TypeVar("_Session", bound=DeviceSession)
 
 
 class Probe:
-    """A typed proxy for the `Session` in another process."""
+    """A typed proxy for the session in another process."""
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class Probe:
     def call(
         self,
         watch: Watch,
-        op: Callable[Concatenate[Session, _P], _R],
+        op: Callable[Concatenate[_Session, _P], _R],
         /,
         *args: _P.args,
         **keys: _P.kwargs,

@@ -11,10 +11,11 @@ from batchfit._process.launcher import Launcher
 from batchfit._process.probe import Probe, Watch
 from batchfit._process.watchdog import Watchdog
 from batchfit_probe.protocol.messages import KILLED, Failure, Note, Opened
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.device_session import DeviceSession
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_Session = TypeVar("_Session", bound=DeviceSession)
 
 
 class ProbeSession:
@@ -61,17 +62,17 @@ class ProbeSession:
         start = time.monotonic()
         if protection := self.launcher.protection:
             self._probe.enter(protection)
-        self.opened = self.call(Session.open, self._kind, self.options)
+        self.opened = self.call(DeviceSession.open, self._kind, self.options)
         self.opening_seconds = time.monotonic() - start
 
     def set_cap(self, size: int) -> None:
         if size != self._cap:
-            self.call(Session.cap, size)
+            self.call(DeviceSession.cap, size)
             self._cap = size
             self.watchdog.cap = size if self.opened.device.shares_host_memory else None
 
     def call(
-        self, op: Callable[Concatenate[Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
+        self, op: Callable[Concatenate[_Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
     ) -> _R:
         assert self._probe is not None
         try:

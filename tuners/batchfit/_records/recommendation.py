@@ -150,6 +150,19 @@ class SpeedupPart(Record):
     """Over the step before. Each is measured apart, so their product is near the answer's only."""
 
 
+class SettingChange(Record):
+    """One value that the answer changes in your program."""
+
+    setting: str
+    """`batch_size`, `accumulation_steps`, `dtype`, `learning_rate`, or an option's name."""
+    before: bool | int | float | str | None = None
+    """What it runs with today; null if that could not be seen."""
+    after: bool | int | float | str
+    """What the answer sets it to."""
+    where: str
+    """The flag that holds it."""
+
+
 class Recommendation(Record):
     """The setting to use on one device."""
 
@@ -242,6 +255,11 @@ class Recommendation(Record):
     """The same for the tokens of `tokens_per_second`."""
     cost_per_epoch: float | None = None
     """For all `world_size` devices."""
+    left_out: dict[str, float] | None = None
+    """For a script: the shares of the watched time that are not in the rate, as `validation`,
+    `saving` and `between_epochs`. Start-up is not watched time."""
+    changes: list[SettingChange] | None = None
+    """For a script: how `command` differs from the way that you run it."""
     command: str | None = None
     """For a script: the shell line that runs it with this setting, from `root`. Tokens and
     passwords are masked, except in this attribute of the Python caller who supplied them."""

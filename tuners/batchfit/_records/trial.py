@@ -66,6 +66,8 @@ class Timing(Record):
     """The share of the time in which the card ran a kernel."""
     host_speed: float | None = None
     """On a CPU, for a fixed size or an option's turn: rounds a second of a fixed loop run next."""
+    left_out_seconds: dict[str, float] | None = None
+    """For a script: time between these steps that is not in `seconds`, by what it went to."""
 
     @property
     def _spent(self) -> float:

@@ -211,6 +211,9 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     if (limit := report.spec.limits.latency_ms) and best.latency_ms:
         p95, allowed = _milliseconds(best.latency_ms.p95), f"the limit is {_milliseconds(limit)}"
         yield Fact("p95 latency", p95, allowed, in_summary=True)
+    if left := best.left_out:
+        parts = (f"{_percent(share)} {name.replace('_', ' ')}" for name, share in left.items())
+        yield Fact("Left out of the rate", ", ".join(parts), "of the time watched", in_summary=True)
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
 
 

@@ -78,7 +78,7 @@ class Abilities:
     checks_numerics: bool = True
     explains: bool = True
     times_loader: bool = False
-    # Whether it is a `Generator` too.
+    # Whether its steps are calls of `generate`.
     generates: bool = False
     # Whether a newly started process is already waiting for the first confirmation.
     has_spare: bool = False
@@ -114,6 +114,10 @@ class Bench(Protocol):
 
     def run(self, steps: int) -> Block:
         """Time this many batches at the trial's point."""
+
+
+class OwnSteps(Protocol):
+    """What a bench adds where the loop is batchfit's own; `Abilities` says which parts work."""
 
     def calls(self, count: int) -> list[float]:
         """The seconds of this many individually synchronised host-to-host calls."""

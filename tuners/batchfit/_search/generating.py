@@ -16,7 +16,7 @@ from batchfit_probe.protocol.messages import Call, Calls, Failure
 
 
 class Generator(Protocol):
-    """What a bench adds when its `Abilities.generates` is set."""
+    """The part of a bench that makes single calls."""
 
     @property
     def prompts_vary(self) -> bool: ...
@@ -25,8 +25,16 @@ class Generator(Protocol):
         """Time single calls at the trial's point, each expected to take so many seconds."""
 
 
+class _HasGenerator(Protocol):
+    generator: Generator
+
+
 class GenerationRunner(TrialRunner):
     """Times calls on the longest prompts, and confirms an estimate with real calls."""
+
+    @property
+    def _generator(self) -> Generator:
+        return cast(_HasGenerator, self._bench).generator
 
     def _measure_latency(self) -> None:
         limits = latency_limits(self._question.limits)
@@ -57,7 +65,7 @@ class GenerationRunner(TrialRunner):
 
     def _keep_rate(self, calls: Sequence[Call], seconds: float) -> None:
         """The longest prompts prove the memory, but are slower than the user's usual ones."""
-        if cast(Generator, self._bench).prompts_vary:
+        if self._generator.prompts_vary:
             if not self._fits(seconds):
                 return
             calls = self._call(seconds, True, False)
@@ -73,7 +81,7 @@ class GenerationRunner(TrialRunner):
         """One call, or as many quick ones as the trial's steps have taken time."""
         wanted = int(min(self._timed_seconds(), self._remaining() / 4) / seconds)
         count = min(max(1, wanted), self._policy.latency_calls[self._is_long])
-        found = cast(Generator, self._bench).generate(count, seconds, in_full, on_longest)
+        found = self._generator.generate(count, seconds, in_full, on_longest)
         peaks = filter(None, (found.peak_memory_bytes, self._record.peak_memory_bytes))
         self._update(peak_memory_bytes=max(peaks, default=None))
         self._require_memory_within(self._question.memory_target)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optuna
 
 from batchfit._records.trial import Timing, Trial
 from batchfit._search import statistics
-from batchfit._search.bench import Bench, Exhausted, Point, Stop, Variant
+from batchfit._search.bench import Bench, Exhausted, OwnSteps, Point, Stop, Variant
 from batchfit._search.forecast import Forecast
 from batchfit._search.history import LONG, History
 from batchfit._search.objectives import OBJECTIVES
@@ -27,6 +27,7 @@ class TrialRunner:
         self, bench: Bench, asked: optuna.Trial, point: Point, plan: Plan, before: Forecast
     ) -> None:
         self._bench = bench
+        self._own_steps = cast(OwnSteps, bench)
         self._asked = asked
         self._point = point
         self._before = before
@@ -55,7 +56,7 @@ class TrialRunner:
         purpose, abilities = self._record.purpose, self._question.abilities
         with self._bench.until(self._end):
             if purpose == "confirm" and abilities.checks_numerics:
-                self._bench.check(self._point, self._reference_size())
+                self._own_steps.check(self._point, self._reference_size())
             warm_up = self._bench.warm_up(self._point, self._accumulation, purpose)
             self._update(**vars(warm_up), reserved_memory_bytes=self._bench.reserved_bytes())
             self._require_memory_within(self._question.memory_budget)
@@ -205,7 +206,7 @@ class TrialRunner:
     def _time_calls(self, limit: float | None) -> None:
         policy = self._policy
         # A call also copies its results to the host, so it can take far longer than a step.
-        calls = self._bench.calls(1)
+        calls = self._own_steps.calls(1)
         few, many = policy.latency_calls
         seconds = policy.latency_remaining_share * self._remaining()
         if limit is None or 1000 * self._step_seconds() > policy.hopeless_latency_factor * limit:
@@ -213,7 +214,7 @@ class TrialRunner:
         affordable = int(seconds / max(calls[0], self._step_seconds()))
         for wanted in (many,) if self._is_long else (few, many):
             if (more := min(wanted, affordable) - len(calls)) > 0:
-                calls += self._bench.calls(more)
+                calls += self._own_steps.calls(more)
             found = statistics.latency(calls)
             # A few slow calls among few are no verdict yet.
             if limit is None or not found.p50 <= limit < found.p95:
@@ -230,7 +231,7 @@ class TrialRunner:
             contextlib.suppress(Failure, Stop),
             self._bench.until(self._bench.elapsed() + share * self._remaining()),
         ):
-            feed = self._bench.feed(None, self._policy.feed_seconds)
+            feed = self._own_steps.feed(None, self._policy.feed_seconds)
             timing = Timing(steps=feed.steps, samples=feed.samples, seconds=feed.seconds)
             self._update(end_to_end=timing)
 

@@ -8,7 +8,8 @@ from batchfit._analysis.analysis import Analysis, analyse
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process import devices
-from batchfit._process.bench import ProbeBench
+from batchfit._process.benches.base import DeviceBench
+from batchfit._process.benches.choosing import racer_on
 from batchfit._process.clock import JobClock
 from batchfit._process.git import Checkout, checkout_of
 from batchfit._records.base import Message
@@ -74,16 +75,20 @@ class DeviceRun:
     def _measure(self) -> Analysis:
         with open_device(self._spec, self._device, self._clock, self._caller) as self._opened:
             bench = self._opened.bench
-            spec, question = self._resolve(bench)
-            if OBJECTIVES[spec.objective].races:
-                return Racing(self._opened, spec, question, self._earlier, self._on_trial).run()
+            self._load(bench)
+            if OBJECTIVES[self._spec.objective].races:
+                racer = racer_on(bench)
+                question = self._resolve(bench, spec := racer.adapted(self._spec))
+                race = Racing(self._opened, racer, spec, question, self._earlier, self._on_trial)
+                return race.run()
+            question = self._resolve(bench, spec := bench.adapted(self._spec))
             with self._clock.until(question.deadline):
                 search = Search(bench, question, self._on_trial, self._earlier)
                 explored = search.explore()
                 outcome = search.confirm(explored)
             return analyse(outcome, bench, spec, self._opened.neighbours)
 
-    def _resolve(self, bench: ProbeBench) -> tuple[Spec, Question]:
+    def _load(self, bench: DeviceBench) -> None:
         spec, device = self._spec, bench.device
         bench.meters_every_trial = OBJECTIVES[spec.objective].is_metered
         if bench.meters_every_trial and not bench.meter.has_energy():
@@ -92,7 +97,11 @@ class DeviceRun:
                 f"{device.id} ({device.name}) has no energy counter that works; that takes "
                 "an NVIDIA card from Volta on, or an AMD card with amdsmi. Use another objective.",
             )
-        data, spec = bench.load(), bench.adapted(spec)
+        bench.load()
+
+    def _resolve(self, bench: DeviceBench, spec: Spec) -> Question:
+        device, data = bench.device, bench.data
+        assert data is not None
         dtypes = devices.choose_dtypes(spec, device)
         if attempted := [trial for trial in self._earlier if not trial.resumed]:
             # The first attempt has paid for starting up.
@@ -101,7 +110,7 @@ class DeviceRun:
         place = Place(
             runtime.framework, device.kind, trains, spec.compile, runtime.threads, usable_cores()
         )
-        return spec, Question.resolve(
+        return Question.resolve(
             spec,
             dtypes,
             min(filter(None, (data.size, spec.dataset.size)), default=None),

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from batchfit._descriptor.names import parse_device, parse_framework
 from batchfit._errors import JobError, SpecError
 from batchfit._process import devices
-from batchfit._process.launcher import Launcher
+from batchfit._process.launcher import NO_JOB, Launcher
 from batchfit._process.session import ProbeSession
 from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
@@ -23,10 +23,11 @@ from batchfit._tuning.setup import CardsInUse, find_device, survey
 from batchfit._units import GIB, MIB, format_bytes
 from batchfit_probe import registry
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.device_session import DeviceSession
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_Session = TypeVar("_Session", bound=DeviceSession)
 
 _ALLOCATION = 256 * MIB
 _OVER_THE_CAP = 8 * _ALLOCATION
@@ -88,7 +89,7 @@ def examine(request: str, framework: str = "auto", interpreter: str | None = Non
         unused = (each.names[0] for each in cards if each.frameworks[0].is_fault)
         detail = "jobs would run on the CPU, since {} cannot use the {}".format
         checks += [Check(name="GPU", ok=False, detail=detail(device.framework, n)) for n in unused]
-    with Launcher(device.framework, {}, device.id, interpreter) as launcher:
+    with Launcher(device.framework, NO_JOB, device.id, interpreter) as launcher:
         probe = DoctorProbe(launcher, device.kind)
         try:
             for name, test in tests.items():
@@ -121,7 +122,7 @@ class DoctorProbe(ProbeSession):
     """A probe on the device, replaced after any failure as in a job."""
 
     def call(
-        self, op: Callable[Concatenate[Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
+        self, op: Callable[Concatenate[_Session, _P], _R], /, *args: _P.args, **keys: _P.kwargs
     ) -> _R:
         with self.watching(timeout(_CALL_SECONDS)):
             if not self.is_running:
@@ -135,7 +136,7 @@ def visible_allocation(kind: str) -> int:
 
 
 def check_peak(probe: DoctorProbe, size: int = _ALLOCATION) -> tuple[bool, str]:
-    before, after = probe.call(Session.test_allocation, size=size)
+    before, after = probe.call(DeviceSession.test_allocation, size=size)
     if before is None or after is None:
         return False, "this device has no memory counter"
     rise = after - before
@@ -145,13 +146,13 @@ def check_peak(probe: DoctorProbe, size: int = _ALLOCATION) -> tuple[bool, str]:
 
 def check_timing(probe: DoctorProbe) -> tuple[bool, str]:
     ratio = statistics.median(
-        short / long for short, long in probe.call(Session.test_timing, rounds=7)
+        short / long for short, long in probe.call(DeviceSession.test_timing, rounds=7)
     )
     return 0.75 <= ratio <= 1.33, f"short synchronised blocks take {ratio:.2f}x a long run's time"
 
 
 def check_cap(probe: DoctorProbe) -> tuple[bool, str] | None:
-    resting, _ = probe.call(Session.test_allocation, size=MIB)
+    resting, _ = probe.call(DeviceSession.test_allocation, size=MIB)
     if not probe.opened.device.takes_cap:
         return None
     cap = (resting or 0) + _ALLOCATION
@@ -160,9 +161,9 @@ def check_cap(probe: DoctorProbe) -> tuple[bool, str] | None:
     probe.set_cap(cap)
     attempt = f"{format_bytes(_OVER_THE_CAP)} under a cap of {format_bytes(cap)}"
     try:
-        probe.call(Session.test_allocation, size=_OVER_THE_CAP)
+        probe.call(DeviceSession.test_allocation, size=_OVER_THE_CAP)
     except Failure as failure:
-        probe.call(Session.test_allocation, size=MIB)
+        probe.call(DeviceSession.test_allocation, size=MIB)
         is_recognised = failure.status in ("oom", "over_budget")
         return is_recognised, f"{attempt} gave {failure.status}, and the next probe worked"
     probe.close()
@@ -170,7 +171,7 @@ def check_cap(probe: DoctorProbe) -> tuple[bool, str] | None:
 
 
 def check_dtype(probe: DoctorProbe, dtype: str) -> tuple[bool, str]:
-    ran, error = probe.call(Session.test_dtype, dtype=dtype)
+    ran, error = probe.call(DeviceSession.test_dtype, dtype=dtype)
     expected, least, most = _EXPECTED[dtype.removesuffix("-true")]
     detail = f"ran as {ran}, with a rounding error of {error:.1e}"
     return ran == expected and least <= error <= most, detail

@@ -6,14 +6,14 @@ import contextlib
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from batchfit._descriptor.frameworks import framework_for, slow_imports
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process import devices
-from batchfit._process.bench import ProbeBench
-from batchfit._process.benches import bench_for
+from batchfit._process.benches.base import DeviceBench
+from batchfit._process.benches.choosing import bench_for
 from batchfit._process.clock import JobClock
 from batchfit._process.device_lock import DeviceLock
 from batchfit._process.host import available_memory
@@ -26,6 +26,7 @@ from batchfit._search.objectives import OBJECTIVES
 from batchfit._tuning.setup import find_device, warn_of_unusable_cards
 from batchfit._units import GIB
 from batchfit._version import __version__
+from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import KILLED, Failure
 
 # With less than this free, a second interpreter would crowd the one that is measuring.
@@ -50,15 +51,15 @@ class Caller:
 class OpenDevice:
     """A device that is this job's alone."""
 
-    bench: ProbeBench
+    bench: DeviceBench
     environment: Environment
     neighbours: Neighbours
 
 
-def job_of(spec: Spec, live: dict[str, Any] | None) -> Any:
+def job_of(spec: Spec, live: dict[str, Any] | None) -> Job:
     """The descriptor as a probe gets it."""
     preload = [*slow_imports(spec), *(live or {}).get("preload", [])]
-    return spec.model_dump(mode="json") | {"live": live, "preload": preload}
+    return cast(Job, spec.model_dump(mode="json") | {"live": live, "preload": preload})
 
 
 @contextlib.contextmanager
@@ -74,8 +75,7 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
             launcher = Launcher(
                 framework, job, request, spec.interpreter, caller.on_output, caller.protection
             )
-            kind = bench_for(spec._model().scheme, spec.mode, spec.objective)
-            bench = kind(launcher, request.partition(":")[0], clock, caller.allowed)
+            bench = bench_for(spec)(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):
                 # A race has no confirmation for the spare to run.
                 if host_memory > _ROOM_FOR_A_SPARE and not OBJECTIVES[spec.objective].races:
@@ -94,7 +94,7 @@ def _find(request: str, spec: Spec) -> str:
     return find_device(request, found, spec.interpreter).id
 
 
-def _open(bench: ProbeBench, spec: Spec, request: str, host_memory: int) -> Environment:
+def _open(bench: DeviceBench, spec: Spec, request: str, host_memory: int) -> Environment:
     try:
         bench.open(host_memory, spec.limits.memory)
     except Failure as failure:

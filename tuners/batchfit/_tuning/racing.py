@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
 
 from batchfit._analysis.analysis import Analysis, analyse
 from batchfit._analysis.learning import RaceResult
@@ -31,16 +30,18 @@ class Racing:
     def __init__(
         self,
         opened: OpenDevice,
+        racer: TrainingBench,
         spec: Spec,
         question: Question,
         earlier: Sequence[Trial],
         on_trial: Callable[[Trial], None],
     ) -> None:
         self._opened, self._spec, self._question = opened, spec, question
+        self._racer = racer
         self._trials, self._on_trial = list(earlier), on_trial
 
     def run(self) -> Analysis:
-        survey, bench = self._survey(), cast(TrainingBench, self._opened.bench)
+        survey, bench = self._survey(), self._racer
         if not survey.answer or survey.stop_reason == "cancelled":
             return self._analyse(replace(survey, answer=None))
         reason: StopReason

@@ -13,12 +13,12 @@ from batchfit._analysis.unused_cards import Cause, Installation, are_of, named
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process import devices
-from batchfit._process.bench import ProbeBench
+from batchfit._process.benches.base import DeviceBench
 from batchfit._process.cards import Cards, cards_on_machine
 from batchfit._records.environment import Device
 from batchfit._render.progress import printable
 from batchfit_probe.protocol.messages import GpuSupport, Note, Runtime
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.device_session import DeviceSession
 
 _log = logging.getLogger("batchfit")
 
@@ -79,13 +79,13 @@ def find_device(request: str, found: devices.Survey, interpreter: str | None) ->
         raise JobError(error.code, ". ".join([error.message, *causes[:1]])) from None
 
 
-def warn_of_unusable_cards(bench: ProbeBench, spec: Spec, request: str) -> None:
+def warn_of_unusable_cards(bench: DeviceBench, spec: Spec, request: str) -> None:
     """At once, and in the report: the job may take minutes to give an answer that nobody wants."""
     device, on_cpu = bench.device, bench.device.kind == "cpu"
     if on_cpu and spec.device not in ("auto", "all"):
         return
     vendors = [cards for cards in cards_on_machine() if on_cpu or are_of(cards, device.kind)]
-    if not vendors or not (support := bench.session.call(Session.gpu_support)):
+    if not vendors or not (support := bench.session.call(DeviceSession.gpu_support)):
         return
     installed = _installation(bench.session.opened.runtime, support, spec.interpreter)
     for cards in vendors:

@@ -16,7 +16,7 @@ from batchfit._tuning.opening import job_of
 from batchfit_probe import registry
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 
 _READER = "batchfit_probe.backends.pytorch.trainers.reading:read"
 _EFFECTIVE = "limits.effective_batch_size"
@@ -75,7 +75,7 @@ class LiveTrainer:
         ):
             try:
                 session.start(fresh=True)
-                batch_size = session.call(Session.prepare_data, job)
+                batch_size = session.call(StepSession.prepare_data, job)
             except Failure as failure:
                 raise _without_data(failure) from None
         return Spec.load(spec, self._effective(batch_size, spec.world_size))

@@ -323,5 +323,6 @@ class ModelWorkload(Workload, Generic[_Steps]):
             weights=self.source.weights,
             repository=self.source.repository,
             revision=self.source.revision,
+            has_stand_in_loss=self.steps.has_stand_in_loss,
             **particulars,
         )

@@ -39,6 +39,8 @@ class Context(NamedTuple):
 class Steps(ABC):
     """One kind of step, on one built model. Batches are on the device."""
 
+    # Set once outputs were trained against zero, for want of targets.
+    has_stand_in_loss = False
     # The value of `mode` that it serves.
     mode: ClassVar[str]
     trains: ClassVar[bool] = False

@@ -1,6 +1,6 @@
 """The descriptor, as the probe gets it: validated JSON, with every default filled in.
 
-docs/descriptor.md describes the keys. Those that only the tuner reads are present but not listed.
+docs/descriptor.md describes the keys. Those that no probe or bench reads are not listed.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ class DatasetSection(TypedDict):
     args: dict[str, Any]
     sequence_length: int | None
     new_tokens: int | None
+    size: int | None
 
 
 class LimitsSection(TypedDict):
@@ -49,7 +50,15 @@ class LimitsSection(TypedDict):
     min_batch_size: int
     max_batch_size: int
     multiple_of: int
+    effective_batch_size: int | None
     time: float
+
+
+class BaselineSection(TypedDict):
+    """The descriptor's `baseline`."""
+
+    batch_size: int | None
+    learning_rate: float | None
 
 
 class Job(TypedDict):
@@ -58,7 +67,9 @@ class Job(TypedDict):
     model: ModelSection
     dataset: DatasetSection
     limits: LimitsSection
+    baseline: BaselineSection
     mode: str
+    runtime: str
     objective: str
     loss: str
     optimizer: str
@@ -68,6 +79,8 @@ class Job(TypedDict):
     interpreter: str | None
     seed: int
     world_size: int
+    allow_uploads: list[str]
+    allow_unprotected_files: bool
     # Where the copies of live objects are; only in a job from `batchfit.tune`.
     live: dict[str, Any] | None
     # Packages to import before probes are forked.

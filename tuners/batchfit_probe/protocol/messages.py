@@ -95,6 +95,8 @@ class DataInfo:
     # The `LoaderSettings` that the user's loader has; None where there is no loader to measure.
     loader: dict[str, Any] | None = None
     drops_last: bool = False
+    # Whether the workload can evaluate too, as a live trainer can.
+    has_validation: bool = False
     # What the user's own loader or pipeline is set to, which is what they run today.
     batch_size: int | None = None
     # For data that cannot be indexed: the largest length of each axis of each part of a sample.
@@ -135,6 +137,8 @@ class ModelInfo:
     trainable_bytes: int | None = None
     # How a step was called: the fields of the report's `Step`.
     step: dict[str, Any] | None = None
+    # Its outputs were trained against zero, for want of targets.
+    has_stand_in_loss: bool = False
     # For a script: the flag that is varied.
     batch_flag: str | None = None
     # The digest of each file that the answer rests on, by its path from the root. A probe leaves
@@ -188,6 +192,8 @@ class Block:
     spent_seconds: float | None = None
     # The tuner adds it; see `Timing`.
     host_speed: float | None = None
+    # For a watched loop: the time between these steps that is not in `seconds`, by its reason.
+    left_out_seconds: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from batchfit_probe.hooks import wrap
+from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
 from batchfit_probe.protocol.messages import Failure, refusal
-from batchfit_probe.scripts.launchers import ONE_PROCESS, launcher_in
 
 
 def keep_processes_together(fail: Callable[[Failure], NoReturn]) -> None:

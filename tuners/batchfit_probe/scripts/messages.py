@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from batchfit_probe.protocol.messages import WarmUp
 
 # Failure codes that the tuner acts on.
-ENDED_EARLY, ONLY_INFERS = "ended_early", "only_infers"
+ENDED_EARLY, ONLY_INFERS, TOO_SLOW = "ended_early", "only_infers", "too_slow"
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,20 @@ class FirstSteps:
 
     warm_up: WarmUp
     trains: bool
+    # It made an optimizer that has not stepped, so each backward pass was taken for an update.
+    has_idle_optimizer: bool
     # Of the largest batch: its size by the loader (0 without one), then each axis of its inputs.
     lengths: list[int]
+    # The same, summed over an update; and the most that two axes of an input held together.
+    totals: list[int]
+    tokens: int
     # The index in `lengths` that samples were counted by.
     position: int
     # The loader draws each batch's size at random.
     is_ragged: bool
     batches_per_update: int
     dtype: str | None
+    # How many samples the loader gives in an epoch.
     dataset_size: int | None
     drops_last: bool
     # Those of the launch's options that the steps really ran with.
@@ -75,7 +81,12 @@ class FirstSteps:
     def batch_size(self) -> int:
         return self.lengths[self.position] if self.position < len(self.lengths) else 0
 
-    def holds(self, samples: float, length: int | None = None) -> bool:
-        """Whether the batch, or one of this `length`, is what a size of `samples` gives."""
-        slack = 4 * samples**0.5 if self.is_ragged else 0
-        return abs((length or self.batch_size) - samples) < 1 + slack
+
+@dataclass(frozen=True)
+class Observed:
+    """What a longer look at the loop showed; see `Counting`."""
+
+    recurring: list[int]
+    period: int
+    has_short_epochs: bool | None
+    has_ended: bool

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from batchfit_probe.protocol.job import Job
 from batchfit_probe.scripts.flags import names_batch_size
 
 _MAX_FILES = 60
@@ -20,6 +21,11 @@ _INFERS = re.compile(r"no_grad|inference_mode|\.eval\(\)|\.predict\(|\.generate\
 _SETS_VARIABLE = re.compile(
     r"environ(?:\[|\.setdefault\()'((?:HF|TORCH|TRANSFORMERS|KERAS)_\w+)'(?:\] =|,)|load_dotenv\("
 )
+
+
+def script_of(job: Job | None) -> Script | None:
+    scheme, _, target = job["model"]["source"].partition(":") if job else ("", "", "")
+    return Script(target, job["root"]) if job and scheme == "script" else None
 
 
 class Script:

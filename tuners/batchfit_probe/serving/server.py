@@ -27,10 +27,11 @@ from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, Note, refusal
 from batchfit_probe.scripts import program
-from batchfit_probe.scripts.source import Script
-from batchfit_probe.serving.script_session import ScriptSession, script_of
+from batchfit_probe.scripts.source import Script, script_of
+from batchfit_probe.serving.device_session import DeviceSession
+from batchfit_probe.serving.loop_session import LoopSession
 from batchfit_probe.serving.semaphores import spare_resource_tracker
-from batchfit_probe.serving.session import Session
+from batchfit_probe.serving.step_session import StepSession
 
 # Framework warnings that the user should hear of.
 _FALLBACK_WARNING = "will fall back to run on the CPU"
@@ -124,9 +125,9 @@ def _be_probe(
     if isinstance(framework, Failure):
         _answer(channel, framework, plan)
     if script is None or plan is None:
-        _answer(channel, Session(framework), plan)
+        _answer(channel, StepSession(framework), plan)
     # A script needs the main thread, for its signal handlers and its loader's workers.
-    session = ScriptSession(framework, script, plan)
+    session = LoopSession(framework, script, plan)
     threading.Thread(target=_answer, args=(channel, session, plan), daemon=True).start()
     session.main()
 
@@ -143,7 +144,9 @@ def _enter_guard(channel: socket.socket) -> Plan:
     return plan
 
 
-def _answer(channel: socket.socket, session: Session | Failure, plan: Plan | None) -> NoReturn:
+def _answer(
+    channel: socket.socket, session: DeviceSession | Failure, plan: Plan | None
+) -> NoReturn:
     _note_fallbacks()
     with contextlib.suppress(OSError), channel.makefile("rb") as requests:
         for line in requests:

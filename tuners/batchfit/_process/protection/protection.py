@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from batchfit._process.protection.caches import caches, compiler_cache
 from batchfit._process.protection.choosing import choose
@@ -20,16 +20,16 @@ from batchfit_probe.guard.mirror import Mirror
 from batchfit_probe.guard.mirror_view import absolute_path_in, names_folder
 from batchfit_probe.guard.plan import OVERLAY, Plan
 from batchfit_probe.guard.system import exchange
-from batchfit_probe.protocol.job import is_trainer
+from batchfit_probe.protocol.job import Job, is_trainer
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.serving.script_session import script_of
+from batchfit_probe.scripts.source import script_of
 
 # A socket's path may have about 100 characters, and libraries put theirs under TMPDIR.
 _LONGEST_TEMPORARY_PATH = 60
 
 
 @contextlib.contextmanager
-def protecting(job: Any) -> Iterator[Protection | None]:
+def protecting(job: Job) -> Iterator[Protection | None]:
     """None for a job whose steps are batchfit's own.
 
     Raises:
@@ -47,7 +47,7 @@ def protecting(job: Any) -> Iterator[Protection | None]:
 class Protection:
     """Gives each probe an empty place for its writes, so that each begins from the user's files."""
 
-    def __init__(self, job: Any, stack: contextlib.ExitStack) -> None:
+    def __init__(self, job: Job, stack: contextlib.ExitStack) -> None:
         """`stack` takes its temporary folders."""
         script, root = script_of(job), Path(job["root"]).resolve()
         variables = compiler_cache() | dict(os.environ) | (script.environment() if script else {})

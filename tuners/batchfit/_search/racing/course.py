@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from batchfit._records.trial import Trial
-from batchfit._search.bench import Bench, Point
+from batchfit._search.bench import Point, Remarks
 from batchfit._search.question import Question
 from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan, Trained
 
@@ -22,8 +22,16 @@ class Rehearsal(NamedTuple):
     owns_loop: bool = True
 
 
-class TrainingBench(Bench, Protocol):
-    """What a bench adds for a race."""
+class TrainingBench(Protocol):
+    """The part of a bench that trains for real."""
+
+    @property
+    def elapsed(self) -> Callable[[], float]:
+        """Seconds since the job began."""
+
+    @property
+    def take_remarks(self) -> Callable[[], Remarks]:
+        """What was seen since the last call."""
 
     def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
         """Begins the race, in a new process. Refuses a model that cannot be raced."""

@@ -163,6 +163,7 @@ class Training(CellSteps):
         fix = "Only the first output is trained: name a `loss`, or set requires_grad = False."
         audit.judge_training(self._job, self._weights, True, fix)
         if batch[1][2] is None and not self._own_loss:
+            self.has_stand_in_loss = True
             audit.note_stand_in_loss(self._job, "the output", has_targets=False)
 
     def update(self) -> None:

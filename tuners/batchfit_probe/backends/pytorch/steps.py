@@ -251,6 +251,7 @@ class Training(TorchSteps):
         audit.judge_training(self._job, self._weights(), bool(self._stepped), fix)
         if caller.against_zero:
             outputs = ", ".join(caller.against_zero[:3])
+            self.has_stand_in_loss = True
             audit.note_stand_in_loss(self._job, outputs, bool(caller.record["targets"]))
         if caller.left_out:
             audit.note_left_out(self._job, caller.left_out)

@@ -184,6 +184,7 @@ class Training(KerasSteps):
             fix = "Give every output a loss, or set trainable = False on those layers."
             audit.judge_training(self._job, self._weights(), has_stepped, fix)
         if self._loss_in_words(batch) == "outputs against zero":
+            self.has_stand_in_loss = True
             audit.note_stand_in_loss(self._job, "the output", has_targets=False)
 
     def _weights(self) -> list[audit.Weight]:

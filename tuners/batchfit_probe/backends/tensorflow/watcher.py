@@ -1,9 +1,11 @@
-"""Finds the steps of Keras's `fit`, `predict` and `evaluate`."""
+"""Records the events of Keras's `fit`, `predict` and `evaluate`."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
+from collections.abc import Collection
 from typing import Any
 
 import keras
@@ -11,9 +13,10 @@ import tensorflow as tf
 
 from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.hooks import wrap
+from batchfit_probe.loops import events
+from batchfit_probe.loops.watcher import Watcher, dtype_named, place
 from batchfit_probe.protocol.learning import OwnOptimizer
 from batchfit_probe.protocol.messages import ModelInfo, refusal
-from batchfit_probe.scripts.watchers.base import Watcher, dtype_named
 
 _STEPS = {"fit": "train_step", "predict": "predict_step", "evaluate": "test_step"}
 
@@ -30,7 +33,12 @@ class KerasWatcher(Watcher):
         self._shapes: list[list[int]] = []
         self._loss = 0.0
         # The samples of this epoch so far, and the sum of their losses.
-        self._epoch = (0, 0.0)
+        self._so_far = (0, 0.0)
+        self._numbers = itertools.count(1)
+        self._epoch: events.Epoch | None = None
+        self._batches, self._began = 0, 0.0
+        self._samples: int | None = None
+        self._dtype: str | None = None
         for name in _STEPS:
             wrap(keras.Model, name, self._loop)
         wrap(keras.callbacks.CallbackList, "__init__", self._add_callback)
@@ -39,17 +47,13 @@ class KerasWatcher(Watcher):
     def _loop(self, original: Any, model: Any, *args: Any, **keys: Any) -> Any:
         name = original.__name__
         if self._is_running:
-            with self.steps.aside():
-                return original(model, *args, **keys)
-        if not self.has_run_model:
-            self.has_run_model = True
-            self.listener.begin()
-        if name == "fit" and self.trains is None:
-            self.trains, self.lengths = True, []
-            self.steps.restart()
+            return self._beside_the_steps(original, model, args, keys)
+        self._before_model()
+        if name == "fit" and self.trains is not False:
+            self.trains = True
+            self.listener.record(events.OptimizerMade(self.clock.now()))
         if (name == "fit") != bool(self.trains):
-            with self.steps.aside():
-                return original(model, *args, **keys)
+            return self._beside_the_steps(original, model, args, keys)
         self._watch(model, _STEPS[name], args[0] if args else keys.get("x"), keys)
         self._is_running = self._wants_callback = True
         try:
@@ -59,6 +63,20 @@ class KerasWatcher(Watcher):
             raise
         finally:
             self._is_running = False
+            self.end_epoch()
+
+    def _beside_the_steps(self, original: Any, model: Any, args: Any, keys: Any) -> Any:
+        """`evaluate` is recorded as one batch of another loader, which makes it validation."""
+        start, record = self.clock.before(where := place()), self.listener.record
+        result = original(model, *args, **keys)
+        if original.__name__ == "evaluate":
+            other = events.Epoch(number := next(self._numbers), number)
+            record(events.Fetched(start, other, 1, 1))
+        if self.trains:
+            record(events.Forward(start, self.clock.now(), 0, where, (), has_gradients=False))
+        if original.__name__ == "evaluate":
+            record(events.Closed(self.clock.now(), other))
+        return result
 
     def _watch(self, model: Any, step: str, data: object, keys: dict[str, Any]) -> None:
         self._model = model
@@ -67,10 +85,10 @@ class KerasWatcher(Watcher):
             rate = float(own.learning_rate.numpy())
             self.losses.optimizer = OwnOptimizer(type(own).__name__, rate, [rate])
         first = next(iter(tf.nest.flatten(data)), None) if isinstance(data, dict | tuple) else data
-        if shape := getattr(first, "shape", None):
-            self.dataset_size = int(shape[0] * (1 - keys.get("validation_split", 0)))
+        shape = getattr(first, "shape", None)
+        self._samples = int(shape[0] * (1 - keys.get("validation_split", 0))) if shape else None
         layers = [layer for layer in model.layers if layer.weights] or [model]
-        self.dtype = dtype_named(layers[0].compute_dtype, layers[0].variable_dtype)
+        self._dtype = dtype_named(layers[0].compute_dtype, layers[0].variable_dtype)
         if self._counter is None:
             self._counter = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         if (id(model), step) not in self._counted:
@@ -106,22 +124,50 @@ class KerasWatcher(Watcher):
         self._seen = samples, batches
         with contextlib.suppress(KeyError, TypeError):
             self._loss = logs["loss"]
-        if new_batches:
-            if self.losses and logs and "loss" in logs:
-                self.losses.add(self._latest_loss(float(self._loss), new_samples))
-            self.size_of([math.ceil(new_samples / new_batches)])
-            self.steps.count(new_samples, new_batches)
-            self.steps.end_cycle()
+        if not new_batches:
+            return
+        if self.losses and logs and "loss" in logs:
+            self.losses.add(self._latest_loss(float(self._loss), new_samples))
+        if self._epoch is None:
+            self.begin_epoch(None)
+        assert self._epoch is not None
+        epoch, record, ended = self._epoch, self.listener.record, self.clock.after_step()
+        size = math.ceil(new_samples / new_batches)
+        shapes = tuple((size, *shape[1:]) for shape in self._shapes)
+        # One execution may hold several batches, which it runs without a return to Python.
+        for done in range(0, new_samples, size):
+            self._batches += 1
+            record(events.Fetched(self._began, epoch, min(size, new_samples - done), self._batches))
+            if self.trains:
+                record(events.Forward(self._began, ended, 0, 0, shapes))
+                record(events.Backward(ended, 0))
+        record(
+            events.Updated(ended)
+            if self.trains
+            else events.Forward(self._began, ended, 0, 0, shapes, has_gradients=False)
+        )
+        # The end of an epoch is announced only after its validation.
+        if self._batches == epoch.batches:
+            self.end_epoch()
 
-    def begin_epoch(self) -> None:
-        self._epoch = (0, 0.0)
-        self.steps.between_epochs()
+    def before_batches(self) -> None:
+        self._began = self.clock.now()
+
+    def begin_epoch(self, batches: int | None) -> None:
+        self._so_far, self._batches = (0, 0.0), 0
+        self._epoch = events.Epoch(next(self._numbers), 0, None, self._samples, batches)
+        self.listener.record(events.Opened(self.clock.before(), self._epoch))
+
+    def end_epoch(self) -> None:
+        epoch, self._epoch = self._epoch, None
+        if epoch:
+            self.listener.record(events.Closed(self.clock.before(), epoch))
 
     def _latest_loss(self, mean: float, new_samples: int) -> float:
         """Keras logs the mean over the epoch so far."""
-        samples, total = self._epoch
-        self._epoch = samples + new_samples, mean * (samples + new_samples)
-        return (self._epoch[1] - total) / new_samples
+        samples, total = self._so_far
+        self._so_far = samples + new_samples, mean * (samples + new_samples)
+        return (self._so_far[1] - total) / new_samples
 
     def seed(self, seed: int) -> None:
         keras.utils.set_random_seed(seed)
@@ -132,15 +178,18 @@ class KerasWatcher(Watcher):
     def models(self) -> list[Any]:
         return [self._model]
 
-    def describe(self) -> ModelInfo:
+    def precision(self, modules: Collection[int]) -> str | None:
+        return self._dtype
+
+    def describe(self, trains: bool, input_shapes: list[list[int]]) -> ModelInfo:
         model, kind = self._model, type(self._model)
         trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
         layers = model._flatten_layers()
         return ModelInfo(
             f"{kind.__module__}.{kind.__qualname__}",
             sum(math.prod(weight.shape) for weight in model.weights),
-            trained if self.trains else 0,
-            [[*self.lengths, *shape[1:]] for shape in self._shapes],
+            trained if trains else 0,
+            input_shapes,
             any(isinstance(layer, keras.layers.BatchNormalization) for layer in layers),
         )
 
@@ -151,6 +200,11 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, watcher: KerasWatcher) -> None:
         super().__init__()
         self._watcher = watcher
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._watcher.before_batches()
+
+    on_predict_batch_begin = on_test_batch_begin = on_train_batch_begin
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._watcher.after_batches(logs)
@@ -163,7 +217,7 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
             self._watcher.after_batches(None)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._watcher.begin_epoch()
+        self._watcher.begin_epoch(self.params.get("steps"))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._watcher.steps.between_epochs()
+        self._watcher.end_epoch()

@@ -1,4 +1,4 @@
-"""A script's arguments at any point of the search."""
+"""Edits a script's arguments, in the forms in which people write them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from batchfit_probe.scripts.messages import Flag
 
-SIZE, ACCUMULATION, DTYPE = "{batch_size}", "{accumulation_steps}", "{dtype}"
-LEARNING_RATE = "{learning_rate}"
 # `${batch_size}` is an interpolation of the script's own, as in Hydra.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{\w+\}")
 

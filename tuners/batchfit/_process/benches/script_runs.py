@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar, cast
+from typing import Concatenate, ParamSpec, TypeVar
 
 from batchfit._process.session import ProbeSession
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.scripts.messages import Flag, Launch
-from batchfit_probe.serving.script_session import ScriptSession
+from batchfit_probe.serving.loop_session import LoopSession
 
 _KEPT_CHARACTERS, _SHOWN_LINES = 8000, 12
 _SHOWS_OUTPUT = (None, "no_steps")
@@ -28,6 +28,7 @@ class ScriptRuns:
         self._protection = session.launcher.protection
         self._output = ""
         self._launch: Launch | None = None
+        self.starts = 0
         self._sink, session.launcher.on_output = session.launcher.on_output, self._hear
 
     def start(self, launch: Launch, fresh: bool = False) -> list[Flag]:
@@ -35,18 +36,16 @@ class ScriptRuns:
         if self._launch or fresh or not self._session.is_running:
             self._session.start(fresh)
         self._launch, self._output = launch, ""
+        self.starts += 1
         self._set_cap()
-        return self.call(ScriptSession.start, launch)
-
-    def close(self) -> None:
-        self._session.close()
+        return self.call(LoopSession.start, launch)
 
     def call(
-        self, op: Callable[Concatenate[ScriptSession, _P], _R], /, *args: _P.args, **keys: _P.kwargs
+        self, op: Callable[Concatenate[LoopSession, _P], _R], /, *args: _P.args, **keys: _P.kwargs
     ) -> _R:
         """A script often says what is wrong before it fails, so a failure shows its output."""
         try:
-            return self._session.call(cast("Callable[..., _R]", op), *args, **keys)
+            return self._session.call(op, *args, **keys)
         except Failure as failure:
             if failure.status not in ("error", "crashed") or failure.code not in _SHOWS_OUTPUT:
                 raise

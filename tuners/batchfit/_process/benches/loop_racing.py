@@ -1,4 +1,4 @@
-"""The bench for `objective: learning` on a user's own script, which keeps its loop and schedule."""
+"""Real training for `objective: learning` in the user's own loop, with its schedule."""
 
 from __future__ import annotations
 
@@ -6,67 +6,67 @@ import math
 from dataclasses import replace
 
 from batchfit._descriptor.spec import Spec
-from batchfit._process.script_arguments import ACCUMULATION, DTYPE, LEARNING_RATE
-from batchfit._process.script_bench import ScriptBench
-from batchfit._records.recommendation import Recommendation
+from batchfit._process.benches.loop import LoopBench
+from batchfit._process.settings.base import ACCUMULATION, DTYPE, LEARNING_RATE
 from batchfit._search.bench import Exhausted, Point
 from batchfit._search.racing.course import Rehearsal
 from batchfit_probe.protocol.learning import RunPlan, Trained
 from batchfit_probe.protocol.messages import refusal
-from batchfit_probe.serving.script_session import ScriptSession
+from batchfit_probe.serving.loop_session import LoopSession
 
 
-class ScriptLearningBench(ScriptBench):
+class LoopRacing:
     """Every run starts the script anew, and reads the losses that its steps compute."""
 
     _so_far: Trained
-    # The first run's batch size and loss, and what makes this run's losses comparable with it.
-    _reference: tuple[int, float] | None = None
-    _loss_factor = 1.0
-    # The rate that the script was given, and those that its optimizers then had.
-    _rates: tuple[int, float, list[float]] | None = None
+
+    def __init__(self, bench: LoopBench) -> None:
+        self._bench, self.elapsed, self.take_remarks = bench, bench.elapsed, bench.take_remarks
+        self._size = 0
+        # The first run's batch size and loss, and what makes this run's losses comparable with it.
+        self._reference: tuple[int, float] | None = None
+        self._loss_factor = 1.0
+        # The rate that the script was given, and those that its optimizers then had.
+        self._rates: tuple[int, float, list[float]] | None = None
 
     def adapted(self, spec: Spec) -> Spec:
-        setup = self._setup
-        if not setup.trains:
+        bench, script = self._bench, self._bench.script
+        if not script.trains:
             fix = "use another objective"
             raise refusal("unsupported", f"the script trains nothing, so nothing can race; {fix}")
         dtype = "as-is"
-        if setup.varies(DTYPE):
-            named = spec.dtypes[0] if spec.dtypes != "auto" else self._own_dtype
+        if DTYPE in script.settings:
+            named = spec.dtypes[0] if spec.dtypes != "auto" else bench.own.dtype
             dtype = spec.baseline.dtype or named or "fp32"
         keys: dict[str, object] = {"dtypes": [dtype], "baseline.dtype": dtype}
-        keys["baseline.learning_rate"] = setup.learning_rate
-        if not setup.varies(ACCUMULATION):
+        keys["baseline.learning_rate"] = script.learning_rate
+        if ACCUMULATION not in script.settings:
             keys["baseline.accumulation_steps"] = None
         elif not spec.baseline.accumulation_steps:
-            keys["baseline.accumulation_steps"] = self._own_accumulation
+            keys["baseline.accumulation_steps"] = bench.own.accumulation
         return Spec.load(spec, keys)
 
-    def amended(self, best: Recommendation) -> Recommendation:
-        self._setup.learning_rate = best.learning_rate or self._setup.own_learning_rate()
-        return super().amended(best)
-
     def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
-        if self.model is None:  # the survey was an earlier job's
-            self.warm_up(point, 1, "search")
-        start, rate = self.elapsed(), self._setup.own_learning_rate()
+        bench = self._bench
+        if bench.model is None:  # the survey was an earlier job's
+            bench.warm_up(point, 1, "search")
+        start, rate = self.elapsed(), bench.script.own_learning_rate()
         plan = RunPlan(point.batch_size, point.dtype, accumulation, rate, 0.0, 0, 0, 0)
         try:
             self.begin_training(plan)
         except Exhausted:
             cause = "the script ends without an update; give it more epochs, steps or data"
             raise refusal("no_steps", cause) from None
-        own = self._runs.call(ScriptSession.own_optimizer)
+        own = bench.runs.call(LoopSession.own_optimizer)
         return Rehearsal(own, self.elapsed() - start, owns_loop=False)
 
     def begin_training(self, plan: RunPlan) -> Trained:
-        self.code.require_unchanged()
-        self._point, self._waiting = Point(plan.batch_size, plan.dtype), None
-        self._setup.learning_rate = plan.learning_rate
-        launch = self._setup.as_it_trains(self._point, plan.accumulation)
-        self._runs.start(replace(launch, seeds=[self._job["seed"], plan.seed]))
-        self.session.set_cap(self.memory_budget)
+        bench, self._size = self._bench, plan.batch_size
+        bench.code.require_unchanged()
+        point = Point(plan.batch_size, plan.dtype)
+        launch = bench.script.as_it_trains(point, plan.accumulation, plan.learning_rate)
+        bench.runs.start(replace(launch, seeds=[bench.job["seed"], plan.seed]))
+        bench.session.set_cap(bench.memory_budget)
         first = self._train_on(0)
         self._require_rate_taken(plan)
         self._loss_factor = self._factor_for(plan.batch_size, first.loss)
@@ -83,14 +83,13 @@ class ScriptLearningBench(ScriptBench):
             steps=before.steps + more.steps,
             seconds=seconds + more.seconds,
             loss=more.loss * self._loss_factor,
-            peak_memory_bytes=self._total(more.peak_memory_bytes),
+            peak_memory_bytes=self._bench.total_memory(more.peak_memory_bytes),
         )
         return self._so_far
 
     def _train_on(self, seconds: float) -> Trained:
-        assert self._point is not None
-        size, position = self._point.batch_size, self._position
-        if (found := self._runs.call(ScriptSession.train_on, seconds, size, position)) is None:
+        counting = self._bench.counting(self._size)
+        if (found := self._bench.runs.call(LoopSession.train_on, seconds, counting)) is None:
             raise Exhausted
         return found
 
@@ -103,12 +102,12 @@ class ScriptLearningBench(ScriptBench):
         return known_size / size if growth > 0.75 else 1.0
 
     def _require_rate_taken(self, plan: RunPlan) -> None:
-        seen = self._runs.call(ScriptSession.own_optimizer).rates
+        seen = self._bench.runs.call(LoopSession.own_optimizer).rates
         size, given, then = self._rates = self._rates or (plan.batch_size, plan.learning_rate, seen)
         # A warm-up from zero hides the rate.
         is_unmoved = seen and all(seen) and seen == then
         if is_unmoved and size == plan.batch_size and given != plan.learning_rate:
-            name = self._setup.flag_name(LEARNING_RATE)
+            name = self._bench.script.settings[LEARNING_RATE].where
             raise refusal(
                 "flag_ignored",
                 f"{name} changes nothing: the optimizer's rate is {seen[0]:g} with {given:g} and "

@@ -17,7 +17,6 @@ class Losses:
         self.seed, self._later_seed = seed, later_seed
         self._is_reseeded = False
         self._total: Any = 0.0
-        self._updates = 0
         self._has_loss = False
 
     def reseed(self, seed_all: Callable[[int], object]) -> None:
@@ -34,13 +33,9 @@ class Losses:
         """A tensor stays on its device, so that no step waits for it."""
         self._total, self._has_loss = self._total + loss, True
 
-    def end_update(self) -> None:
-        self._updates += self._has_loss
-        self._has_loss = False
-
-    def take(self) -> float | None:
-        """The mean for an update since it was last taken. Scripts that accumulate divide each
+    def take(self, updates: int) -> float | None:
+        """The mean over the updates since it was last taken. Scripts that accumulate divide each
         batch's loss, so those of one update are added up."""
-        total, updates = self._total, self._updates
-        self._total, self._updates = 0.0, 0
-        return float(total) / updates if updates else None
+        total, has_loss = self._total, self._has_loss
+        self._total, self._has_loss = 0.0, False
+        return float(total) / updates if has_loss else None

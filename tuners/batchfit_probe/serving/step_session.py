@@ -1,4 +1,4 @@
-"""The operations that the tuner can ask for. Steps are timed here and in `feeding`."""
+"""The operations where the loop is batchfit's own. Steps are timed here and in `feeding`."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from batchfit_probe.interfaces import Device, Framework, Generating, Validating, Workload
+from batchfit_probe.interfaces import Framework, Generating, Validating, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
-from batchfit_probe.options import OPTIONS
 from batchfit_probe.project import packages
 from batchfit_probe.project.files import digest
 from batchfit_probe.project.project import Project
@@ -21,20 +20,16 @@ from batchfit_probe.protocol.messages import (
     Block,
     Calls,
     DataInfo,
-    DeviceInfo,
     Failure,
     Feed,
-    GpuSupport,
     LoaderSettings,
     ModelInfo,
     Note,
-    Opened,
-    Runtime,
     Validated,
     ValidationData,
     WarmUp,
-    refusal,
 )
+from batchfit_probe.serving.device_session import DeviceSession, Options
 from batchfit_probe.serving.feeding import feed
 from batchfit_probe.serving.generating import generate
 from batchfit_probe.serving.learning import TrainingRun
@@ -46,37 +41,19 @@ _LARGEST_PRODUCT, _LONG_PRODUCT_SECONDS = 8192, 0.008
 _LOADING_SECONDS = 0.1
 
 _Work = Callable[[], object]
-_Options = dict[str, bool | int] | None
 
 
-class Session:
-    """The signatures of its public methods are the protocol: both ends read their types."""
+class StepSession(DeviceSession):
+    """One workload, which it runs at any size that it is asked for."""
 
-    _device: Device
     _workload: Workload
     _project: Project
     _job: Job
     _training: TrainingRun | None = None
 
     def __init__(self, framework: Framework) -> None:
-        self._framework = framework
+        super().__init__(framework)
         self._accumulation = self._batch_size = 1
-
-    def devices(self) -> tuple[list[DeviceInfo], Runtime]:
-        return self._framework.devices(), self._framework.runtime()
-
-    def gpu_support(self) -> GpuSupport | None:
-        return self._framework._gpu_support()
-
-    def open(self, kind: str, options: _Options = None) -> Opened:
-        """`options` are those of the trials that this probe will run."""
-        for name, value in (options or {}).items():
-            OPTIONS[name](value).before_start(self._framework.runtime().framework)
-        device = self._framework.open_device(kind)
-        if device is None:
-            raise refusal("device_not_found", f"there is no {kind} device")
-        self._device = device
-        return Opened(device.info, self._framework.runtime())
 
     def load(self, job: Job, allowed: list[str] | None, known: DataInfo | None) -> DataInfo:
         self._project = Project(job["root"], allowed, job.get("live"))
@@ -92,7 +69,7 @@ class Session:
         if any(str(source).startswith("python:") for source in sources):
             self._project._note_reads([*model["args"].values(), *dataset["args"].values()])
         self._workload = self._framework.workload(job, self._project, self._device, known)
-        return self._workload.data
+        return replace(self._workload.data, has_validation=isinstance(self._workload, Validating))
 
     def prepare_data(self, job: Job) -> int | None:
         """Sets a live trainer's data up for all later probes. Returns its batch size."""
@@ -101,11 +78,8 @@ class Session:
         size: int | None = data.prepare(live["prepared"])
         return size
 
-    def cap(self, size: int) -> None:
-        self._device.set_cap(size)
-
     def warm_up(
-        self, batch_size: int, dtype: str, accumulation: int, options: _Options = None
+        self, batch_size: int, dtype: str, accumulation: int, options: Options = None
     ) -> WarmUp:
         info = self._device.info
         if PRECISIONS[dtype].arithmetic not in (None, *info.dtypes):
@@ -196,7 +170,7 @@ class Session:
         return calls
 
     def check(
-        self, batch_size: int, dtype: str, reference_size: int | None, options: _Options = None
+        self, batch_size: int, dtype: str, reference_size: int | None, options: Options = None
     ) -> list[Note]:
         self._workload.use_options(options or {})
         return self._workload.check(batch_size, dtype, reference_size)
@@ -290,41 +264,3 @@ class Session:
     def _step(self) -> None:
         self._workload.compute()
         self._workload.update()
-
-    def test_allocation(self, size: int) -> tuple[int | None, int | None]:
-        """The peak counter before and after an allocation that is freed again."""
-        test = self._framework.self_test_workload(self._device)
-        test.allocate(2**20)
-        self._device.empty_cache()
-        self._device.reset_peak()
-        before = self._device.peak_bytes()
-        test.allocate(size)
-        return before, self._device.peak_bytes()
-
-    def test_timing(self, rounds: int) -> list[tuple[float, float]]:
-        """Seconds per product, from short synchronised blocks and from long fetched runs."""
-        test = self._framework.self_test_workload(self._device)
-
-        def fetched(times: int) -> float:
-            test.fetch()
-            start = time.perf_counter()
-            test.multiply(times)
-            test.fetch()
-            return (time.perf_counter() - start) / times
-
-        fetched(2)
-        count = max(1, round(0.04 / fetched(4)))
-        return [
-            (self._timed(lambda: test.multiply(count)) / count, fetched(5 * count))
-            for _ in range(rounds)
-        ]
-
-    def test_dtype(self, dtype: str) -> tuple[str, float]:
-        return self._framework.self_test_workload(self._device).run_dtype(dtype)
-
-    def _timed(self, work: Callable[[], object]) -> float:
-        self._device.synchronize()
-        start = time.perf_counter()
-        work()
-        self._device.synchronize()
-        return time.perf_counter() - start

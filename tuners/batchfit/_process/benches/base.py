@@ -1,0 +1,128 @@
+"""What both benches share: the probe on its device, the memory budget, and the job's code."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from batchfit._descriptor.spec import Spec
+from batchfit._process.clock import JobClock
+from batchfit._process.code_version import CodeVersion
+from batchfit._process.host_noise import allows_one_size, host_speed
+from batchfit._process.launcher import Launcher
+from batchfit._process.meters import Meter
+from batchfit._process.session import ProbeSession
+from batchfit._process.timeouts import Timeouts
+from batchfit._records.base import Message
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.trial import Purpose
+from batchfit._search.bench import Abilities, Point, Remarks
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import Block, DataInfo, DeviceInfo, ModelInfo, WarmUp
+
+
+class DeviceBench(ABC):
+    """The search's `Bench`, on real probes."""
+
+    # Set by `open`.
+    device: DeviceInfo
+    abilities: Abilities
+    meter: Meter
+    memory_budget: int
+    _free_memory: int
+
+    def __init__(
+        self, launcher: Launcher, kind: str, clock: JobClock, allowed: list[str] | None = None
+    ) -> None:
+        """`allowed` are a service's code folders."""
+        self.job: Job = launcher.job
+        self.clock, self.elapsed, self.until = clock, clock.elapsed, clock.until
+        self.session = ProbeSession(launcher, kind, clock.check)
+        self.notes = self.session.notes
+        self.timeouts = Timeouts(clock)
+        self.data: DataInfo | None = None
+        self.model: ModelInfo | None = None
+        self.code = CodeVersion(self.job["root"], self.job["interpreter"])
+        self.meters_every_trial = False
+        # Of the latest trial.
+        self.trial_point: Point | None = None
+        self.startup_seconds: float | None = None
+        self._purpose: Purpose | None = None
+        self._is_metered = False
+        self._allowed = allowed
+
+    def open(self, host_memory: int, limit: int | None = None) -> None:
+        """Start the first probe, and learn the device and the budget from it."""
+        start = self.elapsed()
+        self.session.start()
+        seconds, forks = self.elapsed() - start, self.session.launcher.forks
+        self.abilities = Abilities(
+            times_calls=False,
+            checks_numerics=False,
+            explains=False,
+            has_spare=self.session.launcher.has_spare,
+            fresh_start_seconds=seconds,
+            # A fork is quick, but has to make a card's context anew.
+            restart_seconds=self.session.opening_seconds if forks else seconds,
+        )
+        self.device = device = self.session.opened.device
+        self.meter = Meter(device)
+        free = device.free_memory_bytes or device.total_memory_bytes or host_memory
+        self._free_memory = min(free, host_memory) if device.shares_host_memory else free
+        self.memory_budget = min(limit or self._free_memory, self._free_memory)
+
+    @abstractmethod
+    def load(self) -> DataInfo:
+        """Find the data, and add to `abilities`."""
+
+    @abstractmethod
+    def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
+        """Begin a trial."""
+
+    @abstractmethod
+    def run(self, steps: int) -> Block:
+        """Time this many batches at the trial's point."""
+
+    def adapted(self, spec: Spec) -> Spec:
+        """The descriptor, with what only `load` could tell."""
+        return spec
+
+    def amended(self, best: Recommendation) -> Recommendation:
+        """The answer, with what only this kind of bench knows."""
+        return best
+
+    def epoch_samples(self, dataset_size: int | None) -> int | None:
+        """How many samples an epoch trains on; None if that is unknown."""
+        return dataset_size
+
+    def close(self) -> None:
+        self.session.close()
+
+    def take_remarks(self) -> Remarks:
+        warnings = tuple(Message(**vars(note)) for note in dict.fromkeys(self.notes))
+        seconds, self.startup_seconds = self.startup_seconds, None
+        self.notes.clear()
+        return Remarks(warnings, seconds)
+
+    def reserved_bytes(self) -> int | None:
+        # DistributedDataParallel keeps a second copy of the gradients in its buckets.
+        is_shared = self.job["world_size"] > 1 and self.job["mode"] == "train"
+        return self.model.trainable_bytes if self.model and is_shared else None
+
+    def set_cap(self) -> None:
+        # Until something has run, only free memory bounds the probe: if nothing fits the budget,
+        # the report can then say how much is needed.
+        is_final = self.timeouts.step_seconds or self.device.is_capped_once
+        self.session.set_cap(self.memory_budget if is_final else self._free_memory)
+
+    def total_memory(self, peak: int | None) -> int | None:
+        """With the loader's workers, where they draw on the same memory."""
+        if peak is None or not self.device.shares_host_memory:
+            return peak
+        return max(peak, self.session.watchdog.own_peak) + self.session.watchdog.workers_peak
+
+    def _with_host_speed(self, block: Block) -> Block:
+        """A regression check and an option's turns allow for it."""
+        is_compared = allows_one_size(self.job) or self._purpose == "option"
+        is_wanted = is_compared and self.device.kind == "cpu"
+        return replace(block, host_speed=host_speed()) if is_wanted else block

@@ -1,0 +1,29 @@
+"""The part of a bench for `mode: generate`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from batchfit._process.benches.base import DeviceBench
+from batchfit._process.timeouts import timeout
+from batchfit_probe.protocol.messages import Calls
+from batchfit_probe.serving.step_session import StepSession
+
+
+class Generating:
+    """The steps of generation may be estimates, so this times single calls, and those in full."""
+
+    def __init__(self, bench: DeviceBench) -> None:
+        self._bench = bench
+
+    @property
+    def prompts_vary(self) -> bool:
+        return bool(self._bench.data and self._bench.data.varies)
+
+    def generate(self, count: int, seconds: float, in_full: bool, on_longest: bool) -> Calls:
+        bench, point = self._bench, self._bench.trial_point
+        assert point is not None
+        steps = max(count, int(count * seconds / bench.timeouts.step_seconds[point]))
+        with bench.session.watching(timeout(bench.timeouts.steps(point, steps))):
+            found = bench.session.call(StepSession.generate, count, in_full, on_longest)
+        return replace(found, peak_memory_bytes=bench.total_memory(found.peak_memory_bytes))

@@ -1,0 +1,268 @@
+"""The bench where the loop is the user's own: each trial starts the script anew, and watches."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from batchfit._descriptor.names import MASKS
+from batchfit._descriptor.spec import Spec
+from batchfit._process import devices
+from batchfit._process.benches import size_meaning
+from batchfit._process.benches.base import DeviceBench
+from batchfit._process.benches.script_checks import ScriptChecks
+from batchfit._process.benches.script_command import ScriptCommand
+from batchfit._process.benches.script_runs import ScriptRuns
+from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._process.clock import JobClock
+from batchfit._process.launcher import Launcher
+from batchfit._process.settings.base import ACCUMULATION, DTYPE, SIZE, Value
+from batchfit._process.timeouts import timeout
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.trial import Purpose
+from batchfit._search.bench import Exhausted, Point, Stop
+from batchfit._search.history import LONG
+from batchfit_probe.options import OPTIONS
+from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
+from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
+from batchfit_probe.serving.loop_session import LoopSession
+
+# How often one trial starts a script again that has come to its end.
+_MAX_RESTARTS = 2
+# These end a job whose script has never worked. Once it has, they are one size's fault.
+_SCRIPT_FAULTS = (ONLY_INFERS, "no_steps", "script_failed")
+# A size that was too slow is tried again only if smaller ones promise this many steps in time.
+_STEPS_OF_A_TRIAL = 12
+
+
+class LoopBench(DeviceBench):
+    """Every start checks that the script really took the size, dtype and accumulation."""
+
+    # Set by `load`.
+    script: ScriptCommand
+    _survey: ScriptSurvey
+    _checks: ScriptChecks
+
+    def __init__(
+        self, launcher: Launcher, kind: str, clock: JobClock, allowed: list[str] | None = None
+    ) -> None:
+        super().__init__(launcher, kind, clock, allowed)
+        self.runs = ScriptRuns(self.session, self.set_cap)
+        self._accumulation, self._restarts, self._blocks = 1, 0, 0
+        self._survey_start = 0
+        # What the steps showed: for each size the batches of an update, and an epoch's samples.
+        self._batches_per_update: dict[int, int] = {}
+        self._epoch_samples: int | None = None
+        self._has_loader_size = False
+
+    def load(self) -> DataInfo:
+        start = self.elapsed()
+        self.script = ScriptCommand(self.job, self.session.opened.runtime.threads)
+        self._survey = survey = ScriptSurvey(self.script, self.runs)
+        self.own, self.counting = survey.own, survey.counting
+        try:
+            self.data = survey.run(self.clock.limit)
+        except Stop as stop:
+            if stop.reason != "time_limit":
+                raise
+            cause = f"the script ran no step in the {self.clock.limit:.3g} s that the job had"
+            fix = "raise limits.time, or set mode: infer if it does not train"
+            raise self.runs.out_of_time(cause, fix) from None
+        self._checks, self._survey_start = ScriptChecks(self.script.settings), self.runs.starts
+        if self.script.trains is False and self.job["mode"] == "train":
+            message = "The script trains nothing, so inference was timed."
+            self.notes.append(Note("inference", message))
+        seconds = (self.elapsed() - start - survey.looked_seconds) / self.runs.starts
+        self.abilities = replace(
+            self.abilities, restart_seconds=self.abilities.restart_seconds + seconds
+        )
+        return self.data
+
+    def adapted(self, spec: Spec) -> Spec:
+        assert self.data is not None
+        script, size = self.script, spec.baseline.batch_size or self.data.batch_size
+        keys: dict[str, object] = {"mode": "train" if script.trains else "infer"}
+        if script.takes_whole_updates and spec.baseline.batch_size:
+            keys["baseline.batch_size"] = size = max(1, (size or 1) // self.own.accumulation)
+        if DTYPE not in script.settings:
+            keys["dtypes"] = ["as-is"]
+        else:
+            dtypes = devices.choose_dtypes(spec, self.device)
+            plain = [dtype for dtype in dtypes if dtype in ("fp32", "bf16", "fp16")]
+            keys["dtypes"] = plain if spec.dtypes == "auto" else dtypes
+            keys["baseline.dtype"] = spec.baseline.dtype or self.own.dtype
+        asked = script.options if spec.options in ("auto", []) else spec.options
+        keys["options"] = [n for n in asked if script.trains or not OPTIONS[n].needs_training]
+        accumulates = ACCUMULATION in script.settings and script.trains
+        if accumulates and not spec.limits.effective_batch_size:
+            if not size:
+                fix = "set limits.effective_batch_size"
+                raise refusal("no_flag", f"the script's own effective batch is unknown; {fix}")
+            keys["limits.effective_batch_size"] = size * self.own.accumulation * spec.world_size
+        return Spec.load(spec, keys)
+
+    def command(self, point: Point, accumulation: int, rate: float | None = None) -> str:
+        mask = _mask(self.device.kind, self.session.launcher.environment)
+        values = self.script.values(point, accumulation, rate)
+        return self.script.line(values, self._allowed is None, mask)
+
+    def amended(self, best: Recommendation) -> Recommendation:
+        point, accumulation, size = Point.of(best), best.accumulation_steps, best.batch_size
+        after, before = self.script.values(point, accumulation, best.learning_rate), self._own()
+        changed = (name for name, value in after.items() if value != before.get(name))
+        best = best._replace(
+            command=self.command(point, accumulation, best.learning_rate),
+            changes=[self.script.settings[n].show(before.get(n), after[n]) for n in changed],
+        )
+        if ACCUMULATION not in self.script.settings:
+            accumulation = self._batches_per_update.get(size, self.own.accumulation)
+        return best._replace(accumulation_steps=accumulation)
+
+    def epoch_samples(self, dataset_size: int | None) -> int | None:
+        """With several loaders, an epoch need not be one pass over the counted one's data."""
+        stated = self.job["dataset"]["size"]
+        if stated or not dataset_size or not self._has_loader_size:
+            return dataset_size
+        return self._epoch_samples
+
+    def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
+        self.trial_point, self._accumulation, self._purpose = point, accumulation, purpose
+        self._restarts = self._blocks = 0
+        self.code.require_unchanged()
+        start = self.elapsed()
+        if purpose not in LONG and (first := self._still_running(point, accumulation)):
+            self.session.set_cap(self.memory_budget)
+        else:
+            self._require_time_for(point)
+            with self._blaming_the_size():
+                first = self._start(point, accumulation, fresh=purpose == "confirm")
+            steps = 2 * first.warm_up.first_step_seconds
+            self.startup_seconds = max(0.0, self.elapsed() - start - steps)
+        self._batches_per_update[point.batch_size] = first.batches_per_update
+        self._has_loader_size = bool(first.dataset_size)
+        self.timeouts.step_seconds.setdefault(point, first.warm_up.first_step_seconds)
+        self.timeouts.warm_up_seconds[point] = (
+            self.startup_seconds or self.abilities.restart_seconds
+        )
+        self._is_metered = purpose in LONG or self.meters_every_trial
+        self._describe(is_final=purpose == "confirm")
+        if self.device.shares_host_memory:
+            self.session.watchdog.read_workers()
+        peak = self.total_memory(first.warm_up.peak_memory_bytes)
+        return replace(first.warm_up, peak_memory_bytes=peak, code_digest=self.code.digest)
+
+    def run(self, steps: int) -> Block:
+        assert self.trial_point is not None
+        while not (block := self._run(steps)).steps:
+            self.script.is_brief = True
+            if self._blocks and self._restarts >= (_MAX_RESTARTS if self._is_metered else 0):
+                raise Exhausted
+            if self._restarts > _MAX_RESTARTS or (self._restarts and not self._blocks):
+                raise _too_short("the script ends before a step can be timed")
+            self._restarts += 1
+            with self._blaming_the_size():
+                self._start(self.trial_point, self._accumulation)
+        self._blocks += 1
+        self.notes += self.runs.call(LoopSession.remarks) if self._blocks == 1 else []
+        self._epoch_samples = self.runs.call(LoopSession.epoch_samples) or self._epoch_samples
+        self.timeouts.step_seconds[self.trial_point] = block.seconds / block.steps
+        block = replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
+        return self._with_host_speed(self.meter.added_to(block) if self._is_metered else block)
+
+    def _run(self, steps: int) -> Block:
+        # It may validate between two steps, for however long, so only the job's time bounds it.
+        with self.session.watching(self.meter.restart() if self._is_metered else lambda: None):
+            return self.runs.call(LoopSession.run, steps)
+
+    def _own(self) -> dict[str, Value]:
+        """The settings' values as the user runs the script, where they are known."""
+        own, script = self.own, self.script
+        values = script.values(Point(own.size or 0, own.dtype or ""), own.accumulation, None)
+        return {name: v for name, v in values.items() if v or name not in (SIZE, DTYPE)}
+
+    def _still_running(self, point: Point, accumulation: int) -> FirstSteps | None:
+        """The survey's start can be the first trial. It ran with the script's own choice of
+        options, though, which need not be none."""
+        first, self._survey.running = self._survey.running, None
+        is_same = self.script.values(point, accumulation, None) == self._own()
+        is_there = self.runs.starts == self._survey_start and self.session.is_running
+        return first if is_same and is_there and not self.script.options else None
+
+    def _require_time_for(self, point: Point) -> None:
+        size = point.batch_size
+        if not self.own.is_too_slow or size < (self.own.size or math.inf):
+            return
+        per_sample = (s / p.batch_size for p, s in self.timeouts.step_seconds.items())
+        if _STEPS_OF_A_TRIAL * size * min(per_sample, default=math.inf) > self.clock.remaining():
+            raise Failure("timeout", "its steps are too slow for the job's time; raise limits.time")
+
+    @contextlib.contextmanager
+    def _blaming_the_size(self) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            if failure.code in _SCRIPT_FAULTS and self._survey.followed:
+                failure.code = None
+            raise
+
+    def _start(self, point: Point, accumulation: int, fresh: bool = False) -> FirstSteps:
+        size, script, survey = point.batch_size, self.script, self._survey
+        try:
+            self.runs.start(script.at(point, accumulation), fresh)
+            with self.session.watching(timeout(self.timeouts.first_step(point))):
+                first = self.runs.call(LoopSession.first_steps, self.counting(size), None)
+        except Failure as failure:
+            self.code.require_unchanged()
+            if failure.code != ENDED_EARLY:
+                raise
+            can_lengthen, script.is_brief = script.can_lengthen(), True
+            if not can_lengthen:
+                raise _too_short(failure.message) from None
+            return self._start(point, accumulation)
+        if first.has_idle_optimizer and self.own.dtype and not self.own.has_idle_optimizer:
+            cause = "the script never updates at this size"
+            raise Failure("unsupported", f"{cause}, probably because an epoch has too few batches")
+        if survey.notices_division(first, size, accumulation):
+            return self._start(point, accumulation)
+        survey.meaning = survey.meaning or size_meaning.evident(first, size)
+        if not (meaning := survey.meaning) or not meaning.holds(first, size):
+            if len(survey.followed) < 2:
+                survey.calibrate(first, size)
+                if survey.meaning != meaning:
+                    return self._start(point, accumulation)
+            assert meaning is not None
+            seen, unit = meaning.seen(first), "tokens" if meaning.in_tokens else "samples"
+            cause = f"the script's batches held {seen} {unit}, not {round(size * meaning.scale)}"
+            is_short = seen < size * meaning.scale and not meaning.whole_updates
+            reason = ", probably because it has no more" if is_short else ""
+            raise Failure("unsupported", cause + reason)
+        survey.followed.add(size)
+        self._checks.require(first, point, accumulation)
+        return first
+
+    def _describe(self, is_final: bool) -> None:
+        found = self.runs.call(LoopSession.describe)
+        if self.model:
+            # Only the models that have run are counted, and a longer trial may see more of them.
+            found = replace(found, parameters=self.model.parameters)
+        self.code.note(found)
+        model = found if is_final or not self.model else self.model
+        flag = self.script.settings[SIZE].where
+        self.model = replace(self.code.described(model), batch_flag=flag)
+
+
+def _mask(kind: str, environment: Mapping[str, str]) -> list[str]:
+    """The probe saw one card or none, and the real run must see the same."""
+    name = MASKS.get(kind, "CUDA_VISIBLE_DEVICES")
+    has_cards = kind in MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+    if not has_cards or name not in environment:
+        return []
+    return [f"{name}={shlex.quote(environment[name] if kind in MASKS else '')}"]
+
+
+def _too_short(cause: str) -> Failure:
+    return Failure("unsupported", f"{cause}; give it more epochs, steps or data")

@@ -1,0 +1,180 @@
+"""Runs a script as its user does, to learn its settings, what its size counts, and its rhythm."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import dataclass, replace
+
+from batchfit._process.benches import size_meaning
+from batchfit._process.benches.script_command import ScriptCommand
+from batchfit._process.benches.script_runs import ScriptRuns
+from batchfit._process.benches.size_meaning import Meaning
+from batchfit._process.settings.base import ACCUMULATION, DTYPE, SIZE
+from batchfit._search.bench import Point
+from batchfit._search.history import NO_ROOM
+from batchfit_probe.loops.counting import Counting
+from batchfit_probe.protocol.messages import POSSIBLY_OOM, DataInfo, Failure, refusal
+from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, TOO_SLOW, FirstSteps
+from batchfit_probe.serving.loop_session import LoopSession
+
+# The shares of the job's time that one of the user's steps may take, and looking for work that
+# comes every few steps; and the most seconds for the second.
+_SLOW_SHARE, _LOOKING_SHARE, _LOOKING_SECONDS = 0.2, 0.1, 4.0
+_SIZE_MAY_HELP = (*NO_ROOM, "unsupported", POSSIBLY_OOM, "size_limit", "timeout")
+
+
+@dataclass
+class OwnRun:
+    """What the script does by itself."""
+
+    size: int | None = None
+    accumulation: int = 1
+    dtype: str | None = None
+    has_idle_optimizer: bool = False
+    is_too_slow: bool = False
+
+
+class ScriptSurvey:
+    """Trials add to what it knows where the user's own size did not run."""
+
+    def __init__(self, script: ScriptCommand, runs: ScriptRuns) -> None:
+        self.own = OwnRun()
+        self.meaning: Meaning | None = None
+        # The sizes that the steps were seen to follow. Two prove the setting.
+        self.followed: set[int] = set()
+        # The first start's steps, while it is still running and can serve as a trial.
+        self.running: FirstSteps | None = None
+        self.looked_seconds = 0.0
+        self._script, self._runs = script, runs
+        self._rhythm = Counting()
+
+    def counting(self, size: int | None) -> Counting:
+        meaning = self.meaning
+        if meaning is None:
+            return replace(self._rhythm, expected=size)
+        is_plain = size and not (meaning.in_tokens or meaning.whole_updates)
+        return replace(
+            self._rhythm,
+            expected=round((size or 0) * meaning.scale) if is_plain else size,
+            position=meaning.position,
+            whole_updates=meaning.whole_updates,
+        )
+
+    def run(self, job_seconds: float) -> DataInfo:
+        script, own = self._script, self.own
+        self._start_as_given()
+        given = script.given_size()
+        own.size = None if given else script.own_count(SIZE)
+        own.accumulation = script.own_count(ACCUMULATION) or 1
+        size = given or own.size
+        patience = _SLOW_SHARE * job_seconds if size and size > 1 else None
+        try:
+            first = self._runs.call(LoopSession.first_steps, self.counting(size), patience)
+        except Failure as failure:
+            if failure.code == ONLY_INFERS and script.trains:
+                script.trains = False
+                return self.run(job_seconds)
+            if failure.code == ENDED_EARLY and script.can_lengthen() and size:
+                script.is_brief = True
+                return self.run(job_seconds)
+            if failure.status not in _SIZE_MAY_HELP:
+                raise _for_good(failure) from None
+            # The search finds a size that works, and the first of them tells the rest.
+            script.is_brief |= failure.code == ENDED_EARLY
+            own.is_too_slow = failure.code == TOO_SLOW
+            return DataInfo(batch_size=own.size)
+        script.trains = first.trains if script.trains is None else script.trains
+        own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
+        self.running = first
+        self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
+        return self._learn(first, size, is_own=not given)
+
+    def notices_division(self, first: FirstSteps, size: int, accumulation: int) -> bool:
+        """Whether the script has just shown that it divides its size by its accumulation."""
+        script = self._script
+        if script.takes_whole_updates or ACCUMULATION not in script.settings or accumulation == 1:
+            return False
+        script.takes_whole_updates = max(1, size // accumulation) == first.batch_size != size
+        return script.takes_whole_updates
+
+    def calibrate(self, first: FirstSteps, size: int | None) -> int:
+        """Find what follows the setting, from another size. Returns the size of `first`."""
+        script, self.meaning, self.running = self._script, None, None
+        dtype = (self.own.dtype or "fp32") if DTYPE in script.settings else "as-is"
+        # Half of it keeps any ratio whole. The data may end below that, though.
+        known = [n for n in (size, first.batch_size) if n]
+        others = [n // 2 if n >= 4 else n + 2 for n in known]
+        for other in dict.fromkeys(other for other in others if other != size):
+            self._runs.start(script.at(Point(other, dtype), 1))
+            try:
+                second = self._runs.call(LoopSession.first_steps, self.counting(other), None)
+            except Failure as failure:
+                raise _for_good(failure) from None
+            if meaning := size_meaning.from_two(first, size, second, other):
+                seen = size if meaning.in_tokens else round(meaning.seen(first) / meaning.scale)
+                self.meaning = meaning
+                self.followed |= {other, seen or 1}
+                return size or seen or 1
+        name, given = script.settings[SIZE].where, f"with {size}" if size else "by default"
+        raise refusal(
+            "flag_ignored",
+            f"{name} changes nothing: the script's batches are the same {given} and with "
+            f"{other}. Make the script take its size from that argument, and not from a "
+            "constant or a settings file; or name another, as in `-- --bs '{batch_size}'`",
+        )
+
+    def _start_as_given(self) -> None:
+        script = self._script
+        try:
+            flags = self._runs.start(launch := script.as_given(omits=True))
+        except Failure as failure:
+            # It may require the flag that was left out.
+            if failure.code or launch == (launch := script.as_given(omits=False)):
+                raise _for_good(failure) from None
+            try:
+                flags = self._runs.start(launch)
+            except Failure as again:
+                raise _for_good(again) from None
+        script.choose(flags)
+
+    def _observe(self, seconds: float) -> None:
+        """Whatever fails this late is left for the trials to meet."""
+        first, self.running = self.running, None
+        with contextlib.suppress(Failure):
+            start = time.monotonic()
+            seen = self._runs.call(LoopSession.observe, seconds)
+            self.looked_seconds = time.monotonic() - start
+            self._rhythm = Counting(
+                recurring=seen.recurring, period=seen.period, has_short_epochs=seen.has_short_epochs
+            )
+            self.running = None if seen.has_ended else first
+
+    def _learn(self, first: FirstSteps, size: int | None, is_own: bool) -> DataInfo:
+        script, own = self._script, self.own
+        if size and self.notices_division(first, size, own.accumulation):
+            size = first.batch_size
+        if size and (meaning := size_meaning.evident(first, size)):
+            self.meaning = meaning
+            self.followed.add(size)
+        else:
+            size = self.calibrate(first, size)
+        assert self.meaning is not None
+        meaning, own.size = self.meaning, size
+        if not script.own_count(ACCUMULATION) and not meaning.whole_updates:
+            own.accumulation = first.batches_per_update
+        # A batch that falls short of the setting holds all that there is.
+        is_all = not meaning.holds(first, size) and meaning.seen(first) < size
+        samples = first.dataset_size or (meaning.seen(first) if is_all else None)
+        return DataInfo(
+            samples if meaning.counts_samples and meaning.position == first.position else None,
+            drops_last=first.drops_last,
+            batch_size=size if is_own else None,
+        )
+
+
+def _for_good(failure: Failure) -> Failure:
+    """The script fails as the user runs it, so no other size is worth trying."""
+    if failure.status in ("error", "crashed"):
+        failure.code = failure.code or "script_failed"
+    return failure

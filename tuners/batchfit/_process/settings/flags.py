@@ -1,0 +1,38 @@
+"""A flag of the script's own parser, found by its name."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+from batchfit._process.settings import arguments
+from batchfit._process.settings.base import ACCUMULATION, SIZE, Invocation, Program, Setting, Value
+from batchfit_probe.scripts import flags as by_name
+from batchfit_probe.scripts.messages import Flag
+
+
+class FlagSetting(Setting):
+    """It is changed where the user typed it, or else added."""
+
+    def __init__(self, name: str, flag: Flag) -> None:
+        super().__init__(name)
+        self._flag = flag
+
+    @classmethod
+    def find(cls, name: str, program: Program) -> list[Self]:
+        found = {
+            SIZE: by_name.batch_candidates(program.flags, program.trains),
+            ACCUMULATION: by_name.accumulation_candidates(program.flags),
+        }
+        return [cls(name, flag) for flag in found.get(name, [])]
+
+    @property
+    def where(self) -> str:
+        return self._flag.name
+
+    def read(self) -> Value | None:
+        return self._flag.value
+
+    def change(self, invocation: Invocation, value: Value) -> Invocation:
+        argv = arguments.with_value(invocation.argv, self._flag, str(value))
+        return replace(invocation, argv=argv)

@@ -1,0 +1,59 @@
+"""A placeholder that the user put among the script's arguments, as in `--bs {batch_size}`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+from batchfit._process.settings import arguments
+from batchfit._process.settings.base import DTYPE, SIZE, Invocation, Program, Setting, Value
+from batchfit._process.settings.flags import FlagSetting
+from batchfit_probe.options import OPTIONS
+
+
+class Placeholder(Setting):
+    """The script's own value is what its flag holds when that argument is left out."""
+
+    def __init__(self, name: str, program: Program) -> None:
+        super().__init__(name)
+        self._program, self._text = program, f"{{{name}}}"
+        owner = arguments.owner(program.argv, self._text)
+        # The flag or key whose whole value it is.
+        self.owner = owner and owner[0]
+        self._flag = next((flag for flag in program.flags if self.owner in flag.names), None)
+
+    @classmethod
+    def find(cls, name: str, program: Program) -> list[Self]:
+        found = cls(name, program)
+        # `--out runs/bs{batch_size}` only names a folder after it.
+        is_mention = name == SIZE and not found.owner and found._text not in program.argv
+        if is_mention and FlagSetting.find(name, program):
+            return []
+        return [found] if arguments.holds(program.argv, found._text) else []
+
+    @property
+    def where(self) -> str:
+        word = next(word for word in self._program.argv if arguments.holds([word], self._text))
+        return self._flag.name if self._flag else self.owner or word
+
+    def read(self) -> Value | None:
+        return self._flag.value if self._flag else None
+
+    def change(self, invocation: Invocation, value: Value) -> Invocation:
+        program, argv = self._program, invocation.argv
+        if self.name in OPTIONS:
+            assert isinstance(value, int)
+            if self.name == "threads" and not value:
+                # Within a word, a count cannot be left out.
+                value = 0 if self.owner else program.threads
+            argv = arguments.with_option(argv, self.name, value, program.flags)
+        elif self.name == DTYPE:
+            spelled = arguments.spelled(str(value), self._flag, program.script.texts())
+            argv = arguments.filled(argv, {self._text: spelled})
+        else:
+            argv = arguments.filled(argv, {self._text: value})
+        return replace(invocation, argv=argv)
+
+    def leave_out(self, invocation: Invocation) -> Invocation:
+        """So that the script uses its own value. Within a longer word, it stays."""
+        return replace(invocation, argv=arguments.without(invocation.argv, [self._text]))

@@ -1,0 +1,1 @@
+"""Records the events of any PyTorch loop."""

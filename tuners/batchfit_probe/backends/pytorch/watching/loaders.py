@@ -1,0 +1,151 @@
+"""Records what a program's `DataLoader`s give."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+import signal
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from batchfit_probe.loops.events import Closed, Epoch, Event, Fetched, Opened, Shape
+from batchfit_probe.loops.watcher import Clock
+
+_MAX_DEPTH, _MAX_SHAPES = 3, 8
+# A length from here on, or this many times the dataset's, stands for "endless".
+_ENDLESS, _ENDLESS_FACTOR = 10**9, 100
+
+
+def shapes_in(value: object, depth: int = 0) -> tuple[Shape, ...]:
+    """Of the tensors in a batch. A list counts as an axis, since it may hold one item a sample."""
+    if isinstance(value, torch.Tensor):
+        return ((value.size(0),) if value.is_nested else tuple(value.shape),)
+    if isinstance(value, torch.nn.utils.rnn.PackedSequence):
+        return ((int(value.batch_sizes[0]),),)
+    if depth < _MAX_DEPTH and isinstance(value, Mapping):
+        value = tuple(value.values())
+    elif depth and isinstance(value, list) and value:
+        return ((len(value),), *(shapes_in(value[0], depth + 1) if depth < _MAX_DEPTH else ()))
+    if depth < _MAX_DEPTH and isinstance(value, tuple | list):
+        found = [shape for item in value[:_MAX_SHAPES] for shape in shapes_in(item, depth + 1)]
+        return tuple(found[:_MAX_SHAPES])
+    return ()
+
+
+def describe(loader: Any, number: int, serial: int) -> Epoch:
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    # A wrapper that repeats a batch sampler for ever usually calls it `sampler`.
+    inner = getattr(sampler, "sampler", None)
+    sampler = inner if isinstance(inner, torch.utils.data.BatchSampler) else sampler
+    size = loader.batch_size or getattr(sampler, "batch_size", None)
+    drops_last = bool(getattr(sampler, "drop_last", False))
+    stored, batches = _length(loader.dataset), _length(loader)
+    # A sampler may give a part of the dataset, or its length may be in batches.
+    lengths = [n for n in (_length(getattr(sampler, "sampler", None)), stored) if n]
+    if size and batches:
+        lengths = [n for n in lengths if abs(n / size - batches) < 1]
+    samples = next(iter(lengths), None) if loader.batch_sampler is not None else None
+    if stored and max(samples or 0, batches or 0) > _ENDLESS_FACTOR * stored:
+        samples = batches = None
+    if samples and size and not batches:
+        batches = samples // size if drops_last else math.ceil(samples / size)
+    is_ragged = loader.batch_sampler is not None and not size
+    workers = loader.num_workers
+    read_ahead = workers * (loader.prefetch_factor or 0)
+    return Epoch(number, serial, size, samples, batches, drops_last, is_ragged, workers, read_ahead)
+
+
+def _length(value: Any) -> int | None:
+    with contextlib.suppress(TypeError, NotImplementedError, OverflowError):
+        return length if (length := len(value)) < _ENDLESS else None
+    return None
+
+
+class _Iteration:
+    """Tells how many samples each batch of one epoch holds."""
+
+    def __init__(self, epoch: Epoch, iterator: Any) -> None:
+        self.epoch = epoch
+        self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
+        self.batches = 0
+        self._axis: int | None = None
+
+    def samples_in(self, batch: object) -> int:
+        size, total = self.epoch.batch_size, self.epoch.samples
+        lengths = [length for shape in shapes_in(batch) for length in shape]
+        if not self.batches and size and size in lengths[:2]:
+            self._axis = lengths.index(size)
+        before, self.batches = self.batches % (self.epoch.batches or _ENDLESS), self.batches + 1
+        if self._axis is not None and self._axis < len(lengths):
+            return lengths[self._axis]
+        if size and total and before * size < total:
+            # Graphs and packed text show no axis for their samples.
+            return min(size, total - before * size)
+        return size or (lengths or [1])[0]
+
+
+class LoaderHooks:
+    """Stand in for `DataLoader.__iter__` and for its iterator's `__next__`."""
+
+    def __init__(self, clock: Clock, record: Callable[[Event], None]) -> None:
+        # The thread that runs the model.
+        self.thread = threading.get_ident()
+        self._clock, self._record = clock, record
+        self._numbers = itertools.count()
+        self._serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._open: dict[int, _Iteration] = {}
+        self._pid = os.getpid()
+
+    def iterate(self, original: Any, loader: Any) -> Any:
+        number, time = next(self._numbers), self._clock.before()
+        iterator = original(loader)
+        # Persistent workers keep their iterator.
+        self._close(id(iterator), is_exhausted=False)
+        epoch = describe(loader, number, self._serials.setdefault(loader, number))
+        self._open[id(iterator)] = _Iteration(epoch, iterator)
+        weakref.finalize(iterator, self._close, id(iterator), False).atexit = False
+        self._record(Opened(time, epoch))
+        return iterator
+
+    def fetch(self, original: Any, iterator: Any) -> Any:
+        if os.getpid() != self._pid or not (own := self._open.get(id(iterator))):
+            return original(iterator)
+        in_background = threading.get_ident() != self.thread
+        is_first = bool(own.epoch.batches) and own.batches % (own.epoch.batches or 1) == 0
+        time = self._clock.before() if is_first and not in_background else self._clock.now()
+        try:
+            batch = original(iterator)
+        except StopIteration:
+            self._close(id(iterator), is_exhausted=not in_background, time=time)
+            raise
+        samples = own.samples_in(batch)
+        self._record(Fetched(time, own.epoch, samples, own.batches, in_background))
+        return batch
+
+    @contextlib.contextmanager
+    def holding_workers(self) -> Iterator[None]:
+        pids = [pid for own in list(self._open.values()) for pid in own.pids]
+        _signal(pids, signal.SIGSTOP)
+        yield
+        _signal(pids, signal.SIGCONT)
+
+    def _close(self, key: int, is_exhausted: bool, time: float | None = None) -> None:
+        if os.getpid() == self._pid and (own := self._open.pop(key, None)):
+            # Without a length, the end comes unannounced, and the device has not been waited for.
+            is_exact = time is not None and own.epoch.batches
+            self._record(
+                Closed(time if time and is_exact else self._clock.before(), own.epoch, is_exhausted)
+            )
+
+
+def _signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if os.getpgid(pid) == os.getpgrp():
+                os.kill(pid, number)

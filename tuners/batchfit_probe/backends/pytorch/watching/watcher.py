@@ -1,0 +1,229 @@
+"""Hooks PyTorch's forward and backward passes, its optimizers, its loaders and `torch.save`."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch.utils.data import dataloader
+
+from batchfit_probe.backends.pytorch.watching.loaders import LoaderHooks, shapes_in
+from batchfit_probe.backends.pytorch.watching.models import CalledModels
+from batchfit_probe.hooks import after_import, wrap
+from batchfit_probe.interfaces import Device
+from batchfit_probe.loops.events import Backward, Forward, OptimizerMade, Saved, Updated
+from batchfit_probe.loops.launchers import ONE_PROCESS
+from batchfit_probe.loops.watcher import Listener, Watcher, place
+from batchfit_probe.protocol.messages import ModelInfo, refusal
+
+_is_compiling: Callable[[], bool] = getattr(
+    getattr(torch, "compiler", None), "is_compiling", lambda: False
+)
+
+
+class TorchWatcher(Watcher):
+    """Records only outermost calls, and nothing in a loader's workers."""
+
+    def __init__(self, device: Device, listener: Listener) -> None:
+        super().__init__(device, listener)
+        self._loaders = LoaderHooks(self.clock, lambda event: self.listener.record(event))
+        self._models = CalledModels(device)
+        self._is_inside = self._is_updating = self._has_updated = False
+        self._loss: torch.Tensor | None = None
+        self._unscaled: torch.Tensor | None = None
+        # Those whose learning rates a race has yet to read at their first update.
+        self._new_optimizers: list[torch.optim.Optimizer] = []
+
+    def install(self) -> None:
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
+        self._wrap_modules()
+        self._updated_eagerly = _uncompiled(self._updated)
+        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+        for owner, name, around in (
+            (torch.autograd, "backward", _uncompiled(self._backward)),
+            (torch.optim.Optimizer, "__init__", self._new_optimizer),
+            (dataloader.DataLoader, "__iter__", self._iterate),
+            (dataloader._BaseDataLoaderIter, "__next__", self._loaders.fetch),
+            (scaler, "update", self._rescale),
+            (torch, "save", self._save),
+            (torch.multiprocessing, "spawn", self._spawn),
+            (torch.multiprocessing, "start_processes", self._spawn),
+        ):
+            wrap(owner, name, around)
+        if self.losses:
+            wrap(scaler, "scale", self._scale)
+        after_import("safetensors.torch", lambda module: wrap(module, "save_file", self._save))
+        # One call of `generate` is one batch, though it runs the model for every token.
+        after_import(
+            "transformers.generation.utils",
+            lambda module: wrap(module.GenerationMixin, "generate", self._generate),
+        )
+
+    def models(self) -> list[Any]:
+        return list(self._models.modules.values())
+
+    def describe(self, trains: bool, input_shapes: list[list[int]]) -> ModelInfo:
+        return self._models.describe(trains, input_shapes)
+
+    def precision(self, modules: Collection[int]) -> str:
+        return self._models.precision(modules)
+
+    def seed(self, seed: int) -> None:
+        random.seed(seed)
+        torch.manual_seed(seed)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(seed)
+
+    def has_finite_loss(self) -> bool:
+        # A scaled loss may be infinite by design.
+        return self._loss is None or not bool(self._loss.isnan().any())
+
+    def holding_workers(self) -> Any:
+        return self._loaders.holding_workers()
+
+    def _wrap_modules(self) -> None:
+        original = torch.nn.Module.__call__
+
+        def call(module: torch.nn.Module, *args: Any, **keys: Any) -> Any:
+            if _is_compiling():
+                return original(module, *args, **keys)
+            if self._models.notes_autocast:
+                self._models.note_autocast()
+            if self._is_inside:
+                return original(module, *args, **keys)
+            return self._forward(original, module, args, keys)
+
+        torch.nn.Module.__call__ = call  # type: ignore[method-assign]
+
+    def _generate(self, original: Any, module: Any, *args: Any, **keys: Any) -> Any:
+        if self._is_inside:
+            return original(module, *args, **keys)
+        with torch.no_grad():
+            return self._forward(original, module, args, keys)
+
+    def _forward(self, original: Any, module: Any, args: Any, keys: Any) -> Any:
+        if not self._models.add(module):
+            return original(module, *args, **keys)
+        self._before_model()
+        where, has_gradients = place(), torch.is_grad_enabled()
+        shapes = shapes_in((*args, *keys.values()))
+        is_learning = has_gradients and module.training
+        start = self.clock.now() if is_learning else self.clock.before(where)
+        result = self._unwatched(original, module, *args, **keys)
+        ended = self.clock.now() if self.trains else self.clock.after_step()
+        self._loaders.thread = threading.get_ident()
+        self.listener.record(
+            Forward(start, ended, id(module), where, shapes, has_gradients, module.training)
+        )
+        return result
+
+    def _backward(self, original: Any, tensors: Any, *args: Any, **keys: Any) -> Any:
+        if self._is_inside or self.trains is False:
+            return original(tensors, *args, **keys)
+        self._before_model()
+        self.trains = True
+        result = self._unwatched(original, tensors, *args, **keys)
+        if isinstance(tensors, torch.Tensor) and tensors.numel() == 1:
+            self._loss = tensors.detach()
+            if self.losses:
+                loss, self._unscaled = self._unscaled, None
+                self.losses.add((self._loss if loss is None else loss).float())
+        self.listener.record(Backward(self.clock.after_backward(), place(), self._is_updating))
+        return result
+
+    def _unwatched(self, original: Any, /, *args: Any, **keys: Any) -> Any:
+        self._is_inside = True
+        try:
+            return original(*args, **keys)
+        except Exception as error:
+            self.listener.raised(error)
+            raise
+        finally:
+            self._is_inside = False
+
+    def _new_optimizer(self, original: Any, optimizer: Any, *args: Any, **keys: Any) -> None:
+        original(optimizer, *args, **keys)
+        if self.trains is False:
+            return
+        self.trains = True
+        if self.losses:
+            self._new_optimizers.append(optimizer)
+            self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
+        # PyTorch's own hooks miss a `step` that a subclass wraps, and cannot see an exception.
+        if not getattr((kind := type(optimizer)).step, "_is_watched", False):
+            wrap(kind, "step", self._update)
+            kind.step._is_watched = True
+        self.listener.record(OptimizerMade(self.clock.now()))
+
+    def _update(self, original: Any, *args: Any, **keys: Any) -> Any:
+        if _is_compiling():
+            result = original(*args, **keys)
+            self._updated_eagerly()
+            return result
+        if self._is_updating or self._is_inside:
+            return original(*args, **keys)
+        self._is_updating = True
+        try:
+            result = original(*args, **keys)
+        except Exception as error:
+            self.listener.raised(error)
+            raise
+        finally:
+            self._is_updating = False
+        self._updated()
+        return result
+
+    def _updated(self) -> None:
+        self._has_updated, self._models.notes_autocast = True, not self.has_run_model
+        # Many loops set the rate by hand before each update.
+        while self.losses and self._new_optimizers:
+            optimizer = self._new_optimizers.pop()
+            self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
+        self.listener.record(Updated(self.clock.after_step()))
+
+    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        if isinstance(outputs, torch.Tensor) and outputs.numel() == 1:
+            self._unscaled = outputs.detach()
+        return original(scaler, outputs)
+
+    def _rescale(self, original: Any, *args: Any, **keys: Any) -> None:
+        """A gradient scaler skips the update after an overflow, which is no accumulation."""
+        original(*args, **keys)
+        if self.trains and not _is_compiling():
+            has_updated, self._has_updated = self._has_updated, False
+            if not has_updated:
+                self.listener.record(Updated(self.clock.after_step(), is_skipped=True))
+
+    def _iterate(self, original: Any, loader: Any) -> Any:
+        if self._is_inside:
+            return original(loader)
+        if self._new_optimizers:
+            self.reseed()
+        return self._loaders.iterate(original, loader)
+
+    def _save(self, original: Any, *args: Any, **keys: Any) -> Any:
+        if self._is_inside:
+            return original(*args, **keys)
+        start = self.clock.before(where := place())
+        result = original(*args, **keys)
+        self.listener.record(Saved(start, self.clock.now(), where))
+        return result
+
+    def _spawn(self, *_: Any, **__: Any) -> None:
+        cause = "the script trains in processes of its own, through torch.multiprocessing."
+        self.listener.fail(refusal("launcher", f"{cause} Switch that off. {ONE_PROCESS}"))
+
+
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A script may compile its whole step, and the compiler would trace into the watcher."""
+    compiler = sys.modules.get("torch._dynamo")
+    return compiler.disable(function) if compiler else function
+
+
+def _rates(optimizer: torch.optim.Optimizer) -> list[float]:
+    return [float(group.get("lr") or 0) for group in optimizer.param_groups]

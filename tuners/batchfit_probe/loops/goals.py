@@ -1,0 +1,92 @@
+"""How long a watched loop runs before it pauses. A goal says how many steps a tally lacks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from batchfit_probe.interfaces import Device
+from batchfit_probe.loops.cutting import Step
+from batchfit_probe.loops.timer import HISTORY_STEPS, Tally, Timer
+
+Goal = Callable[[Tally], float]
+
+_WARM_UP_BATCHES = 2
+# A loop this slow is not held up by its loader, so what was read ahead need not be used up.
+_LONGEST_DRAIN_SECONDS = 4.0
+# A gradient scaler halves its scale at each skipped update.
+_MOST_SKIPPED = 64
+# Batches of random sizes differ too much for a block of fewer.
+_LEAST_RAGGED_BATCHES = 12
+# A block is lengthened to a whole number of periods, unless one period takes longer than this.
+_LONGEST_PERIOD_SECONDS = 5.0
+# Fewer steps show no period.
+_LEAST_SURVEYED_STEPS = 6
+
+
+def warm(timer: Timer, device: Device) -> Goal:
+    """Until all lazily made state exists, and the loader's workers have no head start."""
+    after_kernel_search = 0
+
+    def missing(tally: Tally) -> float:
+        nonlocal after_kernel_search
+        if timer.latest.is_uncountable or always_overflows(timer):
+            return 0
+        if not tally.steps:
+            return 1
+        if not after_kernel_search:
+            after_kernel_search = tally.steps + device._forget_kernel_search()
+        epoch, ahead = timer.history[-1].epoch, 0
+        if epoch and tally.seconds - timer.history[0].seconds < _LONGEST_DRAIN_SECONDS:
+            ahead = min(epoch.read_ahead, epoch.batches or epoch.read_ahead)
+        has_state = timer.counting.updates_by_hand or timer.updates >= min(timer.optimizers, 2)
+        is_warm = has_state and tally.steps >= after_kernel_search
+        return 0 if is_warm and tally.batches >= _WARM_UP_BATCHES + ahead else 1
+
+    return missing
+
+
+def always_overflows(timer: Timer) -> bool:
+    return timer.skipped_updates > _MOST_SKIPPED and not timer.updates
+
+
+def can_survey(timer: Timer, seconds: float) -> bool:
+    return _LEAST_SURVEYED_STEPS * timer.history[-1].seconds < seconds
+
+
+def survey(timer: Timer, seconds: float) -> Goal:
+    """Enough steps for any period to show three times, within these seconds."""
+    in_time = lasting(seconds)
+    return lambda tally: min(HISTORY_STEPS - tally.steps, in_time(tally))
+
+
+def block(timer: Timer, full: Step, batches: int) -> Goal:
+    """As many samples as this many full batches hold, and all work that recurs in proportion."""
+    epoch, size = full.epoch, full.samples / full.batches
+    # Workers deliver their batches in bursts.
+    batches = max(batches, epoch.workers if epoch else 0)
+    period = timer.period()
+    if sum(step.seconds for step in timer.history[1:][-period:]) > _LONGEST_PERIOD_SECONDS:
+        period = 1
+
+    def missing(tally: Tally) -> float:
+        if epoch and epoch.is_ragged:
+            lacking = (max(batches, _LEAST_RAGGED_BATCHES) - tally.batches) / full.batches
+        else:
+            lacking = (batches * size - tally.samples) / full.samples
+        steps = tally.steps + max(0, math.ceil(lacking))
+        return period * math.ceil(steps / period) - tally.steps
+
+    return missing
+
+
+def lasting(seconds: float) -> Goal:
+    """At least one step. Half of what seems to be lacking is run at a time, as speeds change."""
+
+    def missing(tally: Tally) -> float:
+        if not tally.steps:
+            return 1
+        spent = tally.seconds
+        return (seconds - spent) / (spent / tally.steps) / 2
+
+    return missing

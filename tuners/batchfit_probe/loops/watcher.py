@@ -1,0 +1,144 @@
+"""What each backend provides for a loop that is the user's own."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NoReturn
+
+from batchfit_probe.interfaces import Device
+from batchfit_probe.loops.counting import FEW_UPDATES
+from batchfit_probe.loops.events import Event
+from batchfit_probe.loops.losses import Losses
+from batchfit_probe.numerics.precision import PRECISIONS
+from batchfit_probe.protocol.messages import Failure, ModelInfo
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Whoever a watcher reports to."""
+
+    # It may block, which pauses the loop.
+    record: Callable[[Event], None]
+    # An exception is on its way to the program, which may swallow it.
+    raised: Callable[[BaseException], None]
+    fail: Callable[[Failure], NoReturn]
+    # A model is about to run for the first time.
+    begin: Callable[[], None] = lambda: None
+
+
+class Clock:
+    """The time of events. A GPU works behind the program, so a time is exact only after waiting
+    for it. That is done around unusual work, whose time may have to be left out."""
+
+    def __init__(self, device: Device) -> None:
+        # Whether the end of each update is exact too.
+        self.is_exact = False
+        self._device = device
+        self._stopped = 0.0
+        self._waits = False
+        self._updates = 0
+        self._seen: dict[int, int] = {}
+
+    def now(self) -> float:
+        if self._waits:
+            self._device.synchronize()
+        return time.perf_counter() - self._stopped
+
+    def before(self, place: int | None = None) -> float:
+        """Work that may not be training is about to begin: at this place, or at a loader's end."""
+        last = None if place is None else self._seen.get(place)
+        self._waits |= last is None or self._updates - last > FEW_UPDATES
+        if place is not None:
+            self._seen[place] = self._updates
+        return self.now()
+
+    def after_backward(self) -> float:
+        """Training has gone on, and it may end a step where no optimizer does."""
+        self._waits = self.is_exact
+        ended, self._waits = self.now(), False
+        return ended
+
+    def after_step(self) -> float:
+        self._updates += 1
+        return self.after_backward()
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._stopped += time.perf_counter() - start
+
+
+class Watcher(ABC):
+    """Hooks a framework. The hooks only record what happens; `cutting` says what it means."""
+
+    def __init__(self, device: Device, listener: Listener) -> None:
+        self.device, self.listener = device, listener
+        self.clock = Clock(device)
+        # False where only inference is to be timed, and None until the program shows it.
+        self.trains: bool | None = None
+        self.has_run_model = False
+        # Set for a run of a race.
+        self.losses: Losses | None = None
+
+    @abstractmethod
+    def install(self) -> None:
+        """Wrap the framework, before the program runs."""
+
+    @abstractmethod
+    def models(self) -> list[Any]:
+        """The models that ran."""
+
+    @abstractmethod
+    def describe(self, trains: bool, input_shapes: list[list[int]]) -> ModelInfo:
+        """The same, for the report."""
+
+    @abstractmethod
+    def precision(self, modules: Collection[int]) -> str | None:
+        """The dtype that these modules ran in. Refuses them if that was on another device."""
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed every generator that a program may draw from."""
+
+    @abstractmethod
+    def has_finite_loss(self) -> bool:
+        """Of the latest step."""
+
+    def reseed(self) -> None:
+        """Call it when the program turns to its data or runs its model."""
+        if self.losses:
+            self.losses.reseed(self.seed)
+
+    @contextlib.contextmanager
+    def holding_workers(self) -> Iterator[None]:
+        """While the loop waits for the tuner, its loaders must not get ahead."""
+        yield
+
+    def _before_model(self) -> None:
+        if not self.has_run_model:
+            self.has_run_model = True
+            self.listener.begin()
+
+
+def place() -> int:
+    """Stands for the lines that lead to the program's present one. Ours are left out, since they
+    differ between a forked probe and a new one."""
+    frame: FrameType | None = sys._getframe(1)
+    lines = []
+    while frame:
+        if "batchfit_probe" not in frame.f_code.co_filename:
+            lines.append(frame.f_lineno)
+        frame = frame.f_back
+    return hash(tuple(lines))
+
+
+def dtype_named(computes_in: str, weights: str) -> str | None:
+    found = (p for p in PRECISIONS.values() if (p.computes_in, p.weights) == (computes_in, weights))
+    return next((precision.name for precision in found), None)

@@ -1,1 +1,0 @@
-"""Find a script's steps and count their samples, for each framework."""

@@ -1,0 +1,261 @@
+"""The operations where the loop is the user's own, and is only watched."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NoReturn
+
+from batchfit_probe import registry
+from batchfit_probe.guard import marks
+from batchfit_probe.guard.mirror_view import placed_argument
+from batchfit_probe.guard.plan import Plan
+from batchfit_probe.interfaces import Framework
+from batchfit_probe.loops import goals
+from batchfit_probe.loops.counting import FEW_BATCHES, Counting
+from batchfit_probe.loops.cutting import Step, input_shapes
+from batchfit_probe.loops.losses import Losses
+from batchfit_probe.loops.timer import Tally, Timer
+from batchfit_probe.loops.watcher import Listener, Watcher
+from batchfit_probe.options import OPTIONS
+from batchfit_probe.options.base import Parts
+from batchfit_probe.protocol.learning import OwnOptimizer, Trained
+from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
+from batchfit_probe.scripts import effects, flags, terminal
+from batchfit_probe.scripts.messages import (
+    ENDED_EARLY,
+    ONLY_INFERS,
+    TOO_SLOW,
+    FirstSteps,
+    Flag,
+    Launch,
+    Observed,
+)
+from batchfit_probe.scripts.parsers import watch_parsers
+from batchfit_probe.scripts.program import Program
+from batchfit_probe.scripts.source import Script
+from batchfit_probe.serving.device_session import DeviceSession
+from batchfit_probe.serving.script_thread import ScriptThread
+
+
+class LoopSession(DeviceSession):
+    """One start of a script, which waits inside its loop between requests."""
+
+    _launch: Launch
+    _watcher: Watcher
+    _timer: Timer
+    # The largest step of the warm-up.
+    _full: Step
+
+    def __init__(self, framework: Framework, script: Script, plan: Plan) -> None:
+        super().__init__(framework)
+        self._script, self._plan = script, plan
+        self._thread = ScriptThread(lambda: marks.mark(plan, marks.LOADED))
+        self._flags: list[Flag] = []
+        self._wants_flags = False
+        self._dtype: str | None = None
+
+    def main(self) -> NoReturn:
+        """The main thread's part."""
+        self._thread.main(self._run_script)
+
+    def start(self, launch: Launch) -> list[Flag]:
+        """With `reads_flags`, runs the script until its parser has shown them."""
+        self._launch, self._wants_flags = launch, launch.reads_flags
+        name = self._framework.runtime().framework
+        if not (kind := registry.backends()[name].watcher):
+            fix = "name the model instead, as python:FILE:FACTORY"
+            raise refusal("unsupported", f"a script must use PyTorch or Keras, not {name}; {fix}")
+        listener = Listener(
+            lambda event: self._timer.record(event),
+            self._thread.raised,
+            self._thread.end,
+            self._begin,
+        )
+        self._watcher = watcher = registry.resolve(kind)(self._device, listener)
+        watcher.trains, watcher.clock.is_exact = launch.trains, launch.is_brief
+        watcher.losses = Losses(*launch.seeds) if launch.seeds else None
+        self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
+        kinds = (OPTIONS[key] for key in launch.options if name in OPTIONS[key].frameworks)
+        self._options = [kind(launch.options[kind.name]) for kind in kinds]
+        self._watching = contextlib.ExitStack()
+        for option in self._options:
+            self._watching.enter_context(option.watching(name, bool(launch.options.get("compile"))))
+        if launch.reads_flags:
+            self._thread.resume()
+        return self._flags
+
+    def first_steps(self, counting: Counting, patience: float | None) -> FirstSteps:
+        """Run until the optimizers' state exists and the loader has no head start. Gives up on a
+        batch or an update that takes `patience` seconds."""
+        timer, watcher = self._timer, self._watcher
+        timer.expect(counting)
+
+        def check() -> None:
+            if patience and timer.waiting_seconds() > patience:
+                raise Failure("timeout", f"a step takes over {patience:.3g} s", TOO_SLOW)
+
+        tally = self._run_until(goals.warm(timer, self._device), check if patience else None)
+        self._require_steps(tally)
+        self._require_finite()
+        self._watching.close()
+        position = timer.latest.counting.position or 0
+        timer.counting = replace(timer.counting, position=position)
+        # The first step may be mixed up with a trial call of the model, so a later one is preferred.
+        steps = reversed(timer.latest.steps)
+        self._full = full = max(steps, key=lambda step: step.samples / step.batches)
+        self._dtype = watcher.precision({call.module for call in full.calls})
+        parts = Parts(self._framework.runtime().framework, watcher.models())
+        first = timer.history[0]
+        return FirstSteps(
+            WarmUp(first.seconds / first.batches, self._device.peak_bytes()),
+            trains=bool(timer.trains),
+            has_idle_optimizer=bool(timer.optimizers and not timer.updates),
+            lengths=full.batch.lengths,
+            totals=max(step.batch.totals for step in timer.latest.steps),
+            tokens=max(step.batch.tokens for step in timer.latest.steps),
+            position=position,
+            is_ragged=bool(full.epoch and full.epoch.is_ragged),
+            batches_per_update=max(step.batches_per_update for step in timer.latest.steps),
+            dtype=self._dtype,
+            dataset_size=full.epoch and full.epoch.samples,
+            drops_last=bool(full.epoch and full.epoch.drops_last),
+            options=[option.name for option in self._options if option.took_effect(parts)],
+        )
+
+    def observe(self, seconds: float) -> Observed:
+        """Watch for long enough to see the work that comes every few steps, if this allows it."""
+        timer = self._timer
+        if goals.can_survey(timer, seconds):
+            self._run_until(goals.survey(timer, seconds))
+        epoch = self._full.epoch
+        is_short = epoch.batches <= FEW_BATCHES if epoch and epoch.batches else None
+        recurring = timer.latest.counting.recurring
+        return Observed(recurring, timer.period(), is_short, self._thread.has_ended)
+
+    def run(self, steps: int) -> Block:
+        """Whole updates that hold at least `steps` full batches; fewer once the script ends."""
+        tally = self._run_until(goals.block(self._timer, self._full, steps))
+        is_exact = self._launch.is_brief or self._device.info.kind == "cpu"
+        if self._thread.has_ended and not is_exact:
+            tally = Tally()
+        self._require_finite()
+        return Block(
+            tally.batches,
+            tally.samples,
+            tally.seconds,
+            self._device.peak_bytes(),
+            self._device.held_bytes(),
+            cpu_seconds=tally.cpu_seconds,
+            ended=tally.ended or time.monotonic(),
+            left_out_seconds=dict(tally.left_out),
+        )
+
+    def epoch_samples(self) -> int | None:
+        return self._timer.epoch_samples
+
+    def own_optimizer(self) -> OwnOptimizer:
+        losses = self._watcher.losses
+        return (losses and losses.optimizer) or OwnOptimizer("updates by hand", None)
+
+    def train_on(self, seconds: float, counting: Counting) -> Trained | None:
+        """Whole updates for this long, and their mean loss. None once the script has ended."""
+        assert self._watcher.losses is not None
+        if not self._timer.history:
+            self._timer.expect(counting)
+        if not (tally := self._run_until(goals.lasting(seconds))).steps:
+            return None
+        if (loss := self._watcher.losses.take(tally.steps)) is None:
+            cause = "the script's steps show no loss: they call no backward() on a single number"
+            raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
+        return Trained(tally.steps, tally.seconds, loss, None, self._device.peak_bytes())
+
+    def describe(self) -> ModelInfo:
+        """The tuner adds the files' digests, since only it sees the originals."""
+        shapes = list(map(list, input_shapes(self._full)))
+        return replace(
+            self._watcher.describe(bool(self._timer.trains), shapes),
+            files=dict.fromkeys(self._program.files(), ""),
+            rewritten=self._program.rewritten(),
+            packages=self._program.packages(),
+            package_folders=self._program.package_folders(),
+            own_dtype=self._dtype,
+        )
+
+    def remarks(self) -> list[Note]:
+        full = self._full
+        steps = self._timer.history[1:]
+        alike = (s for s in steps if s.samples * full.batches == full.samples * s.batches)
+        is_ragged = full.epoch and full.epoch.is_ragged
+        if not is_ragged and all(input_shapes(step) == input_shapes(full) for step in alike):
+            return []
+        cause = "The script's batches vary in shape, and memory was measured on the first few."
+        return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
+
+    def _run_until(self, goal: goals.Goal, check: Callable[[], None] | None = None) -> Tally:
+        if self._thread.has_ended:
+            return Tally()
+        self._timer.missing = goal
+        self._thread.resume(check)
+        if self._thread.has_ended:
+            self._timer.finish()
+        return self._timer.tally
+
+    def _run_script(self) -> None:
+        effects.keep_processes_together(self._thread.end)
+        terminal.provide()
+        if self._wants_flags:
+            watch_parsers(self._parsed)
+        self._watcher.install()
+        if losses := self._watcher.losses:
+            self._watcher.seed(losses.seed)
+        self._program = Program(self._script, self._plan.place)
+        argv = [placed_argument(self._plan, word) for word in self._launch.argv]
+        self._program.run(argv, self._thread.raised)
+
+    def _pause_in_loop(self) -> None:
+        with self._watcher.holding_workers():
+            self._thread.pause()
+
+    def _parsed(self, found: list[Flag]) -> None:
+        if not self._wants_flags:
+            return
+        self._flags += [flag for flag in found if all(flag.names != f.names for f in self._flags)]
+        names = {name for flag in found for name in flag.names}
+        if flags.batch_like(found) or names.intersection(self._launch.named_flags):
+            self._wants_flags = False
+            self._thread.pause()
+
+    def _begin(self) -> None:
+        marks.mark(self._plan, marks.LOADED)
+        self._watcher.reseed()
+        if self._wants_flags:
+            self._wants_flags = False
+            self._thread.pause()
+        self._timer.note_progress()
+
+    def _require_finite(self) -> None:
+        if self._launch.checks_loss and not self._watcher.has_finite_loss():
+            raise Failure("numerics", "the loss is not a number")
+
+    def _require_steps(self, tally: Tally) -> None:
+        timer, has_run_model = self._timer, self._watcher.has_run_model
+        if timer.latest.is_uncountable:
+            cause = "the script's steps use no DataLoader, and pass no tensor to an nn.Module"
+            raise refusal("no_steps", f"{cause}, so its samples cannot be counted")
+        if goals.always_overflows(timer):
+            raise Failure("numerics", "the gradients overflow in every step")
+        if not self._thread.has_ended:
+            return
+        if tally.batches:
+            count = "1 batch" if tally.batches == 1 else f"{tally.batches} batches"
+            raise Failure("unsupported", f"the script ends after {count}", ENDED_EARLY)
+        if timer.backward_passes:
+            raise Failure("unsupported", "the script ends before its first update", ENDED_EARLY)
+        if has_run_model and timer.trains:
+            raise refusal(ONLY_INFERS, "the script ran its model, but never trained it")
+        if has_run_model:
+            raise Failure("unsupported", "the script ends within a batch", ENDED_EARLY)
+        raise refusal("no_steps", "the script ended without running a model in its own process")
