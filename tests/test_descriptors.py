@@ -108,7 +108,7 @@ def test_gb_is_decimal_and_gpu_is_the_first_of_any_vendor(read):
         ("torchvision:resnet18", "'torchvision:resnet18", "line 1: this quote is never closed"),
         ("torchvision:resnet18", "[a", "line 1: this bracket is never closed"),
         ("torchvision:resnet18", "resnet18", "model.source: 'resnet18' does not say what kind"),
-        ("torchvision:resnet18", "!!python/object/apply:os.getcwd []", "line 1: could not"),
+        ("torchvision:resnet18", "!!python/object/apply:os.getcwd []", "line 1: a value that"),
     ],
 )
 def test_an_error_names_the_file_the_key_and_the_cause(read, tmp_path, clean, typed, message):

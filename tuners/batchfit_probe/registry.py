@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import pkgutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module, metadata
 from typing import Any, TypeVar
@@ -165,6 +166,12 @@ def framework_of_package(package: str) -> str | None:
     return next(found, None)
 
 
+def framework_among(packages: Iterable[str]) -> str | None:
+    """The first of the frameworks that one of these packages is a sign of."""
+    found = set(map(framework_of_package, packages))
+    return next((name for name in backends() if name in found), None)
+
+
 def framework_of(value: object) -> str | None:
     """The framework whose class `value` is an instance of."""
     packages = (base.__module__.partition(".")[0] for base in reversed(type(value).__mro__))
@@ -172,8 +179,7 @@ def framework_of(value: object) -> str | None:
 
 
 def resolve(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    return getattr(import_module(module), attribute)
+    return pkgutil.resolve_name(name)
 
 
 def missing_extra(error: ModuleNotFoundError, extra: str) -> Exception:

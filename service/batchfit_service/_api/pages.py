@@ -1,5 +1,7 @@
 """What is served outside the API: the dashboard, health and metrics."""
 
+import html
+import json
 from collections.abc import Sequence
 
 import prometheus_client
@@ -9,6 +11,7 @@ from pydantic_core import to_json
 
 from batchfit import Report, Trial
 from batchfit._descriptor.documents import as_yaml
+from batchfit._descriptor.kinds import declarations
 from batchfit._render.html import asset, view_data
 from batchfit._render.rows import variant_label
 from batchfit._reports.resources import Job
@@ -23,7 +26,8 @@ router = APIRouter(tags=["service"])
 
 @router.get("/", include_in_schema=False)
 def show_dashboard(request: Request) -> Response:
-    return HTMLResponse(asset("index.html", sign_in.DASHBOARD).format(role=request.state.role))
+    page, kinds = asset("index.html", sign_in.DASHBOARD), html.escape(json.dumps(declarations()))
+    return HTMLResponse(page.format(role=request.state.role, kinds=kinds))
 
 
 @router.get("/views/jobs/{job_id}", include_in_schema=False)

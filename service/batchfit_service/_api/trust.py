@@ -72,7 +72,7 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
 def as_seen_from(spec: Spec, folder: str, allowed: Sequence[Path]) -> Spec:
     """Paths mean what they do to the caller, if its folder and its files are allowed here."""
     local = [source for source in spec._sources().values() if source.is_local]
-    depends_on_it = any(s.scheme == "script" or not s.target.startswith(("/", "~")) for s in local)
+    depends_on_it = any(source.depends_on_root for source in local)
     if spec.root != "." or not depends_on_it or not folder.startswith("/"):
         return spec
     if not _is_within(root := _resolve(Path(folder)), allowed):

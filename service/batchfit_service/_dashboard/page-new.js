@@ -29,19 +29,15 @@ function descriptorOf(form) {
   return spec;
 }
 
-/** The service would refuse the others. */
+/** For each field that some kind of job adds or refuses, whether this job takes it. The service declares the kinds. */
 function applying(elements) {
-  const isScript = /^\s*script:/i.test(elements["model.source"].value);
-  const [mode, isRace] = [elements.mode.value, elements.objective.value === "learning"];
-  const all = (keys, applies) => Object.fromEntries(keys.map((key) => [key, applies]));
-  return {
-    "model.argv": isScript,
-    ...all(["model.args", "dataset.source", "dataset.args", "dataset.inputs", "dataset.sequence_length", "limits.latency_ms"], !isScript),
-    ...all(["dataset.new_tokens", "limits.first_token_ms", "limits.per_token_ms"], mode === "generate"),
-    ...all(["baseline.learning_rate", "baseline.accumulation_steps"], isRace),
-    "limits.effective_batch_size": mode === "train" && !isRace,
-    options: !isRace,
-  };
+  const kinds = JSON.parse(document.documentElement.dataset.kinds);
+  const matches = ([key, pattern]) => new RegExp(pattern, "i").test(elements[key]?.value?.trim() ?? "");
+  const own = kinds.filter(({ when }) => Object.entries(when).every(matches));
+  const [added, refused] = [(some) => some.flatMap(({ adds }) => adds), (some) => some.flatMap(({ refuses }) => refuses)];
+  const takes = (key) => (added(own).includes(key) || !added(kinds).includes(key)) && !refused(own).includes(key);
+  const fields = [...added(kinds), ...refused(kinds)].filter((key) => elements[key]);
+  return Object.fromEntries(fields.map((key) => [key, takes(key)]));
 }
 
 function guidedForm(signal) {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from batchfit._descriptor.learning import takes_rate
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Recommendation
 from batchfit_probe.protocol.messages import Note
@@ -26,19 +25,17 @@ def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
         fix = (
             f"learning, and can slow it: race it with {race}, or forgo larger batches with {keep}."
         )
-        if spec._model().scheme == "script":
-            fix += " These need the script's flags for the rate and for accumulation."
+        fix += spec._program().learning_caveat
     return Note("recipe_change", f"{change} {fix}")
 
 
 def _commands(spec: Spec, effective: int) -> tuple[str, str]:
-    scheme = spec._model().scheme
-    lacks_data = scheme != "script" and not spec.dataset.source
+    program = spec._program()
+    lacks_data = "dataset.source" not in program.refuses and not spec.dataset.source
     if any(source.scheme == "live" for source in spec._sources().values()):
         keep = f"limits={{'effective_batch_size': {effective}}}"
         race = "objective='learning'" + ", dataset=YOUR_DATA" * lacks_data
         return f"`tune(..., {keep})`", f"`tune(..., {race})`"
     race = "--objective learning" + " --dataset YOUR_DATA" * lacks_data
-    if scheme == "script" and not takes_rate(spec.model.argv):
-        race += " -- ... --lr '{learning_rate}'"
+    race += program.arguments_for_learning(spec._keys())
     return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {race}`"

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchfit._descriptor import slips
 from batchfit._descriptor.bounds import short
+from batchfit._descriptor.schemes import PythonScheme, Scheme
+from batchfit._descriptor.script_scheme import ScriptScheme
 from batchfit_probe import registry
-from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
-from batchfit_probe.scripts.source import Script
 
 # Highest precision first: the order in which ties are broken.
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
@@ -108,17 +106,7 @@ def names_card(request: str, name: str) -> bool:
     return bool(wanted) and wanted <= have
 
 
-def _script_target(target: str) -> str:
-    words = target.split()
-    if name := launcher_in(words):
-        raise ValueError(f"{name} starts processes of its own. {ONE_PROCESS}")
-    if words[:1] == ["-m"]:
-        if len(words) != 2 or not all(part.isidentifier() for part in words[1].split(".")):
-            raise ValueError(f"expected script:-m MODULE, got {target!r}; arguments go in argv")
-        return " ".join(words)
-    if target.endswith((".sh", ".ipynb")) or ".py " in target or target.startswith("-"):
-        raise ValueError(f"{target!r} is no Python file; name one, and put its arguments in argv")
-    return target
+_SCHEMES = {"python": PythonScheme(), "script": ScriptScheme()}
 
 
 @dataclass(frozen=True)
@@ -130,7 +118,13 @@ class Source:
     factory: str = ""
 
     @classmethod
-    def parse(cls, text: str, schemes: Collection[str] | None = None) -> Source:
+    def parse(
+        cls,
+        text: str,
+        schemes: Collection[str] | None = None,
+        guess: Callable[[str], str | None] = lambda text: None,
+    ) -> Source:
+        """`guess` says what was probably meant by a text that has none of the `schemes`."""
         short(text)
         scheme, colon, target = (part.strip() for part in text.partition(":"))
         scheme = scheme.lower()
@@ -138,35 +132,29 @@ class Source:
             raise ValueError(f"{text!r} holds a control character; remove it")
         if scheme == "live" and target:
             return cls(scheme, target)
-        if (
-            schemes
-            and "script" in schemes
-            and scheme not in schemes
-            and (hint := slips.for_name(text))
-        ):
+        if schemes and scheme not in schemes and (hint := guess(text)):
             raise ValueError(f"{text!r} does not say what kind of model it is; {hint}")
         if schemes is not None and not (colon and target):
             raise ValueError(f"{text!r} must start with {' or '.join(s + ':' for s in schemes)}")
         if schemes is not None and scheme not in schemes:
             raise ValueError(f"unknown kind of source {scheme!r}; {suggest(scheme, schemes)}")
-        if scheme == "script":
-            return cls(scheme, _script_target(target))
-        if scheme != "python":
-            return cls(scheme, target)
-        target, _, factory = (part.strip() for part in target.rpartition(":"))
-        is_module = all(part.isidentifier() for part in target.split("."))
-        if not factory.isidentifier() or not (is_module or target.endswith(".py")):
-            raise ValueError(f"expected python:FILE.py:NAME or python:MODULE:NAME, got {text!r}")
-        return cls(scheme, target, factory)
+        return cls(scheme, *_SCHEMES.get(scheme, Scheme()).parse(target, text))
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.scheme, self.target, self.factory)))
 
     @property
     def is_module(self) -> bool:
-        if self.scheme == "script":
-            return self.target.startswith("-m ")
-        return self.scheme == "python" and not self.target.endswith(".py")
+        return self._scheme.is_module(self.target)
+
+    @property
+    def depends_on_root(self) -> bool:
+        """Whether a local source means something else in another folder."""
+        return self._scheme.depends_on_root(self.target)
+
+    @property
+    def _scheme(self) -> Scheme:
+        return _SCHEMES.get(self.scheme, Scheme())
 
     @property
     def is_local(self) -> bool:
@@ -182,16 +170,7 @@ class Source:
 
     def find(self, root: Path) -> Path | None:
         """The file or folder that a local source names, found without importing anything."""
-        candidates = [root / os.path.expanduser(self.target)]  # noqa: PTH111
-        if self.scheme == "script":
-            candidates = [file] if (file := Script(self.target, root).file) else []
-        elif self.is_module:
-            stem = self.target.replace(".", "/")
-            candidates = [
-                folder / (stem + ending)
-                for folder in (root, root / "src")
-                for ending in ("/__init__.py", ".py")
-            ]
+        candidates = self._scheme.candidates(self.target, root)
         try:
             return next((path for path in candidates if path.exists()), None)
         except OSError:

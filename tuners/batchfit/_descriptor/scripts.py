@@ -1,10 +1,10 @@
-"""Which keys and placeholders make sense beside a script, which brings its own data, loss and
-loop."""
+"""The placeholders in a script's arguments."""
 
 from __future__ import annotations
 
 import difflib
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from batchfit._descriptor.sections import conflict
@@ -16,44 +16,33 @@ _IN_BRACES = re.compile(r"(?<![$\w])\{([\w-]+)\}")
 _WHOLE_VALUE = re.compile(r"(?:[^{}]*=)?\{([\w-]{1,40})\}")
 _ESCAPED = re.compile(r"\{([\w-]{1,40})(!*)!\}")
 _LEAST_LIKENESS = 0.85
-_OWN = ["model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"]
-_OWN += ["dataset.sequence_length", "loss", "optimizer", "compile", "runtime"]
+# `${learning_rate}` is a reference of the script's own, as in Hydra, and is never filled in.
+RATE = re.compile(r"(?<!\$)\{learning_rate\}")
 
 
-def check_script(keys: dict[str, Any]) -> None:
-    """`keys` are those of a descriptor that differ from their defaults."""
-
-    def value(key: str) -> Any:
-        section, _, name = key.rpartition(".")
-        return (keys.get(section, {}) if section else keys).get(name)
-
-    argv = value("model.argv") or []
-    if not str(value("model.source")).startswith("script:"):
-        if argv:
-            raise conflict("model.argv", "is for a script: source only; remove it")
-        return
-    for key in filter(value, _OWN):
-        fix = "remove it and use the script's own arguments, or name a model as python:FILE:NAME"
-        raise conflict(key, f"is up to the script; {fix}")
-    if value("limits.latency_ms"):
-        fix = "name the model as python:FILE:FACTORY"
-        raise conflict("limits.latency_ms", f"cannot be measured inside a script's loop; {fix}")
+def check_placeholders(keys: Mapping[str, Any]) -> None:
+    """Each placeholder needs a value, and each key that varies a setting needs its placeholder."""
+    argv = keys.get("model.argv", [])
     named = {name for word in argv for name in _IN_BRACES.findall(word)}
     _refuse_misspellings(argv)
-    has_rate = value("baseline.learning_rate") or value("objective") == "learning"
+    has_rate = "baseline.learning_rate" in keys or keys.get("objective") == "learning"
     if "learning_rate" in named and not has_rate:
         fix = "write the rate in its place, or race it with objective: learning"
         raise conflict("model.argv", f"{{learning_rate}} has no value; {fix}")
-    asked = value("options") or []
+    asked = keys.get("options", [])
     if asked == "auto":
         asked = [] if named & OPTIONS.keys() else ["compile"]
     for name in (name for name in asked if name not in named):
         fix = f"put a placeholder after its flag, as in `--{name} '{{{name}}}'`, or remove this key"
         raise conflict("options", f"a script switches its own options on; {fix}")
     for key in ("dtypes", "baseline.dtype"):
-        if "dtype" not in named and value(key) not in (None, "as-is", ["as-is"]):
+        if "dtype" not in named and keys.get(key) not in (None, "as-is", ["as-is"]):
             fix = "put {dtype} in its arguments, as in `--precision '{dtype}'`, or remove this key"
             raise conflict(key, f"the script chooses its own precision; {fix}")
+
+
+def takes_rate(argv: Iterable[str]) -> bool:
+    return any(map(RATE.search, argv))
 
 
 def unescaped(word: str) -> str:

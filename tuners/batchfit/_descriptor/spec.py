@@ -22,10 +22,10 @@ from batchfit import _units
 from batchfit._descriptor import names
 from batchfit._descriptor.bounds import check_size, short
 from batchfit._descriptor.documents import read_document
-from batchfit._descriptor.generation import check_generation
-from batchfit._descriptor.learning import check_learning
+from batchfit._descriptor.kinds import check_keys
+from batchfit._descriptor.kinds.base import Keys, Program
+from batchfit._descriptor.kinds.programs import program_of
 from batchfit._descriptor.names import Source
-from batchfit._descriptor.scripts import check_script
 from batchfit._descriptor.sections import (
     Baseline,
     Count,
@@ -47,6 +47,7 @@ from batchfit_probe import registry
 from batchfit_probe.options import OPTIONS
 
 _MOST_PROBLEMS, _MOST_UNKNOWN_KEYS, _MESSAGE_END = 20, 3, 300
+_SECTIONS = {"model", "dataset", "baseline", "limits"}
 _TARGET_KEYS = {"classes", "target_shape"}
 _Mode = Literal["train", "infer", "generate"]
 _Objective = Literal["throughput", "largest", "energy", "learning"]
@@ -233,40 +234,23 @@ class Spec(Section):
             raise conflict("mode", f"{self.runtime} runs inference only; set mode: infer")
         if self.compile:
             raise conflict("compile", f"{self.runtime} always compiles; remove this key")
-        if self.options:
-            raise conflict("options", f"{self.runtime} takes none; remove this key")
-        return self
-
-    @model_validator(mode="after")
-    def _check_options(self) -> Self:
-        for name in () if self.options == "auto" else self.options:
-            if OPTIONS[name].needs_training and self.mode != "train":
-                raise conflict("options", f"{name} is for training; remove it or use mode: train")
-            if OPTIONS[name].compiles and self.compile:
-                cause = "the model is compiled in every trial, by compile: true or by your own code"
-                raise conflict("options", f"{cause}; set compile: false to try both ways")
         return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        check_script(self.model_dump(exclude_defaults=True))
-        check_generation(self.model_dump(exclude_defaults=True))
-        check_learning(self.model_dump(exclude_defaults=True))
-        effective = self.limits.effective_batch_size
-        if self.mode != "train":
-            for key, is_set in (
-                ("loss", self.loss != "auto"),
-                ("optimizer", self.optimizer != "adamw"),
-                ("limits.effective_batch_size", effective),
-            ):
-                if is_set:
-                    raise conflict(key, "has no effect on inference; remove it or use mode: train")
-        if effective and effective % self.world_size:
-            raise conflict(
-                "limits.effective_batch_size",
-                f"{effective} cannot be split over world_size {self.world_size}; use a multiple",
-            )
+        check_keys(self._keys())
         return self
+
+    def _keys(self) -> Keys:
+        """Its values by dotted key, without those that are at their defaults."""
+        keys = self.model_dump(exclude_defaults=True)
+        for section in keys.keys() & _SECTIONS:
+            values = keys.pop(section)
+            keys |= {f"{section}.{name}": value for name, value in values.items()}
+        return keys
+
+    def _program(self) -> Program:
+        return program_of({"model.source": self.model.source})
 
     def _model(self) -> Source:
         return Source.parse(self.model.source)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from batchfit._descriptor.kinds.options import option_names
 from batchfit._descriptor.sections import Limits
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import BaselineSource
@@ -84,7 +85,7 @@ class Question:
             ),
             has_fixed_size=spec._has_fixed_size(),
             baseline_source="stated" if stated else source,
-            options=tuple(OPTIONS if spec.options == "auto" else spec.options),
+            options=option_names(spec.options),
             **{"deadline": spec.limits.time, **rest},
         )
 

@@ -32,6 +32,8 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
         for key, source in spec._sources().items()
         if source.is_local and not source.is_module and source.find(root) is None
     ]
+    if cause := spec._program().why_not_runnable(spec._model(), root, spec.framework):
+        problems.append(("model.source", cause))
     known = _SOURCE_ARGS.get((spec.dataset.source or "").partition(":")[0])
     problems += [
         (f"dataset.args.{name}", f"unknown key; {suggest(name, known)}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from batchfit._descriptor.kinds.trainer import Trainer
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import SpecError
 from batchfit._process.launcher import Launcher
@@ -20,7 +21,6 @@ from batchfit_probe.serving.step_session import StepSession
 
 _READER = "batchfit_probe.backends.pytorch.trainers.reading:read"
 _EFFECTIVE = "limits.effective_batch_size"
-_ITS_OWN = ("loss", "optimizer", "runtime", "dataset.inputs", "dataset.batch", "model.args")
 _OR_TUNE_THE_BATCH = "to tune the batch itself, pass limits={'effective_batch_size': None}"
 
 
@@ -90,9 +90,8 @@ class LiveTrainer:
 
 
 def _refuse_conflicts(trainer: Any, keys: Mapping[str, Any]) -> None:
-    problems = [(key, "is up to the trainer; remove it") for key in _ITS_OWN if keys.get(key)]
-    if keys.get("mode") not in (None, "train"):
-        problems.append(("mode", "a trainer trains; for anything else, pass model= without it"))
+    given = {**keys, "mode": None} if keys.get("mode") == "train" else keys
+    problems = list(Trainer().refusals(given))
     if not registry.framework_of(trainer):
         kind = type(trainer).__name__
         problems.append(("trainer", f"is a {kind}; pass a transformers or Lightning Trainer"))

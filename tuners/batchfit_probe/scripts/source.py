@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ class Script:
         self.folder = self.root if self.module else Path(os.path.realpath(self.file)).parent
         if self.module:
             self.file = self._find(f"{self.module}.__main__") or self._find(self.module)
+        self._files = [self.file] if self.file else []
 
     def _find(self, module: str, base: Path | None = None) -> Path | None:
         stem = module.replace(".", "/")
@@ -49,15 +51,17 @@ class Script:
     @cached_property
     def _trees(self) -> dict[Path, ast.Module]:
         """The script's own first, then those of the project's files that it imports."""
-        trees, files = {}, [self.file] if self.file else []
+        trees, files = {}, self._files
         for file in files:
             with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
                 trees[file] = tree = ast.parse(file.read_bytes())
                 for level, name in _imports(ast.walk(tree)):
                     base = file.parents[min(level, len(file.parents)) - 1] if level else None
-                    found = self._find(name, base)
-                    if found and found not in files and len(files) < _MAX_FILES:
-                        files.append(found)
+                    # Importing a module also runs the packages above it.
+                    above = itertools.accumulate(name.split(".")[:-1], "{}.{}".format)
+                    for found in (self._find(module, base) for module in (name, *above)):
+                        if found and found not in files and len(files) < _MAX_FILES:
+                            files.append(found)
         return trees
 
     def imports(self, at_top: bool = False) -> list[str]:
@@ -65,6 +69,25 @@ class Script:
         nodes = (iter(t.body) if at_top else ast.walk(t) for t in self._trees.values())
         names = dict.fromkeys(name for own in nodes for level, name in _imports(own) if not level)
         return [name for name in names if not self._find(name.partition(".")[0])]
+
+    def packages_by_file(self) -> list[set[str]]:
+        """The first word of each absolute import, the project's own among them."""
+        each = (_imports(ast.walk(tree)) for tree in self._trees.values())
+        return [{name.partition(".")[0] for level, name in own if not level} for own in each]
+
+    def installed_packages(self) -> set[str]:
+        """Those that it imports and the project does not hold, even as a folder of modules."""
+        names = self.imports()
+        own = {name.partition(".")[0] for name in names if self._find(name)}
+        return {name.partition(".")[0] for name in names} - own
+
+    def is_wholly_read(self) -> bool:
+        """Whether each of the project's files that it imports was parsed."""
+        return bool(self._trees) and len(self._trees) == len(self._files) < _MAX_FILES
+
+    def used_names(self) -> set[str]:
+        """Its names and attributes, with imports undone: `nn.Linear` is `torch.nn.Linear`."""
+        return {name for tree in self._trees.values() for name in _used_names(tree)}
 
     def own_packages(self) -> set[str]:
         """The names of the modules and packages beside it that it imports."""
@@ -131,6 +154,23 @@ class Script:
 def _without_texts(tree: ast.Module) -> str:
     """Its code alone: a docstring or a flag's help may speak of anything."""
     return re.sub(r"""(?s)(\'{3}|"{3}|['"])(\\.|.)*?\1""", "", ast.unparse(tree))
+
+
+def _used_names(tree: ast.Module) -> Iterator[str]:
+    meant: dict[str, str] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            meant |= {alias.asname: alias.name for alias in node.names if alias.asname}
+        elif isinstance(node, ast.ImportFrom):
+            meant |= {a.asname or a.name: f"{node.module or ''}.{a.name}" for a in node.names}
+    for node in ast.walk(tree):
+        words = []
+        while isinstance(node, ast.Attribute):
+            words.append(node.attr)
+            node = node.value
+        first = meant.get(node.id, node.id) if isinstance(node, ast.Name) else ""
+        if first or words:
+            yield ".".join([first, *reversed(words)])
 
 
 def _imports(nodes: Iterator[ast.AST]) -> Iterator[tuple[int, str]]:

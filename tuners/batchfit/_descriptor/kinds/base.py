@@ -1,0 +1,63 @@
+"""What every kind of job declares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from batchfit._descriptor.names import Source
+
+# A descriptor's values by dotted key, without those that are at their defaults.
+Keys = Mapping[str, Any]
+
+
+class Kind:
+    """A job may be of several kinds, such as a script that is tuned for learning. It takes every
+    key that no kind `adds`, and those that its own kinds add, less those that one `refuses`."""
+
+    name: ClassVar[str]
+    # A job is of this kind if each key's value, as text, matches; a default is the empty text.
+    # The dashboard's form matches them too, so they must also be JavaScript's patterns.
+    when: ClassVar[Mapping[str, str]]
+    # Keys that only it takes, with what any other job is told.
+    adds: ClassVar[Mapping[str, str]] = {}
+    # Keys that it does not take, with what it is told. `KEY=VALUE` refuses one value.
+    refuses: ClassVar[Mapping[str, str]] = {}
+
+    def holds(self, keys: Keys) -> bool:
+        return all(re.search(pattern, str(keys.get(key, ""))) for key, pattern in self.when.items())
+
+    def refusals(self, keys: Keys) -> Iterator[tuple[str, str]]:
+        """Each of these keys that it refuses, with the reason."""
+        for entry, reason in self.refuses.items():
+            key, _, value = entry.partition("=")
+            given = keys.get(key)
+            if given and (not value or value in (given if isinstance(given, list) else [given])):
+                yield key, reason
+
+    def check(self, keys: Keys) -> None:
+        """Raises a `conflict` for what it needs of the values, beyond the declared keys."""
+
+
+class Program(Kind):
+    """What brings the model and the loop. Every job is of exactly one such kind."""
+
+    # What to say with the advice to compare batch sizes by training.
+    learning_caveat: ClassVar[str] = ""
+
+    def framework(self, source: Source, root: Path) -> str:
+        """The one that its files import; `auto` if they do not tell."""
+        return "auto"
+
+    def why_not_runnable(self, source: Source, root: Path, framework: str) -> str | None:
+        """As far as its files tell. `framework` is the descriptor's."""
+        return None
+
+    def check_learnable(self, keys: Keys) -> None:
+        """Raises a `conflict` if it lacks something that `objective: learning` needs."""
+
+    def arguments_for_learning(self, keys: Keys) -> str:
+        """What `batchfit tune --objective learning` would need after `--`."""
+        return ""

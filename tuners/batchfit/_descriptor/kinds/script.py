@@ -1,0 +1,69 @@
+"""A user's own script."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from batchfit._descriptor import script_imports
+from batchfit._descriptor.kinds.base import Keys, Kind, Program
+from batchfit._descriptor.names import Source
+from batchfit._descriptor.scripts import RATE, check_placeholders, takes_rate
+from batchfit._descriptor.sections import conflict
+from batchfit_probe.scripts import source as script_source
+
+_ITS_OWN = (
+    *("model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"),
+    *("dataset.args", "dataset.sequence_length", "loss", "optimizer", "compile", "runtime"),
+)
+_UP_TO_IT = (
+    "is up to the script; remove it and use the script's own arguments, or name a model as "
+    "python:FILE:NAME"
+)
+
+
+class Script(Program):
+    """It brings its own data, loss and loop."""
+
+    name = "script"
+    when = {"model.source": "^script:"}
+    adds = {"model.argv": "is for a script: source only; remove it"}
+    refuses = {
+        **dict.fromkeys(_ITS_OWN, _UP_TO_IT),
+        "limits.latency_ms": (
+            "cannot be measured inside a script's loop; name the model as python:FILE:FACTORY"
+        ),
+        "mode=generate": (
+            "generate cannot be measured inside a script; name its model as hf:NAME or "
+            "python:FILE:FACTORY"
+        ),
+    }
+    learning_caveat = " These need the script's flags for the rate and for accumulation."
+
+    def check(self, keys: Keys) -> None:
+        check_placeholders(keys)
+
+    def framework(self, source: Source, root: Path) -> str:
+        return script_imports.framework_of(script_source.Script(source.target, root))
+
+    def why_not_runnable(self, source: Source, root: Path, framework: str) -> str | None:
+        return script_imports.why_not_watched(script_source.Script(source.target, root), framework)
+
+    def check_learnable(self, keys: Keys) -> None:
+        if not takes_rate(keys.get("model.argv", ())):
+            fix = "put a placeholder after its flag, as in `-- --lr '{learning_rate}'`"
+            raise conflict("model.argv", f"objective: learning must set the script's rate; {fix}")
+
+    def arguments_for_learning(self, keys: Keys) -> str:
+        return "" if takes_rate(keys.get("model.argv", ())) else " -- ... --lr '{learning_rate}'"
+
+
+class ScriptWithRate(Kind):
+    """A script whose arguments hold `{learning_rate}`, which the baseline's rate fills."""
+
+    name = "script with a rate"
+    when = {**Script.when, "model.argv": RATE.pattern}
+    adds = {
+        "baseline.learning_rate": (
+            "does not change throughput; remove it, or set objective: learning"
+        )
+    }

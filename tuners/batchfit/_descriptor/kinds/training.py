@@ -1,0 +1,25 @@
+"""Training, as against inference and generation."""
+
+from __future__ import annotations
+
+from batchfit._descriptor.kinds.base import Keys, Kind
+from batchfit._descriptor.sections import conflict
+
+
+class Training(Kind):
+    """`mode: train`."""
+
+    name = "training"
+    when = {"mode": "^(train)?$"}
+    adds = dict.fromkeys(
+        ("loss", "optimizer", "limits.effective_batch_size"),
+        "has no effect on inference; remove it or use mode: train",
+    )
+
+    def check(self, keys: Keys) -> None:
+        effective, devices = keys.get("limits.effective_batch_size", 0), keys.get("world_size", 1)
+        if effective % devices:
+            raise conflict(
+                "limits.effective_batch_size",
+                f"{effective} cannot be split over world_size {devices}; use a multiple",
+            )
