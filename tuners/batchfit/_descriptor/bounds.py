@@ -16,22 +16,21 @@ TOO_DEEP = "is nested more than {} levels deep; flatten it"
 TOO_MANY = "holds more than {:,} values, aliases expanded; shorten it"
 
 # Each matches to the end if it is not closed, so that no text is scanned twice.
-_JSON_TEXT = r'"(?:[^"\\]++|\\.)*+"?'
 _TOML_TEXT = (
     r'"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}',
     r"'''(?:[^']++|'(?!''))*+'{0,5}",
-    _JSON_TEXT,
+    r'"(?:[^"\\]++|\\.)*+"?',
     r"'[^']*+'?",
     r"#[^\n]*+",
 )
 
 
 def check_json(text: str, values: int, objects: int) -> None:
-    """Parsing takes some thirty times the text's size."""
-    bare, texts = re.subn(_JSON_TEXT, "", text, count=values + 1, flags=re.DOTALL)
-    if texts > values or bare.count(",") + bare.count("[") > values:
+    """Parsing takes some thirty times the text's size. The marks within texts count too, which
+    the limits leave room for."""
+    if text.count(",") + text.count("[") > values:
         raise ValueError(TOO_MANY.format(values))
-    if bare.count("{") > objects:
+    if text.count("{") > objects:
         raise ValueError(f"holds more than {objects:,} objects; shorten it")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import json
 import re
 import tomllib
@@ -39,7 +39,7 @@ def parse_document(raw: bytes, suffix: str, file: str | None = None) -> dict[str
     try:
         if len(raw) > MAX_BYTES:
             raise ValueError(f"is larger than {MAX_BYTES // 1024} KiB; is it really a descriptor?")
-        text = _with_plain_spaces(_decode(raw), "=" if suffix == ".toml" else ":")
+        text = _with_plain_spaces(decode(raw), "=" if suffix == ".toml" else ":")
         if suffix == ".json":
             data = _load_json(text)
         elif suffix == ".toml":
@@ -114,15 +114,15 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     return f"line {mark.line + 1}: {cause}"
 
 
-def _decode(raw: bytes) -> str:
+def decode(raw: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark, and with any line ending."""
     # JSON's detection rules hold for any text that starts with ASCII or a byte order mark.
     encoding = json.detect_encoding(raw)
     try:
-        text = codecs.decode(raw, encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        return io.TextIOWrapper(io.BytesIO(raw), encoding).read()
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise ValueError(f"line {line} is not valid {encoding}; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _with_plain_spaces(text: str, separator: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from batchfit._descriptor.bounds import check_json, check_size
+from batchfit._descriptor.documents import decode
 from batchfit._errors import SpecError
 from batchfit._records.base import LARGEST_NUMBER
 from batchfit._reports.report import Report
@@ -37,7 +38,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 
 def parse_report(raw: bytes, file: str | None = None) -> Report:
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text = decode(raw)
         check_json(text, _MAX_VALUES, _MAX_OBJECTS)
         data = json.loads(text, parse_constant=_number, parse_float=_number, parse_int=_whole)
         check_size(data, file, _MAX_VALUES, depth=24, characters=len(raw))
