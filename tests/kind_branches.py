@@ -32,12 +32,13 @@ KINDS = {
     "fixed size": (r"fixed_size|one_size", r"repeating"),
 }
 # The same words in other senses: TorchScript and Alembic's scripts; the options of a command, a
-# mount or a library; a runtime that compiles other frameworks' models; torch's own state.
+# mount or a library; a runtime that compiles other frameworks' models; a framework's own tracing.
 _OTHER_SENSES = {
     "script": r"ScriptModule|script\.module",
     "generation": r"can_generate",
     "options": (
-        r'option_strings|== "option" and not getattr|options\.(output|snippet|ascii_only|split)'
+        r"option_strings|param_type_name|options\.(output|snippet|ascii_only|split)|_compiles\(\)"
+        r'|\boption\(words|options(\.get\(|\[)"(host|endpoint_override)"'
         r"|(\bb|backend|backends\[.*\])\.compiles|is_compiling"
     ),
 }

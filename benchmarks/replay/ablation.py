@@ -28,7 +28,7 @@ RULES = {
     "repeat a surprising block": {"surprise": math.inf},
     "pruning": {"pruning_sigmas": math.inf},
     "drop interrupted blocks": {"outlier_sigmas": math.inf},
-    "doubt in ties": {"tie_sigmas": 0},
+    "doubt in ties": {"tie_doubt_share": 0},
     "finalists": {"max_finalists": 1},
     "short ending": {"gain_worth_short_ending": math.inf},
     "model drift": {"drift": ((0.0, 1.0),)},

@@ -12,6 +12,7 @@ from rich.table import Table
 
 from batchfit import BatchfitError, Report, Trial
 from batchfit._render import rows, summary, tables
+from batchfit._render.facts import Line
 from batchfit._render.snippets import parse_target
 from batchfit._reports.resources import Job
 from batchfit_cli import _display
@@ -91,7 +92,7 @@ def _print_text(report: Report, is_verbose: bool) -> None:
         _print_paragraphs(console, [[summary.note_line(report, note)]])
 
 
-def _print_paragraphs(console: Console, paragraphs: Sequence[Sequence[summary.Line]]) -> None:
+def _print_paragraphs(console: Console, paragraphs: Sequence[Sequence[Line]]) -> None:
     for index, paragraph in enumerate(filter(None, paragraphs)):
         if index:
             console.print()

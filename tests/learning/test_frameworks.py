@@ -9,6 +9,7 @@ import pytest
 
 import batchfit
 from batchfit._search.racing import length, planner
+from batchfit._search.racing.policy import RACE
 from support import REPOSITORY
 
 pytestmark = [pytest.mark.xdist_group("learning"), pytest.mark.long]
@@ -26,10 +27,10 @@ def _brief(monkeypatch):
         return length.Length(0.25, 64 if course.rehearsal.owns_loop else None)
 
     monkeypatch.setattr(length, "_affordable", short)
-    monkeypatch.setattr(planner, "_MOST_BASELINE_RATES", 2)
-    monkeypatch.setattr(planner, "_MOST_RATES", 1)
-    monkeypatch.setattr(planner, "REPEATS", 2)
-    monkeypatch.setattr(planner, "_MOST_REPEATS", 2)
+    monkeypatch.setattr(RACE, "most_baseline_rates", 2)
+    monkeypatch.setattr(RACE, "most_rates", 1)
+    monkeypatch.setattr(RACE, "repeats", 2)
+    monkeypatch.setattr(RACE, "most_repeats", 2)
 
 
 @pytest.fixture
@@ -174,7 +175,7 @@ def _script(name, *argv, **keys):
 def test_a_script_races_on_its_own_losses_and_its_command_carries_the_rate(monkeypatch):
     _without_repeats(monkeypatch)
     limits = {"min_batch_size": 16, "max_batch_size": 64, "multiple_of": 16}
-    monkeypatch.setattr(planner, "LEAST_STEPS", 0)
+    monkeypatch.setattr(RACE, "least_steps", 0)
     report = _script("train.py", "--lr", "{learning_rate}", limits=limits)
     trials = [trial for trial in report.trials if trial.training]
     assert (trials[0].learning_rate, len({trial.batch_size for trial in trials}) > 1) == (

@@ -241,3 +241,27 @@ def test_optunas_plots_accept_the_exported_study():
     assert study.best_value == pytest.approx(result.best.samples_per_second, rel=0.1)
     for name in ("optimization_history", "slice", "contour", "intermediate_values", "rank"):
         assert getattr(optuna.visualization, f"plot_{name}")(study).data
+
+
+class _Hanging(StandInBench):
+    """Above `edge`, a first step never ends, and is given up after so many seconds."""
+
+    def __init__(self, edge, seconds_to_give_up):
+        super().__init__()
+        self.edge, self.seconds_to_give_up = edge, seconds_to_give_up
+
+    def warm_up(self, point, accumulation, purpose):
+        if point.batch_size > self.edge:
+            self.spend(self.seconds_to_give_up)
+            raise Failure("timeout", "a step hung")
+        return super().warm_up(point, accumulation, purpose)
+
+
+@pytest.mark.parametrize(("edge", "seconds"), [(24, 90), (24, 600), (12, 600), (50, 600)])
+@pytest.mark.parametrize("objective", ["throughput", "largest"])
+def test_the_search_closes_in_on_a_size_that_hangs(edge, seconds, objective):
+    bench = _Hanging(edge, seconds / 8)
+    result = Result(bench, objective=objective, limits={"time": seconds})
+    assert edge / 1.5 <= result.best.batch_size <= edge
+    assert result.best.confirmed
+    assert sum(trial.status == "timeout" for trial in result.trials) <= 6

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from batchfit import StoredRecommendation
 from batchfit._render.rows import title
 from batchfit._reports.comparison import best_of_each_device
+from batchfit._reports.races import for_speed, latest_races
 from batchfit._reports.resources import Job
 from batchfit._search.bench import Point
 from batchfit_service._api.context import Service
@@ -56,12 +57,8 @@ def _of_each_device(
         return
     workload = first.answer.workload_id
     answers = [found.answer for found in results.candidates(workload_id=workload)]
-    yield from best_of_each_device(a for a in answers if a.samples_per_second and not a.learning)
-    races: dict[str, StoredRecommendation] = {}
-    for answer in answers:
-        if answer.learning:
-            races.setdefault(answer.device_name, answer)
-    yield from races.values()
+    yield from best_of_each_device(a for a in for_speed(answers) if a.samples_per_second)
+    yield from latest_races(answers)
 
 
 def _place(best: StoredRecommendation) -> tuple[str, str, str]:

@@ -14,6 +14,7 @@ from batchfit._descriptor.documents import as_yaml
 from batchfit._descriptor.kinds import declarations
 from batchfit._render.html import asset, view_data
 from batchfit._render.rows import variant_label
+from batchfit._render.views import view_of
 from batchfit._reports.resources import Job
 from batchfit._reports.resuming import seconds_to_suggest
 from batchfit._units import format_rate
@@ -56,8 +57,8 @@ def _time_to_continue(report: Report) -> str | None:
 def _progress_sentence(job: Job, trials: Sequence[Trial]) -> str:
     if job.status == "queued":
         return f"Still {job.detail}." if job.detail else f"Waiting for its turn on {job.device}."
-    if runs := sum(trial.purpose == "race" for trial in trials):
-        return f"Racing batch sizes and learning rates. Runs so far: {runs}."
+    if sentence := view_of(job.spec).progress(trials):
+        return sentence
     passed = [trial for trial in trials if trial.status in ("ok", "pruned")]
     if not passed:
         return "Loading the model…"

@@ -15,6 +15,7 @@ from batchfit._records.trial import Trial
 from batchfit._search.racing import judging, length, losses, planner
 from batchfit._search.racing.course import Course
 from batchfit._search.racing.curves import curves_of
+from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
 
 # What the survey would say of a throughput answer. The race trains with the loader.
@@ -30,13 +31,13 @@ class RaceResult:
         self.result = judging.judge(standings, course)
         self.has_fallen = standings.has_fallen
         self.answer = self.result.answer if self.has_fallen else course.baseline
-        self.is_confirmed = len(standings.repeats(self.answer)) >= judging.LEAST_REPEATS
+        self.is_confirmed = len(standings.repeats(self.answer)) >= RACE.least_repeats
         self.is_whole = self.has_fallen and planner.has_rival(standings, course)
         if self.is_whole:
             leaders = judging.finalists(standings, course)[:3]
             steady = (own for own in leaders if standings.mean_score(own) < math.inf)
             counts = (len(standings.repeats(setting)) for setting in steady)
-            self.is_whole = min(counts, default=0) >= judging.LEAST_REPEATS
+            self.is_whole = min(counts, default=0) >= RACE.least_repeats
 
     @property
     def verdict(self) -> Verdict:

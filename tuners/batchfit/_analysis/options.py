@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import OptionResult, Recommendation, SpeedupPart
 from batchfit._records.trial import Trial, option_words
 from batchfit._search.bench import Point
@@ -133,6 +134,16 @@ def _speedup_parts(forecast: Forecast, answer: Point) -> Iterator[SpeedupPart]:
             (setting,) = option_words({name: dict(at.options)[name]})
             setting += f" at batch size {at.batch_size}" * (at.batch_size != to.batch_size)
             yield SpeedupPart(setting=setting, speedup=math.exp(contest.gain or 0))
+
+
+def warn_of_compiling(spec: Spec, question: Question, model: ModelInfo | None) -> Iterator[Note]:
+    is_compiled = spec.compile or "compile" in question.option_values
+    if model and model.asks_for_xla and not is_compiled:
+        yield Note(
+            "xla_off",
+            "The model is compiled for XLA, as Keras 3 does by default on a GPU, but was measured "
+            "without it. Set compile: true to measure what you run.",
+        )
 
 
 def advise_options(

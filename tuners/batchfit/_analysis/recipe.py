@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from batchfit._descriptor.kinds import takes
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Recommendation
 from batchfit_probe.protocol.messages import Note
@@ -30,12 +31,11 @@ def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
 
 
 def _commands(spec: Spec, effective: int) -> tuple[str, str]:
-    program = spec._program()
-    lacks_data = "dataset.source" not in program.refuses and not spec.dataset.source
+    lacks_data = takes(spec._keys(), "dataset.source") and not spec.dataset.source
     if any(source.scheme == "live" for source in spec._sources().values()):
         keep = f"limits={{'effective_batch_size': {effective}}}"
         race = "objective='learning'" + ", dataset=YOUR_DATA" * lacks_data
         return f"`tune(..., {keep})`", f"`tune(..., {race})`"
     race = "--objective learning" + " --dataset YOUR_DATA" * lacks_data
-    race += program.arguments_for_learning(spec._keys())
+    race += spec._program().arguments_for_learning(spec._keys())
     return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {race}`"

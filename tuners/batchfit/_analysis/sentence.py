@@ -24,10 +24,10 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
         setting += (
             f"{', and' if best.options else ' with'} {best.accumulation_steps} accumulation steps"
         )
-    samples, new = ("prompts", "new ") if question.abilities.generates else ("samples", "")
+    samples, tokens = question.mode.samples, question.mode.tokens
     speed = f"{'an estimated ' * best.estimated}{format_rate(best.samples_per_second)} {samples}/s"
     if best.tokens_per_second:
-        speed += f" ({format_rate(best.tokens_per_second)} {new}tokens/s)"
+        speed += f" ({format_rate(best.tokens_per_second)} {tokens}/s)"
     if best.peak_memory_bytes:
         speed += f" in {format_bytes(best.peak_memory_bytes)}"
     figures, stays = objective.figures(best, speed), outcome.answer.point == question.baseline
@@ -116,4 +116,4 @@ def _times(ratio: Ratio, gain: Gain) -> str:
 def _words(point: Point) -> str:
     precision = "" if point.dtype == "as-is" else f" in {point.dtype}"
     options = " + ".join(option_words(dict(point.options)))
-    return f"batch size {point.batch_size}{precision}" + f" with {options}" * bool(options)
+    return " with ".join(filter(None, (f"batch size {point.batch_size}{precision}", options)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from batchfit._analysis.conclusion import main_run
+from batchfit._analysis.options import warn_of_compiling
 from batchfit._analysis.recipe import recipe_change
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
@@ -69,9 +70,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
     if not findings.recommendation:
         return
     for variant, own in history.variants.items():
-        # What came of the other options is in `option_results`.
-        is_left = variant.options and variant != Point.of(findings.recommendation).variant
-        if not own.failures or is_left:
+        if not own.failures_to_report(Point.of(findings.recommendation).variant):
             continue
         # That a dtype needs an option to fit is no warning.
         if not own.working and variant.dtype == findings.recommendation.dtype:
@@ -146,13 +145,7 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
             f"The model's weights were {findings.model.cast_from} and were cast to float32. "
             "Use dtypes: [as-is] to measure it untouched.",
         )
-    is_compiled = findings.spec.compile or "compile" in question.option_values
-    if findings.model and findings.model.asks_for_xla and not is_compiled:
-        yield Note(
-            "xla_off",
-            "The model is compiled for XLA, as Keras 3 does by default on a GPU, but was measured "
-            "without it. Set compile: true to measure what you run.",
-        )
+    yield from warn_of_compiling(findings.spec, question, findings.model)
 
 
 def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note]:
@@ -189,8 +182,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"may be as fast. {cause}",
         )
     wanted = outcome.history.question.policy.latency_calls[1]
-    # A call of `generate` is the sum of many steps, so a few show its spread.
-    is_limited = spec.limits.latency_ms and spec.mode != "generate"
+    is_limited = spec.limits.latency_ms and spec._mode().needs_many_calls
     if is_limited and best.latency_ms and best.latency_ms.calls < wanted:
         yield Note(
             "few_latency_calls",
@@ -235,7 +227,7 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
             f"Samples vary in size, and memory was sized on the largest of {data.scanned:,}"
             f"{share}. A larger one may exist; cap their size, or raise limits.headroom.",
         )
-    if spec.dataset.source and not data.loader and spec.mode != "generate":
+    if spec.dataset.source and not data.loader and spec._mode().times_loader:
         fix = "name it as a python: source" if "live:" in spec.dataset.source else "time an epoch"
         yield Note(
             "input_not_measured",

@@ -22,8 +22,8 @@ from batchfit import _units
 from batchfit._descriptor import names
 from batchfit._descriptor.bounds import check_size, short
 from batchfit._descriptor.documents import read_document
-from batchfit._descriptor.kinds import check_keys
-from batchfit._descriptor.kinds.base import Keys, Program
+from batchfit._descriptor.kinds import check_keys, mode_of
+from batchfit._descriptor.kinds.base import Keys, Mode, Program
 from batchfit._descriptor.kinds.programs import program_of
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.sections import (
@@ -248,6 +248,9 @@ class Spec(Section):
             values = keys.pop(section)
             keys |= {f"{section}.{name}": value for name, value in values.items()}
         return keys
+
+    def _mode(self) -> Mode:
+        return mode_of({"mode": self.mode})
 
     def _program(self) -> Program:
         return program_of({"model.source": self.model.source})

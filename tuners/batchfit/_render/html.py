@@ -13,15 +13,13 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from batchfit._descriptor.spec import Spec
-from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
-from batchfit._render import learning, rows
+from batchfit._render import rows
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
-from batchfit._search.racing.curves import curves_of
-from batchfit._search.racing.standings import Standings
+from batchfit._render.views import view_of
 
 ASSETS = Path(__file__).with_name("assets")
 _MODULES = ("dom.js", "format.js", "charts.js", "report.js", "standalone.js")
@@ -59,25 +57,10 @@ def view_data(
         "rows": rows.trial_rows(trials, best),
         "why_not_the_peak": report and why_not_the_peak(report),
         "mark": best and rows.mark(best),
-        "race": _race(trials, best),
+        "race": view_of(spec).loss_chart(trials, best),
         "snippets": all_snippets(report)
         if report and best and best.verdict != "inconclusive" and not best.command
         else [],
-    }
-
-
-def _race(trials: Sequence[Trial], best: Recommendation | None) -> dict[str, object] | None:
-    """While the job runs, the curves so far."""
-    race, standings = best and best.learning, Standings(trials)
-    if not (curves := race.curves if race else curves_of(standings, {}, None)):
-        return None
-    return {
-        "start_loss": race.start_loss if race else standings.start_loss,
-        "target_loss": race and race.target_loss,
-        "curves": [
-            {**dict(curve), "label": learning.label(curve), "remark": learning.remark(curve)}
-            for curve in curves
-        ],
     }
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from batchfit._records.recommendation import OptionResult
+from collections.abc import Iterator
+
+from batchfit._records.recommendation import OptionResult, Recommendation
 from batchfit._records.trial import option_words
+from batchfit._render.facts import Fact
 from batchfit._units import format_duration
 
 _OUTCOMES = {
@@ -15,6 +18,11 @@ _OUTCOMES = {
 }
 # A smaller change of the peak memory is not worth a word.
 _NOTABLE_MEMORY = 0.05
+
+
+def answer_facts(best: Recommendation) -> Iterator[Fact]:
+    if best.options or best.option_results:
+        yield Fact("Options", ", ".join(option_words(best.options)) or "none", in_summary=True)
 
 
 def described(result: OptionResult) -> tuple[str, str, str]:

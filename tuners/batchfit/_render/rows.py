@@ -11,8 +11,10 @@ from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial, option_words
 from batchfit._render import learning, notes, option_rows
+from batchfit._render.facts import Fact, as_milliseconds, as_percent, as_seconds, gain_fact, shown
+from batchfit._render.views import view_of
 from batchfit._secrets.arguments import mask_command
-from batchfit._units import format_bytes, format_duration, format_rate
+from batchfit._units import format_bytes, format_rate
 
 TRIAL_HEADINGS = ("#", "batch", "dtype", "samples/s", "memory", "first step", "status", "note")
 NUMERIC_COLUMNS = (0, 1, 3, 4, 5)
@@ -42,20 +44,6 @@ _BOTTLENECKS = {
     "input": "the model waits for data",
     "transfer": "copying batches to the device",
 }
-
-
-@dataclass(frozen=True)
-class Fact:
-    """A labelled figure, whose value is None if it was not measured."""
-
-    label: str
-    value: str | None
-    note: str | None = None
-    share_of_step: float | None = None
-    in_summary: bool = False
-
-    def __str__(self) -> str:
-        return "; ".join(filter(None, (self.value, self.note)))
 
 
 @dataclass(frozen=True)
@@ -107,7 +95,7 @@ def facts(report: ReportRecord) -> dict[str, list[Fact]]:
     if best := report.recommendation:
         sections = {
             "Answer": _answer(report, best),
-            "The race": _race(best),
+            **view_of(report.spec).sections(best),
             "Against the baseline": _baseline(best),
             "From the baseline to the answer": _speedup_parts(best),
             "Options tried": _options(best),
@@ -143,16 +131,16 @@ def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> l
     for trial in trials:
         remarks = (
             *trial_labels(trial),
-            f"p95 {_milliseconds(trial.latency_ms.p95)}" if trial.latency_ms else None,
+            f"p95 {as_milliseconds(trial.latency_ms.p95)}" if trial.latency_ms else None,
             " ".join((trial.message or "").partition("\n\n")[0].split())[:300],
         )
         cells = (
             str(trial.number),
             str(trial.batch_size),
             label(trial),
-            _shown(trial.samples_per_second) or "-",
-            _shown(trial.peak_memory_bytes, format_bytes) or "-",
-            _shown(trial.first_step_seconds, _seconds) or "-",
+            shown(trial.samples_per_second) or "-",
+            shown(trial.peak_memory_bytes, format_bytes) or "-",
+            shown(trial.first_step_seconds, as_seconds) or "-",
             trial.status,
             "; ".join(filter(None, remarks)),
         )
@@ -177,39 +165,28 @@ def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation],
 def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     remarks = ["confirmed" if best.confirmed else "not confirmed"]
     if best.verdict == "inconclusive":
-        needed = _shown(best.seconds_needed, _seconds, ", the search needs about {}")
+        needed = shown(best.seconds_needed, as_seconds, ", the search needs about {}")
         remarks = [f"inconclusive{needed or ''}"]
     if best.accumulation_steps > 1:
         remarks.append(f"with {best.accumulation_steps} accumulation steps")
     is_given = best.verdict == "keep" and report.spec._has_fixed_size()
     label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(remarks))
-    for fact in learning.answer_facts(best, best.learning) if best.learning else ():
-        yield Fact(*fact, in_summary=fact[0] == "Learning rate")
-    yield Fact("Evaluation batch size", _shown(best.eval_batch_size, str), in_summary=True)
+    yield from view_of(report.spec).setting_facts(best)
+    yield Fact("Evaluation batch size", shown(best.eval_batch_size, str), in_summary=True)
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
-    if best.options or best.option_results:
-        yield Fact("Options", ", ".join(option_words(best.options)) or "none", in_summary=True)
+    yield from option_rows.answer_facts(best)
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
-    if report.spec.mode == "generate":
-        yield Fact("New tokens/s", _shown(best.tokens_per_second), "estimated" * best.estimated)
-        later = _shown(best.per_token_ms, _milliseconds, "then {} a token")
-        yield Fact(
-            "First token", _shown(best.first_token_ms, _milliseconds), later, in_summary=True
-        )
-    if best.baseline and not best.learning:
-        over = f"over batch size {best.baseline.batch_size}"
-        if best.end_to_end_speedup is None:
-            yield _gain("Gain", best.speedup, best.speedup_interval, over)
-        else:
-            gain = best.end_to_end_speedup, best.end_to_end_speedup_interval
-            yield _gain("Gain", *gain, f"end to end, {over}")
-    budget = _shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
-    yield Fact("Peak memory", _shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
+    yield from view_of(report.spec).speed_facts(best)
+    budget = shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
+    yield Fact("Peak memory", shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
     if (limit := report.spec.limits.latency_ms) and best.latency_ms:
-        p95, allowed = _milliseconds(best.latency_ms.p95), f"the limit is {_milliseconds(limit)}"
+        p95, allowed = (
+            as_milliseconds(best.latency_ms.p95),
+            f"the limit is {as_milliseconds(limit)}",
+        )
         yield Fact("p95 latency", p95, allowed, in_summary=True)
     if left := best.left_out:
         parts = (f"{_percent(share)} {name.replace('_', ' ')}" for name, share in left.items())
@@ -217,40 +194,27 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
 
 
-def _race(best: Recommendation) -> Iterator[Fact]:
-    for fact in learning.race_facts(best.learning) if best.learning else ():
-        yield Fact(*fact)
-
-
 def _baseline(best: Recommendation) -> Iterator[Fact]:
     if (baseline := best.baseline) is None:
         return
     setting = f"batch size {baseline.batch_size} in {baseline.dtype}"
     yield Fact("Baseline", setting, _SOURCES.get(baseline.source or ""))
-    fed = _shown(baseline.end_to_end_samples_per_second, form="{} with your loader")
+    fed = shown(baseline.end_to_end_samples_per_second, form="{} with your loader")
     yield Fact("Its samples/s", format_rate(baseline.samples_per_second), fed)
     if best.end_to_end_speedup is not None:
-        yield _gain("Gain of the model alone", best.speedup, best.speedup_interval)
+        yield gain_fact("Gain of the model alone", best.speedup, best.speedup_interval)
 
 
 def _speedup_parts(best: Recommendation) -> Iterator[Fact]:
     for number, part in enumerate(best.speedup_parts, 1):
-        yield _gain(f"{number}. {part.setting}", part.speedup, None)
+        yield gain_fact(f"{number}. {part.setting}", part.speedup, None)
     if best.speedup_parts:
-        yield _gain("All together", best.speedup, best.speedup_interval, "in longer runs")
+        yield gain_fact("All together", best.speedup, best.speedup_interval, "in longer runs")
 
 
 def _options(best: Recommendation) -> Iterator[Fact]:
     for result in best.option_results:
         yield Fact(*option_rows.described(result))
-
-
-def _gain(
-    label: str, ratio: float | None, interval: tuple[float, float] | None, note: str = ""
-) -> Fact:
-    times = "{:.2f}x".format
-    bounds = interval and "between {} and {}".format(*map(times, interval))
-    return Fact(label, _shown(ratio, times), ", ".join(filter(None, (bounds, note))))
 
 
 def _devices(report: ReportRecord) -> Iterator[Fact]:
@@ -276,32 +240,34 @@ def _step(best: Recommendation) -> Iterator[Fact]:
             "Waiting for data": step.data_wait_ms,
         }
         whole = sum(filter(None, parts.values()))
-        yield Fact("A step", _milliseconds(whole))
+        yield Fact("A step", as_milliseconds(whole))
         for name, ms in parts.items():
             if ms is not None and whole:
-                yield Fact(name, _milliseconds(ms), _percent(ms / whole), ms / whole)
+                yield Fact(name, as_milliseconds(ms), as_percent(ms / whole), ms / whole)
         given = step.end_to_end_samples_per_second
-        yield Fact("With your loader", _shown(given, form="{} samples/s"))
+        yield Fact("With your loader", shown(given, form="{} samples/s"))
         if best.loader and (advised := best.loader.samples_per_second) != given:
-            yield Fact(f"With {best.loader.workers} workers", _shown(advised, form="{} samples/s"))
-        yield Fact("Host CPU busy", _shown(step.host_cpu_share, _percent))
-        yield Fact("Device busy", _shown(step.device_utilization, _percent))
+            yield Fact(f"With {best.loader.workers} workers", shown(advised, form="{} samples/s"))
+        yield Fact("Host CPU busy", shown(step.host_cpu_share, as_percent))
+        yield Fact("Device busy", shown(step.device_utilization, as_percent))
     if flops := best.flops:
         unit, name = (1e12, "TFLOP/s") if flops.per_second >= 1e12 else (1e9, "GFLOP/s")
-        share = _shown(flops.share, _percent, "{} of a matrix product's peak here")
+        share = shown(flops.share, as_percent, "{} of a matrix product's peak here")
         yield Fact("Arithmetic", f"{format_rate(flops.per_second / unit)} {name}", share)
     if latency := best.latency_ms:
-        yield Fact("Latency", f"p50 {_milliseconds(latency.p50)}, p95 {_milliseconds(latency.p95)}")
+        yield Fact(
+            "Latency", f"p50 {as_milliseconds(latency.p50)}, p95 {as_milliseconds(latency.p95)}"
+        )
     if best.first_token_ms is None:  # otherwise the answer has it
-        yield Fact("Tokens/s", _shown(best.tokens_per_second))
-    yield Fact("Compiling", _shown(best.compile_seconds, _seconds))
+        yield Fact("Tokens/s", shown(best.tokens_per_second))
+    yield Fact("Compiling", shown(best.compile_seconds, as_seconds))
 
 
 def _rule_of_thumb_and_cost(best: Recommendation) -> Iterator[Fact]:
     rule = best.rule_of_thumb or RuleOfThumb()
     figures: dict[str, tuple[Figure | None, Callable[[float], str]]] = {
-        "Fixed time per step": (rule.step_ms, _milliseconds),
-        "Time per sample": (rule.sample_ms, _milliseconds),
+        "Fixed time per step": (rule.step_ms, as_milliseconds),
+        "Time per sample": (rule.sample_ms, as_milliseconds),
         "Fixed memory": (rule.fixed_memory_bytes, format_bytes),
         "Memory per sample": (rule.sample_memory_bytes, format_bytes),
         "90% of peak speed from": (rule.efficient_batch_size, str),
@@ -310,12 +276,12 @@ def _rule_of_thumb_and_cost(best: Recommendation) -> Iterator[Fact]:
     for name, (figure, show) in figures.items():
         if figure:
             yield Fact(name, show(figure.value), figure.basis)
-    yield Fact("Energy per sample", _shown(best.joules_per_sample, form="{} J"))
-    yield Fact("Time per epoch", _shown(best.seconds_per_epoch, _seconds))
-    price = _shown(best.price_per_hour, "at {:g} an hour".format)
-    yield Fact("Cost per million samples", _shown(best.cost_per_million_samples), price)
-    yield Fact("Cost per million tokens", _shown(best.cost_per_million_tokens))
-    yield Fact("Cost per epoch", _shown(best.cost_per_epoch))
+    yield Fact("Energy per sample", shown(best.joules_per_sample, form="{} J"))
+    yield Fact("Time per epoch", shown(best.seconds_per_epoch, as_seconds))
+    price = shown(best.price_per_hour, "at {:g} an hour".format)
+    yield Fact("Cost per million samples", shown(best.cost_per_million_samples), price)
+    yield Fact("Cost per million tokens", shown(best.cost_per_million_tokens))
+    yield Fact("Cost per epoch", shown(best.cost_per_epoch))
 
 
 def _setup(report: ReportRecord) -> Iterator[Fact]:
@@ -327,13 +293,9 @@ def _setup(report: ReportRecord) -> Iterator[Fact]:
         )
         if step := model.step:
             yield Fact("Step", step.call, step.loss and f"loss: {step.loss}", in_summary=True)
-            share = _shown(step.trained_share, _percent, "trains {} of the parameters")
+            share = shown(step.trained_share, as_percent, "trains {} of the parameters")
             yield Fact("Optimizer", step.optimizer, share, in_summary=True)
-            if made := step.generation:
-                method = (
-                    "a few tokens at three lengths" if made.method == "shortcut" else "full calls"
-                )
-                yield Fact("Trials timed", method, made.why_full_calls, in_summary=True)
+            yield from view_of(report.spec).step_facts(step)
         else:
             yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
         yield Fact("Flag varied", model.batch_flag, in_summary=True)
@@ -345,26 +307,8 @@ def _setup(report: ReportRecord) -> Iterator[Fact]:
         )
         changed = "with uncommitted changes" * bool(report.git_dirty)
         yield Fact("Commit", (report.git_commit or "")[:10], changed)
-        yield Fact("Tuning took", _seconds(report.elapsed_seconds))
+        yield Fact("Tuning took", as_seconds(report.elapsed_seconds))
 
 
 def _place(point: Trial | Recommendation) -> str:
     return (":" in point.device and point.device_name) or point.device
-
-
-def _shown(
-    value: float | None, show: Callable[[float], str] = format_rate, form: str = "{}"
-) -> str | None:
-    return None if value is None else form.format(show(value))
-
-
-def _seconds(value: float) -> str:
-    return format_duration(value) if value >= 1 else f"{format_rate(1000 * value)} ms"
-
-
-def _milliseconds(value: float) -> str:
-    return _seconds(value / 1000)
-
-
-def _percent(share: float) -> str:
-    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"

@@ -9,7 +9,6 @@ from batchfit._records.environment import Generation
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
 
-GENERATION_TARGETS = ("generate", "pipeline")
 # Also takes the lines that place the model, and the line that opens its context.
 Lines = Callable[[ReportRecord, Recommendation, list[str], str], list[str]]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
-from batchfit._render import snippet_rate
+from batchfit._render import snippet_learning_rate
 from batchfit_probe.protocol.job import is_trainer
 
 LIGHTNING_PRECISIONS = {
@@ -37,7 +37,7 @@ def trainer_lines(
         "per_device_train_batch_size": best.batch_size,
         "gradient_accumulation_steps": best.accumulation_steps,
         "per_device_eval_batch_size": best.eval_batch_size,
-        **snippet_rate.trainer_arguments(best),
+        **snippet_learning_rate.trainer_arguments(best),
     }
     if is_new:
         settings |= {name: best.dtype == name for name in ("bf16", "fp16")}
@@ -61,6 +61,6 @@ def _lightning(best: Recommendation, is_new: bool, before: list[str]) -> list[st
         *before,
         f"batch_size = {best.batch_size}",
         *[f"eval_batch_size = {best.eval_batch_size}"] * bool(best.eval_batch_size),
-        *snippet_rate.lightning_lines(best),
+        *snippet_learning_rate.lightning_lines(best),
         f"settings = {settings!r}",
     ]

@@ -13,19 +13,18 @@ from batchfit._errors import BatchfitError
 from batchfit._records.base import Record
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
-from batchfit._render import snippet_rate
+from batchfit._render import snippet_learning_rate
 from batchfit._render.snippet_data import keras_batches, torch_loader
 from batchfit._render.snippet_generation import (
-    GENERATION_TARGETS,
     Lines,
     generate_lines,
-    generation_targets,
     pipeline_lines,
 )
+from batchfit._render.snippet_options import option_lines, uses_compiler
 from batchfit._render.snippet_step import forward, mover
 from batchfit._render.snippet_trainer import LIGHTNING_PRECISIONS, trainer_lines, trainer_target
+from batchfit._render.views import view_of
 from batchfit_probe.numerics.precision import PRECISIONS
-from batchfit_probe.options import OPTIONS
 
 _TORCH_DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16", "fp64": "torch.float64"}
 # Trainer's default is a fused AdamW. Its weight decay is 0, so its AdamW is Adam too.
@@ -91,11 +90,9 @@ def snippet(report: ReportRecord, target: str | None) -> str:
     # A published report is a stranger's text, and a snippet is code to be pasted.
     if best.dtype not in DTYPES or not re.fullmatch(r"[a-z]+(:\d+)?", best.device):
         raise BatchfitError("this report's dtype or device is unknown, so there is no snippet")
-    if (target in GENERATION_TARGETS) != (report.spec.mode == "generate"):
+    if target not in view_of(report.spec).targets:
         fix = f"use {' or '.join(targets_for(report))}"
         raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
-    if any(name not in OPTIONS or not isinstance(n, int) for name, n in best.options.items()):
-        raise BatchfitError("this report has an unknown option, so there is no snippet")
     write = _own_trainer if target == trainer_target(report) else TARGETS[target]
     lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
@@ -115,12 +112,7 @@ def targets_for(report: ReportRecord) -> list[str]:
         return ["keras"] if framework == "tensorflow" else []
     if own := trainer_target(report):
         return [own]
-    if report.spec.mode == "generate":
-        return generation_targets(report)
-    is_hub = report.spec.model.source.startswith("hf:")
-    return (
-        ["transformers", "torch", "lightning"] if is_hub else ["torch", "lightning", "transformers"]
-    )
+    return view_of(report.spec).torch_targets(report)
 
 
 def _when(condition: object, line: str) -> str | None:
@@ -150,14 +142,6 @@ def _checkpoints(report: ReportRecord) -> bool:
     model = report.spec.model
     applies = report.spec.mode == "train" and model.source.startswith("hf:")
     return applies and bool(model.args.get("gradient_checkpointing"))
-
-
-def _options(best: Recommendation, target: str, compiles: bool) -> list[str]:
-    """The lines that switch the answer's options on; `compiles` is the descriptor's `compile`."""
-    on = best.options | ({"compile": True} if compiles else {})
-    return [
-        line for name in OPTIONS if name in on for line in OPTIONS[name](on[name]).lines(target)
-    ]
 
 
 def _only_card(kind: str, index: str) -> str:
@@ -204,9 +188,9 @@ def _torch(report: ReportRecord, best: Recommendation) -> list[str | None]:
         f"model = model.to({place}){'' if is_training else '.eval()'}",
         _when(_checkpoints(report), _CHECKPOINTING),
         _when(is_training and not _is_own_model(report), "model.train()"),
-        *_options(best, "torch", report.spec.compile),
+        *option_lines(best, "torch", report.spec.compile),
         *data.code,
-        *snippet_rate.torch_lines(best),
+        *snippet_learning_rate.torch_lines(best),
         _when(is_training and is_scaled, f'scaler = torch.amp.GradScaler("{kind}")'),
         "for step, batch in enumerate(loader, 1):" if steps > 1 else "for batch in loader:",
         _when(move, "    batch = to_device(batch)"),
@@ -243,9 +227,9 @@ def _lightning(report: ReportRecord, best: Recommendation) -> list[str | None]:
         _tf32(best),
         _when(_weights(best), f"model = model.to({_weights(best)})"),
         _when(_checkpoints(report), _CHECKPOINTING),
-        *_options(best, "lightning", report.spec.compile),
+        *option_lines(best, "lightning", report.spec.compile),
         *data.code,
-        *snippet_rate.lightning_lines(best),
+        *snippet_learning_rate.lightning_lines(best),
         "trainer = lightning.Trainer(",
         f'    accelerator="{kind}",',
         f"    devices={f'[{index}]' if index and world == 1 else world},",
@@ -270,7 +254,7 @@ def _transformers(report: ReportRecord, best: Recommendation) -> list[str | None
         # Otherwise all predictions pile up on the card.
         "eval_accumulation_steps": not is_training and 1,
         **optimizer,
-        **snippet_rate.trainer_arguments(best),
+        **snippet_learning_rate.trainer_arguments(best),
         # Trainer refuses `tf32` on other makers' cards.
         best.dtype: best.dtype in ("fp16", "bf16") or (best.dtype, kind) == ("tf32", "cuda"),
         "gradient_checkpointing": _checkpoints(report),
@@ -291,7 +275,7 @@ def _transformers(report: ReportRecord, best: Recommendation) -> list[str | None
         ),
         None if kind == "cuda" else _tf32(best),
         _when(cast, f"model = model.to({cast})"),
-        *_options(best, "transformers", report.spec.compile),
+        *option_lines(best, "transformers", report.spec.compile),
         "args = TrainingArguments(",
         '    output_dir="output",',
         *(f"    {name}={value!r}," for name, value in options.items() if value),
@@ -304,7 +288,7 @@ def _own_trainer(report: ReportRecord, best: Recommendation) -> list[str | None]
     is_cast = _cast(best) or report.spec.baseline.dtype == "as-is"
     lines = (_tf32(best), _when(is_cast, f"model = model.to({_weights(best)})"))
     # A trainer that is compiled already needs no line for that.
-    options = _options(best, trainer_target(report) or "", compiles=False)
+    options = option_lines(best, trainer_target(report) or "", compiles=False)
     return [*trainer_lines(report, best, list(filter(None, lines)), options)]
 
 
@@ -312,7 +296,7 @@ def _generation(write: Lines, report: ReportRecord, best: Recommendation) -> lis
     device = best.device.replace("rocm", "cuda")
     place = ", ".join(filter(None, (f'"{device}"', _weights(best))))
     setup = list(filter(None, (_tf32(best), f"model = model.to({place}).eval()")))
-    setup += _options(best, "torch", compiles=False)
+    setup += option_lines(best, "torch", compiles=False)
     contexts = ["torch.no_grad()"]
     if best.dtype in ("fp16", "bf16"):
         contexts.append(
@@ -332,7 +316,7 @@ def _keras(report: ReportRecord, best: Recommendation) -> list[str | None]:
     if is_keras_2:
         accumulation = f"# Add up the gradients of {steps} batches for each update, in train_step."
     options = ["optimizer=optimizer", "loss=loss"] if is_training else []
-    uses_xla = report.spec.compile or "compile" in best.options
+    uses_xla = uses_compiler(best, report.spec.compile)
     options.append(f"jit_compile={uses_xla}")
     options += (
         [f"steps_per_execution={best.steps_per_execution}"] if best.steps_per_execution else []
@@ -342,7 +326,7 @@ def _keras(report: ReportRecord, best: Recommendation) -> list[str | None]:
     # XLA reads no variable from another device, and a new optimizer has some on the first card.
     moves_optimizer = is_training and uses_xla and place != "GPU:0"
     body = [
-        *snippet_rate.keras_lines(best),
+        *snippet_learning_rate.keras_lines(best),
         _when(moves_optimizer, "optimizer = type(optimizer).from_config(optimizer.get_config())"),
         "model = build_model()",
         _when(keeps_policy and policy != "float32", _CONVERSION.format(policy=policy)),
@@ -354,7 +338,7 @@ def _keras(report: ReportRecord, best: Recommendation) -> list[str | None]:
         _needs("build_model()", *data.needs, *["optimizer", "loss"] * is_training),
         "import tensorflow as tf",
         "",
-        *_options(best, "keras", report.spec.compile),
+        *option_lines(best, "keras", report.spec.compile),
         _when(policy, f'tf.keras.mixed_precision.set_global_policy("{policy}")'),
         *data.code,
         # Hiding the other devices would raise once the user's dataset has started TensorFlow.

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from batchfit._analysis.recipe import is_large_raise
 from batchfit._analysis.rule_of_thumb import rates_by_size
 from batchfit._records.base import Message
-from batchfit._records.learning import Learning
 from batchfit._records.report import ReportRecord
-from batchfit._render import learning, notes, rows
+from batchfit._render import notes, rows
+from batchfit._render.facts import Fact, Line
 from batchfit._render.peak import why_not_the_peak
+from batchfit._render.views import view_of
+from batchfit._search.bench import Point, Variant
 from batchfit._secrets.finding import MASK
 from batchfit._units import format_rate
 
 _BAR_CELLS = 30
 _MOST_BARS = 6
 _MOST_NOTES = 2
-
-
-class Line(NamedTuple):
-    """Text, and its style on a terminal."""
-
-    text: str
-    style: str = ""
 
 
 def summary(report: ReportRecord, more: str, block: str = "#") -> list[list[Line]]:
@@ -81,8 +75,8 @@ def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Lin
     """Throughput by batch size, for the recommended dtype and device; or a race's table."""
     if (best := report.recommendation) is None:
         return []
-    if best.learning:
-        return _race_table(best.learning, most)
+    if (table := view_of(report.spec).table(best, most)) is not None:
+        return table
     series = rows.series_labels(report.trials)
     label = series(best)
     rates = rates_by_size(
@@ -92,12 +86,12 @@ def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Lin
         return []
     # The figures that the sentence quotes come from the longer runs.
     marks = {best.batch_size: rows.mark(best)}
-    if best.baseline and best.baseline.dtype == best.dtype and not best.options:
+    if best.baseline and Variant(best.baseline.dtype) == Point.of(best).variant:
         marks.setdefault(best.baseline.batch_size, "baseline")
         rates[best.baseline.batch_size] = best.baseline.samples_per_second
     rates[best.batch_size] = best.samples_per_second
     own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
-    heading = f"{'prompts' if report.spec.mode == 'generate' else 'samples'}/s by batch size"
+    heading = f"{report.spec._mode().samples}/s by batch size"
     heading += f", {label}" * (label != "as-is") + ", the model alone" * bool(best.loader)
     lines, top = [Line(heading)], max(rates, key=rates.__getitem__)
     for size in _spread(rates, [*marks, top], most or len(rates)):
@@ -106,19 +100,6 @@ def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Lin
         lines.append(Line(text, own_style if size == best.batch_size else "cyan"))
     if best.verdict != "inconclusive" and (remark := why_not_the_peak(report)):
         lines.append(Line(remark))
-    return lines
-
-
-def _race_table(race: Learning, most: int | None) -> list[Line]:
-    table = learning.table(race, most)
-    lines = [
-        Line(text, "" if not curve else "bold green" if "answer" in curve.roles else "cyan")
-        for text, curve in table
-    ]
-    curves = [curve for _, curve in table if curve and curve.seconds_to_target]
-    first = min(curves, key=lambda curve: curve.seconds_to_target or 0, default=None)
-    if first and "answer" not in first.roles and any("answer" in c.roles for c in curves):
-        lines.append(Line(f"{learning.label(first)} got there first, but its lead is not proven."))
     return lines
 
 
@@ -132,7 +113,7 @@ def _spread(sizes: Iterable[int], marked: Iterable[int], most: int) -> list[int]
     return sorted(kept)
 
 
-def _facts(facts: Sequence[rows.Fact]) -> list[Line]:
+def _facts(facts: Sequence[Fact]) -> list[Line]:
     width = max((len(fact.label) for fact in facts), default=0)
     return [Line(f"{fact.label:{width}}  {fact}") for fact in facts]
 

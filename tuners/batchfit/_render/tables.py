@@ -11,6 +11,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial, option_words
 from batchfit._render.rows import TRIAL_HEADINGS, command, facts, headline, title, trial_rows
+from batchfit._render.views import view_of
 
 _COLUMNS = (
     "number",
@@ -27,7 +28,6 @@ _COLUMNS = (
     "compile_seconds",
     "message",
 )
-_RACE_COLUMNS = ("learning_rate", "training_seconds", "training_steps", "loss")
 
 
 def as_csv(rows: Sequence[Sequence[object]]) -> str:
@@ -46,7 +46,7 @@ def as_csv(rows: Sequence[Sequence[object]]) -> str:
 
 
 def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
-    is_race = spec.objective == "learning"
+    view = view_of(spec)
     rows = [
         (
             spec.name,
@@ -54,17 +54,12 @@ def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
             *(getattr(trial, column) for column in _COLUMNS),
             *((trial.latency_ms.p50, trial.latency_ms.p95) if trial.latency_ms else (None, None)),
             " ".join(option_words(trial.options)),
-            *(_race_cells(trial) if is_race else ()),
+            *view.cells(trial),
         )
         for trial in trials
     ]
     headings = ("name", "model", *_COLUMNS, "latency_p50_ms", "latency_p95_ms", "options")
-    return as_csv([(*headings, *_RACE_COLUMNS * is_race), *rows])
-
-
-def _race_cells(trial: Trial) -> tuple[float | None, ...]:
-    last = trial.training.points[-1] if trial.training and trial.training.points else None
-    return trial.learning_rate, *((last.seconds, last.steps, last.loss) if last else [None] * 3)
+    return as_csv([(*headings, *view.columns), *rows])
 
 
 def as_markdown_text(text: object) -> str:

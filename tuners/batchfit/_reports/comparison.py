@@ -5,22 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from batchfit._analysis.prices import cost_per_million, delivered_rate, price_of
+from batchfit._reports.races import for_speed
 from batchfit._reports.resources import Comparison, Ranked, StoredRecommendation
+
+# A device's kind and name, and a runtime.
+_Place = tuple[str, str, str]
 
 
 def best_of_each_device(results: Iterable[StoredRecommendation]) -> list[StoredRecommendation]:
     """Its fastest sound result, since a later job may have had tighter limits or another
     objective. A race, which does not seek speed, counts only where there is nothing else."""
+    results = list(results)
+    return list((_fastest(results) | _fastest(for_speed(results))).values())
 
-    def merit(result: StoredRecommendation) -> tuple[bool, bool, float]:
-        return not result.learning, result.confirmed and result.quiet, delivered_rate(result)
 
-    best: dict[tuple[str, str, str], StoredRecommendation] = {}
+def _fastest(results: Iterable[StoredRecommendation]) -> dict[_Place, StoredRecommendation]:
+    def merit(result: StoredRecommendation) -> tuple[bool, float]:
+        return result.confirmed and result.quiet, delivered_rate(result)
+
+    best: dict[_Place, StoredRecommendation] = {}
     for result in results:
         place = result.device.partition(":")[0], result.device_name, result.runtime
         if place not in best or merit(result) >= merit(best[place]):
             best[place] = result
-    return list(best.values())
+    return best
 
 
 def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]) -> Comparison:

@@ -53,8 +53,9 @@ class Report(ReportRecord):
 
     def __str__(self) -> str:
         """The command line's summary."""
+        from batchfit._render.facts import Line
         from batchfit._render.progress import printable
-        from batchfit._render.summary import Line, as_text, summary
+        from batchfit._render.summary import as_text, summary
 
         paragraphs = summary(self, more="see .trials, .warnings and .advice")
         if self.error:

@@ -13,7 +13,7 @@ from batchfit._reports.report import Report
 _Problems = Iterator[tuple[str, str]]
 _MOST_DEVICES = 64
 # Lists carry an answer in every row; a command and a race's curves may be long by right.
-_LONGEST_ANSWER = 2**16
+_LONGEST_ANSWER, _LONG_BY_RIGHT = 2**16, {"command", "learning"}
 # A search or a report divides by these, or takes their logarithm.
 _ABOVE_ZERO = {"batch_size", "accumulation_steps", "steps", "samples", "seconds"}
 _ABOVE_ZERO |= {"learning_rate", "race_seconds"}
@@ -46,7 +46,7 @@ def _against_its_question(report: Report, best: Recommendation, key: str) -> _Pr
     devices = report.environment.devices if report.environment else []
     if not any((best.device, best.device_name) == (d.id, d.name) for d in devices):
         yield key, "needs its device under environment.devices"
-    if len(best.model_dump_json(exclude={"command", "learning"})) > _LONGEST_ANSWER:
+    if len(best.model_dump_json(exclude=_LONG_BY_RIGHT)) > _LONGEST_ANSWER:
         yield key, f"is longer than {_LONGEST_ANSWER:,} characters"
     if any(value < 1 for value in best.options.values()):
         yield f"{key}.options", "may hold only `true` and counts from 1"

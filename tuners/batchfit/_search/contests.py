@@ -12,14 +12,10 @@ from dataclasses import dataclass
 from batchfit._records.trial import Trial, Tried
 from batchfit._search.bench import Point, Variant
 from batchfit._search.covariance import log_host_speed, slope_within
+from batchfit._search.policy import POLICY
 from batchfit._search.question import Question
 from batchfit._search.statistics import joules_per_sample, steady_log_rate, step_noise
 from batchfit_probe.options import OPTIONS
-
-# A turn of the rival counts if it came at most this many trials before the option's first.
-_RECENT_TRIALS = 3
-# In half intervals. To stop at the first turn that clears one would favour luck.
-_CLEAR_WIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Contest:
         if self.gain is None or (self.is_admitted and self.is_for_memory):
             return False
         if self.is_won:
-            return self.gain < _CLEAR_WIN * self.doubt
+            return self.gain < POLICY.option_clear_win * self.doubt
         return self.gain + self.doubt / 2 > self.margin
 
 
@@ -98,7 +94,9 @@ def _judged(
     assert tried is not None
     unjudged = Contest(tried, ours, (), None, math.inf, margin)
     passed = [turn for turn in turns if turn.status == "ok" and turn.timings]
-    recent = (turn for turn in passed if turn.number >= ours[0].number - _RECENT_TRIALS)
+    recent = (
+        turn for turn in passed if turn.number >= ours[0].number - policy.option_recent_trials
+    )
     theirs = [turn for turn in recent if Point.of(turn) == unjudged.rival]
     if unjudged.has_failed or not theirs or ours[-1] not in passed:
         return unjudged
@@ -129,7 +127,7 @@ def _judged(
     variance *= sum(1 / len(side) for side in sides)
     variance += slope.variance * (our_host - their_host) ** 2
     gain = float(with_it - without - slope.value * (our_host - their_host))
-    return Contest(tried, ours, theirs, gain, policy.option_sigmas * math.sqrt(variance), margin)
+    return Contest(tried, ours, theirs, gain, policy.sigmas * math.sqrt(variance), margin)
 
 
 def _host_speeds(turns: Sequence[Trial], tried: Tried, question: Question) -> dict[int, float]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import statistics
 
 from batchfit._records.trial import Trial
+from batchfit._search import shortcut
 from batchfit._search.bench import Point
+from batchfit._search.compiling import CompileCosts
 from batchfit._search.history import History
 
 
@@ -35,8 +37,7 @@ class Costs:
         # Memory that outlives a trial makes the bench replace its probe.
         searched = [t for t in history.trials[1:] if t.purpose in ("search", "finalist")]
         self._restart_chance = _typical([t.startup_seconds is not None for t in searched])
-        self._policy = question.policy
-        self._compiled = [t for t in history.timed if Point.of(t).variant.compiles]
+        self.compiler = CompileCosts(history)
         self._feed_seconds = question.policy.feed_seconds * self._abilities.times_loader
         fed = (trial.end_to_end for trial in history.trials if trial.end_to_end)
         self._fed_sample = min((timing.seconds / timing.samples for timing in fed), default=0.0)
@@ -55,17 +56,6 @@ class Costs:
     def new_probe(self) -> float:
         return self._restart + self._build + self.new_shape
 
-    def compiling(self, point: Point) -> float:
-        """What each trial there pays. The compiler's cache shortens a second time."""
-        if not point.variant.compiles:
-            return 0.0
-        known = [
-            (Point.of(t), t.compile_seconds or t.first_step_seconds or 0) for t in self._compiled
-        ]
-        if own := [seconds for other, seconds in known if other == point]:
-            return min(own[1:], default=self._policy.cached_compile_share * own[0])
-        return max((seconds for _, seconds in known), default=self._policy.unknown_compile_seconds)
-
     def loader(self, point: Point) -> float:
         """For timing the user's loader, whose start takes about as long as what is then timed."""
         return 2 * max(self._feed_seconds, self._fed_sample * point.batch_size)
@@ -83,8 +73,7 @@ def _set_up(trial: Trial, history: History) -> float:
     known = sum(block._spent for block in trial.timings) + (trial.startup_seconds or 0)
     known += history.question.policy.warm_up_steps * step
     if trial.latency_ms:
-        is_estimate = trial.timings[0].spent_seconds is not None
-        known += trial.latency_ms.calls * (step if is_estimate else trial.latency_ms.p50 / 1000)
+        known += trial.latency_ms.calls * shortcut.call_seconds(trial, step, trial.latency_ms.p50)
     if trial.end_to_end:
         known += 2 * trial.end_to_end.seconds
     return max(0.0, trial.elapsed_seconds - known)

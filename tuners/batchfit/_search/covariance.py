@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchfit._records.trial import Trial
-
-# How much of a change in the processor's speed reaches a rate, until the runs show otherwise.
-_USUAL_SLOPE, _SLOPE_SPREAD = 0.6, 0.3
+from batchfit._search.policy import POLICY
 
 # The logarithms of the processor's speed and of a rate, in each run of one setting.
 Runs = Sequence[tuple[float, float]]
@@ -31,9 +29,10 @@ def log_host_speed(trial: Trial) -> float | None:
 def slope_within(groups: Iterable[Runs], noise: float) -> Slope:
     """`noise` is the variance of one run that the processor does not explain."""
     hosts, rates = _centred(groups)
-    weight = max(noise, 1e-12) / _SLOPE_SPREAD**2
+    usual, spread = POLICY.host_slope
+    weight = max(noise, 1e-12) / spread**2
     precision = hosts @ hosts + weight
-    return Slope((hosts @ rates + weight * _USUAL_SLOPE) / precision, noise / precision)
+    return Slope((hosts @ rates + weight * usual) / precision, noise / precision)
 
 
 def unexplained_squares(groups: Iterable[Runs]) -> float:

@@ -9,10 +9,11 @@ import math
 from typing import NamedTuple
 
 from batchfit._records.recommendation import Verdict
+from batchfit._search import shortcut
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.gain import Gain, gain_of
-from batchfit._search.history import LONG, NO_ROOM, History
+from batchfit._search.history import LONG, History
 from batchfit._search.intervals import half_width
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
@@ -114,9 +115,8 @@ def has_barely_begun(forecast: Forecast) -> bool:
 
 
 def has_attempts(history: History) -> bool:
-    """Options that fail their confirmations leave the plain variants all of theirs."""
     attempts = [trial for trial in history.current if trial.purpose == "confirm"]
-    counted = (t for t in attempts if not t.options or t.status in ("ok", *NO_ROOM, "interrupted"))
+    counted = (t for t in attempts if history.variants[Point.of(t).variant].uses_attempt(t))
     return len(list(counted)) < history.question.policy.max_confirmations
 
 
@@ -132,9 +132,7 @@ def _is_confirmed(forecast: Forecast, point: Point) -> bool:
     """Whether it held in a long run in a new process, with its results checked."""
     history, question = forecast.history, forecast.question
     checked = [Point.of(t) for t in history.current if t.purpose == "confirm" and t.status == "ok"]
-    # Turns by the shortcut make no real call.
-    is_estimate = any(turn.timings[0].spent_seconds for turn in history.turns(point))
-    if point != question.baseline or not history.turns(point) or is_estimate:
+    if point != question.baseline or not shortcut.runs_that_prove(history.turns(point)):
         return point in checked
     # The user runs a known baseline already, and a larger batch's check covers a smaller one.
     covering = (p for p in checked if p.variant == point.variant and p >= point)
@@ -187,6 +185,6 @@ def _baseline_can_run(forecast: Forecast) -> bool:
         return False
     if not own.trials or history.evidence(point):
         return True
-    share = forecast.policy.slow_baseline_share if point.variant in history.slow_variants else 1
+    share = forecast.policy.optional_run_share if point.variant in history.slow_variants else 1
     fits = bool(own.working) and point.batch_size <= own.reach
     return fits and forecast.turn_cost(point) < forecast.remaining * share

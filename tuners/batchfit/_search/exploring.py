@@ -21,12 +21,10 @@ def worthwhile(forecast: Forecast) -> list[Point]:
             point.batch_size
             for point in map(variant.at, own.working)
             if point != latest
-            and not variant.compiles
             and point in history.candidates
-            and len(history.visits(point)) < forecast.policy.max_visits
+            and len(history.visits(point)) < own.max_visits
         ]
         larger = _larger(forecast, variant)
-        dearness = forecast.policy.compile_price_factor if variant.compiles else 1
         sizes = [*repeats, *_between(forecast, variant), *larger]
         horizon = _horizon(forecast, variant)
         variance = history.noise**2 / 2 + forecast.curves[variant].drift_variance
@@ -34,7 +32,7 @@ def worthwhile(forecast: Forecast) -> list[Point]:
         for point, gain in zip(map(variant.at, sizes), gains, strict=True):
             cost = forecast.cost(point, 2) + _cost_of_winning(forecast, point)
             gain = min(gain, _most_gain(forecast, point))
-            worth[point] = gain - dearness * forecast.price(cost)
+            worth[point] = gain - own.price_factor * forecast.price(cost)
         if larger and larger[-1] < horizon:
             # A step that cannot win by itself may be the way to one that can.
             step = variant.at(larger[-1])
@@ -71,10 +69,12 @@ def _smaller(forecast: Forecast) -> list[Point]:
     curve cannot foresee this: a batch that fits the caches can be far faster than the plateau."""
     own, policy = forecast.history.variants[forecast.leader.variant], forecast.policy
     lowest = forecast.leader.variant.at(min(trial.batch_size for trial in own.trials))
-    if lowest.batch_size <= own.floor or lowest.batch_size not in own.working:
+    if (
+        not own.looks_below
+        or lowest.batch_size <= own.floor
+        or lowest.batch_size not in own.working
+    ):
         return []
-    if lowest.variant.compiles or lowest.variant.saves_memory:
-        return []  # the plain variant has looked there
     drop = forecast.log_rate(forecast.leader) - forecast.log_rate(lowest)
     size = max(own.floor, forecast.question.sizes.at_most(lowest.batch_size / policy.max_shrink))
     point, is_level = lowest.variant.at(size), drop < policy.cliff_drop + forecast.history.noise
@@ -106,9 +106,7 @@ def _larger(forecast: Forecast, variant: Variant) -> list[int]:
 def _horizon(forecast: Forecast, variant: Variant) -> int:
     """How far a variant that lags behind the leader might follow it."""
     own, leader = forecast.history.variants[variant], forecast.leader
-    size = forecast.policy.horizon_factor * leader.batch_size if leader.variant != variant else 0
-    if variant.saves_memory:
-        size *= forecast.policy.saved_memory_factor
+    size = own.horizon_factor * leader.batch_size if leader.variant != variant else 0
     # Early predictions of the limit are too cautious to rule anything out.
     if own.reach < 2 * own.working[-1]:
         size = min(size, int(own.reach))

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from batchfit._search import shortcut
 from batchfit._search.bench import Point, Variant
 from batchfit._search.costs import Costs
 from batchfit._search.curve import Array, Curve
@@ -38,6 +39,7 @@ class Forecast:
                 self.curves[variant] = Curve(own.timed, history.noise, policy, knee)
                 if knee is None and len(own.working) > 2:
                     knee = self.curves[variant].knee
+        self._timing_share, self._checking_share = shortcut.step_costs(history.timed, policy)
         self._beliefs: dict[Point, tuple[float, float]] = {}
 
     def log_rate(self, point: Point) -> float:
@@ -69,14 +71,7 @@ class Forecast:
 
     def step_seconds(self, point: Point) -> float:
         """What timing one step takes."""
-        return self._whole_step_seconds(point) * (self._shortcut_share or 1)
-
-    @cached_property
-    def _shortcut_share(self) -> float | None:
-        """Where steps are estimated: how much of one that takes, at the largest size so far."""
-        largest = max(self.history.timed, key=lambda trial: trial.batch_size, default=None)
-        spent = largest and largest.timings[-1].spent_seconds
-        return spent / largest.timings[-1].seconds if largest and spent else None
+        return self._whole_step_seconds(point) * self._timing_share
 
     def _whole_step_seconds(self, point: Point) -> float:
         if point.variant not in self.curves:
@@ -106,8 +101,7 @@ class Forecast:
     def ending_cost(self, point: Point) -> float:
         """A confirmation of full length, between two runs of the baseline."""
         steps = self.policy.ending_steps * self.step_seconds(point)
-        if self._shortcut_share:
-            steps += self.policy.full_call_margin * self._whole_step_seconds(point)
+        steps += self._checking_share * self._whole_step_seconds(point)
         turn = self.costs.new_probe + self.costs.loader(self.question.baseline)
         return self._confirmation_start(point) + 2 * turn + steps
 
@@ -119,9 +113,10 @@ class Forecast:
         reserve = 0.0
         # Once it is too late to confirm anything, there is nothing to keep time for.
         if question.confirm and self.can_confirm(self.leader):
-            slower = max(point, self.leader, key=self.step_seconds)
+            slower = max(
+                point, self.leader, key=lambda p: (self.confirm_cost(p), self.step_seconds(p))
+            )
             # A short ending has no slack, so allow for the step being slower than predicted.
-            slower = point if point.variant.compiles else slower
             reserve = self.confirm_cost(slower) * math.exp(self.doubt(point))
             if question.knows_baseline and self.history.can_answer(question.baseline):
                 reserve += self.turn_cost(question.baseline)
@@ -175,9 +170,15 @@ class Forecast:
     def _confirmation_start(self, point: Point) -> float:
         """The check compiles too. Without dropout its graph is a new one, as for another size."""
         costs = self.costs
-        return costs.confirmation + costs.compiling(point) + costs.compiling(point.variant.at(0))
+        return (
+            costs.confirmation
+            + costs.compiler.seconds(point)
+            + costs.compiler.seconds(point.variant.at(0))
+        )
 
     def _steps_cost(self, point: Point, blocks: int) -> float:
         step = self.step_seconds(point)
-        warm_up = self.costs.compiling(point) + self.policy.warm_up_steps * step
-        return warm_up + blocks * max(step, self.block_seconds)
+        warm_up = self.costs.compiler.seconds(point) + self.policy.warm_up_steps * step
+        own = self.history.variants.get(point.variant)
+        hang = own.hang_seconds(point.batch_size) if own else 0.0
+        return warm_up + blocks * max(step, self.block_seconds) + hang

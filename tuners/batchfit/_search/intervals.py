@@ -12,9 +12,6 @@ from batchfit._search.bench import Point
 from batchfit._search.history import History
 from batchfit._search.statistics import counted, rate
 
-# One or two repeats alone would give a Student's t so large that the interval said nothing.
-_WARY_FREEDOM = 3
-
 
 def half_width(history: History, runs: Sequence[Trial]) -> float | None:
     """Half of the 95% interval of the log rate in `runs`, as an estimate of a long run's.
@@ -31,7 +28,7 @@ def half_width(history: History, runs: Sequence[Trial]) -> float | None:
     if not all_freedom:
         return None
     # Slow drift hides within one run and shows only between visits; take the warier figure.
-    wary = max(freedom, min(all_freedom, _WARY_FREEDOM))
+    wary = max(freedom, min(all_freedom, history.question.policy.least_freedom))
     return max(student(overall, all_freedom), student(between, wary))
 
 
@@ -39,10 +36,10 @@ def turn_half_width(history: History, turns: Sequence[Trial], sides: list[list[f
     """The same for one of `turns`, whose log rates are in `sides`. With enough turns, they alone
     show how one varies."""
     variance, freedom = _pooled_variance(sides)
-    if freedom >= _WARY_FREEDOM:
+    if freedom >= (least := history.question.policy.least_freedom):
         return student(variance, freedom)
     general = half_width(history, turns)
-    return math.inf if general is None else max(general, student(variance, _WARY_FREEDOM))
+    return math.inf if general is None else max(general, student(variance, least))
 
 
 def half_width_of_mean(values: Sequence[float]) -> float:

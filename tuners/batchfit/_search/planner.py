@@ -12,7 +12,7 @@ from batchfit._records.trial import StopReason
 from batchfit._search import ending, options
 from batchfit._search.bench import Point, Variant
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import DOUBTFUL, LONG, NO_ROOM, History
+from batchfit._search.history import LONG, History
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
 
@@ -66,13 +66,12 @@ def _second_look(history: History) -> Plan | None:
         return None if latest.hurried else again
     failed = history.current[-2:][0] if latest.purpose == "recheck" else latest
     own = history.variants[Point.of(failed).variant]
-    # With an option on, the option is the likely cause.
-    if failed.status not in DOUBTFUL or failed.batch_size < own.floor or failed.options:
+    if not own.is_doubtful(failed):
         return None
     # Wrong results do not pass by themselves.
     is_first = sum(trial.status == failed.status != "numerics" for trial in own.failures) == 1
-    plain = (trial for trial in history.timed if trial.status == "ok" and not trial.options)
-    worked = [trial for trial in plain if Point.of(trial) != Point.of(failed)]
+    plain = (t for v in history.question.measured_variants for t in history.variants[v].timed)
+    worked = [t for t in plain if t.status == "ok" and Point.of(t) != Point.of(failed)]
     is_opening = not worked and (failed.status == "crashed" or failed.batch_size > own.floor)
     if failed is not latest or is_opening:
         return Plan(failed.purpose, [Point.of(failed)]) if is_first else None
@@ -104,11 +103,8 @@ def _opening(history: History, variant: Variant) -> Point | None:
             return None
         if not own.failures and own.working:
             return variant.at(sizes.at_most(lowest))  # the limits exclude the baseline itself
-        is_size = all(trial.status in NO_ROOM for trial in own.failures)
-        if variant.options and not is_size:
-            return None
-        lower = sizes.at_most(lowest / question.policy.max_shrink) if is_size else 0
-        return variant.at(max(own.floor, lower))
+        size = own.size_to_retry(lowest)
+        return variant.at(size) if size else None
     if start and variant == start.variant:
         return start if start.batch_size >= own.floor else variant.at(own.floor)
     if not is_searched:
@@ -134,7 +130,7 @@ def _rest_of_round(forecast: Forecast) -> list[Point]:
     bar -= max(policy.finalist_margin, history.noise)
     close = [point for point in forecast.ranking if forecast.log_rate(point) >= bar]
     finalists = list(dict.fromkeys([objective.choose(forecast, forecast.ranking), *close]))
-    cheap = policy.finalist_time_share * forecast.elapsed
+    cheap = policy.optional_run_share * forecast.elapsed
     finalists = [p for p in finalists[: policy.max_finalists] if forecast.cost(p, 1) < cheap]
     if len(finalists) < 2:
         return []

@@ -1,6 +1,7 @@
-"""Every constant that steers the search. `make bench-ablation` shows what each rule gains.
+"""Every constant that steers the search; a race's are in `racing/policy.py`.
 
-Gains and margins are in log throughput, so 0.02 is about 2%.
+`make bench-ablation` shows what each rule gains. Gains and margins are in log throughput, so 0.02
+is about 2%.
 """
 
 from __future__ import annotations
@@ -21,6 +22,14 @@ class SearchPolicy:
     """The share of a step's variance that does not average out within a block."""
     outlier_sigmas: float = 4
     """A block this much slower than its trial's median was interrupted."""
+    sigmas: float = 2
+    """Standard deviations that make a lead sure: an option's, or a smaller batch's in a tie."""
+    least_freedom: int = 3
+    """The degrees of freedom that a spread needs to stand alone. One or two repeats would give a
+    Student's t so large that the interval said nothing."""
+    host_slope: tuple[float, float] = (0.6, 0.3)
+    """How much of a change in the processor's speed reaches a rate, until the runs show otherwise:
+    mean and spread."""
 
     # The curve model: each pair is a value and its prior weight.
     roughness: tuple[tuple[float, float], ...] = (
@@ -62,6 +71,8 @@ class SearchPolicy:
     """How coarse a reading is, as a share of the limit."""
 
     # Where to look.
+    assumed_batch_size: int = 32
+    """The baseline, where neither the descriptor nor a loader has one."""
     max_growth: int = 8
     """The factor by which the batch may grow in one trial..."""
     max_shrink: int = 4
@@ -78,8 +89,6 @@ class SearchPolicy:
     """What an odd size must gain over the round one below it."""
     largest_resolution: float = 0.025
     """`objective: largest` stops within this share of the limit."""
-    lagging_factor: float = 1.3
-    """There, a variant that ends this far below another is not pursued."""
     max_visits: int = 4
     """The most trials of one point."""
     max_trials: int = 120
@@ -128,8 +137,10 @@ class SearchPolicy:
     """A turn with or without one is timed for half of its set-up, within these bounds..."""
     option_blocks: tuple[int, int] = (2, 5)
     """...in at least and usually this many blocks."""
-    option_sigmas: float = 2
-    """Standard deviations by which an option must win."""
+    option_clear_win: float = 1.5
+    """In half intervals, the lead that ends its turns. Stopping at 1 would favour luck."""
+    option_recent_trials: int = 3
+    """A turn without it counts if it came at most this many trials before the first with it."""
     option_turns: tuple[int, int] = (6, 2)
     """The most turns of an option while that is unclear, and of one that compiles."""
     option_drift: tuple[float, int] = (0.6, 2)
@@ -146,18 +157,17 @@ class SearchPolicy:
     """How much further a variant that saves memory may get."""
 
     # Choosing.
-    tie_sigmas: float = 2
-    """Standard deviations by which a smaller batch must clear the tolerance to win a tie..."""
     tie_doubt_share: float = 0.85
-    """...but no more than this share of it."""
+    """A smaller batch wins a tie if it clears the tolerance surely, or by this share of it."""
     odd_size_factor: float = 1.25
     """In a tie, a size that is not round counts as this much larger."""
     finalist_margin: float = 0.04
     """Points this close to the leader may owe their place to drift, so run again."""
     max_finalists: int = 3
     """How many of them."""
-    finalist_time_share: float = 0.1
-    """Each runs only if it adds less than this share to the job's time."""
+    optional_run_share: float = 0.1
+    """A finalist runs only within this share of the time so far, and a baseline in a dropped dtype
+    within this share of the time left."""
 
     # Confirming.
     max_confirmations: int = 5
@@ -198,8 +208,6 @@ class SearchPolicy:
     """A search that is cut short with fewer sizes, and no proven gain, is inconclusive..."""
     usual_trials: int = 8
     """...and is guessed to need this many more trials."""
-    slow_baseline_share: float = 0.1
-    """The share of the time left that a baseline in a dropped dtype may take."""
     ending_steps: int = 12
     """Kept back for the numerics check, the confirmation and the turns."""
     short_ending_steps: int = 5
@@ -229,9 +237,8 @@ class SearchPolicy:
     brief_latency_share: float = 0.05
     """...which, like calls that no limit asks for, take this share of the job's time."""
     full_call_margin: float = 1.25
-    """A full call of `generate` is made if this many times its estimate is left."""
-    full_call_retreat: float = 0.8
-    """If it runs out of memory, the search goes on below this share of its size."""
+    """How far a full call of `generate` may pass its estimate. It is made if this many times that
+    is left; if it runs out of memory, the search goes on this factor below its size."""
 
 
 POLICY = SearchPolicy()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from batchfit._descriptor.kinds.base import Mode
 from batchfit._descriptor.kinds.options import option_names
 from batchfit._descriptor.sections import Limits
 from batchfit._descriptor.spec import Spec
@@ -16,8 +17,6 @@ from batchfit._search.policy import POLICY, SearchPolicy
 from batchfit._search.sizes import Sizes
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Place
-
-_ASSUMED_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Question:
     tolerance: float
     limits: Limits
     world_size: int
+    mode: Mode
     trains: bool
     runtime: str
     dataset_size: int | None
@@ -75,13 +75,15 @@ class Question:
             tolerance=spec.tolerance,
             limits=spec.limits,
             world_size=spec.world_size,
+            mode=spec._mode(),
             trains=spec.mode == "train",
             runtime=spec.runtime,
             dataset_size=dataset_size,
             sizes=Sizes.allowed(spec, dataset_size),
             variants=variants,
             baseline=Point(
-                stated or observed_size or _ASSUMED_SIZE, spec.baseline.dtype or usual.dtype
+                stated or observed_size or POLICY.assumed_batch_size,
+                spec.baseline.dtype or usual.dtype,
             ),
             has_fixed_size=spec._has_fixed_size(),
             baseline_source="stated" if stated else source,

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from batchfit._descriptor.kinds import takes
+from batchfit._descriptor.kinds.base import Keys
 from batchfit._descriptor.kinds.trainer import Trainer
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import SpecError
@@ -37,13 +39,15 @@ class LiveTrainer:
             )
         except Exception as error:
             raise _without_data(classify(error)) from error
-        races = str(keys.get("objective")).strip().lower() == "learning"
+        job = {"objective": str(keys.get("objective")).strip().lower()}
         self._found = found
-        self._keeps_effective_batch = not (is_resumed or races or _EFFECTIVE in keys)
+        self._keeps_effective_batch = takes(job, _EFFECTIVE) and not (
+            is_resumed or _EFFECTIVE in keys
+        )
         if self._keeps_effective_batch and found.accumulation is None:
             cause = "manual optimization cannot keep its effective batch"
             raise SpecError([("trainer", f"{cause}; {_OR_TUNE_THE_BATCH}")])
-        settings = {} if is_resumed else _settings(found, races)
+        settings = {} if is_resumed else _settings(found, job)
         if not found.needs_preparing:
             settings |= self._effective(
                 found.batch_size, keys.get("world_size") or found.world_size
@@ -104,7 +108,7 @@ def _without_data(failure: Failure) -> SpecError:
     return SpecError([("trainer", cause)])
 
 
-def _settings(found: Any, races: bool) -> dict[str, Any]:
+def _settings(found: Any, job: Keys) -> dict[str, Any]:
     kind, index = found.device.type, found.device.index or 0
     settings = {
         "framework": "torch",
@@ -115,5 +119,7 @@ def _settings(found: Any, races: bool) -> dict[str, Any]:
         "baseline.dtype": found.dtype,
         "compile": found.is_compiled,
         "world_size": found.world_size,
+        "baseline.accumulation_steps": found.accumulation,
     }
-    return settings | ({"baseline.accumulation_steps": found.accumulation} if races else {})
+    # A race refuses several devices itself, with its reason.
+    return {k: v for k, v in settings.items() if k == "world_size" or takes(job, k)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import math
 import platform
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from batchfit_probe.backends.steps import Context, Results, Steps
-from batchfit_probe.backends.switched import CompileLog, Switched
+from batchfit_probe.backends.switched import Switched
 from batchfit_probe.data.base import Data, FunctionData
 from batchfit_probe.data.hints import with_data_hints
 from batchfit_probe.data.spread import Spread
@@ -93,11 +92,10 @@ class ModelWorkload(Workload, Generic[_Steps]):
     _batch: Any = None
     # The `_build_key` of the model in `steps`; None when it must be built anew.
     _built_for: object = None
-    _compile_log: CompileLog | None = None
 
     def __init__(self, job: Job, project: Project, device: Device, known: DataInfo | None) -> None:
         self.job, self.project, self.device = job, project, device
-        self.options, self._is_compiled_as_given = Switched(self.framework, {}), job["compile"]
+        self.options, self._job_as_given = Switched(self.framework, {}), job
         self.seed(job["seed"])
         self.source = open_model(job, project)
         if function := job["dataset"]["batch"]:
@@ -130,8 +128,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
     def use_options(self, options: Mapping[str, bool | int]) -> None:
         if options != self.options.values:
             self.options, self._built_for = Switched(self.framework, options), None
-            self.job = self.job.copy()
-            self.job["compile"] = self._is_compiled_as_given or self.options.compiles
+            self.job = self.options.applied_to(self._job_as_given)
 
     def parts(self) -> Parts:
         return Parts(self.framework, [self.steps.model], self.steps.optimizers())
@@ -141,9 +138,8 @@ class ModelWorkload(Workload, Generic[_Steps]):
         if self._built_for != self._build_key(precision):
             self.rebuild(precision)
             self._built_for = self._build_key(precision)
-        # The option compiles as its snippet does, which cannot know whether shapes will vary.
-        self.steps.begin(precision, accumulating, self.data.varies or self.options.compiles)
-        self._compile_log = CompileLog(self.framework) if self.options.compiles else None
+        self.steps.begin(precision, accumulating, self.options.allows_for_new_shapes(self.data))
+        self.options.begin_trial()
         self._size = batch_size
         self.put(self.batches.worst(batch_size))
         self._shapes_run = [shapes(self._host_batch)]
@@ -195,7 +191,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
         with (
             with_data_hints(self._host_batch),
             self.options.watching(self.job["compile"]),
-            self._logged(is_new_shape=not self._worst_seconds),
+            self.options.step(is_new_shape=not self._worst_seconds),
         ):
             is_warm = self.steps.warm_up(self._batch)
         self._worst_seconds = time.perf_counter() - start
@@ -203,23 +199,20 @@ class ModelWorkload(Workload, Generic[_Steps]):
 
     def _end_warm_up(self) -> None:
         self.options.require_effect(self.parts())
-        # A short trial would otherwise end before the shapes that make it compile again.
-        while self._compile_log and not self._compile_log.has_settled(self.batches.varies):
-            if self.batches.varies:
-                self.put(self.batches.typical(self._size))
-            self._untimed_step()
+        self.options.settle(self.batches.varies, self._step_on_another_batch)
+
+    def _step_on_another_batch(self) -> None:
+        if self.batches.varies:
+            self.put(self.batches.typical(self._size))
+        self._untimed_step()
 
     def _compiling(self) -> Compiling | None:
-        return self._compile_log.so_far() if self._compile_log else None
-
-    def _logged(self, is_new_shape: bool) -> contextlib.AbstractContextManager[None]:
-        log = self._compile_log
-        return log.step(is_new_shape) if log else contextlib.nullcontext()
+        return self.options.compiled_so_far()
 
     def _untimed_step(self) -> None:
         if is_new := (found := shapes(self._host_batch)) not in self._shapes_run:
             self._shapes_run.append(found)
-        with self._logged(is_new):
+        with self.options.step(is_new):
             self.compute()
             self.update()
         self.device._forget_kernel_search()
@@ -234,7 +227,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
 
     def load_block(self, steps: int) -> Iterator[tuple[int, int]]:
         if not self.batches.varies:
-            with self._logged(is_new_shape=False):
+            with self.options.step(is_new_shape=False):
                 yield steps, self._samples
             return
         if self._spread is None:
@@ -242,7 +235,7 @@ class ModelWorkload(Workload, Generic[_Steps]):
             self.seed(random.SystemRandom().getrandbits(31))
             self._spread = Spread(self.batches, self._size, self._worst_values, self._worst_seconds)
         for count in self._spread.block(steps, self._load):
-            with self._logged(is_new_shape=False):
+            with self.options.step(is_new_shape=False):
                 yield count, self._samples
 
     def _load(self, batch: Any) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Parts
 from batchfit_probe.options.compiling import torch_graph_breaks, torch_graphs
-from batchfit_probe.protocol.messages import Compiling, Failure
+from batchfit_probe.protocol.job import Job
+from batchfit_probe.protocol.messages import Compiling, DataInfo, Failure
 
 # After so many PyTorch gives up on a function, and runs new shapes uncompiled.
 _MOST_COMPILES = 8
@@ -27,6 +28,31 @@ class Switched:
         self.values, self._framework = dict(values), framework
         self.each = [kind(values[name]) for name, kind in OPTIONS.items() if name in values]
         self.compiles = any(option.compiles for option in self.each)
+        self._log: CompileLog | None = None
+
+    def applied_to(self, job: Job) -> Job:
+        for option in self.each:
+            job = option.applied_to(job)
+        return job
+
+    def allows_for_new_shapes(self, data: DataInfo) -> bool:
+        """The option compiles as its snippet does, which cannot know whether shapes will vary."""
+        return data.varies or self.compiles
+
+    def begin_trial(self) -> None:
+        self._log = CompileLog(self._framework) if self.compiles else None
+
+    def step(self, is_new_shape: bool) -> contextlib.AbstractContextManager[None]:
+        """Around each step of the trial."""
+        return self._log.step(is_new_shape) if self._log else contextlib.nullcontext()
+
+    def settle(self, shapes_vary: bool, step: Callable[[], None]) -> None:
+        """A short trial would otherwise end before the shapes that make it compile again."""
+        while self._log and not self._log.has_settled(shapes_vary):
+            step()
+
+    def compiled_so_far(self) -> Compiling | None:
+        return self._log.so_far() if self._log else None
 
     @contextlib.contextmanager
     def watching(self, is_compiled: bool) -> Iterator[None]:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure
 
 # How a trial's message begins when the model gave the option nothing to act on.
@@ -60,6 +61,10 @@ class Option(ABC):
     def values(cls, place: Place) -> list[list[bool | int]]:
         """Runs of values to try. Each run is followed for as long as its values win."""
         return [[True]]
+
+    def applied_to(self, job: Job) -> Job:
+        """The job that the steps are given, for an option that is also a key of the descriptor."""
+        return job
 
     def before_start(self, framework: str) -> None:  # noqa: B027
         """In a new probe, before the framework opens its device."""

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from batchfit_probe.options.base import Option, Parts, Place
+from batchfit_probe.protocol.job import Job
 
 
 class Compile(Option):
@@ -19,6 +20,9 @@ class Compile(Option):
     @classmethod
     def why_not(cls, place: Place) -> str | None:
         return "the job is compiled already" if place.is_compiled else super().why_not(place)
+
+    def applied_to(self, job: Job) -> Job:
+        return {**job, "compile": True}
 
     def took_effect(self, parts: Parts) -> bool:
         if parts.framework == "torch":

@@ -3,8 +3,9 @@ follow from what it declares."""
 
 from __future__ import annotations
 
-from batchfit._descriptor.kinds.base import Keys, Kind
+from batchfit._descriptor.kinds.base import Keys, Kind, Mode
 from batchfit._descriptor.kinds.generation import Generation
+from batchfit._descriptor.kinds.inference import Inference
 from batchfit._descriptor.kinds.learning import Learning
 from batchfit._descriptor.kinds.options import WithOptions
 from batchfit._descriptor.kinds.programs import PROGRAMS
@@ -20,19 +21,35 @@ KINDS: tuple[Kind, ...] = (
     Learning(),
     ScriptWithRate(),
     Training(),
+    Inference(),
 )
+
+
+def mode_of(keys: Keys) -> Mode:
+    """Inference for a mode of a later version."""
+    modes = (kind for kind in KINDS if isinstance(kind, Mode) and kind.holds(keys))
+    return next(modes, Inference())
+
+
+def takes(keys: Keys, key: str) -> bool:
+    """Whether the job that has `keys` may have `key` too."""
+    own = [kind for kind in KINDS if kind.holds(keys)]
+    is_common = all(key not in kind.adds for kind in KINDS)
+    is_added = any(key in kind.adds for kind in own)
+    return (is_common or is_added) and all(key not in kind.refuses for kind in own)
 
 
 def check_keys(keys: Keys) -> None:
     """Raises a `conflict` for a key or a value that this job does not take."""
-    own = [kind for kind in KINDS if kind.holds(keys)]
-    added = {key for kind in own for key in kind.adds}
     for kind in KINDS:
-        for key, reason in kind.refusals(keys) if kind in own else kind.adds.items():
-            if key in keys and (kind in own or key not in added):
+        if kind.holds(keys):
+            for key, reason in kind.refusals(keys):
                 raise conflict(key, reason)
-        if kind in own:
             kind.check(keys)
+        else:
+            for key, reason in kind.adds.items():
+                if key in keys and not takes(keys, key):
+                    raise conflict(key, reason)
 
 
 def declarations() -> list[dict[str, object]]:

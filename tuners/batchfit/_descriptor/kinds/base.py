@@ -41,6 +41,18 @@ class Kind:
         """Raises a `conflict` for what it needs of the values, beyond the declared keys."""
 
 
+class Mode(Kind):
+    """What a step does. Every job is of exactly one such kind."""
+
+    # What its rates count.
+    samples: ClassVar[str] = "samples"
+    tokens: ClassVar[str] = "tokens"
+    # Whether its steps can be timed with the user's loader.
+    times_loader: ClassVar[bool] = True
+    # Whether a call is a single step, so that only many calls show how they spread.
+    needs_many_calls: ClassVar[bool] = True
+
+
 class Program(Kind):
     """What brings the model and the loop. Every job is of exactly one such kind."""
 

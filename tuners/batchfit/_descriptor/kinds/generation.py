@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from batchfit._descriptor.kinds.base import Keys, Kind
+from batchfit._descriptor.kinds.base import Keys, Mode
 from batchfit._descriptor.sections import conflict
 
 _ITS_OWN = (
@@ -16,13 +16,15 @@ _NOT_COMPILED = (
 )
 
 
-class Generation(Kind):
+class Generation(Mode):
     """`mode: generate`."""
 
     name = "generation"
     when = {"mode": "^generate$"}
     adds = dict.fromkeys(_ITS_OWN, "is for text generation; remove it or set mode: generate")
     refuses = {"compile": _NOT_COMPILED, "options=compile": f"compile {_NOT_COMPILED}"}
+    samples, tokens = "prompts", "new tokens"
+    times_loader = needs_many_calls = False
 
     def check(self, keys: Keys) -> None:
         is_other_framework = keys.get("framework") in ("tensorflow", "mindspore")

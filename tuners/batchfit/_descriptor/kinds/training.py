@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from batchfit._descriptor.kinds.base import Keys, Kind
+from batchfit._descriptor.kinds.base import Keys, Mode
 from batchfit._descriptor.sections import conflict
 
 
-class Training(Kind):
+class Training(Mode):
     """`mode: train`."""
 
     name = "training"

@@ -31,7 +31,7 @@ class Largest(Objective):
             is_further = is_last or limit > start * (1 + policy.largest_resolution)
             # Early predictions of the limit are too cautious to rule anything out.
             is_early = len(own.working) == 1 or own.reach >= 2 * start
-            if is_further and (is_early or own.reach * policy.lagging_factor >= largest):
+            if is_further and (is_early or own.reach * policy.min_gap >= largest):
                 # A smaller step is the fall-back when time is short.
                 points += [variant.at(n) for n in (limit, sizes.between(start, limit)) if n]
         return points

@@ -8,10 +8,7 @@ from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.objectives.base import Objective
-
-_TIME_SHARE = 0.2
-# A fourfold batch that gains less than this, in log throughput, is on the plateau.
-_LEVEL = 0.1
+from batchfit._search.racing.policy import RACE
 
 
 class Learning(Objective):
@@ -29,7 +26,7 @@ class Learning(Objective):
         before = max((size for size in own.working if 3 * size <= top), default=0)
         rise = before and forecast.log_rate(variant.at(top)) - forecast.log_rate(variant.at(before))
         wanted = []
-        if not before or rise > _LEVEL:
+        if not before or rise > RACE.plateau_gain:
             larger = (sizes.at_most(factor * top) for factor in (4, 2))
             # A second reading is the only way to learn what a sample costs.
             wanted += [n for n in larger if top < n <= max(own.reach, 2 * top * (low == top))][:1]
@@ -38,7 +35,7 @@ class Learning(Objective):
             wanted.append(sizes.at_most(low / 2))
         points = [variant.at(n) for n in wanted if own.floor <= n < min(own.ceiling, own.too_slow)]
         spent = sum(trial.elapsed_seconds for trial in history.current)
-        left = _TIME_SHARE * forecast.question.deadline - spent
+        left = RACE.survey_share * forecast.question.deadline - spent
         new = [point for point in points if not history.visits(point)]
         is_first = len(history.trials) < 2
         return [point for point in new if is_first or forecast.cost(point, 2) < left]

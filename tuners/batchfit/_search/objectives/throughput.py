@@ -26,7 +26,7 @@ class Throughput(Objective):
 
         def is_tie(point: Point) -> bool:
             # It must be likely to be within the tolerance, not just as likely as not.
-            doubt = policy.tie_sigmas * forecast.doubt(point)
+            doubt = policy.sigmas * forecast.doubt(point)
             return forecast.log_rate(point) - min(doubt, policy.tie_doubt_share * tolerance) >= bar
 
         return simplest(forecast.question, [points[0], *filter(is_tie, points)])

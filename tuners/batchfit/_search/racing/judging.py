@@ -11,13 +11,8 @@ from batchfit._records.learning import TrainingRun
 from batchfit._search.intervals import student
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Course, Setting
+from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
-
-LEAST_REPEATS = 2
-# A rival is close if the leader needed this share of the race to get as far.
-_CLOSE = 0.5
-# A smaller lead that is not proven is a tie.
-_TIE = 1.25
 
 
 class Duel(NamedTuple):
@@ -54,7 +49,7 @@ def finalists(standings: Standings, course: Course) -> list[Setting]:
         reached = losses.final_loss(standings.runs(setting)[0])
         needed = losses.seconds_to(standings.runs(leader)[0], reached)
         is_whole = standings.first[setting].status == "ok"
-        return is_whole and (needed is None or needed >= _CLOSE * standings.seconds)
+        return is_whole and (needed is None or needed >= RACE.close_share * standings.seconds)
 
     close = [own for own in standings.ranked(standings.first) if own == leader or is_close(own)]
     others = [setting for setting in close if setting.batch != baseline.batch]
@@ -66,7 +61,7 @@ def finalists(standings: Standings, course: Course) -> list[Setting]:
 
 def judge(standings: Standings, course: Course) -> Result:
     baseline, tolerance = course.baseline, course.question.tolerance
-    repeated = [own for own in standings.first if len(standings.repeats(own)) >= LEAST_REPEATS]
+    repeated = [own for own in standings.first if len(standings.repeats(own)) >= RACE.least_repeats]
     steady = [own for own in repeated if standings.mean_score(own) < math.inf]
     steady.sort(key=standings.mean_score)
     tuned = _best(standings, course, [own for own in steady if own.batch == baseline.batch])
@@ -96,7 +91,7 @@ def _best(standings: Standings, course: Course, ranked: Sequence[Setting]) -> Se
     """A short race flatters high rates and small batches, so a near tie goes to the calmer."""
     for setting in ranked[1:]:
         lead = duel(standings, ranked[0], setting)
-        is_tie = lead and lead.is_exact and lead.speedup < _TIE and lead.interval[0] <= 1
+        is_tie = lead and lead.is_exact and lead.speedup < RACE.tie_lead and lead.interval[0] <= 1
         if is_tie and _is_calmer(course, setting, ranked[0]):
             return setting
     return ranked[0] if ranked else None
@@ -110,7 +105,7 @@ def duel(standings: Standings, ours: Setting, theirs: Setting) -> Duel | None:
     """At the lowest loss that all runs of both reached. A rival that starts well and then stalls
     is not beaten there, so it is also met halfway to our own lowest."""
     sides = standings.repeats(ours), standings.repeats(theirs)
-    if min(map(len, sides)) < LEAST_REPEATS or (start := standings.start_loss) is None:
+    if min(map(len, sides)) < RACE.least_repeats or (start := standings.start_loss) is None:
         return None
     own, other = (max(map(losses.final_loss, side)) for side in sides)
     if own >= start:

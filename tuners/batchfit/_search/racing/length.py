@@ -7,20 +7,10 @@ from typing import NamedTuple
 
 from batchfit._errors import JobError
 from batchfit._records.trial import Trial
-from batchfit._search.racing import losses, planner
+from batchfit._search.racing import losses
 from batchfit._search.racing.course import Course
+from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
-
-# Where the loss is checked, in shares of the run.
-CHECKS = (1 / 16, 1 / 8, 2 / 8, 3 / 8, 4 / 8, 5 / 8, 6 / 8, 7 / 8, 1)
-WARMUP_SHARE = 0.1
-# The time is divided among this many whole runs. Where steps are very slow, among the fewer.
-_RUNS, _FEWEST_RUNS = 26, 12
-_SHORTEST_SECONDS, _SCRIPT_STEPS = 0.2, 200
-# Held-out samples: those that cost the first share of a run's time, and up to `_ENOUGH` for the
-# second. A forward pass is about a third of a step.
-_CHECK_SHARES, _ENOUGH, _MOST, _FORWARD = (0.2, 0.5), 128, 4096, 1 / 3
-_LEAST_SAMPLES = 20
 
 
 class Length(NamedTuple):
@@ -46,7 +36,7 @@ def length_for(trials: Sequence[Trial], course: Course, remaining: float) -> Len
     standings = Standings(trials)
     if not latest.resumed:
         return kept._replace(seconds=_shortened(standings, course))
-    if standings.has_fallen and len(standings.repeats(course.baseline)) < planner.REPEATS:
+    if standings.has_fallen and len(standings.repeats(course.baseline)) < RACE.repeats:
         return kept
     longer = _affordable(course, remaining)
     return longer if longer.seconds > 1.5 * kept.seconds else kept
@@ -54,30 +44,32 @@ def length_for(trials: Sequence[Trial], course: Course, remaining: float) -> Len
 
 def seconds_needed(course: Course, seconds: float) -> float:
     """For a whole race of this length."""
-    return _RUNS * (course.rehearsal.start_seconds + (1 + _CHECK_SHARES[1]) * seconds)
+    return RACE.runs * (course.rehearsal.start_seconds + (1 + RACE.check_shares[1]) * seconds)
 
 
 def _affordable(course: Course, remaining: float) -> Length:
-    each, batch = remaining / _RUNS, course.baseline.batch
+    each, batch = remaining / RACE.runs, course.baseline.batch
     seconds = max(each - course.rehearsal.start_seconds, each / 3)
     held_out = None
     if course.rehearsal.owns_loop:
-        sample = (len(CHECKS) + 1) * _FORWARD / max(course.rates.values())
-        usual, most = (share * seconds / (1 + share) / sample for share in _CHECK_SHARES)
-        held_out = _whole_batches(course, min(max(usual, min(most, _ENOUGH)), _MOST))
+        sample = (len(RACE.checks) + 1) * RACE.forward_share / max(course.rates.values())
+        usual, most = (share * seconds / (1 + share) / sample for share in RACE.check_shares)
+        held_out = _whole_batches(
+            course, min(max(usual, min(most, RACE.enough_held_out)), RACE.most_held_out)
+        )
         seconds = max(seconds - held_out * sample, seconds / 2)
     elif size := course.question.dataset_size:
         # A script's losses are on unseen samples for one epoch only.
-        least = max(_SCRIPT_STEPS * batch.samples / course.rates[batch], _SHORTEST_SECONDS)
+        least = max(RACE.script_steps * batch.samples / course.rates[batch], RACE.shortest_seconds)
         seconds = min(seconds, max(size / max(course.rates.values()), least))
-    enough = planner.LEAST_STEPS * batch.samples / course.rates[batch]
-    seconds = max(seconds, min(enough, remaining / _FEWEST_RUNS))
+    enough = RACE.least_steps * batch.samples / course.rates[batch]
+    seconds = max(seconds, min(enough, remaining / RACE.fewest_runs))
     return Length(float(f"{max(seconds, 0.01):.2g}"), held_out)
 
 
 def _whole_batches(course: Course, wanted: float) -> int:
     if (size := course.question.dataset_size) is not None:
-        if size < _LEAST_SAMPLES:
+        if size < RACE.least_samples:
             cause = f"{size} samples are too few to hold some out and learn from the rest"
             raise JobError("bad_dataset", f"{cause}; give more, or use another objective")
         wanted = min(wanted, size / 10)
@@ -101,5 +93,5 @@ def _shortened(standings: Standings, course: Course) -> float:
         epoch = last.seconds * size / (last.steps * course.baseline.batch.samples)
         level = losses.seconds_to(run, final + 0.005 * ((run.start_loss or 0) - final))
         needed = 2 * max(level or seconds, epoch)
-    needed = max(needed, _SHORTEST_SECONDS)
+    needed = max(needed, RACE.shortest_seconds)
     return float(f"{needed:.2g}") if needed < seconds / 2 else seconds

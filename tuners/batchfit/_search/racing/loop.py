@@ -15,16 +15,12 @@ from batchfit._search.bench import Exhausted, Stop
 from batchfit._search.loop import job_error, quiet_optuna
 from batchfit._search.racing import planner, study
 from batchfit._search.racing.course import Course, Setting, TrainingBench
-from batchfit._search.racing.length import CHECKS, WARMUP_SHARE, Length, length_for
+from batchfit._search.racing.length import Length, length_for
+from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.learning import RunPlan, Trained
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure
-
-# What follows the race, such as a trainer's evaluation, gets this share of the time.
-_SPARE_SHARE = 0.04
-# A loss this many times its start, once the warm-up is well over, has diverged.
-_DIVERGED, _SETTLED_SHARE = 3, 0.2
 
 
 class Race:
@@ -52,7 +48,7 @@ class Race:
         """Raises a `JobError` where no other setting could help."""
         try:
             while True:
-                remaining = (1 - _SPARE_SHARE) * self._course.question.deadline
+                remaining = (1 - RACE.spare_share) * self._course.question.deadline
                 remaining -= self._bench.elapsed()
                 length = length_for(self.trials, self._course, remaining)
                 standings = Standings(self.trials, length.seconds)
@@ -119,7 +115,7 @@ class Race:
             self._record.dtype,
             setting.batch.accumulation,
             setting.learning_rate,
-            WARMUP_SHARE * length.seconds,
+            RACE.warmup_share * length.seconds,
             (self._course.question.seed + 1 + self._run.repeat) % 2**32,
             length.held_out or 0,
             length.batch_size(self._course),
@@ -130,12 +126,12 @@ class Race:
             message = f"the loss is not a number before any training; {fix}"
             raise Failure("numerics", message, "numerics")
         self._run = self._run._replace(start_loss=start)
-        for share in CHECKS:
+        for share in RACE.checks:
             if trained.seconds >= share * length.seconds:
                 continue  # one update has passed two checks
             self._keep(trained := self._bench.train(share * length.seconds))
-            is_far_up = trained.loss - start > (_DIVERGED - 1) * abs(start)
-            if not _is_number(trained.loss) or (is_far_up and share >= _SETTLED_SHARE):
+            is_far_up = trained.loss - start > (RACE.diverged_factor - 1) * abs(start)
+            if not _is_number(trained.loss) or (is_far_up and share >= 2 * RACE.warmup_share):
                 self._run = self._run._replace(diverged=True)
                 self._update(status="pruned", message="diverged")
                 return

@@ -6,17 +6,15 @@ import math
 from statistics import fmean
 
 from batchfit._records.learning import TrainingRun
-
-_WINDOW = 3
+from batchfit._search.racing.policy import RACE
 
 
 def smoothed(run: TrainingRun) -> list[float]:
     """The nearest curve that never rises (isotonic regression)."""
-    losses, count = [point.loss for point in run.points], len(run.points)
-    return [
-        min(max(fmean(losses[a : b + 1]) for b in range(at, count)) for a in range(at + 1))
-        for at in range(count)
-    ]
+    from scipy.optimize import isotonic_regression
+
+    losses = [point.loss for point in run.points]
+    return list(map(float, isotonic_regression(losses, increasing=False).x)) if losses else []
 
 
 def final_loss(run: TrainingRun) -> float:
@@ -27,7 +25,9 @@ def score(run: TrainingRun) -> float:
     """The lowest mean of a few checks in a row, which a lucky one cannot win."""
     if run.diverged or not (losses := [point.loss for point in run.points]):
         return math.inf
-    return min(fmean(losses[n : n + _WINDOW]) for n in range(max(1, len(losses) - _WINDOW + 1)))
+    return min(
+        fmean(losses[n : n + RACE.window]) for n in range(max(1, len(losses) - RACE.window + 1))
+    )
 
 
 def seconds_to(run: TrainingRun, target: float) -> float | None:

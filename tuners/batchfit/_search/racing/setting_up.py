@@ -9,9 +9,7 @@ from statistics import geometric_mean
 from batchfit._descriptor.sections import Baseline
 from batchfit._search.history import History
 from batchfit._search.racing.course import Batch, Course, Setting, TrainingBench
-
-# Where neither the descriptor nor the user's code names a rate.
-_USUAL_RATE, _USUAL_SGD_RATE = 1e-3, 1e-2
+from batchfit._search.racing.policy import RACE
 
 
 def course_for(bench: TrainingBench, survey: History, stated: Baseline) -> Course:
@@ -22,7 +20,7 @@ def course_for(bench: TrainingBench, survey: History, stated: Baseline) -> Cours
     if point != question.baseline:
         question = replace(question, baseline=point, baseline_source="assumed")
     rehearsal = bench.rehearse(point, accumulation)
-    usual = _USUAL_SGD_RATE if "sgd" in rehearsal.optimizer.name.lower() else _USUAL_RATE
+    usual = RACE.usual_sgd_rate if "sgd" in rehearsal.optimizer.name.lower() else RACE.usual_rate
     known = stated.learning_rate or rehearsal.optimizer.learning_rate
     baseline = Setting(Batch(point.batch_size, accumulation), known or usual)
     rates = {

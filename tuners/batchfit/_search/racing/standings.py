@@ -11,9 +11,7 @@ from batchfit._records.trial import Trial
 from batchfit._search.history import PASSED
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Batch, Setting
-
-# A loss has fallen once it has lost this share of its start, and this many times its jitter.
-_LEAST_FALL, _LEAST_JITTERS = 0.03, 4
+from batchfit._search.racing.policy import RACE
 
 
 class Standings:
@@ -69,7 +67,9 @@ class Standings:
     def fell(self, run: TrainingRun) -> bool:
         if (start := self.start_loss) is None or (score := losses.score(run)) == math.inf:
             return False
-        return start - score > max(_LEAST_FALL * abs(start), _LEAST_JITTERS * losses.jitter(run))
+        return start - score > max(
+            RACE.least_fall * abs(start), RACE.least_jitters * losses.jitter(run)
+        )
 
     @property
     def has_fallen(self) -> bool:

@@ -13,15 +13,13 @@ from batchfit._records.learning import TrainingRun
 from batchfit._records.trial import Trial
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Setting
+from batchfit._search.racing.policy import RACE
 
 SPACE: dict[str, BaseDistribution] = {
     "batch_size": IntDistribution(1, 2**31, log=True),
     "accumulation_steps": IntDistribution(1, 2**31, log=True),
     "learning_rate": FloatDistribution(1e-30, 1e30, log=True),
 }
-# Large batches start slowly, so none is judged before this share of its run.
-_GRACE = 0.35
-_FAR_BEHIND = 3
 
 
 class BehindPruner(optuna.pruners.BasePruner):
@@ -34,10 +32,10 @@ class BehindPruner(optuna.pruners.BasePruner):
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         run, leader = self._runs()
         seconds = run.points[-1].seconds
-        if leader is None or not _GRACE * run.race_seconds <= seconds < run.race_seconds:
+        if leader is None or not RACE.grace_share * run.race_seconds <= seconds < run.race_seconds:
             return False
         needed = losses.seconds_to(leader, losses.final_loss(run))
-        return needed is not None and _FAR_BEHIND * needed < seconds
+        return needed is not None and RACE.far_behind * needed < seconds
 
 
 def parameters(setting: Setting) -> dict[str, float]:

@@ -18,7 +18,7 @@ from batchfit_probe.backends.pytorch.hub_inputs import inputs_for
 from batchfit_probe.data.base import Data
 from batchfit_probe.project.models import ModelSource
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job, generates, trains
+from batchfit_probe.protocol.job import Job, trains
 from batchfit_probe.protocol.messages import refusal
 from batchfit_probe.registry import require
 
@@ -57,15 +57,13 @@ class HuggingFace(ModelSource):
             self.image_size = self.image_size or self._processor_size()
         self._override()
         self._refuse_random_quantized()
-        self._class = hub_tasks.model_class(self._config, job["model"]["task"], generates(job))
+        self._class = hub_tasks.model_class(self._config, job["model"]["task"], job["mode"])
 
     def build(self, dtype: torch.dtype | None) -> Any:
         config = copy.deepcopy(self._config)
         if self.weights == "random":
             kind = dtype or config.dtype or torch.float32
             model = self._class.from_config(config, dtype=kind, **self._options)
-            if generates(self.job):
-                self._read_generation_settings(model)
         else:
             with downloading(self.name):
                 model = self._class.from_pretrained(
@@ -93,7 +91,7 @@ class HuggingFace(ModelSource):
                 self._where, revision=self._revision, trust_remote_code=False
             )
 
-    def _read_generation_settings(self, model: Any) -> None:
+    def read_generation_settings(self, model: Any) -> None:
         """Only `from_pretrained` does so itself. Older repositories keep them in config.json."""
         settings = require("transformers", "hub").GenerationConfig
         with contextlib.suppress(OSError):

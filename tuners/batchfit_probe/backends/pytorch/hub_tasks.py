@@ -8,12 +8,16 @@ from typing import Any
 from batchfit_probe.project.tasks import HEADS
 from batchfit_probe.protocol.messages import refusal
 
-_GENERATING = (
-    "text-generation",
-    "text2text-generation",
-    "image-to-text",
-    "automatic-speech-recognition",
-)
+# For a mode that not every head serves: the tasks that do, first a decoder's and then an
+# encoder-decoder's.
+_TASKS_OF_MODE = {
+    "generate": (
+        "text-generation",
+        "text2text-generation",
+        "image-to-text",
+        "automatic-speech-recognition",
+    )
+}
 
 
 def _auto(head: str) -> Any:
@@ -32,13 +36,13 @@ def _task_named(class_names: list[str], config: Any) -> str | None:
     return None
 
 
-def model_class(config: Any, task: str, generates: bool = False) -> Any:
+def model_class(config: Any, task: str, mode: str) -> Any:
     """The `AutoModel` class for a task; `auto` takes the head that the model was saved with."""
     if task == "auto":
         fallback = "text2text-generation" if config.is_encoder_decoder else "feature-extraction"
         task = _task_named(config.architectures or [], config) or fallback
-        if generates and task not in _GENERATING:
-            task = _GENERATING[bool(config.is_encoder_decoder)]
+        if task not in (able := _TASKS_OF_MODE.get(mode, (task,))):
+            task = able[bool(config.is_encoder_decoder)]
     for head in HEADS[task]:
         if _classes(head, config):
             return _auto(head)

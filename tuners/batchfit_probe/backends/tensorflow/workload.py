@@ -47,7 +47,7 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
 
     def use_options(self, options: Mapping[str, bool | int]) -> None:
         super().use_options(options)
-        if self.options.compiles and not self.device.has_xla:
+        if self.job["compile"] and not self.device.has_xla:
             raise does_not_apply(f"{self.device.kind} has no XLA")
 
     def parts(self) -> Parts:

@@ -7,6 +7,7 @@ from typing import Any
 
 from batchfit_probe.backends.pytorch.generation import prompts
 from batchfit_probe.backends.pytorch.generation.steps import Generation, HubGeneration
+from batchfit_probe.backends.pytorch.hub import HuggingFace
 from batchfit_probe.backends.pytorch.hub_inputs import TEXT_TOKENS
 from batchfit_probe.backends.pytorch.sources import synthetic_data
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
@@ -41,6 +42,12 @@ class GenerationWorkload(TorchWorkload, Generating):
         # `generate` has to wait for the device, to see whether every sequence has ended.
         notes = super().check(batch_size, dtype, reference_size)
         return [note for note in notes if note.code != "hidden_sync"]
+
+    def _build(self, precision: Precision) -> Any:
+        model = super()._build(precision)
+        if isinstance(self.source, HuggingFace) and self.source.weights == "random":
+            self.source.read_generation_settings(model)
+        return model
 
     def _new_steps(self, model: Any, precision: Precision) -> Any:
         # Each token makes the cache's tensors a little larger, so that none of the allocator's
