@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 import batchfit
-from batchfit._descriptor.spec import with_fixed_size
+from batchfit._descriptor.fixed_size import with_fixed_size
 from batchfit._process.git import checkout_of
 from batchfit._process.launcher import Launcher
 from batchfit._reports.files import parse_report, read_report
@@ -104,6 +104,12 @@ def test_only_a_fixed_size_steadies_the_heap_and_the_users_own_setting_stays(mon
     fixed, searched = (Launcher("torch", job, "cpu").environment for job in jobs)
     assert (fixed["MALLOC_MMAP_THRESHOLD_"], "MALLOC_TRIM_THRESHOLD_" in fixed) == ("4096", True)
     assert "MALLOC_TRIM_THRESHOLD_" not in searched
+
+
+def test_equal_limits_alone_neither_steady_the_heap_nor_repeat_the_answer():
+    spec = batchfit.Spec.load("timm:a", {"limits.min_batch_size": 8, "limits.max_batch_size": 8})
+    assert not spec._has_fixed_size()
+    assert "MALLOC_TRIM_THRESHOLD_" not in Launcher("torch", spec.model_dump(), "cpu").environment
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")

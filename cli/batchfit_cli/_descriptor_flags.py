@@ -106,7 +106,7 @@ def _overrides(
         option("KEY=VALUE", "Any descriptor key: model.args.num_classes=10. Repeatable.", "--set"),
     ] = None,
 ) -> Overrides:
-    from batchfit._descriptor.spec import with_fixed_size
+    from batchfit._descriptor.fixed_size import with_fixed_size
 
     flags = {
         "dataset.inputs": [{"shape": shape} for shape in inputs or []],

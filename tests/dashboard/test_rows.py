@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from batchfit import Spec
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.progress import Progress
 from batchfit._render.rows import facts
@@ -11,6 +12,8 @@ from batchfit_cli._options import Format
 from batchfit_cli._report import OutputOptions, print_report
 from batchfit_service._api.pages import _progress_sentence
 from made_reports import compared_report
+
+_RACE = {"model": "hf:a/b", "objective": "learning", "dataset": {"source": "npz:a.npz"}}
 
 
 def _facts(report):
@@ -53,7 +56,8 @@ def test_progress_lines_say_why_a_trial_was_made(capsys):
 
 
 def test_a_running_jobs_page_names_options_and_calls_no_size_fastest_during_a_race():
-    job, trial = SimpleNamespace(status="running"), compared_report().trials[4]
+    job = SimpleNamespace(status="running", spec=Spec.load(_RACE))
+    trial = compared_report().trials[4]
     with_option = trial._replace(options={"threads": 4})
     assert "256 in fp32 + threads=4, at 970" in _progress_sentence(job, [with_option])
     assert _progress_sentence(job, [trial, trial._replace(purpose="race")]).startswith("Racing")

@@ -9,7 +9,7 @@ import pytest
 
 import batchfit
 from batchfit._search.racing import length, planner
-from batchfit._search.racing.policy import RACE
+from batchfit._search.racing_policy import RACE
 from support import REPOSITORY
 
 pytestmark = [pytest.mark.xdist_group("learning"), pytest.mark.long]

@@ -18,7 +18,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.steps import StepBench
-from batchfit._process.host_noise import advise_steady_heap
+from batchfit._process.fixed_size_heap import advise_steady_heap
 from batchfit._process.neighbours import Neighbours
 from batchfit._records.base import Message
 from batchfit._records.environment import Workload
@@ -92,7 +92,7 @@ def _explain(
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
     # The summary shows only the first: after what was measured, and before the guess at options.
-    advice += advise_steady_heap(spec.model_dump(include={"limits"}), best.device)
+    advice += advise_steady_heap(spec.model_dump(include={"limits", "baseline"}), best.device)
     if bench.abilities.explains:
         advice += advise_options(best, question, bench.model)
     best = best._replace(rule_of_thumb=shape.rule_of_thumb())

@@ -15,8 +15,8 @@ from batchfit._records.trial import Trial
 from batchfit._search.racing import judging, length, losses, planner
 from batchfit._search.racing.course import Course
 from batchfit._search.racing.curves import curves_of
-from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
+from batchfit._search.racing_policy import RACE
 
 # What the survey would say of a throughput answer. The race trains with the loader.
 _NOT_FOR_A_RACE = ("recipe_change", "unconfirmed", "time_limit", "input_not_measured")

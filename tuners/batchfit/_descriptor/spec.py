@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -22,6 +21,7 @@ from batchfit import _units
 from batchfit._descriptor import names
 from batchfit._descriptor.bounds import check_size, short
 from batchfit._descriptor.documents import read_document
+from batchfit._descriptor.fixed_size import has_fixed_size
 from batchfit._descriptor.kinds import check_keys, mode_of
 from batchfit._descriptor.kinds.base import Keys, Mode, Program
 from batchfit._descriptor.kinds.programs import program_of
@@ -292,7 +292,7 @@ class Spec(Section):
             raise SpecError([("model.argv", f"{cause}; {fix}")])
 
     def _has_fixed_size(self) -> bool:
-        return self.limits.min_batch_size == self.limits.max_batch_size == self.baseline.batch_size
+        return has_fixed_size(self.model_dump(include={"limits", "baseline"}))
 
     def _names_files(self) -> bool:
         return bool(self.interpreter) or any(s.is_local for s in self._sources().values())
@@ -326,22 +326,6 @@ def _with_value(data: object, path: list[str], value: object) -> dict[str, Any]:
         section[key] = {"source": section[key]}
     section[key] = _with_value(section.get(key), rest, value) if rest else value
     return section
-
-
-def with_fixed_size(overrides: Mapping[str, Any], batch_size: object) -> dict[str, Any]:
-    """Adds the keys that have one size measured, and none searched."""
-    keys = ("limits.min_batch_size", "limits.max_batch_size", "baseline.batch_size")
-    try:
-        size = _units.parse_int(batch_size)
-        if size < 1:
-            raise ValueError(f"should be 1 or more, got {size}")
-    except ValueError as error:
-        raise SpecError([("batch_size", str(error))]) from None
-    for key, allows in zip(keys, (operator.le, operator.ge, operator.eq), strict=True):
-        given = _units.number_if_any(overrides.get(key, size))
-        if not isinstance(given, int) or not allows(given, size):
-            raise SpecError([(key, f"contradicts a fixed batch size of {size}; leave it out")])
-    return {"limits.multiple_of": 1, **overrides, **dict.fromkeys(keys, size)}
 
 
 def _all_errors(data: dict[str, Any], error: ValidationError) -> Sequence[Mapping[str, Any]]:

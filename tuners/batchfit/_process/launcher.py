@@ -17,8 +17,8 @@ from typing import Self, cast
 import batchfit_probe
 from batchfit._errors import JobError
 from batchfit._platform import require_posix
+from batchfit._process.fixed_size_heap import heap_variables
 from batchfit._process.group import Group
-from batchfit._process.host_noise import STEADY_HEAP, allows_one_size
 from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
 from batchfit._process.probe import POLL_SECONDS, Probe, Watch
@@ -119,9 +119,7 @@ class Launcher:
     ) -> None:
         require_posix()
         self.framework, self.job, self.protection = framework, job, protection
-        self.environment = probe_environment(os.environ, device)
-        if allows_one_size(job):
-            self.environment = STEADY_HEAP | self.environment
+        self.environment = heap_variables(job) | probe_environment(os.environ, device)
         if interpreter:
             self.environment = for_interpreter(self.environment, interpreter)
         self.interpreter = interpreter or sys.executable

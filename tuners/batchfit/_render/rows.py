@@ -189,7 +189,7 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
         )
         yield Fact("p95 latency", p95, allowed, in_summary=True)
     if left := best.left_out:
-        parts = (f"{_percent(share)} {name.replace('_', ' ')}" for name, share in left.items())
+        parts = (f"{as_percent(share)} {name.replace('_', ' ')}" for name, share in left.items())
         yield Fact("Left out of the rate", ", ".join(parts), "of the time watched", in_summary=True)
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
 

@@ -1,4 +1,4 @@
-"""Every constant that steers the search; a race's are in `racing/policy.py`.
+"""Every constant that steers the search; a race's are in `racing_policy.py`.
 
 `make bench-ablation` shows what each rule gains. Gains and margins are in log throughput, so 0.02
 is about 2%.

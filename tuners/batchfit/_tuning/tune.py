@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from batchfit._descriptor.fixed_size import with_fixed_size
 from batchfit._descriptor.frameworks import framework_for
-from batchfit._descriptor.spec import Spec, with_fixed_size
+from batchfit._descriptor.spec import Spec
 from batchfit._errors import SpecError
 from batchfit._platform import require_posix
 from batchfit._process.devices import list_devices, requested_devices

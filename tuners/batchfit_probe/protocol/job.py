@@ -92,14 +92,6 @@ def trains(job: Job) -> bool:
     return job.get("mode") == "train"
 
 
-def generates(job: Job) -> bool:
-    return job.get("mode") == "generate"
-
-
-def learns(job: Job) -> bool:
-    return job.get("objective") == "learning"
-
-
 def trainer_label(model_class: str) -> str:
     """What follows `live:` in the `model.source` of a trainer. No class has such a name."""
     return f"Trainer({model_class})"

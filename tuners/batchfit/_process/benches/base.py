@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
+from batchfit._descriptor.fixed_size import has_fixed_size
 from batchfit._descriptor.spec import Spec
 from batchfit._process.clock import JobClock
 from batchfit._process.code_version import CodeVersion
-from batchfit._process.host_noise import allows_one_size, host_speed
+from batchfit._process.host_noise import host_speed
 from batchfit._process.launcher import Launcher
 from batchfit._process.meters import Meter
 from batchfit._process.session import ProbeSession
@@ -123,6 +124,6 @@ class DeviceBench(ABC):
 
     def _with_host_speed(self, block: Block) -> Block:
         """A regression check and an option's turns allow for it."""
-        is_compared = allows_one_size(self.job) or self._purpose == "option"
+        is_compared = has_fixed_size(self.job) or self._purpose == "option"
         is_wanted = is_compared and self.device.kind == "cpu"
         return replace(block, host_speed=host_speed()) if is_wanted else block

@@ -8,7 +8,7 @@ from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.objectives.base import Objective
-from batchfit._search.racing.policy import RACE
+from batchfit._search.racing_policy import RACE
 
 
 class Learning(Objective):

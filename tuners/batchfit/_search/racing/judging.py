@@ -11,8 +11,8 @@ from batchfit._records.learning import TrainingRun
 from batchfit._search.intervals import student
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Course, Setting
-from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
+from batchfit._search.racing_policy import RACE
 
 
 class Duel(NamedTuple):

@@ -9,8 +9,8 @@ from batchfit._errors import JobError
 from batchfit._records.trial import Trial
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Course
-from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
+from batchfit._search.racing_policy import RACE
 
 
 class Length(NamedTuple):

@@ -16,8 +16,8 @@ from batchfit._search.loop import job_error, quiet_optuna
 from batchfit._search.racing import planner, study
 from batchfit._search.racing.course import Course, Setting, TrainingBench
 from batchfit._search.racing.length import Length, length_for
-from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
+from batchfit._search.racing_policy import RACE
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.learning import RunPlan, Trained
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure

@@ -6,7 +6,7 @@ import math
 from statistics import fmean
 
 from batchfit._records.learning import TrainingRun
-from batchfit._search.racing.policy import RACE
+from batchfit._search.racing_policy import RACE
 
 
 def smoothed(run: TrainingRun) -> list[float]:

@@ -13,8 +13,8 @@ from statistics import median
 from batchfit._search.history import NO_ROOM
 from batchfit._search.racing import judging
 from batchfit._search.racing.course import Batch, Course, Setting, rounded
-from batchfit._search.racing.policy import RACE
 from batchfit._search.racing.standings import Standings
+from batchfit._search.racing_policy import RACE
 
 
 def next_run(standings: Standings, course: Course, remaining: float) -> Setting | None:

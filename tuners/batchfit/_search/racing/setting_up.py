@@ -9,7 +9,7 @@ from statistics import geometric_mean
 from batchfit._descriptor.sections import Baseline
 from batchfit._search.history import History
 from batchfit._search.racing.course import Batch, Course, Setting, TrainingBench
-from batchfit._search.racing.policy import RACE
+from batchfit._search.racing_policy import RACE
 
 
 def course_for(bench: TrainingBench, survey: History, stated: Baseline) -> Course:

@@ -11,7 +11,7 @@ from batchfit._records.trial import Trial
 from batchfit._search.history import PASSED
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Batch, Setting
-from batchfit._search.racing.policy import RACE
+from batchfit._search.racing_policy import RACE
 
 
 class Standings:

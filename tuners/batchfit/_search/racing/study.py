@@ -13,7 +13,7 @@ from batchfit._records.learning import TrainingRun
 from batchfit._records.trial import Trial
 from batchfit._search.racing import losses
 from batchfit._search.racing.course import Setting
-from batchfit._search.racing.policy import RACE
+from batchfit._search.racing_policy import RACE
 
 SPACE: dict[str, BaseDistribution] = {
     "batch_size": IntDistribution(1, 2**31, log=True),

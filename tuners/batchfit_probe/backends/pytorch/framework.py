@@ -14,8 +14,10 @@ from batchfit_probe.backends.pytorch.trainers.workload import TrainerWorkload
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
 from batchfit_probe.interfaces import Device, Workload
 from batchfit_probe.project.project import Project
-from batchfit_probe.protocol.job import Job, generates, is_trainer, trains
+from batchfit_probe.protocol.job import Job, is_trainer, trains
 from batchfit_probe.protocol.messages import DataInfo, GpuSupport
+
+_WORKLOAD_OF_MODE: dict[str, type[TorchWorkload]] = {"generate": GenerationWorkload}
 
 
 class Torch(BuiltInFramework):
@@ -32,7 +34,7 @@ class Torch(BuiltInFramework):
         self, job: Job, project: Project, device: Device, known: DataInfo | None
     ) -> Workload:
         kind = TrainerWorkload if is_trainer(job["model"]["source"]) else TorchWorkload
-        return (GenerationWorkload if generates(job) else kind)(job, project, device, known)
+        return _WORKLOAD_OF_MODE.get(job["mode"], kind)(job, project, device, known)
 
     def threads(self) -> int:
         return torch.get_num_threads()

@@ -14,7 +14,6 @@ from batchfit_probe.backends.tensorflow import compat, policies
 from batchfit_probe.backends.tensorflow.gradients import identity, noting_gradients
 from batchfit_probe.data.structures import flatten
 from batchfit_probe.numerics.precision import Precision
-from batchfit_probe.protocol.job import learns
 from batchfit_probe.protocol.messages import refusal
 
 
@@ -117,7 +116,7 @@ class Training(KerasSteps):
             return  # it has compiled itself, with optimizers under names of its own
         is_scaled = any(x.dtype_policy.name == "mixed_float16" for x in compat.layers_of(model))
         chosen = self._choose_optimizer(settings)
-        chosen = compat.without_schedule(chosen) if learns(job) else chosen
+        chosen = compat.without_schedule(chosen) if job["objective"] == "learning" else chosen
         self.optimizer = compat.new_optimizer(chosen, is_scaled)
         if self.repeatable:
             # A graph that makes variables is traced twice.
