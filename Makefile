@@ -18,7 +18,7 @@ PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-options bench-generate bench-diff test-lowest
-.PHONY: bench-learning
+.PHONY: bench-learning bench-loops
 
 # Makes one, unless it is there already with the same Python.
 define environment
@@ -112,6 +112,9 @@ bench-diff: install
 
 bench-scripts: install
 	$(BIN)/python benchmarks/scripts.py $(if $(SCRIPTS),--outside "$(SCRIPTS)")
+
+bench-loops: install
+	$(BIN)/python benchmarks/loops/run.py $(ARGS)
 
 bench-options: install
 	$(BIN)/python benchmarks/options.py $(ARGS)

@@ -39,6 +39,6 @@ def test_its_flag_its_size_and_its_samples_are_found(
         assert bench.adapted(project.spec(argv)).mode == ("infer" if infers else "train")
         bench.warm_up(Point(24, "as-is"), 1, "search")
         block = bench.run(6)
-        assert (block.steps, block.samples) == (6, 144)
+        assert block.samples == 24 * block.steps >= 144
         assert (bench.model.batch_flag, bench.model.own_dtype) == (flag, "fp32")
     assert sorted(project.root.rglob("*")) == before

@@ -15,6 +15,13 @@ def measured(bench, size, steps=6, dtype="as-is", accumulation=1):
     return bench.run(steps)
 
 
+def samples_a_batch(bench, size, steps=6, **keys):
+    """A block may be longer than asked, to hold a whole period of slow steps."""
+    block = measured(bench, size, steps, **keys)
+    assert block.steps >= steps
+    return block.samples / block.steps
+
+
 @pytest.mark.parametrize(
     "habit",
     [
@@ -26,8 +33,8 @@ def measured(bench, size, steps=6, dtype="as-is", accumulation=1):
 def test_each_batch_counts_once(project_of, habit):
     with project_of().bench(["--habit", habit]) as bench:
         assert bench.load().batch_size == 16
-        block = measured(bench, 5 if habit == "time_first" else 12)
-        assert (block.steps, block.samples) == (6, 30 if habit == "time_first" else 72)
+        size = 5 if habit == "time_first" else 12
+        assert samples_a_batch(bench, size) == size
         assert (bench.model.batch_flag, bench.model.own_dtype) == ("--batch-size", "fp32")
         assert set(bench.model.files) == {"habits.py", "layers.py"}
 
@@ -35,7 +42,7 @@ def test_each_batch_counts_once(project_of, habit):
 def test_a_placeholder_in_a_folders_name_leaves_the_script_its_own_size(project_of):
     with project_of().bench(["--out", "runs/bs{batch_size}"]) as bench:
         assert bench.load().batch_size == 16
-        assert measured(bench, 12).samples == 72
+        assert samples_a_batch(bench, 12) == 12
 
 
 @pytest.mark.parametrize("habit", ["loader", "sliced", "stream", "inferring"])
@@ -43,9 +50,10 @@ def test_a_short_last_batch_counts_as_what_it_holds(project_of, habit):
     mode = "infer" if habit == "inferring" else "train"
     with project_of().bench(f"--habit {habit} --samples 20 -b {{batch_size}}", mode=mode) as bench:
         bench.load()
-        # Three epochs of 16 and 4, and then a whole batch.
         block = measured(bench, 16, steps=4)
-        assert (block.steps, block.samples) == (7, 76)
+        # Epochs of 16 and 4, and perhaps one of those again.
+        assert block.samples >= 64
+        assert block.samples - 20 * (block.steps // 2) in ((4, 16) if block.steps % 2 else (0,))
 
 
 @pytest.mark.parametrize(("habit", "accumulation"), [("accumulating", 2), ("overflowing", 1)])
@@ -54,15 +62,17 @@ def test_the_scripts_own_accumulation_is_reported_and_skipped_updates_are_none(
 ):
     with project_of().bench(["--habit", habit]) as bench:
         bench.load()
-        best = bench.amended(made_report().recommendation._replace(steps_per_epoch=10))
-    assert (best.accumulation_steps, best.steps_per_epoch) == (accumulation, 10 // accumulation)
+        best = bench.amended(made_report().recommendation)
+    assert best.accumulation_steps == accumulation
+    assert [vars(change) for change in best.changes] == [
+        {"setting": "batch_size", "before": 16, "after": best.batch_size, "where": "--batch-size"}
+    ]
 
 
 def test_a_batch_that_is_a_share_of_the_flag_counts_as_that(project_of):
     with project_of().bench(["--habit", "halved", "-b", "24"]) as bench:
         assert bench.load().batch_size == 24
-        block = measured(bench, 40)
-        assert (block.steps, block.samples) == (6, 120)
+        assert samples_a_batch(bench, 40) == 20
 
 
 def test_validating_between_epochs_is_left_out(project_of):
@@ -71,7 +81,8 @@ def test_validating_between_epochs_is_left_out(project_of):
         start = bench.elapsed()
         block = measured(bench, 16, steps=4)
         # The script sleeps for 0.3 s after it validates.
-        assert (block.steps, block.samples) == (4, 64)
+        assert block.samples == 16 * block.steps
+        assert block.left_out_seconds["validation"] >= 0.3
         assert bench.elapsed() - start - block.seconds >= 0.3
 
 
@@ -80,13 +91,13 @@ def test_a_script_that_only_infers_is_timed_as_inference(project_of):
     with project_of().bench(argv) as bench:
         bench.load()
         assert bench.adapted(project_of().spec(argv)).mode == "infer"
-        assert measured(bench, 16).samples == 96
+        assert samples_a_batch(bench, 16) == 16
 
 
 def test_a_script_that_ends_too_soon_gets_more_epochs_but_its_command_does_not(project_of):
     with project_of().bench(["--epochs", "1", "--samples", "64"]) as bench:
         assert bench.load().size == 64
-        assert measured(bench, 64).samples == 6 * 64
+        assert samples_a_batch(bench, 64) == 64
         assert bench.command(Point(64, "as-is"), 1).endswith(
             "habits.py --epochs 1 --samples 64 --batch-size 64"
         )
@@ -114,7 +125,7 @@ def test_placeholders_keep_the_effective_batch_and_try_dtypes(project_of):
         spec = bench.adapted(project_of().spec(argv))
         assert (spec.limits.effective_batch_size, spec.baseline.dtype) == (32, "fp32")
         assert "bf16" in spec.dtypes
-        assert measured(bench, 8, steps=1, dtype="bf16", accumulation=4).samples == 32
+        assert measured(bench, 8, steps=1, dtype="bf16", accumulation=4).samples % 32 == 0
         assert bench.command(Point(8, "bf16"), 4).endswith(
             "--accumulate 4 --precision=bfloat16 --batch-size 8"
         )
@@ -177,8 +188,56 @@ def test_a_swallowed_lack_of_memory_counts(project_of):
 def test_no_process_outlives_a_trial(project_of):
     with project_of().bench("--habit workers") as bench:
         bench.load()
-        assert measured(bench, 16).samples == 96
+        assert samples_a_batch(bench, 16) == 16
         children = psutil.Process(bench.session._probe.pid).children(recursive=True)
         assert len(children) >= 3
     psutil.wait_procs(children, 0.5)
     assert not [c for c in children if c.is_running() and c.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_size_that_the_script_divides_by_its_accumulation_is_given_whole(project_of):
+    argv = "--habit dividing -b 64 --accumulate 8"
+    with project_of().bench(argv, limits={"effective_batch_size": 64}) as bench:
+        assert bench.load().batch_size == 8
+        assert samples_a_batch(bench, 32, accumulation=2) == 32
+        assert bench.command(Point(8, "as-is"), 8).endswith(argv)
+        assert bench.command(Point(64, "as-is"), 1).endswith("-b 64 --accumulate 1")
+
+
+def test_a_size_in_tokens_is_followed_and_sets_no_limit(project_of):
+    with project_of().bench("--habit tokens -b 512") as bench:
+        data = bench.load()
+        assert (data.batch_size, data.size) == (512, None)
+        block = measured(bench, 2048, steps=1)
+        # Sentences of 10 and of 30 tokens take turns.
+        assert block.samples == block.steps * (204 + 68) / 2
+
+
+@pytest.mark.parametrize(("habit", "samples"), [("repeating", 4096), ("endless", None)])
+def test_the_datas_size_is_in_samples_or_unknown(project_of, habit, samples):
+    with project_of().bench(["--habit", habit]) as bench:
+        assert bench.load().size == samples
+
+
+def test_a_size_that_never_updates_fails_alone(project_of):
+    with project_of().bench("--habit accumulating_in_epochs --samples 64") as bench:
+        bench.load()
+        with pytest.raises(Failure, match=r"never updates|before its first update") as caught:
+            measured(bench, 64)
+        assert caught.value.code is None
+        assert samples_a_batch(bench, 32) == 32
+
+
+def test_a_size_that_is_too_slow_for_the_job_makes_way_for_a_small_one(project_of):
+    with project_of().bench("--habit slow -b 256") as bench:
+        bench.clock.limit = bench.elapsed() + 15
+        assert bench.load().batch_size == 256
+        with pytest.raises(Failure, match="too slow") as caught:
+            measured(bench, 256)
+        assert (caught.value.status, caught.value.code) == ("timeout", None)
+        assert measured(bench, 1, steps=2).samples == 2
+
+
+def test_a_script_finds_a_terminal_that_has_no_input(project_of):
+    with project_of().bench("--habit terminal") as bench:
+        assert bench.load().batch_size == 16

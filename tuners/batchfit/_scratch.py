@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import socket
 import stat
@@ -20,6 +19,8 @@ _ON_DISK = "/var/tmp"
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Its path holds no link, and only this user can enter it."""
+    import fcntl  # Windows lacks it, and must get as far as being told so
+
     parent = (parent or _parent()).resolve()
     _sweep(parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
@@ -66,6 +67,8 @@ def _lock_name() -> str:
 
 
 def _sweep(parent: Path) -> None:
+    import fcntl  # Windows lacks it, and must get as far as being told so
+
     for folder in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             if folder.lstat().st_uid != os.geteuid() or folder.is_symlink():

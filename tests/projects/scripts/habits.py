@@ -210,6 +210,57 @@ def importing():
     loader()
 
 
+def dividing():
+    accumulating(batches(DataLoader(data, size // args.accumulate)))
+
+
+def tokens():
+    lengths = [10, 30] * 200
+    groups = [[n] * max(1, size // n) for n in lengths]
+    sentences = [torch.ones(n, 12) for n in range(31)]
+    train((x, 0) for x in batches(DataLoader(sentences, batch_sampler=groups)))
+
+
+def repeating():
+    class Forever:
+        sampler = torch.utils.data.BatchSampler(range(len(data)), size, False)
+
+        def __iter__(self):
+            while True:
+                yield from self.sampler
+
+    train(DataLoader(data, batch_sampler=Forever()))
+
+
+def endless():
+    sampler = torch.utils.data.RandomSampler(data, replacement=True, num_samples=10**10)
+    train(DataLoader(data, size, sampler=sampler))
+
+
+def accumulating_in_epochs():
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    for _ in range(args.epochs):
+        for count, (x, y) in enumerate(DataLoader(data, size), 1):
+            loss_of(x, y).backward()
+            if count % args.accumulate == 0:
+                optimizer.step()
+
+
+def slow():
+    def collate(rows):
+        time.sleep(0.1 * len(rows))
+        return torch.utils.data.default_collate(rows)
+
+    train(DataLoader(data, size, collate_fn=collate))
+
+
+def terminal():
+    lines, columns = map(int, os.popen("stty size").read().split())
+    assert (columns, lines) == os.get_terminal_size()
+    assert sys.stdin.read() == ""
+    loader()
+
+
 def failing():
     print("reading the labels")
     raise KeyError("label")

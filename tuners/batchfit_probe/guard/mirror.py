@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import shutil
@@ -180,6 +179,8 @@ class Mirror:
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
+        import fcntl  # Windows lacks it, and must get as far as being told so
+
         folder = os.open(self._plan.trial, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)

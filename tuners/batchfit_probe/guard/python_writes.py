@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import os
 import sys
@@ -148,6 +147,8 @@ def _absolute(name: object, folder: int | None = None) -> str | None:
 
 
 def _path_of(descriptor: int) -> str:
+    import fcntl  # Windows lacks it, and must get as far as being told so
+
     if sys.platform != "darwin":
         return f"/proc/self/fd/{descriptor}"
     with contextlib.suppress(OSError):

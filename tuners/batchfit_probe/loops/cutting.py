@@ -129,7 +129,8 @@ def _position(batches: Sequence[Batch], fed: Sequence[Fed], counting: Counting) 
     if counting.position is not None:
         return counting.position
     is_ragged = any(fetched.epoch.is_ragged for given in fed for fetched in given.taken)
-    sized = [batch.lengths for batch in reversed(batches) if any(batch.lengths)]
+    new = (batch for batch, given in zip(batches, fed, strict=True) if not given.reuses_batch)
+    sized = [batch.lengths for batch in new if any(batch.lengths)][::-1]
     shown = [n.index(counting.expected) for n in sized if counting.expected in n and not is_ragged]
     # A loader's size counts before an axis that equals it, and a short last batch hides it.
     return min(shown[:2], default=(0 if sized[0][0] else 1) if sized else None)

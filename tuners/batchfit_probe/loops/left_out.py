@@ -31,12 +31,15 @@ def find(updates: Sequence[Update], fed: Sequence[Fed], counting: Counting) -> L
     recurring = _recurring(updates, sides) | set(counting.recurring)
     seconds: list[dict[str, float]] = []
     on_the_clock: set[int] = set()
+    previous: set[int] = set()
     last: Fetched | None = None
     for update, given, side in zip(updates, fed, sides, strict=True):
         events = update.events
         rare = {index for index in side if _place(events[index]) not in recurring}
         foreign = {index for index, event in enumerate(events) if _is_foreign(event, given)}
-        gap = _between_epochs(events, given, last, rare | foreign) if last else range(0)
+        new = {index for index in side if _place(events[index]) not in previous}
+        previous = {_place(events[index]) for index in side}
+        gap = _between_epochs(events, given, last, new | foreign) if last else range(0)
         own: defaultdict[str, float] = defaultdict(float)
         validates = not side.isdisjoint(gap) and any(
             isinstance(events[index], Fetched) for index in foreign.intersection(gap)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -180,11 +181,12 @@ class Timer:
         self._ends, self._next_look = 0, min(int(ahead), _MOST_UNSEEN_UPDATES)
 
     def _ends_per_step(self) -> tuple[int, int]:
-        """How many events that may end a step the last one held, and how many have followed."""
-        ends = [0, 0, *(step.end for step in self.latest.steps)][-2:]
-        parts = self._events[ends[0] : ends[1]], self._events[ends[1] :]
-        own, since = (sum(map(self._may_end_step, part)) for part in parts)
-        return max(own, 1), since
+        """The fewest events that may end a step in any recent one, so that no look comes late;
+        and how many have followed the last."""
+        ends = [0, *(step.end for step in self.latest.steps), len(self._events)]
+        parts = (self._events[a:b] for a, b in itertools.pairwise(ends[-_CONTEXT_STEPS:]))
+        *counts, since = (sum(map(self._may_end_step, part)) for part in parts)
+        return min(counts[1:] or counts, default=1), since
 
     def _shorten(self, latest: Cut) -> None:
         if len(latest.steps) > 2 * _CONTEXT_STEPS:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import struct
-import termios
 from typing import Any
 
 from batchfit_probe.hooks import wrap
@@ -17,6 +15,9 @@ _LINES, _COLUMNS = 24, 80
 def provide() -> None:
     """Standard input becomes a terminal, which `stty size` asks. Reading it gives the end of the
     input, so that a prompt fails and does not wait. The output stays a pipe."""
+    import fcntl  # Windows lacks it, and must get as far as being told so
+    import termios
+
     with contextlib.suppress(OSError):
         _, terminal = os.openpty()
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", _LINES, _COLUMNS, 0, 0))

@@ -103,7 +103,7 @@ class LoopSession(DeviceSession):
         self._watching.close()
         position = timer.latest.counting.position or 0
         timer.counting = replace(timer.counting, position=position)
-        # The first step may be mixed up with a trial call of the model, so a later one is preferred.
+        # The latest of equals, since the first may be mixed up with a trial call of the model.
         steps = reversed(timer.latest.steps)
         self._full = full = max(steps, key=lambda step: step.samples / step.batches)
         self._dtype = watcher.precision({call.module for call in full.calls})

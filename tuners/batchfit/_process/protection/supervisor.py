@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import os
 import select
 import struct
@@ -35,6 +34,8 @@ class Supervisor:
     """For one start of the program. Once it has closed, every such call fails."""
 
     def __init__(self, plan: Plan, listener: int) -> None:
+        import fcntl  # Windows lacks it, and must get as far as being told so
+
         self._plan, self._listener, self._mirror = plan, listener, Mirror(plan)
         # Libraries name /dev/shm themselves, so a trial may add to it. This is what it added.
         self._shared: set[str] = set()
@@ -65,6 +66,8 @@ class Supervisor:
             os.close(self._listener)
 
     def _answer(self) -> None:
+        import fcntl  # Windows lacks it, and must get as far as being told so
+
         fcntl.ioctl(self._listener, _RECEIVE, request := bytearray(_REQUEST.size))
         request_id, pid, number, *arguments = _REQUEST.unpack(request)
         try:
