@@ -39,8 +39,9 @@ class Timeouts:
 
     def first_step(self, point: Point) -> float:
         """Kernel search and compilation take long, so a first step gets ample time."""
-        compiled = (other for other in self.warm_up_seconds if other.variant.compiles)
-        if not self.step_seconds or (point.variant.compiles and not any(compiled)):
+        # No size has shown yet how long such a variant takes to set itself up.
+        known_kinds = {False, *(other.variant.compiles for other in self.warm_up_seconds)}
+        if not self.step_seconds or point.variant.compiles not in known_kinds:
             return math.inf
         known, seconds = max(self.step_seconds.items())
         expected = self.slowest_warm_up + seconds * max(1, point.batch_size / known.batch_size)

@@ -195,6 +195,10 @@ class Block:
     # For a watched loop: the time between these steps that is not in `seconds`, by its reason.
     left_out_seconds: dict[str, float] | None = None
 
+    @property
+    def wall_seconds(self) -> float:
+        return self.spent_seconds or self.seconds
+
 
 @dataclass(frozen=True)
 class Call:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,8 +18,6 @@ from batchfit_probe.loops.cutting import Step, input_shapes
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.timer import Tally, Timer
 from batchfit_probe.loops.watcher import Listener, Watcher
-from batchfit_probe.options import OPTIONS
-from batchfit_probe.options.base import Parts
 from batchfit_probe.protocol.learning import OwnOptimizer, Trained
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
 from batchfit_probe.scripts import effects, flags, terminal
@@ -38,6 +35,7 @@ from batchfit_probe.scripts.program import Program
 from batchfit_probe.scripts.source import Script
 from batchfit_probe.serving.device_session import DeviceSession
 from batchfit_probe.serving.script_thread import ScriptThread
+from batchfit_probe.serving.watched_options import WatchedOptions
 
 
 class LoopSession(DeviceSession):
@@ -78,11 +76,7 @@ class LoopSession(DeviceSession):
         watcher.trains, watcher.clock.is_exact = launch.trains, launch.is_brief
         watcher.losses = Losses(*launch.seeds) if launch.seeds else None
         self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
-        kinds = (OPTIONS[key] for key in launch.options if name in OPTIONS[key].frameworks)
-        self._options = [kind(launch.options[kind.name]) for kind in kinds]
-        self._watching = contextlib.ExitStack()
-        for option in self._options:
-            self._watching.enter_context(option.watching(name, bool(launch.options.get("compile"))))
+        self._options = WatchedOptions(launch.options, name)
         if launch.reads_flags:
             self._thread.resume()
         return self._flags
@@ -100,14 +94,12 @@ class LoopSession(DeviceSession):
         tally = self._run_until(goals.warm(timer, self._device), check if patience else None)
         self._require_steps(tally)
         self._require_finite()
-        self._watching.close()
         position = timer.latest.counting.position or 0
         timer.counting = replace(timer.counting, position=position)
         # The latest of equals, since the first may be mixed up with a trial call of the model.
         steps = reversed(timer.latest.steps)
         self._full = full = max(steps, key=lambda step: step.samples / step.batches)
         self._dtype = watcher.precision({call.module for call in full.calls})
-        parts = Parts(self._framework.runtime().framework, watcher.models())
         first = timer.history[0]
         return FirstSteps(
             WarmUp(first.seconds / first.batches, self._device.peak_bytes()),
@@ -122,7 +114,7 @@ class LoopSession(DeviceSession):
             dtype=self._dtype,
             dataset_size=full.epoch and full.epoch.samples,
             drops_last=bool(full.epoch and full.epoch.drops_last),
-            options=[option.name for option in self._options if option.took_effect(parts)],
+            options=self._options.in_effect(watcher.models()),
         )
 
     def observe(self, seconds: float) -> Observed:

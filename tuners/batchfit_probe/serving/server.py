@@ -10,7 +10,6 @@ import json
 import os
 import socket
 import sys
-import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
@@ -26,12 +25,9 @@ from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, Note, refusal
-from batchfit_probe.scripts import program
-from batchfit_probe.scripts.source import Script, script_of
 from batchfit_probe.serving.device_session import DeviceSession
-from batchfit_probe.serving.loop_session import LoopSession
 from batchfit_probe.serving.semaphores import spare_resource_tracker
-from batchfit_probe.serving.step_session import StepSession
+from batchfit_probe.serving.starting import Start, start_for
 
 # Framework warnings that the user should hear of.
 _FALLBACK_WARNING = "will fall back to run on the CPU"
@@ -44,21 +40,21 @@ def main() -> NoReturn:
     faulthandler.enable()
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
-    start = _read_message(channel)
-    if script := script_of(start["job"]):
-        os.environ.update(script.environment())
-    if plan := start["guard"] and Plan(**start["guard"]):
+    greeting = _read_message(channel)
+    start = start_for(greeting["job"])
+    start.before_imports()
+    if plan := greeting["guard"] and Plan(**greeting["guard"]):
         entering.before_imports(plan)
         if role != "forker":
             entering.before_threads(plan)
-    framework = _import(start["framework"], start["job"])
-    if script and not isinstance(framework, Failure):
-        program.preload(script)
+    framework = _import(greeting["framework"], greeting["job"])
+    if not isinstance(framework, Failure):
+        start.preload()
     # Keeps collections between trials quick, and keeps a fork from copying these pages.
     gc.freeze()
     if role == "forker":
-        _fork_probes(channel, framework, script, plan)
-    _be_probe(channel, framework, script, is_guarded=bool(plan))
+        _fork_probes(channel, framework, start, plan)
+    _be_probe(channel, framework, start, is_guarded=bool(plan))
 
 
 def _read_message(channel: socket.socket) -> Any:
@@ -93,7 +89,7 @@ def _import(name: str, job: Job) -> Framework | Failure:
 
 
 def _fork_probes(
-    control: socket.socket, framework: Framework | Failure, script: Script | None, plan: Plan | None
+    control: socket.socket, framework: Framework | Failure, start: Start, plan: Plan | None
 ) -> NoReturn:
     """For each channel received, fork a probe and report its id, then its exit status."""
     pages = process_memory.resident_library_pages()
@@ -107,7 +103,7 @@ def _fork_probes(
                 process_memory.touch(pages)
                 if plan:
                     entering.before_threads(plan)
-                _be_probe(channel, framework, script, is_guarded=bool(plan))
+                _be_probe(channel, framework, start, is_guarded=bool(plan))
             channel.close()
             control.sendall(b"%d\n" % pid)
             control.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
@@ -115,7 +111,7 @@ def _fork_probes(
 
 
 def _be_probe(
-    channel: socket.socket, framework: Framework | Failure, script: Script | None, is_guarded: bool
+    channel: socket.socket, framework: Framework | Failure, start: Start, is_guarded: bool
 ) -> NoReturn:
     # If the kernel must kill something, let it be the probe.
     with contextlib.suppress(OSError):
@@ -124,12 +120,7 @@ def _be_probe(
     plan = _enter_guard(channel) if is_guarded else None
     if isinstance(framework, Failure):
         _answer(channel, framework, plan)
-    if script is None or plan is None:
-        _answer(channel, StepSession(framework), plan)
-    # A script needs the main thread, for its signal handlers and its loader's workers.
-    session = LoopSession(framework, script, plan)
-    threading.Thread(target=_answer, args=(channel, session, plan), daemon=True).start()
-    session.main()
+    start.serve(framework, plan, lambda session: _answer(channel, session, plan))
 
 
 def _enter_guard(channel: socket.socket) -> Plan:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.timeouts import timeout
+from batchfit._search.bench import Abilities
 from batchfit_probe.protocol.messages import Calls
 from batchfit_probe.serving.step_session import StepSession
 
@@ -15,6 +16,11 @@ class Generating:
 
     def __init__(self, bench: DeviceBench) -> None:
         self._bench = bench
+
+    def adapted(self, abilities: Abilities) -> Abilities:
+        """A call has no step whose parts could explain the answer."""
+        is_needed = self._bench.job["mode"] == "generate"
+        return replace(abilities, generates=True, explains=False) if is_needed else abilities
 
     @property
     def prompts_vary(self) -> bool:

@@ -26,7 +26,6 @@ from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose
 from batchfit._search.bench import Exhausted, Point, Stop
 from batchfit._search.history import LONG
-from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
@@ -95,8 +94,7 @@ class LoopBench(DeviceBench):
             plain = [dtype for dtype in dtypes if dtype in ("fp32", "bf16", "fp16")]
             keys["dtypes"] = plain if spec.dtypes == "auto" else dtypes
             keys["baseline.dtype"] = spec.baseline.dtype or self.own.dtype
-        asked = script.options if spec.options in ("auto", []) else spec.options
-        keys["options"] = [n for n in asked if script.trains or not OPTIONS[n].needs_training]
+        keys["options"] = self._checks.options.to_try(spec, bool(script.trains))
         accumulates = ACCUMULATION in script.settings and script.trains
         if accumulates and not spec.limits.effective_batch_size:
             if not size:
@@ -182,15 +180,15 @@ class LoopBench(DeviceBench):
         """The settings' values as the user runs the script, where they are known."""
         own, script = self.own, self.script
         values = script.values(Point(own.size or 0, own.dtype or ""), own.accumulation, None)
-        return {name: v for name, v in values.items() if v or name not in (SIZE, DTYPE)}
+        # That leaves out an option too: the script's own choice need not be off.
+        return {name: value for name, value in values.items() if value}
 
     def _still_running(self, point: Point, accumulation: int) -> FirstSteps | None:
-        """The survey's start can be the first trial. It ran with the script's own choice of
-        options, though, which need not be none."""
+        """The survey's start can be the first trial, if it had the same values."""
         first, self._survey.running = self._survey.running, None
         is_same = self.script.values(point, accumulation, None) == self._own()
         is_there = self.runs.starts == self._survey_start and self.session.is_running
-        return first if is_same and is_there and not self.script.options else None
+        return first if is_same and is_there else None
 
     def _require_time_for(self, point: Point) -> None:
         size = point.batch_size

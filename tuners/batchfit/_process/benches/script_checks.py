@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from batchfit._process.benches.script_options import ScriptOptions
 from batchfit._process.settings.base import ACCUMULATION, DTYPE, Setting
 from batchfit._search.bench import Point
-from batchfit_probe.options import OPTIONS
-from batchfit_probe.options.base import does_not_apply
 from batchfit_probe.protocol.messages import Failure, refusal
 from batchfit_probe.scripts.messages import FirstSteps
 
@@ -17,14 +16,14 @@ class ScriptChecks:
 
     def __init__(self, settings: Mapping[str, Setting]) -> None:
         self._settings = settings
-        self._always_on: set[str] = set()
+        self.options = ScriptOptions(settings)
 
     def require(self, first: FirstSteps, point: Point, accumulation: int) -> None:
         if DTYPE in self._settings:
             self._require_dtype(first, point.dtype)
         if ACCUMULATION in self._settings and first.trains:
             self._require_accumulation(first, accumulation)
-        self._require_options(first, dict(point.options))
+        self.options.require(first, dict(point.options))
 
     def _require_dtype(self, first: FirstSteps, dtype: str) -> None:
         ran, flag = first.dtype or "as-is", self._settings[DTYPE].where
@@ -41,15 +40,3 @@ class ScriptChecks:
             name, count = self._settings[ACCUMULATION].where, first.batches_per_update
             cause = f"the script updates after {count} batch(es) when {name} is {accumulation}"
             raise refusal("flag_ignored", f"{cause}; check that this is its flag for accumulation")
-
-    def _require_options(self, first: FirstSteps, on: Mapping[str, bool | int]) -> None:
-        # Whether a compiled model saves memory cannot be seen.
-        self._always_on |= {n for n in first.options if n not in on and not OPTIONS[n].saves_memory}
-        for name in on:
-            flag = self._settings[name].where
-            if name in self._always_on:
-                raise does_not_apply(f"the script uses it also when {flag} is off")
-            if name not in first.options:
-                raise Failure(
-                    "unsupported", f"{flag} took no effect: {OPTIONS[name].without_effect}"
-                )

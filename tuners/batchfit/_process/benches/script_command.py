@@ -108,7 +108,7 @@ class ScriptCommand:
             self._lengthened(self._arguments(point, accumulation, self.learning_rate)),
             self.trains,
             is_brief=self.is_brief and not length_flags(self._program.flags),
-            checks_loss=DTYPE in self.settings or bool(point.options),
+            checks_loss=bool(self.settings.keys() - {SIZE, ACCUMULATION, LEARNING_RATE}),
             options=dict.fromkeys(self.options, False) | dict(point.options),
         )
 

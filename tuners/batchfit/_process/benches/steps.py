@@ -60,15 +60,8 @@ class StepBench(DeviceBench):
     def load(self) -> DataInfo:
         self._load()
         assert self.data is not None
-        generates = self.job["mode"] == "generate"
-        self.abilities = replace(
-            self.abilities,
-            times_calls=True,
-            checks_numerics=True,
-            explains=not generates,
-            times_loader=bool(self.data.loader),
-            generates=generates,
-        )
+        own = replace(self.abilities, times_calls=True, checks_numerics=True, explains=True)
+        self.abilities = self.generator.adapted(replace(own, times_loader=bool(self.data.loader)))
         return self.data
 
     @property
@@ -99,7 +92,7 @@ class StepBench(DeviceBench):
     def run(self, steps: int) -> Block:
         was_idle = self.elapsed() - self._last_block_ended > _IDLE_SECONDS
         block = self._run(steps)
-        seconds = block.spent_seconds or block.seconds
+        seconds = block.wall_seconds
         if was_idle and self.device.kind != "cpu" and seconds < _RAMP_SECONDS:
             self._run(math.ceil(block.steps * (_RAMP_SECONDS / seconds - 1)))
             block = self._run(steps)
@@ -113,9 +106,7 @@ class StepBench(DeviceBench):
             self.session.watching(self.meter.restart() if self._is_metered else lambda: None),
         ):
             block = self.session.call(StepSession.run, steps)
-        self.timeouts.step_seconds[self.trial_point] = (
-            block.spent_seconds or block.seconds
-        ) / block.steps
+        self.timeouts.step_seconds[self.trial_point] = (block.wall_seconds) / block.steps
         block = replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
         # The counters would show the shortcut, not the call that it stands for.
         return self.meter.added_to(block) if self._is_metered and not block.spent_seconds else block

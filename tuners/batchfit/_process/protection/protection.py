@@ -13,6 +13,7 @@ from batchfit._process.protection.caches import caches, compiler_cache
 from batchfit._process.protection.choosing import choose
 from batchfit._process.protection.keeping import Keeping
 from batchfit._process.protection.messages import Observations
+from batchfit._process.protection.programs import UsersProgram, program_of
 from batchfit._process.protection.supervisor import Supervisor
 from batchfit._scratch import remove, scratch_folder
 from batchfit_probe.guard import marks
@@ -20,9 +21,8 @@ from batchfit_probe.guard.mirror import Mirror
 from batchfit_probe.guard.mirror_view import absolute_path_in, names_folder
 from batchfit_probe.guard.plan import OVERLAY, Plan
 from batchfit_probe.guard.system import exchange
-from batchfit_probe.protocol.job import Job, is_trainer
+from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.scripts.source import script_of
 
 # A socket's path may have about 100 characters, and libraries put theirs under TMPDIR.
 _LONGEST_TEMPORARY_PATH = 60
@@ -35,11 +35,11 @@ def protecting(job: Job) -> Iterator[Protection | None]:
     Raises:
         JobError: This system has no guard, and the job does not allow running without one.
     """
-    if not (script_of(job) or is_trainer(job["model"]["source"])):
+    if (program := program_of(job)) is None:
         yield None
         return
     with contextlib.ExitStack() as stack:
-        protection = Protection(job, stack)
+        protection = Protection(job, program, stack)
         stack.callback(protection.kept.add_to_real_caches)
         yield protection
 
@@ -47,11 +47,10 @@ def protecting(job: Job) -> Iterator[Protection | None]:
 class Protection:
     """Gives each probe an empty place for its writes, so that each begins from the user's files."""
 
-    def __init__(self, job: Job, stack: contextlib.ExitStack) -> None:
+    def __init__(self, job: Job, program: UsersProgram, stack: contextlib.ExitStack) -> None:
         """`stack` takes its temporary folders."""
-        script, root = script_of(job), Path(job["root"]).resolve()
-        variables = compiler_cache() | dict(os.environ) | (script.environment() if script else {})
-        project = list(dict.fromkeys([root, script.folder] if script else [root]))
+        project, root = program.folders, program.folders[0]
+        variables = compiler_cache() | dict(os.environ) | program.environment
         named = [path for word in job["model"]["argv"] if (path := _named_by(word, root))]
         # A variable such as HF_HUB_CACHE may name a folder that holds the program's outputs too.
         own = [

@@ -112,8 +112,8 @@ class TorchWatcher(Watcher):
         self._before_model()
         where, has_gradients = place(), torch.is_grad_enabled()
         shapes = shapes_in((*args, *keys.values()))
-        is_learning = has_gradients and module.training
-        start = self.clock.now() if is_learning else self.clock.before(where)
+        is_usual = has_gradients and module.training
+        start = self.clock.now() if is_usual else self.clock.before(where)
         result = self._unwatched(original, module, *args, **keys)
         ended = self.clock.now() if self.trains else self.clock.after_step()
         self._loaders.thread = threading.get_ident()
