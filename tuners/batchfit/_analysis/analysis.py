@@ -75,7 +75,7 @@ def _explain(
 ) -> tuple[Recommendation, list[Message]]:
     history, question, best = outcome.history, outcome.history.question, recommend(outcome)
     point = Point.of(best)
-    best = with_option_results(best, history, is_automatic=spec.options == "auto")
+    best = with_option_results(best, history, spec)
     advice: list[Note] = []
     own = history.variants[point.variant].trials
     shape = Shape(own, question.memory_target, question.sizes.high)

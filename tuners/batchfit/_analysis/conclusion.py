@@ -63,8 +63,7 @@ def recommend(outcome: Outcome) -> Recommendation:
         reason="",
         **(_gain_fields(gain, question) if gain else {}),
     )
-    if question.abilities.generates:
-        best = with_generation(best, trial)
+    best = with_generation(best, trial)
     return best._replace(reason=sentence(best, outcome))
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchfit._descriptor.spec import Spec
+from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import OptionResult, Recommendation, SpeedupPart
-from batchfit._records.trial import Trial, option_words
+from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.contests import Contest
 from batchfit._search.forecast import Forecast
@@ -23,10 +24,8 @@ _NO_TIME = "there was no time; raise limits.time"
 _PICTURE_AXES = 4
 
 
-def with_option_results(
-    best: Recommendation, history: History, is_automatic: bool
-) -> Recommendation:
-    """`is_automatic` leaves out the options that are not for this kind of job."""
+def with_option_results(best: Recommendation, history: History, spec: Spec) -> Recommendation:
+    """`options: auto` leaves out the options that are not for this kind of job."""
     question, point = history.question, Point.of(best)
     if not question.options or question.place is None:
         return best
@@ -36,7 +35,7 @@ def with_option_results(
         own = [contest for contest in own if contest.variant.dtype == best.dtype] or own
         results += [_result(contest, history, best) for contest in own]
         cause = OPTIONS[name].why_not(question.place)
-        if not own and not (cause and is_automatic):
+        if not own and not (cause and spec.options == "auto"):
             cause = cause or _why_untried(name, forecast, point)
             results.append(OptionResult(name=name, outcome="skipped", message=cause))
     parts = list(_speedup_parts(forecast, point))

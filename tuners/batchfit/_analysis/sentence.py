@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Recommendation
-from batchfit._records.trial import option_words
 from batchfit._search.bench import Point
 from batchfit._search.gain import Gain, Ratio
 from batchfit._search.history import NO_ROOM

@@ -6,7 +6,6 @@ from typing import Literal
 
 from batchfit._records.base import Message, Record
 from batchfit._records.learning import TrainingRun
-from batchfit_probe.options import OPTIONS
 
 TrialStatus = Literal[
     "ok",
@@ -26,12 +25,6 @@ Purpose = Literal[
 ]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 Options = dict[str, bool | int]
-
-
-def option_words(options: Options) -> list[str]:
-    """As people read them, in the order in which they are tried: `channels_last`, `threads=4`."""
-    names = dict.fromkeys([*(name for name in OPTIONS if name in options), *options])
-    return [name if options[name] is True else f"{name}={options[name]}" for name in names]
 
 
 class Latency(Record):

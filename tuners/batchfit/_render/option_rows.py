@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import OptionResult, Recommendation
-from batchfit._records.trial import option_words
 from batchfit._render.facts import Fact
 from batchfit._units import format_duration
 

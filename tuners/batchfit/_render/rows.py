@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
+from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.report import ReportRecord
-from batchfit._records.trial import Trial, option_words
+from batchfit._records.trial import Trial
 from batchfit._render import learning, notes, option_rows
 from batchfit._render.facts import Fact, as_milliseconds, as_percent, as_seconds, gain_fact, shown
 from batchfit._render.views import view_of

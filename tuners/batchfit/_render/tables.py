@@ -8,8 +8,9 @@ import re
 from collections.abc import Sequence
 
 from batchfit._descriptor.spec import Spec
+from batchfit._records.option_words import option_words
 from batchfit._records.report import ReportRecord
-from batchfit._records.trial import Trial, option_words
+from batchfit._records.trial import Trial
 from batchfit._render.rows import TRIAL_HEADINGS, command, facts, headline, title, trial_rows
 from batchfit._render.views import view_of
 

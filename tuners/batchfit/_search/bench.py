@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from batchfit._records.base import Message
+from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Recommendation
-from batchfit._records.trial import Purpose, StopReason, Trial, option_words
+from batchfit._records.trial import Purpose, StopReason, Trial
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Block, Feed, WarmUp
 
