@@ -191,7 +191,10 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
         yield Fact("p95 latency", p95, allowed, in_summary=True)
     if left := best.left_out:
         parts = (f"{as_percent(share)} {name.replace('_', ' ')}" for name, share in left.items())
-        yield Fact("Left out of the rate", ", ".join(parts), "of the time watched", in_summary=True)
+        is_much = sum(left.values()) >= 0.01
+        yield Fact(
+            "Left out of the rate", ", ".join(parts), "of the time watched", in_summary=is_much
+        )
     yield Fact("Limited by", best.bottleneck, _BOTTLENECKS.get(best.bottleneck or ""))
 
 
