@@ -63,9 +63,9 @@ def branches_in(file, source):
     kinds = {
         kind: words
         for kind, (words, own) in KINDS.items()
-        if not (_has(words, file) or (own and re.search(own, file))) and _has(words, source.lower())
+        if not (_has(words, file) or (own and re.search(own, file)))
     }
-    if not kinds:
+    if not any(re.search(words, source.lower()) for words in kinds.values()):
         return
     tree, lines = ast.parse(source), source.splitlines()
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))

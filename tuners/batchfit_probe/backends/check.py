@@ -70,7 +70,8 @@ class Check(ABC):
             for option in options.each:
                 option.check(workload.parts())
             has_fp32 = precision.weights is not None
-            if options.each or agreement.has_reference(precision.name, self._is_compiled):
+            standard = options.standard(precision.name, self._is_compiled)
+            if standard:
                 if reference_size != size:
                     batch = self._draw(reference_size, size)
                     sketch = self._finite_sketch(batch, precision)
@@ -80,7 +81,6 @@ class Check(ABC):
                     self.use_fp32(is_exact=False, on_cpu=False)
                 else:
                     self.use_uncompiled()
-                standard = agreement.against_fp32(precision.name, self._is_compiled, options.values)
                 self._compare(sketch, batch, standard)
             if has_fp32 and workload.device.kind != "cpu":
                 self._compare_with_cpu(self._draw(FEW_SAMPLES, size))

@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from batchfit_probe.numerics import agreement
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import Parts
 from batchfit_probe.options.compiling import torch_graph_breaks, torch_graphs
@@ -38,6 +39,14 @@ class Switched:
     def allows_for_new_shapes(self, data: DataInfo) -> bool:
         """The option compiles as its snippet does, which cannot know whether shapes will vary."""
         return data.varies or self.compiles
+
+    def standard(self, dtype: str, is_compiled: bool) -> agreement.Standard | None:
+        """What the results must meet against the plain model in fp32; None if they are that."""
+        standard = agreement.against_fp32(dtype, is_compiled)
+        if not self.each:
+            return standard if agreement.has_reference(dtype, is_compiled) else None
+        subject = f"{dtype} with {', '.join(self.values)} differs from the plain model"
+        return standard._replace(subject=subject)
 
     def begin_trial(self) -> None:
         self._log = CompileLog(self._framework) if self.compiles else None

@@ -47,10 +47,8 @@ class Standard(NamedTuple):
                 raise Failure("numerics", f"{self.subject} {found}")
 
 
-def against_fp32(dtype: str, is_compiled: bool, options: Iterable[str] = ()) -> Standard:
+def against_fp32(dtype: str, is_compiled: bool) -> Standard:
     subject = f"{'compiled ' if is_compiled else ''}{dtype} differs from fp32"
-    if names := ", ".join(options):
-        subject = f"{dtype} with {names} differs from the plain model"
     return Standard(
         subject,
         {"outputs": 0.05, "loss": 0.05, "gradients": 0.2},
