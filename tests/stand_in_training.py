@@ -74,6 +74,9 @@ class StandInTraining(StandInBench):
     def close(self):
         pass
 
+    def epoch_samples(self, size):
+        return size
+
     def amended(self, best):
         return best
 
@@ -101,7 +104,7 @@ def race(bench, earlier=(), **keys):
     bench.time_limit, bench.clock = _Clock(spec.limits.time), _Clock(bench.clock)
     question = Question.resolve(spec, ["fp32"], 10**6, memory_budget=bench.budget)
     opened = SimpleNamespace(bench=bench, neighbours=_Alone())
-    found = Racing(opened, spec, question, earlier, lambda trial: None).run()
+    found = Racing(opened, bench, spec, question, earlier, lambda trial: None).run()
     return Report(
         spec=spec,
         status="failed" if found.error else "succeeded",
