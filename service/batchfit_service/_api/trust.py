@@ -48,8 +48,8 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
         path = source.find(root) if source.is_module else root / _expanded(source.target)
         if path is None or not _is_within(_resolve(path), allowed):
             raise _outside(key, source.target)
-    if model.scheme == "script" and not (model.is_module or model.target.endswith(".py")):
-        raise _refusal("model.source", "over REST, a script's name must end in .py")
+    if cause := spec._program().why_not_over_rest(model):
+        raise _refusal("model.source", cause)
     for key, args in (
         ("model.args", spec.model.args),
         ("model.generation", spec.model.generation),

@@ -93,7 +93,7 @@ def snippet(report: ReportRecord, target: str | None) -> str:
     if target not in view_of(report.spec).targets:
         fix = f"use {' or '.join(targets_for(report))}"
         raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
-    write = {**TARGETS, trainer_target(report): _own_trainer}[target]
+    write = {**TARGETS, trainer_target(report) or "": _own_trainer}[target]
     lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
 

@@ -72,7 +72,9 @@ def tune(
         SpecError: The descriptor cannot be used, or the trials of `resume` do not hold here.
     """
     require_posix()
-    live, earlier, live_trainer = LiveObjects(), None, None
+    live, earlier = LiveObjects(), None
+    # For live objects that set their data up in a guarded probe, before the trials.
+    prepare: Callable[..., Spec] = _unchanged
     if argv is not None:
         keys["model.argv"] = argv
     if batch_size is not None:
@@ -81,7 +83,7 @@ def tune(
         if spec is not None:
             raise SpecError([("trainer", "takes the descriptor's place; pass its keys by name")])
         live_trainer = LiveTrainer(trainer, _dotted(keys), is_resumed=resume is not None)
-        keys = live_trainer.keys
+        keys, prepare = live_trainer.keys, live_trainer.prepare
     if resume is None:
         loaded = _load(spec, keys, live)
         loaded._require_secrets("write the value in its place")
@@ -101,8 +103,8 @@ def tune(
 
     def run(protection: Protection | None) -> Report:
         spec = loaded
-        if live_trainer and copied and protection:
-            spec = live_trainer.prepare(spec, copied, protection, interrupted.is_set)
+        if copied and protection:
+            spec = prepare(spec, copied, protection, interrupted.is_set)
             spec = preflight(spec, has_live_objects=True)
         started = time.monotonic()
         devices = _devices_for(spec, earlier, folder)
@@ -113,6 +115,10 @@ def tune(
         copied = live.pack(folder) if live else None
         with shown, noting_interrupts() as interrupted:
             return run_guarded(loaded, copied, run)._with_secrets(loaded.model.argv)
+
+
+def _unchanged(spec: Spec, *_: object) -> Spec:
+    return spec
 
 
 def _resumed(report: Report, overrides: Mapping[str, Any]) -> Spec:

@@ -67,6 +67,10 @@ class Program(Kind):
         """As far as its files tell. `framework` is the descriptor's."""
         return None
 
+    def why_not_over_rest(self, source: Source) -> str | None:
+        """For a source that lies in an allowed folder."""
+        return None
+
     def check_learnable(self, keys: Keys) -> None:
         """Raises a `conflict` if it lacks something that `objective: learning` needs."""
 

@@ -48,6 +48,10 @@ class Script(Program):
     def why_not_runnable(self, source: Source, root: Path, framework: str) -> str | None:
         return script_imports.why_not_watched(script_source.Script(source.target, root), framework)
 
+    def why_not_over_rest(self, source: Source) -> str | None:
+        is_python = source.is_module or source.target.endswith(".py")
+        return None if is_python else "over REST, a script's name must end in .py"
+
     def check_learnable(self, keys: Keys) -> None:
         if not takes_rate(keys.get("model.argv", ())):
             fix = "put a placeholder after its flag, as in `-- --lr '{learning_rate}'`"
