@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
 BIN := .venv/bin
 SOURCE_PATH := $(CURDIR)/tuners:$(CURDIR)/service:$(CURDIR)/client:$(CURDIR)/cli
 
@@ -39,13 +40,13 @@ install: .venv/installed
 
 # The oldest TensorFlow that the metal extra allows, with nothing of batchfit.
 .venv-oldest/installed: | install
-	$(BIN)/uv venv --quiet --clear --python python3.11 .venv-oldest
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) .venv-oldest
 	$(UV_INSTALL) --compile-bytecode "tensorflow==2.12.*"
 	touch $@
 
 # The lowest versions that pyproject.toml allows, of the base dependencies and the hub extra.
 .venv-lowest/installed: pyproject.toml | install
-	$(BIN)/uv venv --quiet --clear --python python3.11 .venv-lowest
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) .venv-lowest
 	$(UV_INSTALL) --resolution lowest-direct --editable ".[hub]"
 	$(UV_INSTALL) pytest pytest-xdist hypothesis
 	touch $@
