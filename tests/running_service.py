@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import httpx2
@@ -11,10 +12,19 @@ import httpx2
 from batchfit_client import Client
 from support import COMMAND
 
+# A service lists its devices by importing each framework that is installed.
+_WITH_FEW_FRAMEWORKS = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules.update(dict.fromkeys(['tensorflow', 'mindspore', 'tvm']));"
+    "import batchfit_cli; batchfit_cli.main()",
+]
+
 
 @contextlib.contextmanager
-def serving(home, *options, port=0, stderr=None, before=(), **variables):
-    command = [*before, *COMMAND, "serve", "--port", str(port), *map(str, options)]
+def serving(home, *options, port=0, stderr=None, before=(), all_frameworks=False, **variables):
+    program = COMMAND if all_frameworks else _WITH_FEW_FRAMEWORKS
+    command = [*before, *program, "serve", "--port", str(port), *map(str, options)]
     environment = os.environ | {"BATCHFIT_HOME": str(home)} | variables
     streams = {"stdout": subprocess.PIPE, "stderr": stderr, "text": True}
     with subprocess.Popen(command, env=environment, **streams) as process:

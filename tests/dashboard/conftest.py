@@ -9,7 +9,8 @@ from running_service import serving
 from support import need
 
 _QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-quic")
-expect.set_options(timeout=120_000)
+_PATIENCE_MS = 120_000
+expect.set_options(timeout=_PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +24,7 @@ def browser():
 def page(browser):
     """A test may list in `page.expected` the refusals that it provokes."""
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.set_default_timeout(_PATIENCE_MS)
         page, errors = context.new_page(), []
         page.expected = ()
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))

@@ -112,7 +112,7 @@ def test_like_cards_of_two_nodes_each_show_their_own_work(page, service):
     """Ray's half of the executors' contract shows that a cluster lists them so."""
 
     def on_two_nodes(route):
-        card = next(d for d in route.fetch().json()["items"] if d["kind"] == "cuda")
+        card = next(d for d in route.fetch(timeout=0).json()["items"] if d["kind"] == "cuda")
         nodes = {"north": "a" * 32, "south": None}
         items = [card | {"node": node, "running_job": job} for node, job in nodes.items()]
         route.fulfill(json={"items": items})

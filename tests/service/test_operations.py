@@ -12,6 +12,7 @@ import pytest
 
 from batchfit._reports.files import read_report
 from batchfit_client import Client, NotAllowedError, QueueFullError
+from batchfit_probe import registry
 from made_reports import made_report
 from running_service import serving
 from support import COMMAND, ENDLESS, eventually, need, run_command, stand_in, watched
@@ -167,6 +168,13 @@ def test_bad_settings_give_one_clear_line(options, words):
     done = run_command("serve", "--port", 0, *options)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, words in line, "hunter2" in line) == (2, True, False)
+
+
+@pytest.mark.long
+def test_the_devices_of_every_framework_are_listed(tmp_path):
+    with serving(tmp_path, all_frameworks=True) as service:
+        listed = service.http.get("/api/v1/devices", timeout=300).json()["items"]
+    assert {device["framework"] for device in listed} == set(registry.installed())
 
 
 @pytest.mark.long
