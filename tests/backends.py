@@ -14,6 +14,8 @@ from quick_jobs import SharedLauncher
 from support import OLDEST_TENSORFLOW, REPOSITORY
 
 CONTRACT = REPOSITORY / "tests/projects/contract"
+# What each probe would import for itself.
+_LATE_IMPORTS = {"tvm": ["networkx", "torch.export._trace"]}
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Probes:
     def open(self, *arguments, **keys):
         self.close()
         spec = Spec.load(self.backend.descriptor(*arguments, **keys))
-        self.launcher.job = spec.model_dump(mode="json")
+        self.launcher.job = spec.model_dump(mode="json") | {"preload": self.launcher.job["preload"]}
         self.bench = StepBench(self.launcher, "cpu", JobClock(spec.limits.time))
         self.bench.open(available_memory(), spec.limits.memory)
         self.bench.load()
@@ -85,8 +87,9 @@ class Probes:
 
 
 @contextlib.contextmanager
-def probing(backend, model="Net"):
+def probing(backend, model="Net", preload=()):
     job = Spec.load(backend.descriptor(model)).model_dump(mode="json")
+    job["preload"] = _LATE_IMPORTS.get(backend.framework, []) + list(preload)
     with (
         SharedLauncher(backend.framework, job, "cpu", backend.interpreter) as launcher,
         contextlib.closing(Probes(backend, launcher)) as probes,

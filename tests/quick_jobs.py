@@ -17,7 +17,7 @@ from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
 
 BRIEF = SearchPolicy(confirm_seconds=(0.5, 0.5), feed_seconds=0.3, noisy_turns=1, max_turns=4)
-_MOST_FORKERS = 5
+_MOST_FORKERS = 4
 _forkers = {}
 
 

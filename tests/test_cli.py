@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from batchfit import Report
-from support import COMMAND, descriptor, run_command
+from support import COMMAND, QUICK_COMMAND, descriptor, run_command
 
 
 def test_verbose_has_the_answer_then_the_trials():
@@ -66,7 +66,7 @@ def test_ctrl_c_keeps_what_was_measured(tmp_path):
     ],
 )
 def test_bad_input_gives_one_clear_line(arguments, words):
-    done = run_command("tune", *arguments)
+    done = run_command("tune", *arguments, command=QUICK_COMMAND)
     assert (done.returncode, done.stdout) == (2, "")
     (line,) = done.stderr.splitlines()
     assert words in line

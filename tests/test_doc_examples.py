@@ -1,9 +1,9 @@
 """Every example of the README and the docs is run.
 
-Fenced ones run real jobs, with fewer sizes to try. What cannot be run from within the tests is
-checked instead: `make` plans its targets without running them, and Compose reads its files without
-starting them. Indented ones name files and objects of the reader's, so their jobs are read and
-checked as usual, and then get a made-up report.
+Fenced ones run real jobs, with fewer sizes to try and fewer layers. What cannot be run from within
+the tests is checked instead: `make` plans its targets without running them, and Compose reads its
+files without starting them. Indented ones name files and objects of the reader's, so their jobs are
+read and checked as usual, and then get a made-up report.
 """
 
 import os
@@ -32,6 +32,7 @@ batchfit() {
   case $1 in
     tune) case $2 in *.py) dtypes= ;; *) dtypes="--dtypes fp32" ;; esac
       case $3 in --batch-size) less= ;; *) less="--max-batch-size 2" ;; esac
+      case $2 in hf:*) less+=" --set model.args.num_hidden_layers=1" ;; esac
       python "$REPOSITORY/tests/quick_jobs.py" tune "$2" $less $dtypes "${@:3}" ;;
     serve) BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
       until grep -q dashboard served; do kill -0 $!; sleep 0.2; done; pkill -P $! || kill $! ;;

@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
-from support import REPOSITORY, run_command
+from support import COMMAND, QUICK_COMMAND, REPOSITORY, run_command
 
 EXAMPLES = REPOSITORY / "examples"
 _long = pytest.mark.long
 
 
-def _tune(name):
-    done = run_command("tune", EXAMPLES / name, "--max-batch-size", 2, "--json")
+def _tune(name, command=QUICK_COMMAND):
+    done = run_command("tune", EXAMPLES / name, "--max-batch-size", 2, "--json", command=command)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report["recommendation"]["confirmed"]
@@ -35,7 +35,7 @@ def test_embeddings_report_tokens_and_say_which_weights_ran():
 
 @_long
 def test_lora_trains_only_its_adapters_and_is_left_as_it_is():
-    report = _tune("lora/job.yaml")
+    report = _tune("lora/job.yaml", COMMAND)
     assert report["recommendation"]["dtype"] == "as-is"
     assert 0 < report["workload"]["trainable_parameters"] < report["workload"]["parameters"] / 100
     assert "weights_cast" not in [warning["code"] for warning in report["warnings"]]

@@ -7,7 +7,7 @@ import pytest
 
 from support import REPOSITORY
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("waiting")]
 
 
 @pytest.fixture

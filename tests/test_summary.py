@@ -11,7 +11,7 @@ from batchfit import Report, Spec, SpecError
 from batchfit_probe.scripts.source import Script
 from made_reports import compared_report, full_report, made_report
 from stand_in_bench import Result, StandInBench
-from support import run_command, stand_in
+from support import QUICK_COMMAND, run_command, stand_in
 
 MANY = (
     "dtype_slow",
@@ -195,5 +195,5 @@ def test_a_missing_descriptor_is_not_taken_for_a_hub_model():
 def test_a_model_file_given_as_a_script_is_told_how_to_name_its_model(tmp_path):
     code = "import torch\ndef pad(): ...\ndef make_model(): return torch.nn.Linear(2, 2)\n"
     (tmp_path / "net.py").write_text(code)
-    done = run_command("tune", "net.py", cwd=tmp_path)
+    done = run_command("tune", "net.py", cwd=tmp_path, command=QUICK_COMMAND)
     assert (done.returncode, "python:net.py:make_model" in done.stderr) == (2, True)

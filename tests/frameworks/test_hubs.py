@@ -16,7 +16,8 @@ _ONE_EACH = {"encoder_layers": 1, "decoder_layers": 1}
 
 @pytest.fixture(scope="module")
 def probes():
-    with probing(Backend("torch"), _MINI) as opened:
+    slow = ("timm", "transformers.generation.utils")
+    with probing(Backend("torch"), _MINI, preload=slow) as opened:
         yield opened
 
 

@@ -32,6 +32,7 @@ def test_a_failure_above_a_working_size_is_a_ceiling(how, status, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.xdist_group("waiting")
 def test_a_hang_is_a_ceiling_and_the_job_ends_in_time():
     report = tune("FailsAbove", {"how": "hang"}, _SIZES | {"time": "80s"}, objective="largest")
     assert [t.status for t in report.trials if t.batch_size == 16] == ["timeout", "timeout"]
