@@ -27,6 +27,8 @@ class Counting:
     recurring: list[int] = field(default_factory=list)
     period: int = 1
     has_short_epochs: bool | None = None
+    # So many of a loader's batches without an update show that none will come.
+    most_accumulated: int | None = None
 
     # From this start's earlier events, which have been dropped.
     trains: bool = True

@@ -16,6 +16,7 @@ from batchfit_probe.loops.events import (
     Backward,
     Closed,
     Event,
+    Fetched,
     Forward,
     OptimizerMade,
     Saved,
@@ -78,6 +79,7 @@ class Timer:
         # How much of the trace has been tallied, and where its last update ends.
         self._tallied = self._last_end = 0
         self._ends = self._misses = 0
+        self._batches, self._has_new_batch = 0, False
         self._next_look, self._is_accumulating = 1, False
         # When the loop last showed progress; None while the program starts up.
         self._progressed: float | None = None
@@ -87,6 +89,8 @@ class Timer:
         self._events.append(event)
         if isinstance(event, Backward | OptimizerMade):
             self._note_training(event)
+        elif isinstance(event, Fetched):
+            self._has_new_batch = True
         elif isinstance(event, Updated):
             self.updates += not event.is_skipped
             self.skipped_updates += event.is_skipped
@@ -131,7 +135,12 @@ class Timer:
             self.trains, self.tally, self.history, self._tallied = True, Tally(), [], 0
             self.counting = replace(self.counting, trains=True, anchor=None, loader_size=None)
             self._ends, self._next_look = 0, 1
-        is_stuck = not self.updates and self.backward_passes > _MOST_ACCUMULATED
+        if isinstance(event, Backward) and self._has_new_batch:
+            self._has_new_batch, self._batches = False, self._batches + 1
+        is_stuck = not (self.updates or self.skipped_updates) and (
+            self.backward_passes > _MOST_ACCUMULATED
+            or self._batches > (self.counting.most_accumulated or math.inf)
+        )
         if (by_hand := not self.optimizers or is_stuck) != self.counting.updates_by_hand:
             self.counting = replace(self.counting, updates_by_hand=by_hand)
 

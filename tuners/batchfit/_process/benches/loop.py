@@ -212,7 +212,8 @@ class LoopBench(DeviceBench):
         try:
             self.runs.start(script.at(point, accumulation), fresh)
             with self.session.watching(timeout(self.timeouts.first_step(point))):
-                first = self.runs.call(LoopSession.first_steps, self.counting(size), None)
+                counting = self.counting(size, accumulation)
+                first = self.runs.call(LoopSession.first_steps, counting, None)
         except Failure as failure:
             self.code.require_unchanged()
             if failure.code != ENDED_EARLY:

@@ -21,6 +21,7 @@ from batchfit_probe.serving.loop_session import LoopSession
 # The shares of the job's time that one of the user's steps may take, and looking for work that
 # comes every few steps; and the most seconds for the second.
 _SLOW_SHARE, _LOOKING_SHARE, _LOOKING_SECONDS = 0.2, 0.1, 4.0
+_SPARE_BATCHES = 64
 _SIZE_MAY_HELP = (*NO_ROOM, "unsupported", POSSIBLY_OOM, "size_limit", "timeout")
 
 
@@ -49,13 +50,19 @@ class ScriptSurvey:
         self._script, self._runs = script, runs
         self._rhythm = Counting()
 
-    def counting(self, size: int | None) -> Counting:
+    def counting(self, size: int | None, accumulation: int = 1) -> Counting:
         meaning = self.meaning
         if meaning is None:
             return replace(self._rhythm, expected=size)
         is_plain = size and not (meaning.in_tokens or meaning.whole_updates)
+        most = None
+        if size and self.own.size and is_plain:
+            # A script may accumulate more at a smaller size, to keep its effective batch.
+            usual = max(accumulation, self.own.accumulation) * max(1, self.own.size // size)
+            most = 4 * usual + _SPARE_BATCHES
         return replace(
             self._rhythm,
+            most_accumulated=most,
             expected=round((size or 0) * meaning.scale) if is_plain else size,
             position=meaning.position,
             whole_updates=meaning.whole_updates,
@@ -117,6 +124,10 @@ class ScriptSurvey:
                 self.followed |= {other, seen or 1}
                 return size or seen or 1
         name, given = script.settings[SIZE].where, f"with {size}" if size else "by default"
+        if (first.totals, first.lengths) != (second.totals, second.lengths) and not first.is_ragged:
+            cause = f"the script's batches do not follow {name} (tried {given} and with {other})"
+            fix = "name the flag that is a number of samples, as in `-- --bs '{batch_size}'`"
+            raise refusal("flag_ignored", f"{cause}; {fix}")
         raise refusal(
             "flag_ignored",
             f"{name} changes nothing: the script's batches are the same {given} and with "
