@@ -190,6 +190,8 @@ class SearchPolicy:
     """...and its least number of blocks."""
     feed_seconds: float = 1.0
     """How long each long run then goes on with the user's loader."""
+    loader_share: float = 0.15
+    """With a loader to examine after it, the search leaves this share of the time."""
     max_turns: int = 10
     """The most turns of the winner against the baseline, while its gain is unclear..."""
     open_gain: float = 0.02

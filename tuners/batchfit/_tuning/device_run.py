@@ -27,8 +27,6 @@ from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.options.base import Place
 from batchfit_probe.protocol.messages import KILLED, Failure
 
-# With a loader to examine, the search leaves it this share of the time.
-_LOADER_SHARE = 0.15
 
 
 class DeviceRun:
@@ -116,7 +114,7 @@ class DeviceRun:
             min(filter(None, (data.size, spec.dataset.size)), default=None),
             data.batch_size,
             memory_budget=bench.memory_budget,
-            deadline=self._clock.limit * (1 - _LOADER_SHARE * bench.abilities.times_loader),
+            deadline=self._clock.limit * (1 - POLICY.loader_share * bench.abilities.times_loader),
             device=device.id,
             device_name=device.name,
             emulated=frozenset(d for d in dtypes if devices.support(device, d) == "emulated"),
