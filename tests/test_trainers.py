@@ -14,10 +14,17 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import batchfit
+from batchfit._process.launcher import Launcher
 from guarded_starts import state_of
+from quick_trainers import share_imports
 from support import MIB, resting_memory, warnings_of
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("trainers")]
+
+
+@pytest.fixture(autouse=True)
+def _shared_imports(_quick_jobs, monkeypatch):
+    share_imports(monkeypatch)
 
 
 @pytest.fixture
@@ -70,7 +77,9 @@ def _hub_trainer(folder, log=None, **arguments):
     rows = [{"input_ids": torch.ones(4 + n % 5).long(), "label": n % 2} for n in range(64)]
     args = transformers.TrainingArguments(folder, use_cpu=True, save_strategy="no", **arguments)
     optimizers = torch.optim.RMSprop(model.parameters(), 1e-5), None
-    return Own(model, args, collate, rows, rows[:24], optimizers=optimizers)
+    trainer = Own(model, args, collate, rows, rows[:24], optimizers=optimizers)
+    trainer.batch_size = args.per_device_train_batch_size
+    return trainer
 
 
 def test_a_transformers_trainer_is_measured_as_it_trains_and_left_as_it_was(tmp_path, logger):
@@ -118,6 +127,7 @@ def test_a_transformers_trainer_is_measured_as_it_trains_and_left_as_it_was(tmp_
     args = names["args"]
     assert (args.train_batch_size, args.gradient_accumulation_steps) == (4, 2)
     assert (args.eval_batch_size, args.bf16) == (4, True)
+    assert "# Then: trainer.batch_size = 4" in report.snippet()
 
 
 def _lightning(log=None):
@@ -126,9 +136,10 @@ def _lightning(log=None):
     class Module(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.layer = torch.nn.Linear(8, 4)
+            self.layer, self.batch_size = torch.nn.Linear(8, 4), 4
 
         def training_step(self, batch):
+            log(knows_size=self.batch_size == len(batch["x"]))
             log(classes=self.trainer.datamodule.classes, clips=self.trainer.gradient_clip_val)
             return torch.nn.functional.cross_entropy(self.layer(batch["x"]), batch["y"])
 
@@ -178,12 +189,13 @@ def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path, logger
     assert (best.batch_size, best.accumulation_steps) == (8, 1)
     assert (best.baseline.batch_size, best.baseline.source) == (4, "observed")
     assert (seen("classes"), seen("clips"), seen("called")) == ({4}, {0.5}, {True})
-    assert seen("resident") == {True}
+    assert seen("resident") == seen("knows_size") == {True}
     assert best.eval_batch_size in (4, 8)
     assert "batch of 32 does not fit" in warnings_of(report)["eval_too_large"]
 
-    names = {}
+    names = {"model": model}
     exec(report.snippet(), names)
+    assert model.batch_size == 8
     assert (names["batch_size"], names["eval_batch_size"]) == (8, best.eval_batch_size)
     assert make(**names["settings"], logger=False).accumulate_grad_batches == 1
 
@@ -195,6 +207,8 @@ def test_a_trainers_callbacks_and_data_module_change_no_file(guard, tmp_path, mo
     log, seen = logger
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BATCHFIT_FILE_GUARD", guard)
+    if guard == "overlay":  # one job prepares its data in a new interpreter, as shipped
+        monkeypatch.setattr("batchfit._tuning.trainers.Launcher", Launcher)
     for name in ("best.pt", "old.pt", "stale"):
         Path(name).write_text("mine")
     model, data, _ = _lightning(log)

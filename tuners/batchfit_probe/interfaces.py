@@ -92,6 +92,9 @@ class Workload(ABC):
         if options:
             raise Failure("unsupported", f"this backend cannot try {', '.join(options)}")
 
+    # How many batches make an update. It is set before `prepare`.
+    _accumulation = 1
+
     @abstractmethod
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
         """Build whatever this size and dtype need, and load the most demanding batch."""
@@ -126,6 +129,18 @@ class Workload(ABC):
 
     def update(self) -> None:  # noqa: B027
         """Queue the optimizer step, if training and `compute` has not done it."""
+
+    def _take_steps(self, done: int, count: int) -> None:
+        """Queue `count` more steps of a timed block that has had `done`."""
+        for step in range(done + 1, done + count + 1):
+            self.compute()
+            if step % self._accumulation == 0:
+                self.update()
+
+    def _seconds_owed(self, done: int, timed: Callable[[Callable[[], object]], float]) -> float:
+        """What a block of `done` steps lacks of its share of the updates."""
+        rest = done % self._accumulation
+        return timed(self.update) * rest / self._accumulation if rest else 0.0
 
     def call(self) -> None:
         """One step from a batch in host memory to its result in host memory."""

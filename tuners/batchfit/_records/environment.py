@@ -99,6 +99,9 @@ class Step(Record):
     """The classes of the optimizers that stepped."""
     trained_share: float | None = None
     """The share of all parameters that got a gradient and were updated."""
+    batch_size_fields: list[str] = []
+    """The attributes that were set to each trial's batch size, such as
+    `model.hparams.batch_size`."""
     generation: Generation | None = None
     """For `mode: generate`."""
 

@@ -23,6 +23,15 @@ def trainer_target(report: ReportRecord) -> str | None:
     return step.runner if step and is_known and is_trainer(report.spec.model.source) else None
 
 
+def batch_size_lines(report: ReportRecord, best: Recommendation, *owners: str) -> list[str]:
+    """They set the attributes of these objects that each trial set to its batch size."""
+    step = report.workload and report.workload.step
+    fields = step.batch_size_fields if step else []
+    # The snippet's new `args` has that one.
+    own = (field for field in fields if field != "trainer.args.per_device_train_batch_size")
+    return [f"{field} = {best.batch_size}" for field in own if field.partition(".")[0] in owners]
+
+
 def trainer_lines(
     report: ReportRecord, best: Recommendation, for_model: list[str], options: list[str]
 ) -> list[str]:
@@ -31,6 +40,7 @@ def trainer_lines(
     is_new = best.dtype != report.spec.baseline.dtype
     changes = for_model * is_new + options
     before = ["import torch", "", *changes] if changes else []
+    before += batch_size_lines(report, best, "model", "datamodule")
     if trainer_target(report) == "lightning":
         return _lightning(best, is_new, before)
     settings: dict[str, object] = {
@@ -49,6 +59,7 @@ def trainer_lines(
         "    args,",
         *(f"    {name}={value!r}," for name, value in settings.items() if value is not None),
         ")",
+        *(f"# Then: {line}" for line in batch_size_lines(report, best, "trainer")),
     ]
 
 

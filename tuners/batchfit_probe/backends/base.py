@@ -171,10 +171,13 @@ class ModelWorkload(Workload, Generic[_Steps]):
             self.steps = self._new_steps(model, precision)
 
     def _new_steps(self, model: Any, precision: Precision) -> _Steps:
-        self.steps = self._steps_for(model, Context(self.job, self.project, self.device, precision))
+        self.steps = self._steps_for(model, self._context(precision))
         for option in self.options.each:
             option.switch_on(self.parts())
         return self.steps
+
+    def _context(self, precision: Precision) -> Context:
+        return Context(self.job, self.project, self.device, precision)
 
     def _steps_for(self, model: Any, context: Context) -> _Steps:
         mode = self.job["mode"]

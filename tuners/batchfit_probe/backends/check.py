@@ -55,9 +55,11 @@ class Check(ABC):
 
     def _draw(self, wanted: int, size: int) -> Any:
         """A batch of about `wanted` samples, within the limits, of a model that runs `size`."""
+        return self._workload.batches.typical(self._drawn_size(wanted, size))
+
+    def _drawn_size(self, wanted: int, size: int) -> int:
         workload = self._workload
-        fewer = min(size, few_samples(workload.job, wanted))
-        return workload.batches.typical(size if workload.steps.keeps_state else fewer)
+        return size if workload.steps.keeps_state else min(size, few_samples(workload.job, wanted))
 
     def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]:
         """`batch` has `size` samples; see `Workload.check`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from batchfit_probe.backends.base import ModelWorkload
@@ -31,6 +32,7 @@ class ModelLearner(Learner, Generic[_Steps]):
         workload.drop_model()
         # What the model has imported would slow every later collection down.
         gc.freeze()
+        workload._accumulation = plan.accumulation
         workload.prepare(plan.batch_size, plan.dtype, plan.accumulation > 1)
         workload.forget_model()  # no later trial may find it trained
         own = self._optimizer()
@@ -50,8 +52,13 @@ class ModelLearner(Learner, Generic[_Steps]):
 
     def compute(self) -> None:
         """The gradients of one update, from fresh batches."""
+        for batch in self._next_batches():
+            self.workload.put(batch)
+            self.workload.compute()
+
+    def _next_batches(self) -> Iterator[Any]:
+        """Those of one update, in host memory."""
         for _ in range(self.plan.accumulation):
             with as_data_errors():
                 batch = next(self._batches)
-            self.workload.put(batch)
-            self.workload.compute()
+            yield batch

@@ -34,6 +34,9 @@ class Context(NamedTuple):
     project: Project
     device: Device
     precision: Precision
+    # Of the first trial, for steps that set a loop up as they are made.
+    batch_size: int = 1
+    accumulation: int = 1
 
 
 class Steps(ABC):

@@ -86,6 +86,7 @@ class StepSession(DeviceSession):
             raise Failure("unsupported", f"{info.kind} ({info.name}) has no {dtype}")
         self._accumulation, self._batch_size = accumulation, batch_size
         self._workload.use_options(options or {})
+        self._workload._accumulation = accumulation
         self._workload.prepare(batch_size, dtype, accumulation > 1)
         settled: list[bool] = []
         first = self._timed(lambda: settled.append(self._workload.warm_up_step()))
@@ -111,21 +112,14 @@ class StepSession(DeviceSession):
         seconds = used = 0.0
         self._take_skipped_seconds()
 
-        def loop(first: int, count: int) -> None:
-            for step in range(first + 1, first + count + 1):
-                workload.compute()
-                if step % self._accumulation == 0:
-                    workload.update()
-
         for count, held_samples in workload.load_block(steps):
             before = time.process_time()
-            seconds += self._timed(partial(loop, done, count))
+            seconds += self._timed(partial(workload._take_steps, done, count))
             used += time.process_time() - before
             done, samples = done + count, samples + count * held_samples
             tokens += count * (workload.tokens() or held_samples * length)
         ended = time.monotonic()
-        if rest := done % self._accumulation:
-            seconds += self._timed(workload.update) * rest / self._accumulation
+        seconds += workload._seconds_owed(done, self._timed)
         workload.require_finite()
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
         block = Block(done, samples, seconds, peak, held, tokens or None, used, ended)

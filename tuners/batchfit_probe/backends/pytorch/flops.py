@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +11,14 @@ from torch.utils import flop_counter
 
 
 def count_flops(step: Callable[[], None]) -> int:
+    with counting_flops() as so_far:
+        step()
+    return so_far()
+
+
+@contextlib.contextmanager
+def counting_flops() -> Iterator[Callable[[], int]]:
+    """Yields what reads the count so far. It counts on this thread only."""
     aten = torch.ops.aten
     # The counter knows attention under its GPU names only.
     attention = {
@@ -20,10 +29,9 @@ def count_flops(step: Callable[[], None]) -> int:
     torch.backends.mha.set_fastpath_enabled(False)
     try:
         with flop_counter.FlopCounterMode(display=False, custom_mapping=attention) as counter:
-            step()
+            yield lambda: int(counter.get_total_flops())
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fused)
-    return int(counter.get_total_flops())
 
 
 def _attention(*shapes: Any, **_: Any) -> int:

@@ -46,22 +46,17 @@ class TorchLearner(ModelLearner[Training]):
                 group["lr"].fill_(share * learning_rate)
             else:
                 group["lr"] = share * learning_rate
-        self.compute()
-        if (count := self.plan.accumulation) > 1:
-            for weight in self.steps.model.parameters():
-                if weight.grad is not None:
-                    weight.grad.div_(count)
-        self.steps.update()
+        self.steps.train_on(map(self.workload.to_device, self._next_batches()))
 
     def held_out_loss(self) -> float:
         try:
             with _judging(self.steps.model):
-                return self._mean_loss()
+                return self.steps.call(self._mean_loss)
         except Exception as error:
             if classify(error).status != "error":
                 raise
         # Some models, such as detectors, give a loss only while they train.
-        return self._mean_loss()
+        return self.steps.call(self._mean_loss)
 
     def _mean_loss(self) -> float:
         steps, batches = self.steps, map(self.workload.to_device, self.held_out)

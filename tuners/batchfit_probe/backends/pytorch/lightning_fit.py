@@ -1,41 +1,164 @@
-"""A real `Trainer.fit`, stopped before its first batch and then advanced one batch at a time.
-
-It stays on the caller's thread, where the flop counter, the streams and the allocator's arena
-are. That takes a few of Lightning's private names, which only this module uses.
-"""
+"""What a real `Trainer.fit` is given so that it trains on a trial's batches."""
 
 from __future__ import annotations
 
 import contextlib
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
 import torch
-from torch.utils.data import DataLoader
 
+from batchfit_probe.backends.pytorch.paused.steps import past_its_end
 from batchfit_probe.data.structures import mapped
 
 # Schedulers ask the trainer how long the run is.
-_BATCHES_IN_AN_EPOCH = 1000
+_PLANNED_EPOCHS, _BATCHES_IN_AN_EPOCH = 100, 1000
+HOST_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device")
+# These save, evaluate or read a validation's metrics, and a trial's epochs are not the user's.
+_SKIPPED_HOOKS = ("on_train_epoch_end", "on_exception")
 
 
-class _Started(BaseException):
-    """Leaves `fit` with all of its set-up in place."""
+def lightning_package(model: torch.nn.Module) -> Any:
+    """`lightning.pytorch` or `pytorch_lightning`, whichever the model is built on; else None."""
+    for base in type(model).__mro__:
+        if base.__name__ == "LightningModule":
+            return import_module(base.__module__.removesuffix(".core.module"))
+    return None
+
+
+def quiet_trainer(model: Any, device: Any, precision_plugin: Any, **arguments: Any) -> Any:
+    """One that writes nothing, on the device that the probe has opened, whatever its kind."""
+    package = lightning_package(model)
+    for name in (package.__name__, f"{package.__name__}.utilities.rank_zero"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    accelerator = type("Opened", (package.accelerators.CPUAccelerator,), {"setup_device": _skip})
+    # The model stays on the device for the next trial.
+    strategy = type("Staying", (package.strategies.SingleDeviceStrategy,), {"teardown": _skip})
+    plugins = import_module(f"{package.__name__}.plugins.environments")
+    return package.Trainer(
+        strategy=strategy(device, accelerator()),
+        plugins=[plugins.LightningEnvironment(), *filter(None, [precision_plugin])],
+        devices=1,
+        max_epochs=_PLANNED_EPOCHS,
+        # So that no callback ends the run.
+        min_epochs=_PLANNED_EPOCHS,
+        # It takes whatever a step sends to `logger.experiment`.
+        logger=package.loggers.logger.DummyLogger(),
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        num_sanity_val_steps=0,
+        limit_val_batches=0,
+        **arguments,
+    )
+
+
+class _Validated(BaseException):
+    """Leaves a validation before the hooks for its end."""
 
 
 class _Loader:
-    """Gives whichever batch is loaded."""
+    """It has a length, so Lightning reads no batch ahead."""
 
-    batch: Any = None
+    def __init__(self, length: int, next_batch: Callable[[], Any]) -> None:
+        self._length, self._next_batch = length, next_batch
 
     def __len__(self) -> int:
-        return _BATCHES_IN_AN_EPOCH
+        return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        while True:
-            yield _copied(self.batch)
+        for _ in range(self._length):
+            yield _copied(self._next_batch())
+
+
+class Fit:
+    """One `fit` of a Trainer that has not run yet. The other methods are for its pauses."""
+
+    def __init__(self, trainer: Any, module: Any, datamodule: Any, validation_loaders: int) -> None:
+        """`datamodule` has been set up, and is there for its hooks and attributes."""
+        self.trainer, self._module, self._datamodule = trainer, module, datamodule
+        self._package = lightning_package(module)
+        self._validation_loaders = validation_loaders
+        self._to_validate: Iterator[Any] = iter(())
+
+    def run(self, next_batch: Callable[[], Any], keep_loss: Callable[[Any], None]) -> None:
+        hooks = {
+            "on_train_start": lambda *_: self._adapt(),
+            "on_train_epoch_start": lambda *_: self._keep_going(),
+            "on_train_batch_end": lambda _, __, ___, outputs, *rest: keep_loss(_loss_in(outputs)),
+        }
+        self.trainer.callbacks.insert(0, type("Trial", (self._package.Callback,), hooks)())
+        count = self.trainer.accumulate_grad_batches
+        training = _Loader(-(-_BATCHES_IN_AN_EPOCH // count) * count, next_batch)
+        # The last is asked for a second batch, which ends the validation.
+        lengths = [1] * (self._validation_loaders - 1) + [2]
+        validation = [_Loader(length, self._next_to_validate) for length in lengths]
+        self._attach_datamodule()
+        self.trainer.fit(self._module, training, validation if lengths[1:] else validation[0])
+
+    def loss_of(self, batch: Any) -> Any:
+        """What `training_step` returns after the batch hooks, with nothing logged or updated."""
+        module, strategy = self._module, self.trainer.strategy
+        batch = strategy.precision_plugin.convert_input(_copied(batch))
+        batch = strategy.batch_to_device(module.on_before_batch_transfer(batch, 0))
+        takes_index = len(inspect.signature(module.training_step).parameters) > 1
+        with mock.patch.object(module, "log", _skip):
+            return _loss_in(strategy.training_step(batch, *[0] * takes_index))
+
+    def validate(self, batches: Sequence[Any]) -> None:
+        """The fit's own validation loop, on one batch from each loader. So few would make nonsense
+        of an epoch's metrics, so it is left before its end."""
+        trainer, self._to_validate = self.trainer, iter(batches)
+        modes = [(part, part.training) for part in self._module.modules()]
+        trainer.validating, trainer.limit_val_batches = True, 1.0
+        try:
+            with contextlib.suppress(_Validated):
+                trainer.fit_loop.epoch_loop.val_loop.run()
+        finally:
+            trainer.training, trainer.limit_val_batches = True, 0
+            self._to_validate = iter(())
+            for part, mode in modes:
+                part.training = mode
+                if any(base.__module__ == "torchmetrics.metric" for base in type(part).__mro__):
+                    part.reset()
+
+    def data_defines(self, hook: str) -> bool:
+        """Whether the user's data module has this hook of its own."""
+        data, plain = self._datamodule, self._package.LightningDataModule
+        return data is not None and getattr(type(data), hook) is not getattr(plain, hook)
+
+    def _attach_datamodule(self) -> None:
+        """`fit` takes either loaders or a data module, so the module runs its batch hooks."""
+        if (data := self._datamodule) is None:
+            return
+        self.trainer.datamodule, data.trainer = data, self.trainer
+        data.prepare_data = data.setup = _skip
+        for hook in filter(self.data_defines, (*HOST_HOOKS, "on_after_batch_transfer")):
+            setattr(self._module, hook, getattr(data, hook))
+
+    def _next_to_validate(self) -> Any:
+        for batch in self._to_validate:
+            return batch
+        raise _Validated
+
+    def _adapt(self) -> None:
+        """Once the module's own callbacks and schedulers exist."""
+        module, trainer = self._module, self.trainer
+        for owner in (module, self._datamodule, *trainer.callbacks):
+            for hook in _SKIPPED_HOOKS:
+                if hasattr(owner, hook):
+                    setattr(owner, hook, _skip)
+        module.lr_scheduler_step = past_its_end(type(module).lr_scheduler_step.__get__(module))
+        for schedule in trainer.lr_scheduler_configs:
+            schedule.strict = False  # it may monitor a validation
+
+    def _keep_going(self) -> None:
+        loop = self.trainer.fit_loop
+        loop.min_epochs = loop.max_epochs = max(loop.max_epochs, self.trainer.current_epoch + 2)
 
 
 def _copied(batch: Any) -> Any:
@@ -44,122 +167,9 @@ def _copied(batch: Any) -> Any:
     return mapped(batch, lambda leaf: leaf, (torch.nn.utils.rnn.PackedSequence,))
 
 
-class PausedFit:
-    """Takes any Trainer that has not run yet. It never ends an epoch or tears down."""
-
-    def __init__(self, trainer: Any, module: Any, datamodule: Any = None) -> None:
-        """`datamodule` has been set up, and is there for its hooks and attributes."""
-        self.trainer, self._module = trainer, module
-        self._loop, self._loader = trainer.fit_loop.epoch_loop, _Loader()
-        self._loss: Any = None
-        self._holds_update = self._is_accumulating = False
-        if datamodule is not None:
-            self._attach(datamodule)
-        self._start()
-        self._loop._should_accumulate = lambda: self._holds_update
-        clear, schedule = module.optimizer_zero_grad, self._loop.update_lr_schedulers
-        end = module.on_train_batch_end
-
-        def keep_loss(outputs: Any, *rest: Any) -> None:
-            self._loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-            end(outputs, *rest)
-
-        module.on_train_batch_end = keep_loss
-        module.optimizer_zero_grad = lambda *given: self._is_accumulating or clear(*given)
-        # A schedule of a fixed length raises at its end, which a timing may pass.
-        self._loop.update_lr_schedulers = lambda *given, **named: _unless_over(
-            schedule, *given, **named
-        )
-
-    def advance(self, batch: Any, holds_update: bool) -> Any:
-        """Runs one batch through every hook; returns its loss, if the module gave one."""
-        if self._fetcher.done:
-            self._begin_epoch()
-        self._loader.batch, self._holds_update, self._loss = batch, holds_update, None
-        try:
-            self._loop.advance(self._fetcher)
-        except StopIteration:  # the module ended the epoch
-            self._begin_epoch()
-        finally:
-            self._loader.batch = None
-        self._is_accumulating = holds_update
-        return self._loss
-
-    def update(self) -> None:
-        """The optimizer's step that `advance` held back."""
-        self._holds_update = self._is_accumulating = False
-        self._loop.automatic_optimization._optimizer_step(self._loop.batch_idx, lambda: self._loss)
-
-    def loss_of(self, batch: Any) -> Any:
-        """What `training_step` returns after the batch hooks, with nothing logged or updated."""
-        module, strategy = self._module, self.trainer.strategy
-        batch = strategy.precision_plugin.convert_input(_copied(batch))
-        batch = strategy.batch_to_device(module._on_before_batch_transfer(batch))
-        with mock.patch.object(module, "log", lambda *_, **__: None):
-            output = strategy.training_step(
-                *self._loop._build_kwargs(OrderedDict(), batch, 0).values()
-            )
-        return output.get("loss") if isinstance(output, Mapping) else output
-
-    def rewind(self) -> None:
-        """Back to step 0."""
-        self._begin_epoch()
-        self._loop.automatic_optimization.optim_progress.reset()
-        self._loop.manual_optimization.optim_step_progress.reset()
-        self._loss, self._is_accumulating = None, False
-
-    def validate(self, batches: list[Any]) -> None:
-        """One batch for each validation loader. So few would make nonsense of an epoch's metrics,
-        so the hooks for its end are left out."""
-        trainer, loop = self.trainer, self._loop.val_loop
-        datasets: list[Any] = [[batch] for batch in batches]
-        loaders = [DataLoader(dataset, None, collate_fn=_copied) for dataset in datasets]
-        loop._data_source.instance = loaders if len(loaders) > 1 else loaders[0]
-        loop._combined_loader, trainer.limit_val_batches = None, 1.0
-        loop._on_evaluation_epoch_end = loop._on_evaluation_end = lambda: None
-        trainer.validating, trainer._logger_connector._first_loop_iter = True, None
-        loop.run()
-        loop._results.reset()
-        trainer.training, trainer.limit_val_batches = True, 0
-
-    def follow_module(self) -> None:
-        """Batches go to the device that the module is on now."""
-        self.trainer.strategy._root_device = self._module.device
-
-    def _begin_epoch(self) -> None:
-        self._loop.batch_progress.reset_on_run()
-        iter(self._fetcher)
-
-    def _attach(self, datamodule: Any) -> None:
-        connector, source = self.trainer._data_connector, self.trainer.fit_loop._data_source
-        attach = connector.attach_datamodule
-
-        def attach_for_hooks(module: Any, **_: Any) -> None:
-            attach(module, datamodule)
-            source.instance = self._loader
-
-        connector.attach_datamodule = attach_for_hooks
-        datamodule.prepare_data = datamodule.setup = lambda *_, **__: None
-
-    def _start(self) -> None:
-        trainer, fit = self.trainer, self.trainer._fit_impl
-
-        def pause(fetcher: Any) -> None:
-            self._fetcher = fetcher
-            self._loop.reset()
-            self._loop.on_run_start(fetcher)
-            raise _Started
-
-        def fit_until_paused(*given: Any) -> None:
-            with contextlib.suppress(_Started):
-                fit(*given)
-
-        self._loop.run, trainer._fit_impl = pause, fit_until_paused
-        trainer.fit(self._module, self._loader)
-        # Its handler would keep the probe from ending on a signal.
-        trainer._signal_connector.teardown()
+def _loss_in(outputs: Any) -> Any:
+    return outputs.get("loss") if isinstance(outputs, Mapping) else outputs
 
 
-def _unless_over(schedule: Any, *given: Any, **named: Any) -> None:
-    with contextlib.suppress(ValueError, IndexError):
-        schedule(*given, **named)
+def _skip(*_: object, **__: object) -> None:
+    pass

@@ -28,12 +28,14 @@ class TorchCheck(Check):
     def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]:
         self._steps: TorchSteps = self._workload.steps
         self._seed = self._workload.job["seed"]
-        _turn_off_dropout(self._steps.model)
         if self._is_compiled and self._precision.is_mixed and self._steps.repeatable:
             few = self._workload.to_device(self._draw(FEW_SAMPLES, size))
             model = self._steps.model
-            with self._steps.uncompiled(), verified(self._precision, False), restored(model):
+            watching = self._steps.within(verified(self._precision, False))
+            with self._steps.uncompiled(), watching, restored(model):
                 self._steps.compute(few)
+            self._steps.use_batch_size(size)
+        _turn_off_dropout(self._steps.model)
         with contextlib.ExitStack() as self._settings:
             return super().run(batch, size, reference_size)
 
@@ -41,9 +43,11 @@ class TorchCheck(Check):
         batch = self._workload.to_device(batch)
         if self._fp32_on:
             batch = batches.move(batch, self._fp32_on, torch.float32)
+        self._steps.before_evaluating(self._fp32_on or self._steps.device.torch_type)
         self._workload.seed(self._seed)
+        no_dropout: Any = contextlib.nullcontext if self._is_compiled else _SkipFunctionalDropout
         with (
-            contextlib.nullcontext() if self._is_compiled else _SkipFunctionalDropout(),
+            self._steps.within(no_dropout()),
             self._steps.device.hidden_synchronizations() as lines,
             restored(self._steps.model),
         ):
@@ -51,6 +55,10 @@ class TorchCheck(Check):
         if lines and not (self._notes or self._fp32_on):
             self._notes.append(_hidden_sync(lines))
         return self._workload.read(results)
+
+    def _draw(self, wanted: int, size: int) -> Any:
+        self._steps.use_batch_size(self._drawn_size(wanted, size))
+        return super()._draw(wanted, size)
 
     def use_fp32(self, is_exact: bool, on_cpu: bool) -> None:
         model = self._steps.model

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.parameter import is_lazy
@@ -16,6 +16,7 @@ from batchfit_probe.backends.pytorch import batches, state
 from batchfit_probe.backends.pytorch.axes import AxisWatch
 from batchfit_probe.backends.pytorch.calling import Caller
 from batchfit_probe.backends.pytorch.devices import TorchDevice
+from batchfit_probe.backends.pytorch.flops import count_flops
 from batchfit_probe.backends.pytorch.losses import Criterion
 from batchfit_probe.backends.pytorch.precision import (
     autocast,
@@ -24,11 +25,13 @@ from batchfit_probe.backends.pytorch.precision import (
     torch_dtype,
     verified,
 )
+from batchfit_probe.backends.pytorch.size_fields import SizeFields
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.project import advice
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import refusal
 
+_Result = TypeVar("_Result")
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": torch.optim.AdamW,
     "adam": torch.optim.Adam,
@@ -44,8 +47,6 @@ class TorchSteps(steps.Steps):
     """What every kind of step needs in PyTorch: compiling, and proof that autocast took effect."""
 
     model: torch.nn.Module
-    # The size that the trial asked for.
-    batch_size = 1
     # Whether the model's own hooks copy a batch to the device.
     takes_host_batch = False
     keeps_modes = False
@@ -69,6 +70,35 @@ class TorchSteps(steps.Steps):
         self._verified: set[Precision] = set()
         self._axes: AxisWatch | None = None
         self._warm_up_steps = 0
+        self.size_fields = self._find_size_fields()
+        self.accumulation = context.accumulation
+        self.use_batch_size(context.batch_size)
+
+    def use_batch_size(self, size: int) -> None:
+        """That of the batches to come."""
+        self.batch_size = size
+        self.size_fields.set(size)
+
+    def call(self, work: Callable[[], _Result]) -> _Result:
+        """Runs `work` on the thread that takes the steps."""
+        return work()
+
+    @contextlib.contextmanager
+    def within(self, context: contextlib.AbstractContextManager[_Result]) -> Iterator[_Result]:
+        """Enters `context` on that thread, since PyTorch's modes hold for one thread only."""
+        with contextlib.ExitStack() as stack:
+            entered = self.call(context.__enter__)
+            stack.push(lambda *error: self.call(partial(context.__exit__, *error)))
+            yield entered
+
+    def flops(self, batch: Any) -> int:
+        return count_flops(partial(self.compute, batch))
+
+    def before_evaluating(self, device_type: str) -> None:
+        """Each `evaluate` follows this, with the model on that kind of device."""
+
+    def close(self) -> None:
+        """The model is about to be dropped."""
 
     def begin(self, precision: Precision, accumulating: bool, shapes_vary: bool) -> None:
         super().begin(precision, accumulating, shapes_vary)
@@ -100,7 +130,13 @@ class TorchSteps(steps.Steps):
         return is_warm
 
     def called(self, batch: Any) -> dict[str, Any] | None:
-        return self._called(batch) if self._warm_up_steps else None
+        if not self._warm_up_steps:
+            return None
+        paths = self.size_fields.paths
+        return self._called(batch) | ({"batch_size_fields": paths} if paths else {})
+
+    def _find_size_fields(self) -> SizeFields:
+        return SizeFields({})
 
     def _called(self, batch: Any) -> dict[str, Any]:
         return self._caller.record
@@ -139,7 +175,9 @@ class TorchSteps(steps.Steps):
         break up a compiled graph, so that waits for the numerics check."""
         precision = self.precision
         watches = precision.is_mixed and not (precision in self._verified or self._job["compile"])
-        with verified(precision, self.is_scripted) if watches else contextlib.nullcontext():
+        with contextlib.ExitStack() as watching:
+            if watches:
+                watching.enter_context(self.within(verified(precision, self.is_scripted)))
             self.compute(batch)
         self._verified.add(precision)
         return watches
@@ -196,12 +234,15 @@ class Training(TorchSteps):
         super().__init__(model, context)
         scaler = partial(torch.amp.GradScaler, self.device.torch_type)
         self._scalers = {on: scaler(enabled=on) for on in (False, True)}
-        self._optimizers = self._make_optimizers()
         # The ids of the weights that warm-up steps gave a gradient, and that they updated.
         self._with_gradient: set[int] = set()
         self._updated: set[int] = set()
         self._is_auditing = False
         self._gradients_spent = self._gradients_unchecked = False
+        self._use_optimizers(self._make_optimizers())
+
+    def _use_optimizers(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        self._optimizers = optimizers
         self._unstepped = set(map(id, self._optimizers))
         self._stepped: set[int] = set()
         # The others make their state once, when they are constructed.
@@ -308,11 +349,23 @@ class Training(TorchSteps):
         self._scaler.update()
         self._gradients_spent = True
 
+    def train_on(self, batches: Iterable[Any]) -> None:
+        """One update, on the mean of these batches' gradients."""
+        count = 0
+        for batch in batches:
+            self.compute(batch)
+            count += 1
+        if count > 1:
+            for weight in self.model.parameters():
+                if weight.grad is not None:
+                    weight.grad.div_(count)
+        self.update()
+
     def evaluate(self, batch: Any, loss_scale: float) -> steps.Results:
         outputs: list[Any] = []
         self.model.zero_grad()
         self._gradients_spent = True
-        self._scalers[True] = torch.amp.GradScaler(self.device.torch_type, loss_scale)
+        self._use_loss_scale(loss_scale)
         with contextlib.ExitStack() as hooks:
             if not self.is_scripted:
                 hook = self._runner.register_forward_hook(lambda *call: outputs.append(call[-1]))
@@ -341,6 +394,9 @@ class Training(TorchSteps):
             optimizer.state.clear()
         self._gradients_spent = True
         self._unstepped = set(self._stepped or self._unstepped)
+
+    def _use_loss_scale(self, scale: float) -> None:
+        self._scalers[True] = torch.amp.GradScaler(self.device.torch_type, scale)
 
     def _has_state(self) -> bool:
         """Whether everything that the first steps allocate for good exists."""
@@ -372,6 +428,9 @@ class Training(TorchSteps):
         self._gradients_spent = False
 
     def _make_optimizers(self) -> list[torch.optim.Optimizer]:
+        return self._named_optimizers()
+
+    def _named_optimizers(self) -> list[torch.optim.Optimizer]:
         name = self._job["optimizer"]
         if not (trainable := [p for p in self.model.parameters() if p.requires_grad]):
             raise steps.nothing_to_train()

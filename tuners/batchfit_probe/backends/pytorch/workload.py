@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,15 +14,15 @@ from batchfit_probe.backends.pytorch import batches, state, targets
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.devices import TorchDevice
 from batchfit_probe.backends.pytorch.exporting import Exported, export
-from batchfit_probe.backends.pytorch.flops import count_flops
 from batchfit_probe.backends.pytorch.learning import TorchLearner
 from batchfit_probe.backends.pytorch.lightning import LightningInference, LightningTraining
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.backends.pytorch.overlap import overlapped
+from batchfit_probe.backends.pytorch.paused.steps import PausedTraining
 from batchfit_probe.backends.pytorch.precision import name_of, torch_dtype
 from batchfit_probe.backends.pytorch.sources import read_source, synthetic_data
 from batchfit_probe.backends.pytorch.steps import Inference, TorchSteps, Training
-from batchfit_probe.backends.steps import few_samples
+from batchfit_probe.backends.steps import Context, few_samples
 from batchfit_probe.data.spread import Spread
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import ModelInfo
@@ -40,6 +39,8 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
     read_source, synthetic_data = staticmethod(read_source), staticmethod(synthetic_data)
 
     _has_chosen_targets = False
+    # The batch size and the accumulation of the trial that is being prepared.
+    _trial = 1, 1
 
     def seed(self, seed: int) -> None:
         random.seed(seed)
@@ -48,10 +49,33 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
             numpy.random.seed(seed % 2**32)
 
     def prepare(self, batch_size: int, dtype: str, accumulating: bool) -> None:
+        self._trial = batch_size, self._accumulation if accumulating else 1
         if self._has_kept_state():
             self._built_for = None
+        elif self._built_for is not None:
+            self.steps.use_batch_size(batch_size)
+            self.steps.accumulation = self._trial[1]
         super().prepare(batch_size, dtype, accumulating)
-        self.steps.batch_size = batch_size
+        self._as_built = state.summary(self.steps.model)
+
+    def drop_model(self) -> None:
+        if hasattr(self, "steps"):
+            self.steps.close()
+        super().drop_model()
+
+    def _take_steps(self, done: int, count: int) -> None:
+        if isinstance(self.steps, PausedTraining):
+            self.steps.take_steps(self._batch, done, count)
+        else:
+            super()._take_steps(done, count)
+
+    def _seconds_owed(self, done: int, timed: Callable[[Callable[[], object]], float]) -> float:
+        if isinstance(self.steps, PausedTraining):
+            return self.steps.seconds_owed(done)
+        return super()._seconds_owed(done, timed)
+
+    def _context(self, precision: Precision) -> Context:
+        return Context(self.job, self.project, self.device, precision, *self._trial)
 
     def _has_kept_state(self) -> bool:
         return self._built_for is not None and state.summary(self.steps.model) != self._as_built
@@ -92,10 +116,12 @@ class TorchWorkload(ModelWorkload[TorchSteps]):
         few = min(self._size, few_samples(self.job, 4))
         size = self._size if self.data.varies or self._has_kept_state() else few
         flops = samples = 0
+        self.steps.use_batch_size(size)
         for batch in self._representative(size):
             with self.steps.uncompiled():
-                flops += count_flops(partial(self.steps.compute, self.to_device(batch)))
+                flops += self.steps.flops(self.to_device(batch))
             samples += self.batches.drawn or size
+        self.steps.use_batch_size(self._size)
         return flops / samples or None
 
     def _representative(self, size: int) -> Iterator[Any]:

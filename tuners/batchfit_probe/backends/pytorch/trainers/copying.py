@@ -28,7 +28,7 @@ def left_out(*values: Any) -> Changes:
     return {id(value): (type(None), ()) for value in values if value is not None}
 
 
-def hollow(model: torch.nn.Module) -> Changes:
+def without_weights(model: torch.nn.Module) -> Changes:
     """A collator may hold the model for its settings; a second set of weights would count against
     the budget."""
     made = (p for p in model.parameters() if not torch.nn.parameter.is_lazy(p))

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from batchfit_probe.backends.pytorch.live import load, save
 from batchfit_probe.backends.pytorch.samplers import batch_size_of
-from batchfit_probe.backends.pytorch.trainers.parts import Loaders
+from batchfit_probe.backends.pytorch.trainers.contents import TrainerData
 from batchfit_probe.protocol.messages import refusal
 
 # What data modules ask of their trainer.
@@ -50,13 +50,13 @@ class LightningData(NamedTuple):
         _try_to_save(loaders := self._set_up(), file)
         return batch_size_of(loaders.training)
 
-    def loaders(self, file: str) -> Loaders:
+    def loaders(self, file: str) -> TrainerData:
         """From the furthest state that `prepare` could save."""
         if not Path(file).exists():
             self._call("prepare_data")
             return self._set_up()
-        saved: Loaders | LightningData = load(file)
-        return saved if isinstance(saved, Loaders) else saved._set_up()
+        saved: TrainerData | LightningData = load(file)
+        return saved if isinstance(saved, TrainerData) else saved._set_up()
 
     def _call(self, hook: str, *arguments: str) -> Any:
         self.source.trainer = _CallersTrainer(self.trainer_class, self.trainer_settings)
@@ -64,7 +64,7 @@ class LightningData(NamedTuple):
         self.source.trainer = None
         return result
 
-    def _set_up(self) -> Loaders:
+    def _set_up(self) -> TrainerData:
         source = self.source
         self._call("setup", "fit")
         training = self._call("train_dataloader")
@@ -75,7 +75,7 @@ class LightningData(NamedTuple):
             raise _refuse(f"needs one DataLoader from train_dataloader(), not a {kind}")
         found = [*found.values()] if isinstance(found, dict) else found or []
         validation = list(found) if isinstance(found, list | tuple) else [found]
-        return Loaders(
+        return TrainerData(
             training, validation, None if isinstance(source, torch.nn.Module) else source
         )
 

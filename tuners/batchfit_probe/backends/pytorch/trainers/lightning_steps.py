@@ -4,30 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-from batchfit_probe.backends.pytorch.lightning import HOST_HOOKS, LightningTraining, quiet_trainer
-from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Setup
+from batchfit_probe.backends.pytorch.lightning import LightningTraining
+from batchfit_probe.backends.pytorch.lightning_fit import Fit
+from batchfit_probe.backends.pytorch.samplers import batch_size_of
+from batchfit_probe.backends.pytorch.size_fields import SizeFields
 from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
-from batchfit_probe.backends.steps import Context
 
 
 class LightningSteps(TrainerSteps, LightningTraining):
     """The data module's batch hooks run too; its batches come from the probe."""
 
-    def __init__(self, setup: Setup, loaders: Loaders, context: Context) -> None:
-        super().__init__(setup, loaders, context)
-        if (data := loaders.datamodule) is not None:
-            plain = self._package.LightningDataModule
-            hooks = (getattr(type(data), h) is not getattr(plain, h) for h in HOST_HOOKS)
-            self.takes_host_batch |= any(hooks)
-
     def validate(self, batches: list[Any]) -> int:
         self._fit.validate(batches)
         return 0
 
-    def _trainer(self) -> Any:
-        arguments = self._setup.trainer | {"default_root_dir": self._folder}
-        plugin = self._plugin(self._scaler)
-        return quiet_trainer(self.model, self.device.torch_type, plugin, **arguments)
+    def close(self) -> None:
+        """The data module outlives the model, and must neither hold it nor keep a trial's size."""
+        super().close()
+        if own := batch_size_of(self._loaders.training):
+            self.size_fields.set(own)
+        if self._loaders.datamodule is not None:
+            self._loaders.datamodule.trainer = None
 
-    def _datamodule(self) -> Any:
-        return self._loaders.datamodule
+    def _find_size_fields(self) -> SizeFields:
+        owners = {"model": self.model, "datamodule": self._loaders.datamodule}
+        return SizeFields(owners, batch_size_of(self._loaders.training))
+
+    def _new_fit(self) -> Fit:
+        settings, data = self._setup.trainer, self._loaders
+        own = {"callbacks": list(settings["callbacks"]), "default_root_dir": self._folder}
+        trainer = self._new_trainer(**settings | own)
+        return Fit(trainer, self.model, data.datamodule, len(data.validation))

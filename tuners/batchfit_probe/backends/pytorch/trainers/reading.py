@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import random
 from collections.abc import Iterator
 from importlib import import_module
@@ -16,14 +17,14 @@ from torch.utils.data import DataLoader
 
 from batchfit_probe.backends.pytorch.live import OptimizerLike
 from batchfit_probe.backends.pytorch.samplers import batch_size_of
+from batchfit_probe.backends.pytorch.trainers.contents import Reading, Setup, TrainerData
 from batchfit_probe.backends.pytorch.trainers.copying import (
     Copy,
     changed,
-    hollow,
     left_out,
+    without_weights,
 )
 from batchfit_probe.backends.pytorch.trainers.lightning_data import LightningData
-from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Reading, Setup
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.job import trainer_label
 from batchfit_probe.protocol.messages import refusal
@@ -68,26 +69,31 @@ def _read_transformers(trainer: Any) -> Reading:
         raise _refuse("has no train_dataset; give it one, or pass model= with mode='infer'")
     callbacks = [c for c in trainer.callback_handler.callbacks if not _is_the_librarys(c)]
     optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
-    changes = left_out(trainer.accelerator, trainer.optimizer, optimizer, trainer.lr_scheduler)
-    changes |= changed(args, ("_setup_devices", "distributed_state"))
+    changes = left_out(trainer.accelerator, trainer.optimizer, optimizer)
+    changes |= changed(args, (*_cached_properties(args), "distributed_state"))
+    # It would watch the memory of the caller's process.
+    tracker = import_module("transformers.trainer_utils").TrainerMemoryTracker
+    changes |= {id(v): (tracker, (True,)) for v in vars(trainer).values() if type(v) is tracker}
     changes |= changed(model, _PREPARED if "_original_forward" in vars(model) else _PREPARED[2:])
     changes |= changed(
         trainer,
-        ("gather_function", "_eval_dataloaders", "_memory_tracker"),
+        ("gather_function", "_eval_dataloaders"),
         callback_handler=callbacks,
         model=model,
         model_wrapped=model,
         model_init=None,
+        lr_scheduler=None,
         train_dataset=None,
         eval_dataset=None,
     )
     dtype = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
     steps = f"{_STEPS}.transformers_steps:TransformersSteps"
-    setup = Setup(steps, model, trainer, dtype, optimizer and OptimizerLike(optimizer, model))
+    own = (OptimizerLike(optimizer, model), trainer.lr_scheduler) if optimizer else ()
+    setup = Setup(steps, model, trainer, dtype, *own)
     loaders = _transformers_loaders(trainer)
     return Reading(
         Copy(trainer_label(type(model).__name__), setup, changes),
-        Copy(type(trainer.train_dataset).__name__, loaders, changes | hollow(model)),
+        Copy(type(trainer.train_dataset).__name__, loaders, changes | without_weights(model)),
         args.per_device_train_batch_size,
         args.gradient_accumulation_steps,
         args.world_size * max(1, args.n_gpu),
@@ -97,7 +103,12 @@ def _read_transformers(trainer: Any) -> Reading:
     )
 
 
-def _transformers_loaders(trainer: Any) -> Loaders:
+def _cached_properties(value: object) -> list[str]:
+    members = (item for kind in type(value).__mro__ for item in vars(kind).items())
+    return [name for name, member in members if isinstance(member, functools.cached_property)]
+
+
+def _transformers_loaders(trainer: Any) -> TrainerData:
     """From the trainer's own methods, before Accelerate spreads them over devices."""
     twin, args = copy.copy(trainer), copy.copy(trainer.args)
     args._n_gpu = min(1, args.n_gpu)
@@ -106,7 +117,7 @@ def _transformers_loaders(trainer: Any) -> Loaders:
     twin.accelerator = SimpleNamespace(prepare=lambda loader: loader, num_processes=1)
     found = trainer.eval_dataset
     names = [*found] if isinstance(found, dict) else [] if found is None else [None]
-    return Loaders(twin.get_train_dataloader(), [twin.get_eval_dataloader(n) for n in names])
+    return TrainerData(twin.get_train_dataloader(), [twin.get_eval_dataloader(n) for n in names])
 
 
 def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
@@ -136,11 +147,11 @@ def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
     )
     is_loader = isinstance(source, DataLoader)
     kind = _trainer_class(trainer)
-    data = Loaders(source, []) if is_loader else LightningData.of(source, model, trainer, kind)
+    data = TrainerData(source, []) if is_loader else LightningData.of(source, model, trainer, kind)
     device = trainer.strategy.root_device
     return Reading(
         Copy(trainer_label(type(model).__name__), setup, changes),
-        Copy(type(source).__name__, data, changes | hollow(model)),
+        Copy(type(source).__name__, data, changes | without_weights(model)),
         batch_size_of(source) if is_loader else None,
         trainer.accumulate_grad_batches if model.automatic_optimization else None,
         trainer.num_devices * trainer.num_nodes,

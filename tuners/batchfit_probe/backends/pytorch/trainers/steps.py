@@ -6,16 +6,16 @@ import tempfile
 from abc import abstractmethod
 from typing import Any
 
-from batchfit_probe.backends.pytorch.steps import Training
-from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Setup
+from batchfit_probe.backends.pytorch.paused.steps import PausedTraining
+from batchfit_probe.backends.pytorch.trainers.contents import Setup, TrainerData
 from batchfit_probe.backends.steps import Context
 from batchfit_probe.numerics.precision import Precision
 
 
-class TrainerSteps(Training):
+class TrainerSteps(PausedTraining):
     """Training steps that can also validate, with everything that training holds in place."""
 
-    def __init__(self, setup: Setup, loaders: Loaders, context: Context) -> None:
+    def __init__(self, setup: Setup, loaders: TrainerData, context: Context) -> None:
         self._setup, self._loaders = setup, loaders
         # Callbacks write to the trainer's folder. This one goes with the trial's other files.
         self._folder = tempfile.mkdtemp()
@@ -30,5 +30,5 @@ class TrainerSteps(Training):
 
     @abstractmethod
     def validate(self, batches: list[Any]) -> int:
-        """Runs a batch in host memory from each validation loader. Returns how many bytes of the
-        device's memory their results take until the validation ends."""
+        """On the loop's thread: runs a batch in host memory from each validation loader. Returns
+        how many bytes of the device's memory their results take until the validation ends."""

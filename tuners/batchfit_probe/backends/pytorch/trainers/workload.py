@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from batchfit_probe import registry
 from batchfit_probe.backends.pytorch.loaders import open_source
 from batchfit_probe.backends.pytorch.samplers import batch_size_of, count_replicas
 from batchfit_probe.backends.pytorch.steps import TorchSteps
-from batchfit_probe.backends.pytorch.trainers.parts import Loaders, Setup
+from batchfit_probe.backends.pytorch.trainers.contents import Setup, TrainerData
 from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
 from batchfit_probe.backends.steps import Context
@@ -29,7 +29,9 @@ class TrainerWorkload(TorchWorkload, Validating):
 
     def read_source(self, name: str, model: ModelSource, known: DataInfo | None) -> Data:
         found, prepared = self.project.function(name)(), (self.job["live"] or {}).get("prepared")
-        self._loaders: Loaders = found if isinstance(found, Loaders) else found.loaders(prepared)
+        self._loaders: TrainerData = (
+            found if isinstance(found, TrainerData) else found.loaders(prepared)
+        )
         data = self._open(self._loaders.training, known)
         if known is None and data.info.size:
             size = data.info.size * count_replicas(self._loaders.training)
@@ -50,7 +52,7 @@ class TrainerWorkload(TorchWorkload, Validating):
         return [draw(data) for data in self._validation]
 
     def validate(self, batches: list[Any]) -> int:
-        return self.steps.validate(batches)
+        return self.steps.call(partial(self.steps.validate, batches))
 
     @cached_property
     def _validation(self) -> list[Data]:

@@ -42,27 +42,31 @@ class TorchWatcher(Watcher):
     def install(self) -> None:
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
         self._wrap_modules()
-        self._updated_eagerly = _uncompiled(self._updated)
-        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+        self.watch_training()
         for owner, name, around in (
-            (torch.autograd, "backward", _uncompiled(self._backward)),
-            (torch.optim.Optimizer, "__init__", self._new_optimizer),
             (dataloader.DataLoader, "__iter__", self._iterate),
             (dataloader._BaseDataLoaderIter, "__next__", self._loaders.fetch),
-            (scaler, "update", self._rescale),
             (torch, "save", self._save),
             (torch.multiprocessing, "spawn", self._spawn),
             (torch.multiprocessing, "start_processes", self._spawn),
         ):
             wrap(owner, name, around)
-        if self.losses:
-            wrap(scaler, "scale", self._scale)
         after_import("safetensors.torch", lambda module: wrap(module, "save_file", self._save))
         # One call of `generate` is one batch, though it runs the model for every token.
         after_import(
             "transformers.generation.utils",
             lambda module: wrap(module.GenerationMixin, "generate", self._generate),
         )
+
+    def watch_training(self) -> None:
+        """Only backward passes and updates, which is enough for a loop that we give its batches."""
+        self._updated_eagerly = _uncompiled(self._updated)
+        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+        wrap(torch.autograd, "backward", _uncompiled(self._backward))
+        wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
+        wrap(scaler, "update", self._rescale)
+        if self.losses:
+            wrap(scaler, "scale", self._scale)
 
     def models(self) -> list[Any]:
         return list(self._models.modules.values())

@@ -22,6 +22,8 @@ class Setup(NamedTuple):
     dtype: str
     # Makes the optimizer for a model, where the user gave the trainer one.
     optimizer: Any = None
+    # Its schedule, without the optimizer.
+    scheduler: Any = None
 
     def precision(self, asked: Precision) -> Precision:
         """With the weights as they are, the trainer's autocast still applies."""
@@ -30,7 +32,7 @@ class Setup(NamedTuple):
         return own._replace(name=asked.name, weights=None) if is_own else asked
 
 
-class Loaders(NamedTuple):
+class TrainerData(NamedTuple):
     """The data, as the trainer would read it."""
 
     training: Any

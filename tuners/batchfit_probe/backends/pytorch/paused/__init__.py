@@ -1,0 +1,1 @@
+"""Steps that a library's own training loop takes, between pauses."""
