@@ -1,4 +1,4 @@
-"""Whole jobs, through the real probe, on a stand-in that behaves like a card. No GPU is used."""
+"""Whole jobs, through the real probe, on a stand-in that behaves like a GPU. No GPU is used."""
 
 from __future__ import annotations
 

@@ -91,7 +91,7 @@ def simulated() -> None:
 
 
 def real(jobs: int) -> None:
-    """The truth is from plain loops in new processes, which take turns with the jobs."""
+    """The truth is from plain loops in new processes, which alternate with the jobs."""
     limits = {"min_batch_size": 64, "max_batch_size": 256, "multiple_of": 256}
     intervals, ratios = [], []
     with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as neighbour:

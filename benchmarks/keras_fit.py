@@ -1,4 +1,4 @@
-"""Reported samples/s against `model.fit` at the same settings, in runs that take turns."""
+"""Reported samples/s against `model.fit` at the same settings, in runs that alternate."""
 
 from __future__ import annotations
 

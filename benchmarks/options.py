@@ -27,7 +27,7 @@ _Point = tuple[int, dict[str, int]]
 
 
 def rates(name: str, points: list[_Point], rounds: int) -> list[float]:
-    """Each point's median rate in rounds that take turns. Knows nothing of batchfit."""
+    """Each point's median rate in rounds that alternate. Knows nothing of batchfit."""
     import torch
 
     from workloads import PlainLoop

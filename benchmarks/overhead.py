@@ -29,7 +29,7 @@ def advised_variables(report: dict[str, Any]) -> dict[str, str]:
 
 
 def agreement(name: str, size: int) -> float:
-    """The median ratio of reported to plain throughput, over runs that take turns."""
+    """The median ratio of reported to plain throughput, over runs that alternate."""
     limits, ratios = {"min_batch_size": size, "max_batch_size": size}, []
     for _ in range(ROUNDS):
         report, _ = tune(name, dtypes="fp32", limits=limits)

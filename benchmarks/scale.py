@@ -72,7 +72,7 @@ def fill(database: str, recommendations: int) -> None:
 
 
 def p99_milliseconds(services: list[Any], method: str, path: str, body: Any) -> list[float]:
-    """The services take turns, so that the machine's noise falls on both alike."""
+    """The services alternate, so that the machine's noise falls on both alike."""
     times: list[list[float]] = [[] for _ in services]
     for _ in range(CALLS + 20):
         for service, own in zip(services, times, strict=True):

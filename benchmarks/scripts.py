@@ -140,7 +140,7 @@ def at_size(case: Case, report: dict[str, Any], size: int) -> str:
 
 
 def sweep(case: Case, report: dict[str, Any], root: Path) -> tuple[dict[int, float], int]:
-    """Each size's median rate over rounds that take turns, and the answer's highest peak."""
+    """Each size's median rate over rounds that alternate, and the answer's highest peak."""
     best = report["recommendation"]
     answer, peak = best["batch_size"], 0
     commands = {answer: best["command"]}

@@ -27,7 +27,7 @@ KINDS = {
     "script": (r"script", r"scripts|/loops/|/benches/loop|loop_session"),
     "generation": (r"generat(e|es|ion|ing)|spent_seconds|shortcut", None),
     "learning": (r"learn(s|ing)(?!_rate)|races?", r"learning|racing"),
-    "options": (r"options?|compil(es|ing|e_log)|saves_memory", r"switched|contests"),
+    "options": (r"options?|compil(es|ing|e_log)|saves_memory", r"switched|option_tests"),
     "trainer": (r"trainer", r"trainers"),
     "fixed size": (r"fixed_size|one_size", r"repeating"),
 }

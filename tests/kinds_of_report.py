@@ -41,10 +41,10 @@ def generation_report(name=None):
 @functools.cache
 def race_report(name=None):
     raced, place = race(StandInTraining(), name=name).model_dump(), made_report().trials[0]
-    on_card = {"device": place.device, "device_name": place.device_name}
-    best = raced["recommendation"] | on_card
+    on_gpu = {"device": place.device, "device_name": place.device_name}
+    best = raced["recommendation"] | on_gpu
     raced |= {"recommendation": best, "devices": [best], "environment": made_report().environment}
-    return Report(**raced | {"trials": [trial | on_card for trial in raced["trials"]]})
+    return Report(**raced | {"trials": [trial | on_gpu for trial in raced["trials"]]})
 
 
 KINDS = {

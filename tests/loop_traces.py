@@ -44,12 +44,12 @@ class Trace:
         """Yields each batch's size."""
         starts = range(0, samples, size)
         epoch = events.Epoch(next(self._numbers), hash(loader), size, samples, len(starts))
-        self.add(events.Opened(self.time, epoch))
+        self.add(events.EpochOpened(self.time, epoch))
         for position, start in enumerate(starts, 1):
             self.add(events.Fetched(self.time, epoch, held := min(size, samples - start), position))
             yield held
         if asks_beyond:
-            self.add(events.Closed(self.time, epoch))
+            self.add(events.EpochClosed(self.time, epoch))
 
     def validate(self, seconds, batches=2, size=50):
         for held in self.epoch("validation", batches * size, size):

@@ -94,7 +94,7 @@ def full_report(name=None, **best):
 
 
 def compared_report(name=None, **best):
-    """A gain that was measured in turns, in a job that went on from another."""
+    """A gain that was measured in alternation, in a job that went on from another."""
     baseline = {"batch_size": 16, "dtype": "fp32", "samples_per_second": 667}
     gains = {
         "verdict": "use",

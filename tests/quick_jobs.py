@@ -1,4 +1,4 @@
-"""Spares the jobs that run in the tests' own process their imports and their long turns.
+"""Spares the jobs that run in the tests' own process their imports and their long runs.
 
 Their probes are real, and each is new, but all are forked from a process that earlier jobs started.
 Jobs of the command and of the service run as shipped, as do tests marked `as_shipped`. Run as a
@@ -16,7 +16,9 @@ from batchfit._process.launcher import Launcher
 from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
 
-BRIEF = SearchPolicy(confirm_seconds=(0.5, 0.5), feed_seconds=0.3, noisy_turns=1, max_turns=4)
+BRIEF = SearchPolicy(
+    confirm_seconds=(0.5, 0.5), feed_seconds=0.3, noisy_long_runs=1, max_long_runs=4
+)
 _MOST_FORKERS = 4
 _forkers = {}
 

@@ -12,8 +12,8 @@ CONTEXT = 400 * 2**20
 HELD_BY_OTHERS = 2 * GIB
 
 
-class StandInCard:
-    """A caching allocator on a 16 GiB card, part of which another process holds."""
+class StandInGpu:
+    """A caching allocator on a 16 GiB GPU, part of which another process holds."""
 
     total = 16 * GIB
 
@@ -69,7 +69,7 @@ class StandInCard:
         }
 
 
-class StandInHeaps(StandInCard):
+class StandInHeaps(StandInGpu):
     """MPS's allocator, once a 16 MiB tensor has made it reserve a heap of 1 GiB."""
 
     def allocate(self, size):
@@ -83,13 +83,13 @@ def _replace(monkeypatch, module, functions):
 
 
 def install(monkeypatch, kind, **properties):
-    """Make torch see one card of `kind`, and none of any other."""
+    """Make torch see one GPU of `kind`, and none of any other."""
     for module in (torch.cuda, torch.xpu, torch.backends.mps):
         monkeypatch.setattr(module, "is_available", lambda: False)
     if kind == "mps":
         return _install_mps(monkeypatch, **properties)
     vendor = {"cuda": "CUDA", "rocm": "HIP", "xpu": "XPU"}[kind]
-    card = StandInCard(torch.OutOfMemoryError(f"{vendor} out of memory. Tried to allocate"))
+    card = StandInGpu(torch.OutOfMemoryError(f"{vendor} out of memory. Tried to allocate"))
     defaults = {"name": "Stand-in", "total_memory": card.total, "uuid": "0-1", "major": 9}
     defaults |= {"gcnArchName": "gfx942:sramecc+", "has_fp64": True, "driver_version": "1.3"}
     functions = {

@@ -10,10 +10,10 @@ from batchfit import Report, Spec
 from batchfit._process.neighbours import Neighbours
 from batchfit._search.bench import Abilities
 from batchfit._search.question import Question
-from batchfit._search.racing.course import Rehearsal
+from batchfit._search.racing.race_setup import DryRun
 from batchfit._tuning.racing import Racing
-from batchfit_probe.protocol.learning import OwnOptimizer, Trained
 from batchfit_probe.protocol.messages import DataInfo, Failure
+from batchfit_probe.protocol.race_messages import OwnOptimizer, Trained
 from stand_in_bench import GIB, StandInBench
 
 _CURVATURES = 1 / np.arange(1, 201) ** 1.5
@@ -45,8 +45,8 @@ class StandInTraining(StandInBench):
         floor = rate * self.gradient_noise / (size * accumulation) / (2 - rate * _CURVATURES)
         return float(_CURVATURES @ (kept + (1 - kept) * floor))
 
-    def rehearse(self, point, accumulation):
-        return Rehearsal(OwnOptimizer(self.optimizer, None), self.set_up)
+    def dry_run(self, point, accumulation):
+        return DryRun(OwnOptimizer(self.optimizer, None), self.set_up)
 
     def begin_training(self, plan):
         self.plans.append(plan)

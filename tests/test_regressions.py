@@ -194,7 +194,7 @@ def test_devices_are_compared_with_themselves_and_a_lost_answer_regresses():
 
 
 def test_what_differs_is_named_and_stays_text():
-    after = made_report("a|b\x1b\n<i>", "Other card", quiet=False)._replace(git_commit="f" * 40)
+    after = made_report("a|b\x1b\n<i>", "Other GPU", quiet=False)._replace(git_commit="f" * 40)
     found = batchfit.diff(made_report(), after)
     keys = [(d.kind, d.key) for d in found.differences]
     assert keys == [("descriptor", "name"), ("code", "commit"), ("machine", "device")]

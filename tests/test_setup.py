@@ -1,4 +1,4 @@
-"""A card that goes unused is explained. The cards and their drivers here are stand-ins."""
+"""A GPU that goes unused is explained. The GPUs and their drivers here are stand-ins."""
 
 import subprocess
 import sys
@@ -8,10 +8,10 @@ import pytest
 
 import batchfit
 import stand_in_nvml
-from batchfit._analysis.unused_cards import Installation
-from batchfit._process import cards as machine
+from batchfit._analysis.unused_gpus import Installation
 from batchfit._process import devices
-from batchfit._process.cards import Cards
+from batchfit._process import gpus as machine
+from batchfit._process.gpus import Gpus
 from batchfit._tuning.doctor import examine
 from batchfit_cli._display import print_examination
 from batchfit_probe import registry
@@ -20,11 +20,11 @@ from support import descriptor, need, warnings_of
 
 _CU130 = {"cuda": "13.0", "architectures": ["sm_75", "sm_80", "sm_90", "sm_120"]}
 _NO_LIBRARIES = {"cuda": "12", "missing_libraries": ["libcudnn.so.9"]}
-_APPLE = Cards("mps", ["Apple GPU"])
+_APPLE = Gpus("mps", ["Apple GPU"])
 
 
 def _nvidia(driver="580.65", cuda=13, capability=80, count=1):
-    return Cards("cuda", ["Card"] * count, driver, cuda=cuda, capabilities={"Card": capability})
+    return Gpus("cuda", ["Card"] * count, driver, cuda=cuda, capabilities={"Card": capability})
 
 
 def _installed(framework="torch", kinds=("cuda",), python="3.12.1", variables=None, **support):
@@ -42,9 +42,9 @@ def _installed(framework="torch", kinds=("cuda",), python="3.12.1", variables=No
         (_installed(**_CU130), _nvidia("550.54", 12), "whl/cu126`"),
         (_installed(**_CU130), _nvidia("570.86", 12, 120), "Upgrade the driver to 580 or later."),
         (_installed(**_CU130), _nvidia("470.82", 11, 61), "525 or later. Run"),
-        (_installed(**_CU130), Cards("rocm", ["Card"]), "no support for ROCm. Run"),
-        (_installed(**_CU130), Cards("xpu", ["Card"]), "whl/xpu`"),
-        (_installed(kinds=()), Cards("cuda", ["Card"], fault="No driver."), "No driver."),
+        (_installed(**_CU130), Gpus("rocm", ["Card"]), "no support for ROCm. Run"),
+        (_installed(**_CU130), Gpus("xpu", ["Card"]), "whl/xpu`"),
+        (_installed(kinds=()), Gpus("cuda", ["Card"], fault="No driver."), "No driver."),
         (_installed(variables={"CUDA_VISIBLE_DEVICES": "1"}), _nvidia(), "run from 0 to 0"),
         (_installed(variables={"CUDA_VISIBLE_DEVICES": "0,0"}), _nvidia(), "none may repeat"),
         (_installed(complaint="Error 802", **_CU130), _nvidia(), "It says: Error 802"),
@@ -57,8 +57,8 @@ def _installed(framework="torch", kinds=("cuda",), python="3.12.1", variables=No
         (_installed("tvm", ()), _APPLE, "USE_METAL"),
     ],
 )
-def test_each_cause_comes_with_its_fix(installed, cards, expected):
-    cause = installed.why_unused(cards)
+def test_each_cause_comes_with_its_fix(installed, gpus, expected):
+    cause = installed.why_unused(gpus)
     assert expected in cause.message
     assert not cause.is_deliberate
 
@@ -79,13 +79,13 @@ def test_a_mask_is_named_and_is_no_fault(mask, listed):
         ("sm_80 sm_90a", 120, "cu130"),
     ],
 )
-def test_a_listed_card_may_have_no_kernels(built, capability, fix):
+def test_a_listed_gpu_may_have_no_kernels(built, capability, fix):
     installed = _installed(architectures=built.split())
     cause = installed.why_unused(_nvidia(capability=capability), ["Card"])
     assert fix in cause.message if fix else cause is None
 
 
-def test_cards_are_found_on_the_bus_without_the_processors_own(monkeypatch, tmp_path):
+def test_gpus_are_found_on_the_bus_without_the_processors_own(monkeypatch, tmp_path):
     for address, vendor, kind, memory in (
         ("0000:00:02.0", "0x8086", "0x030000", 0),
         ("0000:01:00.0", "0x10de", "0x030200", 0),
@@ -105,20 +105,20 @@ def test_cards_are_found_on_the_bus_without_the_processors_own(monkeypatch, tmp_
         raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
 
     monkeypatch.setattr(pynvml, "nvmlInit", no_driver)
-    nvidia, amd, intel = found = machine.cards_on_machine()
-    assert [name[-7:] for cards in found for name in cards.names] == [
+    nvidia, amd, intel = found = machine.gpus_on_machine()
+    assert [name[-7:] for gpus in found for name in gpus.names] == [
         "01:00.0",
         "03:00.0",
         "05:00.0",
     ]
     assert ("reboot" in nvidia.fault, "amdgpu" in amd.fault, intel.fault) == (True, True, None)
-    # A driver that works and shows none: the cards are other jobs'.
-    stand_in_nvml.install(monkeypatch, cards=())
-    assert [cards.kind for cards in machine.cards_on_machine()] == ["rocm", "xpu"]
+    # A driver that works and shows none: the GPUs are other jobs'.
+    stand_in_nvml.install(monkeypatch, gpus=())
+    assert [gpus.kind for gpus in machine.gpus_on_machine()] == ["rocm", "xpu"]
 
 
 @pytest.fixture
-def unusable_card(monkeypatch):
+def unusable_gpu(monkeypatch):
     """The real frameworks, beside a driver that is too old for any."""
     stand_in_nvml.install(monkeypatch, driver=("418.39", 10010))
     monkeypatch.setattr(machine.platform, "system", lambda: "Linux")
@@ -126,7 +126,7 @@ def unusable_card(monkeypatch):
 
 
 @pytest.mark.long
-def test_doctor_fails_beside_an_unusable_card_and_says_why(unusable_card, capsys):
+def test_doctor_fails_beside_an_unusable_gpu_and_says_why(unusable_gpu, capsys):
     examination = examine("auto", "torch")
     print_examination(examination)
     printed = capsys.readouterr().out
@@ -136,7 +136,7 @@ def test_doctor_fails_beside_an_unusable_card_and_says_why(unusable_card, capsys
 
 
 @pytest.mark.long
-def test_a_job_says_before_its_first_trial_that_it_landed_on_the_cpu(unusable_card, caplog):
+def test_a_job_says_before_its_first_trial_that_it_landed_on_the_cpu(unusable_gpu, caplog):
     said = []
     job = descriptor("Plain", limits={"max_batch_size": 1}, device="auto")
     report = batchfit.tune(job, on_trial=lambda trial: said.append(caplog.text))

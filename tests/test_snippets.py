@@ -158,7 +158,7 @@ def test_trainer_gets_the_optimizer_that_was_timed(name, kind, momentum):
     assert args.weight_decay == 0
 
 
-def test_trainer_is_told_of_an_own_optimizer_and_keeps_no_predictions_on_the_card():
+def test_trainer_is_told_of_an_own_optimizer_and_keeps_no_predictions_on_the_gpu():
     own = _report("train", "fp32", 1, spec={"optimizer": "python:model.py:lion"})
     assert "optimizers=(your_optimizer, None)" in own.snippet("transformers")
     assert _arguments(_report("infer", "fp32", 1)).eval_accumulation_steps == 1
@@ -174,7 +174,7 @@ def test_trainer_is_told_of_an_own_optimizer_and_keeps_no_predictions_on_the_car
         ("xpu:1", {}, ("ZE_AFFINITY_MASK", "1")),
     ],
 )
-def test_trainer_sees_only_the_measured_card(device, inherited, expected, monkeypatch):
+def test_trainer_sees_only_the_measured_gpu(device, inherited, expected, monkeypatch):
     unmasked = {k: v for k, v in os.environ.items() if "VISIBLE" not in k and "AFFINITY" not in k}
     monkeypatch.setattr(os, "environ", unmasked | inherited)
     for _ in ("once", "and again, as in a notebook"):
@@ -182,16 +182,16 @@ def test_trainer_sees_only_the_measured_card(device, inherited, expected, monkey
         assert expected in os.environ.items()
 
 
-def test_a_mask_that_comes_too_late_is_an_error_and_several_cards_get_none(monkeypatch):
+def test_a_mask_that_comes_too_late_is_an_error_and_several_gpus_get_none(monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    with pytest.raises(AssertionError, match="before torch first uses a card"):
+    with pytest.raises(AssertionError, match="before torch first uses a GPU"):
         _arguments(_report("train", "fp32", 1, "cuda:1"))
     assert "VISIBLE" not in _report("train", "fp32", 1, "cuda:1", {"world_size": 2}).snippet("hf")
 
 
 @pytest.mark.parametrize("device", ["rocm:0", "xpu:0"])
-def test_tf32_is_switched_on_without_trainer_on_other_makers_cards(device, monkeypatch):
+def test_tf32_is_switched_on_without_trainer_on_other_makers_gpus(device, monkeypatch):
     switches = SimpleNamespace(allow_tf32=False, matmul=None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr(torch.backends, "mkldnn", switches)

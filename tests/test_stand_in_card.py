@@ -1,4 +1,4 @@
-"""Whole jobs on a stand-in that behaves like a card: it caches memory and queues its work."""
+"""Whole jobs on a stand-in that behaves like a GPU: it caches memory and queues its work."""
 
 import importlib
 from dataclasses import replace
@@ -18,7 +18,7 @@ def truth(monkeypatch):
 
 @pytest.fixture
 def quick(truth):
-    """An 8 GiB card that starts at once."""
+    """An 8 GiB GPU that starts at once."""
     hardware = truth.Hardware(total_mib=8192, import_seconds=0, context_seconds=0.1)
     costs = truth.Costs(host_ms=2, fixed_ms=20, sample_ms=0.2, search_seconds=0.05)
     return truth.Workload(hardware, costs)

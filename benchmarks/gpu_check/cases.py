@@ -18,7 +18,7 @@ _Run = Callable[[Check], None]
 
 
 class Case(NamedTuple):
-    """`weight` is its share of the time, in about the seconds that it needs on a card."""
+    """`weight` is its share of the time, in about the seconds that it needs on a GPU."""
 
     run: _Run
     weight: float
@@ -73,7 +73,7 @@ def script(check: Check) -> None:
 
 @case(30)
 def live_model(check: Check) -> None:
-    """After the caller has used the card, whose context then is no neighbour."""
+    """After the caller has used the GPU, whose context then is no neighbour."""
     found = check.json("live.py", check.device["id"], check.job_seconds(0.8), check.sized(256, 4))
     check.judge(found["report"])
     require(found["is_unchanged"], "the caller's model was changed")
@@ -125,7 +125,7 @@ def plain_rerun(check: Check) -> None:
 
 @case(50)
 def stochastic_depth(check: Check) -> None:
-    """Its masks differ between a card and the CPU, which must not fail the numerics check."""
+    """Its masks differ between a GPU and the CPU, which must not fail the numerics check."""
     side = check.sized(224, 64)
     spec = {
         "model": "torchvision:efficientnet_b0",
@@ -134,7 +134,7 @@ def stochastic_depth(check: Check) -> None:
         "limits": check.sized({"min_batch_size": 16}, {"min_batch_size": 2, "max_batch_size": 2}),
     }
     report = check.tune(spec)
-    if check.on_card:
+    if check.on_gpu:
         require_figures(report, "flops.share", "step.transfer_ms")
 
 

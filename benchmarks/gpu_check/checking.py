@@ -39,7 +39,7 @@ class Check:
         self._end = time.monotonic() + seconds
 
     @property
-    def on_card(self) -> bool:
+    def on_gpu(self) -> bool:
         return self.device["kind"] != "cpu"
 
     @property
@@ -47,7 +47,7 @@ class Check:
         return self.device["id"].replace("rocm", "cuda")
 
     def sized(self, card: _Value, cpu: _Value) -> _Value:
-        return card if self.on_card else cpu
+        return card if self.on_gpu else cpu
 
     def job_seconds(self, share: float = 1.0) -> float:
         """A `limits.time` that uses this share of what the case has left."""

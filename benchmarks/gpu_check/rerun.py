@@ -26,7 +26,7 @@ def train(steps: int) -> float:
 
 
 def memory() -> int:
-    """A caching allocator gives nothing back by itself, so on a card this is the peak too."""
+    """A caching allocator gives nothing back by itself, so on a GPU this is the peak too."""
     if device.type == "cpu":
         unit = 1 if sys.platform == "darwin" else 1024
         return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -98,7 +98,8 @@ def print_devices(devices: Sequence[Device]) -> None:
             ),
             f"{device.framework} {device.framework_version}",
             ", ".join(
-                dtype + " (emulated)" * (how == "emulated") for dtype, how in device.dtypes.items()
+                dtype + (" (emulated)" if how == "emulated" else "")
+                for dtype, how in device.dtypes.items()
             ),
         )
         for device in devices
@@ -126,7 +127,7 @@ def print_examination(examination: Examination) -> None:
         for use in cards.frameworks:
             line = f"  {use.framework} lists {use.listed} of {len(cards.names)}. {use.cause or ''}"
             # Unwrapped, so that a command in it can be copied.
-            shown.print(text(line.rstrip(), "yellow" * use.is_fault), soft_wrap=True)
+            shown.print(text(line.rstrip(), ("yellow" if use.is_fault else "")), soft_wrap=True)
 
 
 def print_jobs(jobs: Sequence[Job], output: Format) -> None:
@@ -153,7 +154,10 @@ def _memory_and_doubts(best: Recommendation | None, output: Format) -> tuple[obj
     if best is None or best.verdict == "inconclusive":
         return None, ""
     peak = best.peak_memory_bytes
-    doubts = ("unconfirmed" * (not best.confirmed), "busy device" * (not best.quiet))
+    doubts = (
+        ("unconfirmed" if not best.confirmed else ""),
+        ("busy device" if not best.quiet else ""),
+    )
     memory = peak if output == Format.csv else peak and format_bytes(peak)
     rate = f"learning rate {best.learning_rate:g}" if best.learning_rate else ""
     fed = best.loader and best.loader.samples_per_second
@@ -196,10 +200,11 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_j
                 (
                     row.rank_by_throughput,
                     row.result.device_name
-                    + " (GPU)" * (row.result.device in ("mps", "metal"))
+                    + (" (GPU)" if row.result.device in ("mps", "metal") else "")
                     + _doubt(row.result),
                     row.result.batch_size,
-                    row.result.dtype + f" {row.result.runtime}" * (row.result.runtime != "native"),
+                    row.result.dtype
+                    + (f" {row.result.runtime}" if row.result.runtime != "native" else ""),
                     row.samples_per_second,
                     row.price_per_hour,
                     row.cost_per_million_samples,
@@ -219,7 +224,7 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_j
         labels = dict.fromkeys(r.job_id if names_jobs else r.name for r in results)
         title = f"{model}, {mode} ({', '.join(filter(None, labels)) or f'workload {workload}'})"
         print_plain(
-            "\n" * bool(index)
+            ("\n" if index else "")
             + f"{as_markdown_text(title) if output == Format.markdown else title}\n\n"
         )
         print_rows(headings, own, output, (0, 2, 4, 5, 6, 7))

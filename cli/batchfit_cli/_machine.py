@@ -24,7 +24,7 @@ def devices(interpreter: Interpreter = None, as_json: Json = False) -> None:
 
 
 def doctor(
-    device: Annotated[str, typer.Option(help="cpu, cuda:0, mps, a card's name, ...")] = "auto",
+    device: Annotated[str, typer.Option(help="cpu, cuda:0, mps, a GPU's name, ...")] = "auto",
     framework: Framework = None,
     interpreter: Interpreter = None,
     as_json: Json = False,

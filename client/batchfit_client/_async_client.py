@@ -16,7 +16,13 @@ from batchfit._reports.resources import DeviceState, Reason
 from batchfit_client import _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following
-from batchfit_client._protocol import DEFAULT_WAIT_SECONDS, PASSING_ERRORS, Call, Descriptor, Prices
+from batchfit_client._protocol import (
+    DEFAULT_WAIT_SECONDS,
+    PASSING_ERRORS,
+    Descriptor,
+    HttpRequest,
+    Prices,
+)
 
 _Item = TypeVar("_Item")
 
@@ -83,7 +89,7 @@ class AsyncClient:
         return await self._job(_protocol.publication(report))
 
     async def job(self, job_id: str) -> AsyncJob:
-        return await self._job(Call("GET", _protocol.job_path(job_id)))
+        return await self._job(HttpRequest("GET", _protocol.job_path(job_id)))
 
     def jobs(
         self, *, status: str | None = None, search: str | None = None
@@ -123,10 +129,12 @@ class AsyncClient:
     async def devices(self) -> list[Device]:
         return [
             device
-            async for device in self._items(Call("GET", "/devices"), partial(read, DeviceState))
+            async for device in self._items(
+                HttpRequest("GET", "/devices"), partial(read, DeviceState)
+            )
         ]
 
-    async def _job(self, call: Call) -> AsyncJob:
+    async def _job(self, call: HttpRequest) -> AsyncJob:
         return AsyncJob(self, (await self._send(call)).json())
 
     async def _submit(self, spec: Spec, reuse: bool, idempotency_key: str | None) -> AsyncJob:
@@ -146,7 +154,7 @@ class AsyncClient:
         return read(StoredRecommendation, response.json())._with_secrets(spec.model.argv), []
 
     async def _items(
-        self, call: Call | None, convert: Callable[[Any], _Item]
+        self, call: HttpRequest | None, convert: Callable[[Any], _Item]
     ) -> AsyncIterator[_Item]:
         while call:
             page = (await self._send(call)).json()
@@ -154,7 +162,7 @@ class AsyncClient:
                 yield convert(item)
             call = _protocol.next_page(call, page)
 
-    async def _send(self, call: Call) -> httpx2.Response:
+    async def _send(self, call: HttpRequest) -> httpx2.Response:
         failures = 0
         while True:
             response = None
@@ -219,7 +227,7 @@ class AsyncJob(_protocol.JobState):
         return self.report
 
     async def cancel(self) -> Self:
-        self._state = (await self._client._job(Call("POST", f"{self._path}/cancel")))._state
+        self._state = (await self._client._job(HttpRequest("POST", f"{self._path}/cancel")))._state
         return self
 
     async def resume(
@@ -228,11 +236,11 @@ class AsyncJob(_protocol.JobState):
         return (await self._client.resume(self.id, time, argv=argv))._given(argv or self._argv)
 
     async def delete(self) -> None:
-        await self._client._send(Call("DELETE", self._path))
+        await self._client._send(HttpRequest("DELETE", self._path))
 
     async def trials(self) -> list[Trial]:
-        call = Call("GET", f"{self._path}/trials")
+        call = HttpRequest("GET", f"{self._path}/trials")
         return [trial async for trial in self._client._items(call, partial(read, Trial))]
 
     async def logs(self) -> str:
-        return (await self._client._send(Call("GET", f"{self._path}/logs"))).text
+        return (await self._client._send(HttpRequest("GET", f"{self._path}/logs"))).text

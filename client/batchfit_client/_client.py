@@ -16,7 +16,13 @@ from batchfit._reports.resources import DeviceState, Reason
 from batchfit_client import _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following
-from batchfit_client._protocol import DEFAULT_WAIT_SECONDS, PASSING_ERRORS, Call, Descriptor, Prices
+from batchfit_client._protocol import (
+    DEFAULT_WAIT_SECONDS,
+    PASSING_ERRORS,
+    Descriptor,
+    HttpRequest,
+    Prices,
+)
 
 
 class Client:
@@ -117,7 +123,7 @@ class Client:
         return Job(self, self._send(_protocol.publication(report)).json())
 
     def job(self, job_id: str) -> Job:
-        return Job(self, self._send(Call("GET", _protocol.job_path(job_id))).json())
+        return Job(self, self._send(HttpRequest("GET", _protocol.job_path(job_id))).json())
 
     def jobs(self, *, status: str | None = None, search: str | None = None) -> Iterator[Job]:
         """Newest first. Pages are fetched as they are needed."""
@@ -151,7 +157,7 @@ class Client:
         """Each workload's devices, ranked by throughput and by cost.
 
         Args:
-            prices: Per hour, by a card's name or a kind of device.
+            prices: Per hour, by a GPU's name or a kind of device.
             purchase_prices: The same, spread over `years` (3) of running.
         """
         call = _protocol.comparisons(
@@ -160,7 +166,7 @@ class Client:
         return map(partial(read, Comparison), self._items(call))
 
     def devices(self) -> list[Device]:
-        return list(map(partial(read, DeviceState), self._items(Call("GET", "/devices"))))
+        return list(map(partial(read, DeviceState), self._items(HttpRequest("GET", "/devices"))))
 
     def _submit(self, spec: Spec, reuse: bool, idempotency_key: str | None) -> Job:
         call = _protocol.submission(spec, reuse, idempotency_key)
@@ -178,13 +184,13 @@ class Client:
             return None, miss.reasons
         return read(StoredRecommendation, response.json())._with_secrets(spec.model.argv), []
 
-    def _items(self, call: Call | None) -> Iterator[Any]:
+    def _items(self, call: HttpRequest | None) -> Iterator[Any]:
         while call:
             page = self._send(call).json()
             yield from page["items"]
             call = _protocol.next_page(call, page)
 
-    def _send(self, call: Call) -> httpx2.Response:
+    def _send(self, call: HttpRequest) -> httpx2.Response:
         failures = 0
         while True:
             response = None
@@ -262,7 +268,7 @@ class Job(_protocol.JobState):
     def cancel(self) -> Self:
         """Ask the job to stop; a running one does so within two seconds and keeps its trials."""
         self._state = Job(
-            self._client, self._client._send(Call("POST", f"{self._path}/cancel")).json()
+            self._client, self._client._send(HttpRequest("POST", f"{self._path}/cancel")).json()
         )._state
         return self
 
@@ -272,12 +278,15 @@ class Job(_protocol.JobState):
 
     def delete(self) -> None:
         """Delete an ended job with its trials and its recommendations."""
-        self._client._send(Call("DELETE", self._path))
+        self._client._send(HttpRequest("DELETE", self._path))
 
     def trials(self) -> list[Trial]:
         return list(
-            map(partial(read, Trial), self._client._items(Call("GET", f"{self._path}/trials")))
+            map(
+                partial(read, Trial),
+                self._client._items(HttpRequest("GET", f"{self._path}/trials")),
+            )
         )
 
     def logs(self) -> str:
-        return self._client._send(Call("GET", f"{self._path}/logs")).text
+        return self._client._send(HttpRequest("GET", f"{self._path}/logs")).text

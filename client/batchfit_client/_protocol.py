@@ -45,7 +45,7 @@ PASSING_ERRORS = (
 )
 
 
-class Call(NamedTuple):
+class HttpRequest(NamedTuple):
     """One request, as the HTTP library takes it."""
 
     method: str
@@ -86,26 +86,26 @@ def connection(url: str | None, token: str | None, timeout: float) -> tuple[str,
     }
 
 
-def submission(spec: Spec, reuse: bool, idempotency_key: str | None) -> Call:
+def submission(spec: Spec, reuse: bool, idempotency_key: str | None) -> HttpRequest:
     body, headers = _described(spec)
     headers["Idempotency-Key"] = idempotency_key or uuid.uuid4().hex
-    return Call("POST", "/jobs", {"reuse": True} if reuse else None, body, headers)
+    return HttpRequest("POST", "/jobs", {"reuse": True} if reuse else None, body, headers)
 
 
-def resumption(job_id: str, time: float | str | None, argv: Sequence[str] | None) -> Call:
+def resumption(job_id: str, time: float | str | None, argv: Sequence[str] | None) -> HttpRequest:
     keys = {"time": time, "argv": None if argv is None else _words(argv)}
     body = {name: value for name, value in keys.items() if value is not None}
     headers = {"Idempotency-Key": uuid.uuid4().hex}
-    return Call("POST", f"{job_path(job_id)}/resume", json=body, headers=headers)
+    return HttpRequest("POST", f"{job_path(job_id)}/resume", json=body, headers=headers)
 
 
 def _words(argv: Sequence[str]) -> list[str]:
     return shlex.split(argv) if isinstance(argv, str) else list(map(str, argv))
 
 
-def lookup(spec: Spec, accept_busy: bool) -> Call:
+def lookup(spec: Spec, accept_busy: bool) -> HttpRequest:
     params = {"accept_busy": True} if accept_busy else None
-    return Call("POST", "/recommendations/lookup", params, *_described(spec))
+    return HttpRequest("POST", "/recommendations/lookup", params, *_described(spec))
 
 
 def log_retuning(reasons: Sequence[Reason]) -> None:
@@ -118,18 +118,20 @@ def log_retuning(reasons: Sequence[Reason]) -> None:
     )
 
 
-def publication(report: Report) -> Call:
-    return Call("POST", "/reports", json=report.model_dump(mode="json"))
+def publication(report: Report) -> HttpRequest:
+    return HttpRequest("POST", "/reports", json=report.model_dump(mode="json"))
 
 
-def listing(path: str, **filters: object) -> Call:
+def listing(path: str, **filters: object) -> HttpRequest:
     for name, value in filters.items():
         for item in value if isinstance(value, list | tuple) else [value]:
             _require_utf8(name, str(item))
-    return Call("GET", path, {name: value for name, value in filters.items() if value is not None})
+    return HttpRequest(
+        "GET", path, {name: value for name, value in filters.items() if value is not None}
+    )
 
 
-def comparisons(prices: Prices, purchase_prices: Prices, **filters: object) -> Call:
+def comparisons(prices: Prices, purchase_prices: Prices, **filters: object) -> HttpRequest:
     def texts(prices: Prices) -> list[str]:
         return [f"{name}={price}" for name, price in (prices or {}).items()]
 
@@ -138,7 +140,7 @@ def comparisons(prices: Prices, purchase_prices: Prices, **filters: object) -> C
     )
 
 
-def next_page(call: Call, page: Mapping[str, Any]) -> Call | None:
+def next_page(call: HttpRequest, page: Mapping[str, Any]) -> HttpRequest | None:
     cursor = page.get("next_cursor")
     return (
         None if cursor is None else call._replace(params={**(call.params or {}), "cursor": cursor})

@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 
 from batchfit import BatchfitError, __version__, _home
 from batchfit_service._api import comparing, jobs, pages, results, submitting
-from batchfit_service._api.context import Parts
+from batchfit_service._api.context import Dependencies
 from batchfit_service._api.credentials import Credentials
 from batchfit_service._api.guard import Guard
 from batchfit_service._api.problems import ERROR_RESPONSES, install_handlers
@@ -63,7 +63,7 @@ def create_app(
         responses=ERROR_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.parts = Parts(
+    app.state.parts = Dependencies(
         settings, stored, queue, Results(engine), executor, scheduler, metrics, health, sign_outs
     )
     for router in (submitting.router, jobs.router, results.router, comparing.router, pages.router):

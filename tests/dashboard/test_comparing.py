@@ -23,7 +23,7 @@ def _row(page, text):
 
 
 def test_every_job_is_ranked_or_named_as_left_out_also_on_a_phone(page, service):
-    reports = [made_report(f"many {n:02}", f"Card {n}", 100 + n, "timm:many") for n in range(13)]
+    reports = [made_report(f"many {n:02}", f"GPU {n}", 100 + n, "timm:many") for n in range(13)]
     failed = reports[0]._of_failure(reports[0].spec, "nothing_fits", "too large")
     page.set_viewport_size({"width": 375, "height": 800})
     _compare(page, service, [*reports, failed], "0" * 32)
@@ -46,10 +46,10 @@ def test_jobs_beyond_a_hundred_are_named_as_left_out(page, service):
 def test_only_a_sound_result_of_the_same_workload_wins_by_its_end_to_end_rate(page, service):
     loader = {"workers": 2, "samples_per_second": 1200}
     reports = [
-        made_report("waits", "Card A", 9000, "timm:one", loader=loader),
-        made_report("steady", "Card B", 2000, "timm:one"),
-        made_report("hasty", "Card C", 5000, "timm:one", confirmed=False),
-        made_report("other", "Card A", 99000, "timm:two"),
+        made_report("waits", "GPU A", 9000, "timm:one", loader=loader),
+        made_report("steady", "GPU B", 2000, "timm:one"),
+        made_report("hasty", "GPU C", 5000, "timm:one", confirmed=False),
+        made_report("other", "GPU A", 99000, "timm:two"),
     ]
     _compare(page, service, reports)
     expect(page.locator("h3")).to_have_text(["timm:two, train", "timm:one, train"])
@@ -73,17 +73,17 @@ def test_each_device_appears_once_with_its_runtime(page, service):
 
 
 def test_a_cost_comes_only_from_a_price_that_is_shown(page, service):
-    _compare(page, service, [made_report("priced", "Card P", price_per_hour=3.6)])
+    _compare(page, service, [made_report("priced", "GPU P", price_per_hour=3.6)])
     cells = page.locator("td[data-label='Per hour'], td[data-label='Cost per million']")
     expect(cells).to_have_text(["3.6from its job", "1"])
-    page.get_by_label("Card P", exact=True).fill("-5")
-    expect(page.get_by_label("Card P", exact=True)).to_have_accessible_description(
+    page.get_by_label("GPU P", exact=True).fill("-5")
+    expect(page.get_by_label("GPU P", exact=True)).to_have_accessible_description(
         re.compile("such as 1.20")
     )
     expect(page.locator("td.none[data-label='Cost per million']")).to_have_count(1)
-    page.get_by_label("Card P", exact=True).fill("$7.20")
+    page.get_by_label("GPU P", exact=True).fill("$7.20")
     expect(cells).to_have_text(["7.2", "2"])
-    page.get_by_label("Card P", exact=True).fill("")
+    page.get_by_label("GPU P", exact=True).fill("")
     page.get_by_label("Prices are").select_option("purchase")
     expect(page.locator("td.none[data-label='Cost per million']")).to_have_count(1)
 
@@ -109,21 +109,21 @@ def test_a_history_takes_no_change_from_another_model_or_a_doubtful_result(page,
         (900, "timm:a", True),
     )
     for rate, model, quiet in rows:
-        service.client.publish(made_report("mixed", "Card A", rate, model, quiet=quiet))
+        service.client.publish(made_report("mixed", "GPU A", rate, model, quiet=quiet))
     visit(page, service, "history?name=mixed")
-    changes = page.get_by_label("timm:a, Card A, train").locator("td[data-label=Change]")
+    changes = page.get_by_label("timm:a, GPU A, train").locator("td[data-label=Change]")
     expect(changes.filter(has_text="%")).to_have_text(["-10%"])
 
 
 def test_a_names_history_shows_each_commit_on_each_device(page, service):
     name = "nightly <b>&a=1"
-    for card, rate, commit in (("Card A", 1000, "a"), ("Card B", 50, "a"), ("Card A", 800, "b")):
+    for card, rate, commit in (("GPU A", 1000, "a"), ("GPU B", 50, "a"), ("GPU A", 800, "b")):
         report = made_report(name, card, rate)._replace(git_commit=commit * 40)
         job = service.client.publish(report)
     visit(page, service, f"jobs/{job.id}")
     page.get_by_role("link", name="History").click()
     expect(page.locator("h1")).to_have_text(f"History of {name}")
-    expect(page.get_by_label("Card A, train").locator("tbody tr")).to_contain_text(
+    expect(page.get_by_label("GPU A, train").locator("tbody tr")).to_contain_text(
         [re.compile("b{10}.*800-20%"), re.compile("a{10}.*1,000")]
     )
     rates = "Chart.getChart(document.querySelector('canvas')).data.datasets.map(d => d.data)"

@@ -122,7 +122,7 @@ def test_markup_in_a_name_a_log_and_an_error_is_text(page, service):
 def test_search_sort_page_and_compare_with_cost(page, service):
     for index in range(30):
         service.client.publish(
-            made_report(f"sweep {index:02}", f"Card {index}", 100.0 + index, "timm:sweep")
+            made_report(f"sweep {index:02}", f"GPU {index}", 100.0 + index, "timm:sweep")
         )
     visit(page, service, "jobs")
     page.get_by_label("Search").fill("sweep")
@@ -134,15 +134,15 @@ def test_search_sort_page_and_compare_with_cost(page, service):
     page.get_by_label("Choose sweep 29").check()
     audit(page)
     button(page, "Compare (2)").click()
-    page.get_by_label("Card 0").fill("0.36")
-    page.get_by_label("Card 29").fill("3.6")
+    page.get_by_label("GPU 0").fill("0.36")
+    page.get_by_label("GPU 29").fill("3.6")
     page.reload()
     expect(page.locator("tbody tr")).to_contain_text(
         [re.compile("sweep 29.*fastest"), re.compile("sweep 00.*cheapest 1$")]
     )
     audit(page)
     page.goto(f"{service.url}/#/recommendations?search=sweep&sort=-samples_per_second")
-    expect(page.locator("tbody tr").first).to_contain_text("Card 29")
+    expect(page.locator("tbody tr").first).to_contain_text("GPU 29")
     audit(page)
     page.get_by_role("link", name="Compare devices").first.click()
     expect(page.get_by_role("heading", name="Speed and cost")).to_be_visible()

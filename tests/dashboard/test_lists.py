@@ -108,7 +108,7 @@ def test_lists_devices_and_an_outage_on_postgresql(page, tmp_path, database_url)
         expect(other.get_by_role("alert")).to_have_count(0)
 
 
-def test_like_cards_of_two_nodes_each_show_their_own_work(page, service):
+def test_like_gpus_of_two_nodes_each_show_their_own_work(page, service):
     """Ray's half of the executors' contract shows that a cluster lists them so."""
 
     def on_two_nodes(route):

@@ -13,7 +13,7 @@ from support import MIB, resting_memory, run_command, stand_in, tune, warnings_o
 
 
 @pytest.fixture(autouse=True)
-def _card(monkeypatch):
+def _gpu(monkeypatch):
     monkeypatch.setenv("STAND_IN_CARD", "Stand-in A100")
 
 
@@ -121,7 +121,7 @@ def _stand_in_nvml():
     )
 
 
-def test_energy_comes_from_the_cards_counter(monkeypatch):
+def test_energy_comes_from_the_gpus_counter(monkeypatch):
     import pynvml
 
     assert [name for name in vars(_stand_in_nvml()) if not hasattr(pynvml, name)] == []

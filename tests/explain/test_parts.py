@@ -97,7 +97,7 @@ def test_a_search_goes_on_from_any_of_its_trials():
         assert [trial.number for trial in trials] == list(range(len(whole.trials)))
 
 
-def test_amd_cards_are_found_by_their_bus_address(monkeypatch):
+def test_amd_gpus_are_found_by_their_bus_address(monkeypatch):
     stand_in_amdsmi = SimpleNamespace(
         amdsmi_init=lambda: None,
         amdsmi_get_processor_handles=lambda: ["0000:0A:00.0", "0000:3B:00.0"],
@@ -151,5 +151,5 @@ def test_the_most_specific_price_wins():
             hourly_prices([text], [], 3)
 
 
-def test_a_kind_of_device_is_not_taken_for_a_word_of_a_cards_name():
+def test_a_kind_of_device_is_not_taken_for_a_word_of_a_gpus_name():
     assert price_of({"gpu": 1, "cuda:0": 2}, "cuda:0", "GeForce RTX 4090 Laptop GPU") == 2

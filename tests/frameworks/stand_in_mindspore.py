@@ -1,4 +1,4 @@
-"""Run by test_mindspore.py: opens stand-in cards, and fails if they are misread."""
+"""Run by test_mindspore.py: opens stand-in GPUs, and fails if they are misread."""
 
 import itertools
 from types import SimpleNamespace
@@ -21,8 +21,8 @@ def properties(index, target):
     return SimpleNamespace(name="Stand-in", total_memory=16 * GIB * is_ready)
 
 
-CARDS = (("cuda", "GPU", 2, GIB / 2), ("ascend", "Ascend", 3, 0))
-for (kind, target, dtypes, context), runtime in itertools.product(CARDS, (ms.runtime, ms.hal)):
+GPUS = (("cuda", "GPU", 2, GIB / 2), ("ascend", "Ascend", 3, 0))
+for (kind, target, dtypes, context), runtime in itertools.product(GPUS, (ms.runtime, ms.hal)):
     memory = {"max_memory_reserved": 2 * GIB, "max_memory_allocated": GIB, "memory_allocated": 7}
     memory |= dict.fromkeys(("synchronize", "reset_peak_memory_stats", "empty_cache"))
     calls = {name: mock.Mock(return_value=value) for name, value in memory.items()}
@@ -32,7 +32,7 @@ for (kind, target, dtypes, context), runtime in itertools.product(CARDS, (ms.run
         mock.patch.multiple(runtime, **calls),
         mock.patch.object(devices, "_RUNTIME", runtime),
         mock.patch.object(ms.ops, "ones"),
-        mock.patch.object(gpu_driver, "Card", lambda *_: driver),
+        mock.patch.object(gpu_driver, "Gpu", lambda *_: driver),
         mock.patch.object(ms, "set_device") as select,
         mock.patch.object(ms.runtime, "set_memory", lambda max_size: caps.append(max_size)),
         mock.patch.object(

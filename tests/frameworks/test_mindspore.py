@@ -75,7 +75,7 @@ def test_compile_decides_the_mode_and_a_failed_graph_leaves_the_project_clean(pr
 
 
 @pytest.mark.long
-def test_cards_are_listed_measured_and_capped_through_runtime_and_through_hal():
+def test_gpus_are_listed_measured_and_capped_through_runtime_and_through_hal():
     """Against stand-ins. Replacing a name that the installed MindSpore lacks is an error."""
     script = Path(__file__).with_name("stand_in_mindspore.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""TensorFlow's GPU devices against stand-ins, since CI has no card. Replacing a name that the
+"""TensorFlow's GPU devices against stand-ins, since CI has no GPU. Replacing a name that the
 installed TensorFlow lacks is an error."""
 
 import ctypes
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.xdist_group("in-process tensorflow")
 MIB, GIB = 2**20, 2**30
 
 
-class StandInCard:
-    """A 16 GiB card whose driver and TensorFlow's pool follow their documented behaviour."""
+class StandInGpu:
+    """A 16 GiB GPU whose driver and TensorFlow's pool follow their documented behaviour."""
 
     def __init__(self):
         self.context = self.limit = self.pool = self.peak = self.kernels = 0
@@ -53,7 +53,7 @@ def install(monkeypatch):
     from batchfit_probe.backends.tensorflow.framework import TensorFlow, tf
 
     def install(kind, **details):
-        card, experimental = StandInCard(), tf.config.experimental
+        card, experimental = StandInGpu(), tf.config.experimental
         details = {"device_name": "METAL" if kind == "metal" else "Stand-in"} | details
         for owner, name, stand_in in (
             (tf.config, "list_physical_devices", lambda kind: ["card"]),
@@ -71,7 +71,7 @@ def install(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["cuda", "rocm"])
-def test_a_card_counts_its_context_and_kernels_but_not_its_unused_pool(install, kind):
+def test_a_gpu_counts_its_context_and_kernels_but_not_its_unused_pool(install, kind):
     card, framework, _ = install(kind)
     device = framework.open_device("auto")
     info = device.info
@@ -128,7 +128,7 @@ def test_metal_on_an_intel_mac_reads_the_system_counter_or_gives_null(install, m
     assert (device.peak_bytes(), device.info.total_memory_bytes) == (2 * GIB, 8 * GIB)
 
 
-def test_a_live_model_whose_caller_reserved_the_card_is_told_how_to_free_it(install):
+def test_a_live_model_whose_caller_reserved_the_gpu_is_told_how_to_free_it(install):
     card, framework, _ = install("cuda")
     card.pool = 15 * GIB
     with pytest.raises(Failure, match="TF_FORCE_GPU_ALLOW_GROWTH"):

@@ -114,7 +114,7 @@ def test_what_cannot_be_compiled_is_named(probes, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["cuda", "rocm"])
-def test_a_card_is_measured_by_its_driver(kind):
+def test_a_gpu_is_measured_by_its_driver(kind):
     """Against stand-ins, in a process of its own."""
     script = f"""
 from types import SimpleNamespace
@@ -123,14 +123,14 @@ from batchfit_probe.backends.tvm import framework as backend
 from batchfit_probe.devices import gpu_driver
 
 free, waits = [15 * 2**30], []
-card = SimpleNamespace(memory=lambda: gpu_driver.Memory(free[0], 16 * 2**30), bus_id=lambda: "0")
-card.driver = lambda: "12.8"
+GPU = SimpleNamespace(memory=lambda: gpu_driver.Memory(free[0], 16 * 2**30), bus_id=lambda: "0")
+GPU.driver = lambda: "12.8"
 def place(kind, index=0):
     return SimpleNamespace(exist=index < 2, device_name="Stand-in", sync=lambda: waits.append(1))
 with (
     mock.patch.object(backend.tvm.runtime, "enabled", {kind!r}.__eq__),
     mock.patch.object(backend.tvm, "device", place),
-    mock.patch.object(gpu_driver, "Card", lambda *_: card),
+    mock.patch.object(gpu_driver, "Gpu", lambda *_: GPU),
 ):
     assert [d.id for d in backend.Tvm().devices()] == ["{kind}:0", "{kind}:1", "cpu"]
     device = backend.Tvm().open_device("auto")

@@ -23,8 +23,8 @@ _ONE_SIZE = {"batch_size": 16}
 def _brief(monkeypatch):
     """Short runs at two rates, however long the job may take."""
 
-    def short(course, remaining):
-        return length.Length(0.25, 64 if course.rehearsal.owns_loop else None)
+    def short(race_setup, remaining):
+        return length.Length(0.25, 64 if race_setup.dry_run.owns_loop else None)
 
     monkeypatch.setattr(length, "_affordable", short)
     monkeypatch.setattr(RACE, "most_baseline_rates", 2)

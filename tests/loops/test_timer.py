@@ -1,4 +1,4 @@
-"""When a loop is paused, and what has been tallied by then."""
+"""When a loop is paused, and what has been added up by then."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ class _Done(Exception):
     pass
 
 
-def _tallies(loop, *blocks):
+def _blocks(loop, *blocks):
     """Warms the loop up, looks for its period, and times these many batches at a time."""
     trace, found, waits = Trace(lambda event: timer.record(event)), [], []
     # Stand-ins for a device and its clock.
@@ -30,7 +30,7 @@ def _tallies(loop, *blocks):
         for batches in blocks:
             waits.clear()
             yield goals.block(timer, full, batches)
-            found.append((timer.tally.samples, timer.tally.seconds, len(waits)))
+            found.append((timer.totals.samples, timer.totals.seconds, len(waits)))
         raise _Done
 
     steps = steering()
@@ -48,7 +48,7 @@ def test_a_block_waits_for_the_device_once_and_the_trace_stays_short():
         for held in read_ahead(trace.epoch("data", 10**7, 16)):
             trace.train(held)
 
-    found, kept = _tallies(loop, 1, 200, 2000)
+    found, kept = _blocks(loop, 1, 200, 2000)
     assert found == [(16, 1, 1), (3200, 200, 1), (32000, 2000, 8)]
     assert kept < 300
 
@@ -60,7 +60,7 @@ def test_blocks_hold_whole_periods():
             if step % 16 == 0:
                 trace.train(held, 1 / 4, place="regularizer")
 
-    found, _ = _tallies(loop, 1, 17, 16)
+    found, _ = _blocks(loop, 1, 17, 16)
     assert [block[:2] for block in found] == [(256, 0.5), (512, 1), (256, 0.5)]
 
 
@@ -72,4 +72,4 @@ def test_no_sample_is_lost_or_doubled_when_the_trace_is_shortened():
             trace.validate(99)
 
     # Each sample takes a second.
-    assert all(samples == seconds for samples, seconds, _ in _tallies(loop, 70, 300, 5, 99)[0])
+    assert all(samples == seconds for samples, seconds, _ in _blocks(loop, 70, 300, 5, 99)[0])

@@ -11,7 +11,7 @@ from batchfit import Spec
 from batchfit._records.environment import Step
 from batchfit._tuning.live import LiveObjects
 from batchfit_probe.backends.pytorch import lightning_fit
-from batchfit_probe.backends.pytorch.calling import Caller
+from batchfit_probe.backends.pytorch.calling import ModelCaller
 from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.messages import Failure
@@ -173,7 +173,10 @@ def test_the_record_is_code_that_repeats_the_step(load, form):
     ],
 )
 def test_each_loss_has_its_code(logits, target):
-    batch, caller = (torch.rand(logits), torch.randint(2, target)), Caller(nn.Identity(), "auto")
+    batch, caller = (
+        (torch.rand(logits), torch.randint(2, target)),
+        ModelCaller(nn.Identity(), "auto"),
+    )
     loss = caller.loss(batch)
     names = {"output": batch[0], "batch": batch, "F": nn.functional}
     assert eval(caller.record["loss_code"], names) == loss

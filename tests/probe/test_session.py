@@ -8,7 +8,7 @@ import torch
 from torchvision import ops
 
 from batchfit import Spec
-from batchfit_probe.backends.pytorch.calling import Caller
+from batchfit_probe.backends.pytorch.calling import ModelCaller
 from batchfit_probe.backends.pytorch.framework import Torch
 from batchfit_probe.backends.pytorch.loaders import batch_size_of
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
@@ -67,7 +67,7 @@ def test_synthetic_inputs_can_be_named_and_integer(load):
 )
 def test_cross_entropy_finds_the_class_axis(logits, target):
     batch = torch.zeros(logits), torch.zeros(target, dtype=torch.int64)
-    assert Caller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(5))
+    assert ModelCaller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(5))
 
 
 def test_every_output_is_trained():
@@ -77,13 +77,13 @@ def test_every_output_is_trained():
         def forward(self, x):
             return heads
 
-    Caller(Heads(), "auto").loss((torch.zeros(2), torch.tensor([0, 4]))).backward()
+    ModelCaller(Heads(), "auto").loss((torch.zeros(2), torch.tensor([0, 4]))).backward()
     assert all(head.grad.any() for head in heads)
 
 
 def test_one_integer_target_per_output_gets_binary_cross_entropy():
     batch = torch.zeros(2, 1, 3, 3), torch.ones(2, 3, 3, dtype=torch.int64)
-    assert Caller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(2))
+    assert ModelCaller(torch.nn.Identity(), "auto").loss(batch) == pytest.approx(numpy.log(2))
 
 
 def test_a_second_input_may_be_called_y_and_an_index_may_follow_the_target():
@@ -92,8 +92,8 @@ def test_a_second_input_may_be_called_y_and_an_index_may_follow_the_target():
             return x + y
 
     one = torch.ones(2, 3)
-    assert Caller(Sum(), "auto").output(((one, one), None)).sum() == 12
-    assert Caller(torch.nn.Identity(), "mse").loss([one, 3 * one, torch.arange(2)]) == 4
+    assert ModelCaller(Sum(), "auto").output(((one, one), None)).sum() == 12
+    assert ModelCaller(torch.nn.Identity(), "mse").loss([one, 3 * one, torch.arange(2)]) == 4
 
 
 def test_fp16_is_timed_only_once_its_optimizer_really_steps(load):
@@ -169,8 +169,8 @@ def test_a_deep_network_at_random_weights_is_no_false_alarm(load, dtype):
     assert session.check(4, dtype, 4) == []
 
 
-def _as_if_on_a_card(load, monkeypatch, model, **keys):
-    """Stands in for a card: the model runs on the CPU twice, and knows which time it is."""
+def _as_if_on_a_gpu(load, monkeypatch, model, **keys):
+    """Stands in for a GPU: the model runs on the CPU twice, and knows which time it is."""
     session, _ = load("Plain", **keys)
     monkeypatch.setattr(session._device, "kind", "cuda")
     monkeypatch.setattr(session._workload.source, "build", lambda dtype: model)
@@ -191,7 +191,7 @@ def test_a_device_that_disagrees_with_the_cpu_fails_the_check(load, monkeypatch)
         def forward(self, x):
             return super().forward(x) + (0 if self.is_on_cpu else 1)
 
-    session = _as_if_on_a_card(load, monkeypatch, WrongOnTheDevice(8, 4))
+    session = _as_if_on_a_gpu(load, monkeypatch, WrongOnTheDevice(8, 4))
     with pytest.raises(Failure, match=r"differs from the CPU by \d+% in the outputs"):
         session.check(2, "fp32", 2)
 
@@ -206,7 +206,7 @@ class _DropPath(torch.nn.Module):
     [ops.StochasticDepth(0.5, "row"), _DropPath(), lambda x: ops.stochastic_depth(x, 0.5, "row")],
     ids=["module", "own module", "function"],
 )
-def test_masks_that_a_card_draws_differently_are_no_alarm(load, monkeypatch, drop):
+def test_masks_that_a_gpu_draws_differently_are_no_alarm(load, monkeypatch, drop):
     class Residual(torch.nn.Linear):
         is_on_cpu = False
 
@@ -216,7 +216,7 @@ def test_masks_that_a_card_draws_differently_are_no_alarm(load, monkeypatch, dro
             return x + self.drop(super().forward(x))
 
     (model := Residual(8, 8)).drop = drop
-    assert _as_if_on_a_card(load, monkeypatch, model).check(2, "fp32", 2) == []
+    assert _as_if_on_a_gpu(load, monkeypatch, model).check(2, "fp32", 2) == []
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "python:torch.optim:Adagrad"])

@@ -8,7 +8,7 @@ import pytest
 
 from batchfit import BatchfitError, Spec, SpecError
 from batchfit._descriptor.documents import parse_document
-from batchfit._process.benches.script_command import ScriptCommand
+from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.settings.arguments import spelled, with_value
 from batchfit._search.bench import Point
 from batchfit_cli._app import app
@@ -27,7 +27,7 @@ def flags(names):
 
 def setup_of(root, argv, **keys):
     spec = Spec.load({"model": {"source": "script:it's.py", "argv": argv}, "root": root, **keys})
-    return ScriptCommand(spec.model_dump(mode="json"))
+    return ScriptLauncher(spec.model_dump(mode="json"))
 
 
 def line_of(setup):

@@ -209,7 +209,7 @@ def test_a_size_in_tokens_is_followed_and_sets_no_limit(project_of):
         data = bench.load()
         assert (data.batch_size, data.size) == (512, None)
         block = measured(bench, 2048, steps=1)
-        # Sentences of 10 and of 30 tokens take turns.
+        # Sentences of 10 and of 30 tokens alternate.
         assert block.samples == block.steps * (204 + 68) / 2
 
 

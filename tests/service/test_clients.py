@@ -211,9 +211,9 @@ def test_jobs_cancel(service):
 
 
 def test_compare_ranks_stored_results_and_files_by_speed_and_cost(service, tmp_path):
-    cards = {"NVIDIA H100": 3000, "NVIDIA A100": 2000, "GeForce RTX 4090": 1000, "Unpriced": 500}
+    gpus = {"NVIDIA H100": 3000, "NVIDIA A100": 2000, "GeForce RTX 4090": 1000, "Unpriced": 500}
     reports = [
-        made_report(card=card, rate=rate, model="timm:compared") for card, rate in cards.items()
+        made_report(card=card, rate=rate, model="timm:compared") for card, rate in gpus.items()
     ]
     for index, report in enumerate(
         [*reports, made_report(card="NVIDIA A100", rate=1, model="timm:compared")]
@@ -234,7 +234,7 @@ def test_compare_ranks_stored_results_and_files_by_speed_and_cost(service, tmp_p
         (comparison,) = json.loads(service.run("compare", *sources, *prices, "--json").stdout)
         rows = comparison["rows"]
         assert [(row["result"]["device_name"], row["rank_by_cost"]) for row in rows] == list(
-            zip(cards, (3, 2, 1, None), strict=True)
+            zip(gpus, (3, 2, 1, None), strict=True)
         )
         assert rows[0]["cost_per_million_samples"] == pytest.approx(1)
     assert "GeForce RTX 4090" in service.run("compare", "timm:compared").stdout
@@ -246,9 +246,9 @@ def test_compare_ranks_stored_results_and_files_by_speed_and_cost(service, tmp_p
 @pytest.mark.long
 def test_compare_and_diff_take_ids_and_names_and_the_list_marks_doubts(service):
     reports = [
-        made_report("nightly: b", "Card A", 1000, "timm:named"),
-        made_report("nightly: b", "Card B", 2000, "timm:named", confirmed=False, quiet=False),
-        made_report("nightly: b", "Card A", 500, "timm:named"),
+        made_report("nightly: b", "GPU A", 1000, "timm:named"),
+        made_report("nightly: b", "GPU B", 2000, "timm:named", confirmed=False, quiet=False),
+        made_report("nightly: b", "GPU A", 500, "timm:named"),
     ]
     ids = [service.client.publish(report).id[:8] for report in reports]
     for sources in (["nightly: b"], ids):

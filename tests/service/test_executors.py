@@ -12,7 +12,7 @@ from ray_cluster import running_cluster
 from running_service import serving
 from support import ENDLESS, ZOO, descriptor, eventually, is_running, stand_in, watched
 
-CARD = "Stand-in A100"
+GPU = "Stand-in A100"
 
 
 @pytest.fixture(scope="module", params=[
@@ -25,9 +25,9 @@ def service(request, tmp_path_factory):
         options, cluster = ["--allow-code", base], None
         if request.param == "ray":
             cluster = stack.enter_context(running_cluster())
-            cluster.add_node(CARD, num_cpus=0)
+            cluster.add_node(GPU, num_cpus=0)
             options += ["--executor", "ray", "--ray-address", cluster.address]
-        running = stack.enter_context(serving(base / "home", *options, STAND_IN_CARD=CARD))
+        running = stack.enter_context(serving(base / "home", *options, STAND_IN_GPU=GPU))
         running.base, running.cluster = base, cluster
         yield running
 
@@ -44,23 +44,23 @@ def test_a_real_project_reaches_the_worker_and_its_trials_stream_back(service):
     assert service.client.lookup(job.spec, accept_busy=True).job_id == job.id
 
 
-def test_all_gives_a_recommendation_for_each_kind_and_a_card_is_found_by_name(service):
+def test_all_gives_a_recommendation_for_each_kind_and_a_gpu_is_found_by_name(service):
     job = service.client.submit(stand_in({}, 4, device="all"))
     report = job.wait(300)
-    assert {best.device_name for best in report.devices} == {CARD, "Stand-in CPU"}
+    assert {best.device_name for best in report.devices} == {GPU, "Stand-in CPU"}
     assert [trial.number for trial in job.trials()] == list(range(len(report.trials)))
     (comparison,) = service.client.comparisons(job_id=job.id)
     assert [row.result.device for row in comparison.rows] == ["cpu", "cuda:0"]
     assert (
         service.client.submit(stand_in({}, 1, device="a100")).wait(300).devices[0].device_name
-        == CARD
+        == GPU
     )
     resumed = job.resume().wait(300)
     assert [t.device for t in resumed.trials if t.resumed] == sorted(
         (t.device for t in report.trials), key="cpu".__eq__
     )
-    assert {best.device_name for best in resumed.devices} == {CARD, "Stand-in CPU"}
-    with pytest.raises(InvalidRequestError, match=f"no device 'H100'.*{CARD}"):
+    assert {best.device_name for best in resumed.devices} == {GPU, "Stand-in CPU"}
+    with pytest.raises(InvalidRequestError, match=f"no device 'H100'.*{GPU}"):
         service.client.submit(stand_in(device="H100"))
 
 
@@ -107,7 +107,7 @@ def test_identical_questions_asked_together_run_once(service):
 
 
 @pytest.mark.parametrize("service", [pytest.param("ray", marks=pytest.mark.ray)], indirect=True)
-def test_a_lost_node_resumes_its_job_on_a_like_card_and_never_on_another(service, monkeypatch):
+def test_a_lost_node_resumes_its_job_on_a_like_gpu_and_never_on_another(service, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     cluster = service.cluster
 
@@ -122,12 +122,12 @@ def test_a_lost_node_resumes_its_job_on_a_like_card_and_never_on_another(service
     spec, log = watched(service.base, {"launch": 400}, 64, device="H100")
     job = service.client.submit(spec)
     before = eventually(job.trials)
-    # Of the nodes' cards, only the one that has the job shows it.
+    # Of the nodes' GPUs, only the one that has the job shows it.
     devices = service.http.get("/api/v1/devices?framework=standin").json()["items"]
-    cards = {device["name"]: device for device in devices if device["kind"] == "cuda"}
-    assert [cards[name]["running_job"] for name in (CARD, "Stand-in H100")] == [None, job.id]
-    assert cards[CARD]["node"] != cards["Stand-in H100"]["node"]
-    # A card's job gets the node's threads, and stays below the limit at which Ray kills it.
+    gpus = {device["name"]: device for device in devices if device["kind"] == "cuda"}
+    assert [gpus[name]["running_job"] for name in (GPU, "Stand-in H100")] == [None, job.id]
+    assert gpus[GPU]["node"] != gpus["Stand-in H100"]["node"]
+    # A GPU's job gets the node's threads, and stays below the limit at which Ray kills it.
     inherited = log.process("worker").environ()
     assert (inherited["OMP_NUM_THREADS"], inherited["BATCHFIT_MEMORY_SHARE"]) == ("3", "0.95")
     cluster.ray.remove_node(first, allow_graceful=False)

@@ -38,12 +38,12 @@ def service(tmp_path_factory):
         ("unused.py", ""),
     ):
         (base / name).write_text(text)
-    with serving(base / "home", "--allow-code", base, STAND_IN_CARD="Stand-in A100") as running:
+    with serving(base / "home", "--allow-code", base, STAND_IN_GPU="Stand-in A100") as running:
         yield running
 
 
 def _spec(service, **keys):
-    # On the stand-in card, which other tests cannot make busy.
+    # On the stand-in GPU, which other tests cannot make busy.
     project = {
         "model": "python:model.py:build",
         "root": str(service.home.parent),

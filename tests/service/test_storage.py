@@ -42,8 +42,8 @@ def _together(action, count=8):
         return list(pool.map(action, range(count)))
 
 
-def _claim(queue, lane="node/cuda:0"):
-    return queue.claim(next(r for r in queue.open_runs() if r.status == "queued"), lane, "me")
+def _claim(queue, slot="node/cuda:0"):
+    return queue.claim(next(r for r in queue.open_runs() if r.status == "queued"), slot, "me")
 
 
 def test_the_migrations_build_the_models_schema_also_when_services_start_together(database_url):
@@ -136,8 +136,8 @@ def test_of_many_claims_one_wins_and_a_lane_holds_one_run(engine):
     jobs, queue = Jobs(engine), Queue(engine)
     jobs.add(SPEC, [NEED]), jobs.add(SPEC, [NEED])
     first, second = queue.open_runs()
-    assert sum(map(bool, _together(lambda n: queue.claim(first, f"lane {n}", "me")))) == 1
-    assert queue.claim(second, queue.open_runs()[0].lane, "another") is None
+    assert sum(map(bool, _together(lambda n: queue.claim(first, f"slot {n}", "me")))) == 1
+    assert queue.claim(second, queue.open_runs()[0].slot, "another") is None
 
 
 def test_a_trial_is_stored_once_and_a_late_attempt_is_ignored(engine):
@@ -193,7 +193,7 @@ def test_the_queue_is_bounded(engine):
 @pytest.mark.parametrize("sort", ["-created", "created", "name", "-samples_per_second"])
 def test_pages_hold_each_row_once_in_order(engine, sort):
     jobs = Jobs(engine)
-    made = [jobs.publish(made_report(f"run {n % 3}", f"card {n}", 1 + n % 4 / 3)) for n in range(7)]
+    made = [jobs.publish(made_report(f"run {n % 3}", f"GPU {n}", 1 + n % 4 / 3)) for n in range(7)]
     keys = {
         "name": lambda job: job.spec.name,
         "samples_per_second": lambda job: job.recommendation.samples_per_second,
@@ -250,8 +250,8 @@ def test_an_upgraded_database_can_be_searched(database_url):
 
 def test_any_number_of_later_results_hide_no_sound_one(engine):
     jobs, results = Jobs(engine), Results(engine)
-    sound = [jobs.publish(made_report(card=card)).id for card in ("Card A", "Card B")]
-    busy = made_report(card="Card A", rate=2000, quiet=False)
+    sound = [jobs.publish(made_report(card=card)).id for card in ("GPU A", "GPU B")]
+    busy = made_report(card="GPU A", rate=2000, quiet=False)
     job_id, moment = jobs.publish(busy).id, datetime.now(UTC)
     (row,) = recommendation_rows(job_id, busy, moment)
     copy = {c.key: getattr(row, c.key) for c in row.__table__.columns if c.key != "position"}

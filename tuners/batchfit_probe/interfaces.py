@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
-from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan
 from batchfit_probe.protocol.messages import (
     Call,
     Compiling,
@@ -23,6 +22,7 @@ from batchfit_probe.protocol.messages import (
     ValidationData,
     refusal,
 )
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan
 
 
 class Device(ABC):

@@ -39,7 +39,7 @@ _Sort = Literal[
 
 
 @dataclass(frozen=True)
-class Parts:
+class Dependencies:
     """All that a route may use."""
 
     settings: Settings
@@ -53,12 +53,12 @@ class Parts:
     sign_outs: SignOuts
 
 
-async def _parts(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
+async def _parts(request: Request) -> Dependencies:
+    parts: Dependencies = request.app.state.parts
     return parts
 
 
-Service = Annotated[Parts, Depends(_parts)]
+Service = Annotated[Dependencies, Depends(_parts)]
 
 
 async def read_body(request: Request, limit: int) -> bytes:

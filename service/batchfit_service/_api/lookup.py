@@ -17,8 +17,8 @@ from batchfit._records.fingerprint import question, question_key
 from batchfit._reports import validity
 from batchfit._reports.resources import Reason, StoredRecommendation
 from batchfit._units import format_bytes
-from batchfit_service._api.context import Parts
-from batchfit_service._storage.results import Candidate
+from batchfit_service._api.context import Dependencies
+from batchfit_service._storage.results import StoredAnswer
 
 # Of the latest so many results, the nearest so many are explained.
 _EXPLAINED, _NEAREST = 50, 3
@@ -28,7 +28,7 @@ _EXPLAINED, _NEAREST = 50, 3
 class Lookup:
     """One descriptor, asked of the stored answers."""
 
-    service: Parts
+    service: Dependencies
     spec: Spec
     accept_busy: bool = False
     # Considers this job's answers alone.
@@ -68,10 +68,10 @@ class Lookup:
         same = self._candidates(question_key=question_key(self.spec, device))
         return next((c.answer for c in same if not any(self._failures(c, device))), None)
 
-    def _candidates(self, **filters: str) -> Iterator[Candidate]:
+    def _candidates(self, **filters: str) -> Iterator[StoredAnswer]:
         return self.service.results.candidates(job_id=self.job_id, **filters)
 
-    def _latest(self, **filters: str) -> list[Candidate]:
+    def _latest(self, **filters: str) -> list[StoredAnswer]:
         return list(itertools.islice(self._candidates(**filters), _EXPLAINED))
 
     def _misses(self, device: Device) -> list[Reason]:
@@ -90,7 +90,7 @@ class Lookup:
         listed = [reason for reasons in list(nearest.values())[:_NEAREST] for reason in reasons]
         return listed or [Reason(code="not_tuned", key="model.source", message=message)]
 
-    def _differences(self, candidate: Candidate, device: Device) -> Iterator[Reason]:
+    def _differences(self, candidate: StoredAnswer, device: Device) -> Iterator[Reason]:
         """Of a result that answers another question."""
         specs = (candidate.spec, self.spec)
         then, now = (validity.flattened(question(spec)) for spec in specs)
@@ -101,7 +101,7 @@ class Lookup:
         if candidate.device:
             yield from validity.device_changes(candidate.device, device)
 
-    def _failures(self, candidate: Candidate, device: Device) -> Iterator[Reason]:
+    def _failures(self, candidate: StoredAnswer, device: Device) -> Iterator[Reason]:
         """Of a result that answers this question. The costly checks come last."""
         answer, spec, sources = candidate.answer, self.spec, candidate.sources
         if answer.verdict == "inconclusive":
@@ -124,7 +124,7 @@ class Lookup:
         changes = validity.device_changes(candidate.device, device)
         yield from (reason for reason in changes if reason.code == "threads")
 
-    def _source_changes(self, candidate: Candidate, device: Device) -> list[Reason]:
+    def _source_changes(self, candidate: StoredAnswer, device: Device) -> list[Reason]:
         """Found once for all the results that rest on the same files and packages."""
         answer, sources, spec = candidate.answer, candidate.sources, self.spec
         packages, folders = sources.get("packages", {}), sources.get("package_folders", {})
@@ -149,7 +149,7 @@ def _difference(key: str, then: object, now: object) -> Reason:
 
 
 def _free_memory(device: Device, answer: StoredRecommendation) -> int:
-    """A card's figure is from when it was listed, and a job may have been filling it then."""
+    """A GPU's figure is from when it was listed, and a job may have been filling it then."""
     free = device.free_memory_bytes or 0
     return free if device.shares_host_memory else max(free, answer.memory_budget_bytes)
 

@@ -123,7 +123,7 @@ def list_devices(service: Service, framework: str | None = None) -> Page[DeviceS
         )
     devices = service.executor.devices(framework) if framework else service.executor.all_devices()
     runs = service.queue.open_runs()
-    running = {run.lane: run.job_id for run in runs}
+    running = {run.slot: run.job_id for run in runs}
     return Page(
         items=[
             DeviceState(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from batchfit import BatchfitError, Spec
 from batchfit._reports.resources import OPEN_STATUSES, Job, Reason
-from batchfit_service._api.context import Parts
+from batchfit_service._api.context import Dependencies
 from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.trust import admit_stored
 
 
-def why_not_served(job: Job, service: Parts) -> list[Reason]:
+def why_not_served(job: Job, service: Dependencies) -> list[Reason]:
     if job.status != "succeeded":
         state = "has not ended yet" if job.status in OPEN_STATUSES else "did not succeed"
         return [Reason(code="no_answer", message=f"The job {state}.", job_id=job.id)]

@@ -17,9 +17,9 @@ from batchfit._reports.questions import descriptors_of
 from batchfit._reports.resources import Job
 from batchfit._reports.resuming import carried_trials, resumed_spec
 from batchfit_service._api.context import (
+    Dependencies,
     Descriptor,
     ExistingJob,
-    Parts,
     Service,
     UserAgent,
     existing_job,
@@ -154,7 +154,7 @@ def _require_same(job: Job, spec: Spec, resumed_from: str | None) -> None:
         raise ApiError(422, "idempotency_key_reused", detail)
 
 
-def _answered(spec: Spec, service: Parts) -> Job | None:
+def _answered(spec: Spec, service: Dependencies) -> Job | None:
     """Not a job on several devices that recommends another of them."""
     if (answer := Lookup(service, spec).answer) is None:
         return None
@@ -170,14 +170,14 @@ def _shared_key(spec: Spec) -> str:
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
 
 
-def _needs(spec: Spec, service: Parts, like: Sequence[Device] = ()) -> dict[Need, Device]:
+def _needs(spec: Spec, service: Dependencies, like: Sequence[Device] = ()) -> dict[Need, Device]:
     """Each with a device that meets it. On a cluster, one `like` those given is preferred."""
     executor = service.executor
     tied = [Need.of(device).tied_to(device) for device in like]
     devices = executor.devices(framework_for(spec), spec.interpreter)
-    if not executor.numbers_cards:
+    if not executor.numbers_gpus:
         devices = sorted(devices, key=lambda d: not any(need.is_met_by(d) for need in tied))
     return {
-        Need.of(device, spec.interpreter, ":" in asked and executor.numbers_cards): device
+        Need.of(device, spec.interpreter, ":" in asked and executor.numbers_gpus): device
         for asked, device in requested_devices(spec, devices)
     }

@@ -10,7 +10,7 @@ export const placeOf = (best) => deviceOf(best) + (best.runtime === "native" ? "
 export const jobLink = (id, title) => h("a", { href: `#${jobPath(id)}` }, title);
 
 /** A second line in a cell. */
-export const aside = (text) => text && h("div.small.muted.wraps", null, text);
+export const subtext = (text) => text && h("div.small.muted.wraps", null, text);
 
 export const isGeneration = (best) => best.first_token_ms != null;
 const isInconclusive = (best) => best.verdict === "inconclusive";
@@ -25,7 +25,7 @@ export function setting(best) {
   const doubts = [!best.confirmed && "unconfirmed", !best.quiet && "busy device"].filter(Boolean);
   return [
     best.verdict === "keep" && h("span.muted", null, "keep "), `${best.batch_size} · ${best.dtype}`,
-    options.length > 0 && aside(options.join(", ")),
+    options.length > 0 && subtext(options.join(", ")),
     doubts.map((doubt) => h("div", null, h("span.badge.warn", null, doubt))),
   ];
 }
@@ -34,17 +34,17 @@ export function setting(best) {
 export function gain(best) {
   if (isInconclusive(best)) return null;
   if (!best.learning) return times(best.end_to_end_speedup ?? best.speedup);
-  return best.learning.speedup ? [times(best.learning.speedup), aside("sooner")] : null;
+  return best.learning.speedup ? [times(best.learning.speedup), subtext("sooner")] : null;
 }
 
 export function timeToLoss(best) {
   const { target_loss: loss, seconds_to_target: seconds } = best.learning;
   if (isInconclusive(best) || loss == null || seconds == null) return null;
-  return [`${figure(seconds)} s`, aside(`to loss ${figure(loss)}`)];
+  return [`${figure(seconds)} s`, subtext(`to loss ${figure(loss)}`)];
 }
 
 export const tokenTimes = (best) => (
-  isGeneration(best) ? [`${figure(best.first_token_ms)} ms`, best.per_token_ms != null && aside(`then ${figure(best.per_token_ms)} ms a token`)] : null);
+  isGeneration(best) ? [`${figure(best.first_token_ms)} ms`, best.per_token_ms != null && subtext(`then ${figure(best.per_token_ms)} ms a token`)] : null);
 
 /** What the user gets, since waiting for data counts too. */
 export const deliveredRate = (best) => best.loader?.samples_per_second ?? best.samples_per_second;
@@ -60,7 +60,7 @@ export const rates = (best) => [
 /** `cost` is of a million samples. Generated text is priced by its tokens. */
 export const costs = (best, cost) => [
   figure(cost),
-  isGeneration(best) && best.tokens_per_second > 0 && aside(`${figure((cost * best.samples_per_second) / best.tokens_per_second)} per million tokens`),
+  isGeneration(best) && best.tokens_per_second > 0 && subtext(`${figure((cost * best.samples_per_second) / best.tokens_per_second)} per million tokens`),
 ];
 
 function ago(moment) {

@@ -67,20 +67,20 @@ export async function listPage({ show, params, signal }, list) {
       onchange: ({ target }) => chosen.set(target.value, target.checked ? list.nameOf(row) : null) ?? syncTicks(),
     });
     const columns = [{ heading: h("span.unseen", null, "Compare"), kind: "tick", cell: tick }, ...list.columns.map(sortable)];
-    const turn = (label, page) => pages > 1 && h("button", { disabled: page < 1 || page > pages, onclick: () => change({ page }) }, label);
+    const pageButton = (label, page) => pages > 1 && h("button", { disabled: page < 1 || page > pages, onclick: () => change({ page }) }, label);
     return [
       h("div.card.list", null, table(list.title, columns, items, { keyOf: list.keyOf })),
       h("div.spread", { "data-key": "pages" },
-        turn("Previous", state.page - 1), h("span.muted", null, `Page ${state.page} of ${pages} · ${total.toLocaleString("en-US")} in all`), turn("Next", state.page + 1)),
+        pageButton("Previous", state.page - 1), h("span.muted", null, `Page ${state.page} of ${pages} · ${total.toLocaleString("en-US")} in all`), pageButton("Next", state.page + 1)),
     ];
   }
 
   async function load() {
-    const turn = ++latest;
+    const number = ++latest;
     try {
       const { page, ...asked } = state;
       const found = await api(list.path + query({ ...asked, ...list.fixed, offset: (page - 1) * PAGE_SIZE, limit: PAGE_SIZE, count: true }), { signal });
-      if (turn !== latest) return;
+      if (number !== latest) return;
       const pages = Math.max(1, Math.ceil(found.total / PAGE_SIZE));
       if (page > pages) return await change({ page: pages });
       const isNarrowed = ["search", ...list.filters.map(([name]) => name)].some((name) => state[name]);
@@ -89,7 +89,7 @@ export async function listPage({ show, params, signal }, list) {
       refill(region, JSON.stringify([state, found]), found.total ? rows(found, pages) : isNarrowed ? nothing() : list.whenEmpty());
       syncTicks();
     } catch (error) {
-      if (turn === latest && !signal.aborted && region.shownKey !== error.message) refill(region, error.message, failure(error, load, signal));
+      if (number === latest && !signal.aborted && region.shownKey !== error.message) refill(region, error.message, failure(error, load, signal));
     }
   }
 

@@ -54,9 +54,9 @@ export async function jobPage({ show, id, signal }) {
   async function render() {
     const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.spec.objective !== "throughput" && job.spec.objective, job.device, job.report?.origin === "published" && "published"];
     const earlier = job.resumed_from && [" · ", jobLink(job.resumed_from, "continues an earlier job")];
-    const turn = ++latest;
+    const number = ++latest;
     const data = await request(`/views${path}`, { signal });
-    if (turn !== latest) return;
+    if (number !== latest) return;
     refill(header, job.status,
       h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), jobBadge(job)), h("p.muted", null, about.filter(Boolean).join(" · "), " · ", when(job.created_at), earlier)),
       h("div.actions", null, actions()));

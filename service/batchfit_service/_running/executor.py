@@ -27,8 +27,8 @@ def lane_of(device: Device) -> str:
 class Executor(ABC):
     """Lists devices, and starts workers on them."""
 
-    # Whether a card can be asked for by its number.
-    numbers_cards = True
+    # Whether a GPU can be asked for by its number.
+    numbers_gpus = True
 
     @abstractmethod
     def devices(

@@ -31,7 +31,7 @@ _KEEP_THREADS = {_NODE_THREADS: "${OMP_NUM_THREADS}"}
 
 def _settle_on_node(cpus: float) -> None:
     """Sets what the probes inherit, alike for listing devices and for a job."""
-    # Unless the node sets it, Ray sets this to a task's CPUs, and a card's job holds none.
+    # Unless the node sets it, Ray sets this to a task's CPUs, and a GPU's job holds none.
     os.environ["OMP_NUM_THREADS"] = os.environ.get(_NODE_THREADS) or str(max(int(cpus), 1))
     # Ray kills the whole worker beyond this share of the node's memory.
     if os.environ.get("RAY_memory_monitor_refresh_ms") != "0":  # noqa: SIM112
@@ -70,7 +70,7 @@ class _WorkerOnNode:
 
 
 def _watch_nodes(parent: Parent) -> None:
-    # Recent Ray shows every card to a task that asks for none; older Ray must be told to.
+    # Recent Ray shows every GPU to a task that asks for none; older Ray must be told to.
     variables = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0", **_KEEP_THREADS}
     options = {"num_cpus": 0, "runtime_env": {"env_vars": variables}}
     listing = ray.remote(max_retries=0, **options)(_survey_node)
@@ -111,14 +111,14 @@ def _result_or_nothing(reference: Any, node: dict[str, Any]) -> dict[str, Any]:
 
 def _describe(node: dict[str, Any], survey: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Only what the node offers to Ray can be placed on."""
-    cpus, cards = (node["Resources"].get(name, 0) for name in ("CPU", "GPU"))
+    cpus, gpus = (node["Resources"].get(name, 0) for name in ("CPU", "GPU"))
     offered = [
         device
         for device in survey.get("devices", [])
         if (
             cpus
             if device["kind"] in SHARING_THE_HOST
-            else int(device["id"].partition(":")[2]) < cards
+            else int(device["id"].partition(":")[2]) < gpus
         )
     ]
     name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
@@ -127,7 +127,7 @@ def _describe(node: dict[str, Any], survey: dict[str, Any]) -> tuple[str, dict[s
     return name, {
         "id": node["NodeID"],
         "cpus": cpus,
-        "unlike_cards": cards * is_mixed,
+        "unlike_cards": gpus * is_mixed,
         "devices": offered,
         "packages": survey.get("packages", {}),
     }
@@ -136,16 +136,16 @@ def _describe(node: dict[str, Any], survey: dict[str, Any]) -> tuple[str, dict[s
 def _run_on_node(parent: Parent) -> None:
     place, order = parent.order, parent.order["run"]
     is_host = place["kind"] in SHARING_THE_HOST
-    # Ray shows a task its one card as number 0.
+    # Ray shows a task its one GPU as number 0.
     order["device"] = place["kind"] if is_host else f"{place['kind']}:0"
-    cards = 0 if is_host else 1
+    gpus = 0 if is_host else 1
     if not is_host and place["unlike_cards"]:
         # Ray could hand out the wrong one of them, so all are held.
-        order["device"], cards = place["device"], place["unlike_cards"]
+        order["device"], gpus = place["device"], place["unlike_cards"]
     # A restart would replay the stream; the service resumes from stored trials instead.
     actor = ray.remote(max_restarts=0, max_concurrency=2)(_WorkerOnNode).options(
         num_cpus=place["cpus"] if is_host else 0,
-        num_gpus=cards,
+        num_gpus=gpus,
         label_selector={_NODE_LABEL: place["node"]},
         runtime_env={"env_vars": _KEEP_THREADS},
     )

@@ -23,8 +23,8 @@ _DRIVER_GRACE_SECONDS = 8
 class RayExecutor(Executor):
     """The cluster's devices, as its watcher last reported them."""
 
-    # Ray decides which of a node's cards a task gets.
-    numbers_cards = False
+    # Ray decides which of a node's GPUs a task gets.
+    numbers_gpus = False
 
     def __init__(self, address: str) -> None:
         if importlib.util.find_spec("ray") is None:

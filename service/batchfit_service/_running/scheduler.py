@@ -101,7 +101,7 @@ class Scheduler:
     def _dispatch(self) -> None:
         self._woken.clear()
         runs = self._queue.open_runs()
-        busy = {run.lane: run.job_id for run in runs if run.lane}
+        busy = {run.slot: run.job_id for run in runs if run.slot}
         devices_of, takeable = functools.cache(self._devices), []
         for run in (run for run in runs if run.status == "queued"):
             if self._is_for_another_service(run):
@@ -113,7 +113,7 @@ class Scheduler:
             elif run.overdue > UNTAKEABLE_SECONDS / 3:
                 takeable.append(run.id)
             # One job's runs would disturb each other on one machine.
-            taken = {lane.rpartition("/")[0] for lane, job in busy.items() if job == run.job_id}
+            taken = {slot.rpartition("/")[0] for slot, job in busy.items() if job == run.job_id}
             free = (d for d in suitable if lane_of(d) not in busy and d.node not in taken)
             if (device := next(free, None)) and self._begin(run, device):
                 busy[lane_of(device)] = run.job_id

@@ -15,7 +15,7 @@ class Need:
     name: str
     framework: str
     interpreter: str | None = None
-    # Set when the descriptor asks for a card by its number.
+    # Set when the descriptor asks for a GPU by its number.
     id: str | None = None
     # Set once there are trials, which hold only for hardware and software that are alike.
     likeness: str | None = None

@@ -44,7 +44,7 @@ class Run:
     attempt: int
     status: str
     need: Need
-    lane: str | None = None
+    slot: str | None = None
     owner: str | None = None
     is_cancelled: bool = False
     # Seconds since its lease ended, or since any service had a device for it.
@@ -83,7 +83,7 @@ class Queue:
                 replace(
                     _run(row),
                     is_cancelled=is_cancelled,
-                    overdue=moment - (row.lease_until if row.lane else row.takeable_at),
+                    overdue=moment - (row.lease_until if row.slot else row.takeable_at),
                     sealed_argv=sealed_argv,
                 )
                 for row, is_cancelled, sealed_argv in session.execute(query.order_by(RunRow.id))
@@ -103,8 +103,8 @@ class Queue:
                 update(RunRow).where(RunRow.id.in_(waiting)).values(takeable_at=now(session))
             )
 
-    def claim(self, run: Run, lane: str, owner: str) -> Claim | None:
-        """None if another service was quicker, to the run or to the lane."""
+    def claim(self, run: Run, slot: str, owner: str) -> Claim | None:
+        """None if another service was quicker, to the run or to the slot."""
         try:
             with self._transaction() as session:
                 if (locked := _lock(session, run)) is None or locked[0].is_cancelled:
@@ -120,9 +120,9 @@ class Queue:
                 if has_masks(spec.model.argv):
                     _end_run(session, job, row, _NO_KEY)
                     return None
-                row.status, row.lane, row.owner, row.attempt = (
+                row.status, row.slot, row.owner, row.attempt = (
                     "running",
-                    lane,
+                    slot,
                     owner,
                     row.attempt + 1,
                 )
@@ -171,7 +171,7 @@ class Queue:
                 message = f"{cause}, in the last of {MAX_ATTEMPTS} attempts; see the service's log"
                 _end_run(session, job, row, Message(code="interrupted", message=message))
             else:
-                row.status, row.lane, row.owner, row.takeable_at = (
+                row.status, row.slot, row.owner, row.takeable_at = (
                     "queued",
                     None,
                     None,
@@ -210,7 +210,7 @@ def _lock(session: Session, run: Run) -> tuple[JobRow, RunRow] | None:
 
 
 def _run(row: RunRow) -> Run:
-    return Run(row.id, row.job_id, row.attempt, row.status, Need(**row.need), row.lane, row.owner)
+    return Run(row.id, row.job_id, row.attempt, row.status, Need(**row.need), row.slot, row.owner)
 
 
 def _runs_of(session: Session, job: JobRow) -> Sequence[RunRow]:
@@ -233,7 +233,7 @@ def _end_run(session: Session, job: JobRow, row: RunRow, result: Report | Messag
             elapsed_seconds=sum(trial.elapsed_seconds for trial in trials if not trial.resumed),
             trials=trials,
         )
-    row.status, row.lane, row.owner, row.report = (
+    row.status, row.slot, row.owner, row.report = (
         "ended",
         None,
         None,

@@ -26,7 +26,7 @@ _ROWS_AT_A_TIME, _MODEL_KEY = 50, 200
 
 
 @dataclass(frozen=True)
-class Candidate:
+class StoredAnswer:
     """A stored answer, with what it rests on. Its job's report is read only when needed."""
 
     answer: StoredRecommendation
@@ -66,7 +66,7 @@ class Results:
         with self._transaction() as session:
             return page(session, Row, query, listing, _answer)
 
-    def candidates(self, **filters: str | None) -> Iterator[Candidate]:
+    def candidates(self, **filters: str | None) -> Iterator[StoredAnswer]:
         """All that match, the newest first; they are read as they are asked for."""
         query = select(Row).where(*_conditions(filters)).options(undefer(Row.sources))
         rest = query = query.order_by(Row.position.desc()).limit(_ROWS_AT_A_TIME)
@@ -75,7 +75,7 @@ class Results:
                 rows = session.scalars(rest).all()
             for row in rows:
                 read_report = functools.partial(self._report, row.job_id)
-                yield Candidate(_answer(row), row.sources, read_report)
+                yield StoredAnswer(_answer(row), row.sources, read_report)
             if len(rows) < _ROWS_AT_A_TIME:
                 return
             rest = query.where(Row.position < rows[-1].position)

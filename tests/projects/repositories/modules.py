@@ -23,13 +23,13 @@ class Adversarial(lightning.LightningModule):
         self.automatic_optimization = False
         self.generator, self.critic = _network(2, 6), _network(6, 1)
 
-    def turns(self, real):
+    def long_runs(self, real):
         yield -self.critic(self.generator(torch.randn(len(real), 2))).mean()
         fake = self.generator(torch.randn(len(real), 2)).detach()
         yield self.critic(fake).mean() - self.critic(real).mean()
 
     def training_step(self, batch):
-        for optimizer, loss in zip(self.optimizers(), self.turns(batch[0]), strict=True):
+        for optimizer, loss in zip(self.optimizers(), self.long_runs(batch[0]), strict=True):
             optimizer.zero_grad()
             self.manual_backward(loss)
             optimizer.step()
@@ -40,7 +40,7 @@ class Adversarial(lightning.LightningModule):
 
 
 def both_turns(model, batch):
-    return sum(model.turns(batch[0]))
+    return sum(model.long_runs(batch[0]))
 
 
 class MeanTeacher(lightning.LightningModule):

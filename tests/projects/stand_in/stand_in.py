@@ -1,5 +1,5 @@
 """A stand-in framework for tests: its steps sleep. With STAND_IN_CARD set it also has a stand-in
-card of that name, which is slow to launch work and quick at doing it."""
+GPU of that name, which is slow to launch work and quick at doing it."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from batchfit_probe import extension
 
 MIB = 2**20
 _IMPORTED_BY = os.getpid()
-# Milliseconds, except `memory`, in MiB a sample on the card.
+# Milliseconds, except `memory`, in MiB a sample on the GPU.
 COSTS = {"cpu_launch": 1, "cpu_sample": 1, "launch": 20, "sample": 0.05, "copy": 0, "memory": 1}
 BACKEND = extension.Backend("stand_in:StandIn", "stand_in", "none")
 CATALOGUE = extension.Catalogue("standin", "stand_in:Costs", tuple(COSTS))

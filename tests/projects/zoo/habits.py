@@ -55,10 +55,10 @@ def last_layer_only(model):
 class Tagger(nn.Module):
     def __init__(self, turns=False):
         super().__init__()
-        self.lstm, self.out, self.turns = nn.LSTM(8, 5), nn.Linear(5, 4), turns
+        self.lstm, self.out, self.long_runs = nn.LSTM(8, 5), nn.Linear(5, 4), turns
 
     def forward(self, x):
-        return self.out(self.lstm(x.transpose(0, 1) if self.turns else x)[0])
+        return self.out(self.lstm(x.transpose(0, 1) if self.long_runs else x)[0])
 
 
 class Remembering(nn.Linear):

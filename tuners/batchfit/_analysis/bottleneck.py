@@ -60,15 +60,15 @@ class BottleneckMeasurer:
         self._searched = bench.elapsed()
 
     def run(self, is_overhead_bound: bool, checks_cpu: bool, is_quiet: bool) -> Measurements:
-        bench, is_card = self._bench, self._bench.device.kind != "cpu"
+        bench, is_gpu = self._bench, self._bench.device.kind != "cpu"
         steps: list[tuple[object, Callable[[], None]]] = [
             (True, self._count_flops),
-            (is_card, self._time_transfer),
+            (is_gpu, self._time_transfer),
             (bench.data and bench.data.loader, self._feed),
             (bench.device.kind in ("cuda", "rocm"), self._time_overlap),
             (is_overhead_bound and bench.model and bench.model.groups_steps, self._group_steps),
             (True, lambda: self._find_peak(is_quiet)),
-            (is_card and checks_cpu, self._check_cpu),
+            (is_gpu and checks_cpu, self._check_cpu),
         ]
         with contextlib.suppress(Stop):
             for measure in (measure for applies, measure in steps if applies):
@@ -148,7 +148,7 @@ class BottleneckMeasurer:
         whole, waited = feed.seconds / feed.steps, feed.waited / feed.steps
         lost = max(0.0, whole - compute - (found.transfer_seconds or 0))
         if bench.device.kind != "cpu":
-            waited = min(waited, lost)  # the card computes while the host waits
+            waited = min(waited, lost)  # the GPU computes while the host waits
         elif whole > _CONTENTION * max(compute, self._step):
             waited = max(waited, lost)
         found.wait_seconds = waited

@@ -82,7 +82,7 @@ def _left_out(trials: Iterable[Trial]) -> dict[str, float] | None:
 
 def _gain_fields(gain: Gain, question: Question) -> dict[str, Any]:
     def interval(ratio: Ratio | None) -> tuple[float, float] | None:
-        is_known = ratio and gain.is_from_turns and ratio.half_width < math.inf
+        is_known = ratio and gain.is_from_long_runs and ratio.half_width < math.inf
         return ratio.interval if ratio and is_known else None
 
     return {

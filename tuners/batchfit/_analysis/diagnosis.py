@@ -157,8 +157,8 @@ def _about_the_loader(
         )
     settings = advised.settings
     change = f"num_workers={settings.workers}"
-    change += f", prefetch_factor={settings.prefetch}" * bool(settings.workers)
-    change += ", pin_memory=True" * bool(settings.pin_memory)
+    change += f", prefetch_factor={settings.prefetch}" if settings.workers else ""
+    change += ", pin_memory=True" if settings.pin_memory else ""
     if framework == "tensorflow":
         change = (
             f"num_parallel_calls={settings.workers} in each map that has fewer and no AUTOTUNE, "

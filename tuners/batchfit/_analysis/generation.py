@@ -8,7 +8,7 @@ from batchfit._search.statistics import rate
 
 
 def with_generation(best: Recommendation, trial: Trial) -> Recommendation:
-    """`trial` is the answer's main run. The answer and the baseline took their turns by the
+    """`trial` is the answer's main run. The answer and the baseline alternated by the
     shortcut, so real calls correct both alike, and the gain stays. Any other answer has
     none of these figures, and stays as it is."""
     is_estimate = trial.timings[0].spent_seconds is not None

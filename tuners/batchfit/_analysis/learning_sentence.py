@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from batchfit._records.learning import Learning
 from batchfit._records.recommendation import Recommendation
-from batchfit._search.racing.course import Course, Setting
-from batchfit._search.racing.judging import Duel, Result
+from batchfit._search.racing.judging import PairedGain, Result
+from batchfit._search.racing.race_setup import Candidate, RaceSetup
 from batchfit._units import format_duration, format_loss
 
 
-def learning_sentence(best: Recommendation, result: Result, course: Course) -> str:
+def learning_sentence(best: Recommendation, result: Result, race_setup: RaceSetup) -> str:
     race = best.learning
     assert race is not None
-    raced, baseline = format_duration(race.race_seconds), course.baseline
-    loss = "held-out loss" if course.rehearsal.owns_loop else "the script's loss"
+    raced, baseline = format_duration(race.race_seconds), race_setup.baseline
+    loss = "held-out loss" if race_setup.dry_run.owns_loop else "the script's loss"
     if best.learning_rate is None:
         return f"Inconclusive: {_why_no_rate(race, loss)}"
     if best.verdict == "inconclusive":
@@ -32,11 +32,11 @@ def learning_sentence(best: Recommendation, result: Result, course: Course) -> s
     )
     if best.verdict == "keep":
         return f"Keep {_words(baseline)} on {best.device}: {reached}; {_why(race, result)}. {limit}"
-    gain, whose = result.duels.get((result.answer, baseline)), _baseline(course)
+    gain, whose = result.paired_gains.get((result.answer, baseline)), _baseline(race_setup)
     against = f"which {whose} did not always reach in {raced}"
     if gain and gain.is_exact:
         against = f"{_times(gain)} as quickly as {whose}"
-    share = _share(result, course)
+    share = _share(result, race_setup)
     return f"Use {_words(result.answer)} on {best.device}: {reached}, {against}.{share} {limit}"
 
 
@@ -55,22 +55,25 @@ def _why_no_rate(race: Learning, loss: str) -> str:
 
 
 def _why(race: Learning, result: Result) -> str:
-    for (rival, other), duel in result.duels.items():
-        if other == result.answer and duel.target == race.target_loss and duel.is_exact:
-            return (
-                f"nothing was proven to learn sooner: {_words(rival)} was {_times(duel)} as quick"
-            )
+    for (rival, other), paired_gain in result.paired_gains.items():
+        if (
+            other == result.answer
+            and paired_gain.target == race.target_loss
+            and paired_gain.is_exact
+        ):
+            found = f"{_words(rival)} was {_times(paired_gain)} as quick"
+            return f"nothing was proven to learn sooner: {found}"
     return "nothing was proven to learn sooner"
 
 
-def _share(result: Result, course: Course) -> str:
+def _share(result: Result, race_setup: RaceSetup) -> str:
     """So that a gain from the rate alone is not credited to the batch size."""
-    if result.answer.batch == course.baseline.batch:
+    if result.answer.batch == race_setup.baseline.batch:
         return " The gain is from the learning rate alone."
-    if result.tuned == course.baseline:
+    if result.tuned == race_setup.baseline:
         return " No other rate did better at the baseline's size."
-    tuned, part = _words(result.tuned), result.duels.get((result.answer, result.tuned))
-    if part is None or not part.is_won(course.question.tolerance):
+    tuned, part = _words(result.tuned), result.paired_gains.get((result.answer, result.tuned))
+    if part is None or not part.is_won(race_setup.question.tolerance):
         return f" The learning rate alone may give as much: {tuned} was not clearly slower."
     times = _times(part) if part.is_exact else f"at least {part.interval[0]:.2f}x"
     return (
@@ -79,19 +82,20 @@ def _share(result: Result, course: Course) -> str:
     )
 
 
-def _baseline(course: Course) -> str:
-    whose = "your baseline" if course.question.knows_baseline else "the assumed baseline"
-    batch, rate = course.baseline
-    return (
-        f"{whose} ({batch.size}{f' x {batch.accumulation}' * (batch.accumulation > 1)} at {rate:g})"
-    )
+def _baseline(race_setup: RaceSetup) -> str:
+    whose = "your baseline" if race_setup.question.knows_baseline else "the assumed baseline"
+    batch, rate = race_setup.baseline
+    size = f"{batch.size} x {batch.accumulation}" if batch.accumulation > 1 else batch.size
+    return f"{whose} ({size} at {rate:g})"
 
 
-def _words(setting: Setting) -> str:
+def _words(setting: Candidate) -> str:
     size, count = setting.batch
-    steps = f" with {count} accumulation steps" * (count > 1)
+    steps = f" with {count} accumulation steps" if count > 1 else ""
     return f"batch size {size}{steps} at learning rate {setting.learning_rate:g}"
 
 
-def _times(duel: Duel) -> str:
-    return "{:.2f}x (between {:.2f}x and {:.2f}x)".format(duel.speedup, *duel.interval)
+def _times(paired_gain: PairedGain) -> str:
+    return "{:.2f}x (between {:.2f}x and {:.2f}x)".format(
+        paired_gain.speedup, *paired_gain.interval
+    )

@@ -11,9 +11,9 @@ from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import OptionResult, Recommendation, SpeedupPart
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
-from batchfit._search.contests import Contest
 from batchfit._search.forecast import Forecast
 from batchfit._search.history import NO_ROOM, History
+from batchfit._search.option_tests import OptionTest
 from batchfit._search.options import is_memory_bound
 from batchfit._search.question import Question
 from batchfit_probe.options import OPTIONS
@@ -31,9 +31,9 @@ def with_option_results(best: Recommendation, history: History, spec: Spec) -> R
         return best
     forecast, results = Forecast(history, 1.0), []
     for name in question.options:
-        own = [contest for contest in history.contests if contest.tried.name == name]
-        own = [contest for contest in own if contest.variant.dtype == best.dtype] or own
-        results += [_result(contest, history, best) for contest in own]
+        own = [test for test in history.option_tests if test.tried.name == name]
+        own = [test for test in own if test.variant.dtype == best.dtype] or own
+        results += [_result(test, history, best) for test in own]
         cause = OPTIONS[name].why_not(question.place)
         if not own and not (cause and spec.options == "auto"):
             cause = cause or _why_untried(name, forecast, point)
@@ -53,86 +53,89 @@ def _why_untried(name: str, forecast: Forecast, point: Point) -> str:
     return _NO_TIME if is_needed else "memory is not the limit"
 
 
-def _result(contest: Contest, history: History, best: Recommendation) -> OptionResult:
-    name, own = contest.tried.name, history.variants[contest.variant]
-    value = dict(contest.variant.options)[name]
-    result = OptionResult(name=name, value=value, outcome="no_gain", **_figures(contest))
-    if contest.is_admitted and best.options.get(name) == value:
-        is_rescue = not history.variants[contest.rival.variant].working
-        return result._replace(outcome="on", message="nothing fits without it" * is_rescue or None)
+def _result(test: OptionTest, history: History, best: Recommendation) -> OptionResult:
+    name, own = test.tried.name, history.variants[test.variant]
+    value = dict(test.variant.options)[name]
+    result = OptionResult(name=name, value=value, outcome="no_gain", **_figures(test))
+    if test.is_admitted and best.options.get(name) == value:
+        is_rescue = not history.variants[test.rival.variant].working
+        return result._replace(
+            outcome="on", message="nothing fits without it" if is_rescue else None
+        )
     if not own.working and own.failures:
         failure = own.failures[-1]
         if (cause := _cause(failure)).startswith(DOES_NOT_APPLY):
             return result._replace(outcome="skipped", message=cause.removeprefix(DOES_NOT_APPLY))
         return result._replace(outcome="failed", message=cause)
-    if contest.gain is None:
+    if test.gain is None:
         return result._replace(outcome="skipped", message=_NO_TIME)
     message: str | None
-    if contest.is_for_memory:
+    if test.is_for_memory:
         message = f"it ran up to batch size {max(own.working, default=0)}, which did not pay"
-    elif contest.is_won:
+    elif test.is_won:
         message = "another value won" if name in best.options else "the answer is another setting"
     else:
-        message = (
-            None if contest.gain < -contest.doubt else "no gain beyond the noise and tolerance"
-        )
-    outcome = "slower" if contest.gain < -contest.doubt else "no_gain"
+        message = None if test.gain < -test.doubt else "no gain beyond the noise and tolerance"
+    outcome = "slower" if test.gain < -test.doubt else "no_gain"
     return result._replace(outcome=outcome, message=message)
 
 
 def _cause(failure: Trial) -> str:
     cause = " ".join((failure.message or failure.status).partition("\n\n")[0].split())[:300]
-    where = f"at batch size {failure.batch_size}, " * (failure.status in NO_ROOM)
-    return "in the confirmation, " * (failure.purpose == "confirm") + where + cause
+    where = f"at batch size {failure.batch_size}, " if failure.status in NO_ROOM else ""
+    return ("in the confirmation, " if failure.purpose == "confirm" else "") + where + cause
 
 
-def _figures(contest: Contest) -> dict[str, Any]:
-    if (gain := contest.gain) is None:
+def _figures(test: OptionTest) -> dict[str, Any]:
+    if (gain := test.gain) is None:
         return {}
-    ours = next(trial for trial in contest.ours if Point.of(trial) == contest.point)
-    theirs = contest.theirs[0]
+    ours = next(trial for trial in test.ours if Point.of(trial) == test.point)
+    theirs = test.theirs[0]
     figures: dict[str, Any] = {
         "batch_size": ours.batch_size,
         "speedup": math.exp(gain),
-        "speedup_interval": (math.exp(gain - contest.doubt), math.exp(gain + contest.doubt)),
+        "speedup_interval": (
+            math.exp(gain - test.doubt),
+            math.exp(gain + test.doubt),
+        ),
     }
     if ours.peak_memory_bytes and theirs.peak_memory_bytes and ours.batch_size == theirs.batch_size:
         figures["memory_ratio"] = ours.peak_memory_bytes / theirs.peak_memory_bytes
-    if OPTIONS[contest.tried.name].compiles:
-        # The first turn, since a later one finds the compiler's cache.
+    if OPTIONS[test.tried.name].compiles:
+        # The first run, since a later one finds the compiler's cache.
         seconds = ours.compile_seconds or ours.first_step_seconds or 0
         seconds = max(0.0, seconds - (theirs.first_step_seconds or 0))
         figures |= {"recompiles": ours.recompiles, "graph_breaks": ours.graph_breaks}
         figures["compile_seconds"] = seconds
         saved = ours.batch_size / (theirs.samples_per_second or math.inf) * (1 - math.exp(-gain))
-        if contest.is_won and saved > 0:
+        if test.is_won and saved > 0:
             figures["payback_steps"] = math.ceil(seconds / saved)
     return figures
 
 
 def _speedup_parts(forecast: Forecast, answer: Point) -> Iterator[SpeedupPart]:
-    """Options by their turns, and batch sizes by the curves."""
+    """Options by their runs, and batch sizes by the curves."""
     history, baseline = forecast.history, forecast.question.baseline
-    earned = {contest.variant: contest for contest in history.contests if contest.is_admitted}
-    path: list[Contest] = []
+    earned = {test.variant: test for test in history.option_tests if test.is_admitted}
+    path: list[OptionTest] = []
     variant = answer.variant
-    while contest := earned.pop(variant, None):
-        path.insert(0, contest)
-        variant = contest.rival.variant
+    while test := earned.pop(variant, None):
+        path.insert(0, test)
+        variant = test.rival.variant
     if not path or baseline.variant not in forecast.curves or None in (c.gain for c in path):
         return
     at = baseline
-    for contest in (*path, None):
-        to = contest.rival if contest else answer
+    for test in (*path, None):
+        to = test.rival if test else answer
         if to != at:
-            dtype = f" in {to.dtype}" * (to.dtype != at.dtype)
+            dtype = f" in {to.dtype}" if to.dtype != at.dtype else ""
             gain = forecast.log_rate(to) - forecast.log_rate(at)
             yield SpeedupPart(setting=f"batch size {to.batch_size}{dtype}", speedup=math.exp(gain))
-        if contest:
-            at, name = contest.point, contest.tried.name
+        if test:
+            at, name = test.point, test.tried.name
             (setting,) = option_words({name: dict(at.options)[name]})
-            setting += f" at batch size {at.batch_size}" * (at.batch_size != to.batch_size)
-            yield SpeedupPart(setting=setting, speedup=math.exp(contest.gain or 0))
+            setting += f" at batch size {at.batch_size}" if at.batch_size != to.batch_size else ""
+            yield SpeedupPart(setting=setting, speedup=math.exp(test.gain or 0))
 
 
 def warn_of_compiling(spec: Spec, question: Question, model: ModelInfo | None) -> Iterator[Note]:

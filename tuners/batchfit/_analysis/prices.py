@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from batchfit._descriptor.names import DEVICE_KINDS, names_card
+from batchfit._descriptor.names import DEVICE_KINDS, names_gpu
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._units import parse_price
@@ -16,13 +16,13 @@ _Best = TypeVar("_Best", bound=Recommendation)
 
 
 def price_of(prices: Prices, device: str, name: str) -> float | None:
-    """The most specific entry wins: a card's name, then its id, then its kind."""
+    """The most specific entry wins: a GPU's name, then its id, then its kind."""
     if not isinstance(prices, Mapping):
         return prices
     kind = device.partition(":")[0]
     lowered = {key.strip().lower(): price for key, price in prices.items()}
-    cards = (key for key in lowered if key.partition(":")[0] not in ("gpu", *DEVICE_KINDS))
-    named = sorted((key for key in cards if names_card(key, name)), key=len)
+    gpus = (key for key in lowered if key.partition(":")[0] not in ("gpu", *DEVICE_KINDS))
+    named = sorted((key for key in gpus if names_gpu(key, name)), key=len)
     keys = [*reversed(named), device, kind, *(["gpu"] if kind != "cpu" else [])]
     return next((lowered[key] for key in keys if key in lowered), None)
 

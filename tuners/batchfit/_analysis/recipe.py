@@ -34,8 +34,8 @@ def _commands(spec: Spec, effective: int) -> tuple[str, str]:
     lacks_data = takes(spec._keys(), "dataset.source") and not spec.dataset.source
     if any(source.scheme == "live" for source in spec._sources().values()):
         keep = f"limits={{'effective_batch_size': {effective}}}"
-        race = "objective='learning'" + ", dataset=YOUR_DATA" * lacks_data
+        race = "objective='learning'" + (", dataset=YOUR_DATA" if lacks_data else "")
         return f"`tune(..., {keep})`", f"`tune(..., {race})`"
-    race = "--objective learning" + " --dataset YOUR_DATA" * lacks_data
+    race = "--objective learning" + (" --dataset YOUR_DATA" if lacks_data else "")
     race += spec._program().arguments_for_learning(spec._keys())
     return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {race}`"

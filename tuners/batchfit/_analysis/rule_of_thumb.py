@@ -21,7 +21,7 @@ _TIME_ERROR, _MEMORY_ERROR = 0.15, 0.1
 _MIN_MEMORY_RANGE = 32 * MIB
 
 
-class Line(NamedTuple):
+class LinearCost(NamedTuple):
     """A cost against batch size."""
 
     fixed: float
@@ -107,12 +107,12 @@ class Shape:
         line = self._time_line()
         return line and _figure(round(9 * line.fixed / line.per_sample), False)
 
-    def _time_line(self) -> Line | None:
+    def _time_line(self) -> LinearCost | None:
         line, errors = _fit(self._seconds, is_relative=True)
         has_slope = line and line.per_sample * max(self._seconds) > _TIME_ERROR * line.fixed
         return line if has_slope and errors <= _TIME_ERROR else None
 
-    def _memory_line(self) -> Line | None:
+    def _memory_line(self) -> LinearCost | None:
         line, errors = _fit(self._memory, is_relative=False)
         extent = line.per_sample * (max(self._memory) - min(self._memory)) if line else 0
         return line if extent >= _MIN_MEMORY_RANGE and errors <= _MEMORY_ERROR * extent else None
@@ -130,13 +130,13 @@ def _figure(value: float, is_measured: bool) -> Figure:
     return Figure(value=value, basis="measured" if is_measured else "extrapolated")
 
 
-def _fit(points: Mapping[int, float], is_relative: bool) -> tuple[Line | None, float]:
+def _fit(points: Mapping[int, float], is_relative: bool) -> tuple[LinearCost | None, float]:
     """The least-squares line, and its typical error."""
     if len(points) < _MIN_SIZES:
         return None, np.inf
     sizes, values = np.array(list(points.items()), float).T
     weights = 1 / values if is_relative else np.ones_like(values)
     slope, fixed = np.polyfit(sizes, values, 1, w=weights)
-    line = Line(max(0.0, float(fixed)), float(slope))
+    line = LinearCost(max(0.0, float(fixed)), float(slope))
     misses = (line.fixed + line.per_sample * sizes - values) * weights
     return line if slope > 0 else None, float(np.sqrt((misses**2).sum() / (len(points) - 2)))

@@ -25,7 +25,9 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
             f"{', and' if best.options else ' with'} {best.accumulation_steps} accumulation steps"
         )
     samples, tokens = question.mode.samples, question.mode.tokens
-    speed = f"{'an estimated ' * best.estimated}{format_rate(best.samples_per_second)} {samples}/s"
+    speed = f"{format_rate(best.samples_per_second)} {samples}/s"
+    if best.estimated:
+        speed = f"an estimated {speed}"
     if best.tokens_per_second:
         speed += f" ({format_rate(best.tokens_per_second)} {tokens}/s)"
     if best.peak_memory_bytes:
@@ -49,7 +51,7 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     if not gain or stays:
         return f"{opening}.{fallback}"
     is_excluded = gain.seen.value < 1 and not outcome.history.can_answer(question.baseline)
-    excuse = " The baseline is outside the limits or the dtypes asked for." * is_excluded
+    excuse = " The baseline is outside the limits or the dtypes asked for." if is_excluded else ""
     if gain.seen is not gain.model:
         fed = f"{'' if gain.end_to_end else 'an estimated '}{format_rate(gain.seen.rate)}"
         opening += f" for the model alone, and {fed} with your loader"
@@ -73,7 +75,11 @@ def _comparison(gain: Gain, question: Question) -> str:
     seen, baseline = gain.seen, question.baseline
     whose = "your baseline" if question.knows_baseline else "the assumed baseline"
     before = f"{whose} ({_words(baseline)})"
-    how = " for the model alone" * (question.abilities.times_loader and gain.seen is gain.model)
+    how = (
+        " for the model alone"
+        if question.abilities.times_loader and gain.seen is gain.model
+        else ""
+    )
     if seen.interval[0] > 1 and seen.value > 1 + question.tolerance:
         text = f"{_times(seen, gain)} the speed of {before}{how}"
     else:
@@ -108,7 +114,7 @@ def _is_held_back(gain: Gain) -> bool:
 
 
 def _times(ratio: Ratio, gain: Gain) -> str:
-    if not gain.is_from_turns or ratio.half_width == math.inf:
+    if not gain.is_from_long_runs or ratio.half_width == math.inf:
         return f"{ratio.value:.2f}x"
     return "{:.2f}x (between {:.2f}x and {:.2f}x)".format(ratio.value, *ratio.interval)
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 
 from batchfit._process.benches.steps import StepBench
-from batchfit._process.benches.validating import Validating
+from batchfit._process.benches.validating import ValidationPart
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point, Stop
 from batchfit._search.question import Question
@@ -44,7 +44,7 @@ class _Search:
         self.cause = ""
         self._bench, self._question, self._best = bench, question, best
         self._found: dict[int, Validated] = {}
-        self._validating = Validating(bench)
+        self._validating = ValidationPart(bench)
         self._samples = 0
         # For the results that the trainer collects; None once they are known not to fit.
         self._reserved: int | None = 0

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from batchfit._descriptor import bounds, slips
+from batchfit._descriptor import bounds, source_hints
 from batchfit._descriptor.bounds import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 from batchfit._errors import SpecError
 from batchfit_probe import registry
@@ -21,14 +21,14 @@ _NUMBERS = (_TAG + "int", _TAG + "float")
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    if hint := slips.for_file(str(path)):
+    if hint := source_hints.for_file(str(path)):
         raise SpecError([("", f"is not a descriptor; {hint}")], str(path))
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        hint = slips.for_name(str(path)) if isinstance(error, FileNotFoundError) else None
+        hint = source_hints.for_name(str(path)) if isinstance(error, FileNotFoundError) else None
         hint = hint or "give a script, a descriptor file, or a model such as torchvision:resnet18"
         raise SpecError([("", f"{cause}; {hint}")], str(path)) from None
     return parse_document(raw, path.suffix.lower(), str(path))
@@ -131,7 +131,7 @@ def _with_plain_spaces(text: str, separator: str) -> str:
     if "\xa0" not in text:
         return text
     quoted = r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?"""
-    spaces = rf"^[ \xa0]+|(?<={separator})\xa0" + r"|\xa0(?==)" * (separator == "=")
+    spaces = rf"^[ \xa0]+|(?<={separator})\xa0" + (r"|\xa0(?==)" if separator == "=" else "")
     return re.sub(rf"(?m)({quoted})|{spaces}", lambda m: m[1] or " " * len(m[0]), text)
 
 

@@ -15,9 +15,9 @@ from batchfit_probe import registry
 
 # Highest precision first: the order in which ties are broken.
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
-_CARD_KINDS = ("cuda", "rocm", "xpu", *registry.masks())
-DEVICE_KINDS = ("cpu", "mps", "metal", *_CARD_KINDS)
-# The variable that chooses among each kind's cards.
+_GPU_KINDS = ("cuda", "rocm", "xpu", *registry.masks())
+DEVICE_KINDS = ("cpu", "mps", "metal", *_GPU_KINDS)
+# The variable that chooses among each kind's GPUs.
 MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 
 _LONG_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -85,7 +85,7 @@ def parse_runtime(value: str) -> str:
 
 
 def parse_device(value: object) -> str:
-    """`auto`, `gpu[:N]`, `KIND[:N]`, or else a card's name."""
+    """`auto`, `gpu[:N]`, `KIND[:N]`, or else a GPU's name."""
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"expected a device such as cpu, cuda:0 or A100, got {value!r}")
     kind, colon, index = (part.strip() for part in value.lower().partition(":"))
@@ -93,14 +93,14 @@ def parse_device(value: object) -> str:
         return value.strip()
     if colon and not re.fullmatch(r"[0-9]{1,3}", index):
         raise ValueError(f"expected {kind}:N with a device number, got {value!r}")
-    if kind in ("gpu", *_CARD_KINDS):
+    if kind in ("gpu", *_GPU_KINDS):
         return f"{kind}:{int(index or 0)}"
     if colon and int(index):
         raise ValueError(f"{kind} takes no device number; write {kind}")
     return kind
 
 
-def names_card(request: str, name: str) -> bool:
+def names_gpu(request: str, name: str) -> bool:
     """By whole words, so that `A10` does not find an A100."""
     wanted, have = (set(re.findall(r"[^\W_]+", text.lower())) for text in (request, name))
     return bool(wanted) and wanted <= have

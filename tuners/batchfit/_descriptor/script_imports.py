@@ -78,8 +78,7 @@ def why_not_watched(script: Script, framework: str) -> str | None:
         f"the script runs its model in {found}, and batchfit can watch a script's steps only in "
         "PyTorch, or in Keras on TensorFlow or PyTorch. If it does use one of those, add "
         "--framework torch or --framework tensorflow"
-        + "; otherwise name its model as python:FILE:FACTORY"
-        * (found == "MindSpore")
+        + ("; otherwise name its model as python:FILE:FACTORY" if found == "MindSpore" else "")
     )
 
 

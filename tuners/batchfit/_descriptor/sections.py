@@ -26,7 +26,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from batchfit import _units
-from batchfit._descriptor import names, slips
+from batchfit._descriptor import names, source_hints
 from batchfit._descriptor.bounds import short
 from batchfit._descriptor.names import Source
 from batchfit_probe import registry
@@ -177,7 +177,9 @@ class Model(Section):
     @field_validator("source")
     @classmethod
     def _check_source(cls, text: str) -> str:
-        return str(Source.parse(text, (*registry.catalogues(), "python", "script"), slips.for_name))
+        return str(
+            Source.parse(text, (*registry.catalogues(), "python", "script"), source_hints.for_name)
+        )
 
     @field_validator("args")
     @classmethod

@@ -23,7 +23,7 @@ from batchfit._descriptor.bounds import check_size, short
 from batchfit._descriptor.documents import read_document
 from batchfit._descriptor.fixed_size import has_fixed_size
 from batchfit._descriptor.kinds import check_keys, mode_of
-from batchfit._descriptor.kinds.base import Keys, Mode, Program
+from batchfit._descriptor.kinds.base import Keys, Mode, ProgramKind
 from batchfit._descriptor.kinds.programs import program_of
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.sections import (
@@ -97,7 +97,7 @@ class Spec(Section):
     """Settings to try beside the batch size and dtype: `channels_last`, `fused_optimizer`,
     `threads`, `checkpointing` and `compile`. `auto` takes all that apply."""
     device: str | Annotated[list[str], Field(max_length=16)] = "auto"
-    """`auto`, an id such as `cuda:0`, or words of a card's name. A list or `all` compares them."""
+    """`auto`, an id such as `cuda:0`, or words of a GPU's name. A list or `all` compares them."""
     dtypes: Literal["auto"] | list[str] = "auto"
     """The precisions to try, such as `fp32` and `bf16`; `auto` takes those the device has."""
     objective: Annotated[_Objective, choice(_Objective)] = "throughput"
@@ -114,7 +114,7 @@ class Spec(Section):
     sampler: Annotated[_Sampler, choice(_Sampler)] = "guided"
     """What chooses the points: batchfit's own search, or one of Optuna's samplers."""
     price_per_hour: float | dict[str, float] | None = None
-    """A number, or prices by a card's name or kind."""
+    """A number, or prices by a GPU's name or kind."""
     root: PathText = "."
     """The probe's working directory, against which paths resolve."""
     interpreter: PathText | None = None
@@ -252,7 +252,7 @@ class Spec(Section):
     def _mode(self) -> Mode:
         return mode_of({"mode": self.mode})
 
-    def _program(self) -> Program:
+    def _program(self) -> ProgramKind:
         return program_of({"model.source": self.model.source})
 
     def _model(self) -> Source:

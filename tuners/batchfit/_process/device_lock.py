@@ -1,4 +1,4 @@
-"""Jobs on one machine take turns on a device, whoever started them."""
+"""Jobs on one machine alternate on a device, whoever started them."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ import re
 import time
 from pathlib import Path
 
-from batchfit._process.card_identity import card_identity
 from batchfit._process.clock import JobClock
+from batchfit._process.gpu_identity import gpu_identity
 from batchfit._search.bench import Stop
 
 # Each would take the same free memory for its budget.
 SHARING_THE_HOST = ("cpu", "mps", "metal")
 # Not under TMPDIR, which differs between users and between a service and a shell.
 _SHARED_FOLDER = "/tmp/batchfit-locks"
-_CARD_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri")
+_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri")
 _log = logging.getLogger("batchfit")
 
 
@@ -55,9 +55,9 @@ class DeviceLock:
 
 def _lock_name(device: str) -> str:
     kind = device.partition(":")[0]
-    if kind in SHARING_THE_HOST or (kind == "auto" and not any(map(os.path.exists, _CARD_FILES))):
+    if kind in SHARING_THE_HOST or (kind == "auto" and not any(map(os.path.exists, _GPU_FILES))):
         return "host"
-    return "card-" + re.sub(r"[^\w-]", "_", card_identity(device))
+    return "card-" + re.sub(r"[^\w-]", "_", gpu_identity(device))
 
 
 def _open(name: str) -> int | None:

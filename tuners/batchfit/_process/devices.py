@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
-from batchfit._descriptor.names import DEVICE_KINDS, DTYPES, names_card
+from batchfit._descriptor.names import DEVICE_KINDS, DTYPES, names_gpu
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.host import available_memory
@@ -72,7 +72,7 @@ def public(info: DeviceInfo, runtime: Runtime, host_memory: int) -> Device:
     return Device(**fields)
 
 
-def is_card_name(request: str) -> bool:
+def is_gpu_name(request: str) -> bool:
     return request.partition(":")[0] not in ("auto", "gpu", *DEVICE_KINDS)
 
 
@@ -83,8 +83,8 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
         found = list(devices[:1])
     elif kind == "gpu":
         found = [device for device in devices if device.kind != "cpu"][int(index) :][:1]
-    elif is_card_name(request):
-        found = [device for device in devices if names_card(request, device.name)]
+    elif is_gpu_name(request):
+        found = [device for device in devices if names_gpu(request, device.name)]
     else:
         found = [device for device in devices if device.id == request]
     if not found:
@@ -99,7 +99,7 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
 def requested_devices(spec: Spec, devices: Sequence[Device]) -> list[tuple[str, Device]]:
     """The devices that a job runs on, each with the words that asked for it."""
     if spec.device == "all":
-        # One of each kind of card; its twins would measure the same.
+        # One of each kind of GPU; its twins would measure the same.
         firsts = {(device.kind, device.name): device for device in reversed(devices)}
         return [("all", device) for device in devices if firsts[device.kind, device.name] is device]
     asked = [spec.device] if isinstance(spec.device, str) else spec.device

@@ -47,7 +47,7 @@ def processor_quotas(proc: Path = Path("/proc/self")) -> list[tuple[float, float
                 names = ("cpu.cfs_quota_us", "cpu.cfs_period_us", "cpuacct.usage")
                 quota, period, nanoseconds = (int((folder / name).read_text()) for name in names)
                 used = nanoseconds / 1e9
-            found += [(quota / period, used)] * (quota > 0)
+            found += [(quota / period, used)] if quota > 0 else []
     return found
 
 

@@ -1,4 +1,4 @@
-"""A card's own counters of energy and utilisation, from NVML or amdsmi."""
+"""A GPU's own counters of energy and utilisation, from NVML or amdsmi."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Meter:
     def __init__(self, device: DeviceInfo) -> None:
         self._readers: dict[str, _Read] = {}
         self._samples: dict[str, list[tuple[float, float]]] = {}
-        # Each library has errors of its own, and a card may have one counter but not the other.
+        # Each library has errors of its own, and a GPU may have one counter but not the other.
         with contextlib.suppress(Exception):
             for name, read in {"cuda": _nvidia, "rocm": _amd}[device.kind](device).items():
                 with contextlib.suppress(Exception):
@@ -80,8 +80,8 @@ class Meter:
         return sum(shares) / len(shares) if shares else None
 
 
-def nvml_card(nvml: Any, device: DeviceInfo) -> Any:
-    """NVML and CUDA number cards differently."""
+def nvml_gpu(nvml: Any, device: DeviceInfo) -> Any:
+    """NVML and CUDA number GPUs differently."""
     nvml.nvmlInit()
     if device.uuid:
         return nvml.nvmlDeviceGetHandleByUUID(f"GPU-{device.uuid.removeprefix('GPU-')}")
@@ -90,24 +90,24 @@ def nvml_card(nvml: Any, device: DeviceInfo) -> Any:
 
 def _nvidia(device: DeviceInfo) -> dict[str, _Read]:
     nvml = import_module("pynvml")
-    card = nvml_card(nvml, device)
+    gpu = nvml_gpu(nvml, device)
     return {
-        "joules": lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1e3,
-        "busy": lambda: nvml.nvmlDeviceGetUtilizationRates(card).gpu / 100,
+        "joules": lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1e3,
+        "busy": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100,
     }
 
 
 def _amd(device: DeviceInfo) -> dict[str, _Read]:
     smi = import_module("amdsmi")
     smi.amdsmi_init()
-    cards = smi.amdsmi_get_processor_handles()
-    card = next(c for c in cards if smi.amdsmi_get_gpu_device_bdf(c).lower() == device.bus_id)
+    gpus = smi.amdsmi_get_processor_handles()
+    gpu = next(c for c in gpus if smi.amdsmi_get_gpu_device_bdf(c).lower() == device.bus_id)
 
     def joules() -> float:
-        count = smi.amdsmi_get_energy_count(card)
+        count = smi.amdsmi_get_energy_count(gpu)
         return float(count["energy_accumulator"] * count["counter_resolution"] / 1e6)
 
     return {
         "joules": joules,
-        "busy": lambda: smi.amdsmi_get_gpu_activity(card)["gfx_activity"] / 100,
+        "busy": lambda: smi.amdsmi_get_gpu_activity(gpu)["gfx_activity"] / 100,
     }

@@ -10,17 +10,17 @@ import time
 import psutil
 
 from batchfit._process.host import processor_quotas
-from batchfit._process.meters import Meter, nvml_card
+from batchfit._process.meters import Meter, nvml_gpu
 from batchfit._units import format_bytes
 from batchfit_probe.protocol.messages import DeviceInfo
 
-# Share of the processor, and of a card's memory, that others may use unremarked.
+# Share of the processor, and of a GPU's memory, that others may use unremarked.
 _CPU_SHARE, _MEMORY_SHARE = 0.25, 0.1
 _IDLE_SHARE, _SETTLING_SECONDS = 0.05, 1.5
 
 
 class Neighbours:
-    """Create it before the first probe starts, and ask of a card once all probes have ended."""
+    """Create it before the first probe starts, and ask of a GPU once all probes have ended."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
@@ -49,7 +49,7 @@ class Neighbours:
         if device.kind == "cpu":
             return self.processor_use()
         contexts = _contexts(device) if device.kind == "cuda" else {}
-        # A caller that has used the card keeps its memory there while it waits for us.
+        # A caller that has used the GPU keeps its memory there while it waits for us.
         own = max(contexts.pop(os.getpid(), 0), _callers_tensors(device))
         if contexts and _stays_busy(device):
             return f"were computing on {device.name}"
@@ -86,11 +86,11 @@ def _family_seconds(parent: psutil.Process) -> float:
 
 
 def _contexts(device: DeviceInfo) -> dict[int, int]:
-    """The memory of each process on an NVIDIA card, whether it computes or not."""
+    """The memory of each process on an NVIDIA GPU, whether it computes or not."""
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
-        running = pynvml.nvmlDeviceGetComputeRunningProcesses(nvml_card(pynvml, device))
+        running = pynvml.nvmlDeviceGetComputeRunningProcesses(nvml_gpu(pynvml, device))
         return {process.pid: process.usedGpuMemory or 0 for process in running}
     return {}
 
@@ -106,10 +106,10 @@ def _stays_busy(device: DeviceInfo) -> bool:
 
 
 def _callers_tensors(device: DeviceInfo) -> int:
-    """NVML knows no other vendor's card, and in a container no process by our own number."""
+    """NVML knows no other vendor's GPU, and in a container no process by our own number."""
     api = getattr(sys.modules.get("torch"), "xpu" if device.kind == "xpu" else "cuda", None)
     if api is None or not api.is_initialized():
         return 0
-    cards = {index: api.get_device_properties(index) for index in range(api.device_count())}
-    same = (index for index, card in cards.items() if str(getattr(card, "uuid", 0)) == device.uuid)
+    gpus = {index: api.get_device_properties(index) for index in range(api.device_count())}
+    same = (index for index, gpu in gpus.items() if str(getattr(gpu, "uuid", 0)) == device.uuid)
     return sum(int(api.memory_reserved(index)) for index in same)

@@ -1,4 +1,4 @@
-"""The environment that a probe starts in: one visible card, and none of our secrets."""
+"""The environment that a probe starts in: one visible GPU, and none of our secrets."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def without_secrets(inherited: Mapping[str, str]) -> dict[str, str]:
 
 
 def probe_environment(inherited: Mapping[str, str], device: str | None) -> dict[str, str]:
-    """`device` is `cpu`, `auto` or `KIND[:N]`; None leaves every card visible."""
+    """`device` is `cpu`, `auto` or `KIND[:N]`; None leaves every GPU visible."""
     environment = without_secrets(inherited)
     environment["PYTHONUNBUFFERED"] = "1"
     if device is None:
@@ -51,8 +51,8 @@ def _own_masks() -> dict[str, str]:
     return {"xpu": "ZE_AFFINITY_MASK", **registry.masks()}
 
 
-def card_on_machine(device: str) -> str:
-    """A card's number or UUID on the machine, not within this process's mask."""
+def gpu_on_machine(device: str) -> str:
+    """A GPU's number or UUID on the machine, not within this process's mask."""
     masks = {"rocm": "HIP_VISIBLE_DEVICES", **_own_masks()}
     name = masks.get(device.partition(":")[0], "CUDA_VISIBLE_DEVICES")
     return probe_environment(os.environ, device)[name]
@@ -85,7 +85,7 @@ def _narrow(mask: str | None, index: int) -> str:
     entries: list[str] = []
     for entry in map(str.strip, mask.split(",")):
         if entry in entries:
-            return "-1"  # a duplicate hides every card
+            return "-1"  # a duplicate hides every GPU
         if not entry or entry.startswith("-"):
             break
         entries.append(entry)

@@ -8,7 +8,7 @@ from batchfit._records.base import Record
 
 
 class Device(Record):
-    """A processor or a card, as one framework sees it."""
+    """A processor or a GPU, as one framework sees it."""
 
     id: str
     """What `device` takes to choose it, such as `cpu` or `cuda:1`."""

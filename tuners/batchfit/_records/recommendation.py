@@ -59,7 +59,7 @@ class StepSplit(Record):
     host_cpu_share: float | None = None
     """The busy share of all the cores that the job may use."""
     device_utilization: float | None = None
-    """The share of the time in which the card ran a kernel."""
+    """The share of the time in which the GPU ran a kernel."""
     overlap_speedup: float | None = None
     """The gain from copying the next batch on a second stream."""
 
@@ -218,7 +218,7 @@ class Recommendation(Record):
     speedup: float | None = None
     """`samples_per_second` over the baseline's."""
     speedup_interval: tuple[float, float] | None = None
-    """Its 95% interval, from the answer and the baseline measured in turns."""
+    """Its 95% interval, from the answer and the baseline measured in alternation."""
     end_to_end_speedup: float | None = None
     """The same ratio with your loader as given, which is the gain that you will see."""
     end_to_end_speedup_interval: tuple[float, float] | None = None
@@ -244,7 +244,7 @@ class Recommendation(Record):
     compile_seconds: float | None = None
     """Where compiling is a step of its own, or the `compile` option is on."""
     joules_per_sample: float | None = None
-    """From the card's energy counter."""
+    """From the GPU's energy counter."""
     seconds_per_epoch: float | None = None
     """End to end where that was measured."""
     price_per_hour: float | None = None

@@ -54,11 +54,11 @@ class Timing(Record):
     cpu_seconds: float | None = None
     """The probe's processor time, over all threads."""
     joules: float | None = None
-    """From the card's energy counter."""
+    """From the GPU's energy counter."""
     utilization: float | None = None
-    """The share of the time in which the card ran a kernel."""
+    """The share of the time in which the GPU ran a kernel."""
     host_speed: float | None = None
-    """On a CPU, for a fixed size or an option's turn: rounds a second of a fixed loop run next."""
+    """On a CPU, for a fixed size or an option's run: rounds a second of a fixed loop run next."""
     left_out_seconds: dict[str, float] | None = None
     """For a script: time between these steps that is not in `seconds`, by what it went to."""
 
@@ -96,12 +96,12 @@ class Trial(Record):
     runtime: str = "native"
     """`native`, or the compiler that ran the model."""
     purpose: Purpose = "search"
-    """Why it was made. `comparison` is a further turn of the answer against the baseline,
-    `recheck` asks whether a size that worked still does, `option` is a turn with or without an
+    """Why it was made. `comparison` is a further run of the answer against the baseline,
+    `recheck` asks whether a size that worked still does, `option` is a run with or without an
     option that is being tried, `repeat` is a further long run of a fixed size, and `race` is real
     training for `objective: learning`."""
     tried: Tried | None = None
-    """For a turn with an option that is being tried."""
+    """For a run with an option that is being tried."""
     status: TrialStatus = "ok"
     """How it ended. `interrupted` says nothing about the point: time ran out, the job was
     cancelled, or something else stopped the probe."""

@@ -23,7 +23,7 @@ def summary(changes: Sequence[Change]) -> str:
     def clauses(finding: str) -> str:
         return "; ".join(
             f"{_label(c, changes)} {'fell' if c.change < 0 else 'rose'} by {abs(c.change):.1%}"
-            + f" ({_bounds(c)})" * bool(c.interval)
+            + (f" ({_bounds(c)})" if c.interval else "")
             + f", where {100 * (c.threshold or 0):g}% is allowed"
             for c in changes
             if c.finding == finding
@@ -67,8 +67,12 @@ def _tables(diff: DiffRecord) -> list[_Table]:
 def _label(change: Change, changes: Sequence[Change]) -> str:
     return (
         _FIGURES[change.figure][0]
-        + f" at batch size {change.batch_size}" * bool(change.batch_size)
-        + f" on {change.device}" * any(other.device != change.device for other in changes)
+        + (f" at batch size {change.batch_size}" if change.batch_size else "")
+        + (
+            f" on {change.device}"
+            if any(other.device != change.device for other in changes)
+            else ""
+        )
     )
 
 

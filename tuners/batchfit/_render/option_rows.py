@@ -35,7 +35,9 @@ def described(result: OptionResult) -> tuple[str, str, str]:
         parts.append(f"{result.memory_ratio:.2f}x the memory")
     if result.compile_seconds is not None:
         counts = {"graph break": result.graph_breaks, "recompile": result.recompiles}
-        counted = (f"{n} {name}{'s' * (n != 1)}" for name, n in counts.items() if n is not None)
+        counted = (
+            f"{n} {name}{'s' if n != 1 else ''}" for name, n in counts.items() if n is not None
+        )
         parts.append(
             ", ".join([f"compiles in {format_duration(result.compile_seconds)}", *counted])
         )

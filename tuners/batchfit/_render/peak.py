@@ -29,7 +29,7 @@ def why_not_the_peak(report: ReportRecord) -> str | None:
         return None
     rate = format_rate(_charted(visits[peak]))
     cause = _cause(report, visits[peak], own)
-    setting = f"{peak[0]}" + f" in {peak[1]}" * (peak[1] != "as-is")
+    setting = f"{peak[0]}" + (f" in {peak[1]}" if peak[1] != "as-is" else "")
     return f"Batch size {setting} looks faster, at {rate} samples/s, but {cause}."
 
 

@@ -11,7 +11,7 @@ from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
-from batchfit._render import learning, notes, option_rows
+from batchfit._render import notes, option_rows, race_rows
 from batchfit._render.facts import Fact, as_milliseconds, as_percent, as_seconds, gain_fact, shown
 from batchfit._render.views import view_of
 from batchfit._secrets.arguments import mask_command
@@ -25,7 +25,7 @@ _PURPOSES = {
     "baseline": "baseline",
     "comparison": "comparison with the baseline",
     "recheck": "recheck of a size that worked",
-    "option": "turn against an option",
+    "option": "run against an option",
     "repeat": "repeat in a new process",
 }
 _VERDICTS = {
@@ -48,7 +48,7 @@ _BOTTLENECKS = {
 
 
 @dataclass(frozen=True)
-class TrialRow:
+class TrialCells:
     """A trial's cells, its curve, and whether it ran the recommended setting."""
 
     cells: tuple[str, ...]
@@ -68,7 +68,7 @@ def headline(report: ReportRecord) -> str:
             # The interval holds that noise, and the gain is proven in spite of it.
             warnings = [warning for warning in warnings if warning.code != "noisy"]
         *others, last = notes.ranked(warnings).doubts or [""]
-        doubts = ", ".join(others) + ", and " * bool(others) + last
+        doubts = ", ".join(others) + (", and " if others else "") + last
         return f"{best.reason} But {doubts}." if doubts else best.reason
     if report.error:
         return report.error.message
@@ -119,15 +119,15 @@ def mark(best: Recommendation) -> str:
 def trial_labels(trial: Trial) -> list[str]:
     """Why and when a trial was made, unless it is a plain step of this job's search."""
     purpose = f"trying {trial.tried.name}" if trial.tried else _PURPOSES.get(trial.purpose)
-    purpose = learning.trial_words(trial) or purpose
-    return list(filter(None, (purpose, "resumed" * trial.resumed)))
+    purpose = race_rows.trial_words(trial) or purpose
+    return list(filter(None, (purpose, ("resumed" if trial.resumed else ""))))
 
 
 def variant_label(point: Trial | Recommendation) -> str:
     return " + ".join([point.dtype, *option_words(point.options)])
 
 
-def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> list[TrialRow]:
+def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> list[TrialCells]:
     label, rows = series_labels(trials), []
     for trial in trials:
         remarks = (
@@ -148,7 +148,7 @@ def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> l
         chosen = best and best.verdict != "inconclusive" and (best.batch_size, label(best))
         is_chosen = (trial.batch_size, label(trial)) == chosen
         is_chosen &= best is not None and trial.learning_rate == best.learning_rate
-        rows.append(TrialRow(cells, label(trial), is_chosen))
+        rows.append(TrialCells(cells, label(trial), is_chosen))
     return rows
 
 
@@ -158,8 +158,8 @@ def series_labels(trials: Sequence[Trial]) -> Callable[[Trial | Recommendation],
     devices_differ = len({(trial.device, trial.device_name) for trial in trials}) > 1
     return lambda point: (
         variant_label(point)
-        + f" {point.runtime}" * runtimes_differ
-        + f" on {_place(point)}" * devices_differ
+        + (f" {point.runtime}" if runtimes_differ else "")
+        + (f" on {_place(point)}" if devices_differ else "")
     )
 
 
@@ -176,7 +176,7 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     yield from view_of(report.spec).setting_facts(best)
     yield Fact("Evaluation batch size", shown(best.eval_batch_size, str), in_summary=True)
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
-    yield Fact("Dtype", best.dtype, f"its own {own}, " * bool(own) + f"on {_place(best)}")
+    yield Fact("Dtype", best.dtype, (f"its own {own}, " if own else "") + f"on {_place(best)}")
     yield from option_rows.answer_facts(best)
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
     yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
@@ -228,7 +228,7 @@ def _devices(report: ReportRecord) -> Iterator[Fact]:
         yield Fact(
             label(best),
             f"{rate} samples/s at batch size {best.batch_size}",
-            "inconclusive" * (best.verdict == "inconclusive"),
+            ("inconclusive" if best.verdict == "inconclusive" else ""),
             in_summary=True,
         )
     if cross := report.crossover:
@@ -293,7 +293,9 @@ def _setup(report: ReportRecord) -> Iterator[Fact]:
         sizes = f"{model.parameters:,} parameters, {model.trainable_parameters:,} trainable"
         yield Fact("Model", model.model_class.rpartition(".")[2], sizes)
         yield Fact(
-            "Weights", model.weights, "also in the numerics check" * (model.weights != "own")
+            "Weights",
+            model.weights,
+            ("also in the numerics check" if model.weights != "own" else ""),
         )
         if step := model.step:
             yield Fact("Step", step.call, step.loss and f"loss: {step.loss}", in_summary=True)
@@ -309,7 +311,7 @@ def _setup(report: ReportRecord) -> Iterator[Fact]:
         yield Fact(
             "Framework", f"{host.framework} {host.framework_version}, {host.threads} threads"
         )
-        changed = "with uncommitted changes" * bool(report.git_dirty)
+        changed = "with uncommitted changes" if report.git_dirty else ""
         yield Fact("Commit", (report.git_commit or "")[:10], changed)
         yield Fact("Tuning took", as_seconds(report.elapsed_seconds))
 

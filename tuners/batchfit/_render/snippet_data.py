@@ -38,7 +38,7 @@ def torch_loader(report: ReportRecord, best: Recommendation) -> Lines:
     if report.spec.dataset.batch:
         return _made_batches("loader", report, best)
     form, size = _form(report), f"batch_size={best.batch_size}"
-    shuffle = ["shuffle=True"] * (report.spec.mode == "train" and form != "stream")
+    shuffle = ["shuffle=True"] if report.spec.mode == "train" and form != "stream" else []
     if form in ("dataset", "stream") or not is_own_data(report):
         options = ", ".join([size, *shuffle, *_reading(best)])
         return Lines(["dataset"], [f"loader = {_LOADER}(dataset, {options})"])
@@ -51,7 +51,7 @@ def torch_loader(report: ReportRecord, best: Recommendation) -> Lines:
         batching = [f"batch_sampler=make_batch_sampler({best.batch_size})"]
     else:
         batching = [size, "drop_last=loader.drop_last"]
-        batching += ["sampler=loader.sampler"] * (form == "loader")
+        batching += ["sampler=loader.sampler"] if form == "loader" else []
     if form is None:
         # The first release did not record what the source gave.
         needs = ["dataset (or DataLoader)"]
@@ -94,7 +94,7 @@ def keras_batches(report: ReportRecord, best: Recommendation) -> Lines:
         return Lines(["make_dataset(batch_size)"], [f"batches = make_dataset({size})"])
     slices = "tf.data.Dataset.from_tensor_slices"
     shuffle = ".shuffle(10_000)" if report.spec.mode == "train" else ""
-    finish = f"{'padded_' * varies}batch({size}).prefetch(tf.data.AUTOTUNE)"
+    finish = f"{'padded_' if varies else ''}batch({size}).prefetch(tf.data.AUTOTUNE)"
     if form == "batched_pipeline":
         note = f"# Better still, put {size} in your pipeline's own batch()."
         return Lines(["dataset"], [note, f"batches = dataset.unbatch().{finish}"])

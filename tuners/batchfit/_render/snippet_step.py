@@ -41,7 +41,7 @@ _MOVE_OBJECT = """\
 """
 
 
-class Forward(NamedTuple):
+class ForwardCode(NamedTuple):
     """The user's names that it needs, what comes before the loop, and the lines within it."""
 
     needs: list[str]
@@ -60,25 +60,27 @@ def mover(report: ReportRecord, device: str, cast: str | None) -> str | None:
     return _MOVE.format(place=place) + _MOVE_OBJECT * has_objects + "    return part\n"
 
 
-def forward(report: ReportRecord) -> Forward:
+def forward(report: ReportRecord) -> ForwardCode:
     """Lines that make `output`, or in training `loss`, from `batch`."""
     is_training, step = report.spec.mode == "train", report.workload and report.workload.step
     # The record of batches that batchfit made says nothing of the user's, unless they have names.
     step = step if step and (is_own_data(report) or step.batch == "mapping") else None
     call, loss = step and model_call(step), step and expression(step.loss_code)
     if is_training and (loss == "loss_fn(model, batch)" or (":" in report.spec.loss and not loss)):
-        return Forward(["loss_fn(model, batch)"], [], [], ["loss = loss_fn(model, batch)"])
+        return ForwardCode(["loss_fn(model, batch)"], [], [], ["loss = loss_fn(model, batch)"])
     if is_training and step and step.runner == "lightning":
-        return Forward(["loss_fn(model, batch)"], [], [], ["loss = loss_fn(model, batch)"])
+        return ForwardCode(["loss_fn(model, batch)"], [], [], ["loss = loss_fn(model, batch)"])
     lines, helpers = [f"output = {call}"], []
     if not call:
         lines = ["inputs, named, targets = split(batch)", "output = model(*inputs, **named)"]
         helpers = [_SPLIT]
     if not is_training:
-        return Forward([], [], helpers, lines)
+        return ForwardCode([], [], helpers, lines)
     if not (call and loss):
         targets = expression(step.targets) if call and step else "targets"
         lines.append(f"loss = loss_fn(output, {targets})")
-        return Forward(["loss_fn(output, targets)"], [], helpers, lines)
+        return ForwardCode(["loss_fn(output, targets)"], [], helpers, lines)
     imports = ["import torch.nn.functional as F"] if re.search(r"\bF\.", loss) else []
-    return Forward(["criterion"] * ("criterion" in loss), imports, [], [*lines, f"loss = {loss}"])
+    return ForwardCode(
+        (["criterion"] if "criterion" in loss else []), imports, [], [*lines, f"loss = {loss}"]
+    )

@@ -52,7 +52,7 @@ def trainer_lines(
     if is_new:
         settings |= {name: best.dtype == name for name in ("bf16", "fp16")}
     return [
-        f"# Needs your args{', model' * bool(before)}; make the Trainer afterwards.",
+        f"# Needs your args{', model' if before else ''}; make the Trainer afterwards.",
         "import dataclasses",
         *(before or [""]),
         "args = dataclasses.replace(",
@@ -71,7 +71,7 @@ def _lightning(best: Recommendation, is_new: bool, before: list[str]) -> list[st
         "# Make your loaders with these sizes, and your Trainer with **settings.",
         *before,
         f"batch_size = {best.batch_size}",
-        *[f"eval_batch_size = {best.eval_batch_size}"] * bool(best.eval_batch_size),
+        *([f"eval_batch_size = {best.eval_batch_size}"] if best.eval_batch_size else []),
         *snippet_learning_rate.lightning_lines(best),
         f"settings = {settings!r}",
     ]

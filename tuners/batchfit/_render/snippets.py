@@ -37,7 +37,7 @@ _INCONCLUSIVE = (
     "# INCONCLUSIVE: this is only the best setting so far, and may be slower than yours.\n"
     "# Tune for longer before you use it."
 )
-_LATE = "run this before torch first uses a card"
+_LATE = "run this before torch first uses a GPU"
 _CHECKPOINTING = """\
 hub_model = next(m for m in model.modules() if hasattr(m, "gradient_checkpointing_enable"))
 hub_model.gradient_checkpointing_enable()"""
@@ -144,16 +144,16 @@ def _checkpoints(report: ReportRecord) -> bool:
     return applies and bool(model.args.get("gradient_checkpointing"))
 
 
-def _only_card(kind: str, index: str) -> str:
-    """A card's number counts within the mask that the job inherited."""
+def _only_gpu(kind: str, index: str) -> str:
+    """A GPU's number counts within the mask that the job inherited."""
     unset = f'"{index}"'
     if kind == "rocm":
         unset = f'os.environ.get("{MASKS["cuda"]}", {unset})'
     return (
         "import os\n\n"
-        "# Trainer starts at the first card that it sees, and spreads over them all.\n"
-        f'cards = os.environ.get("{MASKS[kind]}", {unset}).split(",")\n'
-        f'os.environ["{MASKS[kind]}"] = cards[{index}] if len(cards) > 1 else cards[0]\n'
+        "# Trainer starts at the first GPU that it sees, and spreads over them all.\n"
+        f'gpus = os.environ.get("{MASKS[kind]}", {unset}).split(",")\n'
+        f'os.environ["{MASKS[kind]}"] = gpus[{index}] if len(gpus) > 1 else gpus[0]\n'
     )
 
 
@@ -178,7 +178,7 @@ def _torch(report: ReportRecord, best: Recommendation) -> list[str | None]:
     if best.dtype in ("fp16", "bf16"):
         contexts.append(f'torch.autocast("{kind}", {_TORCH_DTYPES[best.dtype]})')
     lines = [
-        _needs("model", *data.needs, *call.needs, *["optimizer"] * is_training),
+        _needs("model", *data.needs, *call.needs, *(["optimizer"] if is_training else [])),
         _when(move, "import copy\n"),
         "import torch",
         *call.imports,
@@ -201,7 +201,7 @@ def _torch(report: ReportRecord, best: Recommendation) -> list[str | None]:
     if not is_training:
         return lines
     update = ["scaler.step(optimizer)", "scaler.update()"] if is_scaled else ["optimizer.step()"]
-    update += ["warmup.step()"] * bool(best.learning_rate)
+    update += ["warmup.step()"] if best.learning_rate else []
     return [
         *lines,
         f"    {'scaler.scale(loss)' if is_scaled else 'loss'}.backward()",
@@ -247,15 +247,15 @@ def _transformers(report: ReportRecord, best: Recommendation) -> list[str | None
     is_training, cast, loader = report.spec.mode == "train", _weights(best), best.loader
     kind, _, index = best.device.partition(":")
     optimizer = _TRAINER_OPTIMIZERS.get(report.spec.optimizer, {}) if is_training else {}
-    is_one_card = kind in MASKS and report.spec.world_size == 1
+    is_one_gpu = kind in MASKS and report.spec.world_size == 1
     options: dict[str, object] = {
         f"per_device_{'train' if is_training else 'eval'}_batch_size": best.batch_size,
         "gradient_accumulation_steps": best.accumulation_steps > 1 and best.accumulation_steps,
-        # Otherwise all predictions pile up on the card.
+        # Otherwise all predictions pile up on the GPU.
         "eval_accumulation_steps": not is_training and 1,
         **optimizer,
         **snippet_learning_rate.trainer_arguments(best),
-        # Trainer refuses `tf32` on other makers' cards.
+        # Trainer refuses `tf32` on other makers' GPUs.
         best.dtype: best.dtype in ("fp16", "bf16") or (best.dtype, kind) == ("tf32", "cuda"),
         "gradient_checkpointing": _checkpoints(report),
         "dataloader_num_workers": loader and loader.workers,
@@ -265,12 +265,12 @@ def _transformers(report: ReportRecord, best: Recommendation) -> list[str | None
     }
     return [
         "# Needs your model.",
-        _only_card(kind, index or "0") if is_one_card else None,
+        _only_gpu(kind, index or "0") if is_one_gpu else None,
         "import torch",
         "from transformers import TrainingArguments",
         "",
         _when(
-            is_one_card,
+            is_one_gpu,
             f'assert torch.{kind.replace("rocm", "cuda")}.device_count() <= 1, "{_LATE}"',
         ),
         None if kind == "cuda" else _tf32(best),
@@ -323,7 +323,7 @@ def _keras(report: ReportRecord, best: Recommendation) -> list[str | None]:
     )
     data = keras_batches(report, best)
     place = "CPU:0" if best.device == "cpu" else f"GPU:{best.device.partition(':')[2] or 0}"
-    # XLA reads no variable from another device, and a new optimizer has some on the first card.
+    # XLA reads no variable from another device, and a new optimizer has some on the first GPU.
     moves_optimizer = is_training and uses_xla and place != "GPU:0"
     body = [
         *snippet_learning_rate.keras_lines(best),
@@ -335,7 +335,7 @@ def _keras(report: ReportRecord, best: Recommendation) -> list[str | None]:
         f"model.{'fit' if is_training else 'predict'}(batches)",
     ]
     return [
-        _needs("build_model()", *data.needs, *["optimizer", "loss"] * is_training),
+        _needs("build_model()", *data.needs, *(["optimizer", "loss"] if is_training else [])),
         "import tensorflow as tf",
         "",
         *option_lines(best, "keras", report.spec.compile),

@@ -31,8 +31,8 @@ def summary(report: ReportRecord, more: str, block: str = "#") -> list[list[Line
     advice = [] if best and best.verdict == "inconclusive" else report.advice[:1]
     shown = [*warnings[: _MOST_NOTES - len(recipe)], *recipe, *advice]
     hidden = len(report.warnings) + len(report.advice) - len(shown)
-    rest = _count(len(report.trials), "trial") + f" and {_count(hidden, 'more note')}" * (
-        hidden > 0
+    rest = _count(len(report.trials), "trial") + (
+        f" and {_count(hidden, 'more note')}" if hidden > 0 else ""
     )
     facts = [fact for own in rows.facts(report).values() for fact in own if fact.in_summary]
     paragraphs = [
@@ -92,7 +92,9 @@ def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Lin
     rates[best.batch_size] = best.samples_per_second
     own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
     heading = f"{report.spec._mode().samples}/s by batch size"
-    heading += f", {label}" * (label != "as-is") + ", the model alone" * bool(best.loader)
+    heading += (f", {label}" if label != "as-is" else "") + (
+        ", the model alone" if best.loader else ""
+    )
     lines, top = [Line(heading)], max(rates, key=rates.__getitem__)
     for size in _spread(rates, [*marks, top], most or len(rates)):
         bar = block * max(1, round(_BAR_CELLS * rates[size] / max(rates.values())))
@@ -119,4 +121,4 @@ def _facts(facts: Sequence[Fact]) -> list[Line]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'s' if number != 1 else ''}"

@@ -35,7 +35,7 @@ def _descriptor(report: Report) -> dict[str, Any]:
 def _code(report: Report) -> dict[str, Any]:
     model, commit = report.workload, report.git_commit
     return {
-        "commit": commit and commit[:10] + " with changes" * bool(report.git_dirty),
+        "commit": commit and commit[:10] + (" with changes" if report.git_dirty else ""),
         "parameters": model and f"{model.parameters:,}",
         "trainable parameters": model
         and (

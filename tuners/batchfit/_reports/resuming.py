@@ -114,7 +114,7 @@ def carried_trials(
 
 
 def _nearness(device: Device, device_id: str, name: str | None) -> tuple[bool, ...]:
-    """An id alone will not do: on a cluster every card is number 0, and runtimes differ on
+    """An id alone will not do: on a cluster every GPU is number 0, and runtimes differ on
     what to call Apple's."""
     return (device.id == "cpu") == (device_id == "cpu"), device.name == name, device.id == device_id
 

@@ -18,7 +18,7 @@ class Costs:
     def __init__(self, history: History) -> None:
         question, self._trials = history.question, history.current
         self._abilities = question.abilities
-        # On a card the check also runs a smaller batch in two dtypes, and two samples.
+        # On a GPU the check also runs a smaller batch in two dtypes, and two samples.
         self._check_shapes = 2 * (question.device != "cpu" and self._abilities.checks_numerics)
         shapes: list[float] = []
         builds: list[float] = []

@@ -1,4 +1,4 @@
-"""The end of a search: the winner's confirmation, its turns against the baseline, and the verdict.
+"""The end of a search: the winner's confirmation, its runs against the baseline, and the verdict.
 
 The baseline runs before and after the confirmation. While the gain is unclear, both run again.
 """
@@ -46,12 +46,12 @@ def winner(forecast: Forecast) -> Point:
     if not question.knows_baseline:
         return baseline
 
-    # What may be worth leaving a known baseline for gets its turns, even if the baseline leads.
-    def hope(point: Point) -> float:
+    # What may be worth leaving a known baseline for gets its runs, even if the baseline leads.
+    def optimistic_gain(point: Point) -> float:
         return forecast.log_rate(point) + forecast.doubt(point) - forecast.log_rate(baseline)
 
     rival = next((point for point in forecast.ranking if point != baseline), baseline)
-    return rival if hope(rival) > margin else baseline
+    return rival if optimistic_gain(rival) > margin else baseline
 
 
 def answer(forecast: Forecast) -> Answer | None:
@@ -69,16 +69,18 @@ def next_step(forecast: Forecast) -> Plan | None:
     history, baseline, point = forecast.history, forecast.question.baseline, winner(forecast)
     can_compare = point != baseline and _baseline_can_run(forecast)
     if not _is_confirmed(forecast, point):
-        needed = forecast.turn_cost(baseline) if can_compare else math.inf
-        if not history.turns(baseline) and forecast.can_confirm(point, needed):
+        needed = forecast.long_run_cost(baseline) if can_compare else math.inf
+        if not history.long_runs(baseline) and forecast.can_confirm(point, needed):
             return Plan("baseline", [baseline])
         return _confirm(forecast, point)
-    ours, theirs = history.turns(point), history.turns(baseline)
+    ours, theirs = history.long_runs(point), history.long_runs(baseline)
     if can_compare and not (theirs and theirs[-1].number > ours[-1].number):
-        if forecast.turn_cost(baseline) < forecast.remaining:
+        if forecast.long_run_cost(baseline) < forecast.remaining:
             return Plan("comparison" if theirs else "baseline", [baseline])
-    elif len(ours) < forecast.policy.max_turns and _is_unclear(forecast, point):
-        cost = forecast.turn_cost(point) + (forecast.turn_cost(baseline) if can_compare else 0)
+    elif len(ours) < forecast.policy.max_long_runs and _is_unclear(forecast, point):
+        cost = forecast.long_run_cost(point) + (
+            forecast.long_run_cost(baseline) if can_compare else 0
+        )
         if cost < forecast.remaining and not history.was_cut(point):
             return Plan("comparison", [point])
     if (final := answer(forecast)) is None:
@@ -86,12 +88,12 @@ def next_step(forecast: Forecast) -> Plan | None:
     return (next_repeat if final.is_confirmed else _confirm)(forecast, final.point)
 
 
-def lacks_turns(forecast: Forecast) -> bool:
-    """Whether the winner's gain is still unclear, and more turns would be taken given time."""
+def lacks_long_runs(forecast: Forecast) -> bool:
+    """Whether the winner's gain is still unclear, and more runs would be taken given time."""
     if not forecast.ranking or not _baseline_competes(forecast):
         return False
     gain = gain_of(forecast.history, point := winner(forecast))
-    has_had_all = len(forecast.history.turns(point)) >= forecast.policy.max_turns
+    has_had_all = len(forecast.history.long_runs(point)) >= forecast.policy.max_long_runs
     return bool(gain and not has_had_all and _is_open(forecast, gain))
 
 
@@ -99,7 +101,7 @@ def verdict(forecast: Forecast, found: Answer, is_cut_short: bool) -> Verdict:
     question, gain = forecast.question, found.winner
     stays = found.point == question.baseline
     is_proven = gain is not None and not stays and gain.seen.interval[0] > 1
-    if is_cut_short and not is_proven and (has_barely_begun(forecast) or lacks_turns(forecast)):
+    if is_cut_short and not is_proven and (has_barely_begun(forecast) or lacks_long_runs(forecast)):
         return "inconclusive"
     return "keep" if stays else "use"
 
@@ -132,7 +134,7 @@ def _is_confirmed(forecast: Forecast, point: Point) -> bool:
     """Whether it held in a long run in a new process, with its results checked."""
     history, question = forecast.history, forecast.question
     checked = [Point.of(t) for t in history.current if t.purpose == "confirm" and t.status == "ok"]
-    if point != question.baseline or not shortcut.runs_that_prove(history.turns(point)):
+    if point != question.baseline or not shortcut.runs_that_prove(history.long_runs(point)):
         return point in checked
     # The user runs a known baseline already, and a larger batch's check covers a smaller one.
     covering = (p for p in checked if p.variant == point.variant and p >= point)
@@ -168,11 +170,14 @@ def _is_unclear(forecast: Forecast, point: Point) -> bool:
     if not OBJECTIVES[forecast.question.objective].compares_speed:
         return False
     gain = gain_of(history, point)
-    if gain and gain.is_from_turns and lacks_turns(forecast):
+    if gain and gain.is_from_long_runs and lacks_long_runs(forecast):
         return True
-    turns = history.turns(point)
-    spread = half_width(history, turns) or 0
-    return len(turns) < forecast.policy.noisy_turns and spread > forecast.policy.noisy_half_width
+    long_runs = history.long_runs(point)
+    spread = half_width(history, long_runs) or 0
+    return (
+        len(long_runs) < forecast.policy.noisy_long_runs
+        and spread > forecast.policy.noisy_half_width
+    )
 
 
 def _baseline_can_run(forecast: Forecast) -> bool:
@@ -187,4 +192,4 @@ def _baseline_can_run(forecast: Forecast) -> bool:
         return True
     share = forecast.policy.optional_run_share if point.variant in history.slow_variants else 1
     fits = bool(own.working) and point.batch_size <= own.reach
-    return fits and forecast.turn_cost(point) < forecast.remaining * share
+    return fits and forecast.long_run_cost(point) < forecast.remaining * share

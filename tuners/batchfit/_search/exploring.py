@@ -16,7 +16,7 @@ def worthwhile(forecast: Forecast) -> list[Point]:
     history, worth = forecast.history, {}
     latest = Point.of(history.trials[-1])
     for variant, own in history.live.items():
-        # Never the same point twice running: taking turns is what cancels drift.
+        # Never the same point twice running: alternating is what cancels drift.
         repeats = [
             point.batch_size
             for point in map(variant.at, own.working)

@@ -81,8 +81,8 @@ class Forecast:
     def cost(self, point: Point, blocks: int) -> float:
         return self.costs.next_trial(point) + self._steps_cost(point, blocks)
 
-    def turn_cost(self, point: Point) -> float:
-        steps = self._steps_cost(point, self.policy.turn_blocks)
+    def long_run_cost(self, point: Point) -> float:
+        steps = self._steps_cost(point, self.policy.long_run_blocks)
         return self.costs.new_probe + steps + self.loader_cost(point)
 
     def loader_cost(self, point: Point) -> float:
@@ -102,8 +102,8 @@ class Forecast:
         """A confirmation of full length, between two runs of the baseline."""
         steps = self.policy.ending_steps * self.step_seconds(point)
         steps += self._checking_share * self._whole_step_seconds(point)
-        turn = self.costs.new_probe + self.costs.loader(self.question.baseline)
-        return self._confirmation_start(point) + 2 * turn + steps
+        long_run = self.costs.new_probe + self.costs.loader(self.question.baseline)
+        return self._confirmation_start(point) + 2 * long_run + steps
 
     def affordable(self, point: Point) -> bool:
         """Whether a trial there leaves time to confirm the answer, which it might become."""
@@ -119,7 +119,7 @@ class Forecast:
             # A short ending has no slack, so allow for the step being slower than predicted.
             reserve = self.confirm_cost(slower) * math.exp(self.doubt(point))
             if question.knows_baseline and self.history.can_answer(question.baseline):
-                reserve += self.turn_cost(question.baseline)
+                reserve += self.long_run_cost(question.baseline)
             if not is_promising and self.ending_cost(self.leader) < self.remaining:
                 # Near a limit the first confirmation may fail, so a second start is kept too.
                 reserve = max(reserve, self.ending_cost(slower) + self.costs.confirmation)

@@ -1,4 +1,4 @@
-"""How much faster one point is than the baseline, from runs that took turns."""
+"""How much faster one point is than the baseline, from runs that alternated."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from batchfit._records.trial import Trial
 from batchfit._search import statistics
 from batchfit._search.bench import Point
 from batchfit._search.history import History
-from batchfit._search.intervals import turn_half_width
+from batchfit._search.intervals import long_run_half_width
 
 
 class Ratio(NamedTuple):
@@ -39,7 +39,7 @@ class Gain(NamedTuple):
     model: Ratio
     end_to_end: Ratio | None
     # False if the figures are only the search's, since either side had no long run.
-    is_from_turns: bool
+    is_from_long_runs: bool
     # Where the loader was timed at the baseline only: as if each sample lost the same time to it.
     estimate: Ratio | None = None
 
@@ -52,19 +52,19 @@ class Gain(NamedTuple):
 def gain_of(history: History, point: Point) -> Gain | None:
     """None unless both were timed."""
     sides = (point, history.question.baseline)
-    turns = [history.turns(side) for side in sides]
-    ours, theirs = turns if all(turns) else (history.evidence(side) for side in sides)
+    long_runs = [history.long_runs(side) for side in sides]
+    ours, theirs = long_runs if all(long_runs) else (history.evidence(side) for side in sides)
     if not ours or not theirs:
         return None
     model = _ratio(history, ours, theirs, lambda trial: trial.samples_per_second or 0)
     ours, theirs = ([trial for trial in side if trial.end_to_end] for side in (ours, theirs))
     if ours and theirs:
-        return Gain(point, model, _ratio(history, ours, theirs, _loader_rate), all(turns))
+        return Gain(point, model, _ratio(history, ours, theirs, _loader_rate), all(long_runs))
     if not theirs:
-        return Gain(point, model, None, all(turns))
+        return Gain(point, model, None, all(long_runs))
     lost = max(0.0, 1 / max(map(_loader_rate, theirs)) - 1 / model.baseline_rate)
     rate, before = (1 / (1 / alone + lost) for alone in (model.rate, model.baseline_rate))
-    return Gain(point, model, None, all(turns), Ratio(rate, before, model.half_width))
+    return Gain(point, model, None, all(long_runs), Ratio(rate, before, model.half_width))
 
 
 def _loader_rate(trial: Trial) -> float:
@@ -83,6 +83,6 @@ def _ratio(
     ends = list(itertools.accumulate(trial.elapsed_seconds for trial in history.trials))
     at, known = ([ends[t.number] - t.elapsed_seconds / 2 for t in side] for side in (ours, theirs))
     weights = np.array([np.interp(at, known, unit).mean() for unit in np.eye(len(theirs))])
-    spread = turn_half_width(history, [*ours, *theirs], [list(side) for side in logs])
+    spread = long_run_half_width(history, [*ours, *theirs], [list(side) for side in logs])
     scale = math.sqrt(1 / len(ours) + weights @ weights)
     return Ratio(math.exp(logs[0].mean()), math.exp(weights @ logs[1]), spread * scale)

@@ -8,8 +8,14 @@ from functools import cached_property
 
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Variant
-from batchfit._search.contests import Contest, contests_in
 from batchfit._search.option_history import OptionHistory
+from batchfit._search.option_tests import (
+    OptionTest,
+    admitted_variants,
+    beaten_variants,
+    option_tests_in,
+    standing_tests,
+)
 from batchfit._search.question import Question
 from batchfit._search.statistics import steady_log_rate, step_noise
 from batchfit._search.variant_history import (
@@ -89,34 +95,22 @@ class History:
     def live(self) -> dict[Variant, VariantHistory]:
         """The variants that are still searched. One that an option has beaten is not, for as
         long as that option holds."""
-        beaten = {
-            contest.rival.variant
-            for contest in self.contests
-            if contest.is_won and contest.point.batch_size in self.variants[contest.variant].working
-        }
+        beaten = beaten_variants(self.option_tests, self.variants)
         searched = (v for v in self.searched if v.plain not in self.slow_variants)
         return {
             v: self.variants[v] for v in searched if self.variants[v].working and v not in beaten
         }
 
     @cached_property
-    def contests(self) -> list[Contest]:
+    def option_tests(self) -> list[OptionTest]:
         """The tries of options, without those that were built on one that proved wrong."""
-        found = contests_in([t for t in self.trials if t.status != "interrupted"], self.question)
-        void = {v for v, own in self.variants.items() if own.is_wrong}
-        standing = []
-        for contest in found:
-            if contest.rival.variant in void:
-                void.add(contest.variant)
-            else:
-                standing.append(contest)
-        return standing
+        finished = [t for t in self.trials if t.status != "interrupted"]
+        return standing_tests(option_tests_in(finished, self.question), self.variants)
 
     @cached_property
     def searched(self) -> list[Variant]:
         """The dtypes, and the variants that their options have earned a place."""
-        earned = (contest.variant for contest in self.contests if contest.is_admitted)
-        return list(dict.fromkeys([*self.question.variants, *earned]))
+        return list(dict.fromkeys([*self.question.variants, *admitted_variants(self.option_tests)]))
 
     @cached_property
     def candidates(self) -> list[Point]:
@@ -142,7 +136,7 @@ class History:
         cut = (trial for trial in self._visits.get(point, []) if trial.status == "interrupted")
         return any(trial.hurried and not trial.resumed for trial in cut)
 
-    def turns(self, point: Point) -> list[Trial]:
+    def long_runs(self, point: Point) -> list[Trial]:
         """This job's long runs there. A baseline over a limit still ran, so those count too."""
         timed = (t for t in self.visits(point) if t.timings and t.status not in _UNTRUSTED)
         return [trial for trial in timed if trial.purpose in LONG and not trial.resumed]
@@ -150,7 +144,7 @@ class History:
     def evidence(self, point: Point) -> list[Trial]:
         """The trials that the point's reported rate comes from."""
         timed = [t for t in self.visits(point) if t.timings and t.status not in _UNTRUSTED]
-        return self.turns(point) or timed
+        return self.long_runs(point) or timed
 
     def _floor(self, variant: Variant, others: Iterable[Variant]) -> int:
         # A variant that has not tried a batch of one goes by those that have.

@@ -27,18 +27,20 @@ def half_width(history: History, runs: Sequence[Trial]) -> float | None:
     overall, all_freedom = _pooled_variance([*visits.values(), *parts])
     if not all_freedom:
         return None
-    # Slow drift hides within one run and shows only between visits; take the warier figure.
-    wary = max(freedom, min(all_freedom, history.question.policy.least_freedom))
-    return max(student(overall, all_freedom), student(between, wary))
+    # Slow drift hides within one run and shows only between visits; take the more cautious figure.
+    cautious_freedom = max(freedom, min(all_freedom, history.question.policy.least_freedom))
+    return max(student(overall, all_freedom), student(between, cautious_freedom))
 
 
-def turn_half_width(history: History, turns: Sequence[Trial], sides: list[list[float]]) -> float:
-    """The same for one of `turns`, whose log rates are in `sides`. With enough turns, they alone
+def long_run_half_width(
+    history: History, long_runs: Sequence[Trial], sides: list[list[float]]
+) -> float:
+    """The same for one of `long_runs`, whose log rates are in `sides`. With enough runs, they alone
     show how one varies."""
     variance, freedom = _pooled_variance(sides)
     if freedom >= (least := history.question.policy.least_freedom):
         return student(variance, freedom)
-    general = half_width(history, turns)
+    general = half_width(history, long_runs)
     return math.inf if general is None else max(general, student(variance, least))
 
 

@@ -149,9 +149,7 @@ class Search:
             assert failure is not None
             where = f"batch size {trial.batch_size} in {trial.dtype}"
             cause = job_error(failure).message
-            message = (
-                f"{where} worked earlier and now fails; mend the cause and tune again: {cause}"
-            )
+            message = f"{where} worked earlier and now fails; fix the cause and tune again: {cause}"
             raise JobError("stopped_working", message)
 
 

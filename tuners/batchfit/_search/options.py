@@ -7,29 +7,33 @@ from collections.abc import Iterator
 
 from batchfit._records.trial import Tried
 from batchfit._search.bench import Point
-from batchfit._search.contests import Contest
 from batchfit._search.forecast import Forecast
 from batchfit._search.history import NO_ROOM, History, lacks_memory
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.option_tests import OptionTest
 from batchfit._search.plan import Plan
 from batchfit_probe.options import OPTIONS
 
 
-def next_turn(forecast: Forecast, is_settled: bool) -> Plan | None:
+def next_option_run(forecast: Forecast, is_settled: bool) -> Plan | None:
     """`is_settled` says whether exploring has nothing more to do."""
     history, question = forecast.history, forecast.question
     if not question.options:
         return None
-    follows_turn = history.trials[-1].purpose == "option"
-    if follows_turn and history.contests and (turn := _going_on(forecast, history.contests[-1])):
-        return turn
+    follows_option = history.trials[-1].purpose == "option"
+    if (
+        follows_option
+        and history.option_tests
+        and (option_run := _going_on(forecast, history.option_tests[-1]))
+    ):
+        return option_run
     used = 1 - forecast.remaining / question.deadline
-    is_late = used > forecast.policy.option_start_share and not history.contests
+    is_late = used > forecast.policy.option_start_share and not history.option_tests
     for name, point, rival in _untried(forecast):
         if history.was_cut(point) or not _has_time(forecast, point, rival):
             continue
         # Where a wrong size would cost most, it is settled first.
-        can_follow = follows_turn and not any(c.is_for_memory for c in history.contests[-1:])
+        can_follow = follows_option and not any(c.is_for_memory for c in history.option_tests[-1:])
         is_quick = not (OPTIONS[name].compiles or OPTIONS[name].saves_memory)
         return (
             _try(name, point, rival) if is_settled or is_late or (can_follow and is_quick) else None
@@ -72,26 +76,26 @@ def _try(name: str, point: Point, rival: Point) -> Plan:
     return Plan("option", [point], tried=tried)
 
 
-def _going_on(forecast: Forecast, contest: Contest) -> Plan | None:
-    """The contest's next turn. The option goes first, so one that fails costs no other."""
-    history, point, rival = forecast.history, contest.point, contest.rival
-    latest, name = history.trials[-1], contest.tried.name
+def _going_on(forecast: Forecast, test: OptionTest) -> Plan | None:
+    """The test's next run. The option goes first, so one that fails costs no other."""
+    history, point, rival = forecast.history, test.point, test.rival
+    latest, name = history.trials[-1], test.tried.name
     if latest.status == "interrupted" or not history.can_answer(rival):
         return None
-    if contest.has_failed:
+    if test.has_failed:
         # It may need a little more memory than the rival, and win at a smaller size.
         smaller = point.variant.at(forecast.question.sizes.at_most(point.batch_size / 2))
         may_shrink = OBJECTIVES[forecast.question.objective].compares_speed
         may_shrink &= point.batch_size == rival.batch_size
         fits = smaller.batch_size >= history.variants[rival.variant].floor
-        is_worth = latest.status in NO_ROOM and may_shrink and fits and not contest.is_for_memory
+        is_worth = latest.status in NO_ROOM and may_shrink and fits and not test.is_for_memory
         return (
             _try(name, smaller, rival) if is_worth and _has_time(forecast, smaller, rival) else None
         )
-    if latest.tried and (not contest.theirs or contest.is_unclear or len(contest.ours) > 1):
+    if latest.tried and (not test.theirs or test.is_unclear or len(test.ours) > 1):
         return Plan("option", [rival]) if forecast.affordable(rival) else None
-    has_turns = len(contest.ours) < forecast.policy.option_turns[point.variant.compiles]
-    if contest.is_unclear and has_turns and _has_time(forecast, point, rival):
+    has_runs_left = len(test.ours) < forecast.policy.option_runs[point.variant.compiles]
+    if test.is_unclear and has_runs_left and _has_time(forecast, point, rival):
         return _try(name, point, rival)
     return None
 
@@ -100,10 +104,10 @@ def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
     """Each option that is still to try, with its point and its rival."""
     history, question = forecast.history, forecast.question
     # The options stay with the dtype that they began on, unless that has dropped out.
-    begun = [c.variant.dtype for c in history.contests if history.can_answer(c.rival)][-1:]
+    begun = [c.variant.dtype for c in history.option_tests if history.can_answer(c.rival)][-1:]
     points = [point for point in forecast.ranking if point.dtype in begun] or forecast.ranking
     rival = OBJECTIVES[question.objective].choose(forecast, points)
-    own = [contest for contest in history.contests if contest.variant.dtype == rival.dtype]
+    own = [test for test in history.option_tests if test.variant.dtype == rival.dtype]
     for name, runs in question.option_values.items():
         if OPTIONS[name].saves_memory and not is_memory_bound(forecast, rival):
             continue
@@ -117,6 +121,8 @@ def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
 
 
 def _has_time(forecast: Forecast, point: Point, rival: Point) -> bool:
-    """For both sides' turns, and then for the ending, should the option win."""
-    turns = forecast.turn_cost(point) + forecast.turn_cost(rival)
-    return turns + forecast.question.confirm * forecast.ending_cost(point) < forecast.remaining
+    """For both sides' runs, and then for the ending, should the option win."""
+    option_runs = forecast.long_run_cost(point) + forecast.long_run_cost(rival)
+    return (
+        option_runs + forecast.question.confirm * forecast.ending_cost(point) < forecast.remaining
+    )

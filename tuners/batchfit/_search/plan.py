@@ -15,5 +15,5 @@ class Plan(NamedTuple):
     # Any of these will do; the best comes first.
     points: list[Point]
     # Whether the search was cut short to make time for this.
-    is_hurried: bool = False
+    is_cut_short: bool = False
     tried: Tried | None = None

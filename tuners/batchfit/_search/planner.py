@@ -39,20 +39,20 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     if is_open and len(history.current) < forecast.policy.max_trials:
         wanted = explore(forecast)
         points = [point for point in wanted if forecast.affordable(point)]
-        if turn := options.next_turn(forecast, is_settled=not points):
-            return turn
+        if option_run := options.next_option_run(forecast, is_settled=not points):
+            return option_run
         if points:
             return Plan("finalist" if history.visits(points[0]) else "search", points)
         wanted += options.waiting(forecast)
         if not long_runs and (finalists := _rest_of_round(forecast)):
             return Plan("finalist", finalists)
-    is_hurried = bool(wanted or openings)
+    is_cut_short = bool(wanted or openings)
     if question.confirm and (step := ending.next_step(forecast)):
-        return step._replace(is_hurried=is_hurried)
+        return step._replace(is_cut_short=is_cut_short)
     is_unfinished = not history.has_confirmed and ending.has_attempts(history)
-    is_unfinished |= ending.lacks_turns(forecast)
-    is_hurried |= any(trial.hurried for trial in history.current)
-    return "time_limit" if is_hurried or (question.confirm and is_unfinished) else "converged"
+    is_unfinished |= ending.lacks_long_runs(forecast)
+    is_cut_short |= any(trial.hurried for trial in history.current)
+    return "time_limit" if is_cut_short or (question.confirm and is_unfinished) else "converged"
 
 
 def _second_look(history: History) -> Plan | None:

@@ -134,17 +134,17 @@ class SearchPolicy:
     option_start_share: float = 0.35
     """They are tried once the batch size has settled, or after this share of the time."""
     option_seconds: tuple[float, float] = (0.6, 3.0)
-    """A turn with or without one is timed for half of its set-up, within these bounds..."""
+    """A run with or without one is timed for half of its set-up, within these bounds..."""
     option_blocks: tuple[int, int] = (2, 5)
     """...in at least and usually this many blocks."""
     option_clear_win: float = 1.5
-    """In half intervals, the lead that ends its turns. Stopping at 1 would favour luck."""
+    """In half intervals, the lead that ends its runs. Stopping at 1 would favour luck."""
     option_recent_trials: int = 3
-    """A turn without it counts if it came at most this many trials before the first with it."""
-    option_turns: tuple[int, int] = (6, 2)
-    """The most turns of an option while that is unclear, and of one that compiles."""
+    """A run without it counts if it came at most this many trials before the first with it."""
+    option_runs: tuple[int, int] = (6, 2)
+    """The most runs of an option while that is unclear, and of one that compiles."""
     option_drift: tuple[float, int] = (0.6, 2)
-    """How turns differ, as a multiple of one step's noise, and how many repeats that counts for."""
+    """How runs differ, as a multiple of one step's noise, and how many repeats that counts for."""
     unknown_compile_seconds: float = 30
     """What a first compilation is guessed to take."""
     cached_compile_share: float = 0.4
@@ -186,21 +186,21 @@ class SearchPolicy:
     """The most that it takes of the time that is left."""
     baseline_share: float = 0.4
     """Any other long run, as a share of the confirmation's..."""
-    turn_blocks: int = 2
+    long_run_blocks: int = 2
     """...and its least number of blocks."""
     feed_seconds: float = 1.0
     """How long each long run then goes on with the user's loader."""
     loader_share: float = 0.15
     """With a loader to examine after it, the search leaves this share of the time."""
-    max_turns: int = 10
-    """The most turns of the winner against the baseline, while its gain is unclear..."""
+    max_long_runs: int = 10
+    """The most runs of the winner against the baseline, while its gain is unclear..."""
     open_gain: float = 0.02
     """...which it is while a gain of this much beyond the tolerance cannot be ruled out."""
     claimed_gain: float = 0.1
-    """Over an assumed baseline, more turns go only to a gain of this much, or to a noisy one."""
+    """Over an assumed baseline, more runs go only to a gain of this much, or to a noisy one."""
     noisy_half_width: float = 0.15
     """An interval wider than this is called noisy..."""
-    noisy_turns: int = 3
+    noisy_long_runs: int = 3
     """...but only after this many long runs, if time allows."""
     trial_share: float = 0.5
     """A search trial is stopped after this share of the time that exploring has left..."""
@@ -211,7 +211,7 @@ class SearchPolicy:
     usual_trials: int = 8
     """...and is guessed to need this many more trials."""
     ending_steps: int = 12
-    """Kept back for the numerics check, the confirmation and the turns."""
+    """Kept back for the numerics check, the confirmation and the runs."""
     short_ending_steps: int = 5
     """The least that ends a job: the check, a warm-up and two steps."""
     gain_worth_short_ending: float = 0.1

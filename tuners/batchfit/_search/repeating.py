@@ -15,8 +15,8 @@ def next_repeat(forecast: Forecast, point: Point) -> Plan | None:
     if not forecast.question.has_fixed_size or history.was_cut(point):
         return None
     least, most = policy.repeats
-    rates = [turn.samples_per_second or 0 for turn in history.turns(point)]
+    rates = [long_run.samples_per_second or 0 for long_run in history.long_runs(point)]
     is_known = len(rates) >= least and half_width_of_mean(rates) <= policy.repeat_half_width
     tried = sum(trial.purpose == "repeat" for trial in history.current)
-    has_time = forecast.turn_cost(point) < policy.confirm_remaining_share * forecast.remaining
+    has_time = forecast.long_run_cost(point) < policy.confirm_remaining_share * forecast.remaining
     return Plan("repeat", [point]) if has_time and tried < most and not is_known else None

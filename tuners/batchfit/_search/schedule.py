@@ -48,7 +48,7 @@ class TrialRunner:
             runtime=question.runtime,
             purpose=plan.purpose,
             tried=plan.tried,
-            hurried=plan.is_hurried,
+            hurried=plan.is_cut_short,
         )
         self._end = self._deadline()
 
@@ -66,7 +66,7 @@ class TrialRunner:
                 elif self._objective.is_metered:
                     self._run_metered()
                 elif purpose == "option":
-                    self._run_turn()
+                    self._run_option()
                 else:
                     self._run_short()
             is_new = purpose in ("search", "confirm", "baseline", "repeat") or self._record.tried
@@ -94,15 +94,15 @@ class TrialRunner:
         if self._record.purpose == "confirm" or not before.can_confirm(before.leader):
             return end
         spare = before.remaining - before.confirm_cost(before.leader)
-        expected = self._policy.overrun_factor * before.turn_cost(self._point)
+        expected = self._policy.overrun_factor * before.long_run_cost(self._point)
         return self._started + min(spare, max(self._policy.trial_share * spare, expected))
 
     def _run_metered(self) -> None:
         while (left := self._policy.energy_seconds - self._timed_seconds()) > 0:
             self._run_block(self._steps_for(left))
 
-    def _run_turn(self) -> None:
-        """With or without an option. A turn that was dear to start is seldom repeated."""
+    def _run_option(self) -> None:
+        """With or without an option. A run that was costly to start is seldom repeated."""
         policy, (least, usual) = self._policy, self._policy.option_blocks
         seconds = float(
             np.clip((self._bench.elapsed() - self._started) / 2, *policy.option_seconds)
@@ -162,7 +162,7 @@ class TrialRunner:
         )
         blocks, usual_blocks = policy.confirm_blocks
         if self._record.purpose != "confirm":
-            seconds, blocks = seconds * policy.baseline_share, policy.turn_blocks
+            seconds, blocks = seconds * policy.baseline_share, policy.long_run_blocks
         steps = self._steps_for(seconds / usual_blocks)
         if policy.confirm_blocks[0] * accumulation * step < self._remaining():
             steps = math.ceil(steps / accumulation) * accumulation

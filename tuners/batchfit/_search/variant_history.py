@@ -19,6 +19,8 @@ PASSED = ("ok", "pruned")
 DOUBTFUL = ("error", "crashed", "timeout", "size_limit", "numerics")
 # The purposes of long runs, each in a new probe.
 LONG = ("confirm", "baseline", "comparison", "repeat")
+# The purposes whose trials are compared one against one, so each gets a process of its own.
+ISOLATED = (*LONG, "option")
 NO_ROOM = ("oom", "over_budget")
 
 

@@ -95,8 +95,8 @@ def _crossover(first: Report, second: Report) -> Crossover | None:
 
 def _label(report: Report) -> str:
     best = _best(report)
-    is_card = report.environment and ":" in best.device
-    name = f" ({report.environment.devices[0].name})" if report.environment and is_card else ""
+    is_gpu = report.environment and ":" in best.device
+    name = f" ({report.environment.devices[0].name})" if report.environment and is_gpu else ""
     return best.device + name + (f" with {best.runtime}" if report.spec.runtime != "native" else "")
 
 

@@ -28,7 +28,6 @@ from batchfit_probe.options.base import Place
 from batchfit_probe.protocol.messages import KILLED, Failure
 
 
-
 class DeviceRun:
     """Takes a descriptor to a report, within `seconds`. `earlier` are the trials of an attempt
     that was cut off, and those that the job goes on from."""
@@ -93,7 +92,7 @@ class DeviceRun:
             raise JobError(
                 "no_energy_counter",
                 f"{device.id} ({device.name}) has no energy counter that works; that takes "
-                "an NVIDIA card from Volta on, or an AMD card with amdsmi. Use another objective.",
+                "an NVIDIA GPU from Volta on, or an AMD GPU with amdsmi. Use another objective.",
             )
         bench.load()
 

@@ -19,7 +19,7 @@ from batchfit._process.session import ProbeSession
 from batchfit._process.timeouts import timeout
 from batchfit._records.environment import Device
 from batchfit._tuning.preflight import find_interpreter
-from batchfit._tuning.setup import CardsInUse, find_device, survey
+from batchfit._tuning.setup import GpusInUse, find_device, survey
 from batchfit._units import GIB, MIB, format_bytes
 from batchfit_probe import registry
 from batchfit_probe.protocol.messages import Failure
@@ -56,7 +56,7 @@ class Examination(BaseModel):
     device: Device
     ok: bool
     checks: list[Check]
-    cards: list[CardsInUse] = []
+    cards: list[GpusInUse] = []
 
 
 def examine(request: str, framework: str = "auto", interpreter: str | None = None) -> Examination:

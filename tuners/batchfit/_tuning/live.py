@@ -129,6 +129,8 @@ def _pack(key: str, value: Any, stem: Path, model: Any) -> tuple[Any, ...]:
         fix = "pass that model as `model`, or a function: optimizer=lambda model: ..."
         raise SpecError([(key, f"an optimizer belongs to one built model; {fix}")])
     if packer:
-        packed: tuple[Any, ...] = registry.resolve(packer)(value, stem, *[model] * is_optimizer)
+        packed: tuple[Any, ...] = registry.resolve(packer)(
+            value, stem, *([model] if is_optimizer else [])
+        )
         return packed
     return pickle.loads, cloudpickle.dumps(value)

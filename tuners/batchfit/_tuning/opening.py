@@ -23,7 +23,7 @@ from batchfit._process.protection.protection import Protection
 from batchfit._records.environment import Environment
 from batchfit._search.loop import job_error
 from batchfit._search.objectives import OBJECTIVES
-from batchfit._tuning.setup import find_device, warn_of_unusable_cards
+from batchfit._tuning.setup import find_device, warn_of_unusable_gpus
 from batchfit._units import GIB
 from batchfit._version import __version__
 from batchfit_probe.protocol.job import Job
@@ -65,7 +65,7 @@ def job_of(spec: Spec, live: dict[str, Any] | None) -> Job:
 @contextlib.contextmanager
 def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> Iterator[OpenDevice]:
     framework, job = framework_for(spec), job_of(spec, caller.live)
-    if devices.is_card_name(request):
+    if devices.is_gpu_name(request):
         request = _find(request, spec)
     first_asked = request
     with contextlib.closing(DeviceLock(clock)) as lock:
@@ -84,7 +84,7 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
                 request = bench.device.id
                 # After a wait for the device that `auto` turned out to mean, start again.
                 if not lock.take(request):
-                    warn_of_unusable_cards(bench, spec, first_asked)
+                    warn_of_unusable_gpus(bench, spec, first_asked)
                     yield OpenDevice(bench, environment, neighbours)
                     return
 
@@ -106,7 +106,7 @@ def _open(bench: DeviceBench, spec: Spec, request: str, host_memory: int) -> Env
             fix = "set interpreter to a Python 3.10 or later that has the framework"
             raise JobError("bad_interpreter", f"{failure.message}; {fix}") from None
         raise job_error(failure, "broken_framework") from None
-    # The probe sees its one card as number 0.
+    # The probe sees its one GPU as number 0.
     if ":" in request and ":" in bench.device.id:
         bench.device = replace(bench.device, id=f"{bench.device.kind}:{request.partition(':')[2]}")
     runtime = bench.session.opened.runtime

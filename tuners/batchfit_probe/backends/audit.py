@@ -97,4 +97,4 @@ def _percent(share: float) -> str:
 def _names(weights: Sequence[Weight]) -> str:
     names = [weight.name for weight in sorted(weights, key=lambda weight: -weight.size)]
     rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {rest} more" * (rest > 0)
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

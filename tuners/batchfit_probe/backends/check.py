@@ -25,7 +25,7 @@ def is_random(layer: object) -> bool:
     return any(_RANDOM_LAYERS.search(kind.__name__) for kind in type(layer).__mro__)
 
 
-class Check(ABC):
+class NumericsCheck(ABC):
     """A framework supplies the abstract methods. It leaves the model changed."""
 
     def __init__(self, workload: ModelWorkload[Any]) -> None:

@@ -42,7 +42,7 @@ def shown(value: Any, depth: int = _DEPTH) -> str:
     parts = _listed([f"{name}: {shown(part, depth - 1)}" for name, part in named.items()])
     if isinstance(value, Mapping):
         return f"{{{parts}}}"
-    return type(value).__name__ + f"({parts})" * bool(parts)
+    return type(value).__name__ + (f"({parts})" if parts else "")
 
 
 def shown_call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> str:

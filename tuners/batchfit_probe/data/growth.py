@@ -24,7 +24,9 @@ def require_collate_grows(
 
     def is_stuck(samples: Sequence[Any]) -> bool:
         # Padding to a multiple makes a batch grow in steps, so look well beyond this size.
-        others = [size - 1] * (size > 1) + [2 * size] + [n for n in (64, 1024) if n > 2 * size]
+        others = (
+            ([size - 1] if size > 1 else []) + [2 * size] + [n for n in (64, 1024) if n > 2 * size]
+        )
         found = values(samples, size)
         return found > 1 and all(values(samples, other) == found for other in others)
 

@@ -18,7 +18,7 @@ _HELD_OUT = re.compile(
 _LAYOUT = "An image folder holds one sub-folder of images per class."
 
 
-class Listing(NamedTuple):
+class ImageFiles(NamedTuple):
     """Each image's file and class number, and warnings by their code."""
 
     files: list[str]
@@ -26,7 +26,7 @@ class Listing(NamedTuple):
     notes: dict[str, str]
 
 
-def listing(folder: Path, suffixes: tuple[str, ...] = _SUFFIXES) -> Listing:
+def listing(folder: Path, suffixes: tuple[str, ...] = _SUFFIXES) -> ImageFiles:
     """Hidden files and folders without images are left out. Of several splits, it takes `train`."""
     if not folder.is_dir():
         raise refusal("bad_dataset", f"{folder} is not a folder. {_LAYOUT}")
@@ -43,7 +43,7 @@ def listing(folder: Path, suffixes: tuple[str, ...] = _SUFFIXES) -> Listing:
         return inner
     loose = sum(entry.name.lower().endswith(suffixes) for entry in entries)
     text = f"{loose:,} images lie in {folder} itself, and were left out. {_LAYOUT}"
-    return Listing(
+    return ImageFiles(
         [file for files in classes.values() for file in files],
         [label for label, files in enumerate(classes.values()) for _ in files],
         {"data_left_out": text} if loose else {},
@@ -81,7 +81,7 @@ def _images(folder: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
 class Pictures:
     """A dataset of images and labels. `convert` gets each as a PIL image in RGB."""
 
-    def __init__(self, found: Listing, convert: Callable[[Any], Any]) -> None:
+    def __init__(self, found: ImageFiles, convert: Callable[[Any], Any]) -> None:
         self._found, self._convert = found, convert
 
     def __len__(self) -> int:

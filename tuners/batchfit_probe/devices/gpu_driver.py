@@ -1,4 +1,4 @@
-"""A card's memory and address from its vendor's driver, for frameworks that do not report them."""
+"""A GPU's memory and address from its vendor's driver, for frameworks that do not report them."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ _LIBRARIES = {
 
 
 class Memory(NamedTuple):
-    """A card's memory, in bytes."""
+    """A GPU's memory, in bytes."""
 
     free: int
     total: int
 
 
-class Card:
-    """A visible card, numbered as the frameworks number it. Raises OSError if it cannot be had."""
+class Gpu:
+    """A visible GPU, numbered as the frameworks number it. Raises OSError if it cannot be had."""
 
     def __init__(self, kind: str, index: int) -> None:
         self._is_cuda, self._index = kind == "cuda", index
@@ -43,7 +43,7 @@ class Card:
         return text.value.decode().lower()
 
     def identity(self) -> str:
-        """The same under any mask. The slices of one NVIDIA card share an address."""
+        """The same under any mask. The slices of one NVIDIA GPU share an address."""
         if not self._is_cuda:
             return self.bus_id()
         uuid = ctypes.create_string_buffer(16)
@@ -79,9 +79,9 @@ class Card:
 def with_memory(info: DeviceInfo) -> DeviceInfo:
     """Free memory counts our own context, which asking creates, as free."""
     with contextlib.suppress(OSError):  # full, or in another process's exclusive use
-        card = Card(info.kind, int(info.id.partition(":")[2]))
-        info = replace(info, bus_id=card.bus_id(), driver=card.driver())
-        free, total = card.memory()
+        gpu = Gpu(info.kind, int(info.id.partition(":")[2]))
+        info = replace(info, bus_id=gpu.bus_id(), driver=gpu.driver())
+        free, total = gpu.memory()
         free += min(total - free, LARGEST_CONTEXT)
         return replace(info, total_memory_bytes=total, free_memory_bytes=free)
     return info

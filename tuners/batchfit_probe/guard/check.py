@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from batchfit_probe.guard import entering
-from batchfit_probe.guard.plan import OVERLAY, Plan
+from batchfit_probe.guard.plan import OVERLAY, GuardPlan
 
 WHOLE, PARTLY = "whole", "partly"
 # In the job's folder. The tuner looks whether it survived.
@@ -21,7 +21,7 @@ CANARY = "outside/canary"
 
 
 def main() -> None:
-    plan = Plan(**json.loads(sys.stdin.readline()))
+    plan = GuardPlan(**json.loads(sys.stdin.readline()))
     try:
         entering.before_threads(plan)
         is_whole = entering.confine(plan, lambda _: None)

@@ -6,12 +6,12 @@ import errno
 import os
 import shutil
 
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 
 LARGE_BYTES = 64 * 2**20
 
 
-def announce(plan: Plan, file: str, found: os.stat_result) -> None:
+def announce(plan: GuardPlan, file: str, found: os.stat_result) -> None:
     """Call it before `file` is copied, so that even a trial that is stopped meanwhile says why."""
     if found.st_size < LARGE_BYTES:
         return

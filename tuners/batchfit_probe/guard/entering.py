@@ -24,23 +24,31 @@ from batchfit_probe.guard import (
 )
 from batchfit_probe.guard.mirror import Mirror
 from batchfit_probe.guard.network import guard_network
-from batchfit_probe.guard.plan import LANDLOCK, OVERLAY, SANDBOX, SUPERVISED, VARIABLE, Change, Plan
+from batchfit_probe.guard.plan import (
+    LANDLOCK,
+    OVERLAY,
+    SANDBOX,
+    SUPERVISED,
+    VARIABLE,
+    FileChange,
+    GuardPlan,
+)
 
 _STARTUP = Path(__file__).with_name("startup")
 
 
-def before_imports(plan: Plan) -> None:
+def before_imports(plan: GuardPlan) -> None:
     """Libraries read where their caches are as they load."""
     os.environ.update(plan.environment)
     tempfile.tempdir = None
 
 
-def before_threads(plan: Plan) -> None:
+def before_threads(plan: GuardPlan) -> None:
     if plan.method == OVERLAY:
         overlay.gain_right_to_mount()
 
 
-def confine(plan: Plan, hand_over: Callable[[int], object]) -> bool:
+def confine(plan: GuardPlan, hand_over: Callable[[int], object]) -> bool:
     """The kernel's part, which all later threads and children inherit. `hand_over` gets the
     descriptor on which the tuner answers system calls. Returns whether the project is writable."""
     if plan.method == OVERLAY:
@@ -57,7 +65,7 @@ def confine(plan: Plan, hand_over: Callable[[int], object]) -> bool:
     return True
 
 
-def enter(plan: Plan, hand_over: Callable[[int], object]) -> None:
+def enter(plan: GuardPlan, hand_over: Callable[[int], object]) -> None:
     """Call it on the main thread, before any of the user's code runs."""
     confine(plan, hand_over)
     # The old working directory would still lead to the real files.
@@ -68,7 +76,7 @@ def enter(plan: Plan, hand_over: Callable[[int], object]) -> None:
     hook_python(plan)
 
 
-def hook_python(plan: Plan) -> None:
+def hook_python(plan: GuardPlan) -> None:
     """Python's part, which each new interpreter needs again."""
     if plan.method == OVERLAY:
         overlay.allow_renaming_folders()
@@ -84,38 +92,38 @@ def hook_python(plan: Plan) -> None:
         mirror_view.install(plan)
 
 
-def is_writable(plan: Plan, real_path: str) -> bool:
+def is_writable(plan: GuardPlan, real_path: str) -> bool:
     """Whether a write under the mirror may reach this path. Shared memory is not judged here."""
     return f"{real_path}/".startswith((f"{plan.trial}/", "/dev/", "/proc/"))
 
 
-def _copying_in_mirror(plan: Plan) -> python_writes.Listener:
+def _copying_in_mirror(plan: GuardPlan) -> python_writes.Listener:
     mirror, started = Mirror(plan), marks.time_of(plan, marks.STARTED) or 0
 
-    def prepare(path: str, change: Change) -> None:
+    def prepare(path: str, change: FileChange) -> None:
         reached = mirror.prepare(path, change)
         is_allowed = is_writable(plan, reached)
         if reached.startswith("/dev/shm/") and os.path.lexists(reached):
             is_allowed = os.lstat(reached).st_ctime_ns >= started
-        if not is_allowed and change is not Change.ENTER:
+        if not is_allowed and change is not FileChange.ENTER:
             plan.journal.record("refused", reached)
             raise PermissionError(errno.EACCES, "batchfit refused a trial's write to", reached)
 
     return prepare
 
 
-def _explaining_overlay(plan: Plan) -> python_writes.Listener:
+def _explaining_overlay(plan: GuardPlan) -> python_writes.Listener:
     """The kernel copies and refuses by itself; this only notes where, for the report."""
     started = time.time_ns()
 
-    def note(path: str, change: Change) -> None:
-        if change is Change.ENTER or path.startswith(("/dev/", "/proc/")):
+    def note(path: str, change: FileChange) -> None:
+        if change is FileChange.ENTER or path.startswith(("/dev/", "/proc/")):
             return
-        exists = change in (Change.EDIT, Change.OVERWRITE) and os.path.exists(path)
+        exists = change in (FileChange.EDIT, FileChange.OVERWRITE) and os.path.exists(path)
         nearest = path if exists else os.path.dirname(path)
         if os.path.exists(nearest) and os.statvfs(nearest).f_flag & os.ST_RDONLY:
             plan.journal.record("refused", os.path.realpath(path))
-        elif exists and change is Change.EDIT:
+        elif exists and change is FileChange.EDIT:
             found = os.stat(path)
             if stat.S_ISREG(found.st_mode) and found.st_ctime_ns < started:
                 copying.announce(plan, os.path.realpath(path), found)

@@ -12,7 +12,7 @@ import re
 import socket
 from typing import Any
 
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.hooks import on_audit
 
 # The trial's start; its first request to a server; the end of the program's start-up; and the
@@ -27,19 +27,19 @@ _FETCHES = re.compile(
 )
 
 
-def mark(plan: Plan, name: str) -> None:
+def mark(plan: GuardPlan, name: str) -> None:
     """Only `SETTLED` moves once it is set."""
     with contextlib.suppress(OSError):
         (plan.trial / name).touch(exist_ok=name == SETTLED)
 
 
-def time_of(plan: Plan, name: str) -> int | None:
+def time_of(plan: GuardPlan, name: str) -> int | None:
     with contextlib.suppress(OSError):
         return (plan.trial / name).stat().st_ctime_ns
     return None
 
 
-def mark_requests(plan: Plan) -> None:
+def mark_requests(plan: GuardPlan) -> None:
     def connect(connection: socket.socket, _address: object) -> None:
         if connection.family != socket.AF_UNIX:
             mark(plan, REQUESTED)

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from batchfit_probe.guard import copying
-from batchfit_probe.guard.plan import Change, Plan
+from batchfit_probe.guard.plan import FileChange, GuardPlan
 from batchfit_probe.guard.system import exchange
 
 # A stand-in's target starts like this, so that it is still known after it has been moved.
@@ -43,7 +43,7 @@ def stands_for(path: str | os.PathLike[str]) -> str | None:
 class Mirror:
     """Several processes may work on one tree."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: GuardPlan) -> None:
         self._plan, self._top = plan, str(plan.mirror)
         # Set to give up a copy that is under way.
         self.is_stopped = threading.Event()
@@ -56,7 +56,7 @@ class Mirror:
     def fill(self, folder: Path, however_large: bool = False) -> None:
         """Makes the small folders and files in and under one of the user's folders private."""
         self.reach(folder)
-        placed = self._walk(str(self._plan.place(folder)), Change.ENTER, copies=False)
+        placed = self._walk(str(self._plan.place(folder)), FileChange.ENTER, copies=False)
         folders = [placed] if placed.startswith(self._top) else []
         for current in folders:
             with contextlib.suppress(OSError):
@@ -76,17 +76,23 @@ class Mirror:
                 with contextlib.suppress(OSError):
                     placed.symlink_to(f"{_MARK}{step}")
             if step != path and os.path.isdir(placed):
-                self._walk(f"{placed}/_", Change.CREATE, copies=False)
+                self._walk(f"{placed}/_", FileChange.CREATE, copies=False)
 
-    def prepare(self, path: str, change: Change, follows: bool = True, pid: int = 0) -> str:
+    def prepare(self, path: str, change: FileChange, follows: bool = True, pid: int = 0) -> str:
         """Makes `path` private, if it lies in the tree. Returns the real path that the change
         will reach. `pid` is the process that makes it, if that is another."""
         return self._walk(path, change, follows=follows, pid=pid)
 
     def _walk(
-        self, path: str, change: Change, *, copies: bool = True, follows: bool = True, pid: int = 0
+        self,
+        path: str,
+        change: FileChange,
+        *,
+        copies: bool = True,
+        follows: bool = True,
+        pid: int = 0,
     ) -> str:
-        follows &= change not in (Change.CREATE, Change.REMOVE, Change.REPLACE)
+        follows &= change not in (FileChange.CREATE, FileChange.REMOVE, FileChange.REPLACE)
         reached, left, links = "/", _parts(path), 0
         while left:
             name = left.pop()
@@ -111,21 +117,23 @@ class Mirror:
             reached = "/" if target.startswith("/") else reached
         return reached
 
-    def _make_private(self, link: str, target: str, change: Change | None, copies: bool) -> bool:
+    def _make_private(
+        self, link: str, target: str, change: FileChange | None, copies: bool
+    ) -> bool:
         """`change` is None for a folder on the way. False if the link is to be followed."""
-        if change in (Change.CREATE, Change.REMOVE, Change.REPLACE):
+        if change in (FileChange.CREATE, FileChange.REMOVE, FileChange.REPLACE):
             return True
         original = target.removeprefix(_MARK)
         if original in ("/proc", "/sys", self._plan.folder) or not os.path.exists(original):
             return False
         if os.path.isdir(original):
-            if change is not Change.ENTER or (copies and _is_small(original)):
+            if change is not FileChange.ENTER or (copies and _is_small(original)):
                 self._unfold(link, copies)
             return True
-        if change in (Change.EDIT, Change.OVERWRITE) and os.path.isfile(original):
+        if change in (FileChange.EDIT, FileChange.OVERWRITE) and os.path.isfile(original):
             with self._alone():
                 if stands_for(link):
-                    self._copy(original, spare := f"{link}.batchfit", change is Change.EDIT)
+                    self._copy(original, spare := f"{link}.batchfit", change is FileChange.EDIT)
                     os.replace(spare, link)
             return True
         return False

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from batchfit_probe.guard.mirror import stands_for
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.hooks import wrap
 
 # A whole word, or the value in `--out=/data`.
@@ -24,7 +24,7 @@ def absolute_path_in(word: str) -> Path | None:
     return Path(match[2]) if (match := _ABSOLUTE.match(word)) else None
 
 
-def placed_argument(plan: Plan, word: str) -> str:
+def placed_argument(plan: GuardPlan, word: str) -> str:
     top = str(plan.place(Path("/"))).rstrip("/")
     return _ABSOLUTE.sub(lambda match: f"{match[1]}{top}{match[2]}", word)
 
@@ -38,7 +38,7 @@ def names_folder(name: str, value: str) -> bool:
     return is_rooted and (os.path.isdir(value) or not os.path.exists(value))
 
 
-def install(plan: Plan) -> None:
+def install(plan: GuardPlan) -> None:
     top, real_path = f"{plan.mirror}/", os.path.realpath
 
     def is_inside(path: object) -> bool:

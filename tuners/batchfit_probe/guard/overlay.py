@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.guard.system import AT_FDCWD, call
 from batchfit_probe.hooks import wrap
 
@@ -46,7 +46,7 @@ def gain_right_to_mount() -> None:
         _is_mapped = True
 
 
-def cover(plan: Plan) -> bool:
+def cover(plan: GuardPlan) -> bool:
     """For this thread and all that it starts. Returns whether the project and the folders that the
     arguments name are writable; a write that no overlay takes is refused."""
     # A new namespace has no file open for writing, which would keep a mount from being read-only.
@@ -91,7 +91,7 @@ def allow_renaming_folders() -> None:
 class _Overlays:
     """Makes everything read-only, and then single folders writable in private."""
 
-    def __init__(self, plan: Plan, starts: list[Path]) -> None:
+    def __init__(self, plan: GuardPlan, starts: list[Path]) -> None:
         """Each of `starts` gets an overlay of its own, also inside another one."""
         self._plan = plan
         self._covered: list[Path] = []

@@ -18,7 +18,7 @@ OVERLAY = "overlay"
 SUPERVISED, LANDLOCK, SANDBOX, UNENFORCED = "supervised", "landlock", "sandbox", "unenforced"
 
 
-class Change(enum.Enum):
+class FileChange(enum.Enum):
     """What a call does to the path that it names."""
 
     CREATE = "makes a name, and fails if it exists"
@@ -30,7 +30,7 @@ class Change(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Plan:
+class GuardPlan:
     """Paths are text, since it travels as JSON."""
 
     method: str

@@ -11,27 +11,27 @@ import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
-from batchfit_probe.guard.plan import Change
+from batchfit_probe.guard.plan import FileChange
 from batchfit_probe.hooks import after_import, on_audit, wrap
 
-Listener = Callable[[str, Change], None]
+Listener = Callable[[str, FileChange], None]
 
 # Audit events. For each path that one changes: its position, that of its folder's descriptor, and
 # the change.
-_EVENTS: dict[str, list[tuple[int, int | None, Change]]] = {
-    "os.chmod": [(0, 2, Change.EDIT)],
-    "os.chown": [(0, 3, Change.EDIT)],
-    "os.utime": [(0, 3, Change.EDIT)],
-    "os.truncate": [(0, None, Change.EDIT)],
-    "os.setxattr": [(0, None, Change.EDIT)],
-    "os.removexattr": [(0, None, Change.EDIT)],
-    "os.chdir": [(0, None, Change.ENTER)],
-    "os.mkdir": [(0, 2, Change.CREATE)],
-    "os.remove": [(0, 1, Change.REMOVE)],
-    "os.rmdir": [(0, 1, Change.EDIT)],
-    "os.rename": [(0, 2, Change.REMOVE), (1, 3, Change.REPLACE)],
-    "os.symlink": [(1, 2, Change.CREATE)],
-    "os.link": [(0, 2, Change.REMOVE), (1, 3, Change.CREATE)],
+_EVENTS: dict[str, list[tuple[int, int | None, FileChange]]] = {
+    "os.chmod": [(0, 2, FileChange.EDIT)],
+    "os.chown": [(0, 3, FileChange.EDIT)],
+    "os.utime": [(0, 3, FileChange.EDIT)],
+    "os.truncate": [(0, None, FileChange.EDIT)],
+    "os.setxattr": [(0, None, FileChange.EDIT)],
+    "os.removexattr": [(0, None, FileChange.EDIT)],
+    "os.chdir": [(0, None, FileChange.ENTER)],
+    "os.mkdir": [(0, 2, FileChange.CREATE)],
+    "os.remove": [(0, 1, FileChange.REMOVE)],
+    "os.rmdir": [(0, 1, FileChange.EDIT)],
+    "os.rename": [(0, 2, FileChange.REMOVE), (1, 3, FileChange.REPLACE)],
+    "os.symlink": [(1, 2, FileChange.CREATE)],
+    "os.link": [(0, 2, FileChange.REMOVE), (1, 3, FileChange.CREATE)],
 }
 # Functions that save from native code: module, name, and the path's position and keyword.
 _SAVERS = [
@@ -43,20 +43,20 @@ _SAVERS = [
 _MACOS_GET_PATH = 50
 
 
-def change_by_open(flags: int) -> Change | None:
+def change_by_open(flags: int) -> FileChange | None:
     if flags & os.O_CREAT and flags & os.O_EXCL:
-        return Change.CREATE
+        return FileChange.CREATE
     if flags & os.O_TRUNC:
-        return Change.OVERWRITE
+        return FileChange.OVERWRITE
     if flags & os.O_ACCMODE != os.O_RDONLY:
-        return Change.EDIT
-    return Change.CREATE if flags & os.O_CREAT else None
+        return FileChange.EDIT
+    return FileChange.CREATE if flags & os.O_CREAT else None
 
 
-def is_moot(path: str, change: Change) -> bool:
+def is_moot(path: str, change: FileChange) -> bool:
     """Whether the call will fail by itself, as `mkdir` of a folder that exists does."""
-    if change in (Change.CREATE, Change.REMOVE):
-        return os.path.lexists(path) == (change is Change.CREATE)
+    if change in (FileChange.CREATE, FileChange.REMOVE):
+        return os.path.lexists(path) == (change is FileChange.CREATE)
     return False
 
 
@@ -64,7 +64,7 @@ def listen(listener: Listener) -> None:
     """`listener` gets an absolute path, and may raise to stop the change."""
     busy = threading.local()
 
-    def hear(name: object, change: Change | None, folder: int | None = None) -> None:
+    def hear(name: object, change: FileChange | None, folder: int | None = None) -> None:
         if change is None or getattr(busy, "is_set", False):
             return
         busy.is_set = True
@@ -74,7 +74,7 @@ def listen(listener: Listener) -> None:
         finally:
             busy.is_set = False
 
-    def on_event(targets: list[tuple[int, int | None, Change]], *details: Any) -> None:
+    def on_event(targets: list[tuple[int, int | None, FileChange]], *details: Any) -> None:
         for path, folder, change in targets:
             hear(details[path], change, None if folder is None else details[folder])
 
@@ -86,14 +86,14 @@ def listen(listener: Listener) -> None:
         original: Any, file: Any, name: Any, mode: str = "r", *rest: Any, **keys: Any
     ) -> None:
         if mode != "r":
-            hear(name, Change.OVERWRITE if mode == "w" else Change.EDIT)
+            hear(name, FileChange.OVERWRITE if mode == "w" else FileChange.EDIT)
         original(file, name, mode, *rest, **keys)
 
     on_audit("open", on_open)
     for event, targets in _EVENTS.items():
         on_audit(event, functools.partial(on_event, targets))
     after_import("h5py", lambda h5py: wrap(h5py.File, "__init__", open_hdf5))
-    on_save(lambda path: hear(path, Change.OVERWRITE))
+    on_save(lambda path: hear(path, FileChange.OVERWRITE))
 
 
 def on_save(listener: Callable[[str], None]) -> None:

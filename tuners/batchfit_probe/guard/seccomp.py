@@ -12,7 +12,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from batchfit_probe.guard.plan import Change
+from batchfit_probe.guard.plan import FileChange
 from batchfit_probe.guard.system import ARCHITECTURE, call, give_up_privileges
 
 
@@ -22,10 +22,10 @@ class Target(NamedTuple):
 
     descriptor: int | None
     path: int | None
-    change: Change
+    change: FileChange
 
 
-class Call(NamedTuple):
+class SystemCall(NamedTuple):
     """One system call. `numbers` are its own on x86-64 and on ARM64, where it has one."""
 
     numbers: tuple[int, int | None]
@@ -38,52 +38,52 @@ class Call(NamedTuple):
     changes_metadata: bool = False
 
 
-def _path(change: Change, position: int = 0) -> tuple[Target, ...]:
+def _path(change: FileChange, position: int = 0) -> tuple[Target, ...]:
     return (Target(None, position, change),)
 
 
-def _at(change: Change, position: int = 0) -> tuple[Target, ...]:
+def _at(change: FileChange, position: int = 0) -> tuple[Target, ...]:
     return (Target(position, position + 1, change),)
 
 
-def _metadata(targets: tuple[Target, ...], *numbers: tuple[int, int | None]) -> list[Call]:
-    return [Call(own, targets, changes_metadata=True) for own in numbers]
+def _metadata(targets: tuple[Target, ...], *numbers: tuple[int, int | None]) -> list[SystemCall]:
+    return [SystemCall(own, targets, changes_metadata=True) for own in numbers]
 
 
-_EDITS_PATH, _EDITS_AT = _path(Change.EDIT), _at(Change.EDIT)
+_EDITS_PATH, _EDITS_AT = _path(FileChange.EDIT), _at(FileChange.EDIT)
 _CALLS = [
-    Call((2, None), _EDITS_PATH, open_flags=1),  # open
-    Call((257, 56), _EDITS_AT, open_flags=2),  # openat
-    Call((85, None), _path(Change.OVERWRITE)),  # creat
-    Call((76, 45), _EDITS_PATH),  # truncate
-    Call((80, 49), _path(Change.ENTER)),  # chdir
-    Call((82, None), _path(Change.REMOVE) + _path(Change.REPLACE, 1)),  # rename
-    Call((264, 38), _at(Change.REMOVE) + _at(Change.REPLACE, 2)),  # renameat
-    Call((316, 276), _at(Change.REMOVE) + _at(Change.REPLACE, 2)),  # renameat2
-    Call((87, None), _path(Change.REMOVE)),  # unlink
-    Call((263, 35), _at(Change.REMOVE), at_flags=2),  # unlinkat
-    Call((84, None), _EDITS_PATH, follows=False),  # rmdir
-    Call((83, None), _path(Change.CREATE)),  # mkdir
-    Call((258, 34), _at(Change.CREATE)),  # mkdirat
-    Call((133, None), _path(Change.CREATE)),  # mknod
-    Call((259, 33), _at(Change.CREATE)),  # mknodat
-    Call((86, None), _path(Change.REMOVE) + _path(Change.CREATE, 1)),  # link
-    Call((265, 37), _at(Change.REMOVE) + _at(Change.CREATE, 2)),  # linkat
-    Call((88, None), _path(Change.CREATE, 1)),  # symlink
-    Call((266, 36), _at(Change.CREATE, 1)),  # symlinkat
-    Call((132, None), _EDITS_PATH),  # utime
-    Call((235, None), _EDITS_PATH),  # utimes
-    Call((261, None), _EDITS_AT),  # futimesat
-    Call((280, 88), _EDITS_AT, at_flags=3),  # utimensat
+    SystemCall((2, None), _EDITS_PATH, open_flags=1),  # open
+    SystemCall((257, 56), _EDITS_AT, open_flags=2),  # openat
+    SystemCall((85, None), _path(FileChange.OVERWRITE)),  # creat
+    SystemCall((76, 45), _EDITS_PATH),  # truncate
+    SystemCall((80, 49), _path(FileChange.ENTER)),  # chdir
+    SystemCall((82, None), _path(FileChange.REMOVE) + _path(FileChange.REPLACE, 1)),  # rename
+    SystemCall((264, 38), _at(FileChange.REMOVE) + _at(FileChange.REPLACE, 2)),  # renameat
+    SystemCall((316, 276), _at(FileChange.REMOVE) + _at(FileChange.REPLACE, 2)),  # renameat2
+    SystemCall((87, None), _path(FileChange.REMOVE)),  # unlink
+    SystemCall((263, 35), _at(FileChange.REMOVE), at_flags=2),  # unlinkat
+    SystemCall((84, None), _EDITS_PATH, follows=False),  # rmdir
+    SystemCall((83, None), _path(FileChange.CREATE)),  # mkdir
+    SystemCall((258, 34), _at(FileChange.CREATE)),  # mkdirat
+    SystemCall((133, None), _path(FileChange.CREATE)),  # mknod
+    SystemCall((259, 33), _at(FileChange.CREATE)),  # mknodat
+    SystemCall((86, None), _path(FileChange.REMOVE) + _path(FileChange.CREATE, 1)),  # link
+    SystemCall((265, 37), _at(FileChange.REMOVE) + _at(FileChange.CREATE, 2)),  # linkat
+    SystemCall((88, None), _path(FileChange.CREATE, 1)),  # symlink
+    SystemCall((266, 36), _at(FileChange.CREATE, 1)),  # symlinkat
+    SystemCall((132, None), _EDITS_PATH),  # utime
+    SystemCall((235, None), _EDITS_PATH),  # utimes
+    SystemCall((261, None), _EDITS_AT),  # futimesat
+    SystemCall((280, 88), _EDITS_AT, at_flags=3),  # utimensat
     # chmod, chown, setxattr and removexattr
     *_metadata(_EDITS_PATH, (90, None), (92, None), (188, 5), (197, 14)),
     # fchmod, fchown, fsetxattr and fremovexattr
-    *_metadata((Target(0, None, Change.EDIT),), (91, 52), (93, 55), (190, 7), (199, 16)),
-    Call((268, 53), _EDITS_AT, changes_metadata=True),  # fchmodat
+    *_metadata((Target(0, None, FileChange.EDIT),), (91, 52), (93, 55), (190, 7), (199, 16)),
+    SystemCall((268, 53), _EDITS_AT, changes_metadata=True),  # fchmodat
     # lchown, lsetxattr and lremovexattr
     *(c._replace(follows=False) for c in _metadata(_EDITS_PATH, (94, None), (189, 6), (198, 15))),
-    Call((260, 54), _EDITS_AT, at_flags=4, changes_metadata=True),  # fchownat
-    Call((452, 452), _EDITS_AT, at_flags=3, changes_metadata=True),  # fchmodat2
+    SystemCall((260, 54), _EDITS_AT, at_flags=4, changes_metadata=True),  # fchownat
+    SystemCall((452, 452), _EDITS_AT, at_flags=3, changes_metadata=True),  # fchmodat2
 ]
 # openat2, setxattrat and removexattrat. Programs fall back to the older calls.
 _NEWER_CALLS = (437, 463, 466)
@@ -119,7 +119,7 @@ def _answering(number: int, verdict: int) -> list[_Instruction]:
     return [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, verdict)]
 
 
-def _holding(number: int, own: Call) -> list[_Instruction]:
+def _holding(number: int, own: SystemCall) -> list[_Instruction]:
     if own.open_flags is None:
         return _answering(number, _NOTIFY)
     # Opening a file to read it is the common case, and must cost nothing.

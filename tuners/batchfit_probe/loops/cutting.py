@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from batchfit_probe.loops import left_out
 from batchfit_probe.loops.counting import Counting
-from batchfit_probe.loops.events import Epoch, Event, Forward, Opened, Shape
+from batchfit_probe.loops.events import Epoch, EpochOpened, Event, Forward, Shape
 from batchfit_probe.loops.feeding import Fed, feed
 from batchfit_probe.loops.updates import Pass, Update, split
 
 
 @dataclass(frozen=True)
-class Batch:
+class SizeCandidates:
     """Every number in an update that may be its batch size."""
 
     # Its largest batch by the loader (0 without one), then each axis of the models' inputs.
@@ -27,7 +27,7 @@ class Batch:
     tokens: int = 0
 
 
-class Step(NamedTuple):
+class LoopStep(NamedTuple):
     """An update, with those before it that had no new samples, such as a second optimizer's."""
 
     # Where it ends in the trace.
@@ -37,7 +37,7 @@ class Step(NamedTuple):
     seconds: float
     left_out: dict[str, float]
     batches_per_update: int
-    batch: Batch
+    batch: SizeCandidates
     # Its first pass's forward calls, in the program's order.
     calls: list[Forward]
     # The counted loader's, and the batches that it has read ahead.
@@ -48,7 +48,7 @@ class Step(NamedTuple):
 class Cut(NamedTuple):
     """`counting` is the one given, with what these events have added to it."""
 
-    steps: list[Step]
+    steps: list[LoopStep]
     counting: Counting
     # How many counted samples make an epoch; None unless the events show it.
     epoch_samples: int | None
@@ -72,7 +72,7 @@ def cut(events: Sequence[Event], counting: Counting) -> Cut:
         loader_size=loader_size,
         recurring=excluded.recurring,
     )
-    steps: list[Step] = []
+    steps: list[LoopStep] = []
     start, seconds, passes = _start_of_training(updates), Counter[str](), 0
     kept = _index_of_size(batches, wanted)
     for update, given, batch, own in zip(updates, fed, batches, excluded.seconds, strict=True):
@@ -84,7 +84,7 @@ def cut(events: Sequence[Event], counting: Counting) -> Cut:
         ended = last.ended if isinstance(last, Forward) else last.time
         first = next(iter(update.anchored or update.passes), Pass(0, []))
         steps.append(
-            Step(
+            LoopStep(
                 update.end,
                 len(counts),
                 sum(counts),
@@ -102,14 +102,14 @@ def cut(events: Sequence[Event], counting: Counting) -> Cut:
     return Cut(steps, counting, _epoch_samples(updates, fed), has_no_size)
 
 
-def input_shapes(step: Step) -> Sequence[Shape]:
+def input_shapes(step: LoopStep) -> Sequence[Shape]:
     """Those of its first call that had the whole batch."""
     sizes = set(step.batch.lengths[:2])
     whole = (call for call in step.calls if any(sizes & {*shape} for shape in call.shapes))
     return next(whole, step.calls[0]).shapes if step.calls else ()
 
 
-def _batch(update: Update, given: Fed) -> Batch:
+def _batch(update: Update, given: Fed) -> SizeCandidates:
     sizes = [fetched.samples for fetched in given.taken]
     passes = update.anchored or (update.passes[:1] if sizes else [])
     largest = max(passes, key=Pass.lengths, default=Pass(0, []))
@@ -121,10 +121,12 @@ def _batch(update: Update, given: Fed) -> Batch:
         totals += (sums + [0] * (count := sum(map(len, latest.shapes))))[:count]
     inputs = (shape for one in passes for call in one.calls[:1] for shape in call.shapes)
     tokens = max((shape[0] * shape[1] for shape in inputs if len(shape) > 1), default=0)
-    return Batch([max(sizes, default=0), *largest.lengths()], totals, tokens)
+    return SizeCandidates([max(sizes, default=0), *largest.lengths()], totals, tokens)
 
 
-def _position(batches: Sequence[Batch], fed: Sequence[Fed], counting: Counting) -> int | None:
+def _position(
+    batches: Sequence[SizeCandidates], fed: Sequence[Fed], counting: Counting
+) -> int | None:
     """The first updates may be mixed up with a trial call of the model, so the latest decide."""
     if counting.position is not None:
         return counting.position
@@ -136,14 +138,14 @@ def _position(batches: Sequence[Batch], fed: Sequence[Fed], counting: Counting) 
     return min(shown[:2], default=(0 if sized[0][0] else 1) if sized else None)
 
 
-def _index_of_size(batches: Sequence[Batch], size: int | None) -> int | None:
+def _index_of_size(batches: Sequence[SizeCandidates], size: int | None) -> int | None:
     """Where the inputs show the loader's batch size."""
     found = (batch.lengths[1:] for batch in batches if size in batch.lengths[1:])
     return next((1 + lengths.index(size or 0) for lengths in found), None)
 
 
 def _samples(
-    update: Update, given: Fed, batch: Batch, counting: Counting, kept: int | None
+    update: Update, given: Fed, batch: SizeCandidates, counting: Counting, kept: int | None
 ) -> list[int]:
     """The size of each of its new batches."""
     position = counting.position
@@ -196,7 +198,7 @@ def _epoch_samples(updates: Sequence[Update], fed: Sequence[Fed]) -> int | None:
         if len(set(lengths.values())) <= 1:
             return counted.samples
         events = updates[index].events
-        reopened = lengths.keys() & {e.epoch.loader for e in events if isinstance(e, Opened)}
+        reopened = lengths.keys() & {e.epoch.loader for e in events if isinstance(e, EpochOpened)}
         if index and reopened and counted.batch_size:
             batches = (min if reopened == lengths.keys() else max)(lengths.values())
             return counted.samples if batches == counted.batches else batches * counted.batch_size

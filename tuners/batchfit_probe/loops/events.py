@@ -28,7 +28,7 @@ class Epoch(NamedTuple):
     read_ahead: int = 0
 
 
-class Opened(NamedTuple):
+class EpochOpened(NamedTuple):
     """An epoch is about to begin."""
 
     time: float
@@ -47,7 +47,7 @@ class Fetched(NamedTuple):
     in_background: bool = False
 
 
-class Closed(NamedTuple):
+class EpochClosed(NamedTuple):
     """An epoch ran out of batches, or was abandoned."""
 
     time: float
@@ -97,4 +97,4 @@ class OptimizerMade(NamedTuple):
     time: float
 
 
-Event = Opened | Fetched | Closed | Forward | Backward | Updated | Saved | OptimizerMade
+Event = EpochOpened | Fetched | EpochClosed | Forward | Backward | Updated | Saved | OptimizerMade

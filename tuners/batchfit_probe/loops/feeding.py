@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchfit_probe.loops.counting import Counting
-from batchfit_probe.loops.events import Backward, Closed, Epoch, Fetched, Forward, Opened
+from batchfit_probe.loops.events import Backward, Epoch, EpochClosed, EpochOpened, Fetched, Forward
 from batchfit_probe.loops.updates import Update
 
 # A loader that gave one batch and then none for this many updates was only looked at.
@@ -43,7 +43,7 @@ def feed(updates: Sequence[Update], counting: Counting) -> Iterator[Fed]:
         for event in update.events:
             if isinstance(event, Fetched):
                 queues[event.epoch.loader].append(event)
-            elif isinstance(event, Closed):
+            elif isinstance(event, EpochClosed):
                 closed.add(event.epoch.number)
         sources = {k: v for k, v in _sources(update).items() if v.epoch.number not in ignored}
         upcoming = fetches[index + 1] if index + 1 < len(updates) else Counter()
@@ -95,7 +95,7 @@ def _sources(update: Update) -> dict[int, _Source]:
                 pending[loader] = _Source(pending[loader].epoch, event.has_gradients or is_last)
             called |= pending.keys()
             fresh = set()
-        elif isinstance(event, Closed) and (loader := event.epoch.loader) in called:
+        elif isinstance(event, EpochClosed) and (loader := event.epoch.loader) in called:
             del pending[loader]
             called.remove(loader)
             fresh.discard(loader)
@@ -111,7 +111,7 @@ def _fetches(update: Update) -> Counter[int]:
 
 
 def _opened(update: Update) -> set[int]:
-    return {event.epoch.loader for event in update.events if isinstance(event, Opened)}
+    return {event.epoch.loader for event in update.events if isinstance(event, EpochOpened)}
 
 
 def _usual_fetches(updates: Sequence[Update], fetches: Sequence[Counter[int]]) -> dict[int, int]:
@@ -129,6 +129,6 @@ def _only_looked_at(updates: Sequence[Update]) -> set[int]:
         return set()
     first, later = (
         {e.epoch.number for update in part for e in update.events if isinstance(e, kinds)}
-        for part, kinds in ((updates[:1], Fetched), (updates[1:], (Fetched, Closed)))
+        for part, kinds in ((updates[:1], Fetched), (updates[1:], (Fetched, EpochClosed)))
     )
     return first - later

@@ -1,4 +1,4 @@
-"""How long a watched loop runs before it pauses. A goal says how many steps a tally lacks."""
+"""How long a watched loop runs before it pauses. A goal says how many steps are still lacking."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 
 from batchfit_probe.interfaces import Device
-from batchfit_probe.loops.cutting import Step
-from batchfit_probe.loops.timer import HISTORY_STEPS, Tally, Timer
+from batchfit_probe.loops.cutting import LoopStep
+from batchfit_probe.loops.timer import HISTORY_STEPS, Timer, Totals
 
-Goal = Callable[[Tally], float]
+Goal = Callable[[Totals], float]
 
 _WARM_UP_BATCHES = 2
 # A loop this slow is not held up by its loader, so what was read ahead need not be used up.
@@ -28,20 +28,20 @@ def warm(timer: Timer, device: Device) -> Goal:
     """Until all lazily made state exists, and the loader's workers have no head start."""
     after_kernel_search = 0
 
-    def missing(tally: Tally) -> float:
+    def missing(totals: Totals) -> float:
         nonlocal after_kernel_search
         if timer.latest.is_uncountable or always_overflows(timer):
             return 0
-        if not tally.steps:
+        if not totals.steps:
             return 1
         if not after_kernel_search:
-            after_kernel_search = tally.steps + device._forget_kernel_search()
+            after_kernel_search = totals.steps + device._forget_kernel_search()
         epoch, ahead = timer.history[-1].epoch, 0
-        if epoch and tally.seconds - timer.history[0].seconds < _LONGEST_DRAIN_SECONDS:
+        if epoch and totals.seconds - timer.history[0].seconds < _LONGEST_DRAIN_SECONDS:
             ahead = min(epoch.read_ahead, epoch.batches or epoch.read_ahead)
         has_state = timer.counting.updates_by_hand or timer.updates >= min(timer.optimizers, 2)
-        is_warm = has_state and tally.steps >= after_kernel_search
-        return 0 if is_warm and tally.batches >= _WARM_UP_BATCHES + ahead else 1
+        is_warm = has_state and totals.steps >= after_kernel_search
+        return 0 if is_warm and totals.batches >= _WARM_UP_BATCHES + ahead else 1
 
     return missing
 
@@ -57,10 +57,10 @@ def can_survey(timer: Timer, seconds: float) -> bool:
 def survey(timer: Timer, seconds: float) -> Goal:
     """Enough steps for any period to show three times, within these seconds."""
     in_time = lasting(seconds)
-    return lambda tally: min(HISTORY_STEPS - tally.steps, in_time(tally))
+    return lambda totals: min(HISTORY_STEPS - totals.steps, in_time(totals))
 
 
-def block(timer: Timer, full: Step, batches: int) -> Goal:
+def block(timer: Timer, full: LoopStep, batches: int) -> Goal:
     """As many samples as this many full batches hold, and all work that recurs in proportion."""
     epoch, size = full.epoch, full.samples / full.batches
     # Workers deliver their batches in bursts.
@@ -69,13 +69,13 @@ def block(timer: Timer, full: Step, batches: int) -> Goal:
     if sum(step.seconds for step in timer.history[1:][-period:]) > _LONGEST_PERIOD_SECONDS:
         period = 1
 
-    def missing(tally: Tally) -> float:
+    def missing(totals: Totals) -> float:
         if epoch and epoch.is_ragged:
-            lacking = (max(batches, _LEAST_RAGGED_BATCHES) - tally.batches) / full.batches
+            lacking = (max(batches, _LEAST_RAGGED_BATCHES) - totals.batches) / full.batches
         else:
-            lacking = (batches * size - tally.samples) / full.samples
-        steps = tally.steps + max(0, math.ceil(lacking))
-        return period * math.ceil(steps / period) - tally.steps
+            lacking = (batches * size - totals.samples) / full.samples
+        steps = totals.steps + max(0, math.ceil(lacking))
+        return period * math.ceil(steps / period) - totals.steps
 
     return missing
 
@@ -83,10 +83,10 @@ def block(timer: Timer, full: Step, batches: int) -> Goal:
 def lasting(seconds: float) -> Goal:
     """At least one step. Half of what seems to be lacking is run at a time, as speeds change."""
 
-    def missing(tally: Tally) -> float:
-        if not tally.steps:
+    def missing(totals: Totals) -> float:
+        if not totals.steps:
             return 1
-        spent = tally.seconds
-        return (seconds - spent) / (spent / tally.steps) / 2
+        spent = totals.seconds
+        return (seconds - spent) / (spent / totals.steps) / 2
 
     return missing

@@ -12,7 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from batchfit_probe.loops.counting import FEW_BATCHES, FEW_UPDATES, Counting
-from batchfit_probe.loops.events import Backward, Closed, Event, Fetched, Forward, Opened, Saved
+from batchfit_probe.loops.events import (
+    Backward,
+    EpochClosed,
+    EpochOpened,
+    Event,
+    Fetched,
+    Forward,
+    Saved,
+)
 from batchfit_probe.loops.feeding import Fed
 from batchfit_probe.loops.updates import Update
 
@@ -63,7 +71,7 @@ def _side_work(update: Update, given: Fed, trains: bool) -> set[int]:
     for index, event in enumerate(update.events):
         if isinstance(event, Fetched) and not event.in_background:
             is_on_foreign_batch = _is_foreign(event, given)
-        elif isinstance(event, Backward | Closed):
+        elif isinstance(event, Backward | EpochClosed):
             is_on_foreign_batch = False
         elif isinstance(event, Forward) and trains:
             if is_on_foreign_batch or not (event.has_gradients and event.in_training_mode):
@@ -88,7 +96,7 @@ def _between_epochs(events: Sequence[Event], given: Fed, last: Fetched, other: s
     """From the end of the epoch that `last` belongs to until the training data is read again.
     Libraries that know an epoch's length never ask beyond it, so there it ends where `other` work
     begins."""
-    start = _first(events, lambda e: isinstance(e, Closed) and e[1:] == (last.epoch, True))
+    start = _first(events, lambda e: isinstance(e, EpochClosed) and e[1:] == (last.epoch, True))
     if start is None and last.epoch.batches and last.position % last.epoch.batches == 0:
         start = min(other, default=None)
     if start is None:
@@ -96,7 +104,7 @@ def _between_epochs(events: Sequence[Event], given: Fed, last: Fetched, other: s
     for index in range(start, len(events)):
         if isinstance(event := events[index], Backward):
             break
-        if isinstance(event, Opened | Fetched) and not _is_foreign(event, given):
+        if isinstance(event, EpochOpened | Fetched) and not _is_foreign(event, given):
             return range(start, index)
     return range(0)
 
@@ -114,7 +122,7 @@ def _add(seconds: dict[str, float], events: Sequence[Event], span: range, side: 
     reason = VALIDATION if has_calls else SAVING if saves else BETWEEN_EPOCHS
     following, last = events[span.stop], events[span.stop - 1]
     # These are recorded as they end.
-    begins = isinstance(following, Opened | Fetched | Closed | Forward | Saved)
+    begins = isinstance(following, EpochOpened | Fetched | EpochClosed | Forward | Saved)
     ended = following.time if begins else getattr(last, "ended", last.time)
     saving = sum(save.ended - save.time for save in saves)
     for name, part in ((SAVING, saving), (reason, ended - events[span.start].time - saving)):
@@ -131,7 +139,10 @@ def _runs(indices: set[int], stop: int) -> Iterator[range]:
 
 def _is_foreign(event: Event, given: Fed) -> bool:
     """Whether it is of a loader that does not feed this update."""
-    return isinstance(event, Opened | Fetched | Closed) and event.epoch.loader not in given.epochs
+    return (
+        isinstance(event, EpochOpened | Fetched | EpochClosed)
+        and event.epoch.loader not in given.epochs
+    )
 
 
 def _place(event: Event) -> int:

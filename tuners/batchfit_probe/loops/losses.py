@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from batchfit_probe.protocol.learning import OwnOptimizer
+from batchfit_probe.protocol.race_messages import OwnOptimizer
 
 
 class Losses:

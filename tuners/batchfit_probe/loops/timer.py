@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.counting import FEW_UPDATES, Counting
-from batchfit_probe.loops.cutting import Cut, Step, cut
+from batchfit_probe.loops.cutting import Cut, LoopStep, cut
 from batchfit_probe.loops.events import (
     Backward,
-    Closed,
+    EpochClosed,
     Event,
     Fetched,
     Forward,
@@ -37,7 +37,7 @@ _MOST_MISSES = 8
 
 
 @dataclass
-class Tally:
+class Totals:
     """The steps since the loop was last let go on."""
 
     steps: int = 0
@@ -49,7 +49,7 @@ class Tally:
     # By `time.monotonic`.
     ended: float = 0.0
 
-    def add(self, step: Step) -> None:
+    def add(self, step: LoopStep) -> None:
         self.steps += 1
         self.batches += step.batches
         self.samples += step.samples
@@ -59,25 +59,25 @@ class Tally:
 
 class Timer:
     """Cutting takes time and waits for the device, so it happens only when `missing`, the number
-    of steps that a tally still lacks, may have reached 0. Then `pause` is called."""
+    of steps that are still lacking, may have reached 0. Then `pause` is called."""
 
     def __init__(
         self, device: Device, clock: Clock, trains: bool | None, pause: Callable[[], None]
     ) -> None:
         """`trains` is None where the program's own behaviour decides."""
-        self.missing: Callable[[Tally], float] = lambda tally: 1
+        self.missing: Callable[[Totals], float] = lambda totals: 1
         self.trains = trains
         self.counting = Counting(trains=bool(trains))
-        self.tally = Tally()
+        self.totals = Totals()
         self.latest = cut([], self.counting)
         # The latest steps, the first of them also after it has left the trace.
-        self.history: list[Step] = []
+        self.history: list[LoopStep] = []
         self.optimizers = self.updates = self.skipped_updates = self.backward_passes = 0
         self.epoch_samples: int | None = None
         self._device, self._clock, self._pause = device, clock, pause
         self._events: list[Event] = []
-        # How much of the trace has been tallied, and where its last update ends.
-        self._tallied = self._last_end = 0
+        # How much of the trace is in the totals, and where its last update ends.
+        self._added = self._last_end = 0
         self._ends = self._misses = 0
         self._batches, self._has_new_batch = 0, False
         self._next_look, self._is_accumulating = 1, False
@@ -94,7 +94,7 @@ class Timer:
         elif isinstance(event, Updated):
             self.updates += not event.is_skipped
             self.skipped_updates += event.is_skipped
-        if not isinstance(event, OptimizerMade | Saved | Closed) and not self._is_accumulating:
+        if not isinstance(event, OptimizerMade | Saved | EpochClosed) and not self._is_accumulating:
             self.note_progress()
         if isinstance(event, Backward | Updated):
             self._is_accumulating = not self._may_end_step(event)
@@ -118,7 +118,7 @@ class Timer:
 
     def finish(self) -> None:
         """Once the program has ended."""
-        self._tally_new_steps()
+        self._add_new_steps()
 
     def period(self) -> int:
         """After how many steps all recurring work has come round."""
@@ -132,7 +132,7 @@ class Timer:
         self.backward_passes += isinstance(event, Backward)
         if self.trains is None:
             # What was taken for inference was start-up.
-            self.trains, self.tally, self.history, self._tallied = True, Tally(), [], 0
+            self.trains, self.totals, self.history, self._added = True, Totals(), [], 0
             self.counting = replace(self.counting, trains=True, anchor=None, loader_size=None)
             self._ends, self._next_look = 0, 1
         if isinstance(event, Backward) and self._has_new_batch:
@@ -157,34 +157,34 @@ class Timer:
         self._events[index] = last._replace(**{"ended" if not self.trains else "time": now})  # type: ignore[arg-type]
         with self._clock.stopped():
             cpu_seconds = time.process_time() - self._cpu_started
-            steps = self._tally_new_steps()
-            self.tally.cpu_seconds += cpu_seconds
+            steps = self._add_new_steps()
+            self.totals.cpu_seconds += cpu_seconds
             self._plan_next_look(steps)
             self._cpu_started = time.process_time()
 
-    def _tally_new_steps(self) -> Sequence[Step]:
+    def _add_new_steps(self) -> Sequence[LoopStep]:
         self.latest = cut(self._events[:], self.counting)
-        steps = [step for step in self.latest.steps if step.end > self._tallied]
+        steps = [step for step in self.latest.steps if step.end > self._added]
         for step in steps:
-            self.tally.add(step)
+            self.totals.add(step)
         if steps:
-            self._tallied, self.tally.ended = steps[-1].end, time.monotonic()
+            self._added, self.totals.ended = steps[-1].end, time.monotonic()
         self.epoch_samples = self.latest.epoch_samples or self.epoch_samples
         self.history += steps
         del self.history[1:-HISTORY_STEPS]
         return steps
 
-    def _plan_next_look(self, steps: Sequence[Step]) -> None:
+    def _plan_next_look(self, steps: Sequence[LoopStep]) -> None:
         # Until the device has been waited for, the time of any earlier event may be too early.
-        is_aligned = self._tallied == self._last_end
+        is_aligned = self._added == self._last_end
         per_step, since_step = self._ends_per_step()
         self._shorten(self.latest)
-        if (missing := self.missing(self.tally)) <= 0:
+        if (missing := self.missing(self.totals)) <= 0:
             self._misses += 1
             if is_aligned or self._misses > _MOST_MISSES or self.latest.is_uncountable:
                 self._pause()
-                self.tally, self._misses = Tally(), 0
-                missing = self.missing(self.tally)
+                self.totals, self._misses = Totals(), 0
+                missing = self.missing(self.totals)
         # A step may hold many updates, as when a model decodes a batch token by token.
         ahead = max(missing * per_step - since_step, 1 if steps else since_step // 8, 1)
         self._ends, self._next_look = 0, min(int(ahead), _MOST_UNSEEN_UPDATES)
@@ -202,5 +202,5 @@ class Timer:
             step = latest.steps[-_CONTEXT_STEPS - 1]
             self._events[: step.end] = step.waiting
             dropped = step.end - len(step.waiting)
-            self._tallied, self._last_end = self._tallied - dropped, self._last_end - dropped
+            self._added, self._last_end = self._added - dropped, self._last_end - dropped
             self.counting = replace(latest.counting, position=self.counting.position)

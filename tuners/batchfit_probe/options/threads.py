@@ -25,7 +25,9 @@ class Threads(Option):
     @classmethod
     def values(cls, place: Place) -> list[list[bool | int]]:
         halves = [place.threads >> shift for shift in range(1, place.threads.bit_length())]
-        return [run for run in (halves, [place.cores] * (place.cores > place.threads)) if run]
+        return [
+            run for run in (halves, ([place.cores] if place.cores > place.threads else [])) if run
+        ]
 
     def before_start(self, framework: str) -> None:
         if framework == "tensorflow":

@@ -45,7 +45,7 @@ class Runtime:
 
 @dataclass(frozen=True)
 class GpuSupport:
-    """What an installed framework was built for; it explains a card that goes unused."""
+    """What an installed framework was built for; it explains a GPU that goes unused."""
 
     # Kinds of device, such as `cuda` or `metal`.
     kinds: list[str]
@@ -55,7 +55,7 @@ class GpuSupport:
     # As nvcc names them: `sm_80`, `compute_90`. Empty if unknown.
     architectures: list[str] = field(default_factory=list)
     missing_libraries: list[str] = field(default_factory=list)
-    # Its own words on why it sees no card.
+    # Its own words on why it sees no GPU.
     complaint: str | None = None
     # The processor that its Python was built for.
     machine: str = field(default_factory=platform.machine)
@@ -183,7 +183,7 @@ class Block:
     held_bytes: int | None = None
     tokens: int | None = None
     cpu_seconds: float | None = None
-    # When it ended, by `time.monotonic`. The tuner adds what the card's counters show until then.
+    # When it ended, by `time.monotonic`. The tuner adds what the GPU's counters show until then.
     ended: float = 0.0
     joules: float | None = None
     utilization: float | None = None

@@ -10,16 +10,16 @@ from typing import NoReturn
 from batchfit_probe import registry
 from batchfit_probe.guard import marks
 from batchfit_probe.guard.mirror_view import placed_argument
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.loops import goals
 from batchfit_probe.loops.counting import FEW_BATCHES, Counting
-from batchfit_probe.loops.cutting import Step, input_shapes
+from batchfit_probe.loops.cutting import LoopStep, input_shapes
 from batchfit_probe.loops.losses import Losses
-from batchfit_probe.loops.timer import Tally, Timer
+from batchfit_probe.loops.timer import Timer, Totals
 from batchfit_probe.loops.watcher import Listener, Watcher
-from batchfit_probe.protocol.learning import OwnOptimizer, Trained
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
+from batchfit_probe.protocol.race_messages import OwnOptimizer, Trained
 from batchfit_probe.scripts import effects, flags, terminal
 from batchfit_probe.scripts.messages import (
     ENDED_EARLY,
@@ -45,9 +45,9 @@ class LoopSession(DeviceSession):
     _watcher: Watcher
     _timer: Timer
     # The largest step of the warm-up.
-    _full: Step
+    _full: LoopStep
 
-    def __init__(self, framework: Framework, script: Script, plan: Plan) -> None:
+    def __init__(self, framework: Framework, script: Script, plan: GuardPlan) -> None:
         super().__init__(framework)
         self._script, self._plan = script, plan
         self._thread = ScriptThread(lambda: marks.mark(plan, marks.LOADED))
@@ -91,8 +91,8 @@ class LoopSession(DeviceSession):
             if patience and timer.waiting_seconds() > patience:
                 raise Failure("timeout", f"a step takes over {patience:.3g} s", TOO_SLOW)
 
-        tally = self._run_until(goals.warm(timer, self._device), check if patience else None)
-        self._require_steps(tally)
+        totals = self._run_until(goals.warm(timer, self._device), check if patience else None)
+        self._require_steps(totals)
         self._require_finite()
         position = timer.latest.counting.position or 0
         timer.counting = replace(timer.counting, position=position)
@@ -129,20 +129,20 @@ class LoopSession(DeviceSession):
 
     def run(self, steps: int) -> Block:
         """Whole updates that hold at least `steps` full batches; fewer once the script ends."""
-        tally = self._run_until(goals.block(self._timer, self._full, steps))
+        totals = self._run_until(goals.block(self._timer, self._full, steps))
         is_exact = self._launch.is_brief or self._device.info.kind == "cpu"
         if self._thread.has_ended and not is_exact:
-            tally = Tally()
+            totals = Totals()
         self._require_finite()
         return Block(
-            tally.batches,
-            tally.samples,
-            tally.seconds,
+            totals.batches,
+            totals.samples,
+            totals.seconds,
             self._device.peak_bytes(),
             self._device.held_bytes(),
-            cpu_seconds=tally.cpu_seconds,
-            ended=tally.ended or time.monotonic(),
-            left_out_seconds=dict(tally.left_out),
+            cpu_seconds=totals.cpu_seconds,
+            ended=totals.ended or time.monotonic(),
+            left_out_seconds=dict(totals.left_out),
         )
 
     def epoch_samples(self) -> int | None:
@@ -157,12 +157,12 @@ class LoopSession(DeviceSession):
         assert self._watcher.losses is not None
         if not self._timer.history:
             self._timer.expect(counting)
-        if not (tally := self._run_until(goals.lasting(seconds))).steps:
+        if not (totals := self._run_until(goals.lasting(seconds))).steps:
             return None
-        if (loss := self._watcher.losses.take(tally.steps)) is None:
+        if (loss := self._watcher.losses.take(totals.steps)) is None:
             cause = "the script's steps show no loss: they call no backward() on a single number"
             raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
-        return Trained(tally.steps, tally.seconds, loss, None, self._device.peak_bytes())
+        return Trained(totals.steps, totals.seconds, loss, None, self._device.peak_bytes())
 
     def describe(self) -> ModelInfo:
         """The tuner adds the files' digests, since only it sees the originals."""
@@ -186,14 +186,14 @@ class LoopSession(DeviceSession):
         cause = "The script's batches vary in shape, and memory was measured on the first few."
         return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
 
-    def _run_until(self, goal: goals.Goal, check: Callable[[], None] | None = None) -> Tally:
+    def _run_until(self, goal: goals.Goal, check: Callable[[], None] | None = None) -> Totals:
         if self._thread.has_ended:
-            return Tally()
+            return Totals()
         self._timer.missing = goal
         self._thread.resume(check)
         if self._thread.has_ended:
             self._timer.finish()
-        return self._timer.tally
+        return self._timer.totals
 
     def _run_script(self) -> None:
         effects.keep_processes_together(self._thread.end)
@@ -232,7 +232,7 @@ class LoopSession(DeviceSession):
         if self._launch.checks_loss and not self._watcher.has_finite_loss():
             raise Failure("numerics", "the loss is not a number")
 
-    def _require_steps(self, tally: Tally) -> None:
+    def _require_steps(self, totals: Totals) -> None:
         timer, has_run_model = self._timer, self._watcher.has_run_model
         if timer.latest.is_uncountable:
             cause = "the script's steps use no DataLoader, and pass no tensor to an nn.Module"
@@ -241,8 +241,8 @@ class LoopSession(DeviceSession):
             raise Failure("numerics", "the gradients overflow in every step")
         if not self._thread.has_ended:
             return
-        if tally.batches:
-            count = "1 batch" if tally.batches == 1 else f"{tally.batches} batches"
+        if totals.batches:
+            count = "1 batch" if totals.batches == 1 else f"{totals.batches} batches"
             raise Failure("unsupported", f"the script ends after {count}", ENDED_EARLY)
         if timer.backward_passes:
             raise Failure("unsupported", "the script ends before its first update", ENDED_EARLY)

@@ -1,4 +1,4 @@
-"""Lets a script and the session take turns: the script on the main thread, the session beside."""
+"""Lets a script and the session alternate: the script on the main thread, the session beside."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from typing import Any, NoReturn, get_args, get_type_hints
 from batchfit_probe import registry
 from batchfit_probe.devices import process_memory
 from batchfit_probe.guard import entering, marks
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.failures import classify
@@ -43,7 +43,7 @@ def main() -> NoReturn:
     greeting = _read_message(channel)
     start = start_for(greeting["job"])
     start.before_imports()
-    if plan := greeting["guard"] and Plan(**greeting["guard"]):
+    if plan := greeting["guard"] and GuardPlan(**greeting["guard"]):
         entering.before_imports(plan)
         if role != "forker":
             entering.before_threads(plan)
@@ -89,7 +89,7 @@ def _import(name: str, job: Job) -> Framework | Failure:
 
 
 def _fork_probes(
-    control: socket.socket, framework: Framework | Failure, start: Start, plan: Plan | None
+    control: socket.socket, framework: Framework | Failure, start: Start, plan: GuardPlan | None
 ) -> NoReturn:
     """For each channel received, fork a probe and report its id, then its exit status."""
     pages = process_memory.resident_library_pages()
@@ -123,9 +123,9 @@ def _be_probe(
     start.serve(framework, plan, lambda session: _answer(channel, session, plan))
 
 
-def _enter_guard(channel: socket.socket) -> Plan:
+def _enter_guard(channel: socket.socket) -> GuardPlan:
     """The tuner sends the plan once the previous probe's files are gone."""
-    plan = Plan(**_read_message(channel))
+    plan = GuardPlan(**_read_message(channel))
     try:
         # A reply may begin with a space.
         entering.enter(plan, lambda listener: socket.send_fds(channel, [b" "], [listener]))
@@ -136,7 +136,7 @@ def _enter_guard(channel: socket.socket) -> Plan:
 
 
 def _answer(
-    channel: socket.socket, session: DeviceSession | Failure, plan: Plan | None
+    channel: socket.socket, session: DeviceSession | Failure, plan: GuardPlan | None
 ) -> NoReturn:
     _note_fallbacks()
     with contextlib.suppress(OSError), channel.makefile("rb") as requests:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
-from batchfit_probe.guard.plan import Plan
+from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.scripts import program
@@ -28,7 +28,7 @@ class Start:
     def preload(self) -> None:
         """Make further slow imports, once for all forks."""
 
-    def serve(self, framework: Framework, plan: Plan | None, answer: Answer) -> NoReturn:
+    def serve(self, framework: Framework, plan: GuardPlan | None, answer: Answer) -> NoReturn:
         answer(StepSession(framework))
 
 
@@ -44,7 +44,7 @@ class ScriptStart(Start):
     def preload(self) -> None:
         program.preload(self._script)
 
-    def serve(self, framework: Framework, plan: Plan | None, answer: Answer) -> NoReturn:
+    def serve(self, framework: Framework, plan: GuardPlan | None, answer: Answer) -> NoReturn:
         assert plan is not None
         # A script needs the main thread, for its signal handlers and its loader's workers.
         session = LoopSession(framework, self._script, plan)

@@ -15,7 +15,6 @@ from batchfit_probe.project import packages
 from batchfit_probe.project.files import digest
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
-from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan, Trained
 from batchfit_probe.protocol.messages import (
     Block,
     Calls,
@@ -29,10 +28,11 @@ from batchfit_probe.protocol.messages import (
     ValidationData,
     WarmUp,
 )
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan, Trained
 from batchfit_probe.serving.device_session import DeviceSession, Options
 from batchfit_probe.serving.feeding import feed
 from batchfit_probe.serving.generating import generate
-from batchfit_probe.serving.learning import TrainingRun
+from batchfit_probe.serving.race_run import RunningTraining
 from batchfit_probe.serving.validating import validate
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
@@ -49,7 +49,7 @@ class StepSession(DeviceSession):
     _workload: Workload
     _project: Project
     _job: Job
-    _training: TrainingRun | None = None
+    _training: RunningTraining | None = None
 
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
@@ -137,7 +137,9 @@ class StepSession(DeviceSession):
 
     def begin_training(self, plan: RunPlan) -> Trained:
         workload = self._workload
-        self._training = TrainingRun(workload._learner(), self._device, plan, workload.data.varies)
+        self._training = RunningTraining(
+            workload._learner(), self._device, plan, workload.data.varies
+        )
         return self._training.train(0)
 
     def train(self, until: float) -> Trained:
@@ -246,7 +248,7 @@ class StepSession(DeviceSession):
         return several and self._speedup(self._step, several, count, 1)
 
     def _speedup(self, plain: _Work, better: _Work, plain_calls: int, better_calls: int) -> float:
-        """From runs that take turns, so that drift favours neither."""
+        """From alternating runs, so that drift favours neither."""
 
         def seconds(work: _Work, calls: int) -> float:
             return self._timed(lambda: [work() for _ in range(calls)])

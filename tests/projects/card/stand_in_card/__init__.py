@@ -1,4 +1,4 @@
-"""A stand-in for a CUDA card and a framework on it, for tests and `make bench-card`.
+"""A stand-in for a CUDA GPU and a framework on it, for tests and `make bench-card`.
 
 It computes nothing: steps sleep, and memory is only counted. Its sizes are from these sources:
 

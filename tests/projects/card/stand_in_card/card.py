@@ -1,4 +1,4 @@
-"""The stand-in card as one process sees it, with the functions of `torch.cuda`."""
+"""The stand-in GPU as one process sees it, with the functions of `torch.cuda`."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from stand_in_card.allocator import MIB, Allocator
 
-# An idle card starts at this share of its speed.
+# An idle GPU starts at this share of its speed.
 _IDLE_CLOCK, _IDLE_AFTER_SECONDS = 0.4, 0.5
 # How many steps the host may be ahead.
 _QUEUE_DEPTH = 3
@@ -59,7 +59,7 @@ class Card:
         # When each queued step ends.
         self._ends = [0.0]
         self._clock, self._heat = _IDLE_CLOCK, 0.0
-        # How much the host overslept since it last waited for the card. That is this machine's
+        # How much the host overslept since it last waited for the GPU. That is this machine's
         # load and not the stand-in's, so it is made up for.
         self._late = 0.0
 
@@ -74,12 +74,12 @@ class Card:
         self._outside += is_new * _MIB_PER_KERNEL * MIB
         return is_new
 
-    def launch(self, host_seconds, card_seconds, faults=False):
+    def launch(self, host_seconds, gpu_seconds, faults=False):
         """Queues a step, which takes `card_seconds` at the full clock, and does not wait for it."""
         self._use()
         now = time.monotonic() - self._late
         start = max(now, self._ends[-1])
-        end = start + self._run(card_seconds, host_seconds, idle=start - self._ends[-1])
+        end = start + self._run(gpu_seconds, host_seconds, idle=start - self._ends[-1])
         self._ends = [*self._ends[-_QUEUE_DEPTH:], max(end, now + host_seconds)]
         self._fault_is_queued |= faults
         self._wait_until(max(now + host_seconds, self._ends[0]))
@@ -99,11 +99,11 @@ class Card:
 
     def manual_seed(self, seed):
         # Not the processor's sequence for that seed.
-        self.generator.seed(f"card {seed}")
+        self.generator.seed(f"GPU {seed}")
 
     def get_device_properties(self, index=0):
         total = self.hardware.total_mib * MIB
-        return SimpleNamespace(name="Stand-in card", total_memory=total, uuid="stand-in")
+        return SimpleNamespace(name="Stand-in GPU", total_memory=total, uuid="stand-in")
 
     def device_memory_used(self, index=0):
         return self.hardware.held_by_others_mib * MIB + self._outside + self.allocator.reserved
@@ -146,7 +146,7 @@ class Card:
                 self._heat, self._ends[0] = struct.unpack("dd", left)
 
     def _run(self, work, host_seconds, idle):
-        """The seconds that `work` takes as the clock rises and the card heats up."""
+        """The seconds that `work` takes as the clock rises and the GPU heats up."""
         hardware = self.hardware
         self._heat *= math.exp(-idle / hardware.heat_seconds)
         if idle > _IDLE_AFTER_SECONDS:

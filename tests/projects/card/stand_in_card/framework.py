@@ -1,4 +1,4 @@
-"""The stand-in card as a backend. Its memory accounting, workload and numerics check are the
+"""The stand-in GPU as a backend. Its memory accounting, workload and numerics check are the
 product's own, the same that PyTorch on CUDA gets."""
 
 import json
@@ -15,7 +15,7 @@ import numpy as np
 import batchfit_probe
 from batchfit_probe import extension
 from batchfit_probe.backends.base import BuiltInFramework, ModelWorkload
-from batchfit_probe.backends.check import Check, is_random
+from batchfit_probe.backends.check import NumericsCheck, is_random
 from batchfit_probe.backends.steps import Steps
 from batchfit_probe.data.base import GeneratedData
 from batchfit_probe.numerics.precision import FP32
@@ -24,7 +24,7 @@ from stand_in_card.network import Costs, Network
 
 # A JSON file with the fields of `Hardware`.
 _FILE = Path(os.environ["STAND_IN_CARD_FILE"])
-CARD = Card(Hardware(**json.loads(_FILE.read_text())), _FILE.with_suffix(".heat"))
+GPU = Card(Hardware(**json.loads(_FILE.read_text())), _FILE.with_suffix(".heat"))
 _HOST_GENERATOR = random.Random()
 _ROUNDING = {"fp32": 2**-24, "tf32": 2**-11, "fp16": 2**-11, "bf16": 2**-8}
 
@@ -38,7 +38,7 @@ def _discrete_gpu():
 
 
 class Gpu(_discrete_gpu()):
-    kind, api = "cuda", CARD
+    kind, api = "cuda", GPU
 
     @classmethod
     def count(cls):
@@ -46,7 +46,7 @@ class Gpu(_discrete_gpu()):
 
     @classmethod
     def dtypes(cls, index):
-        newer = {"tf32": "native", "bf16": "native"} if CARD.hardware.has_bf16 else {}
+        newer = {"tf32": "native", "bf16": "native"} if GPU.hardware.has_bf16 else {}
         return {"fp32": "native", "fp16": "native", "bf16": "emulated"} | newer
 
     @classmethod
@@ -66,12 +66,12 @@ class Inference(Steps):
 
     def __init__(self, model, context):
         super().__init__(model, context)
-        self.network = Network(model, CARD, self.precision.name, self.trains)
-        self.layer, self.weights, self.is_on_card = StochasticDepth(), np.linspace(1, 2, 16), True
+        self.network = Network(model, GPU, self.precision.name, self.trains)
+        self.layer, self.weights, self.is_on_gpu = StochasticDepth(), np.linspace(1, 2, 16), True
         self.layer.training = self.trains
 
     def compute(self, batch):
-        if self.is_on_card:
+        if self.is_on_gpu:
             self.network.step(batch.size, self.precision.name)
         self.result = self.weights
 
@@ -80,7 +80,7 @@ class Inference(Steps):
 
     def evaluate(self, batch, loss_scale):
         self.compute(batch)
-        values = self.layer(self.weights, CARD.generator if self.is_on_card else _HOST_GENERATOR)
+        values = self.layer(self.weights, GPU.generator if self.is_on_gpu else _HOST_GENERATOR)
         return {"outputs": values * (1 + _ROUNDING[self.precision.arithmetic])}
 
     def release(self):
@@ -92,7 +92,7 @@ class Training(Inference):
     mode, trains = "train", True
 
 
-class Agreement(Check):
+class Agreement(NumericsCheck):
     def evaluate(self, batch, loss_scale):
         workload = self._workload
         workload.steps.layer.training &= not is_random(workload.steps.layer)
@@ -100,7 +100,7 @@ class Agreement(Check):
         return workload.read(workload.steps.evaluate(workload.to_device(batch), loss_scale))
 
     def use_fp32(self, is_exact, on_cpu):
-        self._workload.steps.precision, self._workload.steps.is_on_card = FP32, not on_cpu
+        self._workload.steps.precision, self._workload.steps.is_on_gpu = FP32, not on_cpu
 
     def disturb(self, rounding):
         self._workload.steps.weights = self._workload.steps.weights * (1 + rounding)
@@ -111,18 +111,18 @@ class Networks(extension.ModelSource):
         return Costs(**self.args)
 
 
-class CardWorkload(ModelWorkload):
+class GpuWorkload(ModelWorkload):
     model_class, step_classes, check_class = (Costs, "Costs"), (Training, Inference), Agreement
 
     def synthetic_data(self, source, model):
         return GeneratedData(lambda size: np.broadcast_to(np.float32(0), (size, 1)))
 
     def seed(self, seed):
-        CARD.manual_seed(seed)
+        GPU.manual_seed(seed)
         _HOST_GENERATOR.seed(seed)
 
     def to_device(self, batch):
-        memory = CARD.tensor(self.steps.model.activation_bytes(len(batch), "fp32") / 100)
+        memory = GPU.tensor(self.steps.model.activation_bytes(len(batch), "fp32") / 100)
         return types.SimpleNamespace(size=len(batch), memory=memory)
 
     def describe(self):
@@ -132,13 +132,13 @@ class CardWorkload(ModelWorkload):
         return precision.weights
 
     def _tensors(self, value):
-        CARD.synchronize()  # as reading any value does
+        GPU.synchronize()  # as reading any value does
         return [value]
 
 
-class StandInCard(BuiltInFramework):
+class StandInGpu(BuiltInFramework):
     name, version = "standincard", "1.0"
-    device_classes, workload_class = (Gpu,), CardWorkload
+    device_classes, workload_class = (Gpu,), GpuWorkload
 
     def preload(self, job):
-        time.sleep(CARD.hardware.import_seconds)
+        time.sleep(GPU.hardware.import_seconds)

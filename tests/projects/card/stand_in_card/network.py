@@ -1,4 +1,4 @@
-"""A stand-in model: what its steps allocate on the card, and how long they take."""
+"""A stand-in model: what its steps allocate on the GPU, and how long they take."""
 
 import contextlib
 import math
@@ -30,7 +30,7 @@ class Costs:
     # Above this batch size a kernel makes an illegal access.
     faults_above: int | None = None
 
-    def card_seconds(self, size, dtype, has_bf16):
+    def gpu_seconds(self, size, dtype, has_bf16):
         """Of one step at the full clock."""
         precision = PRECISIONS[dtype]
         speedup = {"fp32": 1, "tf32": math.sqrt(self.half_speedup)}.get(dtype, self.half_speedup)
@@ -54,7 +54,7 @@ class Costs:
 
 class Network:
     def __init__(self, costs, card, dtype, trains):
-        self.costs, self._card, self._trains = costs, card, trains
+        self.costs, self._gpu, self._trains = costs, card, trains
         whole = costs.weights_mib * MIB * (1 if PRECISIONS[dtype].weights == "float32" else 0.5)
         self._sizes = [whole * share for share in reversed(_SHARES)]
         self._weights = [card.tensor(size) for size in self._sizes]
@@ -68,24 +68,24 @@ class Network:
     def step(self, size, dtype):
         if self._shape != (size, dtype):
             self._shape, self._steps = (size, dtype), 0
-            self._seconds = self.costs.card_seconds(size, dtype, self._card.hardware.has_bf16)
+            self._seconds = self.costs.gpu_seconds(size, dtype, self._gpu.hardware.has_bf16)
         self._steps += 1
         if self._steps <= _STEPS_WITH_MEMORY:
             self._allocate([self.costs.activation_bytes(size, dtype) * s for s in _SHARES])
         faults = size > (self.costs.faults_above or math.inf)
-        self._card.launch(self.costs.host_seconds(dtype), self._seconds, faults)
+        self._gpu.launch(self.costs.host_seconds(dtype), self._seconds, faults)
 
     def update(self):
         if self._trains and self._steps <= _STEPS_WITH_MEMORY:
-            tensor = self._card.tensor
+            tensor = self._gpu.tensor
             self._moments = self._moments or [tensor(size) for size in 2 * self._sizes]
             # Adam's temporaries, all at once as in its `foreach` form.
             _ = [tensor(size) for size in self._sizes]
 
     def _allocate(self, layers):
-        tensor, kept = self._card.tensor, []
+        tensor, kept = self._gpu.tensor, []
         self._gradients = []
-        if self._card.load_kernels(self._shape) and self.costs.search_seconds:
+        if self._gpu.load_kernels(self._shape) and self.costs.search_seconds:
             self._search_kernels(layers[0])
         for size in layers:
             workspace = tensor(size / 2)
@@ -104,6 +104,6 @@ class Network:
         draw = random.Random(f"{self.costs.seed} {self._shape}")
         for _ in range(3):
             with contextlib.suppress(OutOfMemoryError):
-                self._card.tensor(min(_LARGEST_SCRATCH, draw.uniform(0, 2) * layer))
-            self._card.empty_cache()
-        self._card.block_host(self.costs.search_seconds)
+                self._gpu.tensor(min(_LARGEST_SCRATCH, draw.uniform(0, 2) * layer))
+            self._gpu.empty_cache()
+        self._gpu.block_host(self.costs.search_seconds)

@@ -1,4 +1,4 @@
-"""Seeded workloads for the stand-in card, and what a plain loop would really get on each."""
+"""Seeded workloads for the stand-in GPU, and what a plain loop would really get on each."""
 
 import json
 import math
@@ -42,7 +42,7 @@ class Workload:
             heat_seconds=spread(10, 60),
             throttle=draw.uniform(0.03, 0.11),
         )
-        # About how many samples fill the card in fp32 training, and how long a step then takes.
+        # About how many samples fill the GPU in fp32 training, and how long a step then takes.
         fitting, full_step_ms = spread(24, 1500), spread(200, 1200)
         costs = Costs(
             seed=seed,
@@ -64,7 +64,7 @@ class Workload:
         return min(free, self.memory_mib or free) * MIB
 
     def tune(self, folder, **keys):
-        """The report of `batchfit tune`, on a card of the job's own."""
+        """The report of `batchfit tune`, on a GPU of the job's own."""
         (card := Path(folder, "card.json")).write_text(json.dumps(asdict(self.hardware)))
         limits = {"time": self.seconds, "memory": self.memory_mib and self.memory_mib * MIB}
         model = {"source": "standincard:network", "args": asdict(self.costs)}
@@ -96,7 +96,7 @@ class Workload:
         """Samples a second once the heat has settled."""
         if size > (self.costs.faults_above or math.inf):
             return 0.0
-        cold = self.costs.card_seconds(size, dtype, self.hardware.has_bf16)
+        cold = self.costs.gpu_seconds(size, dtype, self.hardware.has_bf16)
         host, seconds = self.costs.host_seconds(dtype), cold
         for _ in range(8):
             seconds = cold / (1 - self.hardware.throttle * min(1, seconds / host))
@@ -114,7 +114,7 @@ class Workload:
         return next(point for point in points if self.fits(*point))
 
     def false_warnings(self, report):
-        """Those that the card and the model give no cause for."""
+        """Those that the GPU and the model give no cause for."""
         trials, best = report["trials"], report["recommendation"] or {}
         confirmed = [(t["batch_size"], t["dtype"]) for t in trials if t["purpose"] == "confirm"]
         causes = {

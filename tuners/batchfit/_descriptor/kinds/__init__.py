@@ -4,31 +4,31 @@ follow from what it declares."""
 from __future__ import annotations
 
 from batchfit._descriptor.kinds.base import Keys, Kind, Mode
-from batchfit._descriptor.kinds.generation import Generation
-from batchfit._descriptor.kinds.inference import Inference
-from batchfit._descriptor.kinds.learning import Learning
+from batchfit._descriptor.kinds.generation import GenerationMode
+from batchfit._descriptor.kinds.inference import InferenceMode
+from batchfit._descriptor.kinds.learning import LearningKind
 from batchfit._descriptor.kinds.options import WithOptions
 from batchfit._descriptor.kinds.programs import PROGRAMS
 from batchfit._descriptor.kinds.script import ScriptWithRate
-from batchfit._descriptor.kinds.training import Training
+from batchfit._descriptor.kinds.training import TrainingMode
 from batchfit._descriptor.sections import conflict
 
 # A descriptor with several faults is told of the first kind's.
 KINDS: tuple[Kind, ...] = (
     WithOptions(),
     *PROGRAMS,
-    Generation(),
-    Learning(),
+    GenerationMode(),
+    LearningKind(),
     ScriptWithRate(),
-    Training(),
-    Inference(),
+    TrainingMode(),
+    InferenceMode(),
 )
 
 
 def mode_of(keys: Keys) -> Mode:
     """Inference for a mode of a later version."""
     modes = (kind for kind in KINDS if isinstance(kind, Mode) and kind.holds(keys))
-    return next(modes, Inference())
+    return next(modes, InferenceMode())
 
 
 def takes(keys: Keys, key: str) -> bool:

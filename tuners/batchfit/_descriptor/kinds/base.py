@@ -53,7 +53,7 @@ class Mode(Kind):
     needs_many_calls: ClassVar[bool] = True
 
 
-class Program(Kind):
+class ProgramKind(Kind):
     """What brings the model and the loop. Every job is of exactly one such kind."""
 
     # What to say with the advice to compare batch sizes by training.

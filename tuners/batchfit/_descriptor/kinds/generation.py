@@ -16,7 +16,7 @@ _NOT_COMPILED = (
 )
 
 
-class Generation(Mode):
+class GenerationMode(Mode):
     """`mode: generate`."""
 
     name = "generation"

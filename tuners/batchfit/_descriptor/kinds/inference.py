@@ -5,7 +5,7 @@ from __future__ import annotations
 from batchfit._descriptor.kinds.base import Mode
 
 
-class Inference(Mode):
+class InferenceMode(Mode):
     """`mode: infer`."""
 
     name = "inference"

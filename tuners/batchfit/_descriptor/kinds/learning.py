@@ -9,7 +9,7 @@ from batchfit._descriptor.sections import conflict
 _FIRST = "choose that with objective: throughput first"
 
 
-class Learning(Kind):
+class LearningKind(Kind):
     """`objective: learning`."""
 
     name = "learning"

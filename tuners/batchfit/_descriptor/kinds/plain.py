@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from batchfit._descriptor.imports import packages_by_file
-from batchfit._descriptor.kinds.base import Keys, Program
+from batchfit._descriptor.kinds.base import Keys, ProgramKind
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.sections import conflict
 from batchfit_probe import registry
 
 
-class Plain(Program):
+class Plain(ProgramKind):
     """It takes every key that no other kind adds."""
 
     name = "plain"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from batchfit._descriptor.kinds.base import Keys, Program
+from batchfit._descriptor.kinds.base import Keys, ProgramKind
 from batchfit._descriptor.kinds.plain import Plain
-from batchfit._descriptor.kinds.script import Script
+from batchfit._descriptor.kinds.script import ScriptKind
 from batchfit._descriptor.kinds.trainer import Trainer
 
-PROGRAMS: tuple[Program, ...] = (Script(), Trainer(), Plain())
+PROGRAMS: tuple[ProgramKind, ...] = (ScriptKind(), Trainer(), Plain())
 
 
-def program_of(keys: Keys) -> Program:
+def program_of(keys: Keys) -> ProgramKind:
     return next(program for program in PROGRAMS if program.holds(keys))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from batchfit._descriptor import script_imports
-from batchfit._descriptor.kinds.base import Keys, Kind, Program
+from batchfit._descriptor.kinds.base import Keys, Kind, ProgramKind
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.scripts import RATE, check_placeholders, takes_rate
 from batchfit._descriptor.sections import conflict
@@ -21,7 +21,7 @@ _UP_TO_IT = (
 )
 
 
-class Script(Program):
+class ScriptKind(ProgramKind):
     """It brings its own data, loss and loop."""
 
     name = "script"
@@ -65,7 +65,7 @@ class ScriptWithRate(Kind):
     """A script whose arguments hold `{learning_rate}`, which the baseline's rate fills."""
 
     name = "script with a rate"
-    when = {**Script.when, "model.argv": RATE.pattern}
+    when = {**ScriptKind.when, "model.argv": RATE.pattern}
     adds = {
         "baseline.learning_rate": (
             "does not change throughput; remove it, or set objective: learning"

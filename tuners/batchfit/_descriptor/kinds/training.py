@@ -6,7 +6,7 @@ from batchfit._descriptor.kinds.base import Keys, Mode
 from batchfit._descriptor.sections import conflict
 
 
-class Training(Mode):
+class TrainingMode(Mode):
     """`mode: train`."""
 
     name = "training"

@@ -63,7 +63,7 @@ class DeviceBench(ABC):
             explains=False,
             has_spare=self.session.launcher.has_spare,
             fresh_start_seconds=seconds,
-            # A fork is quick, but has to make a card's context anew.
+            # A fork is quick, but has to make a GPU's context anew.
             restart_seconds=self.session.opening_seconds if forks else seconds,
         )
         self.device = device = self.session.opened.device
@@ -123,7 +123,7 @@ class DeviceBench(ABC):
         return max(peak, self.session.watchdog.own_peak) + self.session.watchdog.workers_peak
 
     def _with_host_speed(self, block: Block) -> Block:
-        """A regression check and an option's turns allow for it."""
+        """A regression check and an option's runs allow for it."""
         is_compared = has_fixed_size(self.job) or self._purpose == "option"
         is_wanted = is_compared and self.device.kind == "cpu"
         return replace(block, host_speed=host_speed()) if is_wanted else block

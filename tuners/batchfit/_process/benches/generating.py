@@ -11,7 +11,7 @@ from batchfit_probe.protocol.messages import Calls
 from batchfit_probe.serving.step_session import StepSession
 
 
-class Generating:
+class GenerationPart:
     """The steps of generation may be estimates, so this times single calls, and those in full."""
 
     def __init__(self, bench: DeviceBench) -> None:

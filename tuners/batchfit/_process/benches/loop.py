@@ -15,7 +15,7 @@ from batchfit._process import devices
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.script_checks import ScriptChecks
-from batchfit._process.benches.script_command import ScriptCommand
+from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.clock import JobClock
@@ -42,7 +42,7 @@ class LoopBench(DeviceBench):
     """Every start checks that the script really took the size, dtype and accumulation."""
 
     # Set by `load`.
-    script: ScriptCommand
+    script: ScriptLauncher
     _survey: ScriptSurvey
     _checks: ScriptChecks
 
@@ -60,7 +60,7 @@ class LoopBench(DeviceBench):
 
     def load(self) -> DataInfo:
         start = self.elapsed()
-        self.script = ScriptCommand(self.job, self.session.opened.runtime.threads)
+        self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
         self._survey = survey = ScriptSurvey(self.script, self.runs)
         self.own, self.counting = survey.own, survey.counting
         try:
@@ -255,10 +255,10 @@ class LoopBench(DeviceBench):
 
 
 def _mask(kind: str, environment: Mapping[str, str]) -> list[str]:
-    """The probe saw one card or none, and the real run must see the same."""
+    """The probe saw one GPU or none, and the real run must see the same."""
     name = MASKS.get(kind, "CUDA_VISIBLE_DEVICES")
-    has_cards = kind in MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
-    if not has_cards or name not in environment:
+    has_gpus = kind in MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
+    if not has_gpus or name not in environment:
         return []
     return [f"{name}={shlex.quote(environment[name] if kind in MASKS else '')}"]
 

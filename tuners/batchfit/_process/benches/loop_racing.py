@@ -9,9 +9,9 @@ from batchfit._descriptor.spec import Spec
 from batchfit._process.benches.loop import LoopBench
 from batchfit._process.settings.base import ACCUMULATION, DTYPE, LEARNING_RATE
 from batchfit._search.bench import Exhausted, Point
-from batchfit._search.racing.course import Rehearsal
-from batchfit_probe.protocol.learning import RunPlan, Trained
+from batchfit._search.racing.race_setup import DryRun
 from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.protocol.race_messages import RunPlan, Trained
 from batchfit_probe.serving.loop_session import LoopSession
 
 
@@ -46,7 +46,7 @@ class LoopRacing:
             keys["baseline.accumulation_steps"] = bench.own.accumulation
         return Spec.load(spec, keys)
 
-    def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
+    def dry_run(self, point: Point, accumulation: int) -> DryRun:
         bench = self._bench
         if bench.model is None:  # the survey was an earlier job's
             bench.warm_up(point, 1, "search")
@@ -58,7 +58,7 @@ class LoopRacing:
             cause = "the script ends without an update; give it more epochs, steps or data"
             raise refusal("no_steps", cause) from None
         own = bench.runs.call(LoopSession.own_optimizer)
-        return Rehearsal(own, self.elapsed() - start, owns_loop=False)
+        return DryRun(own, self.elapsed() - start, owns_loop=False)
 
     def begin_training(self, plan: RunPlan) -> Trained:
         bench, self._size = self._bench, plan.batch_size

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from batchfit._process.benches import size_meaning
-from batchfit._process.benches.script_command import ScriptCommand
+from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.size_meaning import Meaning
 from batchfit._process.settings.base import ACCUMULATION, DTYPE, SIZE
@@ -39,7 +39,7 @@ class OwnRun:
 class ScriptSurvey:
     """Trials add to what it knows where the user's own size did not run."""
 
-    def __init__(self, script: ScriptCommand, runs: ScriptRuns) -> None:
+    def __init__(self, script: ScriptLauncher, runs: ScriptRuns) -> None:
         self.own = OwnRun()
         self.meaning: Meaning | None = None
         # The sizes that the steps were seen to follow. Two prove the setting.

@@ -10,9 +10,9 @@ from batchfit._process import devices
 from batchfit._process.benches.steps import StepBench
 from batchfit._process.timeouts import timeout
 from batchfit._search.bench import Point
-from batchfit._search.racing.course import Rehearsal
-from batchfit_probe.protocol.learning import RunPlan, Trained
+from batchfit._search.racing.race_setup import DryRun
 from batchfit_probe.protocol.messages import Note, refusal
+from batchfit_probe.protocol.race_messages import RunPlan, Trained
 from batchfit_probe.serving.step_session import StepSession
 
 _HANG_FACTOR = 10
@@ -33,7 +33,7 @@ class StepRacing:
         dtype = spec.baseline.dtype or ("fp32" if "fp32" in found else found[0])
         return Spec.load(spec, {"dtypes": [dtype]})
 
-    def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
+    def dry_run(self, point: Point, accumulation: int) -> DryRun:
         if self._bench.model is None:  # the survey was an earlier job's
             self._bench.warm_up(point, 1, "search")
         if self._bench.model and self._bench.model.has_stand_in_loss:
@@ -49,9 +49,7 @@ class StepRacing:
         start = self.elapsed()
         self._begin_run(plan)
         self._bench.startup_seconds = None
-        return Rehearsal(
-            self._bench.session.call(StepSession.own_optimizer), self.elapsed() - start
-        )
+        return DryRun(self._bench.session.call(StepSession.own_optimizer), self.elapsed() - start)
 
     def begin_training(self, plan: RunPlan) -> Trained:
         if self._needs_new_probes:

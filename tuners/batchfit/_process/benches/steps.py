@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from batchfit._process.benches.base import DeviceBench
-from batchfit._process.benches.generating import Generating
+from batchfit._process.benches.generating import GenerationPart
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.timeouts import timeout
 from batchfit._records.trial import Purpose
 from batchfit._search.bench import Point
-from batchfit._search.history import LONG
+from batchfit._search.variant_history import ISOLATED, LONG
 from batchfit._units import MIB
 from batchfit_probe.numerics.agreement import has_reference
 from batchfit_probe.protocol.messages import (
@@ -35,9 +35,9 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 # Memory that outlives a trial would count against the next, so beyond this the probe is replaced.
-# A card is allowed more, because each new shape loads kernels that any process would hold.
-_HOST_RESIDUE, _CARD_RESIDUE = 48 * MIB, 192 * MIB
-# A card that was left idle this long has lowered its clock, and needs so much work to raise it.
+# A GPU is allowed more, because each new shape loads kernels that any process would hold.
+_HOST_RESIDUE, _GPU_RESIDUE = 48 * MIB, 192 * MIB
+# A GPU that was left idle this long has lowered its clock, and needs so much work to raise it.
 _IDLE_SECONDS, _RAMP_SECONDS = 0.5, 0.3
 # A comparison with fp32 on this many samples says as much as one on the whole batch.
 _ENOUGH_SAMPLES = 8
@@ -50,7 +50,7 @@ class StepBench(DeviceBench):
         self, launcher: Launcher, kind: str, clock: JobClock, allowed: list[str] | None = None
     ) -> None:
         super().__init__(launcher, kind, clock, allowed)
-        self.generator = Generating(self)
+        self.generator = GenerationPart(self)
         self._is_warm = False
         self._residues: dict[str, int] = {}
         # The dtype in which the running probe's model was described.
@@ -71,7 +71,7 @@ class StepBench(DeviceBench):
 
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
         self._purpose = purpose
-        if purpose in LONG or purpose == "option":
+        if purpose in ISOLATED:
             # An allocator that has seen a larger batch would flatter it.
             self.close()
         try:
@@ -129,7 +129,7 @@ class StepBench(DeviceBench):
             # Those who time the loader go on without it, so the user must hear of it here.
             if failure.status == "error":
                 cause = f"Your loader failed while it was timed: {failure.message.rstrip('.')}."
-                effect = "Mend that and tune again: the bottleneck and the advice may be wrong."
+                effect = "Fix that and tune again: the bottleneck and the advice may be wrong."
                 self.notes.append(Note("loader_failed", f"{cause} {effect}"))
             raise
 
@@ -143,7 +143,7 @@ class StepBench(DeviceBench):
         return self.session.call(op, *args, **keys)
 
     def loader_fitted(self, target: float) -> bool:
-        """Whether the latest loader kept within `target`, or for a card, half the host's memory."""
+        """Whether the latest loader kept within `target`, or for a GPU, half the host's memory."""
         if self.device.shares_host_memory:
             return (self.total_memory(0) or 0) <= target
         return self.session.watchdog.least_available > self.session.watchdog.available_at_start / 2
@@ -233,7 +233,7 @@ class StepBench(DeviceBench):
         if residue is None:
             return False
         least = self._residues[ended.dtype] = min(residue, self._residues.get(ended.dtype, residue))
-        return residue - least > (_HOST_RESIDUE if self.device.kind == "cpu" else _CARD_RESIDUE)
+        return residue - least > (_HOST_RESIDUE if self.device.kind == "cpu" else _GPU_RESIDUE)
 
     def _describe(self, is_final: bool) -> None:
         """The report shows the model of the confirmation, or else of the first trial."""

@@ -9,7 +9,7 @@ from batchfit_probe.protocol.messages import Validated, ValidationData
 from batchfit_probe.serving.step_session import StepSession
 
 
-class Validating:
+class ValidationPart:
     """For any workload that has evaluation data."""
 
     def __init__(self, bench: StepBench) -> None:

@@ -14,14 +14,14 @@ import batchfit_probe
 from batchfit._errors import JobError
 from batchfit._scratch import remove
 from batchfit_probe.guard import check
-from batchfit_probe.guard.plan import LANDLOCK, OVERLAY, SANDBOX, SUPERVISED, UNENFORCED, Plan
+from batchfit_probe.guard.plan import LANDLOCK, OVERLAY, SANDBOX, SUPERVISED, UNENFORCED, GuardPlan
 
 _SHARED_MEMORY = "/dev/shm"
 # What running programs keep there for themselves.
 _LIBRARIES_OWN = ("sem.", "torch_", "psm_", "__KMP_", "nccl-", "cuda.")
 
 
-def choose(plan: Plan, allows_unprotected: bool) -> Plan:
+def choose(plan: GuardPlan, allows_unprotected: bool) -> GuardPlan:
     """The plan, with its `method`."""
     mirrors = [SANDBOX] if sys.platform == "darwin" else [SUPERVISED, LANDLOCK]
     may_mount = sys.platform == "linux" and os.environ.get("BATCHFIT_FILE_GUARD") != "mirror"
@@ -49,7 +49,7 @@ def choose(plan: Plan, allows_unprotected: bool) -> Plan:
     )
 
 
-def _try(plan: Plan) -> str:
+def _try(plan: GuardPlan) -> str:
     canary = Path(plan.folder, check.CANARY)
     canary.parent.mkdir(exist_ok=True)
     canary.touch()

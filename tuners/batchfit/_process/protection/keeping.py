@@ -19,7 +19,7 @@ from batchfit._process.protection.caches import Cache
 from batchfit._scratch import remove
 from batchfit_probe.guard import marks
 from batchfit_probe.guard.mirror import Mirror, stands_for
-from batchfit_probe.guard.plan import Change, Plan
+from batchfit_probe.guard.plan import FileChange, GuardPlan
 
 # New files that a program's start-up wrote after a request are a download if those in one folder
 # add up to this. Logs and settings do not.
@@ -39,7 +39,7 @@ class _File(NamedTuple):
 class Keeping:
     """The kept files lie in `plan.kept`, and each trial gets hard links to them."""
 
-    def __init__(self, plan: Plan, caches: list[Cache]) -> None:
+    def __init__(self, plan: GuardPlan, caches: list[Cache]) -> None:
         self._plan, self._caches = plan, caches
         self._downloads: set[Path] = set()
         self._fetched: set[Path] = set()
@@ -53,7 +53,7 @@ class Keeping:
         for file in _files(self._plan.kept):
             if (parent := file.original.parent) not in folders:
                 placed = str(self._plan.place(parent) / "_")
-                folders[parent] = Path(mirror.prepare(placed, Change.CREATE)).parent
+                folders[parent] = Path(mirror.prepare(placed, FileChange.CREATE)).parent
                 folders[parent].mkdir(parents=True, exist_ok=True)
             _link(file.path, folders[parent] / file.original.name)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from batchfit._units import format_bytes
 from batchfit_probe.guard.journal import Kind
-from batchfit_probe.guard.plan import OVERLAY, Plan
+from batchfit_probe.guard.plan import OVERLAY, GuardPlan
 from batchfit_probe.project.files import is_installed
 from batchfit_probe.protocol.messages import Note
 
@@ -25,7 +25,7 @@ _REFUSAL = re.compile(
 class Observations:
     """Gathered from each trial's journal."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: GuardPlan) -> None:
         self._plan = plan
         self._seen: dict[Kind, dict[str, None]] = {kind: {} for kind in _KINDS}
 

@@ -19,7 +19,7 @@ from batchfit._scratch import remove, scratch_folder
 from batchfit_probe.guard import marks
 from batchfit_probe.guard.mirror import Mirror
 from batchfit_probe.guard.mirror_view import absolute_path_in, names_folder
-from batchfit_probe.guard.plan import OVERLAY, Plan
+from batchfit_probe.guard.plan import OVERLAY, GuardPlan
 from batchfit_probe.guard.system import exchange
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure
@@ -59,7 +59,7 @@ class Protection:
             if not any(path.is_relative_to(cache.folder) for path in project)
             and not any(cache.folder in path.parents for path in named)
         ]
-        plan = Plan(
+        plan = GuardPlan(
             OVERLAY,
             str(stack.enter_context(scratch_folder())),
             project=list(map(str, project)),
@@ -146,7 +146,7 @@ def _named_by(word: str, root: Path) -> Path | None:
 
 
 def _pointing_into_mirror(
-    plan: Plan, variables: dict[str, str], stack: contextlib.ExitStack
+    plan: GuardPlan, variables: dict[str, str], stack: contextlib.ExitStack
 ) -> dict[str, str]:
     temporary = plan.temporary
     if len(bytes(temporary)) > _LONGEST_TEMPORARY_PATH:

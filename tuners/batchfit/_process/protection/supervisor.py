@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from batchfit._scratch import remove
 from batchfit_probe.guard.entering import is_writable
 from batchfit_probe.guard.mirror import Mirror
-from batchfit_probe.guard.plan import Change, Plan
+from batchfit_probe.guard.plan import FileChange, GuardPlan
 from batchfit_probe.guard.python_writes import change_by_open, is_moot
-from batchfit_probe.guard.seccomp import CALLS, Call, Target
+from batchfit_probe.guard.seccomp import CALLS, SystemCall, Target
 from batchfit_probe.guard.system import AT_FDCWD
 
 _RECEIVE, _SEND, _SET_FLAGS, _WAKE_ON_SAME_CORE = 0xC0502100, 0xC0182101, 0x40082104, 1
@@ -33,7 +33,7 @@ _SHARED_MEMORY = "/dev/shm/"
 class Supervisor:
     """For one start of the program. Once it has closed, every such call fails."""
 
-    def __init__(self, plan: Plan, listener: int) -> None:
+    def __init__(self, plan: GuardPlan, listener: int) -> None:
         import fcntl  # Windows lacks it, and must get as far as being told so
 
         self._plan, self._listener, self._mirror = plan, listener, Mirror(plan)
@@ -78,15 +78,15 @@ class Supervisor:
             reply = _REPLY.pack(request_id, -(error.errno or errno.EACCES), False)
         fcntl.ioctl(self._listener, _SEND, reply)
 
-    def _permit(self, path: str, change: Change, follows: bool, pid: int) -> None:
+    def _permit(self, path: str, change: FileChange, follows: bool, pid: int) -> None:
         """Raises if the call must fail."""
         # Each batch of a loader's worker comes and goes like this, so it takes the short way.
         is_own = path.startswith(_SHARED_MEMORY) and path[len(_SHARED_MEMORY) :] in self._shared
-        if (is_own and change is Change.REMOVE) or is_moot(path, change):
+        if (is_own and change is FileChange.REMOVE) or is_moot(path, change):
             return
         reached = self._mirror.prepare(path, change, follows, pid)
-        is_allowed = change is Change.ENTER or is_writable(self._plan, reached)
-        if reached.startswith(_SHARED_MEMORY) and change is not Change.ENTER:
+        is_allowed = change is FileChange.ENTER or is_writable(self._plan, reached)
+        if reached.startswith(_SHARED_MEMORY) and change is not FileChange.ENTER:
             name = reached.removeprefix(_SHARED_MEMORY).partition("/")[0]
             if not os.path.lexists(_SHARED_MEMORY + name):
                 self._shared.add(name)
@@ -97,17 +97,19 @@ class Supervisor:
             raise PermissionError(errno.EACCES, reached)
 
 
-def _changes(call: Call, pid: int, arguments: list[int]) -> Iterator[tuple[str, Change, bool]]:
+def _changes(
+    call: SystemCall, pid: int, arguments: list[int]
+) -> Iterator[tuple[str, FileChange, bool]]:
     """Each path that a call names, what it does to it, and whether it follows a link there."""
     flags = 0 if call.at_flags is None else arguments[call.at_flags]
     for target in call.targets:
-        change: Change | None = target.change
+        change: FileChange | None = target.change
         follows = call.follows and not flags & _NO_FOLLOW
         if call.open_flags is not None:
             change = change_by_open(arguments[call.open_flags])
             follows = not arguments[call.open_flags] & os.O_NOFOLLOW
-        elif change is Change.REMOVE and flags & _REMOVES_FOLDER:
-            change, follows = Change.EDIT, False
+        elif change is FileChange.REMOVE and flags & _REMOVES_FOLDER:
+            change, follows = FileChange.EDIT, False
         path, is_descriptor = _path(target, pid, arguments)
         if change:
             yield path, change, follows or is_descriptor

@@ -18,7 +18,7 @@ Value = bool | int | float | str
 
 
 @dataclass(frozen=True)
-class Program:
+class KnownProgram:
     """What is known of it. The flags are there once it has been started."""
 
     script: Script
@@ -44,7 +44,7 @@ class Setting(ABC):
 
     @classmethod
     @abstractmethod
-    def find(cls, name: str, program: Program) -> list[Self]:
+    def find(cls, name: str, program: KnownProgram) -> list[Self]:
         """Each place of this kind that may hold it."""
 
     @property

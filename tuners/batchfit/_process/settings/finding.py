@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from batchfit._process.settings.base import Program, Setting
+from batchfit._process.settings.base import KnownProgram, Setting
 from batchfit._process.settings.flags import FlagSetting
 from batchfit._process.settings.placeholders import Placeholder
 from batchfit._process.settings.script_refusals import ambiguous, missing
@@ -11,7 +11,7 @@ from batchfit._process.settings.script_refusals import ambiguous, missing
 KINDS: tuple[type[Setting], ...] = (Placeholder, FlagSetting)
 
 
-def require(name: str, program: Program, source: str) -> Setting:
+def require(name: str, program: KnownProgram, source: str) -> Setting:
     """`source` is the descriptor's name for the script."""
     found: list[Setting] = next(filter(None, (kind.find(name, program) for kind in KINDS)), [])
     if len(found) == 1:

@@ -6,7 +6,14 @@ from dataclasses import replace
 from typing import Self
 
 from batchfit._process.settings import arguments
-from batchfit._process.settings.base import ACCUMULATION, SIZE, Invocation, Program, Setting, Value
+from batchfit._process.settings.base import (
+    ACCUMULATION,
+    SIZE,
+    Invocation,
+    KnownProgram,
+    Setting,
+    Value,
+)
 from batchfit_probe.scripts import flags as by_name
 from batchfit_probe.scripts.messages import Flag
 
@@ -19,7 +26,7 @@ class FlagSetting(Setting):
         self._flag = flag
 
     @classmethod
-    def find(cls, name: str, program: Program) -> list[Self]:
+    def find(cls, name: str, program: KnownProgram) -> list[Self]:
         found = {
             SIZE: by_name.batch_candidates(program.flags, program.trains),
             ACCUMULATION: by_name.accumulation_candidates(program.flags),

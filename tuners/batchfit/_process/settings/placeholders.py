@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Self
 
 from batchfit._process.settings import arguments
-from batchfit._process.settings.base import DTYPE, SIZE, Invocation, Program, Setting, Value
+from batchfit._process.settings.base import DTYPE, SIZE, Invocation, KnownProgram, Setting, Value
 from batchfit._process.settings.flags import FlagSetting
 from batchfit_probe.options import OPTIONS
 
@@ -14,7 +14,7 @@ from batchfit_probe.options import OPTIONS
 class Placeholder(Setting):
     """The script's own value is what its flag holds when that argument is left out."""
 
-    def __init__(self, name: str, program: Program) -> None:
+    def __init__(self, name: str, program: KnownProgram) -> None:
         super().__init__(name)
         self._program, self._text = program, f"{{{name}}}"
         owner = arguments.owner(program.argv, self._text)
@@ -23,7 +23,7 @@ class Placeholder(Setting):
         self._flag = next((flag for flag in program.flags if self.owner in flag.names), None)
 
     @classmethod
-    def find(cls, name: str, program: Program) -> list[Self]:
+    def find(cls, name: str, program: KnownProgram) -> list[Self]:
         found = cls(name, program)
         # `--out runs/bs{batch_size}` only names a folder after it.
         is_mention = name == SIZE and not found.owner and found._text not in program.argv

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from batchfit._process.settings.base import ACCUMULATION, SIZE, Program, Setting
+from batchfit._process.settings.base import ACCUMULATION, SIZE, KnownProgram, Setting
 from batchfit_probe.protocol.messages import Failure, refusal
 
 # What each setting is, and a flag that could hold it.
@@ -20,7 +20,7 @@ def ambiguous(name: str, found: list[Setting]) -> Failure:
     return refusal("ambiguous_flag", f"{cause}: {listed}. Name the right one: `-- {fix}`")
 
 
-def missing(name: str, program: Program, source: str) -> Failure:
+def missing(name: str, program: KnownProgram, source: str) -> Failure:
     if not program.flags and (names := program.script.only_defines()):
         source = source.replace("script:", "python:").replace("-m ", "")
         likely = next((n for n in names if re.search("model|build|net", n)), names[0])

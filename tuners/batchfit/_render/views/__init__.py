@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from batchfit._descriptor.kinds.generation import Generation
-from batchfit._descriptor.kinds.learning import Learning
+from batchfit._descriptor.kinds.generation import GenerationMode
+from batchfit._descriptor.kinds.learning import LearningKind
 from batchfit._descriptor.spec import Spec
 from batchfit._render.views.base import View
 from batchfit._render.views.generation import GenerationView
 from batchfit._render.views.learning import LearningView
 
-_VIEWS = {Generation(): GenerationView(), Learning(): LearningView()}
+_VIEWS = {GenerationMode(): GenerationView(), LearningKind(): LearningView()}
 
 
 def view_of(spec: Spec) -> View:

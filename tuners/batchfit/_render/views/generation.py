@@ -18,7 +18,9 @@ class GenerationView(View):
     targets = ("generate", "pipeline")
 
     def speed_facts(self, best: Recommendation) -> Iterator[Fact]:
-        yield Fact("New tokens/s", shown(best.tokens_per_second), "estimated" * best.estimated)
+        yield Fact(
+            "New tokens/s", shown(best.tokens_per_second), ("estimated" if best.estimated else "")
+        )
         later = shown(best.per_token_ms, as_milliseconds, "then {} a token")
         yield Fact(
             "First token", shown(best.first_token_ms, as_milliseconds), later, in_summary=True

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Trial
-from batchfit._render import learning
+from batchfit._render import race_rows
 from batchfit._render.facts import Fact, Line
 from batchfit._render.views.base import View
 from batchfit._search.racing.curves import curves_of
-from batchfit._search.racing.standings import Standings
+from batchfit._search.racing.race_history import RaceHistory
 
 
 class LearningView(View):
@@ -19,7 +19,7 @@ class LearningView(View):
     columns = ("learning_rate", "training_seconds", "training_steps", "loss")
 
     def setting_facts(self, best: Recommendation) -> Iterator[Fact]:
-        for fact in learning.answer_facts(best, best.learning) if best.learning else ():
+        for fact in race_rows.answer_facts(best, best.learning) if best.learning else ():
             yield Fact(*fact, in_summary=fact[0] == "Learning rate")
 
     def speed_facts(self, best: Recommendation) -> Iterator[Fact]:
@@ -27,13 +27,13 @@ class LearningView(View):
             yield from super().speed_facts(best)
 
     def sections(self, best: Recommendation) -> dict[str, Iterator[Fact]]:
-        facts = learning.race_facts(best.learning) if best.learning else ()
+        facts = race_rows.race_facts(best.learning) if best.learning else ()
         return {"The race": (Fact(*fact) for fact in facts)}
 
     def table(self, best: Recommendation, most: int | None) -> list[Line] | None:
         if (race := best.learning) is None:
             return None
-        table = learning.table(race, most)
+        table = race_rows.table(race, most)
         lines = [
             Line(text, "" if not curve else "bold green" if "answer" in curve.roles else "cyan")
             for text, curve in table
@@ -41,7 +41,7 @@ class LearningView(View):
         curves = [curve for _, curve in table if curve and curve.seconds_to_target]
         first = min(curves, key=lambda curve: curve.seconds_to_target or 0, default=None)
         if first and "answer" not in first.roles and any("answer" in c.roles for c in curves):
-            label = learning.label(first)
+            label = race_rows.label(first)
             lines.append(Line(f"{label} got there first, but its lead is not proven."))
         return lines
 
@@ -49,14 +49,14 @@ class LearningView(View):
         self, trials: Sequence[Trial], best: Recommendation | None
     ) -> dict[str, object] | None:
         """While the job runs, the curves so far."""
-        race, standings = best and best.learning, Standings(trials)
-        if not (curves := race.curves if race else curves_of(standings, {}, None)):
+        race, race_history = best and best.learning, RaceHistory(trials)
+        if not (curves := race.curves if race else curves_of(race_history, {}, None)):
             return None
         return {
-            "start_loss": race.start_loss if race else standings.start_loss,
+            "start_loss": race.start_loss if race else race_history.start_loss,
             "target_loss": race and race.target_loss,
             "curves": [
-                {**dict(curve), "label": learning.label(curve), "remark": learning.remark(curve)}
+                {**dict(curve), "label": race_rows.label(curve), "remark": race_rows.remark(curve)}
                 for curve in curves
             ],
         }

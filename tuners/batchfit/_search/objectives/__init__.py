@@ -3,12 +3,12 @@
 from batchfit._search.objectives.base import Objective
 from batchfit._search.objectives.energy import Energy
 from batchfit._search.objectives.largest import Largest
-from batchfit._search.objectives.learning import Learning
+from batchfit._search.objectives.learning import LearningObjective
 from batchfit._search.objectives.throughput import Throughput
 
 OBJECTIVES: dict[str, Objective] = {
     "throughput": Throughput(),
     "largest": Largest(),
     "energy": Energy(),
-    "learning": Learning(),
+    "learning": LearningObjective(),
 }

@@ -11,7 +11,7 @@ from batchfit._search.objectives.base import Objective
 from batchfit._search.racing_policy import RACE
 
 
-class Learning(Objective):
+class LearningObjective(Objective):
     """Measures the baseline times powers of two, up to the plateau or a limit."""
 
     races = True

@@ -10,19 +10,19 @@ import numpy as np
 
 from batchfit._records.learning import LossCurve, LossPoint, Role, TrainingRun
 from batchfit._search.racing import losses
-from batchfit._search.racing.course import Setting
-from batchfit._search.racing.standings import Standings
+from batchfit._search.racing.race_history import RaceHistory
+from batchfit._search.racing.race_setup import Candidate
 
 
 def curves_of(
-    standings: Standings, roles: Mapping[Role, Setting], target: float | None
+    race_history: RaceHistory, roles: Mapping[Role, Candidate], target: float | None
 ) -> list[LossCurve]:
     curves = []
-    for setting, trial in standings.first.items():
-        runs, outcome = standings.evidence(setting), "finished"
-        if any(run.diverged for run in standings.runs(setting)):
+    for setting, trial in race_history.first.items():
+        runs, outcome = race_history.evidence(setting), "finished"
+        if any(run.diverged for run in race_history.runs(setting)):
             outcome = "diverged"
-        elif standings.mean_score(setting) == math.inf:
+        elif race_history.mean_score(setting) == math.inf:
             outcome = "failed"
         elif trial.status == "pruned":
             outcome = "behind"

@@ -14,13 +14,13 @@ from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Exhausted, Stop
 from batchfit._search.loop import job_error, quiet_optuna
 from batchfit._search.racing import planner, study
-from batchfit._search.racing.course import Course, Setting, TrainingBench
 from batchfit._search.racing.length import Length, length_for
-from batchfit._search.racing.standings import Standings
+from batchfit._search.racing.race_history import RaceHistory
+from batchfit._search.racing.race_setup import Candidate, RaceSetup, TrainingBench
 from batchfit._search.racing_policy import RACE
 from batchfit._units import format_bytes
-from batchfit_probe.protocol.learning import RunPlan, Trained
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure
+from batchfit_probe.protocol.race_messages import RunPlan, Trained
 
 
 class Race:
@@ -33,12 +33,12 @@ class Race:
     def __init__(
         self,
         bench: TrainingBench,
-        course: Course,
+        race_setup: RaceSetup,
         trials: Sequence[Trial],
         on_trial: Callable[[Trial], None] = lambda trial: None,
     ) -> None:
         self.trials = list(trials)
-        self._bench, self._course, self._on_trial = bench, course, on_trial
+        self._bench, self._race_setup, self._on_trial = bench, race_setup, on_trial
         pruner = study.BehindPruner(lambda: (self._run, self._leader))
         with quiet_optuna():
             self._study = optuna.create_study(direction="minimize", pruner=pruner)
@@ -48,22 +48,22 @@ class Race:
         """Raises a `JobError` where no other setting could help."""
         try:
             while True:
-                remaining = (1 - RACE.spare_share) * self._course.question.deadline
+                remaining = (1 - RACE.spare_share) * self._race_setup.question.deadline
                 remaining -= self._bench.elapsed()
-                length = length_for(self.trials, self._course, remaining)
-                standings = Standings(self.trials, length.seconds)
-                if not (setting := planner.next_run(standings, self._course, remaining)):
+                length = length_for(self.trials, self._race_setup, remaining)
+                race_history = RaceHistory(self.trials, length.seconds)
+                if not (setting := planner.next_run(race_history, self._race_setup, remaining)):
                     return "converged"
-                self._trial(setting, length, standings)
+                self._trial(setting, length, race_history)
         except Stop as stop:
             return stop.reason
         except KeyboardInterrupt:
             return "cancelled"
 
-    def _trial(self, setting: Setting, length: Length, standings: Standings) -> None:
+    def _trial(self, setting: Candidate, length: Length, race_history: RaceHistory) -> None:
         self._study.enqueue_trial(study.parameters(setting))
         asked, started = self._study.ask(study.SPACE), self._bench.elapsed()
-        self._begin(setting, length, standings)
+        self._begin(setting, length, race_history)
         try:
             with contextlib.suppress(Exhausted):
                 self._train(setting, length, asked)
@@ -73,7 +73,7 @@ class Race:
         except Failure as failure:
             status = "oom" if failure.status in (KILLED, POSSIBLY_OOM) else failure.status
             self._update(status=status, message=failure.message)
-            if failure.code or (setting == self._course.baseline and not self._run.points):
+            if failure.code or (setting == self._race_setup.baseline and not self._run.points):
                 raise job_error(failure) from None
         except (Stop, KeyboardInterrupt) as stop:
             is_late = isinstance(stop, Stop) and stop.reason == "time_limit"
@@ -89,8 +89,8 @@ class Race:
             self._study.tell(asked, value, state)
             self._on_trial(self._record)
 
-    def _begin(self, setting: Setting, length: Length, standings: Standings) -> None:
-        question, repeat = self._course.question, len(standings.runs(setting))
+    def _begin(self, setting: Candidate, length: Length, race_history: RaceHistory) -> None:
+        question, repeat = self._race_setup.question, len(race_history.runs(setting))
         self._record = Trial(
             number=len(self.trials),
             batch_size=setting.batch.size,
@@ -106,19 +106,19 @@ class Race:
             accumulation_steps=setting.batch.accumulation,
             held_out_samples=length.held_out,
         )
-        may_stop = not repeat and standings.has_fallen
-        self._leader = standings.runs(standings.leader)[0] if may_stop else None
+        may_stop = not repeat and race_history.has_fallen
+        self._leader = race_history.runs(race_history.leader)[0] if may_stop else None
 
-    def _train(self, setting: Setting, length: Length, asked: optuna.Trial) -> None:
+    def _train(self, setting: Candidate, length: Length, asked: optuna.Trial) -> None:
         plan = RunPlan(
             setting.batch.size,
             self._record.dtype,
             setting.batch.accumulation,
             setting.learning_rate,
             RACE.warmup_share * length.seconds,
-            (self._course.question.seed + 1 + self._run.repeat) % 2**32,
+            (self._race_setup.question.seed + 1 + self._run.repeat) % 2**32,
             length.held_out or 0,
-            length.batch_size(self._course),
+            length.batch_size(self._race_setup),
         )
         trained = self._bench.begin_training(plan)
         if not _is_number(start := trained.loss):
@@ -146,8 +146,8 @@ class Race:
             points = (*self._run.points, point)
             self._run = self._run._replace(points=points, warmup_steps=trained.warmup_steps)
         self._update(peak_memory_bytes=(peak := trained.peak_memory_bytes))
-        target = self._course.question.memory_target
-        is_larger = self._record.batch_size > self._course.baseline.batch.size
+        target = self._race_setup.question.memory_target
+        is_larger = self._record.batch_size > self._race_setup.baseline.batch.size
         if is_larger and peak and peak > target:
             found = f"needs {format_bytes(peak)}; {format_bytes(target)} may be used"
             raise Failure("over_budget", found)

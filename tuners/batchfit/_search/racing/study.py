@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 from batchfit._records.learning import TrainingRun
 from batchfit._records.trial import Trial
 from batchfit._search.racing import losses
-from batchfit._search.racing.course import Setting
+from batchfit._search.racing.race_setup import Candidate
 from batchfit._search.racing_policy import RACE
 
 SPACE: dict[str, BaseDistribution] = {
@@ -38,7 +38,7 @@ class BehindPruner(optuna.pruners.BasePruner):
         return needed is not None and RACE.far_behind * needed < seconds
 
 
-def parameters(setting: Setting) -> dict[str, float]:
+def parameters(setting: Candidate) -> dict[str, float]:
     return dict(zip(SPACE, (*setting.batch, setting.learning_rate), strict=True))
 
 
@@ -57,7 +57,7 @@ def add_trials(study: optuna.Study, trials: Sequence[Trial]) -> None:
             made = optuna.trial.create_trial(
                 state=state,
                 value=value,
-                params=parameters(Setting.of(trial)),
+                params=parameters(Candidate.of(trial)),
                 distributions=SPACE,
                 user_attrs=trial.model_dump(mode="json", exclude={"timings"}),
                 intermediate_values=dict(enumerate(p.loss for p in trial.training.points)),

@@ -59,7 +59,7 @@ class Gpu(Device):
 
     def _open(self) -> int:
         """Returns the size of the context."""
-        free, total = gpu_driver.Card(self.kind, 0).memory()
+        free, total = gpu_driver.Gpu(self.kind, 0).memory()
         return min(total - free, gpu_driver.LARGEST_CONTEXT)
 
     @classmethod
@@ -68,10 +68,10 @@ class Gpu(Device):
 
     @classmethod
     def describe(cls, index: int) -> DeviceInfo:
-        card = ms.hal.get_device_properties(index, cls.target)
+        gpu = ms.hal.get_device_properties(index, cls.target)
         dtypes = dict.fromkeys(("fp32", *cls.halves), "native")
-        size = card.total_memory or None
-        info = DeviceInfo(f"{cls.kind}:{index}", cls.kind, card.name, size, None, dtypes)
+        size = gpu.total_memory or None
+        info = DeviceInfo(f"{cls.kind}:{index}", cls.kind, gpu.name, size, None, dtypes)
         if cls.kind == "ascend":
             return replace(info, takes_cap=False)
         return gpu_driver.with_memory(replace(info, is_capped_once=True))
@@ -102,7 +102,7 @@ class Gpu(Device):
 
 
 class Ascend(Gpu):
-    """Huawei's card."""
+    """Huawei's accelerator."""
 
     kind, target, halves = "ascend", "Ascend", ("fp16", "bf16")
 

@@ -192,7 +192,7 @@ class Training(CellSteps):
             raise steps.nothing_to_train()
         if ":" not in name:
             kind = {"adamw": nn.AdamWeightDecay, "adam": nn.Adam, "sgd": nn.SGD}[name]
-            return kind(trainable, steps.LEARNING_RATE, *[0.9] * (name == "sgd"))
+            return kind(trainable, steps.LEARNING_RATE, *([0.9] if name == "sgd" else []))
         if not isinstance(made := self._own_optimizer(trainable), nn.Optimizer):
             raise refusal("bad_optimizer", f"{name} must return a mindspore.nn.Optimizer")
         return made

@@ -8,7 +8,7 @@ import mindspore as ms
 from mindspore import nn, ops
 
 from batchfit_probe.backends.base import ModelWorkload
-from batchfit_probe.backends.check import Check, is_random
+from batchfit_probe.backends.check import NumericsCheck, is_random
 from batchfit_probe.backends.mindspore.devices import work_around_numpy_2
 from batchfit_probe.backends.mindspore.steps import CellSteps, Inference, Training
 from batchfit_probe.data.array_data import read_source, split, synthetic_data
@@ -19,7 +19,7 @@ from batchfit_probe.numerics.precision import FP32, Precision
 from batchfit_probe.protocol.messages import ModelInfo, Note
 
 
-class _CellCheck(Check):
+class _CellCheck(NumericsCheck):
     """MindSpore's hooks for the numerics check. The reference is a new model."""
 
     def run(self, batch: Any, size: int, reference_size: int | None) -> list[Note]:

@@ -22,7 +22,7 @@ _MAP_NAMES = ("mask", "masks", "seg", "segmentation", "gt", "annotation")
 _INPUT_NAMES = ("x", "input", "inputs", "image", "images", "img", "pixel_values", "input_ids")
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     """A batch, taken apart."""
 
     args: list[Any]
@@ -30,7 +30,7 @@ class Call(NamedTuple):
     targets: Any
 
 
-class Caller:
+class ModelCaller:
     """Matches a batch's structure to the signature of the model's `forward`. Where there are
     several ways, it keeps the first that the model accepts."""
 
@@ -86,7 +86,7 @@ class Caller:
 
     def how_to_call(self, batch: Any, trains: bool) -> str:
         """For a call that failed, or that cannot be inferred."""
-        names = [n + "=..." * (i >= self._required) for i, n in enumerate(self._names[:8])]
+        names = [n + ("=..." if i >= self._required else "") for i, n in enumerate(self._names[:8])]
         facts = f"The batch is {record.shown(batch)}, and the model takes ({', '.join(names)})."
         if not trains:
             return f"{facts} Make the batch a tuple of those arguments, or a dict by their names."
@@ -100,7 +100,7 @@ class Caller:
             f"        return torch.nn.functional.cross_entropy(output, {target})"
         )
 
-    def _run(self, batch: Any, offers_targets: bool) -> tuple[Call, Any]:
+    def _run(self, batch: Any, offers_targets: bool) -> tuple[ModelCall, Any]:
         passes = offers_targets or self.target_name in self._names[: self._required]
         errors = []
         calls = enumerate(self._calls(batch))
@@ -126,7 +126,9 @@ class Caller:
             raise Failure("error", f"{cause} {how}", "bad_call")
         raise errors[-1] if _is_named(batch) and "Tensor" in str(errors[0]) else errors[0]
 
-    def _record_loss(self, batch: Any, call: Call, output: Any, terms: list[losses.Term]) -> None:
+    def _record_loss(
+        self, batch: Any, call: ModelCall, output: Any, terms: list[losses.Term]
+    ) -> None:
         heads = [record.expression(term.output, output, "output") for term in terms]
         codes = [
             term.code.format(
@@ -142,14 +144,14 @@ class Caller:
         self.record = record.of_call("forward", batch, *call)
         self.record |= {"loss": " + ".join(dict.fromkeys(names)), "loss_code": " + ".join(codes)}
 
-    def _calls(self, batch: Any) -> Iterator[Call]:
+    def _calls(self, batch: Any) -> Iterator[ModelCall]:
         """The likeliest first."""
         if isinstance(batch, Mapping):
             yield from self._calls_by_name(batch, batch)
         elif _is_named(batch):
             entries = _entries(batch)
             entries |= {name: getattr(batch, name) for name in self._names if hasattr(batch, name)}
-            yield Call([batch], {}, entries.get(self._target_key(entries) or ""))
+            yield ModelCall([batch], {}, entries.get(self._target_key(entries) or ""))
             yield from self._calls_by_name(entries, batch)
         else:
             yield (call := self._call_by_position(batch))
@@ -157,9 +159,9 @@ class Caller:
                 for inner in self._calls_by_name(call.args[0], call.args[0]):
                     yield inner._replace(targets=call.targets)
             if isinstance(batch, list | tuple) and self._required == 1 and batch[-1] is not None:
-                yield Call([batch], {}, None)
+                yield ModelCall([batch], {}, None)
 
-    def _call_by_position(self, batch: Any) -> Call:
+    def _call_by_position(self, batch: Any) -> ModelCall:
         inputs, targets = batch, None
         if isinstance(batch, list | tuple) and 1 <= len(batch) <= 2:
             inputs, targets = (*batch, None)[:2]
@@ -171,21 +173,21 @@ class Caller:
             count = min(len(batch) - 1, self._slots(True)) if self._names else len(batch) - 1
             if self.target_name or len(batch) > self._required:
                 inputs, targets = batch[:count] if count > 1 else batch[0], batch[count]
-        return Call(*self._arguments(inputs, targets is not None), targets)
+        return ModelCall(*self._arguments(inputs, targets is not None), targets)
 
-    def _calls_by_name(self, entries: Mapping[str, Any], batch: Any) -> Iterator[Call]:
+    def _calls_by_name(self, entries: Mapping[str, Any], batch: Any) -> Iterator[ModelCall]:
         key = self._target_key(entries)
         targets = entries[key] if key else None
         inputs = {name: value for name, value in entries.items() if name != key}
         if self._takes_keywords(inputs):
-            yield Call(*self._arguments(inputs, targets is not None), targets)
+            yield ModelCall(*self._arguments(inputs, targets is not None), targets)
         elif len(inputs) == 1 and self._names[:1] != ["batch"] and key not in _MAP_NAMES:
-            yield Call([*inputs.values()], {}, targets)
-        yield Call([batch], {}, targets)
+            yield ModelCall([*inputs.values()], {}, targets)
+        yield ModelCall([batch], {}, targets)
         tensors = [name for name, value in inputs.items() if isinstance(value, torch.Tensor)]
         chosen = tensors if len(tensors) == 1 else [n for n in tensors if n in _INPUT_NAMES]
         if len(chosen) == 1 and self._required <= 1 + bool(self.target_name):
-            yield Call([inputs[chosen[0]]], {}, targets)
+            yield ModelCall([inputs[chosen[0]]], {}, targets)
 
     def _target_key(self, entries: Mapping[str, Any]) -> str | None:
         maps = (

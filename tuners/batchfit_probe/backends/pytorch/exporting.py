@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from batchfit_probe.backends.pytorch import batches
-from batchfit_probe.backends.pytorch.calling import Caller
+from batchfit_probe.backends.pytorch.calling import ModelCaller
 
 
 class Exported(NamedTuple):
@@ -27,7 +27,7 @@ class _Flat(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, batch: Any) -> None:
         super().__init__()
         self.model = model
-        caller = Caller(model, "auto")
+        caller = ModelCaller(model, "auto")
         self._run: Callable[[Any], Any] = lambda tensors: caller.output(
             batches.with_tensors(batch, iter(tensors))
         )

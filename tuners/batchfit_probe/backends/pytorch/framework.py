@@ -46,7 +46,7 @@ class Torch(BuiltInFramework):
             "xpu": getattr(torch.version, "xpu", None),
             "mps": torch.backends.mps.is_built(),
         }
-        # In older releases `get_arch_list` is empty without a usable card.
+        # In older releases `get_arch_list` is empty without a usable GPU.
         flags = getattr(torch._C, "_cuda_getArchFlags", str)() if torch.version.cuda else None
         return GpuSupport(
             [kind for kind, is_built in builds.items() if is_built],

@@ -23,7 +23,7 @@ from batchfit_probe.data.structures import mapped
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.messages import refusal
 
-# Optimizers may take turns, and one may stay idle for good.
+# Optimizers may alternate, and one may stay idle for good.
 _MOST_WARM_UP_STEPS = 24
 
 
@@ -57,7 +57,7 @@ class LightningTraining(PausedTraining):
 
     def begin(self, precision: Precision, accumulating: bool, shapes_vary: bool) -> None:
         super().begin(precision, accumulating, shapes_vary)
-        # How many steps it takes until every optimizer has had its turn.
+        # How many steps it takes until every optimizer has stepped.
         self._cycle: int | None = None
 
     def before_evaluating(self, device_type: str) -> None:
@@ -93,7 +93,7 @@ class LightningTraining(PausedTraining):
             self.model.training_step = compiler(self._own_step)
 
     def _has_state(self) -> bool:
-        """Not before every optimizer has had a turn with the state of all in place."""
+        """Not before every optimizer has stepped with the state of all in place."""
         done = self._warm_up_steps
         if self._cycle is None and super()._has_state():
             self._cycle = done
@@ -187,7 +187,7 @@ class LightningInference(Inference):
         if self._predict is None:
             return super()._output(batch)
         takes_index = type(model).predict_step.__code__.co_argcount != 2
-        return self._predict(batch, *[0] * takes_index)
+        return self._predict(batch, *([0] if takes_index else []))
 
     def _compile(self, compiler: Callable[[Any], Any]) -> None:
         super()._compile(compiler)

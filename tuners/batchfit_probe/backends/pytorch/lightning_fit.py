@@ -107,7 +107,7 @@ class Fit:
         batch = strategy.batch_to_device(module.on_before_batch_transfer(batch, 0))
         takes_index = len(inspect.signature(module.training_step).parameters) > 1
         with mock.patch.object(module, "log", _skip):
-            return _loss_in(strategy.training_step(batch, *[0] * takes_index))
+            return _loss_in(strategy.training_step(batch, *([0] if takes_index else [])))
 
     def validate(self, batches: Sequence[Any]) -> None:
         """The fit's own validation loop, on one batch from each loader. So few would make nonsense

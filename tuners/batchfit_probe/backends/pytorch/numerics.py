@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from batchfit_probe.backends.check import FEW_SAMPLES, Check, is_random
+from batchfit_probe.backends.check import FEW_SAMPLES, NumericsCheck, is_random
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.precision import cast, tf32, verified
 from batchfit_probe.backends.pytorch.state import restored
@@ -19,7 +19,7 @@ from batchfit_probe.numerics.precision import FP32
 from batchfit_probe.protocol.messages import Note
 
 
-class TorchCheck(Check):
+class TorchCheck(NumericsCheck):
     """Casts and moves the one model in place. It also notes where a step waits for the GPU."""
 
     # The device type on which fp32 runs, once it does.

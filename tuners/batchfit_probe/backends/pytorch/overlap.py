@@ -1,4 +1,4 @@
-"""Copies the next batch to a CUDA or ROCm card while the current one is computed."""
+"""Copies the next batch to a CUDA or ROCm GPU while the current one is computed."""
 
 from __future__ import annotations
 

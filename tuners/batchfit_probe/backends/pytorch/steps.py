@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from batchfit_probe.backends import audit, record, steps
 from batchfit_probe.backends.pytorch import batches, state
 from batchfit_probe.backends.pytorch.axes import AxisWatch
-from batchfit_probe.backends.pytorch.calling import Caller
+from batchfit_probe.backends.pytorch.calling import ModelCaller
 from batchfit_probe.backends.pytorch.devices import TorchDevice
 from batchfit_probe.backends.pytorch.flops import count_flops
 from batchfit_probe.backends.pytorch.losses import Criterion
@@ -37,7 +37,7 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
-# A model may choose its branches at random, or wake its optimizers in turns.
+# A model may choose its branches at random, or alternate its optimizers.
 _STEPS_BEFORE_REFUSING = 8
 # The process-wide switches that the current precision holds.
 _SWITCHES = contextlib.ExitStack()
@@ -167,7 +167,7 @@ class TorchSteps(steps.Steps):
         if self._axes.layers:
             errors = contextlib.suppress(Exception)  # the step itself will say what is wrong
             with watching, self.uncompiled(), torch.no_grad(), state.restored(self.model), errors:
-                Caller(self.model, "auto").output(batch)
+                ModelCaller(self.model, "auto").output(batch)
         return contextlib.nullcontext()
 
     def _compute_and_verify(self, batch: Any) -> bool:
@@ -188,7 +188,7 @@ class TorchSteps(steps.Steps):
     def _use(self, runner: Any) -> None:
         # The model, or its compiled wrapper.
         self._runner = runner
-        self._caller = Caller(
+        self._caller = ModelCaller(
             runner, self._job["loss"], self._criterion and Criterion(self._criterion)
         )
 
@@ -265,7 +265,7 @@ class Training(TorchSteps):
         """Whether the model makes a loss of it. This leaves no trace."""
         try:
             with torch.no_grad(), state.restored(self.model):
-                Caller(self.model, self._job["loss"]).loss(batch)
+                ModelCaller(self.model, self._job["loss"]).loss(batch)
         except Exception as error:
             if classify(error).status != "error":
                 raise

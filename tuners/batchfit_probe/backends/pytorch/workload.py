@@ -14,7 +14,7 @@ from batchfit_probe.backends.pytorch import batches, state, targets
 from batchfit_probe.backends.pytorch.data import SyntheticData
 from batchfit_probe.backends.pytorch.devices import TorchDevice
 from batchfit_probe.backends.pytorch.exporting import Exported, export
-from batchfit_probe.backends.pytorch.learning import TorchLearner
+from batchfit_probe.backends.pytorch.learner import TorchLearner
 from batchfit_probe.backends.pytorch.lightning import LightningInference, LightningTraining
 from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.backends.pytorch.overlap import overlapped

@@ -48,7 +48,7 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     return RealData(project._data_factory(name, args), scan_seconds(job), known, {})
 
 
-def _images(found: pictures.Listing, side: int) -> Any:
+def _images(found: pictures.ImageFiles, side: int) -> Any:
     """As `image_dataset_from_directory` reads them, but an unreadable file is named."""
 
     def decoded(file: Any) -> tuple[Any, Any]:

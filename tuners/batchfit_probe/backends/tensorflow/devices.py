@@ -1,4 +1,4 @@
-"""TensorFlow's devices. Every vendor's card is a `GPU` to it."""
+"""TensorFlow's devices. Every vendor's device is a `GPU` to it."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ class Cuda(TensorFlowDevice):
 
     def __init__(self) -> None:
         self.info = self.describe(0)
-        self._card = gpu_driver.Card(self.kind, 0)
-        self._free_at_start, total = self._card.memory()
+        self._gpu = gpu_driver.Gpu(self.kind, 0)
+        self._free_at_start, total = self._gpu.memory()
         self._context = min(total - self._free_at_start, gpu_driver.LARGEST_CONTEXT)
         self._pool = 0
         self.set_cap(total)
@@ -102,7 +102,7 @@ class Cuda(TensorFlowDevice):
 
     def peak_bytes(self) -> int:
         in_pool = tf.config.experimental.get_memory_info(self.name)["peak"]
-        outside = self._free_at_start - self._card.memory().free - self._pool
+        outside = self._free_at_start - self._gpu.memory().free - self._pool
         return int(in_pool + self._context + max(0, outside))
 
     def held_bytes(self) -> int:
@@ -116,7 +116,7 @@ class Cuda(TensorFlowDevice):
 
 
 class Rocm(Cuda):
-    """AMD's card, measured as NVIDIA's is."""
+    """AMD's GPU, measured as NVIDIA's is."""
 
     kind = "rocm"
 
@@ -128,7 +128,7 @@ class Rocm(Cuda):
 
 class Metal(HostDevice, TensorFlowDevice):
     """The plugin's counters read zero, and it takes no cap. On Apple silicon its buffers are part
-    of the process; an AMD card's are known only from a counter for the whole system."""
+    of the process; an AMD GPU's are known only from a counter for the whole system."""
 
     kind = "metal"
     has_xla = False
@@ -188,7 +188,7 @@ def _video_memory(counter: str) -> int | None:
     command = ["/usr/sbin/ioreg", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator"]
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.check_output(command, text=True, timeout=5)
-        # Of a Mac's two GPUs, the card has the larger figure.
+        # Of a Mac's two GPUs, the discrete one has the larger figure.
         return max(map(int, re.findall(rf'"{counter}"=(\d+)', listing)), default=None)
     return None
 

@@ -36,7 +36,7 @@ class TensorFlow(BuiltInFramework):
         build = tf.sysconfig.get_build_info()
         kinds = [kind for kind in ("cuda", "rocm") if build.get(f"is_{kind}_build")]
         if "cuda" not in kinds:
-            return GpuSupport(kinds + ["metal"] * is_installed())
+            return GpuSupport(kinds + (["metal"] if is_installed() else []))
         # Newer builds do not say; every one from 2.15 on is for CUDA 12.
         cuda = str(build.get("cuda_version", "12"))
         major = cuda.partition(".")[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from batchfit_probe.backends.check import Check, is_random
+from batchfit_probe.backends.check import NumericsCheck, is_random
 from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.numerics import arrays
 from batchfit_probe.numerics.agreement import Tensors
@@ -16,7 +16,7 @@ from batchfit_probe.protocol.messages import Note
 _RATES = ("dropout", "recurrent_dropout", "_dropout", "drop_path_rate")
 
 
-class KerasCheck(Check):
+class KerasCheck(NumericsCheck):
     """A built model keeps its policy and its device, so each reference is a new one."""
 
     _evaluate: Any

@@ -156,7 +156,7 @@ def _watched(
             bound = inspect.signature(original).bind(*args, **kwargs)
             is_resized = change(bound.arguments)
             made = original(*bound.args, **bound.kwargs)
-            changed.extend([made] * is_resized)
+            changed.extend([made] if is_resized else [])
             return made
 
         return call

@@ -15,8 +15,8 @@ from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.hooks import wrap
 from batchfit_probe.loops import events
 from batchfit_probe.loops.watcher import Watcher, dtype_named, place
-from batchfit_probe.protocol.learning import OwnOptimizer
 from batchfit_probe.protocol.messages import ModelInfo, refusal
+from batchfit_probe.protocol.race_messages import OwnOptimizer
 
 _STEPS = {"fit": "train_step", "predict": "predict_step", "evaluate": "test_step"}
 
@@ -75,7 +75,7 @@ class KerasWatcher(Watcher):
         if self.trains:
             record(events.Forward(start, self.clock.now(), 0, where, (), has_gradients=False))
         if original.__name__ == "evaluate":
-            record(events.Closed(self.clock.now(), other))
+            record(events.EpochClosed(self.clock.now(), other))
         return result
 
     def _watch(self, model: Any, step: str, data: object, keys: dict[str, Any]) -> None:
@@ -156,12 +156,12 @@ class KerasWatcher(Watcher):
     def begin_epoch(self, batches: int | None) -> None:
         self._so_far, self._batches = (0, 0.0), 0
         self._epoch = events.Epoch(next(self._numbers), 0, None, self._samples, batches)
-        self.listener.record(events.Opened(self.clock.before(), self._epoch))
+        self.listener.record(events.EpochOpened(self.clock.before(), self._epoch))
 
     def end_epoch(self) -> None:
         epoch, self._epoch = self._epoch, None
         if epoch:
-            self.listener.record(events.Closed(self.clock.before(), epoch))
+            self.listener.record(events.EpochClosed(self.clock.before(), epoch))
 
     def _latest_loss(self, mean: float, new_samples: int) -> float:
         """Keras logs the mean over the epoch so far."""

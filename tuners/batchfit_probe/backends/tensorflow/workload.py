@@ -15,7 +15,7 @@ from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.backends.tensorflow.data import SyntheticData, read_source
 from batchfit_probe.backends.tensorflow.devices import TensorFlowDevice
 from batchfit_probe.backends.tensorflow.flops import count_flops
-from batchfit_probe.backends.tensorflow.learning import KerasLearner
+from batchfit_probe.backends.tensorflow.learner import KerasLearner
 from batchfit_probe.backends.tensorflow.numerics import KerasCheck
 from batchfit_probe.backends.tensorflow.steps import Inference, KerasSteps, Training, split
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
@@ -153,13 +153,13 @@ def _require_built_for(model: Any, size: int) -> None:
             raise refusal("bad_model", f"this stateful model takes batches of {fixed} only; {fix}")
 
 
-def _require_room(card: DeviceInfo) -> None:
+def _require_room(gpu: DeviceInfo) -> None:
     """By default the caller's TensorFlow reserves all but a gigabyte or two, and keeps it."""
-    free, total = card.free_memory_bytes, card.total_memory_bytes
-    if card.kind in ("cuda", "rocm") and free and total and free < min(3 * 2**30, total / 2):
+    free, total = gpu.free_memory_bytes, gpu.total_memory_bytes
+    if gpu.kind in ("cuda", "rocm") and free and total and free < min(3 * 2**30, total / 2):
         raise refusal(
             "device_full",
-            f"only {free / 2**30:.1f} of the card's {total / 2**30:.1f} GiB are free, most likely "
+            f"only {free / 2**30:.1f} of the GPU's {total / 2**30:.1f} GiB are free, most likely "
             "because your own TensorFlow has reserved the rest; start Python with "
             "TF_FORCE_GPU_ALLOW_GROWTH=true",
         )

@@ -42,7 +42,7 @@ class Cuda(HostDevice):
     kind = "cuda"
 
     def __init__(self) -> None:
-        self.info, self._card = self.describe(0), gpu_driver.Card(self.kind, 0)
+        self.info, self._gpu = self.describe(0), gpu_driver.Gpu(self.kind, 0)
         self._peak = 0
 
     @classmethod
@@ -72,10 +72,10 @@ class Cuda(HostDevice):
         return self._peak
 
     def held_bytes(self) -> int:
-        return (self.info.free_memory_bytes or 0) - self._card.memory().free
+        return (self.info.free_memory_bytes or 0) - self._gpu.memory().free
 
 
 class Rocm(Cuda):
-    """AMD's card, measured as NVIDIA's is."""
+    """AMD's GPU, measured as NVIDIA's is."""
 
     kind = "rocm"

@@ -20,7 +20,7 @@ from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, refusal
 
 
-class Program(NamedTuple):
+class RelaxProgram(NamedTuple):
     """A model in Relax at one size, a batch for it, and the source's own way to its outputs."""
 
     module: Any
@@ -37,14 +37,14 @@ class FromTorch:
         self._workload = framework.workload(job, project, framework.open_device("cpu"), known)
         self.data, self.describe = self._workload.data, self._workload.describe
 
-    def program(self, size: int, dtype: str) -> Program:
+    def program(self, size: int, dtype: str) -> RelaxProgram:
         from tvm.relax.frontend.torch import from_exported_program
 
         self._workload.prepare(size, dtype if dtype == "as-is" else "fp32", False)
         with _translating("torch.export"):
             exported, inputs, reference = self._workload.export()
         with _translating("TVM"):
-            return Program(
+            return RelaxProgram(
                 from_exported_program(exported, keep_params_as_input=True), inputs, reference
             )
 
@@ -82,7 +82,7 @@ class FromOnnx:
             self._data = synthetic_data(source, self._model, own_inputs)
         self.data = self._data.info
 
-    def program(self, size: int, dtype: str) -> Program:
+    def program(self, size: int, dtype: str) -> RelaxProgram:
         import onnxruntime
         from tvm.relax.frontend.onnx import from_onnx
 
@@ -108,7 +108,7 @@ class FromOnnx:
                 onnxruntime.InferenceSession(self._model.SerializeToString()).run(None, feed)
             )
 
-        return Program(module, list(feed.values()), reference)
+        return RelaxProgram(module, list(feed.values()), reference)
 
     def describe(self) -> ModelInfo:
         count = sum(int(numpy.prod(tensor.dims)) for tensor in self._model.graph.initializer)

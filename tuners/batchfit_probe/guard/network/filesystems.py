@@ -6,7 +6,7 @@ import functools
 import os
 from typing import Any
 
-from batchfit_probe.guard.network.gate import Gate, Place
+from batchfit_probe.guard.network.gate import Destination, Gate
 from batchfit_probe.hooks import after_import, wrap
 
 _OWN_PROTOCOLS = {"fsspec.implementations.smb": "SMBFileSystem", "sshfs.spec": "SSHFileSystem"}
@@ -43,7 +43,7 @@ def _skip_moves_of_stopped_uploads(gate: Gate, spec: Any) -> None:
 def _refuse_writes(gate: Gate, class_name: str, module: Any) -> None:
     def change(original: Any, own: Any, *args: Any, **keys: Any) -> Any:
         options = own.storage_options
-        place = Place(options.get("host") or own.storage_args[0], options.get("port"))
+        place = Destination(options.get("host") or own.storage_args[0], options.get("port"))
         if gate.stops("WRITE", place):
             raise PermissionError(place.remedy)
         return original(own, *args, **keys)

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from batchfit_probe.guard.network.discarding import DiscardingFile, discarding_socket
-from batchfit_probe.guard.network.gate import Gate, Place
+from batchfit_probe.guard.network.gate import Destination, Gate
 from batchfit_probe.guard.network.hosts import named
 from batchfit_probe.hooks import after_import, wrap
 
@@ -32,7 +32,7 @@ def _guard_ftplib(gate: Gate, ftplib: Any) -> None:
         return command.partition(" ")[0].upper()
 
     def stops(client: Any, command: str) -> bool:
-        return gate.stops(verb(command), Place(client.host, client.port))
+        return gate.stops(verb(command), Destination(client.host, client.port))
 
     def send(original: Any, client: Any, cmd: str) -> Any:
         if verb(cmd) in _FTP_REPLIES and stops(client, cmd):

@@ -12,7 +12,7 @@ _PORTS = {"http": 80, "https": 443, "ftp": 21, "ssh": 22, "scp": 22, "sftp": 22}
 _STORES = {"s3": "s3.amazonaws.com", "gs": "storage.googleapis.com"}
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     """Where data goes. It is shown in reports, so `path` is empty where it may be a secret."""
 
     host: str
@@ -33,16 +33,16 @@ class Place(NamedTuple):
         )
 
 
-def server_of(url: str) -> Place:
+def server_of(url: str) -> Destination:
     """The host and port of a URL, or of `HOST:PORT`."""
     try:
         parts = urlsplit(url if "://" in url else f"//{url}")
-        return Place(parts.hostname or "unknown-host", parts.port or _PORTS.get(parts.scheme))
+        return Destination(parts.hostname or "unknown-host", parts.port or _PORTS.get(parts.scheme))
     except ValueError:
-        return Place("unknown-host")
+        return Destination("unknown-host")
 
 
-def object_at(url: str, endpoint: str | None = None) -> Place:
+def object_at(url: str, endpoint: str | None = None) -> Destination:
     """The place of a URL such as `s3://bucket/key` or `hdfs://host/path`."""
     scheme, _, rest = url.partition("://")
     name, _, key = rest.partition("?")[0].partition("/")
@@ -63,7 +63,7 @@ class Gate:
     def allows_all(self) -> bool:
         return "all" in self._allowed
 
-    def stops(self, action: str, place: Place) -> bool:
+    def stops(self, action: str, place: Destination) -> bool:
         """If true, the write has been recorded and the caller must leave it out."""
         names = ("all", place.host, place._replace(port=None).address, place.address, place.bucket)
         if any(name and name.lower() in self._allowed for name in names):
@@ -73,5 +73,5 @@ class Gate:
         self.stopped_paths.add(place.path)
         return True
 
-    def note_host(self, place: Place) -> None:
+    def note_host(self, place: Destination) -> None:
         self._journal.record("host", place.address)

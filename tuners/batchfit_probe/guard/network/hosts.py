@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from batchfit_probe.guard.network.gate import Gate, Place, server_of
+from batchfit_probe.guard.network.gate import Destination, Gate, server_of
 from batchfit_probe.hooks import after_import, wrap
 
 _names: dict[str, str] = {}  # the name that each IP address was last looked up by
 
 
-def named(address: object) -> Place:
+def named(address: object) -> Destination:
     """A socket's address, by name if it has one. A Unix socket counts as `localhost`."""
     if not isinstance(address, tuple):
-        return Place("localhost")
+        return Destination("localhost")
     host = _text(address[0])
-    return Place(_names.get(host, host), address[1])
+    return Destination(_names.get(host, host), address[1])
 
 
 def note_hosts(gate: Gate) -> None:
@@ -60,7 +60,7 @@ def _watch_sockets(socket: Any, gate: Gate) -> None:
 def _watch_native_drivers(gate: Gate) -> None:
     """These open their sockets in C."""
 
-    def watch(module: str, owner: str, name: str, server: Callable[..., Place]) -> None:
+    def watch(module: str, owner: str, name: str, server: Callable[..., Destination]) -> None:
         def around(original: Any, *args: Any, **keys: Any) -> Any:
             result = original(*args, **keys)
             gate.note_host(server(result, *args, **keys))
@@ -68,16 +68,16 @@ def _watch_native_drivers(gate: Gate) -> None:
 
         after_import(module, lambda found: wrap(getattr(found, owner, found), name, around))
 
-    def postgres(info: Any) -> Place:
-        return Place("localhost" if info.host.startswith("/") else info.host, info.port)
+    def postgres(info: Any) -> Destination:
+        return Destination("localhost" if info.host.startswith("/") else info.host, info.port)
 
-    def mysqlclient(_: None, own: Any, /, host: str = "", *__: Any, **___: Any) -> Place:
-        return Place(host or "localhost", own.port)
+    def mysqlclient(_: None, own: Any, /, host: str = "", *__: Any, **___: Any) -> Destination:
+        return Destination(host or "localhost", own.port)
 
-    def mysql_connector(_: None, own: Any, /, **__: Any) -> Place:
-        return Place(own.server_host, own.server_port)
+    def mysql_connector(_: None, own: Any, /, **__: Any) -> Destination:
+        return Destination(own.server_host, own.server_port)
 
-    def grpc(_: object, /, target: str, *__: Any, **___: Any) -> Place:
+    def grpc(_: object, /, target: str, *__: Any, **___: Any) -> Destination:
         return server_of("localhost" if target.startswith("unix") else target.rpartition("/")[2])
 
     watch("psycopg", "BaseConnection", "__init__", lambda _, own, *a, **k: postgres(own.info))

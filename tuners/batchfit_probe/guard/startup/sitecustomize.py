@@ -15,10 +15,10 @@ def _guard() -> None:
     assert spec is not None
     sys.modules.setdefault("batchfit_probe", importlib.util.module_from_spec(spec))
     from batchfit_probe.guard.entering import hook_python
-    from batchfit_probe.guard.plan import VARIABLE, Plan
+    from batchfit_probe.guard.plan import VARIABLE, GuardPlan
 
     if VARIABLE in os.environ:
-        hook_python(Plan(**json.loads(os.environ[VARIABLE])))
+        hook_python(GuardPlan(**json.loads(os.environ[VARIABLE])))
 
 
 def _run_hidden_one() -> None:

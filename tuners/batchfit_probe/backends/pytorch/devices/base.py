@@ -13,7 +13,7 @@ class TorchDevice(Device):
     """`torch_type` is its name in `torch.device`."""
 
     torch_type: ClassVar[str]
-    # Whether the peak of a card includes the freed blocks that its allocator keeps.
+    # Whether the peak of a GPU includes the freed blocks that its allocator keeps.
     counts_cache = True
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The cards behind `torch.cuda`."""
+"""The GPUs behind `torch.cuda`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MASK_CHECKS = ("transformers/masking_utils.py", "transformers/modeling_attn_mas
 
 
 class Cuda(DiscreteGpu):
-    """NVIDIA's card."""
+    """NVIDIA's GPU."""
 
     kind = "cuda"
     torch_type = "cuda"
@@ -36,7 +36,7 @@ class Cuda(DiscreteGpu):
     @classmethod
     def dtypes(cls, index: int) -> dict[str, str]:
         dtypes = {"fp64": "native", "fp32": "native", "fp16": "native", "bf16": "emulated"}
-        # The same rule as is_bf16_supported and is_tf32_supported, which see only the current card.
+        # The same rule as is_bf16_supported and is_tf32_supported, which see only the current GPU.
         if torch.cuda.get_device_properties(index).major >= 8:
             dtypes.update(bf16="native", tf32="native")
         return dtypes
@@ -68,7 +68,7 @@ class Cuda(DiscreteGpu):
 
 
 class Rocm(Cuda):
-    """AMD's card, which a ROCm build of torch presents as a CUDA one."""
+    """AMD's GPU, which a ROCm build of torch presents as a CUDA one."""
 
     kind = "rocm"
 

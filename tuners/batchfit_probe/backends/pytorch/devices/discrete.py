@@ -1,4 +1,4 @@
-"""What CUDA, ROCm and XPU share: a caching allocator in front of the card's own memory."""
+"""What CUDA, ROCm and XPU share: a caching allocator in front of the GPU's own memory."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class DiscreteGpu(TorchDevice):
 
     @classmethod
     def describe(cls, index: int) -> DeviceInfo:
-        card = cls.api.get_device_properties(index)
+        gpu = cls.api.get_device_properties(index)
         try:
             left, _, context = cls._make_context(index)
             free = left + context
@@ -41,13 +41,13 @@ class DiscreteGpu(TorchDevice):
         return DeviceInfo(
             id=f"{cls.kind}:{index}",
             kind=cls.kind,
-            name=card.name,
-            total_memory_bytes=card.total_memory,
+            name=gpu.name,
+            total_memory_bytes=gpu.total_memory,
             free_memory_bytes=free,
             dtypes=cls.dtypes(index),
-            uuid=str(card.uuid) if hasattr(card, "uuid") else None,
+            uuid=str(gpu.uuid) if hasattr(gpu, "uuid") else None,
             driver=cls.driver(index),
-            bus_id=_bus_id(card),
+            bus_id=_bus_id(gpu),
         )
 
     def synchronize(self) -> None:
@@ -97,7 +97,7 @@ class DiscreteGpu(TorchDevice):
             return None
 
 
-def _bus_id(card: Any) -> str | None:
-    if not hasattr(card, "pci_bus_id"):
+def _bus_id(gpu: Any) -> str | None:
+    if not hasattr(gpu, "pci_bus_id"):
         return None
-    return f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
+    return f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"

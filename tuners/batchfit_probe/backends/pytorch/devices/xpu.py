@@ -1,4 +1,4 @@
-"""The cards behind `torch.xpu`."""
+"""The GPUs behind `torch.xpu`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from batchfit_probe.backends.pytorch.devices.discrete import DiscreteGpu
 
 
 class Xpu(DiscreteGpu):
-    """Intel's card."""
+    """Intel's GPU."""
 
     kind = torch_type = "xpu"
     api: ClassVar[Any] = torch.xpu
@@ -24,7 +24,7 @@ class Xpu(DiscreteGpu):
         dtypes = {"fp32": "native", "fp16": "native", "bf16": "unknown"}
         if torch.xpu.get_device_properties(index).has_fp64:
             dtypes["fp64"] = "native"
-        # Both queries see only the current card, and came with the same release.
+        # Both queries see only the current GPU, and came with the same release.
         if hasattr(torch.xpu, "is_tf32_supported"):
             with torch.xpu.device(index):
                 native = torch.xpu.is_bf16_supported(including_emulation=False)

@@ -28,7 +28,7 @@ _OTHER_ENDS = ("max_length", "min_length", "max_time", "stop_strings")
 _SHOWN = {"num_beams": 1, "num_return_sequences": 1, "do_sample": False}
 
 
-class Generation(TorchSteps):
+class GenerationSteps(TorchSteps):
     """A `generate` of the model's own making, which is always called in full."""
 
     mode = "generate"
@@ -170,7 +170,7 @@ class Generation(TorchSteps):
         return time.perf_counter()
 
 
-class HubGeneration(Generation):
+class HubGeneration(GenerationSteps):
     """The `generate` of transformers, also behind a PEFT adapter."""
 
     @classmethod

@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from batchfit_probe.backends.pytorch.generation import prompts
-from batchfit_probe.backends.pytorch.generation.steps import Generation, HubGeneration
+from batchfit_probe.backends.pytorch.generation.steps import GenerationSteps, HubGeneration
 from batchfit_probe.backends.pytorch.hub import HuggingFace
 from batchfit_probe.backends.pytorch.hub_inputs import TEXT_TOKENS
 from batchfit_probe.backends.pytorch.sources import synthetic_data
@@ -21,8 +21,8 @@ from batchfit_probe.protocol.messages import Call, Note
 class GenerationWorkload(TorchWorkload, Generating):
     """Its steps are calls of `generate`, or estimates of them."""
 
-    steps: Generation
-    step_classes = HubGeneration, Generation  # type: ignore[assignment]
+    steps: GenerationSteps
+    step_classes = HubGeneration, GenerationSteps  # type: ignore[assignment]
     read_source = staticmethod(prompts.read_source)
 
     def load_longest_batch(self) -> int:
@@ -51,7 +51,7 @@ class GenerationWorkload(TorchWorkload, Generating):
 
     def _new_steps(self, model: Any, precision: Precision) -> Any:
         # Each token makes the cache's tensors a little larger, so that none of the allocator's
-        # freed blocks fits again. It fills the card with them, and drops them when it runs out.
+        # freed blocks fits again. It fills the GPU with them, and drops them when it runs out.
         self.device.counts_cache = False
         return super()._new_steps(model, precision)
 

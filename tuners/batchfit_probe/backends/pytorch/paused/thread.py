@@ -1,4 +1,4 @@
-"""A thread that takes turns with its caller, so that a loop can be paused anywhere."""
+"""A thread that alternates with its caller, so that a loop can be paused anywhere."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class LoopThread:
         self._hand_over(None)
 
     def pause(self) -> None:
-        """On the thread: gives the caller its turn."""
+        """On the thread: lets the caller go on."""
         self._replies.put((None, None))
         self._serve()
 

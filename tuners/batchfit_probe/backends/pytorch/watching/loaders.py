@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from batchfit_probe.loops.events import Closed, Epoch, Event, Fetched, Opened, Shape
+from batchfit_probe.loops.events import Epoch, EpochClosed, EpochOpened, Event, Fetched, Shape
 from batchfit_probe.loops.watcher import Clock
 
 _MAX_DEPTH, _MAX_SHAPES = 3, 8
@@ -110,7 +110,7 @@ class LoaderHooks:
         epoch = describe(loader, number, self._serials.setdefault(loader, number))
         self._open[id(iterator)] = _Iteration(epoch, iterator)
         weakref.finalize(iterator, self._close, id(iterator), False).atexit = False
-        self._record(Opened(time, epoch))
+        self._record(EpochOpened(time, epoch))
         return iterator
 
     def fetch(self, original: Any, iterator: Any) -> Any:
@@ -140,7 +140,9 @@ class LoaderHooks:
             # Without a length, the end comes unannounced, and the device has not been waited for.
             is_exact = time is not None and own.epoch.batches
             self._record(
-                Closed(time if time and is_exact else self._clock.before(), own.epoch, is_exhausted)
+                EpochClosed(
+                    time if time and is_exact else self._clock.before(), own.epoch, is_exhausted
+                )
             )
 
 

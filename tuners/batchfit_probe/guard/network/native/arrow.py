@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from batchfit_probe.guard.network.gate import Gate, Place, object_at
+from batchfit_probe.guard.network.gate import Destination, Gate, object_at
 from batchfit_probe.hooks import after_import, wrap
 
 # Each method, and the position and name of the argument that says what it changes.
@@ -58,7 +58,7 @@ def _guard_method(gate: Gate, filesystem_type: type, name: str) -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(filesystem_type))
 
 
-def _place(filesystem: Any, path: Any) -> Place | None:
+def _place(filesystem: Any, path: Any) -> Destination | None:
     """None for a file system that is local, or written in Python and so has hooks of its own."""
     kind = filesystem.type_name
     if kind == "subtree":
@@ -70,7 +70,7 @@ def _place(filesystem: Any, path: Any) -> Place | None:
         return object_at(f"hdfs://{options['host'].rpartition('//')[2]}:{options['port']}{path}")
     if kind == "abfs":
         host = f"{options['account_name']}.blob.core.windows.net"
-        return Place(host, None, f"/{path}", str(path).partition("/")[0])
+        return Destination(host, None, f"/{path}", str(path).partition("/")[0])
     if kind == "gcs":
         return object_at(f"gs://{path}", options["endpoint_override"])
     return object_at(f"s3://{path}", options["endpoint_override"] or os.getenv("AWS_ENDPOINT_URL"))

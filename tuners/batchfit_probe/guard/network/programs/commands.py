@@ -6,19 +6,19 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from batchfit_probe.guard.network.gate import Gate, Place
+from batchfit_probe.guard.network.gate import Destination, Gate
 from batchfit_probe.guard.network.programs import copying, fetching, git
 from batchfit_probe.guard.network.web.reads import is_stopped
 
 _MAILERS = ("mail", "mailx", "sendmail", "mutt", "msmtp")
 _FETCHERS = {"curl": fetching.curl, "wget": fetching.wget}
-_WRITERS: dict[str, Callable[[Sequence[str]], list[Place]]] = {
+_WRITERS: dict[str, Callable[[Sequence[str]], list[Destination]]] = {
     "aws": copying.aws,
     "gcloud": copying.gcloud,
     "rclone": copying.rclone,
     **dict.fromkeys(("gsutil", "s3cmd", "s5cmd"), copying.bucket_tool),
     **dict.fromkeys(("scp", "rsync"), copying.remote_copy),
-    **dict.fromkeys(_MAILERS, lambda _: [Place("localhost")]),
+    **dict.fromkeys(_MAILERS, lambda _: [Destination("localhost")]),
 }
 PROGRAMS = (*_FETCHERS, *_WRITERS, "git")
 # The exit status by which `check` tells a wrapper to run the real program.

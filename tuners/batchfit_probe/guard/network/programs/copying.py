@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from batchfit_probe.guard.network.gate import Place, object_at, server_of
+from batchfit_probe.guard.network.gate import Destination, object_at, server_of
 
 _BUCKET_URL = re.compile(r"(s3|gs)://")
 _REMOTE_PATH = re.compile(r"[^/\s=-][^/\s=]*:|:\w")  # host:path, rsync://host, or rclone's :s3:
@@ -35,7 +35,7 @@ def option(words: Sequence[str], name: str) -> str | None:
     return None
 
 
-def aws(words: Sequence[str]) -> list[Place]:
+def aws(words: Sequence[str]) -> list[Destination]:
     operands = [
         word
         for before, word in zip(["", *words], words, strict=False)
@@ -51,24 +51,24 @@ def aws(words: Sequence[str]) -> list[Place]:
     return [server_of(_s3_endpoint(words) or f"{service}.amazonaws.com")]
 
 
-def gcloud(words: Sequence[str]) -> list[Place]:
+def gcloud(words: Sequence[str]) -> list[Destination]:
     return bucket_tool(words) if "storage" in words else []
 
 
-def bucket_tool(words: Sequence[str]) -> list[Place]:
+def bucket_tool(words: Sequence[str]) -> list[Destination]:
     urls = _changed(words, _BUCKET_URL)
     if not urls and "rm" in words and {"-I", "--read-paths-from-stdin"} & set(words):
-        return [Place("storage.googleapis.com")]
+        return [Destination("storage.googleapis.com")]
     return [object_at(url, _s3_endpoint(words) if url[0] == "s" else None) for url in urls]
 
 
-def rclone(words: Sequence[str]) -> list[Place]:
+def rclone(words: Sequence[str]) -> list[Destination]:
     """The name of the remote counts as the host. Settings may follow it, after a comma."""
     names = [re.split("[:,]", path.lstrip(":"))[0] for path in _changed(words, _REMOTE_PATH)]
-    return [Place(name) for name in names]
+    return [Destination(name) for name in names]
 
 
-def remote_copy(words: Sequence[str]) -> list[Place]:
+def remote_copy(words: Sequence[str]) -> list[Destination]:
     """scp and rsync."""
     if "--list-only" in words:
         return []
@@ -77,7 +77,7 @@ def remote_copy(words: Sequence[str]) -> list[Place]:
     return [host_of(path) for path in _remote_destination(words, _REMOTE_PATH)]
 
 
-def host_of(path: str) -> Place:
+def host_of(path: str) -> Destination:
     """Of a URL, or of `user@host:path`."""
     return server_of(path if "://" in path else re.split(r":(?![^\[]*\])", path)[0])
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from batchfit_probe.guard.network.gate import Place
+from batchfit_probe.guard.network.gate import Destination
 from batchfit_probe.guard.network.programs.copying import host_of
 
 _WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "-o", "--push-option")
 _REMOTE_URL = re.compile(r"(?!file://)[^/]+:")
 
 
-def pushed_to(program: str, words: Sequence[str]) -> list[Place]:
+def pushed_to(program: str, words: Sequence[str]) -> list[Destination]:
     """A push to a folder is left to the guard of files."""
     positions = [
         at

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NoReturn
 
-from batchfit_probe.guard.network.gate import Gate, Place
+from batchfit_probe.guard.network.gate import Destination, Gate
 from batchfit_probe.guard.network.web.answering import answering_socket
 from batchfit_probe.guard.network.web.reads import READING_METHODS, is_stopped
 from batchfit_probe.guard.network.web.replies import STOPPED_HEADER, reply_to
@@ -52,7 +52,9 @@ def _guard_http_client(gate: Gate, client: Any) -> None:
             tunnel = own._tunnel_host and (own._tunnel_host, own._tunnel_port)
             host, port = tunnel or (own.host, own.port)
             scheme = "https" if own.default_port == client.HTTPS_PORT else "http"
-            url = f"{scheme}://{Place(host.strip('[]'), port).address}/{url.removeprefix('/')}"
+            url = (
+                f"{scheme}://{Destination(host.strip('[]'), port).address}/{url.removeprefix('/')}"
+            )
         if is_stopped(Request(method, url, headers, body), gate):
             if own.sock is not None:
                 own.sock.close()

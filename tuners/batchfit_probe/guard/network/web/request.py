@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from batchfit_probe.guard.network.gate import Place, server_of
+from batchfit_probe.guard.network.gate import Destination, server_of
 
 # Enough for a list of a thousand objects to delete. Only files are longer.
 BODY_LIMIT = 1 << 20
@@ -61,7 +61,7 @@ class Request:
         return None
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Destination:
         """Has a path only in an object store. A webhook's path is its password."""
         if self.store is None:
             return self.server

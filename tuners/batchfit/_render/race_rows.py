@@ -30,8 +30,8 @@ def trial_words(trial: Trial) -> str | None:
     if not (run := trial.training) or trial.learning_rate is None:
         return None
     words = f"race at learning rate {trial.learning_rate:g}"
-    words += f", {run.accumulation_steps} accumulation steps" * (run.accumulation_steps > 1)
-    words += f", repeat {run.repeat}" * bool(run.repeat)
+    words += f", {run.accumulation_steps} accumulation steps" if run.accumulation_steps > 1 else ""
+    words += f", repeat {run.repeat}" if run.repeat else ""
     if run.points and not run.diverged:
         last = run.points[-1]
         words += f": loss {format_loss(last.loss)} after {format_duration(last.seconds)}"
@@ -101,7 +101,9 @@ def _few(curves: Sequence[LossCurve], most: int) -> list[LossCurve]:
 
 
 def _batch(curve: LossCurve) -> str:
-    return f"{curve.batch_size}" + f" x {curve.accumulation_steps}" * (curve.accumulation_steps > 1)
+    return f"{curve.batch_size}" + (
+        f" x {curve.accumulation_steps}" if curve.accumulation_steps > 1 else ""
+    )
 
 
 def _gain(name: str, ratio: float | None, interval: tuple[float, float] | None) -> _Fact:

@@ -10,52 +10,52 @@ from batchfit._records.learning import TrainingRun
 from batchfit._records.trial import Trial
 from batchfit._search.history import PASSED
 from batchfit._search.racing import losses
-from batchfit._search.racing.course import Batch, Setting
+from batchfit._search.racing.race_setup import Batch, Candidate
 from batchfit._search.racing_policy import RACE
 
 
-class Standings:
+class RaceHistory:
     """Of the runs of one length: by default, the latest."""
 
     def __init__(self, trials: Sequence[Trial], seconds: float | None = None) -> None:
         raced = [(t, t.training) for t in trials if t.training and t.learning_rate]
         self.seconds = seconds or (raced[-1][1].race_seconds if raced else 0.0)
         self.trials: list[Trial] = []
-        self.first: dict[Setting, Trial] = {}
-        self._runs: dict[Setting, list[TrainingRun]] = {}
+        self.first: dict[Candidate, Trial] = {}
+        self._runs: dict[Candidate, list[TrainingRun]] = {}
         for trial, run in raced:
             if run.race_seconds == self.seconds and trial.status != "interrupted":
                 self.trials.append(trial)
-                self.first.setdefault(setting := Setting.of(trial), trial)
+                self.first.setdefault(setting := Candidate.of(trial), trial)
                 # A run that failed has reached nothing.
                 kept = run if trial.status in PASSED else run._replace(points=())
                 self._runs.setdefault(setting, []).append(kept)
 
-    def runs(self, setting: Setting) -> list[TrainingRun]:
+    def runs(self, setting: Candidate) -> list[TrainingRun]:
         return self._runs.get(setting, [])
 
-    def repeats(self, setting: Setting) -> list[TrainingRun]:
+    def repeats(self, setting: Candidate) -> list[TrainingRun]:
         """The first run chose the setting, so only these show without bias how good it is."""
         return self.runs(setting)[1:]
 
-    def evidence(self, setting: Setting) -> list[TrainingRun]:
+    def evidence(self, setting: Candidate) -> list[TrainingRun]:
         return self.repeats(setting) or self.runs(setting)
 
-    def first_score(self, setting: Setting) -> float:
+    def first_score(self, setting: Candidate) -> float:
         return losses.score(self.runs(setting)[0])
 
-    def mean_score(self, setting: Setting) -> float:
+    def mean_score(self, setting: Candidate) -> float:
         return fmean(map(losses.score, self.runs(setting)))
 
-    def ranked(self, settings: Iterable[Setting]) -> list[Setting]:
+    def ranked(self, settings: Iterable[Candidate]) -> list[Candidate]:
         """By their first runs. Of those that diverged, the lowest rate comes first."""
         return sorted(settings, key=lambda own: (self.first_score(own), own.learning_rate))
 
-    def at(self, batch: Batch) -> list[Setting]:
+    def at(self, batch: Batch) -> list[Candidate]:
         return self.ranked(setting for setting in self.first if setting.batch == batch)
 
     @property
-    def leader(self) -> Setting:
+    def leader(self) -> Candidate:
         return self.ranked(self.first)[0]
 
     @property

@@ -10,11 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from batchfit_probe.backends.learning import ModelLearner
+from batchfit_probe.backends.learner import ModelLearner
 from batchfit_probe.backends.tensorflow import compat
 from batchfit_probe.backends.tensorflow.steps import Training
-from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan
 from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan
 
 
 class KerasLearner(ModelLearner[Training]):

@@ -13,9 +13,9 @@ from batchfit._records.learning import Learning, Role
 from batchfit._records.recommendation import Recommendation, Verdict
 from batchfit._records.trial import Trial
 from batchfit._search.racing import judging, length, losses, planner
-from batchfit._search.racing.course import Course
 from batchfit._search.racing.curves import curves_of
-from batchfit._search.racing.standings import Standings
+from batchfit._search.racing.race_history import RaceHistory
+from batchfit._search.racing.race_setup import RaceSetup
 from batchfit._search.racing_policy import RACE
 
 # What the survey would say of a throughput answer. The race trains with the loader.
@@ -26,34 +26,37 @@ _FEW_STEPS = 50
 class RaceResult:
     """What a race's trials support."""
 
-    def __init__(self, trials: Sequence[Trial], course: Course) -> None:
-        self.course, self.standings = course, (standings := Standings(trials))
-        self.result = judging.judge(standings, course)
-        self.has_fallen = standings.has_fallen
-        self.answer = self.result.answer if self.has_fallen else course.baseline
-        self.is_confirmed = len(standings.repeats(self.answer)) >= RACE.least_repeats
-        self.is_whole = self.has_fallen and planner.has_rival(standings, course)
+    def __init__(self, trials: Sequence[Trial], race_setup: RaceSetup) -> None:
+        self.race_setup, self.race_history = race_setup, (race_history := RaceHistory(trials))
+        self.result = judging.judge(race_history, race_setup)
+        self.has_fallen = race_history.has_fallen
+        self.answer = self.result.answer if self.has_fallen else race_setup.baseline
+        self.is_confirmed = len(race_history.repeats(self.answer)) >= RACE.least_repeats
+        self.is_whole = self.has_fallen and planner.has_rival(race_history, race_setup)
         if self.is_whole:
-            leaders = judging.finalists(standings, course)[:3]
-            steady = (own for own in leaders if standings.mean_score(own) < math.inf)
-            counts = (len(standings.repeats(setting)) for setting in steady)
+            leaders = judging.finalists(race_history, race_setup)[:3]
+            steady = (own for own in leaders if race_history.mean_score(own) < math.inf)
+            counts = (len(race_history.repeats(setting)) for setting in steady)
             self.is_whole = min(counts, default=0) >= RACE.least_repeats
 
     @property
     def verdict(self) -> Verdict:
-        if self.answer != self.course.baseline:
+        if self.answer != self.race_setup.baseline:
             return "use"
         is_steady = (
-            self.standings.runs(self.answer) and self.standings.mean_score(self.answer) < math.inf
+            self.race_history.runs(self.answer)
+            and self.race_history.mean_score(self.answer) < math.inf
         )
         return "keep" if self.is_whole and is_steady else "inconclusive"
 
     def applied_to(self, best: Recommendation) -> Recommendation:
         """`best` has the survey's figures for that size, and a script's own accumulation."""
-        course, needed = self.course, None
+        race_setup, needed = self.race_setup, None
         if self.verdict == "inconclusive":
-            seconds = self.standings.seconds * (1 if self.has_fallen else 4)
-            needed = max(length.seconds_needed(course, seconds), 2 * course.question.deadline)
+            seconds = self.race_history.seconds * (1 if self.has_fallen else 4)
+            needed = max(
+                length.seconds_needed(race_setup, seconds), 2 * race_setup.question.deadline
+            )
         count = self.answer.batch.accumulation
         best = best._replace(
             accumulation_steps=count * best.accumulation_steps,
@@ -64,7 +67,7 @@ class RaceResult:
             seconds_needed=needed,
             confirmed=self.is_confirmed,
         )
-        return best._replace(reason=learning_sentence(best, self.result, course))
+        return best._replace(reason=learning_sentence(best, self.result, race_setup))
 
     def warnings(
         self, best: Recommendation, others: Sequence[Message], weights: str | None
@@ -73,8 +76,12 @@ class RaceResult:
         return list(dict.fromkeys([*self._own_warnings(best, weights), *kept]))
 
     def _learning(self) -> Learning:
-        standings, baseline, duels = self.standings, self.course.baseline, self.result.duels
-        runs = standings.evidence(self.answer)
+        race_history, baseline, paired_gains = (
+            self.race_history,
+            self.race_setup.baseline,
+            self.result.paired_gains,
+        )
+        runs = race_history.evidence(self.answer)
         fields: dict[str, Any] = {}
         roles: dict[Role, Any] = {"baseline": baseline}
         target = None
@@ -82,18 +89,18 @@ class RaceResult:
             roles |= {"tuned_baseline": self.result.tuned}
             roles |= {"answer": self.answer} if self.verdict != "inconclusive" else {}
             target = self._target()
-        if (gain := duels.get((self.answer, baseline))) and gain.is_exact:
+        if (gain := paired_gains.get((self.answer, baseline))) and gain.is_exact:
             fields |= {"speedup": gain.speedup, "speedup_interval": gain.interval}
-        if (part := duels.get((self.answer, self.result.tuned))) and part.is_exact:
+        if (part := paired_gains.get((self.answer, self.result.tuned))) and part.is_exact:
             fields["batch_size_speedup"] = part.speedup
             fields["batch_size_speedup_interval"] = part.interval
-        curves = curves_of(standings, roles, target)
-        times = dict(zip(standings.first, (c.seconds_to_target for c in curves), strict=True))
+        curves = curves_of(race_history, roles, target)
+        times = dict(zip(race_history.first, (c.seconds_to_target for c in curves), strict=True))
         warmups = [run.warmup_steps for run in runs if run.warmup_steps is not None]
         return Learning(
-            race_seconds=standings.seconds,
+            race_seconds=race_history.seconds,
             held_out_samples=runs[0].held_out_samples if runs else None,
-            start_loss=standings.start_loss,
+            start_loss=race_history.start_loss,
             target_loss=target,
             seconds_to_target=times.get(self.answer),
             baseline_seconds_to_target=times.get(baseline),
@@ -106,37 +113,37 @@ class RaceResult:
     def _target(self) -> float | None:
         """One that both the answer and the baseline reached. If the baseline is too slow for that,
         one that its best rate reached, or else the answer's own lowest."""
-        baseline, duels = self.course.baseline, self.result.duels
-        rivals = [own for own, other in duels if other == baseline]
-        closest = min(rivals, key=self.standings.mean_score, default=baseline)
+        baseline, paired_gains = self.race_setup.baseline, self.result.paired_gains
+        rivals = [own for own, other in paired_gains if other == baseline]
+        closest = min(rivals, key=self.race_history.mean_score, default=baseline)
         ours = closest if self.answer == baseline else self.answer
-        for found in map(duels.get, ((ours, baseline), (self.answer, self.result.tuned))):
+        for found in map(paired_gains.get, ((ours, baseline), (self.answer, self.result.tuned))):
             if found and found.is_exact:
                 return found.target
-        lowest = max(map(losses.final_loss, self.standings.evidence(self.answer)))
-        return lowest if lowest < (self.standings.start_loss or 0) else None
+        lowest = max(map(losses.final_loss, self.race_history.evidence(self.answer)))
+        return lowest if lowest < (self.race_history.start_loss or 0) else None
 
     def _own_warnings(self, best: Recommendation, weights: str | None) -> Iterator[Message]:
-        course, question = self.course, self.course.question
+        race_setup, question = self.race_setup, self.race_setup.question
         if self.has_fallen and not self.is_whole:
             cause = "The race ended before its rivals had all been run and repeated."
             yield Message(code="time_limit", message=f"{cause} Raise limits.time.")
-        if course.is_rate_assumed:
-            cause = f"The baseline ran at an assumed rate of {course.baseline.learning_rate:g}."
+        if race_setup.is_rate_assumed:
+            cause = f"The baseline ran at an assumed rate of {race_setup.baseline.learning_rate:g}."
             fix = "Set baseline.learning_rate (--learning-rate) to compare with yours."
             yield Message(code="learning_rate_assumed", message=f"{cause} {fix}")
         if weights == "random":
             fix = "To fine-tune, set model.args.pretrained: true."
             message = f"The race began from random weights. {fix}"
             yield Message(code="learning_from_scratch", message=message)
-        runs = self.standings.evidence(self.answer)
+        runs = self.race_history.evidence(self.answer)
         steps = median_high([run.points[-1].steps for run in runs if run.points] or [0])
         if self.has_fallen and 0 < steps < _FEW_STEPS:
             cause = f"A run held only {steps} updates, which flatters small batches."
             yield Message(code="learning_brief", message=f"{cause} Raise limits.time.")
         samples = steps * best.batch_size * best.accumulation_steps
         epochs = samples / (question.dataset_size or math.inf)
-        if epochs > 1.1 and not course.rehearsal.owns_loop:
+        if epochs > 1.1 and not race_setup.dry_run.owns_loop:
             yield Message(
                 code="learning_training_loss",
                 message=f"The race went {epochs:.1f} times through the script's data, so its later "

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from batchfit_probe.backends.learning import ModelLearner
+from batchfit_probe.backends.learner import ModelLearner
 from batchfit_probe.backends.pytorch.steps import Training
 from batchfit_probe.protocol.failures import classify
-from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan
 from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan
 
 
 class TorchLearner(ModelLearner[Training]):

@@ -11,7 +11,7 @@ from batchfit_probe.backends.base import ModelWorkload
 from batchfit_probe.backends.steps import Steps
 from batchfit_probe.data.errors import as_data_errors
 from batchfit_probe.interfaces import Learner
-from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan
 
 _Steps = TypeVar("_Steps", bound=Steps)
 

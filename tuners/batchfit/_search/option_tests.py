@@ -1,4 +1,4 @@
-"""An option's turns against the same setting without it, and whether it won beyond the noise."""
+"""An option's runs against the same setting without it, and whether it won beyond the noise."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from batchfit._records.trial import Trial, Tried
@@ -15,15 +15,16 @@ from batchfit._search.covariance import log_host_speed, slope_within
 from batchfit._search.policy import POLICY
 from batchfit._search.question import Question
 from batchfit._search.statistics import joules_per_sample, steady_log_rate, step_noise
+from batchfit._search.variant_history import VariantHistory
 from batchfit_probe.options import OPTIONS
 
 
 @dataclass(frozen=True)
-class Contest:
+class OptionTest:
     """It is judged only by the trials up to its end, so that later ones do not change it."""
 
     tried: Tried
-    # The turns with the option, and those of its rival that passed.
+    # The runs with the option, and those of its rival that passed.
     ours: Sequence[Trial]
     theirs: Sequence[Trial]
     # The log of its gain with half of the interval; None until both sides were timed.
@@ -65,7 +66,7 @@ class Contest:
 
     @property
     def is_unclear(self) -> bool:
-        """Whether more turns might show a gain that matters, or undo a narrow win."""
+        """Whether more runs might show a gain that matters, or undo a narrow win."""
         if self.gain is None or (self.is_admitted and self.is_for_memory):
             return False
         if self.is_won:
@@ -73,45 +74,77 @@ class Contest:
         return self.gain + self.doubt / 2 > self.margin
 
 
-def contests_in(trials: Sequence[Trial], question: Question) -> list[Contest]:
-    turns = [trial for trial in trials if trial.purpose == "option"]
-    tries = (trial for trial in turns if trial.tried)
+def option_tests_in(trials: Sequence[Trial], question: Question) -> list[OptionTest]:
+    option_runs = [trial for trial in trials if trial.purpose == "option"]
+    tries = (trial for trial in option_runs if trial.tried)
     groups = [
         list(group)
         for _, group in itertools.groupby(tries, lambda t: (t.tried, Point.of(t).variant))
     ]
     ends = [group[0].number for group in groups[1:]]
     return [
-        _judged(ours, [turn for turn in turns if turn.number < end], trials, question)
+        _judged(
+            ours,
+            [run for run in option_runs if run.number < end],
+            trials,
+            question,
+        )
         for ours, end in zip(groups, [*ends, math.inf], strict=False)
     ]
 
 
+def standing_tests(
+    tests: Sequence[OptionTest], variants: Mapping[Variant, VariantHistory]
+) -> list[OptionTest]:
+    """Without those that were built on a variant that proved wrong."""
+    void = {variant for variant, own in variants.items() if own.is_wrong}
+    standing = []
+    for test in tests:
+        if test.rival.variant in void:
+            void.add(test.variant)
+        else:
+            standing.append(test)
+    return standing
+
+
+def admitted_variants(tests: Sequence[OptionTest]) -> list[Variant]:
+    return [test.variant for test in tests if test.is_admitted]
+
+
+def beaten_variants(
+    tests: Sequence[OptionTest], variants: Mapping[Variant, VariantHistory]
+) -> set[Variant]:
+    """Those that lost to an option which still works at the size of its test."""
+    won = (test for test in tests if test.is_won)
+    return {t.rival.variant for t in won if t.point.batch_size in variants[t.variant].working}
+
+
 def _judged(
-    ours: list[Trial], turns: list[Trial], trials: Sequence[Trial], question: Question
-) -> Contest:
+    ours: list[Trial], option_runs: list[Trial], trials: Sequence[Trial], question: Question
+) -> OptionTest:
     tried, policy, margin = ours[0].tried, question.policy, math.log1p(question.tolerance)
     assert tried is not None
-    unjudged = Contest(tried, ours, (), None, math.inf, margin)
-    passed = [turn for turn in turns if turn.status == "ok" and turn.timings]
-    recent = (
-        turn for turn in passed if turn.number >= ours[0].number - policy.option_recent_trials
-    )
-    theirs = [turn for turn in recent if Point.of(turn) == unjudged.rival]
+    unjudged = OptionTest(tried, ours, (), None, math.inf, margin)
+    passed = [run for run in option_runs if run.status == "ok" and run.timings]
+    recent = (run for run in passed if run.number >= ours[0].number - policy.option_recent_trials)
+    theirs = [run for run in recent if Point.of(run) == unjudged.rival]
     if unjudged.has_failed or not theirs or ours[-1] not in passed:
         return unjudged
-    noise = step_noise((t for t in trials if t.number <= turns[-1].number), policy)
+    noise = step_noise((t for t in trials if t.number <= option_runs[-1].number), policy)
     readings: dict[int, tuple[float, float]] = {}
     hosts = _host_speeds(passed, tried, question)
     repeats: dict[Point, list[tuple[float, float]]] = defaultdict(list)
-    for turn in passed:
-        value, variance = steady_log_rate(turn.timings, noise, policy)
-        if question.objective == "energy" and (joules := joules_per_sample(turn.timings)):
+    for run in passed:
+        value, variance = steady_log_rate(run.timings, noise, policy)
+        if question.objective == "energy" and (joules := joules_per_sample(run.timings)):
             value = -math.log(joules)
-        readings[turn.number] = value, variance
-        repeats[Point.of(turn)].append((hosts.get(turn.number, 0), value))
-    sides = [turn for turn in ours if turn in passed and Point.of(turn) == unjudged.point], theirs
-    # One turn's variance: from the points that had several, and until then from the steps' noise.
+        readings[run.number] = value, variance
+        repeats[Point.of(run)].append((hosts.get(run.number, 0), value))
+    sides = (
+        [run for run in ours if run in passed and Point.of(run) == unjudged.point],
+        theirs,
+    )
+    # One run's variance: from the points that had several, and until then from the steps' noise.
     drift, weight = policy.option_drift
     guess = (drift * noise) ** 2 + statistics.fmean(
         readings[t.number][1] for t in [*sides[0], *theirs]
@@ -127,11 +160,13 @@ def _judged(
     variance *= sum(1 / len(side) for side in sides)
     variance += slope.variance * (our_host - their_host) ** 2
     gain = float(with_it - without - slope.value * (our_host - their_host))
-    return Contest(tried, ours, theirs, gain, policy.sigmas * math.sqrt(variance), margin)
+    return OptionTest(tried, ours, theirs, gain, policy.sigmas * math.sqrt(variance), margin)
 
 
-def _host_speeds(turns: Sequence[Trial], tried: Tried, question: Question) -> dict[int, float]:
-    """By the turns' numbers, or none. Idle threads spin, so their count moves the reading too."""
-    found = {t.number: speed for t in turns if (speed := log_host_speed(t)) is not None}
+def _host_speeds(
+    option_runs: Sequence[Trial], tried: Tried, question: Question
+) -> dict[int, float]:
+    """By the runs' numbers, or none. Idle threads spin, so their count moves the reading too."""
+    found = {t.number: speed for t in option_runs if (speed := log_host_speed(t)) is not None}
     is_fair = tried.name != "threads" and question.objective != "energy"
-    return found if is_fair and len(found) == len(turns) else {}
+    return found if is_fair and len(found) == len(option_runs) else {}

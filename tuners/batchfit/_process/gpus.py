@@ -1,4 +1,4 @@
-"""The cards that the machine itself shows, whatever any framework makes of them."""
+"""The GPUs that the machine itself shows, whatever any framework makes of them."""
 
 from __future__ import annotations
 
@@ -16,37 +16,37 @@ AMD_DRIVER = Path("/dev/kfd")
 _VENDORS = {"0x10de": ("cuda", "NVIDIA"), "0x1002": ("rocm", "AMD"), "0x8086": ("xpu", "Intel")}
 _DISPLAY_OR_ACCELERATOR = ("0x03", "0x12")
 # With less memory of its own, an AMD GPU is a part of the processor.
-_SMALLEST_CARD = 3 * GIB
+_SMALLEST_GPU = 3 * GIB
 
 
 @dataclass(frozen=True)
-class Cards:
-    """One vendor's cards. `kind` is a device kind; Apple's is `mps`."""
+class Gpus:
+    """One vendor's GPUs. `kind` is a device kind; Apple's is `mps`."""
 
     kind: str
     names: list[str]
     driver: str | None = None
     # Why no framework can reach them.
     fault: str | None = None
-    # NVIDIA only: the newest major release of CUDA that the driver runs, and by a card's name its
+    # NVIDIA only: the newest major release of CUDA that the driver runs, and by a GPU's name its
     # compute capability, as 86 for 8.6.
     cuda: int | None = None
     capabilities: dict[str, int] = field(default_factory=dict)
 
 
-def cards_on_machine() -> list[Cards]:
+def gpus_on_machine() -> list[Gpus]:
     if platform.system() == "Darwin":
-        return [Cards("mps", ["Apple GPU"])] if _is_apple_silicon() else []
+        return [Gpus("mps", ["Apple GPU"])] if _is_apple_silicon() else []
     on_bus = _on_the_bus()
     found = [_nvidia(on_bus.get("cuda", []))]
     if names := on_bus.get("rocm"):
-        found.append(Cards("rocm", names, fault=_amd_fault()))
-    found.append(Cards("xpu", on_bus.get("xpu", [])))
-    return [cards for cards in found if cards.names]
+        found.append(Gpus("rocm", names, fault=_amd_fault()))
+    found.append(Gpus("xpu", on_bus.get("xpu", [])))
+    return [gpus for gpus in found if gpus.names]
 
 
-def _nvidia(on_bus: list[str]) -> Cards:
-    """A driver that works shows only the cards that this process was given."""
+def _nvidia(on_bus: list[str]) -> Gpus:
+    """A driver that works shows only the GPUs that this process was given."""
     import pynvml as nvml
 
     try:
@@ -54,9 +54,9 @@ def _nvidia(on_bus: list[str]) -> Cards:
         names, capabilities = [], {}
         for index in range(nvml.nvmlDeviceGetCount()):
             with contextlib.suppress(nvml.NVMLError):  # another job's, under Slurm
-                card = nvml.nvmlDeviceGetHandleByIndex(index)
-                names.append(nvml.nvmlDeviceGetName(card))
-                major, minor = nvml.nvmlDeviceGetCudaComputeCapability(card)
+                gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+                names.append(nvml.nvmlDeviceGetName(gpu))
+                major, minor = nvml.nvmlDeviceGetCudaComputeCapability(gpu)
                 capabilities[names[-1]] = 10 * major + minor
         driver, cuda = nvml.nvmlSystemGetDriverVersion(), nvml.nvmlSystemGetCudaDriverVersion()
     except nvml.NVMLError as error:
@@ -64,8 +64,8 @@ def _nvidia(on_bus: list[str]) -> Cards:
             "Install it, or reboot if it was just updated; "
             "start a container with `docker run --gpus all`."
         )
-        return Cards("cuda", on_bus, fault=f"NVIDIA's driver does not answer ({error}). {fix}")
-    return Cards("cuda", names, driver, cuda=cuda // 1000, capabilities=capabilities)
+        return Gpus("cuda", on_bus, fault=f"NVIDIA's driver does not answer ({error}). {fix}")
+    return Gpus("cuda", names, driver, cuda=cuda // 1000, capabilities=capabilities)
 
 
 def _amd_fault() -> str | None:
@@ -86,11 +86,11 @@ def _on_the_bus() -> dict[str, list[str]]:
         if not kind or not _read(folder / "class").startswith(_DISPLAY_OR_ACCELERATOR):
             continue
         is_small = (
-            kind == "rocm" and int(_read(folder / "mem_info_vram_total") or 0) < _SMALLEST_CARD
+            kind == "rocm" and int(_read(folder / "mem_info_vram_total") or 0) < _SMALLEST_GPU
         )
         is_built_in = kind == "xpu" and folder.name.split(":")[1] == "00"
         if not (is_small or is_built_in):
-            name = _read(folder / "product_name") or f"{vendor} card at {folder.name}"
+            name = _read(folder / "product_name") or f"{vendor} GPU at {folder.name}"
             found.setdefault(kind, []).append(name)
     return found
 

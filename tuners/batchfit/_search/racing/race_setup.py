@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Remarks
 from batchfit._search.question import Question
-from batchfit_probe.protocol.learning import OwnOptimizer, RunPlan, Trained
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan, Trained
 
 
-class Rehearsal(NamedTuple):
+class DryRun(NamedTuple):
     """What a run without training showed."""
 
     optimizer: OwnOptimizer
@@ -33,7 +33,7 @@ class TrainingBench(Protocol):
     def take_remarks(self) -> Callable[[], Remarks]:
         """What was seen since the last call."""
 
-    def rehearse(self, point: Point, accumulation: int) -> Rehearsal:
+    def dry_run(self, point: Point, accumulation: int) -> DryRun:
         """Begins the race, in a new process. Refuses a model that cannot be raced."""
 
     def begin_training(self, plan: RunPlan) -> Trained:
@@ -54,41 +54,41 @@ class Batch(NamedTuple):
         return self.size * self.accumulation
 
 
-class Setting(NamedTuple):
+class Candidate(NamedTuple):
     """What is raced."""
 
     batch: Batch
     learning_rate: float
 
     @classmethod
-    def of(cls, trial: Trial) -> Setting:
+    def of(cls, trial: Trial) -> Candidate:
         assert trial.training is not None and trial.learning_rate is not None
         return cls(Batch(trial.batch_size, trial.training.accumulation_steps), trial.learning_rate)
 
 
 @dataclass(frozen=True)
-class Course:
+class RaceSetup:
     """All that is fixed before the first run."""
 
     question: Question
-    baseline: Setting
+    baseline: Candidate
     # Samples a second, for each batch that fits.
     rates: Mapping[Batch, float]
-    rehearsal: Rehearsal
+    dry_run: DryRun
     is_rate_assumed: bool
 
-    def scaled(self, known: Setting, batch: Batch) -> Setting:
+    def scaled(self, known: Candidate, batch: Batch) -> Candidate:
         """In proportion for SGD, and by the square root for Adam and its like."""
         factor = (batch.samples / known.batch.samples) ** self._power
-        return Setting(batch, rounded(known.learning_rate * factor))
+        return Candidate(batch, rounded(known.learning_rate * factor))
 
-    def noise(self, setting: Setting) -> float:
+    def noise(self, setting: Candidate) -> float:
         """Equal for settings that the scaling rule turns into each other."""
         return setting.learning_rate / math.pow(setting.batch.samples, self._power)
 
     @property
     def _power(self) -> float:
-        name = self.rehearsal.optimizer.name.lower()
+        name = self.dry_run.optimizer.name.lower()
         return 1 if any(word in name for word in ("sgd", "lars", "by hand")) else 0.5
 
 

@@ -19,7 +19,7 @@ from batchfit._process.settings.base import (
     LEARNING_RATE,
     SIZE,
     Invocation,
-    Program,
+    KnownProgram,
     Setting,
     Value,
 )
@@ -37,13 +37,13 @@ _FIRST_SIZE, _ANY_RATE = 8, 1e-6
 _LONG_RUN = 1000
 
 
-class ScriptCommand:
+class ScriptLauncher:
     """`settings` has all that is varied, once `choose` has run; until then, the placeholders."""
 
     def __init__(self, job: Job, threads: int = 1) -> None:
         self._job = job
         script = Script(job["model"]["source"].partition(":")[2], job["root"])
-        self._program = Program(script, job["model"]["argv"], threads=threads)
+        self._program = KnownProgram(script, job["model"]["argv"], threads=threads)
         self.settings: dict[str, Setting] = dict(self._placeholders())
         self.options = [name for name in OPTIONS if name in self.settings]
         # None leaves it to what the script does.

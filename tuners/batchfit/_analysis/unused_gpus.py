@@ -1,4 +1,4 @@
-"""Why a framework does not use a card that the machine has, and the line that mends it."""
+"""Why a framework does not use a GPU that the machine has, and the line that fixes it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from batchfit._process.cards import Cards
+from batchfit._process.gpus import Gpus
 from batchfit_probe.protocol.messages import GpuSupport, Runtime
 
 _MASKS = {
@@ -33,7 +33,7 @@ class Cause:
     message: str
     # The user's own mask hides them.
     is_deliberate: bool = False
-    # Otherwise it holds only if the framework was seen to list none of the cards.
+    # Otherwise it holds only if the framework was seen to list none of the GPUs.
     is_certain: bool = True
 
 
@@ -50,53 +50,53 @@ class Installation:
     def name(self) -> str:
         return f"{self.runtime.framework} {self.runtime.framework_version}"
 
-    def why_unused(self, cards: Cards, listed: Sequence[str] = ()) -> Cause | None:
-        """`listed` names those of the cards that the framework lists. None if it can use all."""
+    def why_unused(self, gpus: Gpus, listed: Sequence[str] = ()) -> Cause | None:
+        """`listed` names those of the GPUs that the framework lists. None if it can use all."""
         if listed:
-            is_masked = len(listed) < len(cards.names) and (mask := self._mask(cards))
+            is_masked = len(listed) < len(gpus.names) and (mask := self._mask(gpus))
             hidden = Cause(f"{mask} hides the others.", True) if is_masked else None
-            return self._without_kernels(cards, listed) or hidden
-        if hidden := self._hidden(cards):
+            return self._without_kernels(gpus, listed) or hidden
+        if hidden := self._hidden(gpus):
             return hidden
-        message = cards.fault or self._wrong_build(cards) or self._unmet_needs(cards)
+        message = gpus.fault or self._wrong_build(gpus) or self._unmet_needs(gpus)
         if message:
             return Cause(message)
         said = f" It says: {self.support.complaint}" if self.support.complaint else ""
         return Cause(f"{self.name} is built for it, but does not find it.{said}", is_certain=False)
 
-    def _mask(self, cards: Cards) -> str | None:
-        names = (name for name in _MASKS.get(cards.kind, ()) if name in self.variables)
+    def _mask(self, gpus: Gpus) -> str | None:
+        names = (name for name in _MASKS.get(gpus.kind, ()) if name in self.variables)
         return next((f"{name}={shlex.quote(self.variables[name])}" for name in names), None)
 
-    def _hidden(self, cards: Cards) -> Cause | None:
-        for name in _MASKS.get(cards.kind, ()):
+    def _hidden(self, gpus: Gpus) -> Cause | None:
+        for name in _MASKS.get(gpus.kind, ()):
             value = self.variables.get(name)
             # Level Zero takes an empty mask for none.
-            if value is None or (not value and cards.kind == "xpu"):
+            if value is None or (not value and gpus.kind == "xpu"):
                 continue
             mask, entries = f"{name}={shlex.quote(value)}", value.replace(" ", "").split(",")
             if entries[0].lower() in _HIDING_ALL:
-                return Cause(f"{mask} hides every card. Run `unset {name}` to use them.", True)
-            is_beyond = entries[0].isdecimal() and int(entries[0]) >= len(cards.names)
-            if not cards.fault and (is_beyond or len(set(entries)) < len(entries)):
-                rule = f"numbers run from 0 to {len(cards.names) - 1}, and none may repeat"
-                return Cause(f"{mask} shows no card: {rule}. Correct it, or run `unset {name}`.")
+                return Cause(f"{mask} hides every GPU. Run `unset {name}` to use them.", True)
+            is_beyond = entries[0].isdecimal() and int(entries[0]) >= len(gpus.names)
+            if not gpus.fault and (is_beyond or len(set(entries)) < len(entries)):
+                rule = f"numbers run from 0 to {len(gpus.names) - 1}, and none may repeat"
+                return Cause(f"{mask} shows no GPU: {rule}. Correct it, or run `unset {name}`.")
         return None
 
-    def _wrong_build(self, cards: Cards) -> str | None:
+    def _wrong_build(self, gpus: Gpus) -> str | None:
         kinds = {"mps" if kind == "metal" else kind for kind in self.support.kinds}
-        if cards.kind == "mps" and self.support.machine != "arm64":
+        if gpus.kind == "mps" and self.support.machine != "arm64":
             fix = "Install an arm64 Python, and make the environment again with it."
             return f"This Python is for Intel Macs, and runs under Rosetta. {fix}"
-        if cards.kind in kinds:
+        if gpus.kind in kinds:
             return None
-        cause = f"This build of {self.name} has no support for {_PLATFORMS[cards.kind]}."
-        return f"{cause} {self._right_build(cards)}"
+        cause = f"This build of {self.name} has no support for {_PLATFORMS[gpus.kind]}."
+        return f"{cause} {self._right_build(gpus)}"
 
-    def _right_build(self, cards: Cards) -> str:
-        match self.runtime.framework, cards.kind:
+    def _right_build(self, gpus: Gpus) -> str:
+        match self.runtime.framework, gpus.kind:
             case "torch", "cuda":
-                return self._torch_for_nvidia(cards)
+                return self._torch_for_nvidia(gpus)
             case "torch", kind:
                 return self._reinstall_torch({"rocm": "rocm7.2", "xpu": "xpu"}.get(kind))
             case "tensorflow", "cuda":
@@ -108,42 +108,42 @@ class Installation:
             case "tvm", "cuda":
                 return f'Run `{self._pip} "apache-tvm[cuda]"`, or build TVM with USE_CUDA.'
             case "tvm", "rocm" | "mps":
-                return f"Build TVM with USE_{_PLATFORMS[cards.kind].upper()}."
-        return "Use PyTorch for this card."
+                return f"Build TVM with USE_{_PLATFORMS[gpus.kind].upper()}."
+        return "Use PyTorch for this GPU."
 
-    def _unmet_needs(self, cards: Cards) -> str | None:
-        if cards.kind != "cuda" or not self.support.cuda:
+    def _unmet_needs(self, gpus: Gpus) -> str | None:
+        if gpus.kind != "cuda" or not self.support.cuda:
             return None
         major, framework = int(self.support.cuda.partition(".")[0]), self.runtime.framework
-        if cards.cuda and cards.cuda < major:
+        if gpus.cuda and gpus.cuda < major:
             needed = f"driver {_DRIVER_FOR[major]}" if major in _DRIVER_FOR else "a newer driver"
             cause = f"{self.name} is built for CUDA {major}, which needs {needed}"
-            fix = self._torch_for_nvidia(cards) if framework == "torch" else "Upgrade the driver."
-            return f"{cause}; this one is {cards.driver}. {fix}"
+            fix = self._torch_for_nvidia(gpus) if framework == "torch" else "Upgrade the driver."
+            return f"{cause}; this one is {gpus.driver}. {fix}"
         if missing := ", ".join(self.support.missing_libraries):
             fix = f"Install CUDA {self.support.cuda} with its cuDNN, on LD_LIBRARY_PATH."
             fix = self._tensorflow_with_cuda() if framework == "tensorflow" else fix
             return f"{self.name} cannot find {missing}. {fix}"
         return None
 
-    def _without_kernels(self, cards: Cards, listed: Sequence[str]) -> Cause | None:
+    def _without_kernels(self, gpus: Gpus, listed: Sequence[str]) -> Cause | None:
         built = re.findall(r"(sm|compute)_(\d+)", " ".join(self.support.architectures))
         for name in listed if built else ():
             # Machine code runs within its major version, and PTX on anything newer.
-            if (own := cards.capabilities.get(name)) and not any(
+            if (own := gpus.capabilities.get(name)) and not any(
                 int(number) <= own and (form == "compute" or int(number) // 10 == own // 10)
                 for form, number in built
             ):
                 cause = f"{self.name} has no kernels for the {name} (compute capability {own / 10})"
-                return Cause(f"{cause}. {self._torch_for_nvidia(cards, own)}")
+                return Cause(f"{cause}. {self._torch_for_nvidia(gpus, own)}")
         return None
 
-    def _torch_for_nvidia(self, cards: Cards, capability: int | None = None) -> str:
-        capability = capability or max(cards.capabilities.values(), default=_OLDEST_IN_13)
+    def _torch_for_nvidia(self, gpus: Gpus, capability: int | None = None) -> str:
+        capability = capability or max(gpus.capabilities.values(), default=_OLDEST_IN_13)
         takes_13 = capability >= _OLDEST_IN_13
-        if takes_13 and (cards.cuda or 13) >= 13:
+        if takes_13 and (gpus.cuda or 13) >= 13:
             return self._reinstall_torch("cu130")
-        if capability <= _NEWEST_IN_12 and (cards.cuda or 12) >= 12:
+        if capability <= _NEWEST_IN_12 and (gpus.cuda or 12) >= 12:
             return self._reinstall_torch("cu126")
         major, index = (13, "cu130") if takes_13 else (12, "cu126")
         upgrade = f"Upgrade the driver to {_DRIVER_FOR[major]} or later."
@@ -176,10 +176,10 @@ def _apart(python: str, packages: str, reason: str) -> str:
     return f"{reason}, give it its own environment: run `{make}`, and pass --interpreter .venv-tf."
 
 
-def are_of(cards: Cards, device_kind: str) -> bool:
-    return cards.kind == ("mps" if device_kind == "metal" else device_kind)
+def are_of(gpus: Gpus, device_kind: str) -> bool:
+    return gpus.kind == ("mps" if device_kind == "metal" else device_kind)
 
 
-def named(cards: Cards) -> str:
-    counts = {name: cards.names.count(name) for name in cards.names}
+def named(gpus: Gpus) -> str:
+    counts = {name: gpus.names.count(name) for name in gpus.names}
     return ", ".join(f"{count} x {name}" if count > 1 else name for name, count in counts.items())

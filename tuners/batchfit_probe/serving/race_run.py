@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 
 from batchfit_probe.interfaces import Device, Learner
-from batchfit_probe.protocol.learning import RunPlan, Trained
+from batchfit_probe.protocol.race_messages import RunPlan, Trained
 
 # So that the first step of the warm-up is not wasted.
 _LEAST_SHARE = 0.05
 
 
-class TrainingRun:
+class RunningTraining:
     """One run, which goes on from where it was last stopped."""
 
     def __init__(self, learner: Learner, device: Device, plan: RunPlan, shapes_vary: bool) -> None:
