@@ -33,7 +33,7 @@ def _installed(framework="torch", kinds=("cuda",), python="3.12.1", variables=No
 
 
 @pytest.mark.parametrize(
-    ("installed", "cards", "expected"),
+    ("installed", "gpus", "expected"),
     [
         (_installed(kinds=()), _nvidia(), "`'/a b/py' -m pip install --force-reinstall torch"),
         (_installed(kinds=()), _nvidia(), "whl/cu130`"),

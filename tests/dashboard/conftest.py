@@ -37,5 +37,5 @@ def page(browser):
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     base = tmp_path_factory.mktemp("dashboard")
-    with serving(base, "--allow-code", base, STAND_IN_GPU="Stand-in A100") as running:
+    with serving(base, "--allow-code", base, STAND_IN_CARD="Stand-in A100") as running:
         yield running

@@ -8,6 +8,7 @@ import pytest
 from batchfit import Report
 from batchfit._analysis.conclusion import explain_failure
 from batchfit._analysis.options import with_option_results
+from batchfit._descriptor.spec import Spec
 from batchfit._render import rows, tables
 from batchfit._search.bench import Point
 from batchfit_probe.options.base import Place
@@ -58,7 +59,8 @@ class OptionBench(StandInBench):
 def search(bench, place=CPU, options="auto", **keys):
     result = Result(bench, place=place, options=options, **keys)
     if result.best:
-        result.best = with_option_results(result.best, result.outcome.history, options == "auto")
+        spec = Spec(model="python:model.py:build", options=options)
+        result.best = with_option_results(result.best, result.outcome.history, spec)
         result.options = {found.name: found for found in result.best.option_results}
     return result
 

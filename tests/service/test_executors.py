@@ -27,7 +27,7 @@ def service(request, tmp_path_factory):
             cluster = stack.enter_context(running_cluster())
             cluster.add_node(GPU, num_cpus=0)
             options += ["--executor", "ray", "--ray-address", cluster.address]
-        running = stack.enter_context(serving(base / "home", *options, STAND_IN_GPU=GPU))
+        running = stack.enter_context(serving(base / "home", *options, STAND_IN_CARD=GPU))
         running.base, running.cluster = base, cluster
         yield running
 

@@ -38,7 +38,7 @@ def service(tmp_path_factory):
         ("unused.py", ""),
     ):
         (base / name).write_text(text)
-    with serving(base / "home", "--allow-code", base, STAND_IN_GPU="Stand-in A100") as running:
+    with serving(base / "home", "--allow-code", base, STAND_IN_CARD="Stand-in A100") as running:
         yield running
 
 

@@ -81,7 +81,7 @@ def test_a_migrated_databases_answers_are_found_by_their_descriptors(stored, dat
 def test_a_service_serves_those_answers_and_honours_their_idempotency_keys(stored, tmp_path):
     restore(stored / "database.sql", f"sqlite:///{tmp_path}/batchfit.db")
     reports = stored_reports(stored / "database.sql")
-    with serving(tmp_path, STAND_IN_GPU="Stand-in A100") as service:
+    with serving(tmp_path, STAND_IN_CARD="Stand-in A100") as service:
         # The fourth ran a script, so its answer holds only on the machine that measured it.
         for number, pair in enumerate(_answers(stored)[:3]):
             spec, answer = pair["spec"], pair["answer"]

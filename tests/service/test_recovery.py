@@ -115,10 +115,10 @@ def test_a_database_outage_gives_503_and_then_recovers(tmp_path, postgres):
 
 @pytest.mark.long
 def test_a_job_whose_device_is_gone_says_so_and_then_fails(tmp_path):
-    with serving(tmp_path, STAND_IN_GPU="Stand-in A100") as service:
+    with serving(tmp_path, STAND_IN_CARD="Stand-in A100") as service:
         job = service.client.submit(stand_in({"launch": 999}, 65536, device="A100"))
         before = eventually(job.trials)
-    with serving(tmp_path, "--device-wait", "12s", STAND_IN_GPU="Stand-in H100") as service:
+    with serving(tmp_path, "--device-wait", "12s", STAND_IN_CARD="Stand-in H100") as service:
         job = service.client.job(job.id)
         assert "no node has cuda (Stand-in A100)" in eventually(lambda: job.reload().detail)
         with pytest.raises(JobFailedError, match="add such a node"):

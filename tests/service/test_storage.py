@@ -132,7 +132,7 @@ def test_every_schema_has_such_a_database():
     assert sorted(revisions) == [file.stem for file in sorted(SCHEMAS.glob("*.sql"))]
 
 
-def test_of_many_claims_one_wins_and_a_lane_holds_one_run(engine):
+def test_of_many_claims_one_wins_and_a_slot_holds_one_run(engine):
     jobs, queue = Jobs(engine), Queue(engine)
     jobs.add(SPEC, [NEED]), jobs.add(SPEC, [NEED])
     first, second = queue.open_runs()

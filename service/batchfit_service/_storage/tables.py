@@ -82,7 +82,7 @@ class RunRow(Base):
     attempt: Mapped[int] = mapped_column(default=0)
     losses: Mapped[int] = mapped_column(default=0)
     # While it runs: the device, which no other run can then have, and who answers for it.
-    slot: Mapped[str | None] = mapped_column(unique=True)
+    slot: Mapped[str | None] = mapped_column("lane", unique=True)
     owner: Mapped[str | None]
     lease_until: Mapped[float] = mapped_column(default=0.0)
     report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
