@@ -108,7 +108,7 @@ def test_a_cookie_alone_changes_nothing_and_is_secure_behind_tls(service):
         assert [
             status("DELETE", h) for h in (ours | secret, ours, secret, other_port | secret)
         ] == [404, 403, 403, 403]
-        assert status("GET", {}, cookie.replace("=1", "=2", 1)) == 401
+        assert status("GET", {}, cookie.replace("=", "=0", 1)) == 401
         # An old link is no error while signed in, and a whole link may be pasted as the token.
         assert http.get("/?token=old", headers={"Cookie": cookie}).status_code == 303
         pasted = {"token": f" {service.url}/?token={service.token}"}
