@@ -65,8 +65,8 @@ def _overrides(
         str | None,
         option(
             "NAME",
-            "throughput, largest, energy or learning.",
-            choices="throughput largest energy learning",
+            "training_time, throughput, largest, energy or learning.",
+            choices="auto training_time throughput largest energy learning",
         ),
     ] = None,
     batch_size: Annotated[str | None, option("N", "Measure this one size; no search.")] = None,

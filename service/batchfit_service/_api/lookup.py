@@ -42,7 +42,7 @@ class Lookup:
         if not found or len(found) < len(self._by_device):
             return None
         spec = self.spec
-        best = max(found, key=lambda answer: merit(answer, spec.objective))
+        best = max(found, key=lambda answer: merit(answer, spec._objective()))
         price = price_of(spec.price_per_hour, best.device, best.device_name)
         return repriced(best, price, spec.world_size)
 
@@ -65,8 +65,22 @@ class Lookup:
         return [(device, self._answer_on(device)) for _, device in requested]
 
     def _answer_on(self, device: Device) -> StoredRecommendation | None:
-        same = self._candidates(question_key=question_key(self.spec, device))
+        same = self._same_question(device)
         return next((c.answer for c in same if not any(self._failures(c, device))), None)
+
+    def _same_question(self, device: Device) -> Iterator[StoredAnswer]:
+        """Only running a job settles what `auto` stands for, so that is read from the answers."""
+        spec = self.spec
+        objectives = (spec._objective(has_own_size=True), "throughput")
+        for objective in (
+            dict.fromkeys(objectives) if spec.objective == "auto" else [spec.objective]
+        ):
+            key = question_key(spec._with_objective(objective), device)
+            for candidate in self._candidates(question_key=key):
+                baseline = candidate.answer.baseline
+                has_own_size = baseline is None or baseline.source == "observed"
+                if candidate.spec.objective == "auto" or spec._objective(has_own_size) == objective:
+                    yield candidate
 
     def _candidates(self, **filters: str) -> Iterator[StoredAnswer]:
         return self.service.results.candidates(job_id=self.job_id, **filters)
@@ -75,7 +89,7 @@ class Lookup:
         return list(itertools.islice(self._candidates(**filters), _EXPLAINED))
 
     def _misses(self, device: Device) -> list[Reason]:
-        if same := self._latest(question_key=question_key(self.spec, device)):
+        if same := list(itertools.islice(self._same_question(device), _EXPLAINED)):
             found = [(c, list(self._failures(c, device))) for c in same]
         else:
             others = self._latest(model=self.spec.model.source)
@@ -92,7 +106,11 @@ class Lookup:
 
     def _differences(self, candidate: StoredAnswer, device: Device) -> Iterator[Reason]:
         """Of a result that answers another question."""
-        specs = (candidate.spec, self.spec)
+        source = candidate.answer.baseline and candidate.answer.baseline.source
+        specs = [
+            spec._with_objective(spec._objective(has_own_size=source == "observed"))
+            for spec in (candidate.spec, self.spec)
+        ]
         then, now = (validity.flattened(question(spec)) for spec in specs)
         values = [validity.flattened(spec._masked().model_dump(mode="json")) for spec in specs]
         for key in then | now:

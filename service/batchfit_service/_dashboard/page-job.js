@@ -3,7 +3,7 @@ import { api, jobPath, query, request, rerunPath, submit, whenBack } from "./api
 import { download, fill, h, jobBadge, refill } from "./dom.js";
 import { titleOf } from "./format.js";
 import { continuePanel, showLookup } from "./job-panels.js";
-import { jobLink, when } from "./labels.js";
+import { jobLink, namedObjective, when } from "./labels.js";
 import { reportView } from "./report.js";
 import { actionButton, confirmed, keepDrawn, repeat } from "./states.js";
 
@@ -52,7 +52,7 @@ export async function jobPage({ show, id, signal }) {
   }
 
   async function render() {
-    const about = [job.spec.name && job.spec.model.source, job.spec.mode, job.spec.objective !== "throughput" && job.spec.objective, job.device, job.report?.origin === "published" && "published"];
+    const about = [job.spec.name && job.spec.model.source, job.spec.mode, namedObjective(job.report?.objective ?? job.spec.objective), job.device, job.report?.origin === "published" && "published"];
     const earlier = job.resumed_from && [" · ", jobLink(job.resumed_from, "continues an earlier job")];
     const number = ++latest;
     const data = await request(`/views${path}`, { signal });

@@ -2,7 +2,7 @@
 import { api, query, submit } from "./api.js";
 import { h, statusBadge } from "./dom.js";
 import { bytes, figure, titleOf } from "./format.js";
-import { subtext, costs, gain, jobLink, placeOf, rates, setting, when } from "./labels.js";
+import { costs, gain, jobLink, namedObjective, placeOf, rates, setting, subtext, when } from "./labels.js";
 import { listPage } from "./list.js";
 import { actionButton, empty } from "./states.js";
 
@@ -15,7 +15,7 @@ const STATUSES = ["status", "Any status", ["queued", "running", "succeeded", "fa
 const KINDS = ["device", "Any device", ["cpu", "cuda", "rocm", "mps", "metal", "xpu"]];
 
 const named = (id, title, model) => [jobLink(id, title), title !== model && h("div.small.muted", null, model)];
-const modeOf = (mode, objective) => [mode, objective !== "throughput" && subtext(objective)];
+const modeOf = (mode, objective) => [mode, subtext(namedObjective(objective))];
 const costOf = (best) => (
   best.cost_per_million_samples == null ? null : [costs(best, best.cost_per_million_samples), best.price_per_hour != null && subtext(`at ${figure(best.price_per_hour)} an hour`)]);
 const created = { title: "Created", by: "created", cell: (row) => when(row.created_at) };

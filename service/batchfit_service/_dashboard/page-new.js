@@ -72,7 +72,7 @@ function guidedForm(signal) {
       group("options", "Options (each is kept only if it gains)",
         h("div.row", null, chip("options", "auto", false, "all that apply"), OPTIONS.map((name) => chip("options", name, false, name))))),
     section("Goal and limits", h("div.fields", null,
-      select("objective", "Goal", { throughput: "Fastest", largest: "Largest that fits", energy: "Least energy", learning: "Learns soonest" }),
+      select("objective", "Goal", { auto: "Automatic", training_time: "The same model, sooner", throughput: "Fastest", largest: "Largest that fits", energy: "Least energy", learning: "Learns soonest" }),
       field("baseline.learning_rate", "Your learning rate today", { placeholder: "Your optimizer's", inputmode: "decimal" }),
       field("baseline.accumulation_steps", "Your accumulation steps today", { placeholder: "1", inputmode: "numeric" }),
       field("limits.memory", "Memory", { placeholder: "What is free, or 8GiB" }),

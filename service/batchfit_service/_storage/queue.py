@@ -262,6 +262,7 @@ def _as_ours(report: Report, spec: Spec) -> Report:
     """On a cluster the worker had a copy of the root."""
     changes: dict[str, object] = {"spec": spec, "origin": "service"}
     if report.environment and report.fingerprint:
-        key = question_key(spec, report.environment.devices[0])
+        asked = spec._with_objective(report._question().objective)
+        key = question_key(asked, report.environment.devices[0])
         changes["fingerprint"] = fingerprint(key, report.workload)
     return report.model_copy(update=changes)

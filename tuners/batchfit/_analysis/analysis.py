@@ -14,6 +14,7 @@ from batchfit._analysis.prices import delivered_rate, price_of, repriced
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._analysis.validation import eval_batch_size
 from batchfit._analysis.warnings import Findings, warnings_for
+from batchfit._analysis.whole_run import advise_on_validation, with_whole_run
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.benches.base import DeviceBench
@@ -100,7 +101,8 @@ def _explain(
         best = best._replace(confirmed=False)
         cause = "The project's code changed between attempts, so the trials are of two versions."
         bench.notes.append(Note("code_changed", f"{cause} Tune again."))
-    best = bench.amended(best)
+    best = with_whole_run(bench.amended(best), history)
+    advice += advise_on_validation(best, history)
     if samples := bench.epoch_samples(question.dataset_size):
         best = _with_epoch(best, samples, question, bool(bench.data and bench.data.drops_last))
     price = price_of(spec.price_per_hour, bench.device.id, bench.device.name)

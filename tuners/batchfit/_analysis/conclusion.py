@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from batchfit._analysis.generation import with_generation
+from batchfit._analysis.same_result import with_same_result
 from batchfit._analysis.sentence import sentence
 from batchfit._errors import JobError
 from batchfit._records.recommendation import Recommendation
@@ -63,7 +64,7 @@ def recommend(outcome: Outcome) -> Recommendation:
         reason="",
         **(_gain_fields(gain, question) if gain else {}),
     )
-    best = with_generation(best, trial)
+    best = with_same_result(with_generation(best, trial), history)
     return best._replace(reason=sentence(best, outcome))
 
 

@@ -43,15 +43,19 @@ def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
 
 
 def repriced(best: _Best, price: float | None, world_size: int) -> _Best:
-    seconds = best.seconds_per_epoch
-    per_epoch = None if price is None or seconds is None else price / 3600 * seconds * world_size
+    def cost_of(seconds: float | None) -> float | None:
+        return None if price is None or seconds is None else price / 3600 * seconds * world_size
+
+    baseline = best.baseline
     per_million = cost_per_million(price, delivered_rate(best))
     tokens = (best.tokens_per_second or 0) / best.samples_per_second * delivered_rate(best)
     return best._replace(
         price_per_hour=price,
         cost_per_million_samples=per_million,
         cost_per_million_tokens=cost_per_million(price, tokens) if tokens else None,
-        cost_per_epoch=per_epoch,
+        cost_per_epoch=cost_of(best.seconds_per_epoch),
+        cost_per_run=cost_of(best.run_seconds),
+        baseline=baseline and baseline._replace(cost_per_run=cost_of(baseline.run_seconds)),
     )
 
 

@@ -22,11 +22,8 @@ def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
         "limits.effective_batch_size to keep them."
     )
     if is_large_raise(before, best.batch_size):
-        keep, race = _commands(spec, before * spec.world_size)
-        fix = (
-            f"learning, and can slow it: race it with {race}, or forgo larger batches with {keep}."
-        )
-        fix += spec._program().learning_caveat
+        keep, test = _commands(spec, before * best.accumulation_steps * spec.world_size)
+        fix = f"learning, and can slow it: test it with {test}, or keep your batch with {keep}."
     return Note("recipe_change", f"{change} {fix}")
 
 
@@ -34,8 +31,7 @@ def _commands(spec: Spec, effective: int) -> tuple[str, str]:
     lacks_data = takes(spec._keys(), "dataset.source") and not spec.dataset.source
     if any(source.scheme == "live" for source in spec._sources().values()):
         keep = f"limits={{'effective_batch_size': {effective}}}"
-        race = "objective='learning'" + (", dataset=YOUR_DATA" if lacks_data else "")
-        return f"`tune(..., {keep})`", f"`tune(..., {race})`"
-    race = "--objective learning" + (" --dataset YOUR_DATA" if lacks_data else "")
-    race += spec._program().arguments_for_learning(spec._keys())
-    return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {race}`"
+        test = "objective='training_time'" + (", dataset=YOUR_DATA" if lacks_data else "")
+        return f"`tune(..., {keep})`", f"`tune(..., {test})`"
+    test = "--objective training_time" + (" --dataset YOUR_DATA" if lacks_data else "")
+    return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {test}`"

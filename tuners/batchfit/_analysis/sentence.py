@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from batchfit._analysis.same_result import grounds, what_more
 from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point
@@ -16,6 +17,11 @@ from batchfit._units import format_bytes, format_duration, format_rate
 
 
 def sentence(best: Recommendation, outcome: Outcome) -> str:
+    why = f"{grounds(best.same_result)}." if best.verdict == "use" and best.same_result else None
+    return " ".join(filter(None, (_verdict(best, outcome), why, what_more(best, outcome.history))))
+
+
+def _verdict(best: Recommendation, outcome: Outcome) -> str:
     assert outcome.answer is not None
     question, gain = outcome.history.question, outcome.answer.winner
     objective = OBJECTIVES[question.objective]
@@ -24,6 +30,8 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
         setting += (
             f"{', and' if best.options else ' with'} {best.accumulation_steps} accumulation steps"
         )
+    if best.learning_rate:
+        setting += f", at a learning rate of {best.learning_rate:g}"
     samples, tokens = question.mode.samples, question.mode.tokens
     speed = f"{format_rate(best.samples_per_second)} {samples}/s"
     if best.estimated:
@@ -42,6 +50,8 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
         )
     if stays and question.has_fixed_size:
         return f"Measured {setting}: {figures}."
+    if stays and what_more(best, outcome.history):
+        return f"Keep {setting}: {figures}."
     if stays and not objective.remark:
         return f"Keep {setting}: {figures}; {_why_it_stays(gain, question)}."
     # A search that was cut short may not have reached the limit.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from batchfit._analysis.conclusion import main_run
 from batchfit._analysis.options import warn_of_compiling
 from batchfit._analysis.recipe import recipe_change
+from batchfit._analysis.whole_run import warn_of_unreached
 from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
@@ -69,6 +70,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
         )
     if not findings.recommendation:
         return
+    yield from warn_of_unreached(history)
     for variant, own in history.variants.items():
         if not own.failures_to_report(Point.of(findings.recommendation).variant):
             continue
@@ -169,7 +171,10 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"{format_duration(best.batch_size / best.samples_per_second)}, which did not fit in "
             "the time left. Raise limits.time to confirm them.",
         )
-    interval = OBJECTIVES[spec.objective].compares_speed and best.samples_per_second_interval
+    interval = (
+        OBJECTIVES[outcome.history.question.objective].compares_speed
+        and best.samples_per_second_interval
+    )
     doubt = math.log(interval[1] / best.samples_per_second) if interval else 0
     if interval and doubt > POLICY.noisy_half_width and not _stands_out(outcome, best):
         low, high = map(format_rate, interval)
@@ -203,7 +208,8 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
         )
     before = outcome.history.question.baseline.batch_size
     changes_recipe = outcome.history.question.trains and not spec.limits.effective_batch_size
-    if changes_recipe and best.batch_size != before and best.verdict != "inconclusive":
+    changes_recipe &= best.same_result is None and best.batch_size != before
+    if changes_recipe and best.verdict != "inconclusive":
         yield recipe_change(spec, best, before)
 
 

@@ -15,6 +15,8 @@ _IN_BRACES = re.compile(r"(?<![$\w])\{([\w-]+)\}")
 # A whole argument, or all that follows its `=`.
 _WHOLE_VALUE = re.compile(r"(?:[^{}]*=)?\{([\w-]{1,40})\}")
 _ESCAPED = re.compile(r"\{([\w-]{1,40})(!*)!\}")
+# The objectives that never choose a learning rate.
+_FIXED_RATE = ("throughput", "largest", "energy")
 _LEAST_LIKENESS = 0.85
 # `${learning_rate}` is a reference of the script's own, as in Hydra, and is never filled in.
 RATE = re.compile(r"(?<!\$)\{learning_rate\}")
@@ -25,9 +27,9 @@ def check_placeholders(keys: Mapping[str, Any]) -> None:
     argv = keys.get("model.argv", [])
     named = {name for word in argv for name in _IN_BRACES.findall(word)}
     _refuse_misspellings(argv)
-    has_rate = "baseline.learning_rate" in keys or keys.get("objective") == "learning"
-    if "learning_rate" in named and not has_rate:
-        fix = "write the rate in its place, or race it with objective: learning"
+    is_given = "baseline.learning_rate" in keys
+    if "learning_rate" in named and not is_given and keys.get("objective") in _FIXED_RATE:
+        fix = "write the rate in its place, or set baseline.learning_rate"
         raise conflict("model.argv", f"{{learning_rate}} has no value; {fix}")
     asked = keys.get("options", [])
     if asked == "auto":

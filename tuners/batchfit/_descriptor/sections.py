@@ -282,7 +282,7 @@ class Baseline(Section):
     learning_rate: _LearningRate | None = None
     """By default your optimizer's. It also fills a script's `{learning_rate}`."""
     accumulation_steps: Count | None = None
-    """For `objective: learning`: batches for each update; by default a trainer's, else 1."""
+    """Batches for each update; by default a script's or a trainer's own, else 1."""
 
 
 class Limits(Section):

@@ -50,7 +50,7 @@ _MOST_PROBLEMS, _MOST_UNKNOWN_KEYS, _MESSAGE_END = 20, 3, 300
 _SECTIONS = {"model", "dataset", "baseline", "limits"}
 _TARGET_KEYS = {"classes", "target_shape"}
 _Mode = Literal["train", "infer", "generate"]
-_Objective = Literal["throughput", "largest", "energy", "learning"]
+_Objective = Literal["auto", "training_time", "throughput", "largest", "energy", "learning"]
 _Sampler = Literal["guided", "tpe", "gp", "random", "grid"]
 
 
@@ -100,9 +100,10 @@ class Spec(Section):
     """`auto`, an id such as `cuda:0`, or words of a GPU's name. A list or `all` compares them."""
     dtypes: Literal["auto"] | list[str] = "auto"
     """The precisions to try, such as `fp32` and `bf16`; `auto` takes those the device has."""
-    objective: Annotated[_Objective, choice(_Objective)] = "throughput"
-    """The most samples a second, the largest batch that fits, the fewest joules a sample, or
-    the least time to a loss."""
+    objective: Annotated[_Objective, choice(_Objective)] = "auto"
+    """The shortest run that learns as well as yours, the most samples a second, the largest batch
+    that fits, the fewest joules a sample, or the least time to a loss. `auto` is the first where
+    there is a training of yours to keep, and else the second."""
     tolerance: Share = 0.02
     """Among points this close to the best, the highest precision wins, then the smallest batch."""
     baseline: Baseline = Baseline()
@@ -290,6 +291,19 @@ class Spec(Section):
         if has_masks(self.model.argv):
             cause = f"{MASK} stands for a token or password whose value is not known here"
             raise SpecError([("model.argv", f"{cause}; {fix}")])
+
+    def _objective(self, has_own_size: bool = False) -> str:
+        """What `auto` stands for. `has_own_size` says whether the data brings a batch size, which
+        only a probe can tell."""
+        if self.objective != "auto":
+            return self.objective
+        has_size = has_own_size or bool(self.baseline.batch_size)
+        trains = self.mode == "train" and not self._has_fixed_size()
+        is_users = trains and self._program().has_recipe(self._keys(), has_size)
+        return "training_time" if is_users else "throughput"
+
+    def _with_objective(self, objective: str) -> Spec:
+        return self.model_copy(update={"objective": objective})
 
     def _has_fixed_size(self) -> bool:
         return has_fixed_size(self.model_dump(include={"limits", "baseline"}))

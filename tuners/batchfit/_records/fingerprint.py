@@ -25,6 +25,10 @@ def question(spec: Spec) -> dict[str, Any]:
         exclude_defaults=True,
         exclude={**dict.fromkeys(_NOT_THE_QUESTION, True), "limits": {"time"}},
     )
+    # `auto` is the question that it stands for, and throughput was the first default.
+    keys["objective"] = spec._objective()
+    if keys["objective"] == "throughput":
+        del keys["objective"]
     if not spec._names_files():
         keys.pop("root", None)
     return {key: value for key, value in keys.items() if value != {}}

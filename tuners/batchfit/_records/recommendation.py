@@ -9,7 +9,9 @@ from pydantic import field_serializer
 
 from batchfit._records.base import Record
 from batchfit._records.learning import Learning
+from batchfit._records.same_result import SameResult
 from batchfit._records.trial import Latency, Options
+from batchfit._records.whole_run import Bound
 from batchfit._secrets.arguments import mask_command, restore_command
 
 Bottleneck = Literal["compute", "overhead", "memory", "input", "transfer"]
@@ -43,6 +45,10 @@ class BaselineResult(Record):
     """With your loader as given."""
     source: BaselineSource | None = None
     """`stated` in the descriptor, `observed` in your loader, or else `assumed`."""
+    run_seconds: float | None = None
+    """Its whole run, estimated; null if the length is unknown."""
+    cost_per_run: float | None = None
+    """The same at the device's price."""
 
 
 class StepSplit(Record):
@@ -154,7 +160,8 @@ class SettingChange(Record):
     """One value that the answer changes in your program."""
 
     setting: str
-    """`batch_size`, `accumulation_steps`, `dtype`, `learning_rate`, or an option's name."""
+    """`batch_size`, `accumulation_steps`, `dtype`, `learning_rate`, an option's name, or
+    `step_count` for a number of steps that follows the effective batch."""
     before: bool | int | float | str | None = None
     """What it runs with today; null if that could not be seen."""
     after: bool | int | float | str
@@ -194,7 +201,9 @@ class Recommendation(Record):
     accumulation_steps: int = 1
     """Batches for each optimizer step, to reach `limits.effective_batch_size`."""
     learning_rate: float | None = None
-    """For `objective: learning`; null if the loss did not fall enough to tell."""
+    """The rate to train with; null where yours stays, or a race's loss did not fall enough."""
+    same_result: SameResult | None = None
+    """For `objective: training_time`: why it is expected to train as good a model as yours."""
     learning: Learning | None = None
     """For `objective: learning`: what the race showed."""
     eval_batch_size: int | None = None
@@ -212,7 +221,14 @@ class Recommendation(Record):
     estimated: bool = False
     """For generation: whether the rates are the shortcut's, since no full call fitted the time."""
     peak_memory_bytes: int | None = None
-    """The most memory in use, the warm-up included."""
+    """The most memory in use, the warm-up included; over the parts in `memory_covers`, if set."""
+    memory_covers: list[str] | None = None
+    """For a script or a trainer: the parts of the run whose memory was measured, of `start`,
+    `training`, `inference`, `validation`, `saving`, `longest_samples`, `all_epochs` and `end`."""
+    run_seconds: float | None = None
+    """The whole run, estimated, with start-up, validation and saving; null if it has no length."""
+    run_bound: Bound | None = None
+    """What ends it: `epochs`, `updates`, `steps_per_epoch`, `environment_steps` or `unknown`."""
     latency_ms: Latency | None = None
     """Of individually synchronised calls."""
     speedup: float | None = None
@@ -255,6 +271,8 @@ class Recommendation(Record):
     """The same for the tokens of `tokens_per_second`."""
     cost_per_epoch: float | None = None
     """For all `world_size` devices."""
+    cost_per_run: float | None = None
+    """The same for `run_seconds`."""
     left_out: dict[str, float] | None = None
     """For a script: the shares of the watched time that are not in the rate, as `validation`,
     `saving` and `between_epochs`. Start-up is not watched time."""

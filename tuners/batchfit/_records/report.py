@@ -18,6 +18,8 @@ class ReportRecord(Record):
     """Rises only when a key changes its meaning."""
     spec: Spec
     """The descriptor, with its defaults."""
+    objective: str | None = None
+    """The descriptor's, or what `auto` became. Null in reports from before there was `auto`."""
     status: Literal["succeeded", "failed", "cancelled"]
     """How the job ended."""
     error: Message | None = None
@@ -52,3 +54,7 @@ class ReportRecord(Record):
     """What may make the answer wrong for you."""
     advice: list[Message] = []
     """What else would make the workload faster."""
+
+    def _question(self) -> Spec:
+        """The descriptor, with the objective that was pursued."""
+        return self.spec._with_objective(self.objective or self.spec._objective())

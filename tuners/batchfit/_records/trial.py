@@ -6,6 +6,8 @@ from typing import Literal
 
 from batchfit._records.base import Message, Record
 from batchfit._records.learning import TrainingRun
+from batchfit._records.same_result import TrainingTest
+from batchfit._records.whole_run import WholeRun
 
 TrialStatus = Literal[
     "ok",
@@ -21,7 +23,17 @@ TrialStatus = Literal[
     "interrupted",
 ]
 Purpose = Literal[
-    "search", "finalist", "confirm", "baseline", "comparison", "recheck", "option", "repeat", "race"
+    "search",
+    "finalist",
+    "confirm",
+    "baseline",
+    "comparison",
+    "recheck",
+    "option",
+    "repeat",
+    "race",
+    "whole_run",
+    "training_test",
 ]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 Options = dict[str, bool | int]
@@ -98,8 +110,9 @@ class Trial(Record):
     purpose: Purpose = "search"
     """Why it was made. `comparison` is a further run of the answer against the baseline,
     `recheck` asks whether a size that worked still does, `option` is a run with or without an
-    option that is being tried, `repeat` is a further long run of a fixed size, and `race` is real
-    training for `objective: learning`."""
+    option that is being tried, `repeat` is a further long run of a fixed size, `race` is real
+    training for `objective: learning`, `whole_run` takes the program to its end, and
+    `training_test` asks whether a setting learns as yours does."""
     tried: Tried | None = None
     """For a run with an option that is being tried."""
     status: TrialStatus = "ok"
@@ -136,9 +149,13 @@ class Trial(Record):
     full_calls: Timing | None = None
     """For generation by the shortcut: the real calls that confirmed it."""
     learning_rate: float | None = None
-    """For a run of a race."""
+    """Where the trial sets one."""
     training: TrainingRun | None = None
     """For a run of a race: its losses."""
+    training_test: TrainingTest | None = None
+    """For a test of training: its losses."""
+    whole_run: WholeRun | None = None
+    """For a run to the program's end: its length, and what was seen of it."""
     memory_growth_bytes_per_step: int | None = None
     """How fast memory kept growing in a long run; 0 if it did not."""
     elapsed_seconds: float = 0.0

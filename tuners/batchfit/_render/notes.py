@@ -33,6 +33,7 @@ _CAUSES = (
     _Cause("device_busy noisy", "other processes were using the device"),
     _Cause("noisy", "timings varied widely"),
     _Cause("files_unprotected"),
+    _Cause("run_not_covered"),
     _Cause("eval_too_large eval_results"),
     _Cause("partial_scan"),
     _Cause("upload_stopped hosts_reached"),

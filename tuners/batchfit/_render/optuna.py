@@ -22,7 +22,7 @@ def to_study(report: ReportRecord) -> optuna.Study:
     options = dict(option for point in points for option in point.options)
     space = search_space(min(points).batch_size, max(points).batch_size, dtypes, options)
     for trial in report.trials:
-        value = OBJECTIVES[report.spec.objective].value(trial)
+        value = OBJECTIVES[report._question().objective].value(trial)
         excess = constraints(trial, report.memory_budget_bytes, report.spec.limits)
         study.add_trial(frozen(trial, value, space, excess))
     return study

@@ -34,13 +34,15 @@ def why_not_the_peak(report: ReportRecord) -> str | None:
 
 
 def _cause(report: ReportRecord, theirs: list[Trial], own: list[Trial]) -> str:
-    best, spec, first = report.recommendation, report.spec, theirs[0]
+    best, first = report.recommendation, theirs[0]
     assert best is not None
     if failed := next((trial for trial in theirs if trial.status not in PASSED), None):
         message = (failed.message or failed.status).partition("\n")[0][:200]
         return f"it did not pass: {message}"
-    if spec.objective != "throughput":
-        return f"the objective is {spec.objective}, not speed"
+    if best.same_result:
+        return "it was not shown to learn as well, or to shorten the run by enough"
+    if (objective := report._question().objective) != "throughput":
+        return f"the objective is {objective}, not speed"
     if first.runtime != best.runtime:
         return f"it ran on the {first.runtime} runtime, for comparison only"
     if first.device != best.device:

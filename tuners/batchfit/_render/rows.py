@@ -11,7 +11,7 @@ from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
-from batchfit._render import notes, option_rows, race_rows
+from batchfit._render import notes, option_rows, race_rows, whole_run
 from batchfit._render.facts import Fact, as_milliseconds, as_percent, as_seconds, gain_fact, shown
 from batchfit._render.views import view_of
 from batchfit._secrets.arguments import mask_command
@@ -27,6 +27,7 @@ _PURPOSES = {
     "recheck": "recheck of a size that worked",
     "option": "run against an option",
     "repeat": "repeat in a new process",
+    "whole_run": "run to the end, skipping steps",
 }
 _VERDICTS = {
     "use": "Batch size to use",
@@ -69,7 +70,8 @@ def headline(report: ReportRecord) -> str:
             warnings = [warning for warning in warnings if warning.code != "noisy"]
         *others, last = notes.ranked(warnings).doubts or [""]
         doubts = ", ".join(others) + (", and " if others else "") + last
-        return f"{best.reason} But {doubts}." if doubts else best.reason
+        sentences = (whole_run.lead(best), best.reason, doubts and f"But {doubts}.")
+        return " ".join(filter(None, sentences))
     if report.error:
         return report.error.message
     return "Cancelled before anything could be recommended."
@@ -119,7 +121,7 @@ def mark(best: Recommendation) -> str:
 def trial_labels(trial: Trial) -> list[str]:
     """Why and when a trial was made, unless it is a plain step of this job's search."""
     purpose = f"trying {trial.tried.name}" if trial.tried else _PURPOSES.get(trial.purpose)
-    purpose = race_rows.trial_words(trial) or purpose
+    purpose = race_rows.trial_words(trial) or whole_run.test_words(trial) or purpose
     return list(filter(None, (purpose, ("resumed" if trial.resumed else ""))))
 
 
@@ -147,7 +149,10 @@ def trial_rows(trials: Sequence[Trial], best: Recommendation | None = None) -> l
         )
         chosen = best and best.verdict != "inconclusive" and (best.batch_size, label(best))
         is_chosen = (trial.batch_size, label(trial)) == chosen
-        is_chosen &= best is not None and trial.learning_rate == best.learning_rate
+        has_rate = trial.learning_rate or (best and best.learning)
+        is_chosen &= best is not None and (
+            not has_rate or trial.learning_rate == best.learning_rate
+        )
         rows.append(TrialCells(cells, label(trial), is_chosen))
     return rows
 
@@ -183,6 +188,7 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     yield from view_of(report.spec).speed_facts(best)
     budget = shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
     yield Fact("Peak memory", shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
+    yield from whole_run.facts(best)
     if (limit := report.spec.limits.latency_ms) and best.latency_ms:
         p95, allowed = (
             as_milliseconds(best.latency_ms.p95),

@@ -31,7 +31,7 @@ class Report(ReportRecord):
             vars(self).update(vars(redactor.record(self)), spec=self.spec._masked())
             if self.fingerprint and self.environment and self.environment.devices:
                 # In an older file, it is a digest of the secrets too.
-                key = question_key(self.spec, self.environment.devices[0])
+                key = question_key(self._question(), self.environment.devices[0])
                 vars(self)["fingerprint"] = fingerprint(key, self.workload)
         return self
 

@@ -143,7 +143,7 @@ class StoredRecommendation(Recommendation):
                 model=spec.model.source,
                 mode=spec.mode,
                 name=spec.name,
-                fingerprint=fingerprint(question_key(spec, device), report.workload),
+                fingerprint=fingerprint(question_key(report._question(), device), report.workload),
                 workload_id=workload_id(spec, report.workload),
                 origin=report.origin,
                 git_commit=report.git_commit,

@@ -18,8 +18,8 @@ _LONGEST_ANSWER, _LONG_BY_RIGHT = 2**16, {"command", "learning"}
 _ABOVE_ZERO = {"batch_size", "accumulation_steps", "steps", "samples", "seconds"}
 _ABOVE_ZERO |= {"learning_rate", "race_seconds"}
 _RATES = {"samples_per_second", "end_to_end_samples_per_second", "speedup", "end_to_end_speedup"}
-# The descriptor has its own rules, and a fitted line may begin below zero.
-_UNCHECKED = {"spec", "rule_of_thumb", "options"}
+# The descriptor has its own rules, and a fitted line or a gradient may be below zero.
+_UNCHECKED = {"spec", "rule_of_thumb", "options", "gradient"}
 _LARGEST = {"batch_size": 2**31, "accumulation_steps": 2**31}
 _LARGEST_LOSS = 1e308
 # In characters. Lists show the first of these in every row.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -9,7 +10,9 @@ from typing import NamedTuple, Protocol
 from batchfit._records.base import Message
 from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Recommendation
+from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, StopReason, Trial
+from batchfit._records.whole_run import WholeRun
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Block, Feed, WarmUp
 
@@ -81,6 +84,8 @@ class Abilities:
     times_loader: bool = False
     # Whether its steps are calls of `generate`.
     generates: bool = False
+    # Whether it can take the user's program to its end.
+    runs_to_end: bool = False
     # Whether a newly started process is already waiting for the first confirmation.
     has_spare: bool = False
     # For a newly started process, and for one that replaces a used one.
@@ -115,6 +120,41 @@ class Bench(Protocol):
 
     def run(self, steps: int) -> Block:
         """Time this many batches at the trial's point."""
+
+
+class RunToEnd(NamedTuple):
+    """The keys are the trial's."""
+
+    whole_run: WholeRun
+    peak_memory_bytes: int | None
+
+
+class WholeProgram(Protocol):
+    """What a bench adds where the user brings a whole training, with its length."""
+
+    def run_to_end(
+        self, point: Point, accumulation: int, learning_rate: float | None, seconds: float
+    ) -> RunToEnd:
+        """As the answer would be applied, skipping most steps. It gives up after `seconds`."""
+
+
+class Recipe(NamedTuple):
+    """How the user trains today, beside the baseline's size and dtype."""
+
+    accumulation: int = 1
+    # Whether a trial can be given another.
+    can_accumulate: bool = False
+    # Why training cannot be tested at all, as a clause.
+    why_untestable: str | None = None
+
+
+class TestsTraining(Protocol):
+    """What a bench adds for `objective: training_time`."""
+
+    def test_training(
+        self, point: Point, learning_rate: float | None, test: TrainingTest
+    ) -> Iterator[TrainingTest]:
+        """Fills `test` in, from the job's starting weights: first its start, then each stretch."""
 
 
 class OwnSteps(Protocol):

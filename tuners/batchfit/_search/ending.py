@@ -29,15 +29,18 @@ class Answer(NamedTuple):
     winner: Gain | None
 
 
-def winner(forecast: Forecast) -> Point:
-    """The point that was confirmed, or else the one to confirm."""
+def winner(forecast: Forecast, among: list[Point] | None = None) -> Point:
+    """The point that was confirmed, or else the one to confirm. By default it is chosen among
+    those that are known to fit for the whole run."""
     history, question = forecast.history, forecast.question
     for trial in history.current:
         is_confirmed = trial.purpose == "confirm" and trial.status == "ok"
         if is_confirmed and history.can_answer(Point.of(trial)):
             return Point.of(trial)
     objective, baseline = OBJECTIVES[question.objective], question.baseline
-    best = objective.choose(forecast, forecast.ranking)
+    admitted = objective.admitted(forecast)
+    among = among or [*filter(history.whole_runs.vouches_for, admitted)] or admitted
+    best = objective.choose(forecast, among)
     if not _baseline_competes(forecast):
         return best
     margin = math.log1p(question.tolerance) if question.knows_baseline else 0.0
@@ -50,7 +53,7 @@ def winner(forecast: Forecast) -> Point:
     def optimistic_gain(point: Point) -> float:
         return forecast.log_rate(point) + forecast.doubt(point) - forecast.log_rate(baseline)
 
-    rival = next((point for point in forecast.ranking if point != baseline), baseline)
+    rival = next((point for point in among if point != baseline), baseline)
     return rival if optimistic_gain(rival) > margin else baseline
 
 
@@ -101,7 +104,9 @@ def verdict(forecast: Forecast, found: Answer, is_cut_short: bool) -> Verdict:
     question, gain = forecast.question, found.winner
     stays = found.point == question.baseline
     is_proven = gain is not None and not stays and gain.seen.interval[0] > 1
-    if is_cut_short and not is_proven and (has_barely_begun(forecast) or lacks_long_runs(forecast)):
+    is_open = has_barely_begun(forecast) or lacks_long_runs(forecast)
+    is_open |= stays and OBJECTIVES[question.objective].next_test(forecast) is not None
+    if is_cut_short and not is_proven and is_open:
         return "inconclusive"
     return "keep" if stays else "use"
 

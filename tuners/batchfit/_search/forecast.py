@@ -90,6 +90,14 @@ class Forecast:
         seconds = self.costs.loader(point)
         return seconds if seconds < self.policy.confirm_remaining_share * self.remaining else 0.0
 
+    def whole_run_cost(self, point: Point) -> float:
+        """As long as the first one took, with this point's steps."""
+        first = self.history.whole_runs.own
+        if not (first and first.whole_run and Point.of(first).variant in self.curves):
+            return self.costs.new_probe
+        slower = self.step_seconds(point) - self.step_seconds(Point.of(first))
+        return first.elapsed_seconds + first.whole_run.batches_run * max(0.0, slower)
+
     def confirm_cost(self, point: Point) -> float:
         """The least that a confirmation takes."""
         step = max(self.step_seconds(point), self.block_seconds)
@@ -170,8 +178,10 @@ class Forecast:
     def _confirmation_start(self, point: Point) -> float:
         """The check compiles too. Without dropout its graph is a new one, as for another size."""
         costs = self.costs
+        is_checked = self.history.whole_runs.vouches_for(point)
         return (
             costs.confirmation
+            + (0.0 if is_checked else self.whole_run_cost(point))
             + costs.compiler.seconds(point)
             + costs.compiler.seconds(point.variant.at(0))
         )

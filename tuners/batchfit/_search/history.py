@@ -23,10 +23,12 @@ from batchfit._search.variant_history import (
     LONG,
     NO_ROOM,
     PASSED,
+    UNTIMED,
     VariantHistory,
     lacks_memory,
     needed_memory,
 )
+from batchfit._search.whole_runs import WholeRuns
 
 __all__ = ["DOUBTFUL", "LONG", "NO_ROOM", "PASSED", "History", "lacks_memory", "needed_memory"]
 
@@ -48,18 +50,23 @@ class History:
 
     def __init__(self, trials: Sequence[Trial], question: Question) -> None:
         self.trials = trials
-        self.current = [trial for trial in trials if not trial.resumed]
+        self.whole_runs = WholeRuns(trials, question)
+        self.current = [t for t in trials if not t.resumed and t.purpose not in UNTIMED]
         self.timed = [t for t in trials if t.timings and t.status not in _UNTRUSTED]
         self.question = question
         self.noise = step_noise(trials, question.policy)
         self._visits: dict[Point, list[Trial]] = {}
         own: dict[Variant, list[Trial]] = {variant: [] for variant in question.measured_variants}
         for trial in (trial for trial in trials if not _is_unverified(trial, trials)):
-            self._visits.setdefault(point := Point.of(trial), []).append(trial)
-            own.setdefault(point.variant, []).append(trial)
+            point = Point.of(trial)
+            if trial.purpose not in UNTIMED:
+                self._visits.setdefault(point, []).append(trial)
+            if trial.purpose not in UNTIMED or trial.status in NO_ROOM:
+                own.setdefault(point.variant, []).append(trial)
         self.variants: dict[Variant, VariantHistory] = {}
         for variant in own:
-            known = own[variant], question, self._floor(variant, own)
+            later = self.whole_runs.later_memory(variant)
+            known = own[variant], question, self._floor(variant, own), later
             self.variants[variant] = (
                 OptionHistory(*known, variant, self.variants.get(variant.plain))
                 if variant.options

@@ -22,10 +22,17 @@ from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
 from batchfit._search.pruner import HopelessPruner
 from batchfit._search.question import Question
+from batchfit._search.running_to_end import WholeRunRunner
 from batchfit._search.sampler import sampler_for
 from batchfit._search.schedule import TrialRunner
 from batchfit._search.study import constraints, frozen, point_of
+from batchfit._search.testing_training import TrainingTestRunner
 from batchfit_probe.protocol.messages import KILLED, POSSIBLY_OOM, Failure
+
+_RUNNERS: dict[str, type[TrialRunner]] = {
+    "whole_run": WholeRunRunner,
+    "training_test": TrainingTestRunner,
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,7 @@ class Search:
     def _measure(self, asked: optuna.Trial, plan: Plan, before: Forecast) -> Trial:
         point = point_of(asked.params)
         kind = GenerationRunner if self._question.abilities.generates else TrialRunner
+        kind = _RUNNERS.get(plan.purpose, kind)
         self._runner = runner = kind(self._bench, asked, point, plan, before)
         try:
             runner.run()

@@ -7,6 +7,7 @@ from batchfit._search.bench import Variant
 from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
 from batchfit._search.variant_history import LONG, NO_ROOM, VariantHistory
+from batchfit._search.whole_runs import LaterMemory
 
 
 class OptionHistory(VariantHistory):
@@ -17,6 +18,7 @@ class OptionHistory(VariantHistory):
         trials: list[Trial],
         question: Question,
         floor: int,
+        later: LaterMemory,
         variant: Variant,
         plain: VariantHistory | None,
     ) -> None:
@@ -24,7 +26,7 @@ class OptionHistory(VariantHistory):
         self._variant, self._plain = variant, plain
         # The plain variant has looked there.
         self.looks_below = not (variant.compiles or variant.saves_memory)
-        super().__init__(trials, question, floor)
+        super().__init__(trials, question, floor, later)
 
     def is_doubtful(self, failed: Trial) -> bool:
         return False

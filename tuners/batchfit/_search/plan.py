@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Tried
 from batchfit._search.bench import Point
 
@@ -17,3 +18,7 @@ class Plan(NamedTuple):
     # Whether the search was cut short to make time for this.
     is_cut_short: bool = False
     tried: Tried | None = None
+    # None leaves it as the user has it.
+    learning_rate: float | None = None
+    # For a test of training: its length and its seed.
+    test: TrainingTest | None = None

@@ -1,7 +1,7 @@
 """Decides the next trial from the trials so far, so a search can be rebuilt from its record.
 
 The phases: opening each variant; exploring; those of `options`, with more exploring; the finalists
-in turn; then those of `ending`.
+in turn; the objective's own tests; the winner's run to the program's end; then those of `ending`.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from batchfit._records.trial import StopReason
-from batchfit._search import ending, options
+from batchfit._search import ending, options, running_to_end
 from batchfit._search.bench import Point, Variant
 from batchfit._search.forecast import Forecast
 from batchfit._search.history import LONG, History
@@ -23,6 +23,8 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
         return again
     if history.is_broken:
         return "converged"
+    if first := running_to_end.first_run(forecast):
+        return first
     openings = list(filter(None, (_opening(history, variant) for variant in _in_order(history))))
     has_time = not forecast.ranking or forecast.affordable(min(forecast.ranking))
     if openings and has_time and not history.has_confirmed:
@@ -47,12 +49,26 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
         if not long_runs and (finalists := _rest_of_round(forecast)):
             return Plan("finalist", finalists)
     is_cut_short = bool(wanted or openings)
+    objective = OBJECTIVES[question.objective]
+    if test := objective.next_test(forecast):
+        if is_open and _attempts(history, test) < 2 and objective.can_afford(forecast, test):
+            return test
+        is_cut_short = True
+    if question.confirm and (check := running_to_end.next_run(forecast)):
+        return check._replace(is_cut_short=is_cut_short)
+    is_cut_short |= question.confirm and bool(running_to_end.unchecked_winner(forecast))
     if question.confirm and (step := ending.next_step(forecast)):
         return step._replace(is_cut_short=is_cut_short)
     is_unfinished = not history.has_confirmed and ending.has_attempts(history)
     is_unfinished |= ending.lacks_long_runs(forecast)
     is_cut_short |= any(trial.hurried for trial in history.current)
     return "time_limit" if is_cut_short or (question.confirm and is_unfinished) else "converged"
+
+
+def _attempts(history: History, test: Plan) -> int:
+    """How often something else has stopped it."""
+    stopped = (t for t in history.trials if t.status == "interrupted" and not t.resumed)
+    return sum((t.purpose, [Point.of(t)]) == (test.purpose, test.points) for t in stopped)
 
 
 def _second_look(history: History) -> Plan | None:
@@ -124,7 +140,7 @@ def _rest_of_round(forecast: Forecast) -> list[Point]:
     drift favours none."""
     history, question, policy = forecast.history, forecast.question, forecast.policy
     objective = OBJECTIVES[question.objective]
-    if not question.confirm or not objective.compares_speed:
+    if not question.confirm or not objective.compares_speed or objective.keeps_result:
         return []
     bar = (forecast.log_rate(forecast.leader) + forecast.tie_rate) / 2
     bar -= max(policy.finalist_margin, history.noise)

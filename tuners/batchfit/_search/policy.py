@@ -54,6 +54,14 @@ class SearchPolicy:
     known_knee_spread: float = 2.0
     """The spread once another variant has shown its knee."""
 
+    # Runs to the program's end.
+    max_whole_runs: int = 5
+    """The most that a job makes, the one at the user's own setting included."""
+    whole_run_share: float = 0.3
+    """The share of the job's time that one may take..."""
+    whole_run_remaining_share: float = 0.8
+    """...and of the time that is left."""
+
     # Approaching a memory or latency limit.
     far_limit_share: float = 0.9
     """From afar, stay this far inside: a kernel with a larger workspace may take over."""

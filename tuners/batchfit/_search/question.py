@@ -12,7 +12,7 @@ from batchfit._descriptor.kinds.options import option_names
 from batchfit._descriptor.sections import Limits
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import BaselineSource
-from batchfit._search.bench import Abilities, Point, Variant
+from batchfit._search.bench import Abilities, Point, Recipe, Variant
 from batchfit._search.policy import POLICY, SearchPolicy
 from batchfit._search.sizes import Sizes
 from batchfit_probe.options import OPTIONS
@@ -52,6 +52,8 @@ class Question:
     # The options that were asked for, and what decides whether they apply.
     options: tuple[str, ...] = ()
     place: Place | None = None
+    # Set where the answer must learn as the user's own setting does.
+    recipe: Recipe | None = None
 
     @classmethod
     def resolve(
@@ -68,8 +70,12 @@ class Question:
         usual = Variant("fp32") if Variant("fp32") in variants else variants[0]
         stated = spec.baseline.batch_size
         source: BaselineSource = "observed" if observed_size else "assumed"
+        size = stated or observed_size or POLICY.assumed_batch_size
+        sizes = Sizes.allowed(spec, dataset_size)
+        if (recipe := rest.get("recipe")) and not spec.limits.effective_batch_size:
+            sizes = sizes.around(size, recipe.accumulation if recipe.can_accumulate else None)
         return cls(
-            objective=spec.objective,
+            objective=spec._objective(has_own_size=bool(observed_size)),
             sampler=spec.sampler,
             seed=spec.seed,
             tolerance=spec.tolerance,
@@ -79,12 +85,9 @@ class Question:
             trains=spec.mode == "train",
             runtime=spec.runtime,
             dataset_size=dataset_size,
-            sizes=Sizes.allowed(spec, dataset_size),
+            sizes=sizes,
             variants=variants,
-            baseline=Point(
-                stated or observed_size or POLICY.assumed_batch_size,
-                spec.baseline.dtype or usual.dtype,
-            ),
+            baseline=Point(size, spec.baseline.dtype or usual.dtype),
             has_fixed_size=spec._has_fixed_size(),
             baseline_source="stated" if stated else source,
             options=option_names(spec.options),
@@ -129,4 +132,6 @@ class Question:
 
     def accumulation(self, batch_size: int) -> int:
         effective = self.limits.effective_batch_size
+        if not effective and self.recipe and self.recipe.can_accumulate:
+            effective = self.baseline.batch_size * self.recipe.accumulation * self.world_size
         return math.ceil(effective / self.world_size / batch_size) if effective else 1

@@ -48,6 +48,8 @@ class TrialRunner:
             runtime=question.runtime,
             purpose=plan.purpose,
             tried=plan.tried,
+            learning_rate=plan.learning_rate,
+            training_test=plan.test,
             hurried=plan.is_cut_short,
         )
         self._end = self._deadline()

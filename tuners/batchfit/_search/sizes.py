@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 
 ROUND = 8
+_MOST_DOUBLINGS = 6
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,18 @@ class Sizes:
             message = f"no batch size {' and '.join(rules)}{data}; loosen the limits"
             raise JobError("no_batch_size", message)
         return cls(values, low, high)
+
+    def around(self, own: int, accumulation: int | None) -> Sizes:
+        """Those that keep the effective batch, or double it again and again. Where accumulation
+        cannot be set it is None, and the own size is also halved, in case that does not fit."""
+        total = own * (accumulation or 1)
+        if accumulation:
+            small = [n for n in range(1, math.isqrt(total) + 1) if total % n == 0]
+            kept = {n for divisor in small for n in (divisor, total // divisor)}
+        else:
+            kept = {own >> power for power in range(own.bit_length())}
+        doubled = {total << power for power in range(1, _MOST_DOUBLINGS + 1)}
+        return replace(self, values=sorted(n for n in kept | doubled if n in self) or self.values)
 
     def __contains__(self, size: int) -> bool:
         return self.at_most(size) == size

@@ -13,6 +13,7 @@ from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
 from batchfit._search.reach import Gauge
 from batchfit._search.shortcut import ruled_out_from
+from batchfit._search.whole_runs import LaterMemory
 
 PASSED = ("ok", "pruned")
 # Failures that may have nothing to do with the batch's size.
@@ -21,6 +22,8 @@ DOUBTFUL = ("error", "crashed", "timeout", "size_limit", "numerics")
 LONG = ("confirm", "baseline", "comparison", "repeat")
 # The purposes whose trials are compared one against one, so each gets a process of its own.
 ISOLATED = (*LONG, "option")
+# The purposes of trials that time no steps. Of these, only a lack of memory rules a point out.
+UNTIMED = ("whole_run", "training_test")
 NO_ROOM = ("oom", "over_budget")
 
 
@@ -30,7 +33,9 @@ class VariantHistory:
     # Whether the search also goes below the first size that worked.
     looks_below = True
 
-    def __init__(self, trials: list[Trial], question: Question, floor: int) -> None:
+    def __init__(
+        self, trials: list[Trial], question: Question, floor: int, later: LaterMemory
+    ) -> None:
         # How often a point may be measured, how many times the usual gain a trial must promise,
         # and to what multiple of the leader's size the variant might follow it.
         self.max_visits, self.price_factor, self.horizon_factor = self._limits(question.policy)
@@ -43,7 +48,8 @@ class VariantHistory:
         self.failures = [t for t in self.trials if t.status not in PASSED and _stands(t, passed)]
         self.timed = [trial for trial in self.trials if trial.timings]
         self._question = question
-        memory = self._memory_readings()
+        self._largest_size = later.largest_size
+        memory = {size: peak + later.extra(size) for size, peak in self._memory_readings().items()}
         self._gauges: list[Gauge] = [Gauge(memory, question.memory_target, question.memory_budget)]
         for limit in latency_limits(question.limits):
             self._gauges.append(Gauge(self._readings(limit.read), limit.ms, math.inf))
@@ -56,11 +62,10 @@ class VariantHistory:
         self.ceilings = [
             trial
             for trial in self.failures
-            if trial.batch_size >= max(sturdy if trial.purpose in LONG else sizes, default=0)
+            if trial.purpose in UNTIMED
+            or trial.batch_size >= max(sturdy if trial.purpose in LONG else sizes, default=0)
         ]
-        self.ceiling = min(
-            (ruled_out_from(t, question.policy) for t in self.ceilings), default=math.inf
-        )
+        self.ceiling = min([later.largest_size + 1, *map(self._ruled_out_from, self.ceilings)])
         self.is_wrong = any(map(self._rules_out_all, self.failures))
         self.working = sorted(
             size
@@ -78,13 +83,13 @@ class VariantHistory:
         if len(self.working) == 1:
             # A second reading is the only way to learn what a sample costs.
             size = max(size, self._question.sizes.above(start))
-        size = min(size, max(start, math.sqrt(start * self.too_slow)))
+        size = min(size, max(start, math.sqrt(start * self.too_slow)), self._largest_size)
         if not self.ceilings:
             return size
         lowest = min(self.ceilings, key=lambda trial: trial.batch_size)
         if lowest.status == "timeout" and self.ceiling < start * self._question.policy.min_gap:
             return start  # the very edge of a hang is not worth another time-out
-        if lowest.status == "over_budget" and lowest.timings:
+        if lowest.status == "over_budget" and (lowest.timings or lowest.whole_run):
             return min(size, self.ceiling - 1)
         middle = max(math.sqrt(start * self.ceiling) + 0.5, self._question.sizes.above(start))
         return min(size, middle, self.ceiling - 1)
@@ -114,6 +119,15 @@ class VariantHistory:
     def failures_to_report(self, answer: Variant) -> list[Trial]:
         return self.failures
 
+    def _ruled_out_from(self, failed: Trial) -> float:
+        """What ran out of memory left no reading, so the headroom is kept in sizes."""
+        question, size = self._question, ruled_out_from(failed, self._question.policy)
+        if failed.status != "oom":
+            return size
+        own = question.baseline.batch_size if question.knows_baseline else 1
+        below = math.floor(size * (1 - question.limits.headroom)) + 1
+        return min(size, max(below, own + 1 if own < size else self.floor + 1))
+
     def _limits(self, policy: SearchPolicy) -> tuple[int, float, int]:
         return policy.max_visits, 1, policy.horizon_factor
 
@@ -135,7 +149,7 @@ class VariantHistory:
         first: dict[int, float] = {}
         missed: dict[int, float] = {}
         for trial in self.trials:
-            if (value := read(trial)) is not None:
+            if trial.purpose not in UNTIMED and (value := read(trial)) is not None:
                 first.setdefault(trial.batch_size, value)
                 if trial.status == "over_budget":
                     missed[trial.batch_size] = max(0.0, value - first[trial.batch_size])

@@ -21,7 +21,9 @@ def combine(spec: Spec, parts: Sequence[tuple[str, Report]]) -> Report:
     if len(parts) == 1:
         return reports[0]._replace(spec=spec)
     answered = [report for report in reports if report.recommendation]
-    answered.sort(key=lambda report: merit(_best(report), spec.objective), reverse=True)
+    answered.sort(
+        key=lambda report: merit(_best(report), report._question().objective), reverse=True
+    )
     stopped = next((r for r in reports if r.status == "cancelled"), None)
     lead = answered[0] if answered else stopped or reports[0]
     trials = [trial for report in reports for trial in report.trials]

@@ -42,6 +42,7 @@ class DeviceRun:
         on_trial: Callable[[Trial], None],
     ) -> None:
         self._spec = spec
+        self._objective = spec._objective()
         self._device = device
         self._caller = caller
         self._earlier = earlier
@@ -73,12 +74,12 @@ class DeviceRun:
         with open_device(self._spec, self._device, self._clock, self._caller) as self._opened:
             bench = self._opened.bench
             self._load(bench)
-            if OBJECTIVES[self._spec.objective].races:
+            if OBJECTIVES[self._objective].races:
                 racer = racer_on(bench)
                 question = self._resolve(bench, spec := racer.adapted(self._spec))
                 race = Racing(self._opened, racer, spec, question, self._earlier, self._on_trial)
                 return race.run()
-            question = self._resolve(bench, spec := bench.adapted(self._spec))
+            question = self._resolve(bench, spec := self._adapted(bench))
             with self._clock.until(question.deadline):
                 search = Search(bench, question, self._on_trial, self._earlier)
                 explored = search.explore()
@@ -86,15 +87,24 @@ class DeviceRun:
             return analyse(outcome, bench, spec, self._opened.neighbours)
 
     def _load(self, bench: DeviceBench) -> None:
-        spec, device = self._spec, bench.device
-        bench.meters_every_trial = OBJECTIVES[spec.objective].is_metered
+        device = bench.device
+        bench.meters_every_trial = OBJECTIVES[self._objective].is_metered
         if bench.meters_every_trial and not bench.meter.has_energy():
             raise JobError(
                 "no_energy_counter",
                 f"{device.id} ({device.name}) has no energy counter that works; that takes "
                 "an NVIDIA GPU from Volta on, or an AMD GPU with amdsmi. Use another objective.",
             )
+        bench.keeps_result = OBJECTIVES[self._objective].keeps_result
         bench.load()
+        bench.recall(self._earlier)
+
+    def _adapted(self, bench: DeviceBench) -> Spec:
+        """The program has been loaded, so it is known what `auto` stands for."""
+        assert bench.data is not None
+        spec = bench.adapted(self._spec)
+        self._objective = spec._objective(has_own_size=bool(bench.data.batch_size))
+        return spec._with_objective(self._objective)
 
     def _resolve(self, bench: DeviceBench, spec: Spec) -> Question:
         device, data = bench.device, bench.data
@@ -119,6 +129,7 @@ class DeviceRun:
             emulated=frozenset(d for d in dtypes if devices.support(device, d) == "emulated"),
             abilities=bench.abilities,
             place=place,
+            recipe=bench.recipe(spec) if OBJECTIVES[spec.objective].keeps_result else None,
         )
 
     def _report(self, analysis: Analysis) -> Report:
@@ -131,9 +142,11 @@ class DeviceRun:
                 )
             error = JobError("time_limit", message)
         status = "failed" if error else "succeeded"
-        key = opened and analysis.trials and question_key(self._spec, opened.environment.devices[0])
+        asked = self._spec._with_objective(self._objective)
+        key = opened and analysis.trials and question_key(asked, opened.environment.devices[0])
         return Report(
             spec=self._spec,
+            objective=self._objective,
             status="cancelled" if analysis.stop_reason == "cancelled" else status,
             error=error and Message(code=error.code, message=error.message),
             stop_reason=analysis.stop_reason,

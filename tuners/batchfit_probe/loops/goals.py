@@ -80,6 +80,17 @@ def block(timer: Timer, full: LoopStep, batches: int) -> Goal:
     return missing
 
 
+def samples(count: int) -> Goal:
+    """The whole number of steps that comes nearest, and at least one."""
+
+    def missing(totals: Totals) -> float:
+        if not totals.steps:
+            return 1
+        return round((count - totals.samples) / (totals.samples / totals.steps))
+
+    return missing
+
+
 def lasting(seconds: float) -> Goal:
     """At least one step. Half of what seems to be lacking is run at a time, as speeds change."""
 

@@ -1,4 +1,4 @@
-"""The losses that a script's own steps compute, for `objective: learning`."""
+"""The losses that a script's own steps compute, for a race or a test of training."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ class Losses:
     def __init__(self, seed: int, later_seed: int) -> None:
         self.optimizer: OwnOptimizer | None = None
         self.seed, self._later_seed = seed, later_seed
+        # At first no update is applied, so that every batch size meets the same weights.
+        self.is_frozen = True
+        self.gradient: Any = 0.0
+        self.backward_places: set[int] = set()
+        self.stepped: set[int] = set()
         self._is_reseeded = False
         self._total: Any = 0.0
         self._has_loss = False

@@ -9,11 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.counting import FEW_UPDATES
-from batchfit_probe.loops.events import Event
+from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo
@@ -70,13 +70,16 @@ class Clock:
 
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:
-        start = time.perf_counter()
+        start, before = time.perf_counter(), self._stopped
         yield
-        self._stopped += time.perf_counter() - start
+        self._stopped = before + time.perf_counter() - start
 
 
 class Watcher(ABC):
     """Hooks a framework. The hooks only record what happens; `cutting` says what it means."""
+
+    # The modules in which the libraries on this framework keep their loops and their counters.
+    loop_modules: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, device: Device, listener: Listener) -> None:
         self.device, self.listener = device, listener
@@ -86,6 +89,10 @@ class Watcher(ABC):
         self.has_run_model = False
         # Set for a run of a race.
         self.losses: Losses | None = None
+        # Whether a model or a backward pass is running.
+        self.is_inside = False
+        # The parts of a whole run that only the watcher can tell were seen.
+        self.covers: set[str] = set()
 
     @abstractmethod
     def install(self) -> None:
@@ -110,6 +117,27 @@ class Watcher(ABC):
     @abstractmethod
     def has_finite_loss(self) -> bool:
         """Of the latest step."""
+
+    @abstractmethod
+    def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
+        """Call it after `install` if the run will be fast-forwarded. `on_side_batch` is for the
+        batches outside training that have no event of their own."""
+
+    @abstractmethod
+    def skip_batches(self, epoch: Epoch, count: int) -> None:
+        """Make the epoch end this much sooner."""
+
+    @abstractmethod
+    def trainable_parameters(self) -> int:
+        """Of the models that ran."""
+
+    @abstractmethod
+    def has_frozen_weights(self) -> bool:
+        """Of the same."""
+
+    def unused_parts(self) -> list[str]:
+        """What the program has built and never used, each as a clause."""
+        return []
 
     def reseed(self) -> None:
         """Call it when the program turns to its data or runs its model."""

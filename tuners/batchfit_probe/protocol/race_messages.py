@@ -13,6 +13,19 @@ class OwnOptimizer:
     learning_rate: float | None
     # Of a script: every optimizer's rates, as it was made and after the first update.
     rates: list[float] = field(default_factory=list)
+    # Whether several optimizers each follow a loss of their own, as in a GAN.
+    are_opposed: bool = False
+
+
+@dataclass(frozen=True)
+class FirstLoss:
+    """At the starting weights, without dropout."""
+
+    loss: float
+    # Its standard error over the updates.
+    error: float
+    # The mean gradient, projected on a few fixed directions; empty where it cannot be seen.
+    gradient: list[float]
 
 
 @dataclass(frozen=True)

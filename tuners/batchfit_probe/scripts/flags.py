@@ -18,6 +18,12 @@ _ACCUMULATION = re.compile(r"accum|grad_acc|^update_freq$")
 _LENGTH = re.compile(
     r"^((num|n|nb|max|total)_?)?(train_)?epochs?$|^max_steps$|train_(steps|iters)$"
 )
+_RATE = re.compile(r"((base|max|peak|init|initial|optim|optimizer|train)_)?(lr|learning_?rate)0?")
+_STEPS = r"(steps?|iters?|iterations?|updates?|batches)"
+# How each kind of count of steps is named, by its role in the program's conditions.
+_TOTAL = re.compile(rf"((max|total|num|n|nb|train|training)_?)*{_STEPS}(_per_epoch)?")
+_SCHEDULE = re.compile(r"warm_?up|decay|anneal|milestone|start|after|until|freeze|t_max")
+_INTERVAL = re.compile(r"(^|_)(eval|val|test|sav|checkpoint|ckpt|snapshot|sampl)")
 
 
 def _snake(name: str) -> str:
@@ -50,6 +56,27 @@ def batch_candidates(flags: Iterable[Flag], trains: bool) -> list[Flag]:
 def accumulation_candidates(flags: Iterable[Flag]) -> list[Flag]:
     named = (f for f in flags if f.takes_integer and _ACCUMULATION.search(_snake(f.meaning)))
     return [flag for flag in named if not _words(flag) & _EVALUATION]
+
+
+def rate_candidates(flags: Iterable[Flag]) -> list[Flag]:
+    rates = (flag for flag in flags if isinstance(flag.value, int | float) and flag.value > 0)
+    return [flag for flag in rates if _RATE.fullmatch(_snake(flag.meaning))]
+
+
+def names_total_steps(flag: Flag) -> bool:
+    return bool(_TOTAL.fullmatch(_snake(flag.meaning)))
+
+
+def names_schedule(flag: Flag, in_steps: bool) -> bool:
+    """`in_steps` asks that the name also says so, as `warmup_steps` does."""
+    name = _snake(flag.meaning)
+    says_steps = re.search(rf"(^|_){_STEPS}(_|$)", name)
+    return bool(_SCHEDULE.search(name) and "epoch" not in name and (says_steps or not in_steps))
+
+
+def names_interval(flag: Flag) -> bool:
+    """Of evaluating or saving. Others, such as a critic's, belong to the method."""
+    return bool(_INTERVAL.search(name := _snake(flag.meaning))) and "epoch" not in name
 
 
 def length_flags(flags: Iterable[Flag]) -> list[Flag]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from batchfit_probe.fast_forward.messages import FastForwardPlan
 from batchfit_probe.protocol.messages import WarmUp
 
 # Failure codes that the tuner acts on.
@@ -50,6 +51,8 @@ class Launch:
     options: dict[str, bool | int] = field(default_factory=dict)
     # For a run of a race: the seeds of the weights, and of all that is drawn afterwards.
     seeds: list[int] = field(default_factory=list)
+    # Set to take the script to its end, skipping most of its steps.
+    fast_forward: FastForwardPlan | None = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ _PRELOADED += ["peft", "pytorch_lightning", "scipy", "sklearn", "timm", "torch",
 _PRELOADED += ["torchvision", "transformers"]
 _CAUGHT = "batchfit.caught"
 
+# Changes one of the project's files as it is compiled, given the file's name.
+Rewrite = Callable[[ast.Module, str], ast.Module]
+
 
 def preload(script: Script) -> None:
     """Make the script's slow imports once, before probes are forked."""
@@ -40,8 +43,10 @@ def preload(script: Script) -> None:
 class Program:
     """`place` gives the path under which the script sees a file."""
 
-    def __init__(self, script: Script, place: Callable[[Path], Path]) -> None:
-        self._script = script
+    def __init__(
+        self, script: Script, place: Callable[[Path], Path], rewrite: Rewrite | None = None
+    ) -> None:
+        self._script, self._rewrite = script, rewrite
         self._root, self._folder = place(script.root), place(script.folder)
         self._file = script.file and place(script.file)
         self._top = place(Path("/"))
@@ -101,4 +106,6 @@ class Program:
                 for part in ast.walk(report):
                     ast.copy_location(part, node)
                 node.body.insert(0, report)
+        if self._rewrite:
+            tree = self._rewrite(tree, os.path.relpath(file, self._root))
         return compile(tree, file, "exec", dont_inherit=True)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
 from batchfit_probe import registry
+from batchfit_probe.fast_forward.messages import OUT_OF_TIME, RunSummary
+from batchfit_probe.fast_forward.run import FastForward
 from batchfit_probe.guard import marks
 from batchfit_probe.guard.mirror_view import placed_argument
 from batchfit_probe.guard.plan import GuardPlan
@@ -19,7 +22,7 @@ from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.timer import Timer, Totals
 from batchfit_probe.loops.watcher import Listener, Watcher
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
-from batchfit_probe.protocol.race_messages import OwnOptimizer, Trained
+from batchfit_probe.protocol.race_messages import FirstLoss, OwnOptimizer, Trained
 from batchfit_probe.scripts import effects, flags, terminal
 from batchfit_probe.scripts.messages import (
     ENDED_EARLY,
@@ -54,6 +57,7 @@ class LoopSession(DeviceSession):
         self._flags: list[Flag] = []
         self._wants_flags = False
         self._dtype: str | None = None
+        self._fast_forward: FastForward | None = None
 
     def main(self) -> NoReturn:
         """The main thread's part."""
@@ -67,7 +71,7 @@ class LoopSession(DeviceSession):
             fix = "name the model instead, as python:FILE:FACTORY"
             raise refusal("unsupported", f"a script must use PyTorch or Keras, not {name}; {fix}")
         listener = Listener(
-            lambda event: self._timer.record(event),
+            lambda event: (self._fast_forward or self._timer).record(event),
             self._thread.raised,
             self._thread.end,
             self._begin,
@@ -145,23 +149,63 @@ class LoopSession(DeviceSession):
             left_out_seconds=dict(totals.left_out),
         )
 
+    def run_to_end(self, counting: Counting, seconds: float) -> RunSummary:
+        """For a launch with `fast_forward`. Only a lack of memory is a failure."""
+        deadline, obstacle = time.monotonic() + seconds, None
+
+        def check() -> None:
+            if time.monotonic() > deadline:
+                raise Failure("timeout", f"{OUT_OF_TIME} in {seconds:.0f} s")
+
+        try:
+            self._thread.resume(check)
+        except Failure as failure:
+            if failure.status not in ("error", "timeout") or not self._fast_forward:
+                raise
+            cause = failure.message.partition("\n")[0]
+            is_late = failure.status == "timeout"
+            obstacle = cause if is_late else f"it failed when steps were skipped ({cause})"
+        assert self._fast_forward is not None
+        return self._fast_forward.summary(counting, obstacle)
+
     def epoch_samples(self) -> int | None:
         return self._timer.epoch_samples
 
     def own_optimizer(self) -> OwnOptimizer:
         losses = self._watcher.losses
-        return (losses and losses.optimizer) or OwnOptimizer("updates by hand", None)
+        assert losses is not None
+        own = losses.optimizer or OwnOptimizer("updates by hand", None)
+        return replace(own, are_opposed=min(len(losses.stepped), len(losses.backward_places)) > 1)
 
-    def train_on(self, seconds: float, counting: Counting) -> Trained | None:
-        """Whole updates for this long, and their mean loss. None once the script has ended."""
-        assert self._watcher.losses is not None
-        if not self._timer.history:
-            self._timer.expect(counting)
-        if not (totals := self._run_until(goals.lasting(seconds))).steps:
+    def first_loss(self, samples: int, counting: Counting) -> FirstLoss:
+        """For a launch with `seeds`. Training begins after these samples."""
+        losses = self._watcher.losses
+        assert losses is not None
+        self._timer.expect(counting)
+        each: list[float] = []
+        while samples > 0 and (trained := self._train_until(goals.samples(0))):
+            samples -= trained[0].samples
+            each.append(trained[1])
+        if not each:
+            cause = "the script ends without an update; give it more epochs, steps or data"
+            raise refusal("no_steps", cause)
+        losses.is_frozen, mean = False, sum(each) / len(each)
+        error = math.sqrt(sum((x - mean) ** 2 for x in each) / max(1, len(each) - 1) / len(each))
+        gradient = (
+            (losses.gradient / len(each)).tolist() if hasattr(losses.gradient, "tolist") else []
+        )
+        return FirstLoss(mean, error, gradient if all(map(math.isfinite, gradient)) else [])
+
+    def train_for(self, samples: int) -> tuple[int, float] | None:
+        """The samples that it were, and their mean loss. None once the script has ended."""
+        trained = self._train_until(goals.samples(samples))
+        return trained and (trained[0].samples, trained[1])
+
+    def train_on(self, seconds: float) -> Trained | None:
+        """The same for whole updates that take this long."""
+        if not (trained := self._train_until(goals.lasting(seconds))):
             return None
-        if (loss := self._watcher.losses.take(totals.steps)) is None:
-            cause = "the script's steps show no loss: they call no backward() on a single number"
-            raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
+        totals, loss = trained
         return Trained(totals.steps, totals.seconds, loss, None, self._device.peak_bytes())
 
     def describe(self) -> ModelInfo:
@@ -195,6 +239,15 @@ class LoopSession(DeviceSession):
             self._timer.finish()
         return self._timer.totals
 
+    def _train_until(self, goal: goals.Goal) -> tuple[Totals, float] | None:
+        assert self._watcher.losses is not None
+        if not (totals := self._run_until(goal)).steps:
+            return None
+        if (loss := self._watcher.losses.take(totals.steps)) is None:
+            cause = "the script's steps show no loss: they call no backward() on a single number"
+            raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
+        return totals, loss
+
     def _run_script(self) -> None:
         effects.keep_processes_together(self._thread.end)
         terminal.provide()
@@ -203,7 +256,11 @@ class LoopSession(DeviceSession):
         self._watcher.install()
         if losses := self._watcher.losses:
             self._watcher.seed(losses.seed)
-        self._program = Program(self._script, self._plan.place)
+        if plan := self._launch.fast_forward:
+            self._watcher.clock.is_exact = True
+            self._fast_forward = FastForward(self._watcher, plan)
+        rewrite = self._fast_forward.rewrite if self._fast_forward else None
+        self._program = Program(self._script, self._plan.place, rewrite)
         argv = [placed_argument(self._plan, word) for word in self._launch.argv]
         self._program.run(argv, self._thread.raised)
 

@@ -156,11 +156,12 @@ def _answer(
     os._exit(0)
 
 
-def _perform(operation: Callable[..., object], arguments: dict[str, Any]) -> object:
+def _perform(operation: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """`operation` may also be a dataclass, whose fields are built in the same way."""
     for name, hint in get_type_hints(operation).items():
         for kind in (hint, *get_args(hint)):
             if isinstance(kind, type) and is_dataclass(kind) and arguments.get(name):
-                arguments[name] = kind(**arguments[name])
+                arguments[name] = _perform(kind, arguments[name])
     return operation(**arguments)
 
 

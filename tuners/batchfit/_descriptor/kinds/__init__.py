@@ -11,6 +11,7 @@ from batchfit._descriptor.kinds.options import WithOptions
 from batchfit._descriptor.kinds.programs import PROGRAMS
 from batchfit._descriptor.kinds.script import ScriptWithRate
 from batchfit._descriptor.kinds.training import TrainingMode
+from batchfit._descriptor.kinds.training_time import StatedTrainingTime, TrainingTimeKind
 from batchfit._descriptor.sections import conflict
 
 # A descriptor with several faults is told of the first kind's.
@@ -18,6 +19,8 @@ KINDS: tuple[Kind, ...] = (
     WithOptions(),
     *PROGRAMS,
     GenerationMode(),
+    StatedTrainingTime(),
+    TrainingTimeKind(),
     LearningKind(),
     ScriptWithRate(),
     TrainingMode(),

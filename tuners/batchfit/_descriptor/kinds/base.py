@@ -56,9 +56,6 @@ class Mode(Kind):
 class ProgramKind(Kind):
     """What brings the model and the loop. Every job is of exactly one such kind."""
 
-    # What to say with the advice to compare batch sizes by training.
-    learning_caveat: ClassVar[str] = ""
-
     def framework(self, source: Source, root: Path) -> str:
         """The one that its files import; `auto` if they do not tell."""
         return "auto"
@@ -71,9 +68,9 @@ class ProgramKind(Kind):
         """For a source that lies in an allowed folder."""
         return None
 
+    def has_recipe(self, keys: Keys, has_size: bool) -> bool:
+        """Whether it trains in a way of the user's own, which a larger batch could harm."""
+        return True
+
     def check_learnable(self, keys: Keys) -> None:
         """Raises a `conflict` if it lacks something that `objective: learning` needs."""
-
-    def arguments_for_learning(self, keys: Keys) -> str:
-        """What `batchfit tune --objective learning` would need after `--`."""
-        return ""

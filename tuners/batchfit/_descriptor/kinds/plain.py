@@ -21,12 +21,15 @@ class Plain(ProgramKind):
         found = map(registry.framework_among, packages_by_file(source, root))
         return next(filter(None, found), "auto")
 
+    def has_recipe(self, keys: Keys, has_size: bool) -> bool:
+        return has_size and "dataset.source" in keys
+
     def check_learnable(self, keys: Keys) -> None:
+        subject = f"objective: {keys['objective']}"
         if "dataset.batch" in keys:
-            cause = "no samples can be held out from a function's batches, as objective: learning"
-            fix = "name the real samples as dataset.source"
-            raise conflict("dataset.batch", f"{cause} needs; {fix}")
+            cause = f"no samples can be held out from a function's batches, as {subject} needs"
+            raise conflict("dataset.batch", f"{cause}; name the real samples as dataset.source")
         if "dataset.source" not in keys:
-            cause = "objective: learning needs real data, since synthetic samples hold nothing"
+            cause = f"{subject} needs real data, since synthetic samples hold nothing to learn"
             fix = "name yours as python:FILE:FN, imagefolder:DIR or npz:FILE"
-            raise conflict("dataset.source", f"{cause} to learn; {fix}")
+            raise conflict("dataset.source", f"{cause}; {fix}")

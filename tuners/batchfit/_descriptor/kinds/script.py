@@ -37,7 +37,6 @@ class ScriptKind(ProgramKind):
             "python:FILE:FACTORY"
         ),
     }
-    learning_caveat = " These need the script's flags for the rate and for accumulation."
 
     def check(self, keys: Keys) -> None:
         check_placeholders(keys)
@@ -56,9 +55,6 @@ class ScriptKind(ProgramKind):
         if not takes_rate(keys.get("model.argv", ())):
             fix = "put a placeholder after its flag, as in `-- --lr '{learning_rate}'`"
             raise conflict("model.argv", f"objective: learning must set the script's rate; {fix}")
-
-    def arguments_for_learning(self, keys: Keys) -> str:
-        return "" if takes_rate(keys.get("model.argv", ())) else " -- ... --lr '{learning_rate}'"
 
 
 class ScriptWithRate(Kind):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from batchfit._descriptor.kinds.base import Keys
 from batchfit._descriptor.kinds.plain import Plain
 
 _ITS_OWN = ("loss", "optimizer", "runtime", "dataset.inputs", "dataset.batch", "model.args")
@@ -16,3 +17,6 @@ class Trainer(Plain):
         **dict.fromkeys(_ITS_OWN, "is up to the trainer; remove it"),
         "mode": "a trainer trains; for anything else, pass model= without it",
     }
+
+    def has_recipe(self, keys: Keys, has_size: bool) -> bool:
+        return True

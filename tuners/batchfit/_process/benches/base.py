@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 
 from batchfit._descriptor.fixed_size import has_fixed_size
@@ -16,8 +17,8 @@ from batchfit._process.session import ProbeSession
 from batchfit._process.timeouts import Timeouts
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
-from batchfit._records.trial import Purpose
-from batchfit._search.bench import Abilities, Point, Remarks
+from batchfit._records.trial import Purpose, Trial
+from batchfit._search.bench import Abilities, Point, Recipe, Remarks
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Block, DataInfo, DeviceInfo, ModelInfo, WarmUp
 
@@ -45,6 +46,8 @@ class DeviceBench(ABC):
         self.model: ModelInfo | None = None
         self.code = CodeVersion(self.job["root"], self.job["interpreter"])
         self.meters_every_trial = False
+        # Whether the answer may have to be shown to learn as the user's own setting does.
+        self.keeps_result = False
         # Of the latest trial.
         self.trial_point: Point | None = None
         self.startup_seconds: float | None = None
@@ -87,6 +90,13 @@ class DeviceBench(ABC):
     def adapted(self, spec: Spec) -> Spec:
         """The descriptor, with what only `load` could tell."""
         return spec
+
+    @abstractmethod
+    def recipe(self, spec: Spec) -> Recipe:
+        """For the adapted descriptor."""
+
+    def recall(self, earlier: Sequence[Trial]) -> None:  # noqa: B027
+        """Take over what the trials of an earlier attempt or job found out."""
 
     def amended(self, best: Recommendation) -> Recommendation:
         """The answer, with what only this kind of bench knows."""

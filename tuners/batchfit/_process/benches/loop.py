@@ -6,26 +6,30 @@ import contextlib
 import math
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
 from batchfit._process import devices
-from batchfit._process.benches import size_meaning
+from batchfit._process.benches import size_meaning, to_end
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.script_checks import ScriptChecks
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._process.benches.script_training import ScriptTraining
 from batchfit._process.clock import JobClock
 from batchfit._process.launcher import Launcher
 from batchfit._process.settings.base import ACCUMULATION, DTYPE, SIZE, Value
 from batchfit._process.timeouts import timeout
 from batchfit._records.recommendation import Recommendation
-from batchfit._records.trial import Purpose
-from batchfit._search.bench import Exhausted, Point, Stop
+from batchfit._records.same_result import TrainingTest
+from batchfit._records.trial import Purpose, Trial
+from batchfit._records.whole_run import WholeRun
+from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
 from batchfit._search.history import LONG
+from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
@@ -56,13 +60,16 @@ class LoopBench(DeviceBench):
         # What the steps showed: for each size the batches of an update, and an epoch's samples.
         self._batches_per_update: dict[int, int] = {}
         self._epoch_samples: int | None = None
-        self._has_loader_size = False
+        self._has_loader_size = self._knows_counts = False
 
     def load(self) -> DataInfo:
         start = self.elapsed()
-        self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
+        self.script = ScriptLauncher(
+            self.job, self.session.opened.runtime.threads, self.keeps_result
+        )
         self._survey = survey = ScriptSurvey(self.script, self.runs)
         self.own, self.counting = survey.own, survey.counting
+        self.training = ScriptTraining(self.script, self.runs, self.job["seed"])
         try:
             self.data = survey.run(self.clock.limit)
         except Stop as stop:
@@ -77,13 +84,17 @@ class LoopBench(DeviceBench):
             self.notes.append(Note("inference", message))
         seconds = (self.elapsed() - start - survey.looked_seconds) / self.runs.starts
         self.abilities = replace(
-            self.abilities, restart_seconds=self.abilities.restart_seconds + seconds
+            self.abilities,
+            restart_seconds=self.abilities.restart_seconds + seconds,
+            runs_to_end=True,
         )
         return self.data
 
     def adapted(self, spec: Spec) -> Spec:
         assert self.data is not None
         script, size = self.script, spec.baseline.batch_size or self.data.batch_size
+        if spec.objective == "training_time" and not script.trains:
+            raise refusal("unsupported", "the script trains nothing; use objective: throughput")
         keys: dict[str, object] = {"mode": "train" if script.trains else "infer"}
         if script.takes_whole_updates and spec.baseline.batch_size:
             keys["baseline.batch_size"] = size = max(1, (size or 1) // self.own.accumulation)
@@ -95,7 +106,7 @@ class LoopBench(DeviceBench):
             keys["dtypes"] = plain if spec.dtypes == "auto" else dtypes
             keys["baseline.dtype"] = spec.baseline.dtype or self.own.dtype
         keys["options"] = self._checks.options.to_try(spec, bool(script.trains))
-        accumulates = ACCUMULATION in script.settings and script.trains
+        accumulates = script.is_required(ACCUMULATION) and script.trains
         if accumulates and not spec.limits.effective_batch_size:
             if not size:
                 fix = "set limits.effective_batch_size"
@@ -105,16 +116,64 @@ class LoopBench(DeviceBench):
 
     def command(self, point: Point, accumulation: int, rate: float | None = None) -> str:
         mask = _mask(self.device.kind, self.session.launcher.environment)
-        values = self.script.values(point, accumulation, rate)
-        return self.script.line(values, self._allowed is None, mask)
+        launch = self.script.as_it_trains(point, accumulation, rate)
+        return self.script.line(launch, self._allowed is None, mask)
+
+    def recipe(self, spec: Spec) -> Recipe:
+        can_accumulate = ACCUMULATION in self.script.settings
+        stated = can_accumulate and spec.baseline.accumulation_steps
+        return Recipe(stated or self.own.accumulation, can_accumulate)
+
+    def test_training(
+        self, point: Point, learning_rate: float | None, test: TrainingTest
+    ) -> Iterator[TrainingTest]:
+        self.code.require_unchanged()
+        counting = self.counting(point.batch_size, test.accumulation_steps)
+        yield from self.training.test(point, learning_rate, test, counting)
+        self.close()
+
+    def recall(self, earlier: Sequence[Trial]) -> None:
+        if own := next((trial.whole_run for trial in earlier if trial.whole_run), None):
+            self._follow_counts(own)
+
+    def run_to_end(
+        self, point: Point, accumulation: int, learning_rate: float | None, seconds: float
+    ) -> RunToEnd:
+        self.code.require_unchanged()
+        is_first = not self._knows_counts
+        if is_first and point.batch_size == self.own.size:
+            accumulation = self.own.accumulation
+
+        def run(plan: FastForwardPlan, seconds: float) -> RunSummary:
+            launch = self.script.as_it_trains(point, accumulation, learning_rate)
+            self.runs.start(replace(launch, fast_forward=plan))
+            counting = self.counting(point.batch_size, accumulation)
+            return self.runs.call(LoopSession.run_to_end, counting, seconds)
+
+        summary = to_end.summary_of(self, point, seconds, run)
+        # A fork has the imports behind it.
+        imports = self.abilities.fresh_start_seconds if self.session.launcher.forks else 0.0
+        found, peak = to_end.recorded(self, summary, imports)
+        self.close()
+        if is_first:
+            found = self._with_counts(found, summary)
+            self._follow_counts(found)
+        return RunToEnd(found, peak)
 
     def amended(self, best: Recommendation) -> Recommendation:
         point, accumulation, size = Point.of(best), best.accumulation_steps, best.batch_size
         after, before = self.script.values(point, accumulation, best.learning_rate), self._own()
         changed = (name for name, value in after.items() if value != before.get(name))
+        counts = self.script.counts(point, accumulation)
         best = best._replace(
             command=self.command(point, accumulation, best.learning_rate),
-            changes=[self.script.settings[n].show(before.get(n), after[n]) for n in changed],
+            changes=[
+                *(
+                    self.script.settings[name].show(before.get(name), after[name])
+                    for name in changed
+                ),
+                *(setting.show(setting.read(), value) for setting, value in counts.items()),
+            ],
         )
         if ACCUMULATION not in self.script.settings:
             accumulation = self._batches_per_update.get(size, self.own.accumulation)
@@ -175,6 +234,19 @@ class LoopBench(DeviceBench):
         # It may validate between two steps, for however long, so only the job's time bounds it.
         with self.session.watching(self.meter.restart() if self._is_metered else lambda: None):
             return self.runs.call(LoopSession.run, steps)
+
+    def _with_counts(self, found: WholeRun, summary: RunSummary) -> WholeRun:
+        if found.bound == "environment_steps" or not self.script.trains:
+            return found
+        flags = self.script.find_counts(summary.counts)
+        if flags.total and found.bound not in ("epochs", "unknown"):
+            found = found._replace(bound="steps_per_epoch" if "epoch" in flags.total else "updates")
+        return found._replace(counts=flags.units, fixed_counts=flags.fixed)
+
+    def _follow_counts(self, own: WholeRun) -> None:
+        self._knows_counts = True
+        if size := self.job["baseline"]["batch_size"] or self.own.size:
+            self.script.follow_counts(own.counts, size, self.own.accumulation)
 
     def _own(self) -> dict[str, Value]:
         """The settings' values as the user runs the script, where they are known."""

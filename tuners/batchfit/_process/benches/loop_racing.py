@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from batchfit._descriptor.spec import Spec
@@ -10,8 +9,10 @@ from batchfit._process.benches.loop import LoopBench
 from batchfit._process.settings.base import ACCUMULATION, DTYPE, LEARNING_RATE
 from batchfit._search.bench import Exhausted, Point
 from batchfit._search.racing.race_setup import DryRun
-from batchfit_probe.protocol.messages import refusal
-from batchfit_probe.protocol.race_messages import RunPlan, Trained
+from batchfit._search.same_result.losses import loss_factor
+from batchfit._search.same_result.policy import SAME_RESULT
+from batchfit_probe.protocol.messages import Failure, refusal
+from batchfit_probe.protocol.race_messages import FirstLoss, RunPlan, Trained
 from batchfit_probe.serving.loop_session import LoopSession
 
 
@@ -23,8 +24,8 @@ class LoopRacing:
     def __init__(self, bench: LoopBench) -> None:
         self._bench, self.elapsed, self.take_remarks = bench, bench.elapsed, bench.take_remarks
         self._size = 0
-        # The first run's batch size and loss, and what makes this run's losses comparable with it.
-        self._reference: tuple[int, float] | None = None
+        # The first run's batch and starting loss, and what makes this run's comparable with it.
+        self._reference: tuple[RunPlan, FirstLoss] | None = None
         self._loss_factor = 1.0
         # The rate that the script was given, and those that its optimizers then had.
         self._rates: tuple[int, float, list[float]] | None = None
@@ -52,54 +53,58 @@ class LoopRacing:
             bench.warm_up(point, 1, "search")
         start, rate = self.elapsed(), bench.script.own_learning_rate()
         plan = RunPlan(point.batch_size, point.dtype, accumulation, rate, 0.0, 0, 0, 0)
-        try:
-            self.begin_training(plan)
-        except Exhausted:
-            cause = "the script ends without an update; give it more epochs, steps or data"
-            raise refusal("no_steps", cause) from None
+        self.begin_training(plan)
         own = bench.runs.call(LoopSession.own_optimizer)
         return DryRun(own, self.elapsed() - start, owns_loop=False)
 
     def begin_training(self, plan: RunPlan) -> Trained:
         bench, self._size = self._bench, plan.batch_size
         bench.code.require_unchanged()
-        point = Point(plan.batch_size, plan.dtype)
-        launch = bench.script.as_it_trains(point, plan.accumulation, plan.learning_rate)
-        bench.runs.start(replace(launch, seeds=[bench.job["seed"], plan.seed]))
+        point, samples = Point(plan.batch_size, plan.dtype), plan.batch_size * plan.accumulation
+        # As many as the first run's, so that they are the same ones.
+        start = self._reference[0] if self._reference else plan
+        samples = max(samples, SAME_RESULT.start_updates * start.batch_size * start.accumulation)
+        first = bench.training.begin(
+            point,
+            plan.accumulation,
+            plan.learning_rate,
+            plan.seed,
+            samples,
+            bench.counting(self._size),
+        )
         bench.session.set_cap(bench.memory_budget)
-        first = self._train_on(0)
         self._require_rate_taken(plan)
-        self._loss_factor = self._factor_for(plan.batch_size, first.loss)
-        # The first update also traces and starts the loader; `train` charges it like the next.
-        self._so_far = replace(first, seconds=0.0, loss=first.loss * self._loss_factor)
+        self._loss_factor = self._factor_for(plan, first)
+        self._so_far = Trained(0, 0.0, first.loss * self._loss_factor, None, None)
         return self._so_far
 
     def train(self, until: float) -> Trained:
         before = self._so_far
         more = self._train_on(until - before.seconds)
-        seconds = before.seconds or before.steps * more.seconds / more.steps
         self._so_far = replace(
             more,
             steps=before.steps + more.steps,
-            seconds=seconds + more.seconds,
+            seconds=before.seconds + more.seconds,
             loss=more.loss * self._loss_factor,
             peak_memory_bytes=self._bench.total_memory(more.peak_memory_bytes),
         )
         return self._so_far
 
     def _train_on(self, seconds: float) -> Trained:
-        counting = self._bench.counting(self._size)
-        if (found := self._bench.runs.call(LoopSession.train_on, seconds, counting)) is None:
+        if (found := self._bench.runs.call(LoopSession.train_on, seconds)) is None:
             raise Exhausted
         return found
 
-    def _factor_for(self, size: int, loss: float) -> float:
-        """A loss that is summed over the batch grows with it, from the very first one."""
-        known_size, known_loss = self._reference = self._reference or (size, loss)
-        if size == known_size or not loss * known_loss > 0:
+    def _factor_for(self, plan: RunPlan, first: FirstLoss) -> float:
+        known, theirs = self._reference = self._reference or (plan, first)
+        if plan.batch_size == known.batch_size:
             return 1.0
-        growth = math.log(loss / known_loss, size / known_size)
-        return known_size / size if growth > 0.75 else 1.0
+        ratio = plan.batch_size / known.batch_size
+        factor = loss_factor((first.loss, first.error), (theirs.loss, theirs.error), [ratio])
+        if factor is None:
+            cause = f"its loss starts at {first.loss:.3g}, and at {theirs.loss:.3g} with your batch"
+            raise Failure("unsupported", f"{cause}, so the two cannot be compared")
+        return factor
 
     def _require_rate_taken(self, plan: RunPlan) -> None:
         seen = self._bench.runs.call(LoopSession.own_optimizer).rates

@@ -12,19 +12,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from batchfit._descriptor.scripts import unescaped
-from batchfit._process.settings import arguments, finding
+from batchfit._process.settings import arguments, finding, step_counts
 from batchfit._process.settings.base import (
     ACCUMULATION,
     DTYPE,
     LEARNING_RATE,
     SIZE,
+    STEP_COUNT,
     Invocation,
     KnownProgram,
     Setting,
     Value,
 )
+from batchfit._process.settings.flags import FlagSetting
 from batchfit._process.settings.placeholders import Placeholder
+from batchfit._records.whole_run import CountUnit
 from batchfit._search.bench import Point
+from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import refusal
@@ -40,8 +44,9 @@ _LONG_RUN = 1000
 class ScriptLauncher:
     """`settings` has all that is varied, once `choose` has run; until then, the placeholders."""
 
-    def __init__(self, job: Job, threads: int = 1) -> None:
-        self._job = job
+    def __init__(self, job: Job, threads: int = 1, finds_recipe: bool = False) -> None:
+        """With `finds_recipe`, the rate and the accumulation are varied if they can be found."""
+        self._job, self._finds_recipe = job, finds_recipe
         script = Script(job["model"]["source"].partition(":")[2], job["root"])
         self._program = KnownProgram(script, job["model"]["argv"], threads=threads)
         self.settings: dict[str, Setting] = dict(self._placeholders())
@@ -53,6 +58,9 @@ class ScriptLauncher:
         # Set where the script divides its size by its accumulation.
         self.takes_whole_updates = False
         self.learning_rate: float | None = job["baseline"]["learning_rate"]
+        # The user's own size and accumulation, and the flags whose counts of steps are in those.
+        self._own_batch: tuple[int, int] | None = None
+        self._count_units: Mapping[str, CountUnit] = {}
         # The settings that the last `as_given` had to make up a value for.
         self._made_up: set[str] = set()
 
@@ -77,15 +85,26 @@ class ScriptLauncher:
         """Find the settings that no placeholder names."""
         self._program = replace(self._program, flags=flags, trains=self.trains is True)
         self.settings = dict(self._placeholders())
+        for name in (LEARNING_RATE, ACCUMULATION) if self._finds_recipe else ():
+            if len(found := finding.find(name, self._program)) == 1 and found[0].read():
+                self.settings[name] = found[0]
         if LEARNING_RATE in self.settings:
             self.learning_rate = self.own_learning_rate()
         keeps_effective_batch = self._job["limits"]["effective_batch_size"]
         for name in (SIZE, ACCUMULATION) if keeps_effective_batch else (SIZE,):
             self.settings[name] = finding.require(name, self._program, self._job["model"]["source"])
 
+    def is_placeholder(self, name: str) -> bool:
+        return isinstance(self.settings.get(name), Placeholder)
+
+    def is_required(self, name: str) -> bool:
+        """Whether the user asked for it to be varied."""
+        is_limited = name == ACCUMULATION and self._job["limits"]["effective_batch_size"]
+        return bool(is_limited) or self.is_placeholder(name)
+
     def given_size(self) -> int | None:
         """The size that `as_given` had to pass, where the script showed none of its own."""
-        if SIZE in self._made_up and isinstance(self.settings[SIZE], Placeholder):
+        if SIZE in self._made_up and self.is_placeholder(SIZE):
             return self._job["baseline"]["batch_size"] or _FIRST_SIZE
         return None
 
@@ -112,9 +131,33 @@ class ScriptLauncher:
             options=dict.fromkeys(self.options, False) | dict(point.options),
         )
 
-    def as_it_trains(self, point: Point, accumulation: int, learning_rate: float) -> Launch:
-        """Never lengthened, since that would stretch its schedule."""
-        return Launch(self._arguments(point, accumulation, learning_rate), self.trains)
+    def as_it_trains(self, point: Point, accumulation: int, rate: float | None) -> Launch:
+        """As the answer's command. Never lengthened, since that would stretch its schedule."""
+        return Launch(self._answer_arguments(point, accumulation, rate), self.trains)
+
+    def find_counts(self, seen: Sequence[StepCount]) -> step_counts.StepFlags:
+        return step_counts.find(self._program.flags, seen)
+
+    def follow_counts(self, units: Mapping[str, CountUnit], size: int, accumulation: int) -> None:
+        """From now on, these flags follow the batch. Their own values are for this one."""
+        self._count_units, self._own_batch = units, (size, accumulation)
+
+    def counts(self, point: Point, accumulation: int) -> dict[Setting, int]:
+        """The counts of steps that change at this point."""
+        if self._own_batch is None:
+            return {}
+        size, count = self._own_batch
+        accumulation = accumulation if ACCUMULATION in self.settings else count
+        steps = {
+            "batches": (size, point.batch_size),
+            "updates": (size * count, point.batch_size * accumulation),
+        }
+        return {
+            FlagSetting(STEP_COUNT, flag): value
+            for flag in self._program.flags
+            if (unit := self._count_units.get(flag.name))
+            and (value := step_counts.scaled(int(flag.value or 1), *steps[unit])) != flag.value
+        }
 
     def can_lengthen(self) -> bool:
         return not self.is_brief and bool(length_flags(self._program.flags))
@@ -124,7 +167,7 @@ class ScriptLauncher:
         values = self._values(point, accumulation, rate or self.learning_rate)
         return {name: value for name, value in values.items() if name in self.settings}
 
-    def line(self, values: Mapping[str, Value], is_here: bool, mask: Sequence[str] = ()) -> str:
+    def line(self, launch: Launch, is_here: bool, mask: Sequence[str] = ()) -> str:
         """`is_here` says whether whoever asked shares this process's folder and PATH."""
         script, python = self._program.script, self._job["interpreter"] or sys.executable
         found = shutil.which("python") if is_here else None
@@ -132,8 +175,7 @@ class ScriptLauncher:
             python = "python"
         target = os.path.expanduser(self._job["model"]["source"].partition(":")[2])  # noqa: PTH111
         program = ["-m", script.module] if script.module else [target]
-        argv = _filled(Invocation(self._program.argv), self.settings, values)
-        line = " ".join([*mask, shlex.join([python, *program, *argv])])
+        line = " ".join([*mask, shlex.join([python, *program, *launch.argv])])
         is_in_root = is_here and Path.cwd() == script.root
         return line if is_in_root else f"cd {shlex.quote(str(script.root))} && {line}"
 
@@ -151,6 +193,12 @@ class ScriptLauncher:
     def _arguments(self, point: Point, accumulation: int, rate: float | None) -> list[str]:
         values = self.values(point, accumulation, rate)
         return _filled(Invocation(self._program.argv), self.settings, values)
+
+    def _answer_arguments(self, point: Point, accumulation: int, rate: float | None) -> list[str]:
+        start = Invocation(self._arguments(point, accumulation, rate))
+        for setting, value in self.counts(point, accumulation).items():
+            start = setting.change(start, value)
+        return start.argv
 
     def _lengthened(self, argv: list[str]) -> list[str]:
         """A large batch leaves few steps. More epochs cost nothing, as a trial stops by itself."""

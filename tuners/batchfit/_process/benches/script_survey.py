@@ -172,6 +172,10 @@ class ScriptSurvey:
             size = self.calibrate(first, size)
         assert self.meaning is not None
         meaning, own.size = self.meaning, size
+        is_ignored = not (meaning.whole_updates or first.batches_per_update == own.accumulation)
+        if is_ignored and not script.is_required(ACCUMULATION):
+            # A flag that was only named like it.
+            script.settings.pop(ACCUMULATION, None)
         if not script.own_count(ACCUMULATION) and not meaning.whole_updates:
             own.accumulation = first.batches_per_update
         # A batch that falls short of the setting holds all that there is.

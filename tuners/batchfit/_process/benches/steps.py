@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
+from batchfit._descriptor.spec import Spec
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.generating import GenerationPart
 from batchfit._process.clock import JobClock
@@ -14,7 +15,7 @@ from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.timeouts import timeout
 from batchfit._records.trial import Purpose
-from batchfit._search.bench import Point
+from batchfit._search.bench import Point, Recipe
 from batchfit._search.variant_history import ISOLATED, LONG
 from batchfit._units import MIB
 from batchfit_probe.numerics.agreement import has_reference
@@ -63,6 +64,11 @@ class StepBench(DeviceBench):
         own = replace(self.abilities, times_calls=True, checks_numerics=True, explains=True)
         self.abilities = self.generator.adapted(replace(own, times_loader=bool(self.data.loader)))
         return self.data
+
+    def recipe(self, spec: Spec) -> Recipe:
+        count = spec.baseline.accumulation_steps
+        can_accumulate = bool(count or spec.limits.effective_batch_size)
+        return Recipe(count or 1, can_accumulate, "its learning cannot be tested")
 
     @property
     def point(self) -> Point | None:

@@ -12,7 +12,7 @@ from batchfit_probe.scripts.source import Script
 
 # The other names are those of the options.
 SIZE, ACCUMULATION, DTYPE = "batch_size", "accumulation_steps", "dtype"
-LEARNING_RATE = "learning_rate"
+LEARNING_RATE, STEP_COUNT = "learning_rate", "step_count"
 
 Value = bool | int | float | str
 

@@ -11,9 +11,13 @@ from batchfit._process.settings.script_refusals import ambiguous, missing
 KINDS: tuple[type[Setting], ...] = (Placeholder, FlagSetting)
 
 
+def find(name: str, program: KnownProgram) -> list[Setting]:
+    return next(filter(None, (kind.find(name, program) for kind in KINDS)), [])
+
+
 def require(name: str, program: KnownProgram, source: str) -> Setting:
     """`source` is the descriptor's name for the script."""
-    found: list[Setting] = next(filter(None, (kind.find(name, program) for kind in KINDS)), [])
+    found = find(name, program)
     if len(found) == 1:
         return found[0]
     raise ambiguous(name, found) if found else missing(name, program, source)

@@ -5,8 +5,10 @@ from batchfit._search.objectives.energy import Energy
 from batchfit._search.objectives.largest import Largest
 from batchfit._search.objectives.learning import LearningObjective
 from batchfit._search.objectives.throughput import Throughput
+from batchfit._search.objectives.training_time import TrainingTime
 
 OBJECTIVES: dict[str, Objective] = {
+    "training_time": TrainingTime(),
     "throughput": Throughput(),
     "largest": Largest(),
     "energy": Energy(),

@@ -8,6 +8,7 @@ from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
+from batchfit._search.plan import Plan
 from batchfit._search.question import Question
 from batchfit._search.sizes import ROUND
 
@@ -21,6 +22,8 @@ class Objective(ABC):
     is_metered = False
     # Whether the search only surveys the sizes, and a race of real training decides.
     races = False
+    # Whether the answer must be shown to learn as the user's own setting does.
+    keeps_result = False
     # Follows the setting in the answer's sentence.
     remark = ""
 
@@ -35,6 +38,21 @@ class Objective(ABC):
     @abstractmethod
     def choose(self, forecast: Forecast, points: list[Point]) -> Point:
         """The answer among `points`, which come fastest first."""
+
+    def next_test(self, forecast: Forecast) -> Plan | None:
+        """What else has to run before a point is `admitted`."""
+        return None
+
+    def can_afford(self, forecast: Forecast, test: Plan) -> bool:
+        return True
+
+    def admitted(self, forecast: Forecast) -> list[Point]:
+        """The candidates that may be the answer, fastest first."""
+        return forecast.ranking
+
+    def learning_rate(self, forecast: Forecast, point: Point) -> float | None:
+        """The one that goes with an admitted point; None for the user's own."""
+        return None
 
     def merit(self, best: Recommendation) -> float:
         """Higher for the better of two devices' answers; speed breaks ties."""

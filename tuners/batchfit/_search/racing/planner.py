@@ -13,8 +13,9 @@ from statistics import median
 from batchfit._search.history import NO_ROOM
 from batchfit._search.racing import judging
 from batchfit._search.racing.race_history import RaceHistory
-from batchfit._search.racing.race_setup import Batch, Candidate, RaceSetup, rounded
+from batchfit._search.racing.race_setup import Batch, Candidate, RaceSetup
 from batchfit._search.racing_policy import RACE
+from batchfit._search.scaling import rounded
 
 
 def next_run(

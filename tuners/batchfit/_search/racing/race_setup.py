@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Remarks
 from batchfit._search.question import Question
+from batchfit._search.scaling import rounded, scaling_power
 from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan, Trained
 
 
@@ -78,7 +79,6 @@ class RaceSetup:
     is_rate_assumed: bool
 
     def scaled(self, known: Candidate, batch: Batch) -> Candidate:
-        """In proportion for SGD, and by the square root for Adam and its like."""
         factor = (batch.samples / known.batch.samples) ** self._power
         return Candidate(batch, rounded(known.learning_rate * factor))
 
@@ -88,9 +88,4 @@ class RaceSetup:
 
     @property
     def _power(self) -> float:
-        name = self.dry_run.optimizer.name.lower()
-        return 1 if any(word in name for word in ("sgd", "lars", "by hand")) else 0.5
-
-
-def rounded(learning_rate: float) -> float:
-    return float(f"{learning_rate:.2g}")
+        return scaling_power(self.dry_run.optimizer.name)

@@ -6,11 +6,11 @@ import contextlib
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from batchfit_probe.backends.check import FEW_SAMPLES, NumericsCheck, is_random
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.precision import cast, tf32, verified
+from batchfit_probe.backends.pytorch.starting_point import WithoutDropout
 from batchfit_probe.backends.pytorch.state import restored
 from batchfit_probe.backends.pytorch.steps import TorchSteps
 from batchfit_probe.devices.host_device import host_memory_bytes
@@ -45,7 +45,7 @@ class TorchCheck(NumericsCheck):
             batch = batches.move(batch, self._fp32_on, torch.float32)
         self._steps.before_evaluating(self._fp32_on or self._steps.device.torch_type)
         self._workload.seed(self._seed)
-        no_dropout: Any = contextlib.nullcontext if self._is_compiled else _SkipFunctionalDropout
+        no_dropout: Any = contextlib.nullcontext if self._is_compiled else WithoutDropout
         with (
             self._steps.within(no_dropout()),
             self._steps.device.hidden_synchronizations() as lines,
@@ -105,17 +105,3 @@ def _turn_off_dropout(model: torch.nn.Module) -> None:
             module.dropout = 0.0
         elif isinstance(module, torch.nn.modules.dropout._DropoutNd):
             module.p = 0.0
-
-
-class _SkipFunctionalDropout(TorchFunctionMode):
-    """Turns off the dropout and stochastic depth that no module stands for."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
-        if name == "bernoulli_" and len(args) == 2 and args[0].is_floating_point():
-            return args[0].copy_(torch.as_tensor(args[1]))  # a mask's mean, for the mask
-        if "dropout" in name and "training" in kwargs:
-            kwargs["training"] = False
-        elif "dropout_p" in kwargs:
-            kwargs["dropout_p"] = 0.0
-        return func(*args, **kwargs)

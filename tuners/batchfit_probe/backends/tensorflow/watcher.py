@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
@@ -24,6 +24,11 @@ _STEPS = {"fit": "train_step", "predict": "predict_step", "evaluate": "test_step
 class KerasWatcher(Watcher):
     """A step runs as a graph, where sizes are unknown beforehand, so the graph counts them."""
 
+    loop_modules = (
+        *("keras.src.backend.tensorflow.trainer", "keras.src.engine.training"),
+        "keras.engine.training",
+    )
+
     def install(self) -> None:
         self._model: Any = None
         self._is_running = self._wants_callback = False
@@ -32,6 +37,8 @@ class KerasWatcher(Watcher):
         self._seen = (0, 0)
         self._shapes: list[list[int]] = []
         self._loss = 0.0
+        # A step is one graph, so an update that is not wanted is undone from these.
+        self._start: list[tuple[Any, Any]] = []
         # The samples of this epoch so far, and the sum of their losses.
         self._so_far = (0, 0.0)
         self._numbers = itertools.count(1)
@@ -43,6 +50,32 @@ class KerasWatcher(Watcher):
             wrap(keras.Model, name, self._loop)
         wrap(keras.callbacks.CallbackList, "__init__", self._add_callback)
         wrap(keras.optimizers.Optimizer, "apply_gradients", self._apply)
+
+    def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
+        def after_batch(original: Any, *args: Any, **keys: Any) -> None:
+            original(*args, **keys)
+            if self.trains:
+                on_side_batch()
+
+        def save(original: Any, *args: Any, **keys: Any) -> Any:
+            start, result = self.clock.now(), original(*args, **keys)
+            self.listener.record(events.Saved(start, self.clock.now(), place()))
+            return result
+
+        for name in ("on_test_batch_end", "on_predict_batch_end"):
+            wrap(keras.callbacks.CallbackList, name, after_batch)
+        for name in ("save", "save_weights"):
+            wrap(keras.Model, name, save)
+
+    def skip_batches(self, epoch: events.Epoch, count: int) -> None:
+        self._batches += count
+
+    def trainable_parameters(self) -> int:
+        return len(self._model.trainable_weights)
+
+    def has_frozen_weights(self) -> bool:
+        layers = self._model._flatten_layers() if self._model else ()
+        return any(layer.weights and not layer.trainable for layer in layers)
 
     def _loop(self, original: Any, model: Any, *args: Any, **keys: Any) -> Any:
         name = original.__name__
@@ -128,6 +161,9 @@ class KerasWatcher(Watcher):
             return
         if self.losses and logs and "loss" in logs:
             self.losses.add(self._latest_loss(float(self._loss), new_samples))
+        if self.losses and self.losses.is_frozen:
+            for variable, value in self._start:
+                variable.assign(value)
         if self._epoch is None:
             self.begin_epoch(None)
         assert self._epoch is not None
@@ -151,6 +187,10 @@ class KerasWatcher(Watcher):
             self.end_epoch()
 
     def before_batches(self) -> None:
+        if self.losses and self.losses.is_frozen and not self._start:
+            own = self._model.optimizer.variables
+            variables = [*self._model.weights, *(own() if callable(own) else own)]
+            self._start = [(variable, variable.numpy()) for variable in variables]
         self._began = self.clock.now()
 
     def begin_epoch(self, batches: int | None) -> None:

@@ -70,8 +70,10 @@ def _length(value: Any) -> int | None:
 class _Iteration:
     """Tells how many samples each batch of one epoch holds."""
 
-    def __init__(self, epoch: Epoch, iterator: Any) -> None:
-        self.epoch = epoch
+    def __init__(self, epoch: Epoch, loader: Any, iterator: Any) -> None:
+        self.epoch, self.loader = epoch, weakref.ref(loader)
+        # Once batches were skipped, the loader itself does not know where the epoch ends.
+        self.is_shortened = False
         self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
         self.batches = 0
         self._axis: int | None = None
@@ -96,6 +98,7 @@ class LoaderHooks:
     def __init__(self, clock: Clock, record: Callable[[Event], None]) -> None:
         # The thread that runs the model.
         self.thread = threading.get_ident()
+        self.replace_batch: Callable[[Any, Epoch, Any], Any] | None = None
         self._clock, self._record = clock, record
         self._numbers = itertools.count()
         self._serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -108,7 +111,7 @@ class LoaderHooks:
         # Persistent workers keep their iterator.
         self._close(id(iterator), is_exhausted=False)
         epoch = describe(loader, number, self._serials.setdefault(loader, number))
-        self._open[id(iterator)] = _Iteration(epoch, iterator)
+        self._open[id(iterator)] = _Iteration(epoch, loader, iterator)
         weakref.finalize(iterator, self._close, id(iterator), False).atexit = False
         self._record(EpochOpened(time, epoch))
         return iterator
@@ -120,13 +123,22 @@ class LoaderHooks:
         is_first = bool(own.epoch.batches) and own.batches % (own.epoch.batches or 1) == 0
         time = self._clock.before() if is_first and not in_background else self._clock.now()
         try:
+            if own.is_shortened and own.batches >= (own.epoch.batches or 0):
+                raise StopIteration
             batch = original(iterator)
         except StopIteration:
             self._close(id(iterator), is_exhausted=not in_background, time=time)
             raise
+        if self.replace_batch and (loader := own.loader()) is not None:
+            batch = self.replace_batch(loader, own.epoch, batch)
         samples = own.samples_in(batch)
         self._record(Fetched(time, own.epoch, samples, own.batches, in_background))
         return batch
+
+    def skip(self, epoch: Epoch, count: int) -> None:
+        for own in list(self._open.values()):
+            if own.epoch == epoch:
+                own.batches, own.is_shortened = own.batches + count, True
 
     @contextlib.contextmanager
     def holding_workers(self) -> Iterator[None]:

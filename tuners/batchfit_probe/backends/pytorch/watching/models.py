@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import torch
 
@@ -29,6 +29,9 @@ class CalledModels:
         if id(module) not in self.modules and next(module.parameters(), None) is not None:
             self.modules[id(module)] = module
         return id(module) in self.modules
+
+    def weights(self) -> Iterator[torch.Tensor]:
+        return (weight for module in self.modules.values() for weight in module.parameters())
 
     def note_autocast(self) -> None:
         with contextlib.suppress(TypeError, AttributeError, RuntimeError):  # before PyTorch 2.4

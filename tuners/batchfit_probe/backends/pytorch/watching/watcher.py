@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import sys
@@ -12,11 +13,14 @@ from typing import Any
 import torch
 from torch.utils.data import dataloader
 
+from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
+from batchfit_probe.backends.pytorch.watching.largest import LargestSamples
 from batchfit_probe.backends.pytorch.watching.loaders import LoaderHooks, shapes_in
 from batchfit_probe.backends.pytorch.watching.models import CalledModels
+from batchfit_probe.backends.pytorch.watching.unused import UnusedParts
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
-from batchfit_probe.loops.events import Backward, Forward, OptimizerMade, Saved, Updated
+from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
 from batchfit_probe.loops.launchers import ONE_PROCESS
 from batchfit_probe.loops.watcher import Listener, Watcher, place
 from batchfit_probe.protocol.messages import ModelInfo, refusal
@@ -25,22 +29,37 @@ _is_compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_compiling", lambda: False
 )
 
+_AS_IT_IS = contextlib.nullcontext()
+_LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
+_LIGHTNING_LOOPS = (
+    *("loops.fit_loop", "loops.training_epoch_loop", "loops.evaluation_loop"),
+    *("loops.prediction_loop", "loops.fetchers", "loops.progress", "loops.utilities"),
+    *("callbacks.model_checkpoint", "callbacks.finetuning"),
+)
+
 
 class TorchWatcher(Watcher):
     """Records only outermost calls, and nothing in a loader's workers."""
+
+    loop_modules = (
+        *("accelerate.accelerator", "transformers.trainer", "transformers.trainer_callback"),
+        *(f"{package}.{module}" for package in _LIGHTNING for module in _LIGHTNING_LOOPS),
+    )
 
     def __init__(self, device: Device, listener: Listener) -> None:
         super().__init__(device, listener)
         self._loaders = LoaderHooks(self.clock, lambda event: self.listener.record(event))
         self._models = CalledModels(device)
-        self._is_inside = self._is_updating = self._has_updated = False
+        self._is_updating = self._has_updated = False
+        self._updates = 0
         self._loss: torch.Tensor | None = None
         self._unscaled: torch.Tensor | None = None
         # Those whose learning rates a race has yet to read at their first update.
         self._new_optimizers: list[torch.optim.Optimizer] = []
+        self._unused: UnusedParts | None = None
 
     def install(self) -> None:
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_inside", True))
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_inside", True))
         self._wrap_modules()
         self.watch_training()
         for owner, name, around in (
@@ -87,6 +106,26 @@ class TorchWatcher(Watcher):
         # A scaled loss may be infinite by design.
         return self._loss is None or not bool(self._loss.isnan().any())
 
+    def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
+        self._unused = UnusedParts()
+        largest = LargestSamples(self.clock, scan_seconds, self.covers)
+        # An optimizer's state must exist by then.
+        self._loaders.replace_batch = lambda loader, epoch, batch: (
+            largest.once_for(loader, epoch, batch) if self._updates or not self.trains else batch
+        )
+
+    def skip_batches(self, epoch: Epoch, count: int) -> None:
+        self._loaders.skip(epoch, count)
+
+    def trainable_parameters(self) -> int:
+        return sum(weight.requires_grad for weight in self._models.weights())
+
+    def has_frozen_weights(self) -> bool:
+        return not all(weight.requires_grad for weight in self._models.weights())
+
+    def unused_parts(self) -> list[str]:
+        return self._unused.found() if self._unused else []
+
     def holding_workers(self) -> Any:
         return self._loaders.holding_workers()
 
@@ -98,14 +137,14 @@ class TorchWatcher(Watcher):
                 return original(module, *args, **keys)
             if self._models.notes_autocast:
                 self._models.note_autocast()
-            if self._is_inside:
+            if self.is_inside:
                 return original(module, *args, **keys)
             return self._forward(original, module, args, keys)
 
         torch.nn.Module.__call__ = call  # type: ignore[method-assign]
 
     def _generate(self, original: Any, module: Any, *args: Any, **keys: Any) -> Any:
-        if self._is_inside:
+        if self.is_inside:
             return original(module, *args, **keys)
         with torch.no_grad():
             return self._forward(original, module, args, keys)
@@ -118,7 +157,8 @@ class TorchWatcher(Watcher):
         shapes = shapes_in((*args, *keys.values()))
         is_usual = has_gradients and module.training
         start = self.clock.now() if is_usual else self.clock.before(where)
-        result = self._unwatched(original, module, *args, **keys)
+        with WithoutDropout() if self._is_frozen else _AS_IT_IS:
+            result = self._unwatched(original, module, *args, **keys)
         ended = self.clock.now() if self.trains else self.clock.after_step()
         self._loaders.thread = threading.get_ident()
         self.listener.record(
@@ -127,7 +167,7 @@ class TorchWatcher(Watcher):
         return result
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **keys: Any) -> Any:
-        if self._is_inside or self.trains is False:
+        if self.is_inside or self.trains is False:
             return original(tensors, *args, **keys)
         self._before_model()
         self.trains = True
@@ -137,24 +177,27 @@ class TorchWatcher(Watcher):
             if self.losses:
                 loss, self._unscaled = self._unscaled, None
                 self.losses.add((self._loss if loss is None else loss).float())
+                self.losses.backward_places.update([place()] if self._is_frozen else ())
         self.listener.record(Backward(self.clock.after_backward(), place(), self._is_updating))
         return result
 
     def _unwatched(self, original: Any, /, *args: Any, **keys: Any) -> Any:
-        self._is_inside = True
+        self.is_inside = True
         try:
             return original(*args, **keys)
         except Exception as error:
             self.listener.raised(error)
             raise
         finally:
-            self._is_inside = False
+            self.is_inside = False
 
     def _new_optimizer(self, original: Any, optimizer: Any, *args: Any, **keys: Any) -> None:
         original(optimizer, *args, **keys)
         if self.trains is False:
             return
         self.trains = True
+        if self._unused:
+            self._unused.note_optimizer(optimizer)
         if self.losses:
             self._new_optimizers.append(optimizer)
             self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
@@ -165,15 +208,17 @@ class TorchWatcher(Watcher):
         self.listener.record(OptimizerMade(self.clock.now()))
 
     def _update(self, original: Any, *args: Any, **keys: Any) -> Any:
+        if self._unused and not _is_compiling():
+            self._unused.note_step(args[0])
         if _is_compiling():
             result = original(*args, **keys)
             self._updated_eagerly()
             return result
-        if self._is_updating or self._is_inside:
+        if self._is_updating or self.is_inside:
             return original(*args, **keys)
         self._is_updating = True
         try:
-            result = original(*args, **keys)
+            result = (self._only_look if self._is_frozen else original)(*args, **keys)
         except Exception as error:
             self.listener.raised(error)
             raise
@@ -182,7 +227,22 @@ class TorchWatcher(Watcher):
         self._updated()
         return result
 
+    @property
+    def _is_frozen(self) -> bool:
+        return self.losses is not None and self.losses.is_frozen
+
+    def _only_look(self, optimizer: Any, closure: Any = None, *_: Any, **__: Any) -> Any:
+        """In the place of an optimizer's step."""
+        assert self.losses is not None
+        with torch.enable_grad():
+            loss = closure() if callable(closure) else None
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        self.losses.gradient = self.losses.gradient + projected_gradient(weights)
+        self.losses.stepped.add(id(optimizer))
+        return loss
+
     def _updated(self) -> None:
+        self._updates += 1
         self._has_updated, self._models.notes_autocast = True, not self.has_run_model
         # Many loops set the rate by hand before each update.
         while self.losses and self._new_optimizers:
@@ -204,14 +264,14 @@ class TorchWatcher(Watcher):
                 self.listener.record(Updated(self.clock.after_step(), is_skipped=True))
 
     def _iterate(self, original: Any, loader: Any) -> Any:
-        if self._is_inside:
+        if self.is_inside:
             return original(loader)
         if self._new_optimizers:
             self.reseed()
         return self._loaders.iterate(original, loader)
 
     def _save(self, original: Any, *args: Any, **keys: Any) -> Any:
-        if self._is_inside:
+        if self.is_inside:
             return original(*args, **keys)
         start = self.clock.before(where := place())
         result = original(*args, **keys)

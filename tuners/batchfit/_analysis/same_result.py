@@ -1,0 +1,76 @@
+"""For `objective: training_time`: why the answer trains the same model, and what it forgoes."""
+
+from __future__ import annotations
+
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.same_result import SameResult
+from batchfit._search.bench import Point
+from batchfit._search.forecast import Forecast
+from batchfit._search.history import History
+from batchfit._search.same_result import planner
+from batchfit._search.same_result.evidence import Evidence
+from batchfit._search.same_result.policy import SAME_RESULT
+from batchfit._units import format_loss
+
+
+def with_same_result(best: Recommendation, history: History) -> Recommendation:
+    if history.question.recipe is None:
+        return best
+    evidence, point = Evidence(Forecast(history, 1.0)), Point.of(best)
+    return best._replace(
+        same_result=evidence.same_result(point), learning_rate=evidence.learning_rate(point)
+    )
+
+
+def grounds(same: SameResult) -> str:
+    if same.basis == "same_updates":
+        return "The updates stay the same"
+    ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
+    return f"It learned as well: loss {ours} against your {theirs}, after {same.samples:,} samples"
+
+
+def what_more(best: Recommendation, history: History) -> str | None:
+    """The faster setting that is not the answer, why not, and how to ask for it."""
+    if history.question.recipe is None:
+        return None
+    evidence, point = Evidence(Forecast(history, 1.0)), Point.of(best)
+    unproven = [other for other in evidence.forecast.ranking if not evidence.same_result(other)]
+    least = min(map(evidence.seconds, unproven), default=evidence.seconds(point))
+    if evidence.seconds(point) / least < SAME_RESULT.least_gain:
+        return None
+    near = (
+        other for other in unproven if SAME_RESULT.enough_gain * evidence.seconds(other) <= least
+    )
+    rival = min(near)
+    gain = evidence.seconds(point) / evidence.seconds(rival)
+    cause, needs_time = _obstacle(evidence, rival)
+    variant = "" if rival.variant == point.variant else f" in {rival.variant}"
+    fix = "raise limits.time to test it" if needs_time else "objective: throughput takes it anyway"
+    return (
+        f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix}."
+    )
+
+
+def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, bool]:
+    """As a clause, and whether more time may remove it."""
+    is_larger = evidence.growth(rival) != 1
+    if cause := evidence.why_no_larger_batch if is_larger else evidence.why_no_test:
+        return cause, False
+    if not is_larger and rival.batch_size == evidence.baseline.batch_size:
+        return "its gradients differ from yours", evidence.keeps_updates(rival) is None
+    tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
+    failed = [point for point in tested if planner.has_failed(evidence, point)]
+    if failed and (lowest := min(failed).batch_size) <= rival.batch_size:
+        subject = "it" if lowest == rival.batch_size else f"already {lowest}"
+        hint = (
+            ""
+            if evidence.rates(rival) != [None] or not is_larger
+            else ", with no flag for the rate"
+        )
+        return f"{subject} learned less in the test{hint}", False
+    test = planner.length(evidence, rival)
+    if not planner.is_testable(evidence, rival, test) and not planner.is_cut_by_time(
+        evidence, test
+    ):
+        return "the run would have too few updates to test it", False
+    return "there was no time to test how it learns", True

@@ -1,0 +1,39 @@
+"""What taking a program to its end showed."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from batchfit._records.base import Record
+
+Bound = Literal["epochs", "updates", "steps_per_epoch", "environment_steps", "unknown"]
+CountUnit = Literal["updates", "batches"]
+
+
+class WholeRun(Record):
+    """From a run that skipped most of its steps. The figures are those of the real run."""
+
+    total_samples: int | None = None
+    """How many it trains on; null if it has no end that can be seen."""
+    total_updates: int | None = None
+    """How many optimizer steps that takes."""
+    other_seconds: float
+    """All but the steps: start-up, validation and saving."""
+    step_factor: float = 1.0
+    """The time of a mean step over that of the first ones, which the other trials time."""
+    bound: Bound | None = None
+    """What ends it, as far as this one run shows."""
+    counts: dict[str, CountUnit] = {}
+    """The settings that count steps, and so change with the effective batch."""
+    fixed_counts: list[str] = []
+    """The places that count steps up to a number that no setting holds."""
+    covers: list[str] = []
+    """The parts of the run that were seen."""
+    unreached: list[str] = []
+    """The signs of a part that was not."""
+    gathered_bytes: int = 0
+    """The estimated part of the trial's peak: what evaluation gathers at its real length."""
+    peaks_in_validation: bool = False
+    """Whether validation needed the most memory."""
+    batches_run: int = 0
+    """How many training batches really ran."""

@@ -1,0 +1,62 @@
+"""The whole run in words: its time, its memory, and why its result stays the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from batchfit._analysis.whole_run import BOUND_WORDS
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.same_result import SameResult
+from batchfit._records.trial import Trial
+from batchfit._render.facts import Fact
+from batchfit._search.same_result.losses import final_loss
+from batchfit._units import format_duration, format_loss, format_rate
+
+
+def lead(best: Recommendation) -> str | None:
+    """What the summary and the page open with."""
+    baseline = best.baseline
+    if not (baseline and baseline.run_seconds) or best.verdict == "inconclusive":
+        return None
+    before = f"Your run takes {_about(baseline.run_seconds, baseline.cost_per_run)}"
+    if best.verdict == "keep" or not best.run_seconds:
+        return f"{before}."
+    return f"{before}; with this, {_about(best.run_seconds, best.cost_per_run)}."
+
+
+def facts(best: Recommendation) -> Iterator[Fact]:
+    if best.same_result and best.learning_rate:
+        yield Fact("Learning rate", f"{best.learning_rate:g}")
+    bound = best.run_bound and f"bounded by {BOUND_WORDS[best.run_bound]}"
+    seconds = best.run_seconds and _about(best.run_seconds, best.cost_per_run)
+    yield Fact("Whole run", seconds or (bound and "length unknown") or None, bound)
+    changes = (f"{c.where} {c.before} to {c.after}" for c in best.changes or () if c.before)
+    yield Fact("Changes", ", ".join(changes))
+    if best.same_result and best.verdict == "use":
+        yield _same_result(best.same_result)
+    parts = (part.replace("_", " ") for part in best.memory_covers or ())
+    yield Fact("Memory covers", ", ".join(parts), in_summary=True)
+
+
+def test_words(trial: Trial) -> str | None:
+    if (test := trial.training_test) is None:
+        return None
+    if not test.planned_samples:
+        return "test of the first gradient"
+    rate = f"rate {trial.learning_rate:g}" if trial.learning_rate else "your rate"
+    loss = final_loss(test)
+    result = f": loss {format_loss(loss)}" if loss < math.inf else ""
+    return f"test of {test.planned_samples:,} samples at {rate}{result}"
+
+
+def _same_result(same: SameResult) -> Fact:
+    if same.basis == "same_updates":
+        return Fact("Same result", "the same updates", "the same samples and gradients in each")
+    ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
+    training = f"after {same.samples:,} samples, over {same.runs} seeds each"
+    return Fact("Same result", f"loss {ours} against {theirs}", training)
+
+
+def _about(seconds: float, cost: float | None) -> str:
+    return f"about {format_duration(seconds)}" + (f" (cost {format_rate(cost)})" if cost else "")

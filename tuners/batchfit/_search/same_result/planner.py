@@ -1,0 +1,172 @@
+"""Decides the next test of training from the trials so far.
+
+Changes that keep the updates come first, and need only their first gradient. Then larger batches
+are trained beside the user's own, closing in on the largest that learns as well.
+"""
+
+from __future__ import annotations
+
+import math
+
+from batchfit._records.same_result import TrainingTest
+from batchfit._search.bench import Point
+from batchfit._search.plan import Plan
+from batchfit._search.same_result.evidence import Evidence
+from batchfit._search.same_result.policy import SAME_RESULT
+
+
+def next_test(evidence: Evidence) -> Plan | None:
+    """Whether or not there is time for it."""
+    if not evidence.history.evidence(evidence.baseline) or evidence.recipe.why_untestable:
+        return None
+    return _next_start(evidence) or _next_training(evidence)
+
+
+def cost(evidence: Evidence, plan: Plan) -> float:
+    forecast, point = evidence.forecast, plan.points[0]
+    if plan.test is None:
+        return forecast.whole_run_cost(point)
+    samples = plan.test.start_samples + plan.test.planned_samples
+    return forecast.costs.new_probe + samples / math.exp(forecast.log_rate(point))
+
+
+def fastest_proven(evidence: Evidence) -> Point:
+    return next(filter(evidence.same_result, evidence.forecast.ranking), evidence.baseline)
+
+
+def worth_testing(evidence: Evidence) -> list[Point]:
+    """Beyond the fastest proven point, up to the smallest that has nearly all of the gain."""
+    proven, sizes = fastest_proven(evidence), evidence.question.sizes
+    own = evidence.history.variants[proven.variant]
+    largest = max(own.working, default=0)
+    points = [proven.variant.at(n) for n in sizes.values if proven.batch_size < n <= largest]
+    # A loader's or a script's batch may fail at one size and work at a larger one.
+    points = [p for p in points if p.batch_size in own.working or not evidence.history.visits(p)]
+    if evidence.why_no_larger_batch:
+        points = [point for point in points if evidence.growth(point) == 1]
+    least = min(map(evidence.seconds, points), default=0)
+    enough = (p for p in points if SAME_RESULT.enough_gain * evidence.seconds(p) <= least)
+    last, most = next(enough, proven), evidence.seconds(proven) / SAME_RESULT.least_gain
+    return [point for point in points if point <= last and evidence.seconds(point) <= most]
+
+
+def length(evidence: Evidence, largest: Point) -> TrainingTest:
+    """That of the tests so far, unless this job has time for much longer ones."""
+    rate = math.exp(evidence.forecast.log_rate(evidence.baseline))
+    samples = min(
+        _most_samples(evidence), SAME_RESULT.time_share * evidence.question.deadline * rate
+    )
+    known = evidence.own[0].training_test if evidence.own else None
+    if known and (not evidence.own[0].resumed or 2 * known.planned_samples > samples):
+        return TrainingTest(
+            start_samples=known.start_samples, planned_samples=known.planned_samples
+        )
+    own = _update_samples(evidence, evidence.baseline)
+    start = min(_update_samples(evidence, largest), samples / SAME_RESULT.least_updates)
+    doublings = math.floor(math.log2(max(start / own, SAME_RESULT.start_updates)))
+    return TrainingTest(start_samples=own << doublings, planned_samples=round(samples))
+
+
+def is_testable(evidence: Evidence, point: Point, test: TrainingTest) -> bool:
+    return test.planned_samples >= SAME_RESULT.least_updates * _update_samples(evidence, point)
+
+
+def is_cut_by_time(evidence: Evidence, test: TrainingTest) -> bool:
+    return test.planned_samples + 1 < _most_samples(evidence)
+
+
+def has_failed(evidence: Evidence, point: Point) -> bool:
+    """At every rate that was worth a try."""
+    return not evidence.same_result(point) and not _next_run_of(
+        evidence, point, length(evidence, point)
+    )
+
+
+def _most_samples(evidence: Evidence) -> float:
+    trial, size = evidence.history.whole_runs.own, evidence.question.dataset_size
+    total = trial.whole_run.total_samples if trial and trial.whole_run else None
+    return SAME_RESULT.run_share * (total or SAME_RESULT.assumed_epochs * (size or math.inf))
+
+
+def _next_start(evidence: Evidence) -> Plan | None:
+    forecast, baseline = evidence.forecast, evidence.baseline
+    competes = evidence.history.can_answer(baseline)
+    bar = forecast.log_rate(baseline) + math.log1p(evidence.question.tolerance)
+    hopeful = (point for point in forecast.ranking if evidence.keeps_updates(point) is not False)
+    point = next(hopeful, baseline)
+    if evidence.keeps_updates(point) or (competes and forecast.log_rate(point) < bar):
+        return None
+    tested = {Point.of(trial) for trial in evidence.starts}
+    if len(tested) >= SAME_RESULT.most_starts:
+        return None
+    test = TrainingTest(start_samples=2 * _update_samples(evidence, baseline))
+    return Plan("training_test", [point if baseline in tested else baseline], test=test)
+
+
+def _next_training(evidence: Evidence) -> Plan | None:
+    passed = (Point.of(trial) for trial in evidence.trainings)
+    for point in filter(evidence.same_result, passed):
+        if not evidence.history.visits(point):
+            return Plan("search", [point])
+    if evidence.why_no_test or not (points := worth_testing(evidence)):
+        return None
+    test = length(evidence, points[-1])
+    if not (points := [point for point in points if is_testable(evidence, point, test)]):
+        return None
+    if check := _check_of_work(evidence, points[-1]):
+        return check
+    if not evidence.own or test.planned_samples != _planned(evidence):
+        return Plan("training_test", [evidence.baseline], test=test)
+    steps = {point: _next_run_of(evidence, point, test) for point in points}
+    # What fails at one size is taken to fail at any larger one.
+    lowest = min((point for point in points if has_failed(evidence, point)), default=None)
+    open_points = [p for p in points if steps[p] and (lowest is None or p < lowest)]
+    begun = [p for p in open_points if any(Point.of(trial) == p for trial in evidence.trainings)]
+    return steps[(begun or open_points)[len(begun or open_points) // 2]] if open_points else None
+
+
+def _check_of_work(evidence: Evidence, point: Point) -> Plan | None:
+    """A run that may count steps is first seen to do the same work at a larger batch."""
+    runs = evidence.history.whole_runs
+    own = runs.own and runs.own.whole_run
+    is_checked = any(evidence.growth(Point.of(trial)) > 1 for trial in runs.attempts)
+    if not own or own.bound == "epochs" or is_checked or evidence.growth(point) == 1:
+        return None
+    return Plan("whole_run", [point])
+
+
+def _next_run_of(evidence: Evidence, point: Point, test: TrainingTest) -> Plan | None:
+    """None once the point has passed or failed."""
+    finals: dict[float, float] = {}
+    for rate in evidence.rates(point):
+        runs = evidence.runs(point, rate)
+        # If the lower of two scaled rates is the worse, the user's own is too low.
+        if not runs and rate is None and finals and finals[min(finals)] > finals[max(finals)]:
+            return None
+        if runs and not evidence.is_as_good(runs):
+            finals[rate or 0] = evidence.final_loss(runs[0])
+        elif runs and len(evidence.own) < SAME_RESULT.repeats:
+            return Plan(
+                "training_test", [evidence.baseline], test=test._replace(repeat=len(evidence.own))
+            )
+        elif len(runs) < SAME_RESULT.repeats:
+            return Plan(
+                "training_test", [point], learning_rate=rate, test=test._replace(repeat=len(runs))
+            )
+        else:
+            return None
+    return None
+
+
+def _planned(evidence: Evidence) -> int:
+    test = evidence.own[0].training_test
+    return test.planned_samples if test else 0
+
+
+def _update_samples(evidence: Evidence, point: Point) -> int:
+    """Where accumulation cannot be set, the program keeps its own."""
+    question, recipe = evidence.question, evidence.recipe
+    count = (
+        question.accumulation(point.batch_size) if recipe.can_accumulate else recipe.accumulation
+    )
+    return point.batch_size * count

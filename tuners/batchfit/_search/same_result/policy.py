@@ -1,0 +1,57 @@
+"""Every constant that steers the tests of training. See docs/benchmarks.md for their origin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SameResultPolicy:
+    """The defaults are the product's; only tests use others."""
+
+    # What is worth a test.
+    least_gain: float = 1.12
+    """A whole run must get this many times shorter."""
+    enough_gain: float = 0.9
+    """The smallest size with this share of the best speed-up is the largest that is tested."""
+    most_starts: int = 5
+    """The most tests of the first gradient alone."""
+
+    # How long a test is.
+    run_share: float = 1 / 3
+    """Its share of the whole run..."""
+    assumed_epochs: int = 3
+    """...which is taken to be this long where only the data's size is known..."""
+    time_share: float = 0.08
+    """...but at your own setting, it takes at most this share of the job's time."""
+    least_updates: int = 40
+    """With fewer, a test says nothing of a size."""
+    start_updates: int = 8
+    """So many of your own updates, at least, show the starting loss."""
+    stretches: int = 12
+    """In how many parts its loss is recorded."""
+
+    # Judging the start.
+    same_gradient: tuple[float, float] = (0.01, 0.1)
+    """The relative error of a gradient that is the same: in full precision, and in any other."""
+    same_loss: float = 0.03
+    """Starting losses are the same within this share..."""
+    start_sigmas: float = 3
+    """...or this many standard errors."""
+
+    # Judging the training.
+    judged_share: float = 1 / 3
+    """The loss is the mean over this last part of a test."""
+    least_fall: float = 0.03
+    """Your own loss must lose this share of its start..."""
+    least_jitters: float = 4
+    """...and this many times the difference between seeds."""
+    loss_margin: float = 0.02
+    """A loss is as good if it is higher by at most this share..."""
+    fall_margin: float = 0.02
+    """...and by at most this share of what your own has fallen."""
+    repeats: int = 2
+    """The seeds that each side needs."""
+
+
+SAME_RESULT = SameResultPolicy()

@@ -1,0 +1,112 @@
+"""What the runs to the program's end establish: the memory that a size needs later on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from batchfit._records.trial import Trial
+from batchfit._search.bench import Point, Variant
+from batchfit._search.question import Question
+
+# Two runs do the same work if their samples differ by less; a last batch may be short or dropped.
+_SAME_WORK = 1.15
+# Two peaks of one setting differ by as much.
+_PEAK_NOISE = 1.03
+_NO_ROOM = ("oom", "over_budget")
+
+
+class LaterMemory(NamedTuple):
+    """How the rest of the run bounds one variant."""
+
+    # By size: how far the whole run's peak lay above that of the first steps.
+    extras: Mapping[int, float] = {}
+    largest_size: float = math.inf
+
+    def extra(self, size: int) -> float:
+        """One reading cannot tell a fixed cost from a cost per sample, so none counts as fixed."""
+        if not self.extras:
+            return 0.0
+        sizes = sorted({0, *self.extras})
+        extras = [self.extras.get(known, 0.0) for known in sizes]
+        slope = max(0.0, (extras[-1] - extras[-2]) / (sizes[-1] - sizes[-2]))
+        return float(np.interp(size, sizes, extras)) + slope * max(0, size - sizes[-1])
+
+
+class WholeRuns:
+    """The user's own setting runs today, so one that needs no more memory is safe in any case."""
+
+    def __init__(self, trials: Sequence[Trial], question: Question) -> None:
+        self._question = question
+        self.is_wanted = question.abilities.runs_to_end and not question.has_fixed_size
+        self.attempts = [trial for trial in trials if trial.purpose == "whole_run"]
+        # A job that goes on from another may have the time that that one lacked.
+        self._runs = [t for t in self.attempts if not t.resumed or not _signs_in(t)]
+        self._first_peaks: dict[Point, int] = {}
+        for trial in trials:
+            if trial.timings and trial.peak_memory_bytes:
+                self._first_peaks.setdefault(Point.of(trial), trial.peak_memory_bytes)
+        self.own = self.at(question.baseline)
+        self.signs = list(dict.fromkeys(sign for run in self._runs for sign in _signs_in(run)))
+
+    def at(self, point: Point) -> Trial | None:
+        return next((run for run in reversed(self._runs) if Point.of(run) == point), None)
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether the answer may need no more memory than the user's own setting."""
+        return bool(self.signs) and self._question.knows_baseline
+
+    def later_memory(self, variant: Variant) -> LaterMemory:
+        baseline = self._question.baseline
+        extras = self.extras(variant) or self.extras(baseline.variant)
+        return LaterMemory(extras, baseline.batch_size if self.is_capped else math.inf)
+
+    def extras(self, variant: Variant) -> dict[int, float]:
+        return {
+            point.batch_size: max(0, run.peak_memory_bytes - self._first_peaks[point])
+            for run in self._runs
+            if (point := Point.of(run)).variant == variant
+            and run.peak_memory_bytes
+            and point in self._first_peaks
+        }
+
+    def covering(self, point: Point) -> Trial | None:
+        """The smallest run that held, of the same variant and at least this size."""
+        held = (run for run in self._runs if run.status == "ok" and self._is_within_cap(run))
+        larger = (r for r in held if Point.of(r).variant == point.variant and Point.of(r) >= point)
+        return min(larger, key=lambda run: run.batch_size, default=None)
+
+    def vouches_for(self, point: Point) -> bool:
+        """Whether it fits for the whole run."""
+        baseline = self._question.baseline
+        is_no_larger = point.variant == baseline.variant and point <= baseline
+        is_own = is_no_larger and self._question.knows_baseline and not self._lacks_room(self.own)
+        return not self.is_wanted or is_own or self.covering(point) is not None
+
+    def does_same_work(self, point: Point) -> bool | None:
+        """Whether it trains on as many samples as the user's own setting; None if unknown."""
+        runs = (self.at(point), self.own)
+        ours, theirs = (run and run.whole_run and run.whole_run.total_samples for run in runs)
+        return 1 / _SAME_WORK < ours / theirs < _SAME_WORK if ours and theirs else None
+
+    def _is_within_cap(self, run: Trial) -> bool:
+        if not self.is_capped or run is self.own:
+            return True
+        own = self.own and self.own.peak_memory_bytes
+        is_complete = bool(run.whole_run and "end" in run.whole_run.covers)
+        return is_complete and (run.peak_memory_bytes or 0) <= _PEAK_NOISE * (own or math.inf)
+
+    @staticmethod
+    def _lacks_room(run: Trial | None) -> bool:
+        return run is not None and run.status in _NO_ROOM
+
+
+def _signs_in(run: Trial) -> list[str]:
+    if run.whole_run:
+        return run.whole_run.unreached
+    cause = (run.message or run.status).partition("\n")[0]
+    return [] if run.status in _NO_ROOM else [f"the run to its end did not finish ({cause})"]

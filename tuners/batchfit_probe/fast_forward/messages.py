@@ -1,0 +1,60 @@
+"""What a fast-forwarded run found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+OUT_OF_TIME = "its end was not reached"
+
+
+@dataclass(frozen=True)
+class FastForwardPlan:
+    """How to go about it."""
+
+    batch_size: int
+    # What a batch takes, by the trials so far.
+    step_seconds: float
+    # For so long, epochs also run that may hold nothing new.
+    spare_seconds: float
+    # For finding each dataset's largest samples.
+    scan_seconds: float
+    shortens_evaluations: bool = True
+
+
+@dataclass(frozen=True)
+class StepCount:
+    """A number that the program compares its count of steps with."""
+
+    # `length` of a range, `every` so many, or `at` which something changes.
+    role: str
+    value: int
+    # `updates`, or `batches` where several make an update.
+    unit: str
+    # File and line; empty in a library.
+    where: str
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """The figures are those of the real run, except for `batches_run`."""
+
+    # None where the run has no end that can be seen.
+    samples: int | None
+    updates: int | None
+    # All but the steps: start-up, validation, saving.
+    other_seconds: float
+    # The time of a mean step, over that of the first ones.
+    step_factor: float
+    # None where the loops do not tell.
+    bound: str | None
+    counts: list[StepCount]
+    covers: list[str]
+    # The signs of something that was not reached, each as a clause.
+    unreached: list[str]
+    # Whether it failed after an evaluation had been cut short, which may be the cause.
+    needs_whole_evaluations: bool
+    peak_memory_bytes: int | None
+    # What evaluations would have gathered on top of the peak, at their real length.
+    gathered_bytes: int
+    peaks_in_validation: bool
+    batches_run: int
