@@ -19,7 +19,7 @@ PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-options bench-generate bench-diff test-lowest
-.PHONY: bench-learning bench-loops
+.PHONY: bench-learning bench-loops bench-whole-run bench-training-time
 
 # Makes one, unless it is there already with the same Python.
 define environment
@@ -116,6 +116,12 @@ bench-scripts: install
 
 bench-loops: install
 	$(BIN)/python benchmarks/loops/run.py $(ARGS)
+
+bench-whole-run: install
+	$(BIN)/python benchmarks/whole_run/run.py $(ARGS)
+
+bench-training-time: install
+	$(BIN)/python benchmarks/training_time/run.py $(ARGS)
 
 bench-options: install
 	$(BIN)/python benchmarks/options.py $(ARGS)

@@ -101,7 +101,9 @@ class StandInBench:
 class Result:
     """A whole search on a stand-in bench."""
 
-    def __init__(self, bench, dtypes=("fp32",), emulated=(), earlier=(), place=None, **keys):
+    def __init__(
+        self, bench, dtypes=("fp32",), emulated=(), earlier=(), place=None, rest=None, **keys
+    ):
         self.spec = spec = Spec.load({"model": "torchvision:stand_in", **keys})
         bench.time_limit = spec.limits.time
         question = Question.resolve(
@@ -114,7 +116,9 @@ class Result:
                 fresh_start_seconds=3.0,
                 times_loader=bool(bench.reading),
                 generates=spec.mode == "generate",
+                runs_to_end=hasattr(bench, "run_to_end"),
             ),
+            **rest or {},
         )
         search = Search(bench, question, earlier=earlier)
         self.outcome = search.confirm(search.explore())

@@ -6,17 +6,21 @@ python benchmarks/training_time/grid.py PROGRAM.py > GRID.json
 import contextlib
 import importlib
 import io
+import itertools
 import json
+import math
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 SEEDS = (0, 1, 2)
-FACTORS = (1, 2, 4, 8, 16, 32)
+MOST_SECONDS = 45
+FACTORS = (2, 4, 8, 16, 32)
 # Of the factor by which the batch grows.
 POWERS = (0, 0.5, 1)
 
@@ -34,35 +38,53 @@ def flags_for(defaults, factor, power):
 
 
 def train(program, argv):
-    """What it printed last, and its processor time."""
+    """What it printed last, and its processor time. One that takes too long has no result."""
     sys.argv[:] = [program, *argv]
-    start = time.process_time()
-    with (
-        contextlib.redirect_stdout(io.StringIO()) as output,
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    start, output = time.process_time(), io.StringIO()
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+    with contextlib.redirect_stdout(output), tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        runpy.run_path(program, run_name="__main__")
+        try:
+            runpy.run_path(program, run_name="__main__")
+        except KeyboardInterrupt:
+            print(json.dumps({"loss": math.nan}))
     return json.loads(output.getvalue().splitlines()[-1]) | {"seconds": time.process_time() - start}
 
 
-def main(program, train=train):
-    program = Path(program).resolve()
-    sys.path.insert(0, str(program.parent))
-    start = time.process_time()
-    defaults = importlib.import_module(program.stem).DEFAULTS
+def imported(program):
+    sys.path.insert(0, str(Path(program).resolve().parent))
+    module = importlib.import_module(Path(program).stem)
     if "torch" in sys.modules:
         importlib.import_module("torch._dynamo")  # which the first optimizer would import
-    imports, rows = time.process_time() - start, []
+    return module
+
+
+def runs_of(program, settings, train=train):
+    """For each list of flags, a run for each seed. The settings alternate."""
+    imported(program)
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        for factor in FACTORS:
-            for power in POWERS[: 1 if factor == 1 else None]:
-                flags = flags_for(defaults, factor, power)
-                runs = [
-                    pool.apply(train, (str(program), [*flags, "--seed", str(n)])) for n in SEEDS
-                ]
-                rows.append({"factor": factor, "power": power, "flags": flags, "runs": runs})
-    print(json.dumps({"import_seconds": imports, "rows": rows}))
+        rounds = [
+            [
+                pool.apply(train, (str(Path(program).resolve()), [*flags, "--seed", str(seed)]))
+                for flags in settings
+            ]
+            for seed in SEEDS
+        ]
+    return list(zip(*rounds, strict=True))
+
+
+def main(program, train=train):
+    defaults = imported(program).DEFAULTS
+    cells = [(1, 0), *itertools.product(FACTORS, POWERS)]
+    settings = [flags_for(defaults, *cell) for cell in cells]
+    rows = [
+        {"factor": factor, "power": power, "flags": flags, "runs": runs}
+        for (factor, power), flags, runs in zip(
+            cells, settings, runs_of(program, settings, train), strict=True
+        )
+    ]
+    print(json.dumps({"rows": rows}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
-"""An ordinary training script. Tune it with `batchfit tune train.py -- --epochs 5`."""
+"""An ordinary training script: it learns to guess the next letter of Python's own manual.
+
+Tune it with `batchfit tune train.py`.
+"""
 
 import argparse
+from pydoc_data.topics import topics
 
 import torch
 from torch import nn
@@ -8,19 +12,32 @@ from torch.utils.data import DataLoader, TensorDataset
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--batch-size", type=int, default=16)
-parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--lr", type=float, default=0.002)
+parser.add_argument("--epochs", type=int, default=5)
 args = parser.parse_args()
 
+torch.manual_seed(0)
 device = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-data = TensorDataset(torch.randn(20_000, 64), torch.randint(10, (20_000,)))
-model = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 10)).to(device)
-optimizer = torch.optim.AdamW(model.parameters())
+text = " ".join(" ".join(topics.values()).lower().split()).encode("ascii", "ignore")
+windows = torch.tensor(list(text)).unfold(0, 7, 1)
+windows = windows[torch.randperm(len(windows))[:110_000]]
+training, held_out = windows[:100_000], windows[100_000:].to(device)
+loader = DataLoader(TensorDataset(training), args.batch_size, shuffle=True)
+
+model = nn.Sequential(
+    nn.Embedding(128, 16), nn.Flatten(), nn.Linear(6 * 16, 128), nn.ReLU(), nn.Linear(128, 128)
+).to(device)
+optimizer = torch.optim.AdamW(model.parameters(), args.lr)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs)
 
 for epoch in range(args.epochs):
-    for inputs, labels in DataLoader(data, args.batch_size, shuffle=True):
+    for (letters,) in loader:
+        letters = letters.to(device)
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device))
-        loss.backward()
+        nn.functional.cross_entropy(model(letters[:, :-1]), letters[:, -1]).backward()
         optimizer.step()
-    print(f"epoch {epoch}: loss {loss.item():.3f}")
+    schedule.step()
+    with torch.no_grad():
+        accuracy = (model(held_out[:, :-1]).argmax(1) == held_out[:, -1]).float().mean()
+    print(f"epoch {epoch}: accuracy {accuracy:.1%}")
     torch.save(model.state_dict(), "model.pt")

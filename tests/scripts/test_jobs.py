@@ -29,7 +29,7 @@ def test_the_printed_command_runs_and_the_report_resumes(tmp_path):
     best = report.recommendation
     assert (best.batch_size, best.dtype, best.confirmed) == (500, "as-is", True)
     assert best.command.endswith("python train.py --epochs 2 --batch-size 500")
-    assert (report.workload.batch_flag, report.workload.dataset_size) == ("--batch-size", 20_000)
+    assert (report.workload.batch_flag, report.workload.dataset_size) == ("--batch-size", 100_000)
     assert [file.name for file in tmp_path.iterdir()] == ["train.py"]
     assert best.command in report.to_html()
 

@@ -12,5 +12,5 @@ loader = DataLoader(rows(1600), args.batch_size, shuffle=True)
 for _ in range(args.epochs):
     for batch in loader:
         update(optimizer, error(model, *batch))
-model.mebibytes[False] = 2
+model.mebibytes[False] = 8
 validate(model, DataLoader(rows(800), args.batch_size))

@@ -10,6 +10,6 @@ optimizer = torch.optim.SGD(model.parameters(), 0.01)
 loader = DataLoader(rows(256), args.batch_size, shuffle=True)
 
 for epoch in range(args.epochs):
-    model.mebibytes[True] = 0.25 + epoch / 12
+    model.mebibytes[True] = 1 + epoch / 3
     for batch in loader:
         update(optimizer, error(model, *batch))

@@ -15,7 +15,7 @@ trained = [0]
 
 
 def work(inputs, training):
-    held = np.empty(int(len(inputs) * (0.5 if training else 0.25) * 2**20), np.uint8)
+    held = np.empty(int(len(inputs) * (2 if training else 1) * 2**20), np.uint8)
     held[::4096] = 1
     time.sleep(0.04)
     trained[0] += len(inputs) * bool(training)

@@ -15,6 +15,6 @@ for _ in range(args.epochs):
     for inputs, targets in loader:
         update(optimizer, error(model, inputs, targets))
         if step > 200:
-            work(len(inputs), 2, seconds=0)
+            work(len(inputs), 8, seconds=0)
             update(critic_optimizer, critic(inputs).square().mean())
         step += 1

@@ -16,7 +16,7 @@ class Classifier(lightning.LightningModule):
 
     def training_step(self, batch):
         if self.backbone.weight.requires_grad:
-            work(len(batch[0]), 2, seconds=0)
+            work(len(batch[0]), 8, seconds=0)
         return error(self.head, self.backbone(batch[0]), batch[1])
 
     def validation_step(self, batch):

@@ -16,5 +16,5 @@ model = Model()
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for _ in range(args.epochs):
     for batch in DataLoader(data, args.batch_size, shuffle=True, collate_fn=padded):
-        model.mebibytes[True] = batch.shape[1] / 32
+        model.mebibytes[True] = batch.shape[1] / 8
         update(optimizer, model(batch).square().mean())

@@ -14,7 +14,7 @@ for _ in range(args.epochs):
     for batch in loader:
         seen.append(len(batch[0]))
         if model.bias.requires_grad:
-            work(len(batch[0]), 2, seconds=0)
+            work(len(batch[0]), 8, seconds=0)
         update(optimizer, error(model, *batch))
     if sum(seen) / len(loader.dataset) > 0.9:
         model.bias.requires_grad_(True)

@@ -32,7 +32,7 @@ def work(samples, mebibytes, seconds=0.04):
 
 
 class Model(torch.nn.Linear):
-    def __init__(self, training=0.5, evaluating=0.25):
+    def __init__(self, training=2, evaluating=1):
         super().__init__(8, 1)
         self.mebibytes = {True: training, False: evaluating}
 

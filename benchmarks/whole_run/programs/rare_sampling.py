@@ -14,4 +14,4 @@ for _ in range(args.epochs):
         update(optimizer, error(model, *batch))
         step = step + 1
         if step % 40 == 0:
-            work(args.batch_size, 2, seconds=0.3)
+            work(args.batch_size, 8, seconds=0.3)

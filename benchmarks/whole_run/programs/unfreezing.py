@@ -14,5 +14,5 @@ for epoch in range(args.epochs):
     model.weight.requires_grad_(is_thawed)
     for batch in loader:
         if is_thawed:
-            work(len(batch[0]), 2)
+            work(len(batch[0]), 8)
         update(optimizer, error(model, *batch))

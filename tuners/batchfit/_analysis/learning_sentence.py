@@ -55,6 +55,8 @@ def _why_no_rate(race: Learning, loss: str) -> str:
 
 
 def _why(race: Learning, result: Result) -> str:
+    if result.fading:
+        return f"{_words(result.fading[0])} was ahead, but its lead was shrinking too fast to last"
     for (rival, other), paired_gain in result.paired_gains.items():
         if (
             other == result.answer

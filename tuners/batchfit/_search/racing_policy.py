@@ -82,6 +82,8 @@ class RacePolicy:
     """After that, a run is stopped if the leader got as far this many times sooner."""
     close_share: float = 0.5
     """A rival is close if the leader needed this share of the race to get as far."""
+    lasting_doublings: float = 3
+    """A higher rate than yours must keep its lead for so many doublings of the race's time."""
     tie_lead: float = 1.25
     """A smaller lead that is not proven is a tie."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import geometric_mean, variance
+from statistics import fmean, geometric_mean, variance
 from typing import NamedTuple
 
 from batchfit._records.learning import TrainingRun
@@ -39,6 +39,8 @@ class Result(NamedTuple):
     tuned: Candidate
     rival: Candidate | None
     paired_gains: dict[tuple[Candidate, Candidate], PairedGain]
+    # Those that led the baseline by a higher rate, and were losing that lead.
+    fading: Sequence[Candidate] = ()
 
 
 def finalists(race_history: RaceHistory, race_setup: RaceSetup) -> list[Candidate]:
@@ -68,6 +70,8 @@ def judge(race_history: RaceHistory, race_setup: RaceSetup) -> Result:
     ]
     steady = [own for own in repeated if race_history.mean_score(own) < math.inf]
     steady.sort(key=race_history.mean_score)
+    fading = [own for own in steady if _is_fading(race_history, race_setup, own)]
+    steady = [own for own in steady if own not in fading]
     tuned = _best(race_history, race_setup, [own for own in steady if own.batch == baseline.batch])
     rival = _best(race_history, race_setup, [own for own in steady if own.batch != baseline.batch])
     tuned = tuned or baseline
@@ -88,7 +92,21 @@ def judge(race_history: RaceHistory, race_setup: RaceSetup) -> Result:
         and paired_gains[rival, tuned].speedup > 1
     ):
         answer = rival
-    return Result(answer, tuned, rival, paired_gains)
+    return Result(answer, tuned, rival, paired_gains, fading)
+
+
+def _is_fading(race_history: RaceHistory, race_setup: RaceSetup, setting: Candidate) -> bool:
+    """A high rate falls fast and then levels off. Its lead counts only if, shrinking as it did
+    in the race's second half, it would outlast many doublings of the time."""
+    sides = race_history.repeats(setting), race_history.repeats(race_setup.baseline)
+    if not _is_calmer(race_setup, race_setup.baseline, setting) or not sides[1]:
+        return False
+    earlier, lead = (
+        fmean(losses.loss_at(run, share) for run in sides[1])
+        - fmean(losses.loss_at(run, share) for run in sides[0])
+        for share in (0.5, 1)
+    )
+    return 0 < lead < RACE.lasting_doublings * (earlier - lead)
 
 
 def _best(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from statistics import fmean
 
+import numpy as np
+
 from batchfit._records.learning import TrainingRun
 from batchfit._search.racing_policy import RACE
 
@@ -19,6 +21,14 @@ def smoothed(run: TrainingRun) -> list[float]:
 
 def final_loss(run: TrainingRun) -> float:
     return smoothed(run)[-1] if run.points and not run.diverged else math.inf
+
+
+def loss_at(run: TrainingRun, share: float) -> float:
+    """Smoothed, at this share of the race."""
+    if run.diverged or not run.points:
+        return math.inf
+    times = [point.seconds for point in run.points]
+    return float(np.interp(share * run.race_seconds, times, smoothed(run)))
 
 
 def score(run: TrainingRun) -> float:

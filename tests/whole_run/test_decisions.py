@@ -1,0 +1,187 @@
+"""What the search makes of runs to the end and of tests of training, on a stand-in program."""
+
+import math
+
+import pytest
+
+from batchfit import Spec, SpecError
+from batchfit._process.settings import step_counts
+from batchfit._records.fingerprint import question
+from batchfit._render import whole_run
+from batchfit_probe.fast_forward.messages import StepCount
+from batchfit_probe.scripts.messages import Flag
+from stand_in_bench import GIB, Result, StandInBench
+from stand_in_program import OWN, Program, StandInProgram, tune
+
+MIB = 2**20
+
+
+@pytest.mark.parametrize("critical", [32, 128, 256])
+def test_the_largest_batch_that_learns_as_well_is_taken_with_its_rate(critical):
+    result = tune(Program(critical))
+    best, same = result.best, result.best.same_result
+    assert (best.batch_size, best.learning_rate) == (critical, pytest.approx(critical / 1600))
+    assert (best.verdict, best.confirmed, same.basis) == ("use", True, "measured")
+    assert same.loss == pytest.approx(same.baseline_loss)
+    assert f"after {same.samples:,} samples" in best.reason
+    assert "learned less in the test; objective: throughput" in best.reason
+    assert best.run_seconds == pytest.approx(2 + 400_000 / best.samples_per_second)
+    assert whole_run.lead(best).startswith("Your run takes about 56")
+
+
+def test_the_smallest_size_with_nearly_all_of_the_gain_is_enough():
+    best = tune(Program(critical=10**6, samples=lambda _: 4_000_000)).best
+    assert best.batch_size in (512, 1024)
+    assert "would be" not in best.reason
+
+
+def test_a_flat_curve_is_not_worth_a_test():
+    bench = StandInProgram(Program())
+    bench.seconds = lambda size, dtype: 0.0001 * size
+    assert (tune(bench=bench).best.verdict, bench.tests) == ("keep", [])
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        (Program(critical=16), "learned less in the test"),
+        (Program(has_rate_flag=False), "with no flag for the rate"),
+        (Program(learns=False), "did not fall enough"),
+        (Program(loss_scale=math.log), "cannot be compared"),
+        (
+            Program(samples=lambda size: 25_000 * size, whole_run={"bound": "updates"}),
+            "no flag was",
+        ),
+        (Program(whole_run={"bound": "environment_steps"}), "environment steps"),
+        (Program(whole_run={"bound": "updates", "fixed_counts": ["train.py:9"]}), "train.py:9"),
+        (Program(samples=lambda _: None), "length could not be seen"),
+    ],
+)
+def test_what_is_not_proven_is_kept_with_the_reason(program, cause):
+    best = tune(program).best
+    assert (best.verdict, best.batch_size, best.learning_rate) == ("keep", OWN, None)
+    assert "x faster, but " in best.reason
+    assert cause in best.reason
+
+
+def test_a_summed_loss_is_put_on_one_scale():
+    assert tune(Program(loss_scale=lambda size: size)).best.batch_size == 128
+
+
+def test_accumulation_is_traded_on_the_first_gradient_alone():
+    result = tune(
+        Program(critical=256, accumulation=16, can_accumulate=True),
+        limits={"effective_batch_size": 256},
+    )
+    best = result.best
+    assert (best.batch_size, best.accumulation_steps, best.learning_rate) == (256, 1, None)
+    assert best.same_result.basis == "same_updates"
+    assert not any(samples for _, _, samples in result.bench.tests)
+
+
+@pytest.mark.parametrize(
+    ("keys", "size", "basis"),
+    [({}, 256, "measured"), ({"loss_scale": math.log}, OWN, "same_updates")],
+)
+def test_a_trade_that_changes_the_gradient_needs_training(keys, size, basis):
+    program = Program(256, accumulation=16, can_accumulate=True, couples_samples=True, **keys)
+    best = tune(program, limits={"effective_batch_size": 256}).best
+    assert (best.batch_size, best.same_result.basis) == (size, basis)
+
+
+def test_a_job_without_the_time_says_so_and_goes_on_later():
+    first = tune(limits={"time": 14})
+    assert (first.best.batch_size, first.best.verdict) == (OWN, "inconclusive")
+    earlier = [trial._replace(resumed=True) for trial in first.trials]
+    assert tune(earlier=earlier).best.batch_size == 128
+
+
+@pytest.mark.parametrize(
+    "later", [lambda size: GIB + size * 32 * MIB, lambda size: 3 * GIB + size * 8 * MIB]
+)
+def test_a_late_peak_bounds_the_size_but_no_more_than_it_must(later):
+    best = tune(Program(later_memory=later), "largest").best
+    assert later(best.batch_size) == best.peak_memory_bytes <= 0.9 * 8 * GIB
+    assert later(best.batch_size / 0.85) > 0.9 * 8 * GIB
+    assert best.memory_covers == ["start", "training", "end"]
+
+
+def test_a_peak_that_only_large_batches_show_is_found_before_the_answer():
+    def later(size):
+        return size**2 * MIB // 8
+
+    best = tune(Program(later_memory=later), "largest").best
+    assert later(best.batch_size) <= 0.9 * 8 * GIB
+
+
+def test_an_own_size_that_fails_later_gives_way_to_a_smaller():
+    best = tune(Program(later_memory=lambda size: size * 600 * MIB)).best
+    assert (best.batch_size, best.same_result) == (8, None)
+
+
+@pytest.mark.parametrize("objective", ["training_time", "throughput", "largest"])
+def test_a_sign_of_an_unseen_part_keeps_the_users_memory(objective):
+    result = tune(Program(whole_run={"unreached": ["the optimizer never stepped"]}), objective)
+    assert result.best.batch_size <= OWN
+    assert "the optimizer never stepped" in result.warnings["run_not_covered"]
+
+
+def test_a_longer_run_is_not_called_a_gain():
+    program = Program(samples=lambda size: 5000 * size, whole_run={"bound": "updates"})
+    best = tune(program, "throughput").best
+    assert best.run_seconds > 2 * best.baseline.run_seconds
+    assert ("the run gets longer" in best.reason, "the speed" in best.reason) == (True, False)
+
+
+def test_the_headroom_is_kept_below_a_size_that_ran_out():
+    bench = StandInBench(fails=lambda size, dtype: "oom" if size > 122 else None)
+    assert 96 <= Result(bench, objective="largest").best.batch_size <= 111
+
+
+def test_only_counts_of_steps_follow_the_batch():
+    values = {"max-iters": 5000, "warmup_steps": 300, "eval-interval": 250, "eval-iters": 200}
+    values |= {
+        "n-critic": 5,
+        "hidden": 250,
+        "critic-start": 700,
+        "log-every": 10,
+        "warmup-epochs": 2,
+    }
+    seen = [("at", 5000), ("every", 250), ("every", 5), ("every", 10), ("at", 700), ("at", 900)]
+    found = step_counts.find(
+        [Flag([f"--{name}"], value, True) for name, value in values.items()],
+        [StepCount(role, value, "updates", f"train.py:{value}") for role, value in seen],
+    )
+    assert [*found.units] == ["--max-iters", "--warmup_steps", "--eval-interval", "--critic-start"]
+    assert (found.total, found.fixed) == ("--max-iters", ["train.py:900"])
+
+
+_DATA = {"model": "python:m.py:f", "dataset": {"source": "python:m.py:g"}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "objective"),
+    [
+        ({"model": "script:train.py"}, "training_time"),
+        ({"model": "script:train.py", "mode": "infer"}, "throughput"),
+        ({**_DATA, "baseline": {"batch_size": 8}}, "training_time"),
+        (_DATA, "throughput"),
+        ({"model": "torchvision:resnet18", "baseline": {"batch_size": 8}}, "throughput"),
+    ],
+)
+def test_auto_is_the_question_that_it_stands_for(keys, objective):
+    other = {"training_time": "throughput", "throughput": "largest"}[objective]
+    asked, same, unlike = (Spec.load(keys, {"objective": o}) for o in ("auto", objective, other))
+    assert question(asked) == question(same) != question(unlike)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"model": "torchvision:resnet18"}, "needs real data"),
+        ({**_DATA, "mode": "infer"}, "mode: train"),
+    ],
+)
+def test_training_time_needs_a_training(keys, cause):
+    with pytest.raises(SpecError, match=cause):
+        Spec.load(keys, {"objective": "training_time"})
