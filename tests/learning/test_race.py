@@ -7,11 +7,9 @@ import pytest
 from optuna.trial import TrialState
 
 from batchfit import Spec, SpecError
-from batchfit._analysis.recipe import recipe_change
 from batchfit._records.fingerprint import question
 from batchfit._records.learning import TrainingRun
 from batchfit._search.racing import losses
-from made_reports import made_report
 from stand_in_bench import Result, StandInBench
 from stand_in_training import StandInTraining, launch_bound, race
 from support import warnings_of
@@ -212,8 +210,14 @@ def test_the_summary_the_csv_and_the_snippets_carry_the_rate(won):
         ({"sampler": "tpe"}, "its own settings"),
         ({"options": "auto"}, "not raced"),
         ({"baseline.learning_rate": 0}, "baseline.learning_rate"),
-        ({"objective": "largest", "baseline.accumulation_steps": 2}, "is for objective: learning"),
-        ({"objective": "throughput", "baseline.learning_rate": 0.1}, "does not change throughput"),
+        (
+            {"objective": "largest", "baseline.accumulation_steps": 2},
+            "use training_time or learning",
+        ),
+        (
+            {"objective": "throughput", "baseline.learning_rate": 0.1},
+            "no effect with this objective",
+        ),
     ],
 )
 def test_what_cannot_be_raced_is_refused_at_once(keys, words):
@@ -225,11 +229,10 @@ def test_what_cannot_be_raced_is_refused_at_once(keys, words):
 @pytest.mark.parametrize("word", ["lr=${learning_rate}", "lr={learning_rate!}"])
 def test_a_scripts_own_reference_to_its_rate_is_no_placeholder(word):
     spec = Spec.load("train.py", {"model.argv": [word]})
-    assert "--lr '{learning_rate}'" in recipe_change(spec, made_report().recommendation, 8).message
     with pytest.raises(SpecError, match="must set the script's rate"):
         Spec.load(spec, {"objective": "learning"})
-    with pytest.raises(SpecError, match="does not change throughput"):
-        Spec.load(spec, {"baseline.learning_rate": 0.1})
+    with pytest.raises(SpecError, match="no effect with this objective"):
+        Spec.load(spec, {"objective": "throughput", "baseline.learning_rate": 0.1})
     Spec.load(spec, {"objective": "learning", "model.argv": [word, "-l{learning_rate}"]})
 
 
@@ -245,5 +248,5 @@ def test_a_throughput_answer_over_four_times_the_batch_gives_both_commands(most,
     result = Result(StandInBench(), baseline={"batch_size": 32}, limits={"max_batch_size": most})
     note = result.warnings["recipe_change"]
     assert (result.best.batch_size, "\n" in note) == (most, False)
-    commands = ("changes learning", "--effective-batch-size 32", "--objective learning")
+    commands = ("changes learning", "--effective-batch-size 32", "--objective training_time")
     assert [words in note for words in commands] == [is_told] * 3

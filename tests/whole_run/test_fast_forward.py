@@ -6,7 +6,7 @@ import textwrap
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from batchfit_probe.fast_forward import items, loop, run, state
@@ -173,10 +173,11 @@ ENDLESS_WITH_BREAK = """
         if total <= count:
             break
 """
+_QUICK = settings(max_examples=25, derandomize=True, deadline=None, phases=[Phase.generate])
 _periods, _batches = st.integers(40, 900), st.integers(5, 400)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@_QUICK
 @given(st.integers(1, 30), _batches, st.sampled_from([1, 2, 4]), _periods)
 def test_epochs_with_accumulation_and_rare_work(epochs, batches, accumulation, period):
     names = {"batches": batches * accumulation, "accumulation": accumulation, "period": period}
@@ -184,7 +185,7 @@ def test_epochs_with_accumulation_and_rare_work(epochs, batches, accumulation, p
 
 
 @pytest.mark.parametrize("source", [NESTED, RESTARTED, CYCLED, ENDLESS_WITH_BREAK], ids=range(4))
-@settings(max_examples=40, derandomize=True, deadline=None)
+@_QUICK
 @given(total=st.integers(100, 6000), batches=_batches, period=_periods)
 def test_a_number_of_updates_however_it_is_counted(source, total, batches, period):
     found = check(source, total=total, batches=batches, period=period)

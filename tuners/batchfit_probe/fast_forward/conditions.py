@@ -12,7 +12,7 @@ Amounts = dict[Hashable, float]
 
 # Work with at most this period is watched twice, since the first time may include setting it up
 # and since counters that move only then need two moves to show their pace.
-_SEEN_TWICE = 256
+SEEN_TWICE = 256
 _MOST_MISSES = 2
 _PACE_TOLERANCE = 0.25
 
@@ -31,6 +31,8 @@ class Condition:
     # What an iteration costs on top when it holds, and how often that was measured.
     excess: Amounts = field(default_factory=dict)
     measured: int = 0
+    # Whether the optimizer steps then. Conditions on the count of updates are seen only then.
+    makes_update: bool = False
     # How often a skip stopped for it in vain, and whether that was since its count had not moved.
     misses: int = 0
     is_stuck: bool = False
@@ -46,7 +48,7 @@ class Condition:
 
     @property
     def is_measured(self) -> bool:
-        return self.measured >= (2 if self.limit <= _SEEN_TWICE else 1)
+        return self.measured >= (2 if self.limit <= SEEN_TWICE else 1)
 
     def times_between(self, low: float, high: float) -> int:
         """How often a periodic one holds for the counts above `low`, up to `high`."""
@@ -54,13 +56,13 @@ class Condition:
         before, after = (math.floor((n - self.remainder) / self.limit + 1e-6) for n in (low, high))
         return after - before
 
-    def next_count(self, count: float) -> float | None:
-        """At which it has to be watched; None if never."""
+    def next_count(self, count: float, has_held: bool) -> float | None:
+        """At which it has to be watched; None if never. `has_held` is for this run of the loop."""
         if self.misses >= _MOST_MISSES:
             return None
         if self.remainder is None:
             return self.target if count < self.target else None
-        if self.is_measured:
+        if self.is_measured and (has_held or not self.makes_update):
             return None
         periods = math.floor((count - self.remainder) / self.limit + 1e-6) + 1
         return periods * self.limit + self.remainder
@@ -79,7 +81,8 @@ class Progress:
         self._least = -math.inf
         self._is_behind = False
         self._awaited: float | None = None
-        self._measured = 0
+        # How often it has held, and how often it had when a skip last stopped for it.
+        self.times_held = self._held_before = 0
 
     def see(self, position: int, count: int) -> None:
         self._is_behind = count < self._least
@@ -117,11 +120,15 @@ class Progress:
         elif self._awaited is not None and count > self._awaited + 2 * max(1, self.pace):
             condition.misses += 1
             condition.is_stuck, self._awaited = self._is_behind, None
-        due = condition.next_count(count) if self._awaited is None else self._awaited
+        due = (
+            condition.next_count(count, bool(self.times_held))
+            if self._awaited is None
+            else self._awaited
+        )
         if due is None:
             return math.inf
         if (distance := (due - count) / self.pace) <= 3 and self._awaited is None:
-            self._awaited, self._measured = due, condition.measured
+            self._awaited, self._held_before = due, self.times_held
         return max(0.0, distance)
 
     def skip(self, position: int, iterations: int) -> None:
@@ -129,7 +136,7 @@ class Progress:
 
     def _has_come(self, due: float) -> bool:
         if self.condition.is_periodic:
-            return self.condition.measured > self._measured or self.condition.is_measured
+            return self.times_held > self._held_before
         return self._changes[-1][1] >= due
 
     def _steady_pace(self) -> float | None:

@@ -6,8 +6,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from batchfit_probe.fast_forward.conditions import Amounts, Condition, Progress
-from batchfit_probe.fast_forward.ledger import PASSES, Batches, Increments, Phase
+from batchfit_probe.fast_forward.conditions import SEEN_TWICE, Amounts, Condition, Progress
+from batchfit_probe.fast_forward.ledger import PASSES, UPDATES, Batches, Increments, Phase
 
 _KEPT = 5
 
@@ -72,6 +72,8 @@ class Iterations:
 
     def _measure_excess(self, amounts: Amounts) -> None:
         held = self._that_held(amounts)
+        for condition in held:
+            self._progress[condition].times_held += 1
         wanted = [c for c in held if not c.is_measured and c.measured_by in (None, self._site)]
         if not wanted or not (plain := self.plain()):
             return
@@ -80,5 +82,6 @@ class Iterations:
         own = self._without_excess(amounts, (c for c in held if c is not chosen))
         excess = combined((1, own), (-1, plain))
         chosen.excess = {k: n for k, n in excess.items() if not isinstance(k, Condition | Batches)}
+        chosen.makes_update = UPDATES in excess and chosen.limit <= SEEN_TWICE
         for condition in wanted:
             condition.measured, condition.measured_by = condition.measured + 1, self._site

@@ -48,26 +48,24 @@ class Ledger:
         self.first_phase: Phase | None = None
         self._now, self._mark = now, now()
         self.has_other_work = True
-        self._known_step_seconds, self._step_seconds = step_seconds, 0.0
+        self._step_seconds = step_seconds
         self._gaps: defaultdict[Phase, list[float]] = defaultdict(list)
         # For each counter: its value as the program left it, and what it has yet to jump by.
         self._values: dict[Increments, int] = {}
         self._jumps: dict[Increments, int] = {}
 
-    def settle(self) -> None:
-        """Charges the other work so far to the present iteration."""
+    def settle(self, step_seconds: float = 0.0) -> None:
+        """Charges the other work so far, less a step within it, to the present iteration."""
         if self.has_other_work:
             elapsed, self._mark = self._now() - self._mark, self._now()
-            self.done[OTHER_SECONDS] += max(0.0, elapsed - self._step_seconds)
-            self._step_seconds = max(0.0, self._step_seconds - elapsed)
+            self.done[OTHER_SECONDS] += max(0.0, elapsed - step_seconds)
 
     def note_pass(self, phase: Phase, share: float) -> None:
         """`share` is how much of a full batch it had."""
-        self.settle()
+        self.settle(self._usual(phase) or self._usual(self.phase) or self._step_seconds)
         if not self.has_other_work and share == 1 and len(gaps := self._gaps[phase]) < _KEPT_GAPS:
             gaps.append(self._now() - self._mark)
         self.phase, self.has_other_work, self._mark = phase, False, self._now()
-        self._step_seconds = self._usual(phase) or self._known_step_seconds
         self.done[PASSES] += share
         self.done[phase] += share
 

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from statistics import median_high
 from types import ModuleType
 
 from batchfit_probe.fast_forward.hooks import Hooks
@@ -191,18 +192,16 @@ class FastForward:
 
     def _samples_per_pass(self, counting: Counting) -> Callable[[Phase], float]:
         trains, trace = bool(self._watcher.trains), self._events[:]
-        by_hand = trains and not self._ledger.done[UPDATES]
-        samples: defaultdict[Phase, float] = defaultdict(float)
-        passes: defaultdict[Phase, float] = defaultdict(float)
+        # Skips make the updates uneven, so each pass is cut by itself.
+        ratios: defaultdict[Phase, list[float]] = defaultdict(list)
         start = 0
-        for step in cut(trace, replace(counting, trains=trains, updates_by_hand=by_hand)).steps:
+        for step in cut(trace, replace(counting, trains=trains, updates_by_hand=trains)).steps:
             own = [self._phases[index] for index in range(start, step.end) if index in self._phases]
             start = step.end
             if own:
-                samples[own[-1][0]] += step.samples
-                passes[own[-1][0]] += sum(share for _, share in own)
-        usual = sum(samples.values()) / (sum(passes.values()) or 1)
-        return lambda phase: samples[phase] / passes[phase] if passes[phase] else usual
+                ratios[own[-1][0]].append(step.samples / sum(share for _, share in own))
+        usual = median_high([ratio for own in ratios.values() for ratio in own] or [0])
+        return lambda phase: median_high(ratios.get(phase) or [usual])
 
     def _bound(self) -> str | None:
         endings = self._state.endings

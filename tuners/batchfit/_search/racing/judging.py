@@ -71,26 +71,30 @@ def judge(race_history: RaceHistory, race_setup: RaceSetup) -> Result:
     steady = [own for own in repeated if race_history.mean_score(own) < math.inf]
     steady.sort(key=race_history.mean_score)
     fading = [own for own in steady if _is_fading(race_history, race_setup, own)]
-    steady = [own for own in steady if own not in fading]
-    tuned = _best(race_history, race_setup, [own for own in steady if own.batch == baseline.batch])
-    rival = _best(race_history, race_setup, [own for own in steady if own.batch != baseline.batch])
-    tuned = tuned or baseline
+    at_own = [own for own in steady if own.batch == baseline.batch]
+    tuned = _best(race_history, race_setup, at_own) or baseline
+    lasting = _best(race_history, race_setup, [s for s in at_own if s not in fading]) or baseline
+    others = [own for own in steady if own.batch != baseline.batch and own not in fading]
+    rival = _best(race_history, race_setup, others)
+    pairs = (
+        (tuned, baseline),
+        (lasting, baseline),
+        (rival, baseline),
+        (rival, tuned),
+        (rival, lasting),
+    )
     paired_gains = {
         (ours, theirs): found
-        for ours, theirs in ((tuned, baseline), (rival, baseline), (rival, tuned))
+        for ours, theirs in pairs
         if ours and ours != theirs and (found := paired_gain(race_history, ours, theirs))
     }
 
     def beats(ours: Candidate, theirs: Candidate) -> bool:
         return (ours, theirs) in paired_gains and paired_gains[ours, theirs].is_won(tolerance)
 
-    answer = tuned if beats(tuned, baseline) else baseline
-    if (
-        rival
-        and beats(rival, answer)
-        and (rival, tuned) in paired_gains
-        and paired_gains[rival, tuned].speedup > 1
-    ):
+    answer = lasting if beats(lasting, baseline) else baseline
+    over_own = paired_gains.get((rival, lasting)) if rival else None
+    if rival and beats(rival, answer) and over_own and over_own.speedup > 1:
         answer = rival
     return Result(answer, tuned, rival, paired_gains, fading)
 
