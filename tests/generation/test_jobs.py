@@ -119,7 +119,7 @@ def test_full_calls_stand_in_for_the_shortcut_and_say_why(run, dataset, model, c
     bench = run(dataset, **model)
     assert cause in bench.model.step["generation"]["why_full_calls"]
     assert bench.run(1).spent_seconds is None
-    (call,) = bench.generate(1, 1, False, True).calls
+    (call,) = bench.generator.generate(1, 1, False, True).calls
     assert (call.per_token_seconds is None) == (dataset.get("new_tokens") == 1)
 
 

@@ -65,7 +65,8 @@ def user(tmp_path):
             return list(temporary.glob("batchfit-*"))
 
         def wait_for_a_checkpoint(self, process):
-            while not list(temporary.rglob("epoch-0003.pt")):
+            # `os.walk` passes over the folders that a trial removes meanwhile.
+            while not any("epoch-0003.pt" in files for _, _, files in os.walk(temporary)):
                 assert process.poll() is None, process.communicate()
                 time.sleep(0.05)
 

@@ -15,5 +15,5 @@ The rest is assumed, such as how fast the clocks move and how large the search's
 
 from batchfit_probe import extension
 
-BACKEND = extension.Backend("stand_in_card.framework:StandInCard", "stand_in_card", "none")
+BACKEND = extension.Backend("stand_in_card.framework:StandInGpu", "stand_in_card", "none")
 CATALOGUE = extension.Catalogue("standincard", "stand_in_card.framework:Networks")

@@ -75,7 +75,7 @@ class Card:
         return is_new
 
     def launch(self, host_seconds, gpu_seconds, faults=False):
-        """Queues a step, which takes `card_seconds` at the full clock, and does not wait for it."""
+        """Queues a step, which takes `gpu_seconds` at the full clock, and does not wait for it."""
         self._use()
         now = time.monotonic() - self._late
         start = max(now, self._ends[-1])
