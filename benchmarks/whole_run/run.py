@@ -3,7 +3,7 @@
     python benchmarks/whole_run/run.py [NAME...] [--outside FILE] [--jobs N]
 
 FILE lists other people's programs as JSON: `name`, `root`, `script`, `argv`, and optionally
-`objective` and `memory`.
+`objective`, `memory` and `placeholders`, which are further arguments for tuning only.
 """
 
 import argparse
@@ -44,6 +44,7 @@ def own_programs():
 def tuned(program, root, seconds):
     flags = ["--objective", program.get("objective", "auto"), "--time", seconds, "--json"]
     flags += ["--memory", program.get("memory", "1536MiB"), "--", *program.get("argv", [])]
+    flags += program.get("placeholders", [])
     command = [sys.executable, "-m", "batchfit_cli", "tune", program["script"], *flags]
     with tempfile.TemporaryDirectory() as home:
         own = {**os.environ, "BATCHFIT_HOME": home, "BATCHFIT_LOCKS": home}
@@ -53,7 +54,9 @@ def tuned(program, root, seconds):
 
 
 def from_scratch(program, command, *more):
-    """In a copy, so that no run finds another's checkpoints."""
+    """Ours run in a copy, so that they leave nothing in the checkout."""
+    if program["root"] != PROGRAMS:
+        return real_run(command, program["root"], *more)
     with tempfile.TemporaryDirectory() as folder:
         return real_run(
             command, shutil.copytree(program["root"], f"{folder}/root", symlinks=True), *more

@@ -23,6 +23,7 @@ def lookup(
 ) -> None:
     """Show the service's stored answer, or why there is none."""
     from batchfit import Spec
+    from batchfit._render import whole_run
     from batchfit_cli import _display
     from batchfit_client import Client
 
@@ -36,7 +37,8 @@ def lookup(
         busy = "" if answer.quiet else ", on a busy device"
         command = f"\n    {answer.command}\n\n" if answer.command else ""
         origin = f"From job {answer.job_id[:8]}, {when}{busy}."
-        _display.print_plain(f"{answer.reason}\n{command}{origin}\n")
+        sentences = " ".join(filter(None, (whole_run.lead(answer), answer.reason)))
+        _display.print_plain(f"{sentences}\n{command}{origin}\n")
     else:
         _display.print_plain("No stored answer holds.\n" + "".join(f"  {r}\n" for r in reasons))
     raise typer.Exit(0 if answer else 1)

@@ -47,7 +47,7 @@ def print_report(report: Report, options: OutputOptions) -> None:
     if options.output == Format.json:
         _display.print_json(report.model_dump(mode="json"))
     elif options.output == Format.csv:
-        sys.stdout.write(tables.trials_csv(report.spec, report.trials))
+        sys.stdout.write(tables.trials_csv(report.spec, report.trials, report))
     elif options.output == Format.markdown:
         _display.print_plain(tables.report_markdown(report))
     else:

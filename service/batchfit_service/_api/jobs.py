@@ -75,7 +75,9 @@ def list_trials(
     trials = list(service.jobs.progress(job.id, -1)[1])
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
         headers = {"Content-Disposition": f'attachment; filename="batchfit-{job.id[:8]}.csv"'}
-        return Response(trials_csv(job.spec, trials), headers=headers, media_type="text/csv")
+        return Response(
+            trials_csv(job.spec, trials, job.report), headers=headers, media_type="text/csv"
+        )
     return reply(Page(items=trials))
 
 

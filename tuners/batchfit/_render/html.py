@@ -69,7 +69,7 @@ def standalone(report: ReportRecord) -> str:
     code = re.sub(r"(?m)^import .*\n|^export ", "", "".join(map(asset, _MODULES)))
     library = f"/*\n{asset('chart.LICENSE.txt')}*/\n{asset('chart.min.js')}"
     data = view_data(report.spec, report.trials, report)
-    data["csv"] = trials_csv(report.spec, report.trials)
+    data["csv"] = trials_csv(report.spec, report.trials, report)
     style = asset("style.css")
     return asset("standalone.html").format(
         title=html.escape(rows.title(report.spec)),

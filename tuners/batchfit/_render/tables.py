@@ -46,8 +46,10 @@ def as_csv(rows: Sequence[Sequence[object]]) -> str:
     return out.getvalue()
 
 
-def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
-    view = view_of(spec)
+def trials_csv(spec: Spec, trials: Sequence[Trial], report: ReportRecord | None = None) -> str:
+    """A job that is still running has no report."""
+    view = view_of(report._question() if report else spec)
+    best = report.recommendation if report else None
     rows = [
         (
             spec.name,
@@ -56,11 +58,13 @@ def trials_csv(spec: Spec, trials: Sequence[Trial]) -> str:
             *((trial.latency_ms.p50, trial.latency_ms.p95) if trial.latency_ms else (None, None)),
             " ".join(option_words(trial.options)),
             *view.cells(trial),
+            *view.answer_cells(trial, best).values(),
         )
         for trial in trials
     ]
     headings = ("name", "model", *_COLUMNS, "latency_p50_ms", "latency_p95_ms", "options")
-    return as_csv([(*headings, *view.columns), *rows])
+    more = view.answer_cells(trials[0], None) if trials else {}
+    return as_csv([(*headings, *view.columns, *more), *rows])
 
 
 def as_markdown_text(text: object) -> str:

@@ -31,12 +31,15 @@ def facts(best: Recommendation) -> Iterator[Fact]:
     bound = best.run_bound and f"bounded by {BOUND_WORDS[best.run_bound]}"
     seconds = best.run_seconds and _about(best.run_seconds, best.cost_per_run)
     yield Fact("Whole run", seconds or (bound and "length unknown") or None, bound)
-    changes = (f"{c.where} {c.before} to {c.after}" for c in best.changes or () if c.before)
-    yield Fact("Changes", ", ".join(changes))
+    yield Fact("Changes", changes(best))
     if best.same_result and best.verdict == "use":
         yield _same_result(best.same_result)
     parts = (part.replace("_", " ") for part in best.memory_covers or ())
     yield Fact("Memory covers", ", ".join(parts), in_summary=True)
+
+
+def changes(best: Recommendation) -> str:
+    return ", ".join(f"{c.where} {c.before} to {c.after}" for c in best.changes or () if c.before)
 
 
 def test_words(trial: Trial) -> str | None:

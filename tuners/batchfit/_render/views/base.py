@@ -61,6 +61,10 @@ class View:
         """For `columns`."""
         return ()
 
+    def answer_cells(self, trial: Trial, best: Recommendation | None) -> dict[str, object]:
+        """Further columns, which only the answer's own rows fill."""
+        return {}
+
     def torch_targets(self, report: ReportRecord) -> list[str]:
         """The snippets that suit the report's PyTorch model, the likeliest first."""
         if report.spec.model.source.startswith("hf:"):
