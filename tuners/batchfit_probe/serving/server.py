@@ -47,11 +47,13 @@ def main() -> NoReturn:
         entering.before_imports(plan)
         if role != "forker":
             entering.before_threads(plan)
+    gc.disable()  # imports leave little to collect, and collecting takes a fifth of their time
     framework = _import(greeting["framework"], greeting["job"])
     if not isinstance(framework, Failure):
         start.preload()
     # Keeps collections between trials quick, and keeps a fork from copying these pages.
     gc.freeze()
+    gc.enable()
     if role == "forker":
         _fork_probes(channel, framework, start, plan)
     _be_probe(channel, framework, start, is_guarded=bool(plan))
@@ -67,7 +69,6 @@ def _import(name: str, job: Job) -> Framework | Failure:
     name = [*registry.installed(), "torch"][0] if name == "auto" else name
     backend = registry.backends()[name]
     catalogue = job and registry.catalogues().get(job["model"]["source"].partition(":")[0])
-    gc.disable()
     try:
         framework: Framework = registry.resolve(backend.implementation)()
         framework.preload(job)
@@ -83,8 +84,6 @@ def _import(name: str, job: Job) -> Framework | Failure:
         if isinstance(error, Failure):
             return error
         return refusal("broken_framework", f"{name} cannot be imported: {classify(error).message}")
-    finally:
-        gc.enable()
     return framework
 
 

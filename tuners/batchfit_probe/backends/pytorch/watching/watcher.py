@@ -178,6 +178,10 @@ class TorchWatcher(Watcher):
                 loss, self._unscaled = self._unscaled, None
                 self.losses.add((self._loss if loss is None else loss).float())
                 self.losses.backward_places.update([place()] if self._is_frozen else ())
+        if self.losses and self._is_frozen and not self.losses.optimizer:
+            # The program updates by hand, and then has nothing to add.
+            for gradient in (w.grad for w in self._models.weights() if w.grad is not None):
+                gradient.zero_()
         self.listener.record(Backward(self.clock.after_backward(), place(), self._is_updating))
         return result
 
