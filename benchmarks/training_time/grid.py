@@ -6,7 +6,6 @@ python benchmarks/training_time/grid.py PROGRAM.py > GRID.json
 import contextlib
 import importlib
 import io
-import itertools
 import json
 import math
 import multiprocessing
@@ -17,10 +16,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 SEEDS = (0, 1, 2)
 MOST_SECONDS = 45
-FACTORS = (2, 4, 8, 16, 32)
+FACTORS = (32, 16, 8, 4, 2)
 # Of the factor by which the batch grows.
 POWERS = (0, 0.5, 1)
 
@@ -74,16 +74,28 @@ def runs_of(program, settings, train=train):
     return list(zip(*rounds, strict=True))
 
 
+def judged(runs, own):
+    """As good means worse by no more than the seeds' spread, half a point or 3% of the loss."""
+    ours, theirs = ([r.get("accuracy") or -r.get("loss", math.nan) for r in s] for s in (runs, own))
+    least = 0.005 if "accuracy" in own[0] else 0.03 * abs(fmean(theirs))
+    return {
+        "result": round(abs(fmean(ours)), 4),
+        "is_as_good": fmean(ours) >= fmean(theirs) - max(least, max(theirs) - min(theirs)),
+        "speedup": round(fmean(r["seconds"] for r in own) / fmean(r["seconds"] for r in runs), 2),
+    }
+
+
 def main(program, train=train):
+    """From the largest batch down, to the first that is as good: the smaller ones are slower."""
     defaults = imported(program).DEFAULTS
-    cells = [(1, 0), *itertools.product(FACTORS, POWERS)]
-    settings = [flags_for(defaults, *cell) for cell in cells]
-    rows = [
-        {"factor": factor, "power": power, "flags": flags, "runs": runs}
-        for (factor, power), flags, runs in zip(
-            cells, settings, runs_of(program, settings, train), strict=True
-        )
-    ]
+    (own,) = runs_of(program, [[]], train)
+    rows = [{"factor": 1, "power": 0, "flags": [], "runs": own}]
+    for factor in FACTORS:
+        settings = [flags_for(defaults, factor, power) for power in POWERS]
+        found = zip(POWERS, settings, runs_of(program, settings, train), strict=True)
+        rows += [{"factor": factor, "power": p, "flags": f, "runs": runs} for p, f, runs in found]
+        if any(judged(row["runs"], own)["is_as_good"] for row in rows[1:]):
+            break
     print(json.dumps({"rows": rows}))
 
 

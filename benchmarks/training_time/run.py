@@ -14,9 +14,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 
-from grid import runs_of
+from grid import judged, runs_of
 
 HERE = Path(__file__).parent
 # The rule was chosen on the first four.
@@ -38,21 +38,6 @@ def tuned(program, *flags):
     report = json.loads(output_of(*command, folder=program.parent))
     words = shlex.split(report["recommendation"]["command"])
     return words[words.index(program.name) + 1 :], report
-
-
-def quality(runs):
-    """Higher is better."""
-    return [run["accuracy"] if "accuracy" in run else -run["loss"] for run in runs]
-
-
-def judged(runs, own):
-    ours, theirs = quality(runs), quality(own)
-    least = 0.005 if "accuracy" in own[0] else 0.03 * abs(fmean(theirs))
-    return {
-        "result": round(abs(fmean(ours)), 4),
-        "is_as_good": fmean(ours) >= fmean(theirs) - max(least, max(theirs) - min(theirs)),
-        "speedup": round(fmean(r["seconds"] for r in own) / fmean(r["seconds"] for r in runs), 2),
-    }
 
 
 def measure(name, grids, with_rivals):

@@ -5,10 +5,10 @@ from data import arguments, clothes, show
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-DEFAULTS = {"batch_size": 16, "lr": 0.02, "epochs": 7}
+DEFAULTS = {"batch_size": 16, "lr": 0.02, "epochs": 5}
 
 
-def dataset(part="train", count=20000):
+def dataset(part="train", count=16000):
     return TensorDataset(*map(torch.from_numpy, clothes(part, count, 14)))
 
 

@@ -5,7 +5,7 @@ from data import arguments, clothes, show
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-DEFAULTS = {"batch_size": 32, "lr": 0.001, "epochs": 8}
+DEFAULTS = {"batch_size": 32, "lr": 0.001, "epochs": 5}
 
 
 def dataset(part="train", count=20000):

@@ -5,7 +5,7 @@ from data import arguments, manual, show
 from torch import nn
 from torch.utils.data import TensorDataset
 
-DEFAULTS = {"batch_size": 4, "lr": 0.002, "max_iters": 3200, "warmup_iters": 160}
+DEFAULTS = {"batch_size": 4, "lr": 0.002, "max_iters": 2560, "warmup_iters": 128}
 CONTEXT, WIDTH = 24, 48
 TEXT = torch.from_numpy(manual())
 WINDOWS = TEXT[: len(TEXT) * 9 // 10].unfold(0, CONTEXT + 1, 1)

@@ -5,7 +5,7 @@ from data import arguments, clothes, show
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-DEFAULTS = {"batch_size": 32, "lr": 0.001, "max_steps": 6400}
+DEFAULTS = {"batch_size": 32, "lr": 0.001, "max_steps": 4800}
 
 
 def dataset(part="train", count=40000):
