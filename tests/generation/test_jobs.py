@@ -6,6 +6,7 @@ import pytest
 
 import batchfit
 from backends import Backend, probing
+from batchfit._reports.soundness import problems_in
 from batchfit_probe.protocol.messages import Failure
 from support import REPOSITORY, warnings_of
 
@@ -71,7 +72,8 @@ def test_a_job_on_texts_is_confirmed_in_full_and_its_snippets_run(llama):
     assert best.tokens_per_second == pytest.approx(best.samples_per_second * 2 * 30)
     assert best.cost_per_million_tokens == pytest.approx(1000 / best.tokens_per_second)
     assert 0 < best.first_token_ms + best.per_token_ms < best.latency_ms.p50
-    assert set(warnings_of(report)) <= {"device_busy", "noisy"}
+    assert set(warnings_of(report)) <= {"device_busy", "noisy", "answers_at_limit"}
+    assert ("answers_at_limit" in warnings_of(report), best.prompts_sampled) == (True, None)
     assert "First token" in str(report)
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.from_pretrained(llama)
@@ -147,3 +149,33 @@ def test_mistakes_are_named(run, dataset, model, words):
     with pytest.raises(Failure, match=words) as refused:
         run(dataset, **model)
     assert refused.value.code in ("bad_dataset", "bad_model")
+
+
+@pytest.mark.parametrize(
+    ("form", "in_full"), [("list", False), ("list", True), ("stream", False), ("shuffled", False)]
+)
+def test_each_prompt_is_sampled_once_with_its_place_and_its_real_length(run, form, in_full):
+    dataset = {"source": "python:writers.py:starts", "args": {"form": form}}
+    bench = run(dataset, source="python:writers.py:counting_down", full_calls=in_full)
+    assert min(bench.run(1).seconds_at_limit) >= 0
+    calls = [bench.generator.answer(start, 1, False) for start in (0, 2, 4, 6, 7)]
+    lengths = [(n, min(30, 2 + 7 * n), min(30, 2 + 7 * n)) for n in range(7)]
+    assert sorted(answer for call in calls for answer in call.lengths) == lengths
+    assert (calls[0].prompts, calls[0].is_shuffled) == (7, form == "shuffled")
+
+
+def test_a_job_counts_the_tokens_that_its_prompts_really_get():
+    report = batchfit.tune(
+        "python:writers.py:counting_down",
+        mode="generate",
+        dataset={"source": "python:writers.py:starts", "new_tokens": 30},
+        root=_ROOT,
+        device="cpu",
+        dtypes="fp32",
+        limits={"min_batch_size": 2, "max_batch_size": 3},
+    )
+    best = report.recommendation
+    assert (best.confirmed, best.estimated, best.prompts_sampled) == (True, False, 7)
+    assert best.tokens_per_second / best.samples_per_second == pytest.approx(140 / 7)
+    assert "20.0 tokens a prompt" in str(report)
+    assert not list(problems_in(report))

@@ -2,6 +2,8 @@
 
 import pytest
 
+from batchfit._search.generation_lengths import shares_of
+
 pytestmark = [pytest.mark.xdist_group("generation"), pytest.mark.long]
 _SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 50}
 _GROUPED = _SIZES | {"intermediate_size": 16, "num_key_value_heads": 2}
@@ -48,6 +50,10 @@ def test_it_ends_with_the_real_cache_and_adds_up_to_the_real_work(kind, sizes, s
     generate(inputs, _NEW_TOKENS)
     real, last = list(work), shapes[-1]
     work.clear()
-    first, whole = shortcut.estimate(model, generate, inputs, _NEW_TOKENS, lambda: sum(work))
-    assert (shapes[-1], first, len(work), len(real)) == (last, real[0], 13, _NEW_TOKENS)
-    assert whole == pytest.approx(sum(real), rel=0.03)
+    call = shortcut.estimate(model, generate, inputs, _NEW_TOKENS, lambda: sum(work))
+    assert (shapes[-1], call.first, len(work), len(real)) == (last, real[0], 13, _NEW_TOKENS)
+    assert call.whole == pytest.approx(sum(real), rel=0.03)
+    work.clear()
+    for timed in (call, shortcut.in_full(generate, inputs, _NEW_TOKENS, lambda: sum(work))):
+        early = shares_of(10, _NEW_TOKENS) @ timed.parts()
+        assert early == pytest.approx(sum(real[:10]), rel=0.1)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
+    Answered,
     Call,
     Compiling,
     DataInfo,
@@ -242,6 +243,14 @@ class Generating(ABC):
     @abstractmethod
     def take_skipped_seconds(self) -> float | None:
         """What the shortcut has saved since this was last asked; None if there is no shortcut."""
+
+    @abstractmethod
+    def take_seconds_at_limit(self) -> tuple[float, float, float] | None:
+        """The parts of the steps since this was last asked; None unless answers may end early."""
+
+    @abstractmethod
+    def answer(self, start: int, with_estimate: bool) -> Answered:
+        """Answer a batch of the sampled prompts from `start` on, as the user's own call would."""
 
 
 class Framework(ABC):

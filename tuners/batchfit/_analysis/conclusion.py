@@ -64,7 +64,7 @@ def recommend(outcome: Outcome) -> Recommendation:
         reason="",
         **(_gain_fields(gain, question) if gain else {}),
     )
-    best = with_same_result(with_generation(best, trial), history)
+    best = with_same_result(with_generation(best, trial, history), history)
     return best._replace(reason=sentence(best, outcome))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from batchfit._analysis.conclusion import main_run
+from batchfit._analysis.generation import warn_of_few_answers
 from batchfit._analysis.options import warn_of_compiling
 from batchfit._analysis.recipe import recipe_change
 from batchfit._analysis.whole_run import warn_of_unreached
@@ -171,10 +172,9 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"{format_duration(best.batch_size / best.samples_per_second)}, which did not fit in "
             "the time left. Raise limits.time to confirm them.",
         )
-    interval = (
-        OBJECTIVES[outcome.history.question.objective].compares_speed
-        and best.samples_per_second_interval
-    )
+    yield from warn_of_few_answers(best, outcome.history)
+    compares_speed = OBJECTIVES[outcome.history.question.objective].compares_speed
+    interval = compares_speed and best.samples_per_second_interval
     doubt = math.log(interval[1] / best.samples_per_second) if interval else 0
     if interval and doubt > POLICY.noisy_half_width and not _stands_out(outcome, best):
         low, high = map(format_rate, interval)

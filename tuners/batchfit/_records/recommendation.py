@@ -220,6 +220,9 @@ class Recommendation(Record):
     """For generation: the mean for each of its later tokens."""
     estimated: bool = False
     """For generation: whether the rates are the shortcut's, since no full call fitted the time."""
+    prompts_sampled: int | None = None
+    """For generation: on how many real answers' lengths the rates rest; null if every answer is
+    taken to run to the limit."""
     peak_memory_bytes: int | None = None
     """The most memory in use, the warm-up included; over the parts in `memory_covers`, if set."""
     memory_covers: list[str] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from batchfit._records.answers import Answers
 from batchfit._records.base import Message, Record
 from batchfit._records.learning import TrainingRun
 from batchfit._records.same_result import TrainingTest
@@ -61,6 +62,9 @@ class Timing(Record):
     """Their wall time; for generation by the shortcut, an estimate of it."""
     spent_seconds: float | None = None
     """Where `seconds` is an estimate: how long making it took."""
+    seconds_at_limit: tuple[float, float, float] | None = None
+    """For generation on real prompts: the time if every answer ran to the limit, in three parts.
+    Calls that make the share `x` of their later tokens take `1`, `2x - x^2` and `x^2` of them."""
     tokens: int | None = None
     """How many tokens they held, padding left out."""
     cpu_seconds: float | None = None
@@ -148,6 +152,8 @@ class Trial(Record):
     """Steps whose batches came from your loader."""
     full_calls: Timing | None = None
     """For generation by the shortcut: the real calls that confirmed it."""
+    answers: Answers | None = None
+    """For generation on real prompts: the calls that showed how long answers are."""
     learning_rate: float | None = None
     """Where the trial sets one."""
     training: TrainingRun | None = None

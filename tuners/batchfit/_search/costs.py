@@ -72,6 +72,7 @@ def _set_up(trial: Trial, history: History) -> float:
     step = min(block._spent / block.steps for block in trial.timings)
     known = sum(block._spent for block in trial.timings) + (trial.startup_seconds or 0)
     known += history.question.policy.warm_up_steps * step
+    known += shortcut.answering_seconds([trial])
     if trial.latency_ms:
         known += trial.latency_ms.calls * shortcut.call_seconds(trial, step, trial.latency_ms.p50)
     if trial.end_to_end:

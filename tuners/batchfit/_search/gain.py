@@ -12,6 +12,7 @@ import numpy as np
 from batchfit._records.trial import Trial
 from batchfit._search import statistics
 from batchfit._search.bench import Point
+from batchfit._search.generation_rates import sample_doubt
 from batchfit._search.history import History
 from batchfit._search.intervals import long_run_half_width
 
@@ -85,4 +86,5 @@ def _ratio(
     weights = np.array([np.interp(at, known, unit).mean() for unit in np.eye(len(theirs))])
     spread = long_run_half_width(history, [*ours, *theirs], [list(side) for side in logs])
     scale = math.sqrt(1 / len(ours) + weights @ weights)
-    return Ratio(math.exp(logs[0].mean()), math.exp(weights @ logs[1]), spread * scale)
+    doubt = math.hypot(spread * scale, sample_doubt(history.trials, ours, theirs))
+    return Ratio(math.exp(logs[0].mean()), math.exp(weights @ logs[1]), doubt)

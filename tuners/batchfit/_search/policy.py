@@ -249,6 +249,11 @@ class SearchPolicy:
     full_call_margin: float = 1.25
     """How far a full call of `generate` may pass its estimate. It is made if this many times that
     is left; if it runs out of memory, the search goes on this factor below its size."""
+    answering_shares: tuple[float, float] = (0.05, 0.2)
+    """The shares of the time limit in which one trial, and the whole search, may answer real
+    prompts to learn how long answers are."""
+    answering_remaining_share: float = 0.25
+    """The most that they take of the time that is left, but for a confirmation's first call."""
 
 
 POLICY = SearchPolicy()

@@ -11,12 +11,20 @@ from batchfit._search.policy import SearchPolicy
 
 
 def step_costs(timed: Iterable[Trial], policy: SearchPolicy) -> tuple[float, float]:
-    """In whole steps: what timing one takes, at the largest size so far, and what the real call
-    takes that confirms it."""
+    """In whole steps: what timing one takes, at the largest size so far, and what the real calls
+    take that confirm it."""
     largest = max(timed, key=lambda trial: trial.batch_size, default=None)
     if not largest or not (spent := largest.timings[-1].spent_seconds):
         return 1.0, 0.0
-    return spent / largest.timings[-1].seconds, policy.full_call_margin
+    timing = largest.timings[-1]
+    # Real prompts get a call to the limit, and one as it comes for the answer and the baseline.
+    calls = sum(timing.seconds_at_limit) / timing.seconds + 2 if timing.seconds_at_limit else 1
+    return spent / timing.seconds, calls * policy.full_call_margin
+
+
+def answering_seconds(trials: Iterable[Trial]) -> float:
+    """What went into real calls on a sample of the prompts."""
+    return sum(trial.answers.spent_seconds for trial in trials if trial.answers)
 
 
 def call_seconds(trial: Trial, step: float, median_ms: float) -> float:

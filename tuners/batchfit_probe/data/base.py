@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchfit_probe.data.growth import require_function_grows
 from batchfit_probe.data.structures import shapes
@@ -13,6 +13,16 @@ from batchfit_probe.protocol.messages import DataInfo, LoaderSettings, refusal
 
 # After this many batches of one shape in a row, a function is taken to make no other.
 _SAME_SHAPES = 64
+# How long a pass is taken to be, where data has no end.
+_ENDLESS = 2**20
+
+
+class Pass(NamedTuple):
+    """One pass over the data. `read` makes a batch of the samples at these positions in it."""
+
+    length: int
+    is_shuffled: bool
+    read: Callable[[list[int]], Any]
 
 
 class Data(ABC):
@@ -30,6 +40,9 @@ class Data(ABC):
     def worst(self, size: int) -> Any:
         """The batch of this size that needs the most memory."""
         return self.typical(size)
+
+    def one_pass(self) -> Pass:
+        return Pass(_ENDLESS, True, lambda positions: self.typical(len(positions)))
 
     def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
         """See `Workload.stream`."""

@@ -190,6 +190,8 @@ class Block:
     compiling: Compiling | None = None
     # Where `seconds` is an estimate: how long making it took.
     spent_seconds: float | None = None
+    # For generation on real prompts; see `Timing`.
+    seconds_at_limit: tuple[float, float, float] | None = None
     # The tuner adds it; see `Timing`.
     host_speed: float | None = None
     # For a watched loop: the time between these steps that is not in `seconds`, by its reason.
@@ -218,6 +220,20 @@ class Calls:
 
     calls: list[Call]
     peak_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Answered:
+    """One call of `generate` on sampled prompts, which the model ended itself; see `Answers`."""
+
+    prompts: int
+    is_shuffled: bool
+    new_tokens: int
+    lengths: list[tuple[int, int, int]]
+    steps: int
+    seconds: float
+    # Of the same batch, timed as a trial's steps are; None unless that was asked for.
+    seconds_at_limit: tuple[float, float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from batchfit_probe.project.files import digest
 from batchfit_probe.project.project import Project
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import (
+    Answered,
     Block,
     Calls,
     DataInfo,
@@ -31,7 +32,7 @@ from batchfit_probe.protocol.messages import (
 from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan, Trained
 from batchfit_probe.serving.device_session import DeviceSession, Options
 from batchfit_probe.serving.feeding import feed
-from batchfit_probe.serving.generating import generate
+from batchfit_probe.serving.generating import answer, generate, take_seconds_at_limit
 from batchfit_probe.serving.race_run import RunningTraining
 from batchfit_probe.serving.validating import validate
 
@@ -111,6 +112,7 @@ class StepSession(DeviceSession):
         done = samples = tokens = 0
         seconds = used = 0.0
         self._take_skipped_seconds()
+        take_seconds_at_limit(workload)
 
         for count, held_samples in workload.load_block(steps):
             before = time.process_time()
@@ -124,12 +126,16 @@ class StepSession(DeviceSession):
         peak, held = self._device.peak_bytes(), self._device.held_bytes()
         block = Block(done, samples, seconds, peak, held, tokens or None, used, ended)
         block = replace(block, compiling=workload._compiling())
+        block = replace(block, seconds_at_limit=take_seconds_at_limit(workload))
         if (skipped := self._take_skipped_seconds()) is None:
             return block
         return replace(block, seconds=seconds + skipped, spent_seconds=seconds)
 
     def generate(self, count: int, in_full: bool, on_longest: bool) -> Calls:
         return generate(self._workload, self._device, count, in_full, on_longest)
+
+    def answer(self, start: int, with_estimate: bool) -> Answered:
+        return answer(self._workload, start, with_estimate)
 
     def own_optimizer(self) -> OwnOptimizer:
         assert self._training is not None

@@ -21,6 +21,10 @@ class GenerationView(View):
         yield Fact(
             "New tokens/s", shown(best.tokens_per_second), ("estimated" if best.estimated else "")
         )
+        if best.prompts_sampled and best.tokens_per_second:
+            mean = f"{best.tokens_per_second / best.samples_per_second:,.1f} tokens a prompt"
+            sample = f"the mean of {best.prompts_sampled:,} real answers"
+            yield Fact("Answers", mean, sample, in_summary=True)
         later = shown(best.per_token_ms, as_milliseconds, "then {} a token")
         yield Fact(
             "First token", shown(best.first_token_ms, as_milliseconds), later, in_summary=True

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from batchfit_probe.backends.pytorch import holding_out
 from batchfit_probe.backends.pytorch.samplers import batch_size_of, order_of
 from batchfit_probe.data import growth
-from batchfit_probe.data.base import Data
+from batchfit_probe.data.base import Data, Pass
 from batchfit_probe.data.errors import as_data_errors
 from batchfit_probe.data.scan import MAX_SAMPLES, empty_dataset, scan
 from batchfit_probe.data.structures import count_values, mapped
@@ -144,6 +144,10 @@ class _Indexed(Data):
         drawn = sorted((self._order.draw(size, self._random) for _ in range(count + 8)), key=len)
         return self._read([*drawn[-count:-1], largest or drawn[-1]])
 
+    def one_pass(self) -> Pass:
+        keys, is_shuffled = self._order.keys, not self._order.keeps_neighbours
+        return Pass(len(keys), is_shuffled, lambda at: self._read([[keys[n] for n in at]]))
+
     def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
         # The resting workers of the loader for trials would count against memory.
         self._loader._iterator = None
@@ -234,6 +238,11 @@ class _Stream(Data):
             self._largest += heapq.nlargest(1, self._head, key=count_values)
             self._largest.sort(key=count_values, reverse=True)
         return self._collated(itertools.islice(itertools.cycle(self._largest), size))
+
+    def one_pass(self) -> Pass:
+        with as_data_errors():
+            kept = self._head or head(self._loader.dataset)[0]  # type: ignore[arg-type]
+        return Pass(len(kept), False, lambda at: self._collated(kept[n] for n in at))
 
     def stream(self, size: int, settings: LoaderSettings | None) -> Iterator[Any]:
         if settings and settings.workers and not self._loader.num_workers:

@@ -27,7 +27,7 @@ _NOT_FOR_GENERATE |= {"token_type_ids", "position_ids", "id", "idx", "index", "l
 
 def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
     """A loader with a collate function of its own pads its own way; for the rest, each batch is
-    padded to its longest prompt."""
+    padded to its longest prompt. Prompts keep their order, unless a loader changes it."""
     job = model.job
     if not name.startswith(("python:", "live:")):
         data = sources.read_source(name, model, known)
@@ -35,7 +35,8 @@ def read_source(name: str, model: ModelSource, known: DataInfo | None) -> Data:
         given = loader = model.project._data_factory(name, job["dataset"]["args"])()
         is_loader = isinstance(given, DataLoader)
         if not is_loader or given.collate_fn is default_collate:
-            loader = _padding_loader(given.dataset if is_loader else given, model)
+            samples, order = (given.dataset, given.batch_sampler) if is_loader else (given, None)
+            loader = _padding_loader(samples, order, model)
         data = open_source(loader, job["seed"], scan_seconds(job), known)
         data.info = replace(data.info, batch_size=batch_size_of(given) if is_loader else None)
     # Reading prompts takes no time beside generating from them.
@@ -62,6 +63,16 @@ def inputs_of(batch: Any, main: str = "input_ids") -> dict[str, Any]:
     return named
 
 
+def padded_on_right(inputs: dict[str, Any]) -> dict[str, Any]:
+    """An encoder may count positions from the first column, so its answers depend on the side."""
+    if "input_ids" not in inputs:
+        return inputs
+    order = (inputs["attention_mask"] == 0).long().argsort(dim=1, stable=True)
+    return inputs | {
+        name: inputs[name].gather(1, order) for name in ("input_ids", "attention_mask")
+    }
+
+
 def context_of(config: Any) -> int | None:
     most = getattr(config.get_text_config(decoder=True), "max_position_embeddings", None)
     return most if most and most > 0 else None
@@ -78,7 +89,7 @@ def require_room(config: Any, prompt: int, new_tokens: int) -> None:
         raise refusal("bad_dataset", f"{found}, and this model has {most}; {fix}")
 
 
-def _padding_loader(samples: Any, model: ModelSource) -> DataLoader[Any]:
+def _padding_loader(samples: Any, batch_sampler: Any, model: ModelSource) -> DataLoader[Any]:
     read = _reader(model)
     if isinstance(samples, IterableDataset):
         return DataLoader(_StreamedPrompts(samples, read), collate_fn=_padded)
@@ -89,7 +100,7 @@ def _padding_loader(samples: Any, model: ModelSource) -> DataLoader[Any]:
         raise refusal("bad_dataset", f"dataset.source returned {type(samples).__name__}; {fix}")
     if not len(samples):
         raise empty_dataset()
-    return DataLoader(_Prompts(samples, read), shuffle=True, collate_fn=_padded)
+    return DataLoader(_Prompts(samples, read), batch_sampler=batch_sampler, collate_fn=_padded)
 
 
 def _reader(model: ModelSource) -> Callable[[Any], torch.Tensor]:

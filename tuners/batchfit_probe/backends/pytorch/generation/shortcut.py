@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -35,6 +35,21 @@ _Generate = Callable[..., Any]
 
 class NotUnderstood(Exception):
     """Its text says why the shortcut does not apply."""
+
+
+class CallTime(NamedTuple):
+    """Seconds: until the first token, of the whole call, and what of that is due to later tokens
+    being slower than the early ones."""
+
+    first: float
+    whole: float
+    growth: float = 0.0
+
+    def parts(self) -> tuple[float, float, float]:
+        """The first token; half of the rest at the pace of the start; half at that of the end."""
+        later = max(0.0, self.whole - self.first)
+        growth = min(max(self.growth, -later), later)
+        return self.first, (later - growth) / 2, (later + growth) / 2
 
 
 class TokenClock:
@@ -69,8 +84,7 @@ def why_not(model: Any, settings: Any, new_tokens: int) -> str | None:
 
 def estimate(
     model: Any, generate: _Generate, inputs: dict[str, Any], tokens: int, now: Callable[[], float]
-) -> tuple[float, float]:
-    """The seconds until the first token, and those of the whole call."""
+) -> CallTime:
     clock, start = TokenClock(now, 1), now()
     with _encoded(model) as encoded:
         begun = generate(inputs, 1, logits_processor=[clock], return_dict_in_generate=True)
@@ -80,15 +94,33 @@ def estimate(
     own = getattr(cache, "self_attention_cache", cache)
     _require_plain(own)
     before, made = own.get_seq_length() - 1, 1
-    for share, length in zip(_SIMPSON, (1, (tokens - _TOKENS) // 2, tokens - _TOKENS), strict=True):
+    # What all the later tokens would take at each length's pace.
+    paces = []
+    for length in (1, (tokens - _TOKENS) // 2, tokens - _TOKENS):
         _stretch(own, length - made)
         clock, made = TokenClock(now, _TOKENS), length + _TOKENS
         longer = _continued(model, inputs, length, begun.sequences, encoded)
         generate(longer, _TOKENS, logits_processor=[clock], **{name: cache})
         if own.get_seq_length() != before + made or not clock.last:
             raise NotUnderstood("the model does not go on from its cache")
-        seconds += share * (tokens - 1) * (clock.last - clock.first) / (_TOKENS - 1)
-    return first, seconds
+        paces.append((tokens - 1) * (clock.last - clock.first) / (_TOKENS - 1))
+    seconds += sum(share * pace for share, pace in zip(_SIMPSON, paces, strict=True))
+    return CallTime(first, seconds, (paces[-1] - paces[0]) / 2)
+
+
+def in_full(
+    generate: _Generate, inputs: dict[str, Any], tokens: int, now: Callable[[], float]
+) -> CallTime:
+    """The same figures from a call that makes every token."""
+    middle = (tokens + 1) // 2
+    clock, start = TokenClock(now, middle), now()
+    generate(inputs, tokens, logits_processor=[clock])
+    end = now()
+    if middle == 1 or not clock.last:
+        return CallTime(clock.first - start, end - start)
+    share = (middle - 1) / (tokens - 1)
+    ahead = share * (end - clock.first) - (clock.last - clock.first)
+    return CallTime(clock.first - start, end - start, ahead / (share * (1 - share)))
 
 
 def _require_plain(cache: Any) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import inspect
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from torch.nn.modules.module import register_module_forward_hook
 from batchfit_probe.backends import record, steps
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.generation import prompts, shortcut
+from batchfit_probe.backends.pytorch.generation.answers import AnswerWatcher
+from batchfit_probe.backends.pytorch.generation.shortcut import CallTime
 from batchfit_probe.backends.pytorch.precision import autocast, verified
 from batchfit_probe.backends.pytorch.steps import TorchSteps
 from batchfit_probe.protocol.failures import classify
@@ -56,22 +58,16 @@ class GenerationSteps(TorchSteps):
         return job["dataset"]["new_tokens"] or own or _USUAL_NEW_TOKENS
 
     def compute(self, batch: Any) -> None:
-        if self.why_full:
-            with self._running():
-                self.result = self._full_call(batch)
-            return
-        start = self._now()
-        seconds = self.time_call(batch, in_full=False)[1]
-        self.skipped_seconds += seconds - (self._now() - start)
+        with self._running():
+            self.result = self._full_call(batch)
 
-    def time_call(self, batch: Any, in_full: bool) -> tuple[float, float]:
-        """The seconds until the first token, and those of the whole call."""
+    def time_call(self, batch: Any, in_full: bool) -> CallTime:
         with self._running():
             start = self._now()
             self._generate(batch, 1)
             between = self._now()
             self._full_call(batch)
-            return between - start, self._now() - between
+            return CallTime(between - start, self._now() - between)
 
     def evaluate(self, batch: Any, loss_scale: float) -> steps.Results:
         """The first token's logits, which the last module to finish gives. Tokens cannot be
@@ -173,18 +169,51 @@ class GenerationSteps(TorchSteps):
 class HubGeneration(GenerationSteps):
     """The `generate` of transformers, also behind a PEFT adapter."""
 
+    # The sum of the steps' `CallTime.parts` so far.
+    seconds_at_limit = (0.0, 0.0, 0.0)
+
     @classmethod
     def takes(cls, model: Any) -> bool:
         return getattr(model, "generation_config", None) is not None
 
-    def time_call(self, batch: Any, in_full: bool) -> tuple[float, float]:
+    def compute(self, batch: Any) -> None:
+        start = self._now()
+        call = self.time_call(batch, in_full=False)
+        self.skipped_seconds += call.whole - (self._now() - start)
+        (a, b, c), more = self.seconds_at_limit, call.parts()
+        self.seconds_at_limit = a + more[0], b + more[1], c + more[2]
+
+    def time_call(self, batch: Any, in_full: bool) -> CallTime:
+        inputs, now = self._arguments(batch)[1], self._now
         with self._running():
-            if not (in_full or self.why_full):
-                inputs, now = self._arguments(batch)[1], self._now
-                return shortcut.estimate(self._model, self._generate, inputs, self.new_tokens, now)
-            clock, start = shortcut.TokenClock(self._now, 1), self._now()
-            self._generate(batch, self.new_tokens, logits_processor=[clock])
-            return clock.first - start, self._now() - start
+            if in_full or self.why_full:
+                return shortcut.in_full(self._kept_call, inputs, self.new_tokens, now)
+            return shortcut.estimate(self._model, self._generate, inputs, self.new_tokens, now)
+
+    def answer(
+        self, batch: Any, tokenizer: Callable[[], Any] | None
+    ) -> tuple[float, list[int], list[int]]:
+        """A call that ends as the model's settings say: its seconds, and each prompt's steps and
+        tokens. Stop strings count only with a `tokenizer`."""
+        inputs = self._arguments(batch)[1]
+        inputs = prompts.padded_on_right(inputs) if self._has_encoder else inputs
+        settings = self._settings | {"max_new_tokens": self.new_tokens}
+        if self._config.max_length:
+            settings["max_length"] = None
+        if self._config.stop_strings:
+            settings |= {"tokenizer": tokenizer()} if tokenizer else {"stop_strings": None}
+        watcher = AnswerWatcher(self._config, self.new_tokens)
+        with self._running(), watcher.watching_beams(self._model):
+            start = self._now()
+            made = self._model.generate(**inputs, **settings, logits_processor=[watcher])
+            seconds = self._now() - start
+        count = len(inputs.get(self._model.main_input_name, next(iter(inputs.values()))))
+        return seconds, *watcher.lengths(made, count)
+
+    def _kept_call(self, batch: Any, tokens: int, **more: Any) -> None:
+        """A trial of full calls holds the latest result, as the user's loop does."""
+        made = self._generate(batch, tokens, **more)
+        self.result = made if self.why_full else None
 
     def _read_model(self) -> None:
         model, job = self._model, self._job
@@ -213,9 +242,6 @@ class HubGeneration(GenerationSteps):
         lengths = {"max_new_tokens": tokens, "min_new_tokens": tokens}
         own = {name: None for name in _OTHER_ENDS if getattr(self._config, name, None)}
         return self._settings | own | lengths
-
-    def _full_call(self, batch: Any) -> Any:
-        return self._generate(batch, self.new_tokens)
 
     def _warm_up(self, batch: Any) -> bool:
         if (ids := self._arguments(batch)[1].get("input_ids")) is not None:

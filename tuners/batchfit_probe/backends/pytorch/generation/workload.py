@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import random
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 from batchfit_probe.backends.pytorch.generation import prompts
@@ -11,11 +14,20 @@ from batchfit_probe.backends.pytorch.hub import HuggingFace
 from batchfit_probe.backends.pytorch.hub_inputs import TEXT_TOKENS
 from batchfit_probe.backends.pytorch.sources import synthetic_data
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
-from batchfit_probe.data.base import Data
+from batchfit_probe.data.base import Data, Pass
 from batchfit_probe.interfaces import Generating
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.project.models import ModelSource
-from batchfit_probe.protocol.messages import Call, Note
+from batchfit_probe.protocol import notes
+from batchfit_probe.protocol.messages import Answered, Call, Note
+
+# The most prompts whose answers' lengths are kept.
+_MOST_SAMPLED = 16_384
+_RANDOM_WEIGHTS = Note(
+    "answers_at_limit",
+    "Random weights do not end answers as the real ones do, so every answer was timed to the "
+    "limit, which favours large batches. Set model.args.pretrained: true to rank by real lengths.",
+)
 
 
 class GenerationWorkload(TorchWorkload, Generating):
@@ -29,7 +41,7 @@ class GenerationWorkload(TorchWorkload, Generating):
         return self.put(self.batches.worst(self._size))
 
     def time_call(self, in_full: bool) -> Call:
-        first, seconds = self.steps.time_call(self._batch, in_full)
+        first, seconds, _ = self.steps.time_call(self._batch, in_full)
         later = self.steps.new_tokens - 1
         each = max(0.0, seconds - first) / later if later else None
         return Call(self._samples, self.steps.count_tokens(self._host_batch), seconds, first, each)
@@ -38,10 +50,47 @@ class GenerationWorkload(TorchWorkload, Generating):
         seconds, self.steps.skipped_seconds = self.steps.skipped_seconds, 0.0
         return None if self.steps.why_full else seconds
 
+    def take_seconds_at_limit(self) -> tuple[float, float, float] | None:
+        steps, dataset = self.steps, self.job["dataset"]
+        if not isinstance(steps, HubGeneration) or not (dataset["source"] or dataset["batch"]):
+            return None
+        if self.source.weights == "random":
+            notes.add(_RANDOM_WEIGHTS)
+            return None
+        seconds, steps.seconds_at_limit = steps.seconds_at_limit, (0.0, 0.0, 0.0)
+        return seconds
+
+    def answer(self, start: int, with_estimate: bool) -> Answered:
+        """Past the sample's end it begins again, and gives no more lengths."""
+        assert isinstance(self.steps, HubGeneration)
+        whole, sample = self._pass, self._sample
+        positions = [sample[(start + n) % len(sample)] for n in range(self._size)]
+        self.put(whole.read(positions))
+        seconds, steps, tokens = self.steps.answer(self._batch, self._tokenizer)
+        # A collate function may drop prompts, or make several of one.
+        lengths = list(zip(positions, steps, tokens, strict=False))[: max(0, len(sample) - start)]
+        parts = self.steps.time_call(self._batch, False).parts() if with_estimate else None
+        about = whole.length, whole.is_shuffled, self.steps.new_tokens
+        return Answered(*about, lengths, max(steps), seconds, parts)
+
+    @cached_property
+    def _pass(self) -> Pass:
+        return self.batches.one_pass()
+
+    @cached_property
+    def _sample(self) -> list[int]:
+        """Positions in a pass, in the same random order in every probe."""
+        count = self._pass.length
+        return random.Random(self.job["seed"]).sample(range(count), min(count, _MOST_SAMPLED))
+
+    @cached_property
+    def _tokenizer(self) -> Callable[[], Any] | None:
+        return cache(self.source.tokenizer) if isinstance(self.source, HuggingFace) else None
+
     def check(self, batch_size: int, dtype: str, reference_size: int | None) -> list[Note]:
         # `generate` has to wait for the device, to see whether every sequence has ended.
-        notes = super().check(batch_size, dtype, reference_size)
-        return [note for note in notes if note.code != "hidden_sync"]
+        found = super().check(batch_size, dtype, reference_size)
+        return [note for note in found if note.code != "hidden_sync"]
 
     def _build(self, precision: Precision) -> Any:
         model = super()._build(precision)
