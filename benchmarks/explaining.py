@@ -61,7 +61,9 @@ def plain_rate(folder: Path, best: Any) -> float:
 def delivered_share(folder: Path) -> float:
     dataset = {"source": f"imagefolder:{folder}", "args": {"image_size": SIDE}}
     keys = {"root": HERE, "device": "cpu", "dtypes": "fp32", "limits": {"max_batch_size": 64}}
-    best = batchfit.tune(model="python:explaining.py:build", dataset=dataset, **keys).recommendation
+    best = batchfit.tune(
+        model="python:explaining.py:build", dataset=dataset, objective="throughput", **keys
+    ).recommendation
     predicted, plain = best.loader.samples_per_second, plain_rate(folder, best)
     given = best.step.end_to_end_samples_per_second
     print(f"{best.bottleneck}: {given:.0f}/s as given; {best.loader}; plain loop {plain:.0f}/s")

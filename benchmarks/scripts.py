@@ -100,6 +100,7 @@ def write_images(folder: Path) -> None:
 
 def tune(case: Case, root: Path, *flags: str) -> tuple[dict[str, Any], float]:
     command = [sys.executable, "-m", "batchfit_cli", "tune", Path(case.file).name, "--json"]
+    command += ["--objective", "throughput"]
     command += ["--device", "cpu", "--memory", str(BUDGET), *flags, "--", *shlex.split(case.argv)]
     start = time.perf_counter()
     done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)

@@ -40,7 +40,8 @@ def test_a_script_gets_the_larger_batch_that_its_fixed_cost_calls_for(tmp_path):
     shutil.copy(REPOSITORY / "tests/projects/guard/program.py", tmp_path)
     (tmp_path / "before.py").write_text(_SLEEPS_IN_EACH_STEP)
     limits = {"max_batch_size": 64, "multiple_of": 8}
-    best = batchfit.tune("program.py", root=tmp_path, device="cpu", limits=limits).recommendation
+    keys = {"device": "cpu", "objective": "throughput", "limits": limits}
+    best = batchfit.tune("program.py", root=tmp_path, **keys).recommendation
     assert (best.verdict, best.confirmed, best.batch_size >= 32) == ("use", True, True)
     assert best.command.endswith(f"program.py --batch-size {best.batch_size}")
 

@@ -81,7 +81,9 @@ def live_model(check: Check) -> None:
 
 @case(35)
 def loader(check: Check) -> None:
-    report = check.tune(_small(check, dataset={"source": "python:nets.py:loader"}))
+    report = check.tune(
+        _small(check, dataset={"source": "python:nets.py:loader"}, objective="throughput")
+    )
     require_figures(report, "step.data_wait_ms", "step.end_to_end_samples_per_second")
     if check.device["kind"] in _WITH_STREAMS:
         require_figures(report, "loader.pin_memory", "step.transfer_ms")

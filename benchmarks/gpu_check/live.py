@@ -16,6 +16,8 @@ weights = [weight.detach().clone() for weight in model.parameters()]
 rows = torch.utils.data.TensorDataset(torch.rand(4096, 64), torch.randint(10, (4096,)))
 loader = torch.utils.data.DataLoader(rows, 4, drop_last=True)
 limits = {"time": seconds, "max_batch_size": most}
-report = batchfit.tune(model=model, dataset=loader, device=device, dtypes="fp32", limits=limits)
+report = batchfit.tune(
+    model=model, dataset=loader, device=device, dtypes="fp32", limits=limits, objective="throughput"
+)
 is_unchanged = all(map(torch.equal, weights, model.parameters()))
 print(json.dumps({"report": report.model_dump(mode="json"), "is_unchanged": is_unchanged}))

@@ -20,7 +20,9 @@ def styles() -> list[str]:
 
 def ratio(style: str) -> float:
     limits = {"min_batch_size": _SIZE, "max_batch_size": _SIZE, "time": 60}
-    report = batchfit.tune(str(SCRIPT), argv=["--style", style], limits=limits, device="cpu")
+    report = batchfit.tune(
+        str(SCRIPT), argv=["--style", style], limits=limits, device="cpu", objective="throughput"
+    )
     if not (best := report.recommendation):
         print(f"{style:36} {report.error}")
         return 0

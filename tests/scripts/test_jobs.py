@@ -22,7 +22,7 @@ def root(tmp_path):
 
 def test_the_printed_command_runs_and_the_report_resumes(tmp_path):
     shutil.copy(REPOSITORY / "examples/own_script/train.py", tmp_path)
-    line = "tune train.py --device cpu --min-batch-size 500 --max-batch-size 500 --json"
+    line = "tune train.py --objective throughput --min-batch-size 500 --max-batch-size 500 --json"
     done = run_command(*line.split(), "--", "--epochs", "2", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     report = batchfit.Report.model_validate_json(done.stdout)

@@ -76,6 +76,31 @@ def test_any_change_but_name_price_and_time_is_a_miss(service):
     assert not any("torch" in library.path for library in libraries)
 
 
+@pytest.mark.parametrize(
+    ("asked", "became", "source", "served_to"),
+    [
+        ("throughput", None, "assumed", {"auto", "throughput"}),
+        ("throughput", None, "observed", {"throughput"}),
+        ("auto", "throughput", "assumed", {"auto", "throughput"}),
+        ("auto", "training_time", "observed", {"auto", "training_time"}),
+    ],
+)
+def test_an_answer_that_may_harm_a_training_is_served_only_to_throughput(
+    service, asked, became, source, served_to
+):
+    spec = _spec(service, seed=7)
+    report = service.client.job(service.client.recommend(spec).job_id).report
+    spec |= {"dataset": {"source": f"python:model.py:{asked}_{source}"}}
+    baseline = BaselineResult(batch_size=1, dtype="fp32", samples_per_second=1, source=source)
+    best = report.recommendation._replace(baseline=baseline)
+    stated = batchfit.Spec.load(spec, {"objective": asked})
+    service.client.publish(
+        report._replace(spec=stated, objective=became, recommendation=best, devices=[best])
+    )
+    objectives = ("auto", "throughput", "training_time")
+    assert {o for o in objectives if service.client.lookup(spec | {"objective": o})} == served_to
+
+
 def test_published_reports_are_served_by_their_own_fingerprint_and_only_if_sound(
     service, monkeypatch
 ):

@@ -48,7 +48,7 @@ def _verdict(best: Recommendation, outcome: Outcome) -> str:
             f"Inconclusive: the search was cut short, and needs about {needed}. "
             f"{so_far} {setting}: {figures}{_unproven_rival(gain) if stays else ''}."
         )
-    if stays and question.has_fixed_size:
+    if stays and best.baseline is None:
         return f"Measured {setting}: {figures}."
     if stays and what_more(best, outcome.history):
         return f"Keep {setting}: {figures}."

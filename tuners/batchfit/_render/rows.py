@@ -175,7 +175,7 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
         remarks = [f"inconclusive{needed or ''}"]
     if best.accumulation_steps > 1:
         remarks.append(f"with {best.accumulation_steps} accumulation steps")
-    is_given = best.verdict == "keep" and report.spec._has_fixed_size()
+    is_given = best.verdict == "keep" and best.baseline is None
     label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(remarks))
     yield from view_of(report.spec).setting_facts(best)

@@ -24,7 +24,7 @@ HOOKS = "__batchfit_fast_forward__"
 
 # These run inside a step or a loader, where a compiler may trace them.
 _INSIDE_A_STEP = re.compile(r"forward|call|__call__|__getitem__|__len__|.*collate.*")
-_COMPILES = re.compile(r"jit|compile|script|function|vectorize")
+_TRACERS = re.compile(r"jit|compile|script|function|vectorize")
 _JOINS_OUTPUTS = re.compile(r"\bcat\(|concat|stack\(")
 _COMPARISONS = (ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In)
 
@@ -67,9 +67,9 @@ class Rewriter(ast.NodeTransformer):
                 function.__code__ = new
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        is_compiled = any(_COMPILES.search(ast.unparse(each)) for each in node.decorator_list)
+        is_traced = any(_TRACERS.search(ast.unparse(each)) for each in node.decorator_list)
         yields = any(isinstance(part, ast.Yield | ast.YieldFrom) for part in _own_nodes(node))
-        if is_compiled or yields or _INSIDE_A_STEP.fullmatch(node.name):
+        if is_traced or yields or _INSIDE_A_STEP.fullmatch(node.name):
             return node
         return self.generic_visit(node)
 
