@@ -19,6 +19,7 @@ _JOBS = {
     "trainer": {"model.source": "live:Trainer(Net)"},
     "generation": {"model.source": "hf:a/b", "mode": "generate"},
     "learning": {"model.source": "hf:a/b", "objective": "learning", "dataset.source": "npz:a"},
+    "training time": {"model.source": "hf:a/b"},
     "training": {"model.source": "hf:a/b"},
 }
 _VALUES = {

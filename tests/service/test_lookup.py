@@ -89,7 +89,7 @@ def test_an_answer_that_may_harm_a_training_is_served_only_to_throughput(
     service, asked, became, source, served_to
 ):
     spec = _spec(service, seed=7)
-    report = service.client.job(service.client.recommend(spec).job_id).report
+    report = service.client._submit(batchfit.Spec.load(spec), True, None).wait(120)
     spec |= {"dataset": {"source": f"python:model.py:{asked}_{source}"}}
     baseline = BaselineResult(batch_size=1, dtype="fp32", samples_per_second=1, source=source)
     best = report.recommendation._replace(baseline=baseline)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from batchfit._descriptor.kinds.base import Keys, Kind
 from batchfit._descriptor.kinds.programs import program_of
+from batchfit._descriptor.kinds.training_time import TrainingTimeKind
 from batchfit._descriptor.sections import conflict
 
 _FIRST = "choose that with objective: throughput first"
@@ -14,14 +15,7 @@ class LearningKind(Kind):
 
     name = "learning"
     when = {"objective": "^learning$"}
-    adds = {
-        "baseline.accumulation_steps": (
-            "is for objective: learning; set limits.effective_batch_size instead"
-        ),
-        "baseline.learning_rate": (
-            "does not change throughput; remove it, or set objective: learning"
-        ),
-    }
+    adds = TrainingTimeKind.adds
     refuses = {
         "limits.effective_batch_size": (
             "fixes what objective: learning varies; remove it, and if you accumulate today, set "

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from batchfit._descriptor import script_imports
 from batchfit._descriptor.kinds.base import Keys, Kind, ProgramKind
+from batchfit._descriptor.kinds.training import UNUSED
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.scripts import RATE, check_placeholders, takes_rate
 from batchfit._descriptor.sections import conflict
@@ -62,8 +63,4 @@ class ScriptWithRate(Kind):
 
     name = "script with a rate"
     when = {**ScriptKind.when, "model.argv": RATE.pattern}
-    adds = {
-        "baseline.learning_rate": (
-            "does not change throughput; remove it, or set objective: learning"
-        )
-    }
+    adds = {"baseline.learning_rate": UNUSED}

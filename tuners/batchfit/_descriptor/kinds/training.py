@@ -5,6 +5,9 @@ from __future__ import annotations
 from batchfit._descriptor.kinds.base import Keys, Mode
 from batchfit._descriptor.sections import conflict
 
+# What a job is told of a key that describes the user's training, if it does not train for real.
+UNUSED = "has no effect with this objective; remove it, or use training_time or learning"
+
 
 class TrainingMode(Mode):
     """`mode: train`."""

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from batchfit._descriptor.kinds.base import Keys, Kind
 from batchfit._descriptor.kinds.programs import program_of
+from batchfit._descriptor.kinds.training import UNUSED
 from batchfit._descriptor.sections import conflict
-
-_UNUSED = "has no effect with this objective; remove it, or use training_time or learning"
 
 
 class TrainingTimeKind(Kind):
@@ -14,7 +13,7 @@ class TrainingTimeKind(Kind):
 
     name = "training time"
     when = {"objective": "^(training_time|auto)?$", "mode": "^(train)?$"}
-    adds = dict.fromkeys(("baseline.accumulation_steps", "baseline.learning_rate"), _UNUSED)
+    adds = dict.fromkeys(("baseline.accumulation_steps", "baseline.learning_rate"), UNUSED)
 
 
 class StatedTrainingTime(Kind):

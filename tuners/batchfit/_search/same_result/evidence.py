@@ -88,7 +88,9 @@ class Evidence:
         if not own.own_learning_rate or growth == 1:
             return [None]
         first = scaling_power(own.optimizer or "")
-        return [*(rounded(own.own_learning_rate * growth**p) for p in (first, 1.5 - first)), None]
+        is_too_high = first < 1 and growth > SAME_RESULT.most_linear_growth
+        powers = (first,) if is_too_high else (first, 1.5 - first)
+        return [*(rounded(own.own_learning_rate * growth**power) for power in powers), None]
 
     def runs(self, point: Point, rate: float | None) -> list[Trial]:
         return [t for t in self.trainings if (Point.of(t), t.learning_rate) == (point, rate)]

@@ -48,7 +48,7 @@ def highest_as_good(start: float, finals: Sequence[float]) -> float:
     """The highest loss that is as good as these, which are of one setting with several seeds."""
     mean = fmean(finals)
     margin = min(SAME_RESULT.loss_margin * abs(mean), SAME_RESULT.fall_margin * (start - mean))
-    return mean + max(margin, _spread(finals) / 2)
+    return mean + min(max(margin, _spread(finals) / 2), SAME_RESULT.most_margins * margin)
 
 
 def _spread(finals: Sequence[float]) -> float:

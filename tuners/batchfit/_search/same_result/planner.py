@@ -140,8 +140,8 @@ def _next_run_of(evidence: Evidence, point: Point, test: TrainingTest) -> Plan |
     finals: dict[float, float] = {}
     for rate in evidence.rates(point):
         runs = evidence.runs(point, rate)
-        # If the lower of two scaled rates is the worse, the user's own is too low.
-        if not runs and rate is None and finals and finals[min(finals)] > finals[max(finals)]:
+        # The user's own rate is lower still, so it is tried only where the lower one did better.
+        if not runs and rate is None and finals and finals[min(finals)] >= finals[max(finals)]:
             return None
         if runs and not evidence.is_as_good(runs):
             finals[rate or 0] = evidence.final_loss(runs[0])

@@ -46,10 +46,14 @@ class SameResultPolicy:
     """Your own loss must lose this share of its start..."""
     least_jitters: float = 4
     """...and this many times the difference between seeds."""
-    loss_margin: float = 0.02
+    loss_margin: float = 0.035
     """A loss is as good if it is higher by at most this share..."""
-    fall_margin: float = 0.02
+    fall_margin: float = 0.035
     """...and by at most this share of what your own has fallen."""
+    most_margins: float = 2
+    """Seeds that differ widely raise that margin by at most this factor."""
+    most_linear_growth: int = 8
+    """Adam's rate is scaled in proportion only this far: beyond, it leads early and ends worse."""
     repeats: int = 2
     """The seeds that each side needs."""
 
