@@ -27,6 +27,7 @@ class Program:
     loss_scale: object = lambda size: 1.0
     later_memory: object = lambda size: 0
     couples_samples: bool = False
+    can_split_batches: bool = False
     # The samples of the run, by its effective batch.
     samples: object = lambda effective: 400_000
     whole_run: dict = field(default_factory=lambda: {"bound": "epochs"})
@@ -68,6 +69,8 @@ class StandInProgram(StandInBench):
             loss = 0.3 + 1.7 / math.sqrt(1 + program.learns * pace * samples / 3000)
             point = LossAfter(samples=samples, loss=scale * loss * (1 + 0.002 * test.repeat))
             yield (test := test._replace(points=(*test.points, point)))
+        if test.judging_samples and program.can_split_batches:
+            yield test._replace(judged_loss=program.loss_scale(OWN) * loss)
 
 
 def tune(program=None, objective="training_time", earlier=(), bench=None, **keys):

@@ -8,7 +8,6 @@ FILE lists other people's programs as JSON: `name`, `root`, `script`, `argv`, an
 
 import argparse
 import json
-import math
 import os
 import shlex
 import shutil
@@ -43,7 +42,7 @@ def own_programs():
 
 def tuned(program, root, seconds):
     flags = ["--objective", program.get("objective", "auto"), "--time", seconds, "--json"]
-    flags += ["--memory", program.get("memory", "1536MiB"), "--", *program.get("argv", [])]
+    flags += ["--memory", program.get("memory", "2GiB"), "--", *program.get("argv", [])]
     flags += program.get("placeholders", [])
     command = [sys.executable, "-m", "batchfit_cli", "tune", program["script"], *flags]
     with tempfile.TemporaryDirectory() as home:
@@ -81,9 +80,11 @@ def measure(program, seconds):
         report["memory_budget_bytes"],
         any(w["code"] == "run_not_covered" for w in report["warnings"]),
     )
-    if report["objective"] == "largest" and not is_capped:
-        larger = report["workload"]["batch_flag"], str(math.floor(best["batch_size"] / SHARE) + 1)
-        row["is_near_limit"] = from_scratch(program, best["command"], *larger).peak_bytes > budget
+    if report["objective"] == "largest" and not is_capped and is_new:
+        # Memory is linear in the size, so the two real runs tell the largest that fits.
+        own, size = best["baseline"]["batch_size"], best["batch_size"]
+        each = (after.peak_bytes - before.peak_bytes) / (size - own)
+        row["of_largest"] = size / (size + (budget - after.peak_bytes) // each)
     estimates = (best["baseline"] or {}).get("run_seconds"), best["run_seconds"]
     return row | {
         "command": best["command"].rpartition(program["script"])[2].strip(),
@@ -106,7 +107,7 @@ def summed_up(rows):
         ratio for row in answered for ratio in row["estimates"][: 1 + (row["verdict"] == "use")]
     ]
     close = sum(abs((ratio or 0) - 1) <= 0.25 for ratio in estimates)
-    limits = [row["is_near_limit"] for row in answered if "is_near_limit" in row]
+    limits = [row["of_largest"] >= SHARE for row in answered if "of_largest" in row]
     return {
         "answered": f"{len(answered)} of {len(rows)}",
         "failed to run": sum(not row["ran"] for row in answered),

@@ -87,6 +87,18 @@ def test_a_trade_keeps_the_gradient_unless_samples_are_coupled(
     assert losses.loss_factor(*starts, [4]) == factor
 
 
+@pytest.mark.xdist_group("learner")
+def test_in_batch_negatives_are_judged_on_batches_of_the_own_size(project_of):
+    """At a rate of next to nothing, so that the weights stay those of the start."""
+    test = TrainingTest(start_samples=256, planned_samples=768, judging_samples=1024)
+    with project_of("learner.py").bench(["--kind", "negatives"]) as bench:
+        bench.keeps_result = True
+        bench.load()
+        own, larger = ([*bench.test_training(Point(n, "as-is"), 1e-9, test)][-1] for n in (16, 64))
+    assert larger.start_loss > 1.3 * own.start_loss
+    assert larger.judged_loss == pytest.approx(own.judged_loss, rel=0.02)
+
+
 def test_the_default_answer_trains_as_good_a_model_on_the_same_samples():
     root = REPOSITORY / "tests/projects/scripts"
     report = batchfit.tune("learner.py", root=root, limits={"max_batch_size": 64})

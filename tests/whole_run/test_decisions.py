@@ -64,6 +64,12 @@ def test_what_is_not_proven_is_kept_with_the_reason(program, cause):
     assert cause in best.reason
 
 
+def test_a_loss_that_depends_on_the_size_is_compared_at_one_size():
+    best = tune(Program(loss_scale=math.log, can_split_batches=True)).best
+    assert best.batch_size == 128
+    assert best.same_result.loss == pytest.approx(best.same_result.baseline_loss)
+
+
 def test_a_summed_loss_is_put_on_one_scale():
     assert tune(Program(loss_scale=lambda size: size)).best.batch_size == 128
 

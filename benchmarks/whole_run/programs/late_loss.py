@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 args = arguments(epochs=3)
 model = Model()
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-loader = DataLoader(rows(1600), args.batch_size, shuffle=True)
+loader = DataLoader(rows(1280), args.batch_size, shuffle=True)
 critic = torch.nn.Linear(8, 1)
 critic_optimizer = torch.optim.SGD(critic.parameters(), 0.01)
 step = 0

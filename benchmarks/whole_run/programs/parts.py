@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import mmap
 import time
 
 import torch
@@ -24,10 +25,12 @@ def rows(count):
     return TensorDataset(inputs, inputs.sum(1, keepdim=True))
 
 
-def work(samples, mebibytes, seconds=0.04):
+def work(samples, mebibytes, seconds=0.03):
     """Holds `mebibytes` for each sample meanwhile."""
-    held = torch.empty(int(samples * mebibytes * 2**20), dtype=torch.uint8)
-    held[::4096] = 1
+    if size := int(samples * mebibytes * 2**20):
+        held = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        held.madvise(mmap.MADV_HUGEPAGE)  # so that taking it costs little time
+        held[::4096] = bytes(-(-size // 4096))
     time.sleep(seconds)
 
 

@@ -12,6 +12,8 @@ from batchfit._search.same_result.evidence import Evidence
 from batchfit._search.same_result.policy import SAME_RESULT
 from batchfit._units import format_loss
 
+_ANYWAY = "objective: throughput takes it anyway"
+
 
 def with_same_result(best: Recommendation, history: History) -> Recommendation:
     if history.question.recipe is None:
@@ -43,21 +45,20 @@ def what_more(best: Recommendation, history: History) -> str | None:
     )
     rival = min(near)
     gain = evidence.seconds(point) / evidence.seconds(rival)
-    cause, needs_time = _obstacle(evidence, rival)
+    cause, fix = _obstacle(evidence, rival)
     variant = "" if rival.variant == point.variant else f" in {rival.variant}"
-    fix = "raise limits.time to test it" if needs_time else "objective: throughput takes it anyway"
     return (
         f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix}."
     )
 
 
-def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, bool]:
-    """As a clause, and whether more time may remove it."""
+def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
+    """What it is, and what to do."""
     is_larger = evidence.growth(rival) != 1
     if cause := evidence.why_no_larger_batch if is_larger else evidence.why_no_test:
-        return cause, False
-    if not is_larger and rival.batch_size == evidence.baseline.batch_size:
-        return "its gradients differ from yours", evidence.keeps_updates(rival) is None
+        return cause, _ANYWAY
+    if rival.batch_size == evidence.baseline.batch_size and evidence.keeps_updates(rival) is False:
+        return "its gradients differ from yours", _ANYWAY
     tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
     failed = [point for point in tested if planner.has_failed(evidence, point)]
     if failed and (lowest := min(failed).batch_size) <= rival.batch_size:
@@ -67,10 +68,13 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, bool]:
             if evidence.rates(rival) != [None] or not is_larger
             else ", with no flag for the rate"
         )
-        return f"{subject} learned less in the test{hint}", False
+        return f"{subject} learned less in the test{hint}", _ANYWAY
     test = planner.length(evidence, rival)
     if not planner.is_testable(evidence, rival, test) and not planner.is_cut_by_time(
         evidence, test
     ):
-        return "the run would have too few updates to test it", False
-    return "there was no time to test how it learns", True
+        return "the run would have too few updates to test it", _ANYWAY
+    was_cut = any(trial.hurried for trial in evidence.history.trials if not trial.resumed)
+    if was_cut or not planner.is_testable(evidence, rival, test):
+        return "there was no time to test how it learns", "raise limits.time"
+    return "its gain was too unclear to be worth a test", "tune again on an idle device"

@@ -23,6 +23,9 @@ class TrainingTest(Record):
     """How many those are. Only tests of one length are compared."""
     planned_samples: int = 0
     """How many it was then to train on."""
+    judging_samples: int = 0
+    """Where the loss depends on the batch's size: how many more then ran, updating nothing, in
+    batches of your own size."""
     repeat: int = 0
     """0 for a setting's first test. Each repeat has other batches and other dropout."""
     accumulation_steps: int = 1
@@ -39,6 +42,8 @@ class TrainingTest(Record):
     """A projection of their gradient on a few fixed directions."""
     points: tuple[LossAfter, ...] = ()
     """In order. They end early if the loss became no number."""
+    judged_loss: float | None = None
+    """On the `judging_samples`; null if the batches could not be split."""
 
 
 class SameResult(Record):

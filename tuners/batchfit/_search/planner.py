@@ -50,8 +50,8 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
             return Plan("finalist", finalists)
     is_cut_short = bool(wanted or openings)
     objective = OBJECTIVES[question.objective]
-    if test := objective.next_test(forecast):
-        if is_open and _attempts(history, test) < 2 and objective.can_afford(forecast, test):
+    if is_open and (test := objective.next_test(forecast)):
+        if _attempts(history, test) < 2 and objective.can_afford(forecast, test):
             return test
         is_cut_short = True
     if question.confirm and (check := running_to_end.next_run(forecast)):

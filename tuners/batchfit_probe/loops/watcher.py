@@ -135,6 +135,9 @@ class Watcher(ABC):
     def has_frozen_weights(self) -> bool:
         """Of the same."""
 
+    def split_batches(self, size: int) -> None:  # noqa: B027
+        """From now on the program gets its batches in parts of this size, if that can be done."""
+
     def unused_parts(self) -> list[str]:
         """What the program has built and never used, each as a clause."""
         return []

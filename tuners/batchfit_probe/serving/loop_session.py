@@ -201,6 +201,21 @@ class LoopSession(DeviceSession):
         trained = self._train_until(goals.samples(samples))
         return trained and (trained[0].samples, trained[1])
 
+    def loss_at_size(self, size: int, samples: int) -> float | None:
+        """At the weights as they are now, with the loader's batches split into ones of this size.
+        None if they cannot be."""
+        assert self._watcher.losses is not None
+        self._watcher.losses.is_frozen = True
+        self._watcher.split_batches(size)
+        # A batch may have been read ahead.
+        self._train_until(goals.samples(0))
+        self._train_until(goals.samples(0))
+        if not (trained := self._train_until(goals.samples(samples))):
+            return None
+        totals, loss = trained
+        is_split = 0.9 * size < totals.samples / totals.batches <= size
+        return loss if is_split and math.isfinite(loss) else None
+
     def train_on(self, seconds: float) -> Trained | None:
         """The same for whole updates that take this long."""
         if not (trained := self._train_until(goals.lasting(seconds))):

@@ -129,7 +129,8 @@ class LoopBench(DeviceBench):
     ) -> Iterator[TrainingTest]:
         self.code.require_unchanged()
         counting = self.counting(point.batch_size, test.accumulation_steps)
-        yield from self.training.test(point, learning_rate, test, counting)
+        own_size = self.job["baseline"]["batch_size"] or self.own.size or point.batch_size
+        yield from self.training.test(point, learning_rate, test, counting, own_size)
         self.close()
 
     def recall(self, earlier: Sequence[Trial]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -42,7 +43,12 @@ class ScriptTraining:
         return first
 
     def test(
-        self, point: Point, rate: float | None, test: TrainingTest, counting: Counting
+        self,
+        point: Point,
+        rate: float | None,
+        test: TrainingTest,
+        counting: Counting,
+        own_size: int,
     ) -> Iterator[TrainingTest]:
         seed = (self._seed + 1 + test.repeat) % 2**32
         first = self.begin(point, test.accumulation_steps, rate, seed, test.start_samples, counting)
@@ -69,3 +75,8 @@ class ScriptTraining:
                 raise Failure("numerics", "the loss became no number")
             done += samples
             yield (test := test._replace(points=(*test.points, LossAfter(samples=done, loss=loss))))
+        if test.judging_samples:
+            # The script may not take batches of another size than its flag's.
+            with contextlib.suppress(Failure):
+                found = self._runs.call(LoopSession.loss_at_size, own_size, test.judging_samples)
+                yield test._replace(judged_loss=found)

@@ -25,9 +25,9 @@ class Evidence:
         self.baseline, self.recipe = self.question.baseline, self.question.recipe or Recipe()
         tests = [t for t in self.history.trials if t.training_test and t.status != "interrupted"]
         self.starts = [trial for trial in tests if not _test(trial).planned_samples]
-        longest = max((_test(trial).planned_samples for trial in tests), default=0)
+        longest = max((length_of(_test(trial)) for trial in tests), default=(0, 0))
         # A job that goes on from another may have time for longer ones.
-        self.trainings = [t for t in tests if longest and _test(t).planned_samples == longest]
+        self.trainings = [t for t in tests if any(longest) and length_of(_test(t)) == longest]
         self.own = [trial for trial in self.trainings if Point.of(trial) == self.baseline]
 
     def growth(self, point: Point) -> float:
@@ -97,7 +97,7 @@ class Evidence:
 
     def final_loss(self, trial: Trial) -> float:
         """On the scale of the user's own; infinite if it cannot be put on that."""
-        factor = self.loss_factor(trial)
+        factor = 1 if _test(trial).judging_samples else self.loss_factor(trial)
         return factor * losses.final_loss(_test(trial)) if factor else math.inf
 
     def loss_factor(self, trial: Trial) -> float | None:
@@ -135,12 +135,18 @@ class Evidence:
             return self.recipe.why_untestable
         if failed := next((trial for trial in self.own if trial.status != "ok"), None):
             return f"its learning could not be tested ({_first_line(failed)})"
+        finished = (_test(trial) for trial in self.trainings if trial.status == "ok")
+        if any(test.judging_samples and test.judged_loss is None for test in finished):
+            return "the loss itself changes with the batch size, so the two cannot be compared"
         if not losses.has_fallen(_test(self.own[0]).start_loss or 0, self._own_finals):
             return "your own loss did not fall enough in the test to compare them"
-        others = (t for t in self.trainings if _test(t).start_loss is not None)
-        if any(self.loss_factor(trial) is None for trial in others):
-            return "the loss itself changes with the batch size, so the two cannot be compared"
         return None
+
+    @cached_property
+    def loss_depends_on_size(self) -> bool:
+        """Then it can be compared only on batches of one size."""
+        begun = (trial for trial in self.trainings if _test(trial).start_loss is not None)
+        return any(_test(t).judging_samples or self.loss_factor(t) is None for t in begun)
 
     @cached_property
     def _own_finals(self) -> list[float]:
@@ -186,6 +192,10 @@ class Evidence:
             (theirs.start_loss, theirs.start_loss_error),
             (sizes, counts, sizes * counts),
         )
+
+
+def length_of(test: TrainingTest) -> tuple[int, int]:
+    return test.planned_samples, test.judging_samples
 
 
 def _test(trial: Trial) -> TrainingTest:

@@ -34,6 +34,8 @@ def gradient_error(ours: TrainingTest, theirs: TrainingTest) -> float | None:
 
 def final_loss(test: TrainingTest) -> float:
     """Infinite for one that did not get to its end."""
+    if test.judging_samples:
+        return math.inf if test.judged_loss is None else test.judged_loss
     if len(test.points) < SAME_RESULT.stretches:
         return math.inf
     return fmean(p.loss for p in test.points[-round(SAME_RESULT.judged_share * len(test.points)) :])

@@ -11,7 +11,7 @@ import math
 from batchfit._records.same_result import TrainingTest
 from batchfit._search.bench import Point
 from batchfit._search.plan import Plan
-from batchfit._search.same_result.evidence import Evidence
+from batchfit._search.same_result.evidence import Evidence, length_of
 from batchfit._search.same_result.policy import SAME_RESULT
 
 
@@ -27,7 +27,8 @@ def cost(evidence: Evidence, plan: Plan) -> float:
     if plan.test is None:
         return forecast.whole_run_cost(point)
     samples = plan.test.start_samples + plan.test.planned_samples
-    return forecast.costs.new_probe + samples / math.exp(forecast.log_rate(point))
+    judging = plan.test.judging_samples / math.exp(forecast.log_rate(evidence.baseline))
+    return forecast.costs.new_probe + samples / math.exp(forecast.log_rate(point)) + judging
 
 
 def fastest_proven(evidence: Evidence) -> Point:
@@ -58,8 +59,11 @@ def length(evidence: Evidence, largest: Point) -> TrainingTest:
     )
     known = evidence.own[0].training_test if evidence.own else None
     if known and (not evidence.own[0].resumed or 2 * known.planned_samples > samples):
+        share = SAME_RESULT.judging_share if evidence.loss_depends_on_size else 0
         return TrainingTest(
-            start_samples=known.start_samples, planned_samples=known.planned_samples
+            start_samples=known.start_samples,
+            planned_samples=known.planned_samples,
+            judging_samples=round(share * known.planned_samples),
         )
     own = _update_samples(evidence, evidence.baseline)
     start = min(_update_samples(evidence, largest), samples / SAME_RESULT.least_updates)
@@ -115,7 +119,8 @@ def _next_training(evidence: Evidence) -> Plan | None:
         return None
     if check := _check_of_work(evidence, points[-1]):
         return check
-    if not evidence.own or test.planned_samples != _planned(evidence):
+    known = evidence.own[0].training_test if evidence.own else None
+    if not known or length_of(known) != length_of(test):
         return Plan("training_test", [evidence.baseline], test=test)
     steps = {point: _next_run_of(evidence, point, test) for point in points}
     # What fails at one size is taken to fail at any larger one.
@@ -156,11 +161,6 @@ def _next_run_of(evidence: Evidence, point: Point, test: TrainingTest) -> Plan |
         else:
             return None
     return None
-
-
-def _planned(evidence: Evidence) -> int:
-    test = evidence.own[0].training_test
-    return test.planned_samples if test else 0
 
 
 def _update_samples(evidence: Evidence, point: Point) -> int:

@@ -42,6 +42,8 @@ class SameResultPolicy:
     # Judging the training.
     judged_share: float = 1 / 3
     """The loss is the mean over this last part of a test."""
+    judging_share: float = 1 / 2
+    """A loss that depends on the batch's size is judged on this share of further samples."""
     least_fall: float = 0.03
     """Your own loss must lose this share of its start..."""
     least_jitters: float = 4

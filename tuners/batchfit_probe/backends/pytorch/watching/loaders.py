@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from batchfit_probe.data.structures import mapped
 from batchfit_probe.loops.events import Epoch, EpochClosed, EpochOpened, Event, Fetched, Shape
 from batchfit_probe.loops.watcher import Clock
 
@@ -76,6 +77,8 @@ class _Iteration:
         self.is_shortened = False
         self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
         self.batches = 0
+        # What is left of a batch that is given in parts.
+        self.parts: list[Any] = []
         self._axis: int | None = None
 
     def samples_in(self, batch: object) -> int:
@@ -99,6 +102,7 @@ class LoaderHooks:
         # The thread that runs the model.
         self.thread = threading.get_ident()
         self.replace_batch: Callable[[Any, Epoch, Any], Any] | None = None
+        self.part_size: int | None = None
         self._clock, self._record = clock, record
         self._numbers = itertools.count()
         self._serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -125,7 +129,7 @@ class LoaderHooks:
         try:
             if own.is_shortened and own.batches >= (own.epoch.batches or 0):
                 raise StopIteration
-            batch = original(iterator)
+            batch = own.parts.pop() if own.parts else self._split(own, original(iterator))
         except StopIteration:
             self._close(id(iterator), is_exhausted=not in_background, time=time)
             raise
@@ -134,6 +138,22 @@ class LoaderHooks:
         samples = own.samples_in(batch)
         self._record(Fetched(time, own.epoch, samples, own.batches, in_background))
         return batch
+
+    def _split(self, own: _Iteration, batch: Any) -> Any:
+        """Gives the first part."""
+        size, shapes = self.part_size, shapes_in(batch)
+        if not size or not shapes or (whole := (*shapes[0], 0)[0]) <= size:
+            return batch
+
+        def part(start: int) -> Any:
+            def cut(leaf: Any) -> Any:
+                has_samples = isinstance(leaf, torch.Tensor) and leaf.shape[:1] == (whole,)
+                return leaf[start : start + size] if has_samples else leaf
+
+            return mapped(batch, cut)
+
+        first, *own.parts = map(part, range(0, whole - size + 1, size))
+        return first
 
     def skip(self, epoch: Epoch, count: int) -> None:
         for own in list(self._open.values()):

@@ -117,6 +117,9 @@ class TorchWatcher(Watcher):
     def skip_batches(self, epoch: Epoch, count: int) -> None:
         self._loaders.skip(epoch, count)
 
+    def split_batches(self, size: int) -> None:
+        self._loaders.part_size = size
+
     def trainable_parameters(self) -> int:
         return sum(weight.requires_grad for weight in self._models.weights())
 
