@@ -15,7 +15,7 @@ import copy
 import gc
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -58,13 +58,7 @@ class Rewriter(ast.NodeTransformer):
         """For one that is already imported: its functions get new code."""
         file = inspect.getsourcefile(module) or ""
         tree = self.rewrite(ast.parse(inspect.getsource(module)), "")
-        compiled = compile(tree, file, "exec", dont_inherit=True)
-        codes = {(code.co_name, code.co_firstlineno): code for code in _codes_in(compiled)}
-        for function in _functions_in(module):
-            old = function.__code__
-            new = codes.get((old.co_name, old.co_firstlineno))
-            if old.co_filename == file and new and new.co_freevars == old.co_freevars:
-                function.__code__ = new
+        replace_code(_functions_in(module), compile(tree, file, "exec", dont_inherit=True))
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         is_traced = any(_TRACERS.search(ast.unparse(each)) for each in node.decorator_list)
@@ -167,6 +161,16 @@ class Rewriter(ast.NodeTransformer):
     def _site(self, node: ast.expr | ast.stmt) -> ast.Constant:
         self.sites.append(Site(self._file and f"{self._file}:{node.lineno}", self._joins))
         return ast.Constant(len(self.sites) - 1)
+
+
+def replace_code(functions: Iterable[FunctionType], compiled: CodeType) -> None:
+    """Those of the functions that were defined in this file get their code from it."""
+    codes = {(code.co_name, code.co_firstlineno): code for code in _codes_in(compiled)}
+    for function in functions:
+        old = function.__code__
+        new = codes.get((old.co_name, old.co_firstlineno))
+        if new and (new.co_filename, new.co_freevars) == (old.co_filename, old.co_freevars):
+            function.__code__ = new
 
 
 def _hook(name: str, *arguments: ast.expr) -> ast.Call:
