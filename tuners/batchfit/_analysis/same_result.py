@@ -12,8 +12,6 @@ from batchfit._search.same_result.evidence import Evidence
 from batchfit._search.same_result.policy import SAME_RESULT
 from batchfit._units import format_loss
 
-_ANYWAY = "objective: throughput takes it anyway"
-
 
 def with_same_result(best: Recommendation, history: History) -> Recommendation:
     if history.question.recipe is None:
@@ -54,11 +52,12 @@ def what_more(best: Recommendation, history: History) -> str | None:
 
 def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
     """What it is, and what to do."""
+    anyway = f"{evidence.recipe.untested} takes it anyway"
     is_larger = evidence.growth(rival) != 1
     if cause := evidence.why_no_larger_batch if is_larger else evidence.why_no_test:
-        return cause, _ANYWAY
+        return cause, anyway
     if rival.batch_size == evidence.baseline.batch_size and evidence.keeps_updates(rival) is False:
-        return "its gradients differ from yours", _ANYWAY
+        return "its gradients differ from yours", anyway
     tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
     failed = [point for point in tested if planner.has_failed(evidence, point)]
     if failed and (lowest := min(failed).batch_size) <= rival.batch_size:
@@ -68,12 +67,12 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
             if evidence.rates(rival) != [None] or not is_larger
             else ", with no flag for the rate"
         )
-        return f"{subject} learned less in the test{hint}", _ANYWAY
+        return f"{subject} learned less in the test{hint}", anyway
     test = planner.length(evidence, rival)
     if not planner.is_testable(evidence, rival, test) and not planner.is_cut_by_time(
         evidence, test
     ):
-        return "the run would have too few updates to test it", _ANYWAY
+        return "the run would have too few updates to test it", anyway
     was_cut = any(trial.hurried for trial in evidence.history.trials if not trial.resumed)
     if was_cut or not planner.is_testable(evidence, rival, test):
         return "there was no time to test how it learns", "raise limits.time"

@@ -146,6 +146,8 @@ class Recipe(NamedTuple):
     can_accumulate: bool = False
     # Why training cannot be tested at all, as a clause.
     why_untestable: str | None = None
+    # What asks for the fastest setting, however it learns.
+    untested: str = "objective: throughput"
 
 
 class TestsTraining(Protocol):
