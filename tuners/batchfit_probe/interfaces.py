@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, ClassVar
 
 from batchfit_probe.project.project import Project
@@ -24,6 +25,7 @@ from batchfit_probe.protocol.messages import (
     refusal,
 )
 from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan
+from batchfit_probe.protocol.trainer_messages import TrainerSettings, WholeRunPlan
 
 
 class Device(ABC):
@@ -209,10 +211,37 @@ class Learner(ABC):
 
     @abstractmethod
     def step(self, learning_rate: float) -> None:
-        """Queue one update, on fresh batches."""
+        """Queue one update, on fresh batches. Under the user's schedule, the rate is its peak."""
 
     @abstractmethod
     def held_out_loss(self) -> float: ...
+
+    @abstractmethod
+    def held_out_gradient(self) -> list[float]:
+        """That of the updates which the held-out batches make, without dropout, and projected on a
+        few fixed directions. Empty where it cannot be seen. No weight moves."""
+
+
+class OwnRun(ABC):
+    """The user's whole training, ready to start."""
+
+    @abstractmethod
+    def own_code(self) -> tuple[list[FunctionType], dict[str, str]]:
+        """The functions in it that the user wrote, and the texts of their files by name."""
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+
+class WholeTraining(ABC):
+    """A workload that brings a whole training, with its length."""
+
+    @abstractmethod
+    def settings(self) -> TrainerSettings: ...
+
+    @abstractmethod
+    def own_run(self, plan: WholeRunPlan) -> OwnRun:
+        """In a process that has run no trial."""
 
 
 class Validating(ABC):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
 from batchfit._render import snippet_learning_rate
+from batchfit._render.snippet_changes import rate_places, step_counts
 from batchfit_probe.protocol.job import is_trainer
 
 LIGHTNING_PRECISIONS = {
@@ -48,11 +49,18 @@ def trainer_lines(
         "gradient_accumulation_steps": best.accumulation_steps,
         "per_device_eval_batch_size": best.eval_batch_size,
         **snippet_learning_rate.trainer_arguments(best),
+        **step_counts(best, "args"),
     }
     if is_new:
         settings |= {name: best.dtype == name for name in ("bf16", "fp16")}
+    needs, places = ["args", "model"] if before else ["args"], rate_places(best)
+    if best.learning_rate and "optimizer" in places:
+        needs.append("optimizer")
+        before = [*(before or [""]), *snippet_learning_rate.group_lines(best.learning_rate)]
+    elif best.learning_rate and "create_optimizer" in places:
+        before.append(f"# Give the optimizer that you make a rate of {best.learning_rate:g} too.")
     return [
-        f"# Needs your args{', model' if before else ''}; make the Trainer afterwards.",
+        f"# Needs your {', '.join(needs)}; make the Trainer afterwards.",
         "import dataclasses",
         *(before or [""]),
         "args = dataclasses.replace(",
@@ -67,11 +75,16 @@ def _lightning(best: Recommendation, is_new: bool, before: list[str]) -> list[st
     settings: dict[str, object] = {"accumulate_grad_batches": best.accumulation_steps}
     if is_new:
         settings["precision"] = LIGHTNING_PRECISIONS.get(best.dtype, "32-true")
+    settings |= step_counts(best, "trainer")
+    fields = [place for place in rate_places(best) if place.startswith("model.")]
+    rates = [f"{field} = {best.learning_rate:g}" for field in fields if best.learning_rate]
+    saving = step_counts(best, "ModelCheckpoint").items()
     return [
         "# Make your loaders with these sizes, and your Trainer with **settings.",
         *before,
         f"batch_size = {best.batch_size}",
         *([f"eval_batch_size = {best.eval_batch_size}"] if best.eval_batch_size else []),
-        *snippet_learning_rate.lightning_lines(best),
+        *(rates or snippet_learning_rate.lightning_lines(best)),
+        *(f"{name} = {value}  # for your ModelCheckpoint" for name, value in saving),
         f"settings = {settings!r}",
     ]

@@ -14,6 +14,7 @@ from batchfit._records.base import Record
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
 from batchfit._render import snippet_learning_rate
+from batchfit._render.snippet_changes import counts_reminder
 from batchfit._render.snippet_data import keras_batches, torch_loader
 from batchfit._render.snippet_generation import (
     Lines,
@@ -95,6 +96,7 @@ def snippet(report: ReportRecord, target: str | None) -> str:
         raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
     write = {**TARGETS, trainer_target(report) or "": _own_trainer}[target]
     lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
+    lines.append(counts_reminder(best))
     return "".join(f"{line}\n" for line in lines if line is not None)
 
 
@@ -201,7 +203,7 @@ def _torch(report: ReportRecord, best: Recommendation) -> list[str | None]:
     if not is_training:
         return lines
     update = ["scaler.step(optimizer)", "scaler.update()"] if is_scaled else ["optimizer.step()"]
-    update += ["warmup.step()"] if best.learning_rate else []
+    update += ["warmup.step()"] if snippet_learning_rate.warmup_steps(best) else []
     return [
         *lines,
         f"    {'scaler.scale(loss)' if is_scaled else 'loss'}.backward()",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from batchfit._descriptor import fixed_size
 from batchfit._descriptor.kinds import takes
 from batchfit._descriptor.kinds.base import Keys
 from batchfit._descriptor.kinds.trainer import Trainer
@@ -15,6 +16,7 @@ from batchfit._errors import SpecError
 from batchfit._process.launcher import Launcher
 from batchfit._process.protection.protection import Protection
 from batchfit._process.session import ProbeSession
+from batchfit._search.objectives import OBJECTIVES
 from batchfit._tuning.opening import job_of
 from batchfit_probe import registry
 from batchfit_probe.protocol.failures import classify
@@ -23,6 +25,7 @@ from batchfit_probe.serving.step_session import StepSession
 
 _READER = "batchfit_probe.backends.pytorch.trainers.reading:read"
 _EFFECTIVE = "limits.effective_batch_size"
+_KEEPING_THE_RESULT = [name for name, objective in OBJECTIVES.items() if objective.keeps_result]
 _OR_TUNE_THE_BATCH = "to tune the batch itself, pass limits={'effective_batch_size': None}"
 
 
@@ -39,20 +42,25 @@ class LiveTrainer:
             )
         except Exception as error:
             raise _without_data(classify(error)) from error
-        job = {"objective": str(keys.get("objective")).strip().lower()}
+        asked = str(keys.get("objective") or "auto").strip().lower()
+        job = {"objective": _default_objective(keys) if asked == "auto" else asked}
         self._found = found
+        self._is_auto = asked == "auto"
+        # Such an objective goes beyond the trainer's effective batch only with proof.
+        self._keeps_result = job["objective"] in _KEEPING_THE_RESULT and not is_resumed
+        self._has_stated_size = bool(keys.get("baseline.batch_size"))
+        self._is_left_open = is_resumed or _EFFECTIVE in keys
         self._keeps_effective_batch = takes(job, _EFFECTIVE) and not (
-            is_resumed or _EFFECTIVE in keys
+            self._is_left_open or self._keeps_result
         )
         if self._keeps_effective_batch and found.accumulation is None:
             cause = "manual optimization cannot keep its effective batch"
             raise SpecError([("trainer", f"{cause}; {_OR_TUNE_THE_BATCH}")])
         settings = {} if is_resumed else _settings(found, job)
-        if not found.needs_preparing:
-            settings |= self._effective(
-                found.batch_size, keys.get("world_size") or found.world_size
-            )
         self.keys = {"model": found.setup, "dataset": found.loaders} | settings | keys
+        if not found.needs_preparing:
+            devices = keys.get("world_size") or found.world_size
+            self.keys |= self._effective(found.batch_size, devices)
 
     def prepare(
         self,
@@ -84,13 +92,23 @@ class LiveTrainer:
                 raise _without_data(failure) from None
         return Spec.load(spec, self._effective(batch_size, spec.world_size))
 
-    def _effective(self, batch_size: int | None, devices: int) -> dict[str, int]:
-        if not self._keeps_effective_batch:
+    def _effective(self, batch_size: int | None, devices: int) -> dict[str, object]:
+        lacks_size = self._keeps_result and batch_size is None and not self._has_stated_size
+        if lacks_size and self._is_left_open and self._is_auto:
+            # Without a batch size there is no recipe to keep.
+            return {"objective": "throughput", "baseline.accumulation_steps": None}
+        if not (self._keeps_effective_batch or lacks_size):
             return {}
         if batch_size is None:
             cause = "its batches have no one size to keep"
             raise SpecError([("trainer", f"{cause}; {_OR_TUNE_THE_BATCH}")])
         return {_EFFECTIVE: batch_size * self._found.accumulation * int(devices)}
+
+
+def _default_objective(keys: Mapping[str, Any]) -> str:
+    """One fixed size is only measured."""
+    sizes = {keys.get(key) for key in fixed_size.KEYS}
+    return "training_time" if None in sizes or len(sizes) > 1 else "throughput"
 
 
 def _refuse_conflicts(trainer: Any, keys: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from batchfit_probe.backends.base import ModelWorkload
 from batchfit_probe.backends.steps import Steps
 from batchfit_probe.data.errors import as_data_errors
 from batchfit_probe.interfaces import Learner
-from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunLength, RunPlan
 
 _Steps = TypeVar("_Steps", bound=Steps)
 
@@ -35,7 +35,7 @@ class ModelLearner(Learner, Generic[_Steps]):
         workload._accumulation = plan.accumulation
         workload.prepare(plan.batch_size, plan.dtype, plan.accumulation > 1)
         workload.forget_model()  # no later trial may find it trained
-        own = self._optimizer()
+        own = self._optimizer() if plan.length is None else self._with_schedule(plan.length)
         # Random augmentation must give the same held-out batches each time.
         workload.seed(workload.job["seed"])
         with as_data_errors():
@@ -49,6 +49,14 @@ class ModelLearner(Learner, Generic[_Steps]):
     @abstractmethod
     def _optimizer(self) -> OwnOptimizer:
         """As the model was just built with it."""
+
+    @abstractmethod
+    def _with_schedule(self, length: RunLength) -> OwnOptimizer:
+        """The same, with the schedule that it would have in a run of this length."""
+
+    def _held_out_updates(self) -> list[list[Any]]:
+        count, batches = self.plan.accumulation, self.held_out
+        return [batches[start : start + count] for start in range(0, len(batches), count)]
 
     def compute(self) -> None:
         """The gradients of one update, from fresh batches."""

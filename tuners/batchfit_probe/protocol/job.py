@@ -52,12 +52,15 @@ class LimitsSection(TypedDict):
     multiple_of: int
     effective_batch_size: int | None
     time: float
+    headroom: float
 
 
 class BaselineSection(TypedDict):
     """The descriptor's `baseline`."""
 
     batch_size: int | None
+    accumulation_steps: int | None
+    dtype: str | None
     learning_rate: float | None
 
 

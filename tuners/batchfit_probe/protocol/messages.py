@@ -97,6 +97,8 @@ class DataInfo:
     drops_last: bool = False
     # Whether the workload can evaluate too, as a live trainer can.
     has_validation: bool = False
+    # Whether its framework can train it for real, as a race and a test of training do.
+    can_train: bool = False
     # What the user's own loader or pipeline is set to, which is what they run today.
     batch_size: int | None = None
     # For data that cannot be indexed: the largest length of each axis of each part of a sample.

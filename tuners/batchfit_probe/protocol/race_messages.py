@@ -15,6 +15,8 @@ class OwnOptimizer:
     rates: list[float] = field(default_factory=list)
     # Whether several optimizers each follow a loss of their own, as in a GAN.
     are_opposed: bool = False
+    # Whether its schedule counts steps that no setting holds, so it cannot follow the batch.
+    has_fixed_schedule: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,16 @@ class FirstLoss:
     error: float
     # The mean gradient, projected on a few fixed directions; empty where it cannot be seen.
     gradient: list[float]
+
+
+@dataclass(frozen=True)
+class RunLength:
+    """What a schedule may ask of the user's real run."""
+
+    # On one device; None if that is unknown.
+    epoch_batches: int | None
+    # New values for a live trainer's settings that count steps.
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class RunPlan:
     # The same for every run, so that their losses can be compared.
     held_out_samples: int
     held_out_batch_size: int
+    # Set where the run keeps the user's own schedule; a race overrules it.
+    length: RunLength | None = None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""Real training, timed without the checks of its loss."""
+"""Real training: by time for a race, and by samples for a test of what a setting learns."""
 
 from __future__ import annotations
 
 import time
 
 from batchfit_probe.interfaces import Device, Learner
-from batchfit_probe.protocol.race_messages import RunPlan, Trained
+from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan, Trained
 
 # So that the first step of the warm-up is not wasted.
 _LEAST_SHARE = 0.05
@@ -39,3 +39,21 @@ class RunningTraining:
             self._seconds = time.perf_counter() - began
         loss = self._learner.held_out_loss()
         return Trained(self._steps, self._seconds, loss, self._warmup_steps, device.peak_bytes())
+
+
+class TrainingBySamples:
+    """One run with the user's own schedule, and no warm-up beside that."""
+
+    def __init__(self, learner: Learner, plan: RunPlan) -> None:
+        """A plan without a learning rate has the optimizer's own."""
+        self.learner = learner
+        self.optimizer: OwnOptimizer = learner.begin(plan)
+        self._rate = plan.learning_rate or self.optimizer.learning_rate or 0.0
+        self._samples, self._update_samples = 0, plan.batch_size * plan.accumulation
+
+    def train(self, until: int) -> tuple[int, float]:
+        """To the update nearest to this many samples in all. Returns those, and the loss."""
+        while self._samples + self._update_samples / 2 <= until:
+            self.learner.step(self._rate)
+            self._samples += self._update_samples
+        return self._samples, self.learner.held_out_loss()

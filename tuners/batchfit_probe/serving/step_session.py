@@ -9,7 +9,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from batchfit_probe.interfaces import Framework, Generating, Validating, Workload
+from batchfit_probe import registry
+from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
+from batchfit_probe.interfaces import Framework, Generating, Validating, WholeTraining, Workload
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.project import packages
 from batchfit_probe.project.files import digest
@@ -30,10 +32,12 @@ from batchfit_probe.protocol.messages import (
     WarmUp,
 )
 from batchfit_probe.protocol.race_messages import OwnOptimizer, RunPlan, Trained
+from batchfit_probe.protocol.trainer_messages import TrainerSettings, WholeRunPlan
 from batchfit_probe.serving.device_session import DeviceSession, Options
 from batchfit_probe.serving.feeding import feed
 from batchfit_probe.serving.generating import answer, generate, take_seconds_at_limit
-from batchfit_probe.serving.race_run import RunningTraining
+from batchfit_probe.serving.race_run import RunningTraining, TrainingBySamples
+from batchfit_probe.serving.trainer_run import run_to_end
 from batchfit_probe.serving.validating import validate
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
@@ -51,6 +55,7 @@ class StepSession(DeviceSession):
     _project: Project
     _job: Job
     _training: RunningTraining | None = None
+    _test: TrainingBySamples
 
     def __init__(self, framework: Framework) -> None:
         super().__init__(framework)
@@ -70,7 +75,14 @@ class StepSession(DeviceSession):
         if any(str(source).startswith("python:") for source in sources):
             self._project._note_reads([*model["args"].values(), *dataset["args"].values()])
         self._workload = self._framework.workload(job, self._project, self._device, known)
-        return replace(self._workload.data, has_validation=isinstance(self._workload, Validating))
+        return replace(
+            self._workload.data,
+            has_validation=isinstance(self._workload, Validating),
+            can_train=type(self._workload)._learner is not Workload._learner,
+        )
+
+    def trainer_settings(self) -> TrainerSettings | None:
+        return self._workload.settings() if isinstance(self._workload, WholeTraining) else None
 
     def prepare_data(self, job: Job) -> int | None:
         """Sets a live trainer's data up for all later probes. Returns its batch size."""
@@ -152,6 +164,28 @@ class StepSession(DeviceSession):
         """Go on to this many seconds of training in all."""
         assert self._training is not None
         return self._training.train(until)
+
+    def begin_test(self, plan: RunPlan, options: Options = None) -> OwnOptimizer:
+        """Of training by samples, in a probe that is used for nothing else."""
+        self._workload.use_options(options or {})
+        self._test = TrainingBySamples(self._workload._learner(), plan)
+        return self._test.optimizer
+
+    def first_gradient(self) -> list[float]:
+        return self._test.learner.held_out_gradient()
+
+    def train_to(self, samples: int) -> tuple[int, float]:
+        """Go on to about this many in all. Returns how many they are, and the held-out loss."""
+        return self._test.train(samples)
+
+    def run_to_end(
+        self, plan: WholeRunPlan, skipping: FastForwardPlan, seconds: float
+    ) -> RunSummary:
+        """In a probe that is used for nothing else."""
+        assert isinstance(self._workload, WholeTraining)
+        name = registry.backends()[self._framework.runtime().framework].watcher or ""
+        own = self._workload.own_run(plan)
+        return run_to_end(own, registry.resolve(name), self._device, skipping, seconds)
 
     def _take_skipped_seconds(self) -> float | None:
         workload = self._workload

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from batchfit._descriptor.spec import Spec
+from batchfit._process.benches import step_changes
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.generating import GenerationPart
+from batchfit._process.benches.step_trainer import TrainerPart
+from batchfit._process.benches.step_training import StepTraining
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.timeouts import timeout
-from batchfit._records.trial import Purpose
-from batchfit._search.bench import Point, Recipe
+from batchfit._records.recommendation import Recommendation
+from batchfit._records.same_result import TrainingTest
+from batchfit._records.trial import Purpose, Trial
+from batchfit._search.bench import Point, Recipe, RunToEnd
 from batchfit._search.variant_history import ISOLATED, LONG
 from batchfit._units import MIB
 from batchfit_probe.numerics.agreement import has_reference
@@ -52,6 +57,10 @@ class StepBench(DeviceBench):
     ) -> None:
         super().__init__(launcher, kind, clock, allowed)
         self.generator = GenerationPart(self)
+        self._training = StepTraining(self, self.begin)
+        # Set where the user brings a whole training.
+        self._whole: TrainerPart | None = None
+        self._own_rate: float | None = None
         self._is_warm = False
         self._residues: dict[str, int] = {}
         # The dtype in which the running probe's model was described.
@@ -61,14 +70,53 @@ class StepBench(DeviceBench):
     def load(self) -> DataInfo:
         self._load()
         assert self.data is not None
+        settings = self.session.call(StepSession.trainer_settings)
+        self._whole = TrainerPart(self, self.begin, settings) if settings else None
         own = replace(self.abilities, times_calls=True, checks_numerics=True, explains=True)
+        own = replace(own, runs_to_end=bool(settings))
         self.abilities = self.generator.adapted(replace(own, times_loader=bool(self.data.loader)))
         return self.data
 
     def recipe(self, spec: Spec) -> Recipe:
-        count = spec.baseline.accumulation_steps
-        can_accumulate = bool(count or spec.limits.effective_batch_size)
-        return Recipe(count or 1, can_accumulate, "its learning cannot be tested")
+        assert self.data is not None
+        count, effective = spec.baseline.accumulation_steps, spec.limits.effective_batch_size
+        why = None if self.data.can_train else "only PyTorch and Keras can test how it learns"
+        recipe = Recipe(count or 1, bool(count or effective), why)
+        return self._whole.amended_recipe(recipe) if self._whole else recipe
+
+    def test_training(
+        self, point: Point, learning_rate: float | None, test: TrainingTest
+    ) -> Iterator[TrainingTest]:
+        size, accumulation = point.batch_size, test.accumulation_steps
+        counts = self._whole.counts(size, accumulation) if self._whole else {}
+        for so_far in self._training.test(point, learning_rate, test, counts):
+            self._own_rate = so_far.own_learning_rate
+            yield so_far
+
+    def run_to_end(
+        self, point: Point, accumulation: int, learning_rate: float | None, seconds: float
+    ) -> RunToEnd:
+        """The rate changes neither a trainer's time nor its memory."""
+        assert self._whole is not None
+        return self._whole.run_to_end(point, accumulation, seconds)
+
+    def recall(self, earlier: Sequence[Trial]) -> None:
+        tests = (trial.training_test for trial in earlier if trial.training_test)
+        self._own_rate = next(filter(None, (test.own_learning_rate for test in tests)), None)
+
+    def amended(self, best: Recommendation) -> Recommendation:
+        assert self.data is not None
+        stated, part = self.job["baseline"], self._whole
+        own = step_changes.OwnValues(
+            stated["batch_size"] or self.data.batch_size,
+            stated["accumulation_steps"] or (part and part.settings.accumulation) or 1,
+            best.baseline.dtype if best.baseline else stated["dtype"] or best.dtype,
+            self._own_rate,
+        )
+        if part:
+            best = part.with_eval_batch_size(best)
+            return best._replace(changes=step_changes.of_trainer(best, own, part))
+        return best._replace(changes=step_changes.of_model(best, own)) if best.same_result else best
 
     @property
     def point(self) -> Point | None:

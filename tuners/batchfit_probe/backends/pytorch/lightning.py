@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from batchfit_probe.backends.pytorch.lightning_fit import (
     HOST_HOOKS,
     Fit,
     lightning_package,
+    precision_plugin,
     quiet_trainer,
 )
 from batchfit_probe.backends.pytorch.paused.steps import PausedTraining
@@ -65,6 +67,10 @@ class LightningTraining(PausedTraining):
         without an update."""
         self.accumulation, self._fit_device = 2 if self.repeatable else 1, device_type
         self._restart()
+
+    def has_fixed_schedule(self) -> bool:
+        """Without the user's Trainer, the run's length is unknown."""
+        return self._fit.has_schedule_in_steps
 
     def loss_of(self, batch: Any) -> Any:
         return self._fit.loss_of(batch)
@@ -131,7 +137,11 @@ class LightningTraining(PausedTraining):
         return quiet_trainer(self.model, self._fit_device, self._plugin(), **arguments)
 
     def _run_loop(self) -> None:
-        self._fit.run(self._loop.next_batch, lambda loss: setattr(self, "result", loss))
+        self._fit.run(self._loop.next_batch, partial(setattr, self, "result"), self._epoch())
+
+    def _epoch(self) -> int | None:
+        """Its batches, as schedules are to see them."""
+        return self._length.epoch_batches if self._length else None
 
     def _loop_optimizers(self) -> list[torch.optim.Optimizer]:
         return list(self._fit.trainer.optimizers)
@@ -140,14 +150,8 @@ class LightningTraining(PausedTraining):
         self._fit.trainer.accumulate_grad_batches = count
 
     def _plugin(self) -> Any:
-        plugins, precision = self._package.plugins, self.precision
-        half = "bf16" if precision.computes_in == "bfloat16" else "16"
-        if precision.is_mixed:
-            scaler = self._scaler if precision.scales_loss else None
-            return plugins.MixedPrecision(f"{half}-mixed", self.device.torch_type, scaler)
-        if precision.is_half:
-            return plugins.HalfPrecision(f"{half}-true")
-        return plugins.DoublePrecision() if precision.weights == "float64" else plugins.Precision()
+        scaler = self._scaler if self.precision.scales_loss else None
+        return precision_plugin(self.model, self.precision, self.device.torch_type, scaler)
 
     def _drop_callbacks_that_do_not_train(self) -> None:
         kinds, own = self._package.callbacks, self.model.configure_callbacks() or []

@@ -14,6 +14,7 @@ import torch
 
 from batchfit_probe.backends.pytorch.paused.steps import past_its_end
 from batchfit_probe.data.structures import mapped
+from batchfit_probe.numerics.precision import Precision
 
 # Schedulers ask the trainer how long the run is.
 _PLANNED_EPOCHS, _BATCHES_IN_AN_EPOCH = 100, 1000
@@ -30,8 +31,20 @@ def lightning_package(model: torch.nn.Module) -> Any:
     return None
 
 
-def quiet_trainer(model: Any, device: Any, precision_plugin: Any, **arguments: Any) -> Any:
-    """One that writes nothing, on the device that the probe has opened, whatever its kind."""
+def precision_plugin(model: Any, precision: Precision, device_type: str, scaler: Any) -> Any:
+    """Without a gradient `scaler`, it makes its own where one is needed."""
+    plugins = lightning_package(model).plugins
+    half = "bf16" if precision.computes_in == "bfloat16" else "16"
+    if precision.is_mixed:
+        return plugins.MixedPrecision(f"{half}-mixed", device_type, scaler)
+    if precision.is_half:
+        return plugins.HalfPrecision(f"{half}-true")
+    return plugins.DoublePrecision() if precision.weights == "float64" else plugins.Precision()
+
+
+def quiet_trainer(model: Any, device: Any, plugin: Any, **arguments: Any) -> Any:
+    """On the device that the probe has opened, whatever its kind. Unless the `arguments` say so,
+    it only trains, and writes nothing."""
     package = lightning_package(model)
     for name in (package.__name__, f"{package.__name__}.utilities.rank_zero"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -39,21 +52,23 @@ def quiet_trainer(model: Any, device: Any, precision_plugin: Any, **arguments: A
     # The model stays on the device for the next trial.
     strategy = type("Staying", (package.strategies.SingleDeviceStrategy,), {"teardown": _skip})
     plugins = import_module(f"{package.__name__}.plugins.environments")
+    usual = {
+        "max_epochs": _PLANNED_EPOCHS,
+        # So that no callback ends the run.
+        "min_epochs": _PLANNED_EPOCHS,
+        "enable_checkpointing": False,
+        "num_sanity_val_steps": 0,
+        "limit_val_batches": 0,
+    }
     return package.Trainer(
         strategy=strategy(device, accelerator()),
-        plugins=[plugins.LightningEnvironment(), *filter(None, [precision_plugin])],
+        plugins=[plugins.LightningEnvironment(), *filter(None, [plugin])],
         devices=1,
-        max_epochs=_PLANNED_EPOCHS,
-        # So that no callback ends the run.
-        min_epochs=_PLANNED_EPOCHS,
         # It takes whatever a step sends to `logger.experiment`.
         logger=package.loggers.logger.DummyLogger(),
-        enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        num_sanity_val_steps=0,
-        limit_val_batches=0,
-        **arguments,
+        **usual | arguments,
     )
 
 
@@ -84,8 +99,20 @@ class Fit:
         self._package = lightning_package(module)
         self._validation_loaders = validation_loaders
         self._to_validate: Iterator[Any] = iter(())
+        # Whether the module has asked how many updates the run has.
+        self.was_asked_length = False
 
-    def run(self, next_batch: Callable[[], Any], keep_loss: Callable[[Any], None]) -> None:
+    @property
+    def has_schedule_in_steps(self) -> bool:
+        schedules = self.trainer.lr_scheduler_configs
+        return any(schedule.interval == "step" for schedule in schedules)
+
+    def run(
+        self,
+        next_batch: Callable[[], Any],
+        keep_loss: Callable[[Any], None],
+        epoch_batches: int | None,
+    ) -> None:
         hooks = {
             "on_train_start": lambda *_: self._adapt(),
             "on_train_epoch_start": lambda *_: self._keep_going(),
@@ -93,11 +120,12 @@ class Fit:
         }
         self.trainer.callbacks.insert(0, type("Trial", (self._package.Callback,), hooks)())
         count = self.trainer.accumulate_grad_batches
-        training = _Loader(-(-_BATCHES_IN_AN_EPOCH // count) * count, next_batch)
+        training = _Loader(-(-(epoch_batches or _BATCHES_IN_AN_EPOCH) // count) * count, next_batch)
         # The last is asked for a second batch, which ends the validation.
         lengths = [1] * (self._validation_loaders - 1) + [2]
         validation = [_Loader(length, self._next_to_validate) for length in lengths]
         self._attach_datamodule()
+        self._note_questions()
         self.trainer.fit(self._module, training, validation if lengths[1:] else validation[0])
 
     def loss_of(self, batch: Any) -> Any:
@@ -139,6 +167,16 @@ class Fit:
         data.prepare_data = data.setup = _skip
         for hook in filter(self.data_defines, (*HOST_HOOKS, "on_after_batch_transfer")):
             setattr(self._module, hook, getattr(data, hook))
+
+    def _note_questions(self) -> None:
+        kind = type(self.trainer)
+
+        def updates(trainer: Any) -> Any:
+            self.was_asked_length = True
+            return kind.estimated_stepping_batches.__get__(trainer)
+
+        noting = {"estimated_stepping_batches": property(updates)}
+        self.trainer.__class__ = type(kind.__name__, (kind,), noting)
 
     def _next_to_validate(self) -> Any:
         for batch in self._to_validate:

@@ -31,6 +31,22 @@ def batch_size_of(source: Any) -> int | None:
     return max(sizes) if sizes and sizes.count(max(sizes)) >= len(sizes) - 1 else None
 
 
+def resized(loader: Any, size: int | None) -> Any:
+    """The same loader with another batch size; None keeps its own."""
+    is_batched = isinstance(loader, DataLoader) and loader.batch_sampler is not None
+    if size is None or not is_batched or batch_size_of(loader) == size:
+        return loader
+    batches = loader.batch_sampler
+    if type(batches) is BatchSampler or _is_resizable(batches):
+        batches = _with_size(batches, size)
+    else:
+        batches = BatchSampler([key for batch in _listed(batches)[0] for key in batch], size, False)
+    twin = copy.copy(loader)
+    # A loader refuses assignments to these.
+    vars(twin).update(batch_sampler=batches, batch_size=loader.batch_size and size, _iterator=None)
+    return twin
+
+
 def count_replicas(source: Any) -> int:
     """Among how many devices a loader's sampler shares the data, as DistributedSampler does."""
     batches = source.batch_sampler if isinstance(source, DataLoader) else None

@@ -52,14 +52,19 @@ def new_optimizer(optimizer: Any, is_scaled: bool) -> Any:
     return tf.keras.mixed_precision.LossScaleOptimizer(fresh) if is_scaled else fresh
 
 
+def has_schedule(optimizer: Any) -> bool:
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    return isinstance(inner.get_config()["learning_rate"], dict)
+
+
 def without_schedule(optimizer: Any) -> Any:
     """One whose rate can be set. It is the peak of the schedule, if there was one."""
     inner = getattr(optimizer, "inner_optimizer", optimizer)
-    if not isinstance((config := inner.get_config())["learning_rate"], dict):
+    if not has_schedule(inner):
         return inner
     steps = sorted({0, *(round(1.1**power) for power in range(140))})
     peak = max(float(inner._learning_rate(step)) for step in steps)
-    return type(inner).from_config(config | {"learning_rate": float(f"{peak:.2g}")})
+    return type(inner).from_config(inner.get_config() | {"learning_rate": float(f"{peak:.2g}")})
 
 
 def loss_scale(optimizer: Any) -> float:

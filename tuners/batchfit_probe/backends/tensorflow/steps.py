@@ -95,6 +95,8 @@ class Training(KerasSteps):
 
     mode, trains = "train", True
     optimizer: Any = None
+    # How many batches an update averages. Set it before the first.
+    accumulation = 1
 
     def __init__(self, model: Any, context: steps.Context) -> None:
         # A copy with another policy is not compiled, so these are read first.
@@ -221,7 +223,7 @@ class Training(KerasSteps):
         return loss
 
     def _apply_sums(self) -> None:
-        gradients = [total.read_value() for total in self._sums]
+        gradients = [total.read_value() / self.accumulation for total in self._sums]
         compat.apply(self.optimizer, gradients, self.model.trainable_weights)
         for total in self._sums:
             total.assign(tf.zeros_like(total))
@@ -245,6 +247,13 @@ class Training(KerasSteps):
             fix = "give the model a test_step that returns its loss, or name a loss function"
             raise refusal("bad_loss", f"a custom train_step gives no loss without training; {fix}")
         return self._loss(batch, is_training=False)[0]
+
+    def gradients_of(self, batch: Any) -> list[Any]:
+        """Those of `loss_of`, for each trainable weight."""
+        with tf.GradientTape() as tape:
+            loss = self.loss_of(batch)
+        found = tape.gradient(loss, self.model.trainable_weights, unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient) for gradient in found]
 
     def _scaled(self, loss: Any) -> Any:
         return compat.scaled(self.optimizer, loss)

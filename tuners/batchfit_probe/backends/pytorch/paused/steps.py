@@ -16,6 +16,7 @@ from batchfit_probe.backends.pytorch.steps import Training
 from batchfit_probe.backends.steps import Steps
 from batchfit_probe.loops.events import Backward, Event
 from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.protocol.race_messages import RunLength
 
 _Result = TypeVar("_Result")
 # An update of two batches needs the memory of any longer one.
@@ -27,6 +28,12 @@ class PausedTraining(Training):
     it go on for a batch, and `update` has nothing to do."""
 
     _after_backward: Callable[[], object] | None = None
+    # That of the user's run, where the loop's schedule must be the real one.
+    _length: RunLength | None = None
+
+    @abstractmethod
+    def has_fixed_schedule(self) -> bool:
+        """Whether the running loop's schedule counts steps that no setting holds."""
 
     @abstractmethod
     def _run_loop(self) -> None:
@@ -45,6 +52,10 @@ class PausedTraining(Training):
         if self._loop.taken or not self._loop.is_running or self._started_for != self._trial():
             self._restart()
         super().begin(precision, accumulating, shapes_vary)
+
+    def begin_real_run(self, length: RunLength) -> None:
+        self._length = length
+        self._restart()
 
     def compute(self, batch: Any) -> None:
         self.train_on([batch])

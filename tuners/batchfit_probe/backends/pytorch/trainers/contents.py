@@ -8,22 +8,29 @@ import torch
 
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
 from batchfit_probe.project.live import Packable
+from batchfit_probe.protocol.trainer_messages import TrainerSettings
 
 
 class Setup(NamedTuple):
     """The model, and how it is trained."""
 
-    # `MODULE:CLASS` of the steps that run it.
+    # `MODULE:CLASS` of the steps that run it, and of its whole run.
     steps: str
+    whole_run: str
     model: Any
     # A transformers `Trainer`, or the arguments of a Lightning one.
     trainer: Any
     # The trainer's setting, whatever type the weights have.
     dtype: str
+    # The texts of the files that the user's own classes are from, by their names.
+    sources: dict[str, str]
     # Makes the optimizer for a model, where the user gave the trainer one.
     optimizer: Any = None
     # Its schedule, without the optimizer.
     scheduler: Any = None
+    # For Lightning: the arguments that set the run's length and its validations, and what saves.
+    course: Any = None
+    checkpoints: Any = None
 
     def precision(self, asked: Precision) -> Precision:
         """With the weights as they are, the trainer's autocast still applies."""
@@ -37,7 +44,13 @@ class TrainerData(NamedTuple):
 
     training: Any
     validation: list[Any]
+    # They come with the data, which a probe reads without a copy of the model.
+    settings: TrainerSettings
+    # For transformers: what `evaluate` calls each of `validation`.
+    validation_names: tuple[str | None, ...] = ()
     datamodule: Any = None
+    # Whether the loaders are from a LightningModule's own hooks.
+    is_models_own: bool = False
 
 
 class Reading(NamedTuple):

@@ -14,6 +14,7 @@ from batchfit_probe.backends.pytorch.live import load, save
 from batchfit_probe.backends.pytorch.samplers import batch_size_of
 from batchfit_probe.backends.pytorch.trainers.contents import TrainerData
 from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.protocol.trainer_messages import TrainerSettings
 
 # What data modules ask of their trainer.
 _SETTINGS = (
@@ -29,9 +30,12 @@ class LightningData(NamedTuple):
     trainer_class: type
     trainer_settings: dict[str, Any]
     validates: bool
+    settings: TrainerSettings
 
     @classmethod
-    def of(cls, source: Any, model: Any, trainer: Any, trainer_class: type) -> LightningData:
+    def of(
+        cls, source: Any, model: Any, trainer: Any, trainer_class: type, settings: TrainerSettings
+    ) -> LightningData:
         if not hasattr(source, "train_dataloader"):
             kind = type(source).__name__
             raise _refuse(
@@ -39,8 +43,8 @@ class LightningData(NamedTuple):
             )
         if not _overrides(source, "train_dataloader"):
             raise _refuse("has no data; pass a LightningDataModule or a loader as dataset=")
-        settings = {name: getattr(trainer, name) for name in _SETTINGS.split()}
-        return cls(source, trainer_class, settings, _overrides(model, "validation_step"))
+        asked = {name: getattr(trainer, name) for name in _SETTINGS.split()}
+        return cls(source, trainer_class, asked, _overrides(model, "validation_step"), settings)
 
     def prepare(self, file: str) -> int | None:
         """Once a job: sets the data up, and saves the loaders. Returns their batch size."""
@@ -75,9 +79,9 @@ class LightningData(NamedTuple):
             raise _refuse(f"needs one DataLoader from train_dataloader(), not a {kind}")
         found = [*found.values()] if isinstance(found, dict) else found or []
         validation = list(found) if isinstance(found, list | tuple) else [found]
-        return TrainerData(
-            training, validation, None if isinstance(source, torch.nn.Module) else source
-        )
+        if isinstance(source, torch.nn.Module):
+            return TrainerData(training, validation, self.settings, is_models_own=True)
+        return TrainerData(training, validation, self.settings, datamodule=source)
 
 
 class _CallersTrainer:

@@ -8,6 +8,7 @@ from batchfit_probe.backends.pytorch.lightning import LightningTraining
 from batchfit_probe.backends.pytorch.lightning_fit import Fit
 from batchfit_probe.backends.pytorch.samplers import batch_size_of
 from batchfit_probe.backends.pytorch.size_fields import SizeFields
+from batchfit_probe.backends.pytorch.trainers.settings import named_in
 from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
 
 
@@ -17,6 +18,9 @@ class LightningSteps(TrainerSteps, LightningTraining):
     def validate(self, batches: list[Any]) -> int:
         self._fit.validate(batches)
         return 0
+
+    def has_fixed_schedule(self) -> bool:
+        return self._fit.has_schedule_in_steps and not self._fit.was_asked_length
 
     def close(self) -> None:
         """The data module outlives the model, and must neither hold it nor keep a trial's size."""
@@ -33,5 +37,17 @@ class LightningSteps(TrainerSteps, LightningTraining):
     def _new_fit(self) -> Fit:
         settings, data = self._setup.trainer, self._loaders
         own = {"callbacks": list(settings["callbacks"]), "default_root_dir": self._folder}
+        if self._length:
+            own |= {name: self._course()[name] for name in ("max_epochs", "max_steps")}
         trainer = self._new_trainer(**settings | own)
         return Fit(trainer, self.model, data.datamodule, len(data.validation))
+
+    def _epoch(self) -> int | None:
+        batches, limit = super()._epoch(), self._course()["limit_train_batches"]
+        if self._length and isinstance(limit, int):
+            return min(limit, batches or limit)
+        return batches and max(1, int(limit * batches))
+
+    def _course(self) -> dict[str, Any]:
+        counts = named_in("trainer", self._length.counts if self._length else {})
+        return {**self._setup.course, **counts}

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 
 from batchfit_probe.backends.pytorch.live import OptimizerLike
 from batchfit_probe.backends.pytorch.samplers import batch_size_of
+from batchfit_probe.backends.pytorch.trainers import settings
 from batchfit_probe.backends.pytorch.trainers.contents import Reading, Setup, TrainerData
 from batchfit_probe.backends.pytorch.trainers.copying import (
     Copy,
@@ -25,9 +26,11 @@ from batchfit_probe.backends.pytorch.trainers.copying import (
     without_weights,
 )
 from batchfit_probe.backends.pytorch.trainers.lightning_data import LightningData
+from batchfit_probe.backends.pytorch.trainers.own_code import sources_of
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.job import trainer_label
 from batchfit_probe.protocol.messages import refusal
+from batchfit_probe.protocol.trainer_messages import TrainerSettings
 
 _LIGHTNING_DTYPES = {
     "32-true": "fp32",
@@ -41,7 +44,12 @@ _LIGHTNING_DTYPES = {
 _PREPARED = ("forward", "_original_forward", "_is_accelerate_prepared")
 _COMPILED = ("forward", "training_step", "validation_step", "test_step", "predict_step")
 _SHARDED = "shards the model over devices, which one device cannot stand for"
-_STEPS = __package__ or ""
+_HERE = __package__ or ""
+_LIGHTNING_COURSE = (
+    "max_epochs min_epochs max_steps min_steps limit_train_batches limit_val_batches "
+    "check_val_every_n_epoch num_sanity_val_steps reload_dataloaders_every_n_epochs "
+    "log_every_n_steps"
+)
 
 
 def read(trainer: Any, model: Any, dataset: Any) -> Reading:
@@ -87,10 +95,18 @@ def _read_transformers(trainer: Any) -> Reading:
         eval_dataset=None,
     )
     dtype = "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
-    steps = f"{_STEPS}.transformers_steps:TransformersSteps"
-    own = (OptimizerLike(optimizer, model), trainer.lr_scheduler) if optimizer else ()
-    setup = Setup(steps, model, trainer, dtype, *own)
-    loaders = _transformers_loaders(trainer)
+    setup = Setup(
+        f"{_HERE}.transformers_steps:TransformersSteps",
+        f"{_HERE}.transformers_run:TransformersRun",
+        model,
+        trainer,
+        dtype,
+        sources_of([trainer, *callbacks]),
+        optimizer and OptimizerLike(optimizer, model),
+        # One that an earlier `train()` made is made anew by the next.
+        trainer.lr_scheduler if optimizer and not trainer._created_lr_scheduler else None,
+    )
+    loaders = _transformers_loaders(trainer, settings.of_transformers(trainer, optimizer))
     return Reading(
         Copy(trainer_label(type(model).__name__), setup, changes),
         Copy(type(trainer.train_dataset).__name__, loaders, changes | without_weights(model)),
@@ -108,7 +124,7 @@ def _cached_properties(value: object) -> list[str]:
     return [name for name, member in members if isinstance(member, functools.cached_property)]
 
 
-def _transformers_loaders(trainer: Any) -> TrainerData:
+def _transformers_loaders(trainer: Any, own: TrainerSettings) -> TrainerData:
     """From the trainer's own methods, before Accelerate spreads them over devices."""
     twin, args = copy.copy(trainer), copy.copy(trainer.args)
     args._n_gpu = min(1, args.n_gpu)
@@ -117,7 +133,8 @@ def _transformers_loaders(trainer: Any) -> TrainerData:
     twin.accelerator = SimpleNamespace(prepare=lambda loader: loader, num_processes=1)
     found = trainer.eval_dataset
     names = [*found] if isinstance(found, dict) else [] if found is None else [None]
-    return TrainerData(twin.get_train_dataloader(), [twin.get_eval_dataloader(n) for n in names])
+    training = twin.get_train_dataloader()
+    return TrainerData(training, [twin.get_eval_dataloader(n) for n in names], own, tuple(names))
 
 
 def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
@@ -133,27 +150,49 @@ def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
     was_compiled = bool(getattr(model, "_compiler_ctx", None))
     changes = left_out(trainer)
     changes |= changed(model, _COMPILED, _compiler_ctx=None) if was_compiled else {}
+    kind = _trainer_class(trainer)
+    kinds = import_module(kind.__module__.replace("trainer.trainer", "callbacks"))
+    callbacks, own = (
+        _training_callbacks(trainer, kinds),
+        settings.of_lightning(trainer, model, kinds),
+    )
     arguments = {
-        "callbacks": _training_callbacks(trainer),
+        "callbacks": callbacks,
         "gradient_clip_val": trainer.gradient_clip_val,
         "gradient_clip_algorithm": getattr(trainer.gradient_clip_algorithm, "value", None),
         "detect_anomaly": trainer._detect_anomaly,
         "benchmark": torch.backends.cudnn.benchmark,
         "deterministic": torch.are_deterministic_algorithms_enabled() or None,
     }
-    setup = Setup(f"{_STEPS}.lightning_steps:LightningSteps", model, arguments, dtype)
+    course = {name: getattr(trainer, name) for name in _LIGHTNING_COURSE.split()}
+    # An interval of time means nothing where steps are skipped.
+    if isinstance(trainer.val_check_interval, int | float):
+        course["val_check_interval"] = trainer.val_check_interval
+    setup = Setup(
+        f"{_HERE}.lightning_steps:LightningSteps",
+        f"{_HERE}.lightning_run:LightningRun",
+        model,
+        arguments,
+        dtype,
+        sources_of([model, *callbacks]),
+        course=course,
+        checkpoints=[c for c in trainer.callbacks if isinstance(c, kinds.ModelCheckpoint)],
+    )
     source = next(
         s for s in (dataset, getattr(trainer, "datamodule", None), model) if s is not None
     )
     is_loader = isinstance(source, DataLoader)
-    kind = _trainer_class(trainer)
-    data = TrainerData(source, []) if is_loader else LightningData.of(source, model, trainer, kind)
+    data = (
+        TrainerData(source, [], own)
+        if is_loader
+        else LightningData.of(source, model, trainer, kind, own)
+    )
     device = trainer.strategy.root_device
     return Reading(
         Copy(trainer_label(type(model).__name__), setup, changes),
         Copy(type(source).__name__, data, changes | without_weights(model)),
         batch_size_of(source) if is_loader else None,
-        trainer.accumulate_grad_batches if model.automatic_optimization else None,
+        own.accumulation,
         trainer.num_devices * trainer.num_nodes,
         _dtype_name(dtype, model, device),
         device,
@@ -167,11 +206,8 @@ def _trainer_class(trainer: Any) -> type:
     return next(kind for kind in reversed(type(trainer).__mro__) if kind.__name__ == "Trainer")
 
 
-def _training_callbacks(trainer: Any) -> list[Any]:
+def _training_callbacks(trainer: Any, kinds: Any) -> list[Any]:
     """Without those that print, save, stop or tune."""
-    kinds = import_module(
-        _trainer_class(trainer).__module__.replace("trainer.trainer", "callbacks")
-    )
     names = (
         "BatchSizeFinder Checkpoint DeviceStatsMonitor EarlyStopping GradientAccumulationScheduler "
         "LearningRateFinder LearningRateMonitor ModelSummary ProgressBar Timer"

@@ -15,7 +15,7 @@ from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.size_fields import SizeFields
 from batchfit_probe.backends.pytorch.steps import Training
 from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
-from batchfit_probe.backends.pytorch.trainers.transformers_train import Train
+from batchfit_probe.backends.pytorch.trainers.transformers_train import Train, adapt, size_fields_of
 from batchfit_probe.data.structures import count_bytes, mapped
 
 
@@ -40,6 +40,11 @@ class TransformersSteps(TrainerSteps):
         check calls `compute_loss` by itself, without Accelerate's autocast."""
         self._trainer.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         self._is_checking = True
+
+    def has_fixed_schedule(self) -> bool:
+        extras = getattr(self._trainer.args, "lr_scheduler_kwargs", None) or ()
+        counts = any("step" in name or name == "timescale" for name in extras)
+        return counts or self._setup.scheduler is not None
 
     def release(self) -> None:
         super().release()
@@ -81,13 +86,12 @@ class TransformersSteps(TrainerSteps):
         return f"training_step got {record.shown(batch)}. Check that trainer.train() runs."
 
     def _find_size_fields(self) -> SizeFields:
-        trainer = self._setup.trainer
-        owners = {"model": self.model, "trainer": trainer}
-        return SizeFields(owners, trainer.args.per_device_train_batch_size)
+        return size_fields_of(self._setup)
 
     def _make_optimizers(self) -> list[torch.optim.Optimizer]:
         self._trainer = self._setup.trainer
-        self._adapt(self._trainer.args)
+        adapt(self._trainer.args, self.precision, self.device.torch_type, self._folder)
+        self._trainer.args.eval_on_start = False
         self._train = Train(self._setup, self._loaders.training.dataset, self._training_step)
         return super()._make_optimizers()
 
@@ -96,24 +100,13 @@ class TransformersSteps(TrainerSteps):
         return self.result
 
     def _run_loop(self) -> None:
-        self._train.run(self._loop, self.batch_size, self.accumulation)
+        self._train.run(self._loop, self.batch_size, self.accumulation, self._length)
 
     def _loop_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self._trainer.optimizer.optimizer]
 
     def _accumulate(self, count: int) -> None:
         self._trainer.args.gradient_accumulation_steps = count
-
-    def _adapt(self, args: Any) -> None:
-        """To this probe's device and precision. Compiling is the job's `compile`."""
-        half = self.precision.computes_in if self.precision.is_mixed else None
-        args.bf16, args.fp16 = half == "bfloat16", half == "float16"
-        args.mixed_precision = "bf16" if args.bf16 else "fp16" if args.fp16 else "no"
-        args.torch_compile, args.torch_compile_backend, args.torch_compile_mode = False, None, None
-        args.use_cpu, args.output_dir = self.device.torch_type == "cpu", self._folder
-        args.auto_find_batch_size = args.eval_on_start = args.push_to_hub = False
-        args.report_to = []
-        args.device  # noqa: B018  (the first use sets the device up)
 
 
 def _run_until(trainer: Any, method: str, start: Callable[[], object]) -> None:

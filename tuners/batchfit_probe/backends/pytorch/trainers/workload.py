@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from batchfit_probe import registry
 from batchfit_probe.backends.pytorch.loaders import open_source
+from batchfit_probe.backends.pytorch.precision import cast, switches, torch_dtype
 from batchfit_probe.backends.pytorch.samplers import batch_size_of, count_replicas
 from batchfit_probe.backends.pytorch.steps import TorchSteps
 from batchfit_probe.backends.pytorch.trainers.contents import Setup, TrainerData
 from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
+from batchfit_probe.backends.pytorch.trainers.whole_run import TrainerRun
 from batchfit_probe.backends.pytorch.workload import TorchWorkload
 from batchfit_probe.backends.steps import Context
 from batchfit_probe.data.base import Data
 from batchfit_probe.data.scan import scan_seconds
-from batchfit_probe.interfaces import Validating
-from batchfit_probe.numerics.precision import Precision
+from batchfit_probe.interfaces import Validating, WholeTraining
+from batchfit_probe.numerics.precision import PRECISIONS, Precision
+from batchfit_probe.options.base import Parts
 from batchfit_probe.project.models import ModelSource
-from batchfit_probe.protocol.messages import DataInfo, ValidationData
+from batchfit_probe.protocol.messages import DataInfo, Failure, ValidationData
+from batchfit_probe.protocol.trainer_messages import TrainerSettings, WholeRunPlan
 
 
-class TrainerWorkload(TorchWorkload, Validating):
+class TrainerWorkload(TorchWorkload, Validating, WholeTraining):
     """A trainer is set up for one precision, so each gets a copy of its own."""
 
     steps: TrainerSteps
@@ -37,6 +42,30 @@ class TrainerWorkload(TorchWorkload, Validating):
             size = data.info.size * count_replicas(self._loaders.training)
             data.info = replace(data.info, size=size)
         return data
+
+    def settings(self) -> TrainerSettings:
+        return self._loaders.settings
+
+    def own_run(self, plan: WholeRunPlan) -> TrainerRun:
+        self.use_options(plan.options)
+        self.seed(self.job["seed"])
+        setup: Setup = self.source.build(None)
+        precision, kind = setup.precision(PRECISIONS[plan.dtype]), self.device.torch_type
+        if weights := torch_dtype(precision.weights):
+            cast(setup.model, weights)
+        setup.model.to(kind)
+        self._switches = contextlib.ExitStack()
+        self._switches.enter_context(switches(precision, kind))
+        for option in self.options.each:
+            # The run makes its own optimizers, which need no less memory without their option.
+            with contextlib.suppress(Failure):
+                option.switch_on(Parts(self.framework, [setup.model], []))
+        run: TrainerRun = registry.resolve(setup.whole_run)(
+            setup, self._loaders, plan, precision, kind
+        )
+        if self.job["compile"]:
+            run.compile()
+        return run
 
     def validation_data(self) -> ValidationData | None:
         if not self._validation:
