@@ -6,6 +6,7 @@ import socket
 import socketserver
 import subprocess
 import threading
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import batchfit
 from batchfit._process.launcher import Launcher
+from batchfit._tuning.trainers import LiveTrainer
 from guarded_starts import state_of
 from quick_trainers import share_imports
 from support import MIB, resting_memory, warnings_of
@@ -240,6 +242,118 @@ def test_a_trainers_callbacks_and_data_module_change_no_file(guard, tmp_path, mo
     assert report.workload.file_guard == guard
 
 
+def _finetuning():
+    """Its backbone needs 24 MiB a sample from the fourth epoch on."""
+    import lightning
+    from lightning.pytorch.callbacks import BackboneFinetuning, ModelCheckpoint
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.head = torch.nn.Linear(8, 8), torch.nn.Linear(8, 4)
+
+        def training_step(self, batch):
+            torch.ones(len(batch[0]), 6 * MIB * self.backbone.weight.requires_grad)
+            return torch.nn.functional.cross_entropy(self.head(self.backbone(batch[0])), batch[1])
+
+        def validation_step(self, batch):
+            self.log("loss", self.head(self.backbone(batch[0])).square().mean())
+
+        def val_dataloader(self):
+            return DataLoader(TensorDataset(torch.rand(40, 8)), 20)
+
+        def train_dataloader(self):
+            return DataLoader(TensorDataset(torch.rand(1600, 8), torch.randint(4, [1600])), 2)
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.head.parameters())
+
+    callbacks = [BackboneFinetuning(3), ModelCheckpoint("saved", monitor="loss")]
+    keys = {"max_epochs": 4, "accumulate_grad_batches": 16, "val_check_interval": 400}
+    return Module(), lightning.Trainer(accelerator="cpu", callbacks=callbacks, **keys)
+
+
+def test_a_lightning_run_is_seen_to_its_end_and_its_late_peak_bounds_the_size(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    model, trainer = _finetuning()
+    limits = {"memory": resting_memory() + 700 * MIB, "min_batch_size": 2}
+    report = batchfit.tune(trainer=trainer, model=model, limits=limits, objective="largest")
+    assert report.error is None, report.error
+    assert not list(tmp_path.iterdir())
+
+    best, own = report.recommendation, next(t.whole_run for t in report.trials if t.whole_run)
+    assert (own.total_samples, own.total_updates, own.unreached) == (6400, 200, [])
+    assert 2 < best.batch_size < 32
+    assert {"validation", "saving", "all_epochs", "end"} <= set(best.memory_covers)
+    assert (best.run_bound, best.run_seconds > 0) == ("epochs", True)
+
+    names = {}
+    exec(report.snippet(), names)
+    assert names["settings"]["val_check_interval"] == 800 // best.batch_size
+
+
+def test_in_batch_negatives_need_measured_proof_and_a_late_callback_is_seen(tmp_path):
+    import transformers
+
+    class Matching(torch.nn.Linear):
+        def forward(self, left, right):
+            time.sleep(0.003)
+            scores = super().forward(left) @ right.T
+            return {"loss": torch.nn.functional.cross_entropy(scores, torch.arange(len(left)))}
+
+    class Late(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 77:
+                torch.ones(50 * MIB)
+
+    torch.manual_seed(0)
+    rows = [{"left": x, "right": x + torch.randn(8)} for x in torch.randn(4000, 8)]
+    args = transformers.TrainingArguments(
+        tmp_path,
+        use_cpu=True,
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=4,
+        learning_rate=0.01,
+        max_steps=300,
+        warmup_steps=20,
+        save_steps=100,
+    )
+    trainer = transformers.Trainer(Matching(8, 8), args, None, rows, callbacks=[Late()])
+    report = batchfit.tune(trainer=trainer, limits={"max_batch_size": 8, "min_batch_size": 2})
+    assert report.error is None, report.error
+    assert not list(tmp_path.iterdir())
+
+    best, first = report.recommendation, report.trials[0]
+    assert (report.objective, report.spec.limits.effective_batch_size) == ("training_time", None)
+    assert (best.same_result.basis, best.batch_size * best.accumulation_steps) == ("measured", 8)
+    own = next(trial for trial in report.trials if trial.whole_run)
+    assert (own.whole_run.total_samples, best.run_bound) == (2400, "updates")
+    assert own.peak_memory_bytes > first.peak_memory_bytes + 150 * MIB
+    assert [(c.where, c.before, c.after) for c in best.changes] == [
+        ("args.per_device_train_batch_size", 2, best.batch_size),
+        ("args.gradient_accumulation_steps", 4, best.accumulation_steps),
+    ]
+
+
+def test_only_an_objective_without_proof_keeps_the_effective_batch(tmp_path):
+    trainer = _hub_trainer(tmp_path, per_device_train_batch_size=2, gradient_accumulation_steps=3)
+    fixed = dict.fromkeys(
+        ("limits.min_batch_size", "limits.max_batch_size", "baseline.batch_size"), 3
+    )
+    for keys, effective, accumulation in [
+        ({}, None, 3),
+        ({"limits.effective_batch_size": 12}, 12, 3),
+        ({"objective": "throughput"}, 6, None),
+        ({"objective": "throughput", "limits.effective_batch_size": None}, None, None),
+        (fixed, 6, None),
+    ]:
+        found = LiveTrainer(trainer, keys, is_resumed=False).keys
+        assert found.get("limits.effective_batch_size") == effective
+        assert found.get("baseline.accumulation_steps") == accumulation
+
+
 def test_what_a_trainer_cannot_take_is_named(tmp_path):
     hub, (model, data, make) = _hub_trainer(tmp_path), _lightning()
     lit, manual = make(logger=False), _lightning()[0]
@@ -253,7 +367,10 @@ def test_what_a_trainer_cannot_take_is_named(tmp_path):
         ({"trainer": lit}, "needs its LightningModule"),
         ({"trainer": lit, "model": model}, "has no data"),
         ({"trainer": lit, "model": model, "dataset": [1]}, "cannot read a list"),
-        ({"trainer": lit, "model": manual, "dataset": data}, "'effective_batch_size': None"),
+        (
+            {"trainer": lit, "model": manual, "dataset": data, "objective": "throughput"},
+            "'effective_batch_size': None",
+        ),
     ]:
         with pytest.raises(batchfit.SpecError, match=words):
             batchfit.tune(**keys)

@@ -96,6 +96,7 @@ def test_a_slow_pipeline_gets_a_parallel_map(probes):
     slow = batchfit.tune(
         backend.descriptor(dataset={"source": backend.source("slow_rows")}),
         dtypes="fp32",
+        objective="throughput",
         limits=limits,
     )
     best = slow.recommendation

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 import re
 import sys
 import threading
@@ -22,6 +23,7 @@ from batchfit_probe.backends.pytorch.paused import update_timer
 from batchfit_probe.backends.pytorch.size_fields import SizeFields
 from batchfit_probe.loops.events import Backward, Updated
 from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.protocol.race_messages import RunLength, RunPlan
 from batchfit_probe.serving.step_session import StepSession
 
 _long = pytest.mark.long
@@ -287,6 +289,88 @@ def test_a_dropped_model_leaves_neither_weights_nor_a_thread(load, library):
     assert set(_seen("sizes")) == {(3,) * 4}
 
 
+def _begin_test(session, size, accumulation, rate=0.0, held_out=None, **counts):
+    length = RunLength(48 // size, counts)
+    return session.begin_test(
+        RunPlan(size, "fp32", accumulation, rate, 0, 1, *(held_out or (24, size)), length)
+    )
+
+
+class Paired(Net):
+    """Each sample's loss depends on the others in its batch."""
+
+    def forward(self, x, labels):
+        scores = self.layer(x) @ x[:, :4].T
+        return {"loss": nn.functional.cross_entropy(scores, torch.arange(len(x)))}
+
+
+@pytest.mark.parametrize("is_paired", [False, True])
+@pytest.mark.parametrize("library", _LIBRARIES)
+def test_a_trade_keeps_the_gradient_unless_the_loss_pairs_samples(load, library, is_paired):
+    keys, model, _ = _trainer(library, Orthogonal)
+    net = getattr(model, "net", model)
+    net.layer = nn.Sequential(net.layer, nn.Dropout(0.5))
+    net.__class__ = Paired if is_paired else Net
+    session, gradients = load(**keys), []
+    for size, accumulation in [(4, 3), (12, 1)]:
+        _begin_test(session, size, accumulation)
+        gradients.append(session.first_gradient())
+    torch.testing.assert_close(session._workload.steps.model.state_dict(), model.state_dict())
+    error = math.dist(*gradients) / math.hypot(*gradients[0])
+    assert error > 0.1 if is_paired else error < 1e-4
+
+
+@pytest.mark.parametrize("library", _LIBRARIES)
+def test_the_held_out_loss_has_its_own_size_and_a_schedule_of_ones_own_is_noticed(load, library):
+    session = load(**_trainer(library)[0])
+    own = _begin_test(session, 12, 1, held_out=(8, 4))
+    assert (own.name, own.learning_rate, own.has_fixed_schedule) == ("Adam", 0.1, True)
+    assert session.train_to(24)[0] == 24
+    assert _seen("sizes") == [(12,) * 4] * 2 + [(4,) * 4] * 2
+
+
+class Telling(torch.optim.SGD):
+    def step(self, closure=None):
+        note("rate", self.param_groups[0]["lr"])
+        return super().step(closure)
+
+
+@_long
+@pytest.mark.parametrize(
+    ("arguments", "counts"),
+    [({"num_train_epochs": 2}, {}), ({"max_steps": 24}, {"args.max_steps": 8})],
+)
+def test_transformers_trains_on_the_schedule_of_the_run_that_is_advised(load, arguments, counts):
+    import transformers
+
+    args = transformers.TrainingArguments(
+        "output", use_cpu=True, learning_rate=0.1, warmup_steps=12, **arguments
+    )
+    optimizer = {"optimizer_cls_and_kwargs": (Telling, {"lr": 0.1})}
+    session = load(trainer=transformers.Trainer(Net(), args, None, _rows(), **optimizer))
+    own = _begin_test(session, 12, 1, 0.4, **counts, **{"args.warmup_steps": 4})
+    session.train_to(7 * 12)
+    assert (own.learning_rate, own.has_fixed_schedule) == (0.1, False)
+    assert _seen("rate") == pytest.approx([0, 0.1, 0.2, 0.3, 0.4, 0.3, 0.2])
+
+
+@_long
+def test_lightning_trains_on_the_schedule_of_the_run_that_is_advised(load):
+    keys, model, _ = _trainer("lightning")
+
+    class Decaying(type(model)):
+        def configure_optimizers(self):
+            optimizer = Telling(self.parameters(), 0.1)
+            updates = self.trainer.estimated_stepping_batches
+            schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    session = load(**keys | {"model": Decaying(4)})
+    assert not _begin_test(session, 12, 1, 0.4).has_fixed_schedule
+    session.train_to(3 * 12)
+    assert _seen("rate") == pytest.approx([0.4, 0.3, 0.2])
+
+
 @_long
 def test_lightning_validates_each_loader_and_trains_on(load):
     session = load(**_trainer("lightning")[0])
@@ -360,6 +444,7 @@ def test_a_block_pays_for_its_share_of_the_updates_wherever_it_begins(first, ste
 def _source_of(*packages):
     folders = (Path(__import__(name).__file__).parent for name in packages)
     files = ("trainer.py", "training_args.py", "accelerator.py", "trainer/*.py", "core/module.py")
+    files += ("callbacks/model_checkpoint.py",)
     found = (f for top in folders for name in files for f in top.glob(f"**/{name}"))
     return "".join(file.read_text() for file in found)
 
@@ -368,9 +453,20 @@ def _source_of(*packages):
 def test_the_libraries_still_have_the_private_names_that_we_use():
     """They all serve to read or copy a trainer; none drives a loop."""
     names = {
-        ("transformers",): ["_eval_dataloaders", "_n_gpu", "_train_batch_size"],
+        ("transformers",): [
+            "_eval_dataloaders",
+            "_n_gpu",
+            "_train_batch_size",
+            "_created_lr_scheduler",
+        ],
         ("accelerate",): ["_is_accelerate_prepared", "_original_forward"],
-        ("lightning",): ["_compiler_ctx", "_detect_anomaly"],
+        ("lightning",): [
+            "_compiler_ctx",
+            "_detect_anomaly",
+            "_every_n_train_steps",
+            "_last_checkpoint_saved",
+            "_last_global_step_saved",
+        ],
     }
     folder = Path(batchfit_probe.__file__).parent / "backends/pytorch"
     ours = "".join(file.read_text() for file in folder.glob("trainers/*.py"))

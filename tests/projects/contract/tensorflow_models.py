@@ -228,3 +228,14 @@ class WithSpare(Net):
 
 
 Criterion = keras.losses.MeanAbsoluteError
+
+
+def learner(is_normalised=False):
+    middle = keras.layers.BatchNormalization() if is_normalised else keras.layers.Dropout(0.3)
+    layers = [keras.layers.Dense(16), middle, keras.layers.Dense(4)]
+    return keras.Sequential([keras.Input((8,)), *layers])
+
+
+def learnable():
+    inputs = numpy.random.default_rng(0).normal(size=(600, 8)).astype("float32")
+    return tf.data.Dataset.from_tensor_slices((inputs, inputs[:, :4].argmax(1))).batch(4)

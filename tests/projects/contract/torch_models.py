@@ -1,10 +1,12 @@
 """The contract's models and data in PyTorch."""
 
 import functools
+import time
 
 import quirks
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 class Net(nn.Module):
@@ -115,3 +117,29 @@ class WithSpare(Net):
 
 
 Criterion = nn.CrossEntropyLoss
+
+
+class Recomputed(nn.Module):
+    def __init__(self, middle):
+        super().__init__()
+        self.first, self.middle, self.last = nn.Linear(8, 16), middle, nn.Linear(16, 4)
+
+    def forward(self, x):
+        return self.last(checkpoint(self.middle, self.first(x), use_reentrant=False))
+
+
+def learner(is_normalised=False):
+    return Recomputed(nn.BatchNorm1d(16) if is_normalised else nn.Dropout(0.3))
+
+
+def learnable():
+    inputs = torch.randn(600, 8, generator=torch.Generator().manual_seed(0))
+    samples = torch.utils.data.TensorDataset(inputs, inputs[:, :4].argmax(1))
+    return torch.utils.data.DataLoader(samples, 4, shuffle=True)
+
+
+def slow_learner():
+    """A step takes as long at any size."""
+    model = learner()
+    model.register_forward_hook(lambda *_: time.sleep(0.003))
+    return model
