@@ -15,7 +15,7 @@ import batchfit
 from batchfit._tuning.live import LiveObjects
 from batchfit_probe.project.project import Project
 
-_QUICK = 'device="cpu", dtypes="fp32", limits={"max_batch_size": 2}'
+_QUICK = 'device="cpu", dtypes="fp32", objective="throughput", limits={"max_batch_size": 2}'
 _TORCH = """
 import copy, random, numpy, torch, batchfit
 

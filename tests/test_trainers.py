@@ -132,6 +132,9 @@ def test_a_transformers_trainer_is_measured_as_it_trains_and_left_as_it_was(tmp_
     assert "# Then: trainer.batch_size = 4" in report.snippet()
 
 
+_BRIEF = {"max_epochs": 1, "num_sanity_val_steps": 0, "limit_val_batches": 1}
+
+
 def _lightning(log=None):
     import lightning
 
@@ -170,7 +173,11 @@ def _lightning(log=None):
         def on_train_batch_end(self, *_):
             log(called=True)
 
-    return Module(), Data(), partial(lightning.Trainer, accelerator="cpu", callbacks=[Own()])
+    return (
+        Module(),
+        Data(),
+        partial(lightning.Trainer, accelerator="cpu", callbacks=[Own()], **_BRIEF),
+    )
 
 
 def test_a_lightning_trainer_gets_an_evaluation_batch_that_fits(tmp_path, logger):
@@ -225,13 +232,16 @@ def test_a_trainers_callbacks_and_data_module_change_no_file(guard, tmp_path, mo
             log(read=Path("downloaded").read_text())
             return super().on_after_batch_transfer(batch, dataloader_idx)
 
+        def val_dataloader(self):
+            return DataLoader(TensorDataset(*self.rows[:1]))
+
     class Saving(lightning.Callback):
         def on_train_start(self, *_):
             torch.save({}, "best.pt")
             log(removed=subprocess.run(["rm", "-f", "old.pt"]).returncode)
 
     trainer, before = (
-        lightning.Trainer(accelerator="cpu", callbacks=[Saving()]),
+        lightning.Trainer(accelerator="cpu", callbacks=[Saving()], max_epochs=1),
         state_of(tmp_path),
     )
     keys = {"model": model, "dataset": Downloading(), "limits": {"min_batch_size": 4}}
@@ -316,11 +326,12 @@ def test_in_batch_negatives_need_measured_proof_and_a_late_callback_is_seen(tmp_
         per_device_train_batch_size=2,
         gradient_accumulation_steps=4,
         learning_rate=0.01,
-        max_steps=300,
+        max_steps=180,
         warmup_steps=20,
         save_steps=100,
     )
-    trainer = transformers.Trainer(Matching(8, 8), args, None, rows, callbacks=[Late()])
+    callbacks = [transformers.TrainerCallback(), Late()]
+    trainer = transformers.Trainer(Matching(8, 8), args, None, rows, callbacks=callbacks)
     report = batchfit.tune(trainer=trainer, limits={"max_batch_size": 8, "min_batch_size": 2})
     assert report.error is None, report.error
     assert not list(tmp_path.iterdir())
@@ -329,7 +340,7 @@ def test_in_batch_negatives_need_measured_proof_and_a_late_callback_is_seen(tmp_
     assert (report.objective, report.spec.limits.effective_batch_size) == ("training_time", None)
     assert (best.same_result.basis, best.batch_size * best.accumulation_steps) == ("measured", 8)
     own = next(trial for trial in report.trials if trial.whole_run)
-    assert (own.whole_run.total_samples, best.run_bound) == (2400, "updates")
+    assert (own.whole_run.total_samples, best.run_bound) == (1440, "updates")
     assert own.peak_memory_bytes > first.peak_memory_bytes + 150 * MIB
     assert [(c.where, c.before, c.after) for c in best.changes] == [
         ("args.per_device_train_batch_size", 2, best.batch_size),

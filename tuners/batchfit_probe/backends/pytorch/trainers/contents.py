@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from batchfit_probe.backends.pytorch.trainers.own_code import OwnCode
 from batchfit_probe.numerics.precision import PRECISIONS, Precision
 from batchfit_probe.project.live import Packable
 from batchfit_probe.protocol.trainer_messages import TrainerSettings
@@ -22,8 +23,7 @@ class Setup(NamedTuple):
     trainer: Any
     # The trainer's setting, whatever type the weights have.
     dtype: str
-    # The texts of the files that the user's own classes are from, by their names.
-    sources: dict[str, str]
+    own_code: OwnCode
     # Makes the optimizer for a model, where the user gave the trainer one.
     optimizer: Any = None
     # Its schedule, without the optimizer.

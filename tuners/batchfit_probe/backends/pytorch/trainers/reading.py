@@ -26,7 +26,7 @@ from batchfit_probe.backends.pytorch.trainers.copying import (
     without_weights,
 )
 from batchfit_probe.backends.pytorch.trainers.lightning_data import LightningData
-from batchfit_probe.backends.pytorch.trainers.own_code import sources_of
+from batchfit_probe.backends.pytorch.trainers.own_code import OwnCode
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.job import trainer_label
 from batchfit_probe.protocol.messages import refusal
@@ -101,7 +101,7 @@ def _read_transformers(trainer: Any) -> Reading:
         model,
         trainer,
         dtype,
-        sources_of([trainer, *callbacks]),
+        OwnCode.of([trainer, *callbacks]),
         optimizer and OptimizerLike(optimizer, model),
         # One that an earlier `train()` made is made anew by the next.
         trainer.lr_scheduler if optimizer and not trainer._created_lr_scheduler else None,
@@ -174,7 +174,7 @@ def _read_lightning(trainer: Any, given: Any, dataset: Any) -> Reading:
         model,
         arguments,
         dtype,
-        sources_of([model, *callbacks]),
+        OwnCode.of([model, *callbacks]),
         course=course,
         checkpoints=[c for c in trainer.callbacks if isinstance(c, kinds.ModelCheckpoint)],
     )

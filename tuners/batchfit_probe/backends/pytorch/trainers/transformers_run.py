@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FunctionType
 from typing import Any
 
 from transformers.trainer_callback import CallbackHandler, DefaultFlowCallback, TrainerControl
@@ -14,6 +15,15 @@ from batchfit_probe.backends.pytorch.trainers.transformers_train import (
     size_fields_of,
 )
 from batchfit_probe.backends.pytorch.trainers.whole_run import TrainerRun
+
+
+class _Handler(CallbackHandler):  # type: ignore[misc]
+    """It has its own copy of the loop over the callbacks. Were that loop rewritten, only the
+    conditions of the first two would be followed."""
+
+    call_event = FunctionType(
+        CallbackHandler.call_event.__code__, CallbackHandler.call_event.__globals__
+    )
 
 
 class TransformersRun(TrainerRun):
@@ -33,7 +43,7 @@ class TransformersRun(TrainerRun):
         trainer._train_batch_size = plan.batch_size
         trainer.create_accelerator_and_postprocess()
         callbacks = [DefaultFlowCallback(), *trainer.callback_handler]
-        trainer.callback_handler = CallbackHandler(
+        trainer.callback_handler = _Handler(
             callbacks, setup.model, trainer.processing_class, None, None
         )
         trainer.control = TrainerControl()

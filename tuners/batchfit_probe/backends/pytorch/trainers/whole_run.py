@@ -8,7 +8,6 @@ from types import FunctionType
 from typing import Any
 
 from batchfit_probe.backends.pytorch.trainers.contents import Setup, TrainerData
-from batchfit_probe.backends.pytorch.trainers.own_code import functions_of
 from batchfit_probe.interfaces import OwnRun
 from batchfit_probe.numerics.precision import Precision
 from batchfit_probe.protocol.trainer_messages import WholeRunPlan
@@ -32,7 +31,8 @@ class TrainerRun(OwnRun):
         self._folder = tempfile.mkdtemp()
 
     def own_code(self) -> tuple[list[FunctionType], dict[str, str]]:
-        return functions_of(self._owners()), self._setup.sources
+        own = self._setup.own_code
+        return own.within(self._owners()), own.texts
 
     @abstractmethod
     def compile(self) -> None:
