@@ -16,7 +16,9 @@ def test_memory_is_sized_on_the_worst_batch_and_speed_on_typical_ones(tmp_path):
     log = tmp_path / "shapes"
     dataset = {"source": "python:data.py:sentences", "args": {"size": 2000}}
     limits = {"min_batch_size": 8, "max_batch_size": 8}
-    report = tune("Sequences", {"log_file": str(log)}, limits, dataset=dataset)
+    report = tune(
+        "Sequences", {"log_file": str(log)}, limits, dataset=dataset, objective="throughput"
+    )
     assert (report.workload.samples_scanned, report.workload.samples_vary_in_size) == (2000, True)
     assert report.recommendation.peak_memory_bytes > resting_memory() + 80 * MIB
     lengths = [int(line.split()[1]) for line in log.read_text().splitlines()]
