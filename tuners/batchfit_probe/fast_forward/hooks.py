@@ -31,6 +31,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _PASSING = (("Gt", "LtE"), ("Lt", "GtE"))
 # A side of a comparison that has had more values than this is no limit.
 _MOST_LIMITS = 12
+# A loop this long in which no model has run prepares data.
+_LONG_LOOP = 32
 _UNWATCHED = contextlib.nullcontext()
 
 
@@ -100,7 +102,9 @@ class Hooks:
         """False for the loops that only prepare data, so that they stay quick."""
         loops = self._loops
         return (
-            bool(loops) and (loops[-1].position < 2 or loops[-1].is_active) and self._is_following()
+            bool(loops)
+            and (loops[-1].position < _LONG_LOOP or loops[-1].is_active)
+            and self._is_following()
         )
 
     @contextlib.contextmanager
