@@ -26,7 +26,7 @@ def grounds(same: SameResult) -> str:
     if same.basis == "same_updates":
         return "The updates stay the same"
     ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
-    return f"It learned as well: loss {ours} against your {theirs}, after {same.samples:,} samples"
+    return f"It learned as well: loss {ours} against your {theirs}, after {same.samples or 0:,} samples"
 
 
 def what_more(best: Recommendation, history: History) -> str | None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import re
 
+from batchfit._analysis.same_result import grounds
 from batchfit._process.benches.step_changes import IN_A_LOOP
 from batchfit._process.settings.base import ACCUMULATION, LEARNING_RATE, SIZE, STEP_COUNT
 from batchfit._records.recommendation import Recommendation
+from batchfit._render import whole_run
 
 _PLACE = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)*", re.ASCII)
 _OF_THE_BATCH = IN_A_LOOP[SIZE], IN_A_LOOP[ACCUMULATION]
@@ -34,6 +36,12 @@ def counts_reminder(best: Recommendation) -> str | None:
     if round(growth, 3) == 1:
         return None
     return f"# Keep your epochs, and divide any count of updates, as in a schedule, by {growth:g}."
+
+
+def as_comments(best: Recommendation) -> list[str]:
+    """The time before and after, and why the result should stay the same."""
+    why = f"{grounds(best.same_result)}." if best.same_result and best.verdict == "use" else None
+    return [f"# {sentence}" for sentence in (whole_run.lead(best), why) if sentence]
 
 
 def _numbers(best: Recommendation, setting: str) -> dict[str, float]:

@@ -14,7 +14,7 @@ from batchfit._records.base import Record
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.report import ReportRecord
 from batchfit._render import snippet_learning_rate
-from batchfit._render.snippet_changes import counts_reminder
+from batchfit._render.snippet_changes import as_comments, counts_reminder
 from batchfit._render.snippet_data import keras_batches, torch_loader
 from batchfit._render.snippet_generation import (
     Lines,
@@ -96,7 +96,7 @@ def snippet(report: ReportRecord, target: str | None) -> str:
         raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
     write = {**TARGETS, trainer_target(report) or "": _own_trainer}[target]
     lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
-    lines.append(counts_reminder(best))
+    lines += [counts_reminder(best), *as_comments(best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
 
 

@@ -57,7 +57,7 @@ def _same_result(same: SameResult) -> Fact:
     if same.basis == "same_updates":
         return Fact("Same result", "the same updates", "the same samples and gradients in each")
     ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
-    training = f"after {same.samples:,} samples, over {same.runs} seeds each"
+    training = f"after {same.samples or 0:,} samples, over {same.runs} seeds each"
     return Fact("Same result", f"loss {ours} against {theirs}", training)
 
 

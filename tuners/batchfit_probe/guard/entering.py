@@ -22,6 +22,7 @@ from batchfit_probe.guard import (
     sandbox,
     seccomp,
 )
+from batchfit_probe.guard.machine import guard_machine
 from batchfit_probe.guard.mirror import Mirror
 from batchfit_probe.guard.network import guard_network
 from batchfit_probe.guard.plan import (
@@ -88,6 +89,7 @@ def hook_python(plan: GuardPlan) -> None:
     python_writes.on_save(lambda path: plan.journal.record("saved", os.path.realpath(path)))
     marks.mark_requests(plan)
     guard_network(plan.allow_uploads, plan.journal, plan.temporary)
+    guard_machine()
     if plan.method != OVERLAY:
         mirror_view.install(plan)
 

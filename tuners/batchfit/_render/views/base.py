@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
@@ -26,8 +27,8 @@ class View:
 
     def speed_facts(self, best: Recommendation) -> Iterator[Fact]:
         """What follows its samples a second."""
-        if not best.baseline:
-            return
+        if not best.baseline or (best.run_seconds or 0) > (best.baseline.run_seconds or math.inf):
+            return  # a longer run is no gain
         over = f"over batch size {best.baseline.batch_size}"
         if best.end_to_end_speedup is None:
             yield gain_fact("Gain", best.speedup, best.speedup_interval, over)
