@@ -26,7 +26,8 @@ def grounds(same: SameResult) -> str:
     if same.basis == "same_updates":
         return "The updates stay the same"
     ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
-    return f"It learned as well: loss {ours} against your {theirs}, after {same.samples or 0:,} samples"
+    samples = f"{same.samples or 0:,} samples"
+    return f"It learned as well: loss {ours} against your {theirs}, after {samples}"
 
 
 def what_more(best: Recommendation, history: History) -> str | None:

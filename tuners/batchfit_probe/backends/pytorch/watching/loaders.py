@@ -79,10 +79,11 @@ class _Iteration:
         self.batches = 0
         # What is left of a batch that is given in parts.
         self.parts: list[Any] = []
+        self.part_size: int | None = None
         self._axis: int | None = None
 
     def samples_in(self, batch: object) -> int:
-        size, total = self.epoch.batch_size, self.epoch.samples
+        size, total = self.part_size or self.epoch.batch_size, self.epoch.samples
         lengths = [length for shape in shapes_in(batch) for length in shape]
         if not self.batches and size and size in lengths[:2]:
             self._axis = lengths.index(size)
@@ -152,6 +153,7 @@ class LoaderHooks:
 
             return mapped(batch, cut)
 
+        own.part_size = size
         first, *own.parts = map(part, range(0, whole - size + 1, size))
         return first
 
