@@ -22,7 +22,8 @@ class Program:
     accumulation: int = 1
     can_accumulate: bool = False
     has_rate_flag: bool = True
-    learns: bool = True
+    # The samples after which the loss begins to fall.
+    plateau: float = 0
     # By a batch's size: the factor on the loss, and the memory that the run needs later.
     loss_scale: object = lambda size: 1.0
     later_memory: object = lambda size: 0
@@ -66,7 +67,7 @@ class StandInProgram(StandInBench):
         )
         for stretch in range(1, SAME_RESULT.stretches + 1) if test.planned_samples else ():
             samples = test.planned_samples * stretch // SAME_RESULT.stretches
-            loss = 0.3 + 1.7 / math.sqrt(1 + program.learns * pace * samples / 3000)
+            loss = 0.3 + 1.7 / math.sqrt(1 + pace * max(0, samples - program.plateau) / 3000)
             point = LossAfter(samples=samples, loss=scale * loss * (1 + 0.002 * test.repeat))
             yield (test := test._replace(points=(*test.points, point)))
         if test.judging_samples and program.can_split_batches:

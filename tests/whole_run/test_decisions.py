@@ -35,6 +35,11 @@ def test_the_smallest_size_with_nearly_all_of_the_gain_is_enough():
     assert "would be" not in best.reason
 
 
+def test_a_test_is_lengthened_past_an_early_plateau():
+    best = tune(Program(plateau=150_000)).best
+    assert (best.batch_size, best.same_result.samples) == (128, 340_000)
+
+
 def test_a_flat_curve_is_not_worth_a_test():
     bench = StandInProgram(Program())
     bench.seconds = lambda size, dtype: 0.0001 * size
@@ -46,7 +51,7 @@ def test_a_flat_curve_is_not_worth_a_test():
     [
         (Program(critical=16), "learned less in the test"),
         (Program(has_rate_flag=False), "with no flag for the rate"),
-        (Program(learns=False), "did not fall enough"),
+        (Program(plateau=math.inf), "did not fall enough"),
         (Program(loss_scale=math.log), "cannot be compared"),
         (
             Program(samples=lambda size: 25_000 * size, whole_run={"bound": "updates"}),

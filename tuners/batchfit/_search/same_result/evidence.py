@@ -138,9 +138,18 @@ class Evidence:
         finished = (_test(trial) for trial in self.trainings if trial.status == "ok")
         if any(test.judging_samples and test.judged_loss is None for test in finished):
             return "the loss itself changes with the batch size, so the two cannot be compared"
-        if not losses.has_fallen(_test(self.own[0]).start_loss or 0, self._own_finals):
-            return "your own loss did not fall enough in the test to compare them"
-        return None
+        return (
+            "your own loss did not fall enough in the test to compare them"
+            if self.is_flat
+            else None
+        )
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether the user's own setting has trained, and its loss has not clearly fallen."""
+        finals = self._own_finals
+        is_judged = bool(finals) and all(map(math.isfinite, finals))
+        return is_judged and not losses.has_fallen(_test(self.own[0]).start_loss or 0, finals)
 
     @cached_property
     def loss_depends_on_size(self) -> bool:

@@ -52,13 +52,14 @@ def worth_testing(evidence: Evidence) -> list[Point]:
 
 
 def length(evidence: Evidence, largest: Point) -> TrainingTest:
-    """That of the tests so far, unless this job has time for much longer ones."""
+    """That of the tests so far, unless much longer ones are both needed and affordable."""
     rate = math.exp(evidence.forecast.log_rate(evidence.baseline))
     samples = min(
         _most_samples(evidence), SAME_RESULT.time_share * evidence.question.deadline * rate
     )
     known = evidence.own[0].training_test if evidence.own else None
-    if known and (not evidence.own[0].resumed or 2 * known.planned_samples > samples):
+    may_grow = bool(known and (evidence.own[0].resumed or evidence.is_flat))
+    if known and not (may_grow and samples > 2 * known.planned_samples):
         share = SAME_RESULT.judging_share if evidence.loss_depends_on_size else 0
         return TrainingTest(
             start_samples=known.start_samples,
@@ -89,7 +90,8 @@ def has_failed(evidence: Evidence, point: Point) -> bool:
 def _most_samples(evidence: Evidence) -> float:
     trial, size = evidence.history.whole_runs.own, evidence.question.dataset_size
     total = trial.whole_run.total_samples if trial and trial.whole_run else None
-    return SAME_RESULT.run_share * (total or SAME_RESULT.assumed_epochs * (size or math.inf))
+    share = SAME_RESULT.longest_run_share if evidence.is_flat else SAME_RESULT.run_share
+    return share * (total or SAME_RESULT.assumed_epochs * (size or math.inf))
 
 
 def _next_start(evidence: Evidence) -> Plan | None:
@@ -112,6 +114,11 @@ def _next_training(evidence: Evidence) -> Plan | None:
     for point in filter(evidence.same_result, passed):
         if not evidence.history.visits(point):
             return Plan("search", [point])
+    known = evidence.own[0].training_test if evidence.own else None
+    if known and evidence.is_flat:
+        longer = length(evidence, evidence.baseline)._replace(start_samples=known.start_samples)
+        is_longer = longer.planned_samples > known.planned_samples
+        return Plan("training_test", [evidence.baseline], test=longer) if is_longer else None
     if evidence.why_no_test or not (points := worth_testing(evidence)):
         return None
     test = length(evidence, points[-1])
@@ -119,7 +126,6 @@ def _next_training(evidence: Evidence) -> Plan | None:
         return None
     if check := _check_of_work(evidence, points[-1]):
         return check
-    known = evidence.own[0].training_test if evidence.own else None
     if not known or length_of(known) != length_of(test):
         return Plan("training_test", [evidence.baseline], test=test)
     steps = {point: _next_run_of(evidence, point, test) for point in points}

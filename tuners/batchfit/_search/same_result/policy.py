@@ -20,8 +20,10 @@ class SameResultPolicy:
     # How long a test is.
     run_share: float = 1 / 3
     """Its share of the whole run..."""
+    longest_run_share: float = 0.85
+    """...or this, if the loss had not fallen by then..."""
     assumed_epochs: int = 3
-    """...which is taken to be this long where only the data's size is known..."""
+    """...where the run is taken to be this long if only the data's size is known..."""
     time_share: float = 0.08
     """...but at your own setting, it takes at most this share of the job's time."""
     least_updates: int = 40
