@@ -3,7 +3,7 @@ answer for throughput, Lightning's tuner and a grid.
 
     python benchmarks/training_time/run.py [NAME...] [--grids FOLDER] [--no-rivals]
 
-A grid is kept in FOLDER, and is run only if it is not there.
+FOLDER gets the reports and the grids. A grid is run only if it is not there.
 """
 
 import argparse
@@ -46,6 +46,7 @@ def measure(name, grids, with_rivals):
         file.write_text(output_of("grid.py", program))
     rows = json.loads(file.read_text())["rows"]
     flags, report = tuned(program)
+    (grids / f"{name}.report.json").write_text(json.dumps(report))
     settings = {"own": [], "batchfit": flags}
     if with_rivals:
         settings["throughput"] = tuned(program, "--objective", "throughput", "--time", "60s")[0]

@@ -12,6 +12,9 @@ from batchfit._search.same_result.evidence import Evidence
 from batchfit._search.same_result.policy import SAME_RESULT
 from batchfit._units import format_loss
 
+# Of a gain that was left untested for no other reason than its size.
+_WORTH_A_WORD = 1.3
+
 
 def with_same_result(best: Recommendation, history: History) -> Recommendation:
     if history.question.recipe is None:
@@ -45,22 +48,28 @@ def what_more(best: Recommendation, history: History) -> str | None:
     rival = min(near)
     gain = evidence.seconds(point) / evidence.seconds(rival)
     cause, fix = _obstacle(evidence, rival)
+    if not fix and gain < _WORTH_A_WORD:
+        return None
     variant = "" if rival.variant == point.variant else f" in {rival.variant}"
-    return (
-        f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix}."
-    )
+    return f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix or 'tune again'}."
 
 
 def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
-    """What it is, and what to do."""
+    """What it is, and what to do, if anything."""
     anyway = f"{evidence.recipe.untested} takes it anyway"
     is_larger = evidence.growth(rival) != 1
     if cause := evidence.why_no_larger_batch if is_larger else evidence.why_no_test:
         return cause, anyway
     if rival.batch_size == evidence.baseline.batch_size and evidence.keeps_updates(rival) is False:
         return "its gradients differ from yours", anyway
+    if evidence.has_learnt_as_well(rival):
+        return "its run to the end was no shorter than yours", anyway
     tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
-    failed = [point for point in tested if planner.has_failed(evidence, point)]
+    failed = [
+        point
+        for point in tested
+        if planner.has_failed(evidence, point) and not evidence.has_learnt_as_well(point)
+    ]
     if failed and (lowest := min(failed).batch_size) <= rival.batch_size:
         subject = "it" if lowest == rival.batch_size else f"already {lowest}"
         hint = (
@@ -77,4 +86,4 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
     was_cut = any(trial.hurried for trial in evidence.history.trials if not trial.resumed)
     if was_cut or not planner.is_testable(evidence, rival, test):
         return "there was no time to test how it learns", "raise limits.time"
-    return "its gain was too unclear to be worth a test", "tune again on an idle device"
+    return "its gain was too unclear to be worth a test", ""

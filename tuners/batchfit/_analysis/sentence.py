@@ -50,7 +50,8 @@ def _verdict(best: Recommendation, outcome: Outcome) -> str:
         )
     if stays and best.baseline is None:
         return f"Measured {setting}: {figures}."
-    if stays and what_more(best, outcome.history):
+    has_rival = gain is not None and gain.point != question.baseline
+    if stays and not has_rival and what_more(best, outcome.history):
         return f"Keep {setting}: {figures}."
     if stays and not objective.remark:
         return f"Keep {setting}: {figures}; {_why_it_stays(gain, question)}."

@@ -57,7 +57,8 @@ def _same_result(same: SameResult) -> Fact:
     if same.basis == "same_updates":
         return Fact("Same result", "the same updates", "the same samples and gradients in each")
     ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
-    training = f"after {same.samples or 0:,} samples, over {same.runs} seeds each"
+    seeds = "" if same.runs == 1 else f", over {same.runs} seeds each"
+    training = f"after {same.samples or 0:,} samples{seeds}"
     return Fact("Same result", f"loss {ours} against {theirs}", training)
 
 

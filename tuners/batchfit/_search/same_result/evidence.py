@@ -145,6 +145,12 @@ class Evidence:
         )
 
     @cached_property
+    def repeats(self) -> int:
+        """The runs that each side needs. A program that seeds its own batches repeats itself."""
+        is_fixed = len(self.own) > 1 and len({*self._own_finals}) == 1
+        return 1 if is_fixed else SAME_RESULT.repeats
+
+    @cached_property
     def is_flat(self) -> bool:
         """Whether the user's own setting has trained, and its loss has not clearly fallen."""
         finals = self._own_finals
@@ -161,11 +167,14 @@ class Evidence:
     def _own_finals(self) -> list[float]:
         return [losses.final_loss(_test(trial)) for trial in self.own]
 
+    def has_learnt_as_well(self, point: Point) -> bool:
+        return bool(self._passed(point))
+
     def _passed(self, point: Point) -> list[Trial]:
         if len(self.own) < SAME_RESULT.repeats or self.why_no_test:
             return []
         tried = (self.runs(point, rate) for rate in self.rates(point))
-        return next((r for r in tried if len(r) >= SAME_RESULT.repeats and self.is_as_good(r)), [])
+        return next((r for r in tried if len(r) >= self.repeats and self.is_as_good(r)), [])
 
     def _does_no_more(self, point: Point) -> bool:
         """False once its run to the end has shown other work than the user's own, or more time."""

@@ -160,7 +160,7 @@ def _next_run_of(evidence: Evidence, point: Point, test: TrainingTest) -> Plan |
             return Plan(
                 "training_test", [evidence.baseline], test=test._replace(repeat=len(evidence.own))
             )
-        elif len(runs) < SAME_RESULT.repeats:
+        elif len(runs) < evidence.repeats:
             return Plan(
                 "training_test", [point], learning_rate=rate, test=test._replace(repeat=len(runs))
             )
