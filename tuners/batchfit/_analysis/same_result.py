@@ -50,8 +50,11 @@ def what_more(best: Recommendation, history: History) -> str | None:
     cause, fix = _obstacle(evidence, rival)
     if not fix and gain < _WORTH_A_WORD:
         return None
+    fix = fix or "tune again"
     variant = "" if rival.variant == point.variant else f" in {rival.variant}"
-    return f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix or 'tune again'}."
+    return (
+        f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix}."
+    )
 
 
 def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:

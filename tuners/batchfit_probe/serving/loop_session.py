@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -39,6 +38,7 @@ from batchfit_probe.scripts.source import Script
 from batchfit_probe.serving.device_session import DeviceSession
 from batchfit_probe.serving.script_thread import ScriptThread
 from batchfit_probe.serving.watched_options import WatchedOptions
+from batchfit_probe.serving.watched_training import WatchedTraining
 
 
 class LoopSession(DeviceSession):
@@ -47,6 +47,7 @@ class LoopSession(DeviceSession):
     _launch: Launch
     _watcher: Watcher
     _timer: Timer
+    _training: WatchedTraining
     # The largest step of the warm-up.
     _full: LoopStep
 
@@ -78,7 +79,9 @@ class LoopSession(DeviceSession):
         )
         self._watcher = watcher = registry.resolve(kind)(self._device, listener)
         watcher.trains, watcher.clock.is_exact = launch.trains, launch.is_brief
-        watcher.losses = Losses(*launch.seeds) if launch.seeds else None
+        if launch.seeds:
+            watcher.losses = Losses(*launch.seeds)
+            self._training = WatchedTraining(watcher, watcher.losses, self._run_until)
         self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
         self._options = WatchedOptions(launch.options, name)
         if launch.reads_flags:
@@ -172,56 +175,29 @@ class LoopSession(DeviceSession):
         return self._timer.epoch_samples
 
     def own_optimizer(self) -> OwnOptimizer:
-        losses = self._watcher.losses
-        assert losses is not None
-        own = losses.optimizer or OwnOptimizer("updates by hand", None)
-        return replace(own, are_opposed=min(len(losses.stepped), len(losses.backward_places)) > 1)
+        return self._training.own_optimizer()
 
     def first_loss(self, samples: int, counting: Counting) -> FirstLoss:
         """For a launch with `seeds`. Training begins after these samples."""
-        losses = self._watcher.losses
-        assert losses is not None
         self._timer.expect(counting)
-        each: list[float] = []
-        while samples > 0 and (trained := self._train_until(goals.samples(0))):
-            samples -= trained[0].samples
-            each.append(trained[1])
-        if not each:
-            cause = "the script ends without an update; give it more epochs, steps or data"
-            raise refusal("no_steps", cause)
-        losses.is_frozen, mean = False, sum(each) / len(each)
-        error = math.sqrt(sum((x - mean) ** 2 for x in each) / max(1, len(each) - 1) / len(each))
-        gradient = (
-            (losses.gradient / len(each)).tolist() if hasattr(losses.gradient, "tolist") else []
-        )
-        return FirstLoss(mean, error, gradient if all(map(math.isfinite, gradient)) else [])
+        return self._training.first_loss(samples)
 
     def train_for(self, samples: int) -> tuple[int, float] | None:
         """The samples that it were, and their mean loss. None once the script has ended."""
-        trained = self._train_until(goals.samples(samples))
+        trained = self._training.until(goals.samples(samples))
         return trained and (trained[0].samples, trained[1])
+
+    def train_on(self, seconds: float) -> Trained | None:
+        """The same for whole updates that take this long."""
+        if not (trained := self._training.until(goals.lasting(seconds))):
+            return None
+        totals, loss = trained
+        return Trained(totals.steps, totals.seconds, loss, None, self._device.peak_bytes())
 
     def loss_at_size(self, size: int, samples: int) -> float | None:
         """At the weights as they are now, with the loader's batches split into ones of this size.
         None if they cannot be."""
-        assert self._watcher.losses is not None
-        self._watcher.losses.is_frozen = True
-        self._watcher.split_batches(size)
-        # A batch may have been read ahead.
-        self._train_until(goals.samples(0))
-        self._train_until(goals.samples(0))
-        if not (trained := self._train_until(goals.samples(samples))):
-            return None
-        totals, loss = trained
-        is_split = 0.9 * size < totals.samples / totals.batches <= size
-        return loss if is_split and math.isfinite(loss) else None
-
-    def train_on(self, seconds: float) -> Trained | None:
-        """The same for whole updates that take this long."""
-        if not (trained := self._train_until(goals.lasting(seconds))):
-            return None
-        totals, loss = trained
-        return Trained(totals.steps, totals.seconds, loss, None, self._device.peak_bytes())
+        return self._training.loss_at_size(size, samples)
 
     def describe(self) -> ModelInfo:
         """The tuner adds the files' digests, since only it sees the originals."""
@@ -253,15 +229,6 @@ class LoopSession(DeviceSession):
         if self._thread.has_ended:
             self._timer.finish()
         return self._timer.totals
-
-    def _train_until(self, goal: goals.Goal) -> tuple[Totals, float] | None:
-        assert self._watcher.losses is not None
-        if not (totals := self._run_until(goal)).steps:
-            return None
-        if (loss := self._watcher.losses.take(totals.steps)) is None:
-            cause = "the script's steps show no loss: they call no backward() on a single number"
-            raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
-        return totals, loss
 
     def _run_script(self) -> None:
         effects.keep_processes_together(self._thread.end)

@@ -12,12 +12,13 @@ from dataclasses import replace
 from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
 from batchfit._process import devices
-from batchfit._process.benches import size_meaning, to_end
+from batchfit._process.benches import size_meaning
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.script_checks import ScriptChecks
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._process.benches.script_to_end import ScriptToEnd
 from batchfit._process.benches.script_training import ScriptTraining
 from batchfit._process.clock import JobClock
 from batchfit._process.launcher import Launcher
@@ -26,10 +27,8 @@ from batchfit._process.timeouts import timeout
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Trial
-from batchfit._records.whole_run import WholeRun
 from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
 from batchfit._search.history import LONG
-from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
@@ -60,7 +59,7 @@ class LoopBench(DeviceBench):
         # What the steps showed: for each size the batches of an update, and an epoch's samples.
         self._batches_per_update: dict[int, int] = {}
         self._epoch_samples: int | None = None
-        self._has_loader_size = self._knows_counts = False
+        self._has_loader_size = False
 
     def load(self) -> DataInfo:
         start = self.elapsed()
@@ -78,6 +77,7 @@ class LoopBench(DeviceBench):
             cause = f"the script ran no step in the {self.clock.limit:.3g} s that the job had"
             fix = "raise limits.time, or set mode: infer if it does not train"
             raise self.runs.out_of_time(cause, fix) from None
+        self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
         self._checks, self._survey_start = ScriptChecks(self.script.settings), self.runs.starts
         if self.script.trains is False and self.job["mode"] == "train":
             message = "The script trains nothing, so inference was timed."
@@ -134,32 +134,12 @@ class LoopBench(DeviceBench):
         self.close()
 
     def recall(self, earlier: Sequence[Trial]) -> None:
-        if own := next((trial.whole_run for trial in earlier if trial.whole_run), None):
-            self._follow_counts(own)
+        self._to_end.recall(earlier)
 
     def run_to_end(
         self, point: Point, accumulation: int, learning_rate: float | None, seconds: float
     ) -> RunToEnd:
-        self.code.require_unchanged()
-        is_first = not self._knows_counts
-        if is_first and point.batch_size == self.own.size:
-            accumulation = self.own.accumulation
-
-        def run(plan: FastForwardPlan, seconds: float) -> RunSummary:
-            launch = self.script.as_it_trains(point, accumulation, learning_rate)
-            self.runs.start(replace(launch, fast_forward=plan))
-            counting = self.counting(point.batch_size, accumulation)
-            return self.runs.call(LoopSession.run_to_end, counting, seconds)
-
-        summary = to_end.summary_of(self, point, seconds, run)
-        # A fork has the imports behind it.
-        imports = self.abilities.fresh_start_seconds if self.session.launcher.forks else 0.0
-        found, peak = to_end.recorded(self, summary, imports)
-        self.close()
-        if is_first:
-            found = self._with_counts(found, summary)
-            self._follow_counts(found)
-        return RunToEnd(found, peak)
+        return self._to_end.run(point, accumulation, learning_rate, seconds)
 
     def amended(self, best: Recommendation) -> Recommendation:
         point, accumulation, size = Point.of(best), best.accumulation_steps, best.batch_size
@@ -235,19 +215,6 @@ class LoopBench(DeviceBench):
         # It may validate between two steps, for however long, so only the job's time bounds it.
         with self.session.watching(self.meter.restart() if self._is_metered else lambda: None):
             return self.runs.call(LoopSession.run, steps)
-
-    def _with_counts(self, found: WholeRun, summary: RunSummary) -> WholeRun:
-        if found.bound == "environment_steps" or not self.script.trains:
-            return found
-        flags = self.script.find_counts(summary.counts)
-        if flags.total and found.bound not in ("epochs", "unknown"):
-            found = found._replace(bound="steps_per_epoch" if "epoch" in flags.total else "updates")
-        return found._replace(counts=flags.units, fixed_counts=flags.fixed)
-
-    def _follow_counts(self, own: WholeRun) -> None:
-        self._knows_counts = True
-        if size := self.job["baseline"]["batch_size"] or self.own.size:
-            self.script.follow_counts(own.counts, size, self.own.accumulation)
 
     def _own(self) -> dict[str, Value]:
         """The settings' values as the user runs the script, where they are known."""

@@ -1,0 +1,65 @@
+"""Takes a script to its end, as the answer's command would run it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from batchfit._process.benches import to_end
+from batchfit._process.benches.base import DeviceBench
+from batchfit._process.benches.script_launcher import ScriptLauncher
+from batchfit._process.benches.script_runs import ScriptRuns
+from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._records.trial import Trial
+from batchfit._records.whole_run import WholeRun
+from batchfit._search.bench import Point, RunToEnd
+from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
+from batchfit_probe.serving.loop_session import LoopSession
+
+
+class ScriptToEnd:
+    """The first run shows which flags count steps. From then on they follow the batch."""
+
+    def __init__(
+        self, bench: DeviceBench, script: ScriptLauncher, runs: ScriptRuns, survey: ScriptSurvey
+    ) -> None:
+        self._bench, self._script, self._runs, self._survey = bench, script, runs, survey
+        self._knows_counts = False
+
+    def recall(self, earlier: Sequence[Trial]) -> None:
+        if first := next((trial.whole_run for trial in earlier if trial.whole_run), None):
+            self._follow_counts(first)
+
+    def run(self, point: Point, accumulation: int, rate: float | None, seconds: float) -> RunToEnd:
+        bench, own, is_first = self._bench, self._survey.own, not self._knows_counts
+        bench.code.require_unchanged()
+        if is_first and point.batch_size == own.size:
+            accumulation = own.accumulation
+
+        def start(plan: FastForwardPlan, seconds: float) -> RunSummary:
+            launch = self._script.as_it_trains(point, accumulation, rate)
+            self._runs.start(replace(launch, fast_forward=plan))
+            counting = self._survey.counting(point.batch_size, accumulation)
+            return self._runs.call(LoopSession.run_to_end, counting, seconds)
+
+        summary = to_end.summary_of(bench, point, seconds, start)
+        # A fork has the imports behind it.
+        imports = bench.abilities.fresh_start_seconds if bench.session.launcher.forks else 0.0
+        found, peak = to_end.recorded(bench, summary, imports)
+        bench.close()
+        if is_first:
+            self._follow_counts(found := self._with_counts(found, summary))
+        return RunToEnd(found, peak)
+
+    def _with_counts(self, found: WholeRun, summary: RunSummary) -> WholeRun:
+        if found.bound == "environment_steps" or not self._script.trains:
+            return found
+        flags = self._script.find_counts(summary.counts)
+        if flags.total and found.bound not in ("epochs", "unknown"):
+            found = found._replace(bound="steps_per_epoch" if "epoch" in flags.total else "updates")
+        return found._replace(counts=flags.units, fixed_counts=flags.fixed)
+
+    def _follow_counts(self, first: WholeRun) -> None:
+        self._knows_counts, own = True, self._survey.own
+        if size := self._bench.job["baseline"]["batch_size"] or own.size:
+            self._script.follow_counts(first.counts, size, own.accumulation)
