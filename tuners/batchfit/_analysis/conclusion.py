@@ -40,6 +40,8 @@ def recommend(outcome: Outcome) -> Recommendation:
         gain = None  # it would be over itself
     tokens = sum(t.tokens or 0 for t in trial.timings) / sum(t.samples for t in trial.timings)
     latencies = (visit.latency_ms for visit in (trial, *history.visits(point)))
+    whole = history.whole_runs.at(point)
+    peaks = (trial.peak_memory_bytes, whole.peak_memory_bytes if whole else None)
     best = Recommendation(
         batch_size=point.batch_size,
         dtype=point.dtype,
@@ -58,7 +60,7 @@ def recommend(outcome: Outcome) -> Recommendation:
             None if spread is None else (rate * math.exp(-spread), rate * math.exp(spread))
         ),
         tokens_per_second=tokens * rate or None,
-        peak_memory_bytes=trial.peak_memory_bytes,
+        peak_memory_bytes=max(filter(None, peaks), default=None),
         latency_ms=next(filter(None, latencies), None),
         left_out=_left_out(history.visits(point)),
         reason="",

@@ -55,8 +55,9 @@ def _verdict(best: Recommendation, outcome: Outcome) -> str:
         return f"Keep {setting}: {figures}."
     if stays and not objective.remark:
         return f"Keep {setting}: {figures}; {_why_it_stays(gain, question)}."
-    # A search that was cut short may not have reached the limit.
-    so_far = " of those tried" if objective.remark and outcome.stop_reason != "converged" else ""
+    # A search that was cut short, or held back, may not have reached the limit.
+    is_partial = outcome.stop_reason != "converged" or outcome.history.whole_runs.is_capped
+    so_far = " of those tried" if objective.remark and is_partial else ""
     opening = f"Use {setting}{objective.remark}{so_far}: {figures}"
     fallback = _fallback(best, outcome) if objective.remark else ""
     if not gain or stays:

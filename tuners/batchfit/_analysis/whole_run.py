@@ -37,8 +37,6 @@ def with_whole_run(best: Recommendation, history: History) -> Recommendation:
         run_bound=_bound(history),
         run_seconds=run_seconds(exact, delivered_rate(best), history),
     )
-    if exact and exact.peak_memory_bytes and best.peak_memory_bytes:
-        best = best._replace(peak_memory_bytes=max(exact.peak_memory_bytes, best.peak_memory_bytes))
     if (baseline := best.baseline) is None:
         return best
     rate = baseline.end_to_end_samples_per_second or baseline.samples_per_second

@@ -33,7 +33,7 @@ _CAUSES = (
     _Cause("device_busy noisy", "other processes were using the device"),
     _Cause("noisy", "timings varied widely"),
     _Cause("files_unprotected"),
-    _Cause("run_not_covered"),
+    _Cause("run_not_covered", "a part of the run was not seen, which holds the size back"),
     _Cause("eval_too_large eval_results"),
     _Cause("partial_scan"),
     _Cause("upload_stopped hosts_reached"),
