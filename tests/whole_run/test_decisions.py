@@ -58,7 +58,7 @@ def test_a_flat_curve_is_not_worth_a_test():
             "no flag was",
         ),
         (Program(whole_run={"bound": "environment_steps"}), "environment steps"),
-        (Program(whole_run={"bound": "updates", "fixed_counts": ["train.py:9"]}), "train.py:9"),
+        (Program(whole_run={"bound": "epochs", "step_limits": {"train.py:9": 500}}), "train.py:9"),
         (Program(samples=lambda _: None), "length could not be seen"),
     ],
 )
@@ -164,7 +164,7 @@ def test_only_counts_of_steps_follow_the_batch():
         [StepCount(role, value, "updates", f"train.py:{value}") for role, value in seen],
     )
     assert [*found.units] == ["--max-iters", "--warmup_steps", "--eval-interval", "--critic-start"]
-    assert (found.total, found.fixed) == ("--max-iters", ["train.py:900"])
+    assert (found.total, found.limits) == ("--max-iters", {"train.py:900": 900})
 
 
 _DATA = {"model": "python:m.py:f", "dataset": {"source": "python:m.py:g"}}

@@ -25,8 +25,9 @@ class WholeRun(Record):
     """What ends it, as far as this one run shows."""
     counts: dict[str, CountUnit] = {}
     """The settings that count steps, and so change with the effective batch."""
-    fixed_counts: list[str] = []
-    """The places that count steps up to a number that no setting holds."""
+    step_limits: dict[str, int] = {}
+    """The lines that act after a number of steps which no flag holds, with that number. It may
+    be a constant, or be derived from the batch size."""
     covers: list[str] = []
     """The parts of the run that were seen."""
     unreached: list[str] = []

@@ -49,7 +49,7 @@ class VariantHistory:
         self.timed = [trial for trial in self.trials if trial.timings]
         self._question = question
         self._largest_size = later.largest_size
-        memory = {size: peak + later.extra(size) for size, peak in self._memory_readings().items()}
+        memory = {size: later.needed(size, peak) for size, peak in self._memory_readings().items()}
         self._gauges: list[Gauge] = [Gauge(memory, question.memory_target, question.memory_budget)]
         for limit in latency_limits(question.limits):
             self._gauges.append(Gauge(self._readings(limit.read), limit.ms, math.inf))

@@ -22,18 +22,16 @@ _NO_ROOM = ("oom", "over_budget")
 class LaterMemory(NamedTuple):
     """How the rest of the run bounds one variant."""
 
-    # By size: how far the whole run's peak lay above that of the first steps.
+    # By size: the whole run's peak, and how far that lay above the peak of the first steps.
+    peaks: Mapping[int, float] = {}
     extras: Mapping[int, float] = {}
     largest_size: float = math.inf
 
-    def extra(self, size: int) -> float:
-        """One reading cannot tell a fixed cost from a cost per sample, so none counts as fixed."""
-        if not self.extras:
-            return 0.0
-        sizes = sorted({0, *self.extras})
-        extras = [self.extras.get(known, 0.0) for known in sizes]
-        slope = max(0.0, (extras[-1] - extras[-2]) / (sizes[-1] - sizes[-2]))
-        return float(np.interp(size, sizes, extras)) + slope * max(0, size - sizes[-1])
+    def needed(self, size: int, first_peak: float) -> float:
+        if len(self.peaks) > 1 and size >= min(self.peaks):
+            return max(first_peak, _along(self.peaks, size))
+        # One reading cannot tell a fixed cost from a cost per sample, so none counts as fixed.
+        return first_peak + (_along({0: 0.0, **self.extras}, size) if self.extras else 0)
 
 
 class WholeRuns:
@@ -63,7 +61,9 @@ class WholeRuns:
     def later_memory(self, variant: Variant) -> LaterMemory:
         baseline = self._question.baseline
         extras = self.extras(variant) or self.extras(baseline.variant)
-        return LaterMemory(extras, baseline.batch_size if self.is_capped else math.inf)
+        own = (run for run in self._runs if Point.of(run).variant == variant)
+        peaks = {run.batch_size: run.peak_memory_bytes for run in own if run.peak_memory_bytes}
+        return LaterMemory(peaks, extras, baseline.batch_size if self.is_capped else math.inf)
 
     def extras(self, variant: Variant) -> dict[int, float]:
         return {
@@ -93,6 +93,13 @@ class WholeRuns:
         ours, theirs = (run and run.whole_run and run.whole_run.total_samples for run in runs)
         return 1 / _SAME_WORK < ours / theirs < _SAME_WORK if ours and theirs else None
 
+    def constant_counts(self, point: Point) -> list[str]:
+        """The places that act after as many steps at this point as at the user's own setting."""
+        ours, theirs = (run and run.whole_run for run in (self.at(point), self.own))
+        if not (ours and theirs):
+            return []
+        return [at for at, count in theirs.step_limits.items() if ours.step_limits.get(at) == count]
+
     def _is_within_cap(self, run: Trial) -> bool:
         if not self.is_capped or run is self.own:
             return True
@@ -103,6 +110,14 @@ class WholeRuns:
     @staticmethod
     def _lacks_room(run: Trial | None) -> bool:
         return run is not None and run.status in _NO_ROOM
+
+
+def _along(readings: Mapping[int, float], size: int) -> float:
+    """On the lines between them, and beyond the last two on theirs."""
+    sizes = sorted(readings)
+    values = [readings[known] for known in sizes]
+    slope = max(0.0, (values[-1] - values[-2]) / (sizes[-1] - sizes[-2]))
+    return float(np.interp(size, sizes, values)) + slope * max(0, size - sizes[-1])
 
 
 def _signs_in(run: Trial) -> list[str]:

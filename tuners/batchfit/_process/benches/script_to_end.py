@@ -47,8 +47,9 @@ class ScriptToEnd:
         imports = bench.abilities.fresh_start_seconds if bench.session.launcher.forks else 0.0
         found, peak = to_end.recorded(bench, summary, imports)
         bench.close()
+        found = self._with_counts(found, summary)
         if is_first:
-            self._follow_counts(found := self._with_counts(found, summary))
+            self._follow_counts(found)
         return RunToEnd(found, peak)
 
     def _with_counts(self, found: WholeRun, summary: RunSummary) -> WholeRun:
@@ -57,7 +58,9 @@ class ScriptToEnd:
         flags = self._script.find_counts(summary.counts)
         if flags.total and found.bound not in ("epochs", "unknown"):
             found = found._replace(bound="steps_per_epoch" if "epoch" in flags.total else "updates")
-        return found._replace(counts=flags.units, fixed_counts=flags.fixed)
+        # The flags' values are those of the user's own setting, so only the first run shows them.
+        units = {} if self._knows_counts else flags.units
+        return found._replace(counts=units, step_limits=flags.limits)
 
     def _follow_counts(self, first: WholeRun) -> None:
         self._knows_counts, own = True, self._survey.own

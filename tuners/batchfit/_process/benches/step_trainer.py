@@ -132,5 +132,5 @@ class TrainerPart:
         return found._replace(
             bound=cast(Bound, bound) if bound else found.bound,
             counts=units,
-            fixed_counts=step_counts.find((), summary.counts).fixed,
+            step_limits=step_counts.find((), summary.counts).limits,
         )

@@ -19,7 +19,7 @@ class StepFlags(NamedTuple):
     # The one among them that ends the run, or each epoch.
     total: str | None
     # The program's own lines that act at a number of steps which no flag holds.
-    fixed: list[str]
+    limits: dict[str, int]
 
 
 def find(flags: Sequence[Flag], seen: Sequence[StepCount]) -> StepFlags:
@@ -42,8 +42,8 @@ def find(flags: Sequence[Flag], seen: Sequence[StepCount]) -> StepFlags:
             continue
         units[flag.name] = cast(CountUnit, matches[0].unit if matches else "updates")
     late = (count for count in seen if count.role == "at" and count.value > FEW_UPDATES)
-    fixed = {count.where for count in late if count.where and count not in explained}
-    return StepFlags(units, total, sorted(fixed))
+    limits = {count.where: count.value for count in late if count.where and count not in explained}
+    return StepFlags(units, total, limits)
 
 
 def scaled(value: int, before: int, after: int) -> int:

@@ -121,9 +121,9 @@ class Evidence:
             return "the run's length could not be seen"
         if own and own.bound == "environment_steps":
             return "the run counts environment steps, so a larger batch is more work"
-        if own and own.fixed_counts and own.bound != "epochs":
-            return f"the run counts steps at {own.fixed_counts[0]}, and no flag sets that number"
-        larger = (Point.of(t) for t in whole_runs.attempts if self.growth(Point.of(t)) > 1)
+        larger = [Point.of(t) for t in whole_runs.attempts if self.growth(Point.of(t)) > 1]
+        if fixed := [place for point in larger for place in whole_runs.constant_counts(point)]:
+            return f"the run counts steps at {fixed[0]}, and no flag sets that number"
         if any(whole_runs.does_same_work(point) is False for point in larger):
             return "the run counts steps, and no flag was found that shortens it"
         return self.why_no_test

@@ -141,7 +141,12 @@ def _check_of_work(evidence: Evidence, point: Point) -> Plan | None:
     runs = evidence.history.whole_runs
     own = runs.own and runs.own.whole_run
     is_checked = any(evidence.growth(Point.of(trial)) > 1 for trial in runs.attempts)
-    if not own or own.bound == "epochs" or is_checked or evidence.growth(point) == 1:
+    if (
+        not own
+        or (own.bound == "epochs" and not own.step_limits)
+        or is_checked
+        or evidence.growth(point) == 1
+    ):
         return None
     return Plan("whole_run", [point])
 
