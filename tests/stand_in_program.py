@@ -27,6 +27,8 @@ class Program:
     # By a batch's size: the factor on the loss, and the memory that the run needs later.
     loss_scale: object = lambda size: 1.0
     later_memory: object = lambda size: 0
+    # False where even the first steps' peak held the later one.
+    shows_early: bool = True
     couples_samples: bool = False
     can_split_batches: bool = False
     # The samples of the run, by its effective batch.
@@ -47,6 +49,7 @@ class StandInProgram(StandInBench):
             raise Failure("oom", "out of memory")
         samples = self.program.samples(size * accumulation)
         known = {"covers": ["start", "training", "end"], **self.program.whole_run}
+        known["later_bytes"] = (peak - self.memory(size, point.dtype)) * self.program.shows_early
         return RunToEnd(WholeRun(total_samples=samples, other_seconds=2, **known), peak)
 
     def test_training(self, point, learning_rate, test):

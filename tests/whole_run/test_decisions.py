@@ -110,8 +110,9 @@ def test_a_job_without_the_time_says_so_and_goes_on_later():
 @pytest.mark.parametrize(
     "later", [lambda size: GIB + size * 32 * MIB, lambda size: 3 * GIB + size * 8 * MIB]
 )
-def test_a_late_peak_bounds_the_size_but_no_more_than_it_must(later):
-    best = tune(Program(later_memory=later), "largest").best
+@pytest.mark.parametrize("shows_early", [True, False])
+def test_a_late_peak_bounds_the_size_but_no_more_than_it_must(later, shows_early):
+    best = tune(Program(later_memory=later, shows_early=shows_early), "largest").best
     assert later(best.batch_size) == best.peak_memory_bytes <= 0.9 * 8 * GIB
     assert later(best.batch_size / 0.85) > 0.9 * 8 * GIB
     assert best.memory_covers == ["start", "training", "end"]

@@ -103,7 +103,7 @@ def _bound(history: History) -> Bound | None:
     works = [runs.does_same_work(Point.of(t)) for t in runs.attempts if t is not runs.own]
     if False in works:
         return "steps_per_epoch" if first.bound in ("epochs", "steps_per_epoch") else "updates"
-    return "epochs" if True in works and not first.counts else first.bound or "epochs"
+    return "epochs" if True in works and not first.counts else first.bound
 
 
 def _longer_run(best: Recommendation) -> str:

@@ -14,6 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Self, cast
 
+import psutil
+
 import batchfit_probe
 from batchfit._errors import JobError
 from batchfit._platform import require_posix
@@ -139,6 +141,15 @@ class Launcher:
     @property
     def has_spare(self) -> bool:
         return self._spare is not None
+
+    @property
+    def import_seconds(self) -> float:
+        """What a fork is spared. In processor time, since a spare probe starts alongside."""
+        if self._forker is None:
+            return 0.0
+        with contextlib.suppress(psutil.Error):
+            return float(sum(psutil.Process(self._forker.process.pid).cpu_times()[:2]))
+        return 0.0
 
     @property
     def has_forked(self) -> bool:

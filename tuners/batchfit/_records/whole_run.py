@@ -32,6 +32,8 @@ class WholeRun(Record):
     """The parts of the run that were seen."""
     unreached: list[str] = []
     """The signs of a part that was not."""
+    later_bytes: int = 0
+    """How far the trial's peak lies above that of its first steps."""
     gathered_bytes: int = 0
     """The estimated part of the trial's peak: what evaluation gathers at its real length."""
     peaks_in_validation: bool = False

@@ -55,7 +55,7 @@ class SearchPolicy:
     """The spread once another variant has shown its knee."""
 
     # Runs to the program's end.
-    max_whole_runs: int = 5
+    max_whole_runs: int = 6
     """The most that a job makes, the one at the user's own setting included."""
     whole_run_share: float = 0.3
     """The share of the job's time that one may take..."""

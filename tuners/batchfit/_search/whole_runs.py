@@ -16,6 +16,8 @@ from batchfit._search.question import Question
 _SAME_WORK = 1.15
 # Two peaks of one setting differ by as much.
 _PEAK_NOISE = 1.03
+# A run that was stopped for its memory is taken to have needed this many budgets.
+_UNKNOWN_EXCESS = 2
 _NO_ROOM = ("oom", "over_budget")
 
 
@@ -30,6 +32,8 @@ class LaterMemory(NamedTuple):
     def needed(self, size: int, first_peak: float) -> float:
         if len(self.peaks) > 1 and size >= min(self.peaks):
             return max(first_peak, _along(self.peaks, size))
+        if size in self.peaks:
+            return max(first_peak, self.peaks[size])
         # One reading cannot tell a fixed cost from a cost per sample, so none counts as fixed.
         return first_peak + (_along({0: 0.0, **self.extras}, size) if self.extras else 0)
 
@@ -43,10 +47,6 @@ class WholeRuns:
         self.attempts = [trial for trial in trials if trial.purpose == "whole_run"]
         # A job that goes on from another may have the time that that one lacked.
         self._runs = [t for t in self.attempts if not t.resumed or not _signs_in(t)]
-        self._first_peaks: dict[Point, int] = {}
-        for trial in trials:
-            if trial.timings and trial.peak_memory_bytes:
-                self._first_peaks.setdefault(Point.of(trial), trial.peak_memory_bytes)
         self.own = self.at(question.baseline)
         self.signs = list(dict.fromkeys(sign for run in self._runs for sign in _signs_in(run)))
 
@@ -61,18 +61,16 @@ class WholeRuns:
     def later_memory(self, variant: Variant) -> LaterMemory:
         baseline = self._question.baseline
         extras = self.extras(variant) or self.extras(baseline.variant)
-        own = (run for run in self._runs if Point.of(run).variant == variant)
+        own = [run for run in self._runs if Point.of(run).variant == variant]
         peaks = {run.batch_size: run.peak_memory_bytes for run in own if run.peak_memory_bytes}
+        if own and own[-1].status in _NO_ROOM and not own[-1].peak_memory_bytes:
+            # It left no reading. The next must hold, so that it gives one.
+            peaks[own[-1].batch_size] = _UNKNOWN_EXCESS * self._question.memory_budget
         return LaterMemory(peaks, extras, baseline.batch_size if self.is_capped else math.inf)
 
     def extras(self, variant: Variant) -> dict[int, float]:
-        return {
-            point.batch_size: max(0, run.peak_memory_bytes - self._first_peaks[point])
-            for run in self._runs
-            if (point := Point.of(run)).variant == variant
-            and run.peak_memory_bytes
-            and point in self._first_peaks
-        }
+        own = (run for run in self._runs if Point.of(run).variant == variant)
+        return {run.batch_size: run.whole_run.later_bytes for run in own if run.whole_run}
 
     def covering(self, point: Point) -> Trial | None:
         """The smallest run that held, of the same variant and at least this size."""

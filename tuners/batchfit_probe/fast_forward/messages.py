@@ -54,6 +54,8 @@ class RunSummary:
     # Whether it failed after an evaluation had been cut short, which may be the cause.
     needs_whole_evaluations: bool
     peak_memory_bytes: int | None
+    # How far that lies above the peak of the first steps.
+    later_bytes: int
     # What evaluations would have gathered on top of the peak, at their real length.
     gathered_bytes: int
     peaks_in_validation: bool

@@ -44,6 +44,8 @@ _PARTS = (
     "all_epochs",
     "end",
 )
+# The first steps end with the pass after the first update, or with this one.
+_FIRST_PASSES = 16
 # Inputs have a new size once it has lasted this many passes.
 _STEADY_PASSES = 3
 
@@ -66,7 +68,7 @@ class FastForward:
         # Of the passes among those, by their places.
         self._phases: dict[int, tuple[Phase, float]] = {}
         self._covers = {"start"}
-        self._peak, self._peaks_in_validation = 0, False
+        self._peak, self._first_peak, self._peaks_in_validation = 0, 0, False
         self._modules: set[int] = set()
         self._trainable = 0
         self._batch_size, self._share = plan.batch_size, 1.0
@@ -115,6 +117,7 @@ class FastForward:
         ledger.settle()
         is_known = not obstacle and not state.is_endless
         samples, step_factor = ledger.totals(self._samples_per_pass(counting))
+        peak = self._watcher.device.peak_bytes()
         covers = self._covers | self._watcher.covers
         if not obstacle:
             covers |= {"end"} if state.has_stopped_early else {"all_epochs", "end"}
@@ -128,7 +131,8 @@ class FastForward:
             covers=[part for part in _PARTS if part in covers],
             unreached=[obstacle] if obstacle else list(dict.fromkeys(self._signs())),
             needs_whole_evaluations=bool(obstacle) and state.has_shortened_evaluation,
-            peak_memory_bytes=self._watcher.device.peak_bytes(),
+            peak_memory_bytes=peak,
+            later_bytes=max(0, (peak or 0) - self._first_peak) if self._first_peak else 0,
             gathered_bytes=round(state.gathered_bytes),
             peaks_in_validation=self._peaks_in_validation,
             batches_run=state.passes,
@@ -180,6 +184,9 @@ class FastForward:
     def _note_peak(self, in_validation: bool) -> None:
         if (peak := self._watcher.device.peak_bytes() or 0) > 1.02 * self._peak:
             self._peak, self._peaks_in_validation = peak, in_validation
+        is_early = self._ledger.done[UPDATES] <= 1 and self._state.passes <= _FIRST_PASSES
+        if not in_validation and is_early and "validation" not in self._covers:
+            self._first_peak = peak
 
     def _phase(self) -> Phase:
         """Steps are alike until more is trained, another model joins, or the inputs grow."""

@@ -43,9 +43,7 @@ class ScriptToEnd:
             return self._runs.call(LoopSession.run_to_end, counting, seconds)
 
         summary = to_end.summary_of(bench, point, seconds, start)
-        # A fork has the imports behind it.
-        imports = bench.abilities.fresh_start_seconds if bench.session.launcher.forks else 0.0
-        found, peak = to_end.recorded(bench, summary, imports)
+        found, peak = to_end.recorded(bench, summary, bench.session.launcher.import_seconds)
         bench.close()
         found = self._with_counts(found, summary)
         if is_first:

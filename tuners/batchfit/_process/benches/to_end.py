@@ -49,6 +49,7 @@ def recorded(bench: DeviceBench, summary: RunSummary, start_seconds: float) -> R
         bound=cast(Bound | None, summary.bound if summary.samples else "unknown"),
         covers=summary.covers,
         unreached=summary.unreached,
+        later_bytes=summary.later_bytes + summary.gathered_bytes,
         gathered_bytes=summary.gathered_bytes,
         peaks_in_validation=summary.peaks_in_validation or bool(summary.gathered_bytes),
         batches_run=summary.batches_run,
