@@ -33,6 +33,7 @@ def test_the_page_draws_each_raced_setting_and_the_list_has_the_rate(page, servi
 def test_the_form_asks_for_the_rate_of_a_race_and_says_that_it_needs_real_data(page, service):
     page.expected = ["status of 422"]
     visit(page, service, "new")
+    page.get_by_label("Goal", exact=True).select_option("throughput")
     expect(page.get_by_label("Your learning rate today")).to_be_hidden()
     page.get_by_label("Model", exact=True).fill("standin:model")
     page.get_by_label("Goal", exact=True).select_option("learning")

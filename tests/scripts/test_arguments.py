@@ -31,7 +31,7 @@ def setup_of(root, argv, **keys):
 
 
 def line_of(setup):
-    return setup.line(setup.values(Point(24, "as-is"), 1, None), is_here=True)
+    return setup.line(setup.as_it_trains(Point(24, "as-is"), 1, None), is_here=True)
 
 
 @pytest.mark.parametrize(

@@ -67,12 +67,17 @@ def test_a_migrated_databases_answers_are_found_by_their_descriptors(stored, dat
         for pair in _answers(stored):
             report = Jobs(engine).get(pair["answer"]["job_id"]).report
             device = _device_of(pair["answer"], report)
-            (answer,) = _found(engine, pair["spec"], device)
+            spec = pair["spec"]
+            if report.recommendation.command:
+                # It was tuned for throughput, which is no longer what a script asks by default.
+                assert not _found(engine, spec, device)
+                spec |= {"objective": "throughput"}
+            (answer,) = _found(engine, spec, device)
             assert (answer.job_id, answer.reason) == tuple(
                 map(pair["answer"].get, ("job_id", "reason"))
             )
             if stored == SECOND:
-                key = question_key(Spec.load(pair["spec"]), device)
+                key = question_key(Spec.load(spec), device)
                 assert answer.fingerprint == report.fingerprint == fingerprint(key, report.workload)
 
 

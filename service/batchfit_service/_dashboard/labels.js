@@ -10,7 +10,7 @@ export const placeOf = (best) => deviceOf(best) + (best.runtime === "native" ? "
 export const jobLink = (id, title) => h("a", { href: `#${jobPath(id)}` }, title);
 
 /** Those that need no mention give false. */
-export const namedObjective = (objective) => !["auto", "throughput"].includes(objective) && objective.replace("_", " ");
+export const namedObjective = (objective) => !["auto", "throughput"].includes(objective) && objective?.replace("_", " ");
 
 /** A second line in a cell. */
 export const subtext = (text) => text && h("div.small.muted.wraps", null, text);
