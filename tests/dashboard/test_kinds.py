@@ -106,7 +106,7 @@ def test_the_form_offers_and_sends_only_what_applies_and_keeps_the_rest(page, se
     page.get_by_label("Shape of a sample").fill("wrong")
     page.get_by_label("compile").check()
     first = {"model": {"source": "standin:model"}, "dataset": {"inputs": "wrong"}, "mode": "train"}
-    first |= {"options": ["compile"], "objective": "throughput"}
+    first |= {"options": ["compile"], "objective": "auto"}
     assert sent() == first
 
     model.fill("script:train.py")
@@ -122,9 +122,9 @@ def test_the_form_offers_and_sends_only_what_applies_and_keeps_the_rest(page, se
 
     page.reload()
     model.fill("standin:model")
-    goal.select_option("throughput")
+    goal.select_option("auto")
     page.set_viewport_size({"width": 1280, "height": 800})
     assert sent() == first
     goal.select_option("learning")
     button(page, "Start over").click()
-    expect(page.get_by_label("Your learning rate today")).to_be_hidden()
+    expect(goal).to_have_value("auto")

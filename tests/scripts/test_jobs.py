@@ -65,7 +65,8 @@ def test_secrets_reach_the_script_and_the_callers_command_but_no_file(tmp_path, 
 
 def test_a_baseline_that_does_not_fit_gives_way_to_one_that_does(root):
     argv = "--habit swallowing -b 32"
-    report = batchfit.tune("habits.py", argv=argv, root=root, limits={"min_batch_size": 16})
+    limits = {"min_batch_size": 16}
+    report = batchfit.tune("habits.py", argv=argv, root=root, objective="throughput", limits=limits)
     assert (report.trials[0].batch_size, report.trials[0].status) == (32, "oom")
     assert report.recommendation.batch_size == 16
     assert report.recommendation.peak_memory_bytes > 100 * MIB

@@ -146,9 +146,14 @@ def _accepted(job: Job) -> Response:
     return reply(job, 202, {"Location": f"{router.prefix}/{job.id}"})
 
 
+def _as_asked(spec: Spec) -> dict[str, object]:
+    """`auto` asks the same as the objective that it stands for."""
+    return spec._with_objective(spec._objective()).model_dump()
+
+
 def _require_same(job: Job, spec: Spec, resumed_from: str | None) -> None:
     stored = descriptors_of(job.report) if job.report else [job.spec]
-    is_same = spec._masked().model_dump() in [one.model_dump() for one in stored]
+    is_same = _as_asked(spec._masked()) in map(_as_asked, stored)
     if not is_same or job.resumed_from != resumed_from:
         detail = "this Idempotency-Key was used for another descriptor; use a new key"
         raise ApiError(422, "idempotency_key_reused", detail)
