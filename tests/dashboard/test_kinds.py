@@ -122,9 +122,9 @@ def test_the_form_offers_and_sends_only_what_applies_and_keeps_the_rest(page, se
 
     page.reload()
     model.fill("standin:model")
-    goal.select_option("auto")
+    goal.select_option("throughput")
     page.set_viewport_size({"width": 1280, "height": 800})
-    assert sent() == first
+    assert sent() == first | {"objective": "throughput"}
     goal.select_option("learning")
     button(page, "Start over").click()
     expect(goal).to_have_value("auto")
