@@ -138,6 +138,13 @@ def test_a_sign_of_an_unseen_part_keeps_the_users_memory(objective):
     assert "the optimizer never stepped" in result.warnings["run_not_covered"]
 
 
+def test_such_a_sign_gives_the_smallest_size_where_the_limits_rule_out_the_users():
+    program = Program(whole_run={"unreached": ["the optimizer never stepped"]})
+    result = tune(program, "throughput", limits={"min_batch_size": 2 * OWN})
+    assert result.best.batch_size == 2 * OWN
+    assert "the smallest size that your limits allow" in result.warnings["run_not_covered"]
+
+
 def test_a_longer_run_is_not_called_a_gain():
     program = Program(samples=lambda size: 5000 * size, whole_run={"bound": "updates"})
     best = tune(program, "throughput").best

@@ -66,8 +66,10 @@ def warn_of_unreached(history: History) -> Iterator[Note]:
         return
     cause = f"A part of the run may not have been seen: {'; '.join(runs.signs[:_MOST_SIGNS])}."
     is_late = any(OUT_OF_TIME in sign or "limits.time" in sign for sign in runs.signs)
-    if runs.is_capped:
-        own = question.baseline.batch_size
+    own = question.baseline.batch_size
+    if runs.is_capped and runs.safest_size > own:
+        effect = "So the answer is the smallest size that your limits allow, and may need more."
+    elif runs.is_capped:
         effect = f"So the answer needs no more memory than your own batch size of {own}."
     else:
         effect = "It may need more memory; set baseline.batch_size to a size that you know to fit."

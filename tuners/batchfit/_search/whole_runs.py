@@ -58,6 +58,11 @@ class WholeRuns:
         """Whether the answer may need no more memory than the user's own setting."""
         return bool(self.signs) and self._question.knows_baseline
 
+    @property
+    def safest_size(self) -> int:
+        """The user's own, or the smallest allowed if the limits rule that out."""
+        return max(self._question.baseline.batch_size, self._question.sizes.values[0])
+
     def later_memory(self, variant: Variant) -> LaterMemory:
         baseline = self._question.baseline
         extras = self.extras(variant) or self.extras(baseline.variant)
@@ -66,7 +71,7 @@ class WholeRuns:
         if own and own[-1].status in _NO_ROOM and not own[-1].peak_memory_bytes:
             # It left no reading. The next must hold, so that it gives one.
             peaks[own[-1].batch_size] = _UNKNOWN_EXCESS * self._question.memory_budget
-        return LaterMemory(peaks, extras, baseline.batch_size if self.is_capped else math.inf)
+        return LaterMemory(peaks, extras, self.safest_size if self.is_capped else math.inf)
 
     def extras(self, variant: Variant) -> dict[int, float]:
         own = (run for run in self._runs if Point.of(run).variant == variant)
