@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 
 from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
-from batchfit_probe.backends.pytorch.steps import Training
+from batchfit_probe.backends.pytorch.training import Training
 
 # A gradient scaler halves its scale at each skipped step, from 65,536.
 _MOST_ATTEMPTS = 32

@@ -17,7 +17,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from batchfit_probe.backends.learner import ModelLearner
 from batchfit_probe.backends.pytorch.first_gradient import first_gradient
 from batchfit_probe.backends.pytorch.paused.steps import PausedTraining
-from batchfit_probe.backends.pytorch.steps import Training
+from batchfit_probe.backends.pytorch.training import Training
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import refusal
 from batchfit_probe.protocol.race_messages import OwnOptimizer, RunLength, RunPlan

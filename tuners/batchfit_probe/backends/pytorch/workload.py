@@ -21,7 +21,8 @@ from batchfit_probe.backends.pytorch.overlap import overlapped
 from batchfit_probe.backends.pytorch.paused.steps import PausedTraining
 from batchfit_probe.backends.pytorch.precision import name_of, torch_dtype
 from batchfit_probe.backends.pytorch.sources import read_source, synthetic_data
-from batchfit_probe.backends.pytorch.steps import Inference, TorchSteps, Training
+from batchfit_probe.backends.pytorch.steps import Inference, TorchSteps
+from batchfit_probe.backends.pytorch.training import Training
 from batchfit_probe.backends.steps import Context, few_samples
 from batchfit_probe.data.spread import Spread
 from batchfit_probe.numerics.precision import Precision

@@ -12,7 +12,7 @@ import torch
 from batchfit_probe.backends.pytorch.flops import counting_flops
 from batchfit_probe.backends.pytorch.paused.loop import PausedLoop
 from batchfit_probe.backends.pytorch.paused.update_timer import UpdateTimer
-from batchfit_probe.backends.pytorch.steps import Training
+from batchfit_probe.backends.pytorch.training import Training
 from batchfit_probe.backends.steps import Steps
 from batchfit_probe.loops.events import Backward, Event
 from batchfit_probe.numerics.precision import Precision

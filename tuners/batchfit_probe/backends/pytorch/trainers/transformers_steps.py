@@ -13,9 +13,9 @@ import torch
 from batchfit_probe.backends import record
 from batchfit_probe.backends.pytorch import batches
 from batchfit_probe.backends.pytorch.size_fields import SizeFields
-from batchfit_probe.backends.pytorch.steps import Training
 from batchfit_probe.backends.pytorch.trainers.steps import TrainerSteps
 from batchfit_probe.backends.pytorch.trainers.transformers_train import Train, adapt, size_fields_of
+from batchfit_probe.backends.pytorch.training import Training
 from batchfit_probe.data.structures import count_bytes, mapped
 
 
