@@ -38,6 +38,8 @@ Purpose = Literal[
 ]
 StopReason = Literal["converged", "time_limit", "cancelled", "failed"]
 Options = dict[str, bool | int]
+# The statuses of a trial that did not fit.
+NO_ROOM = ("oom", "over_budget")
 
 
 class Latency(Record):

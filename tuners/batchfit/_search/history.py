@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from batchfit._records.trial import Trial
+from batchfit._records.trial import NO_ROOM, Trial
 from batchfit._search.bench import Point, Variant
 from batchfit._search.generation_rates import at_real_lengths
 from batchfit._search.option_history import OptionHistory
@@ -22,7 +22,6 @@ from batchfit._search.statistics import steady_log_rate, step_noise
 from batchfit._search.variant_history import (
     DOUBTFUL,
     LONG,
-    NO_ROOM,
     PASSED,
     UNTIMED,
     VariantHistory,

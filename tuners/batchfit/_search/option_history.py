@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from batchfit._records.trial import Trial
+from batchfit._records.trial import NO_ROOM, Trial
 from batchfit._search.bench import Variant
 from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
-from batchfit._search.variant_history import LONG, NO_ROOM, VariantHistory
+from batchfit._search.variant_history import LONG, VariantHistory
 from batchfit._search.whole_runs import LaterMemory
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 
-from batchfit._records.trial import Trial
+from batchfit._records.trial import NO_ROOM, Trial
 from batchfit._search.bench import Point, Variant
 from batchfit._search.latencies import latency_limits
 from batchfit._search.policy import SearchPolicy
@@ -24,7 +24,6 @@ LONG = ("confirm", "baseline", "comparison", "repeat")
 ISOLATED = (*LONG, "option")
 # The purposes of trials that time no steps. Of these, only a lack of memory rules a point out.
 UNTIMED = ("whole_run", "training_test")
-NO_ROOM = ("oom", "over_budget")
 
 
 class VariantHistory:

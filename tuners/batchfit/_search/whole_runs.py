@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchfit._records.trial import Trial
+from batchfit._records.trial import NO_ROOM, Trial
 from batchfit._search.bench import Point, Variant
 from batchfit._search.question import Question
 
@@ -18,7 +18,6 @@ _SAME_WORK = 1.15
 _PEAK_NOISE = 1.03
 # A run that was stopped for its memory is taken to have needed this many budgets.
 _UNKNOWN_EXCESS = 2
-_NO_ROOM = ("oom", "over_budget")
 
 
 class LaterMemory(NamedTuple):
@@ -68,7 +67,7 @@ class WholeRuns:
         extras = self.extras(variant) or self.extras(baseline.variant)
         own = [run for run in self._runs if Point.of(run).variant == variant]
         peaks = {run.batch_size: run.peak_memory_bytes for run in own if run.peak_memory_bytes}
-        if own and own[-1].status in _NO_ROOM and not own[-1].peak_memory_bytes:
+        if own and own[-1].status in NO_ROOM and not own[-1].peak_memory_bytes:
             # It left no reading. The next must hold, so that it gives one.
             peaks[own[-1].batch_size] = _UNKNOWN_EXCESS * self._question.memory_budget
         return LaterMemory(peaks, extras, self.safest_size if self.is_capped else math.inf)
@@ -112,7 +111,7 @@ class WholeRuns:
 
     @staticmethod
     def _lacks_room(run: Trial | None) -> bool:
-        return run is not None and run.status in _NO_ROOM
+        return run is not None and run.status in NO_ROOM
 
 
 def _along(readings: Mapping[int, float], size: int) -> float:
@@ -127,4 +126,4 @@ def _signs_in(run: Trial) -> list[str]:
     if run.whole_run:
         return run.whole_run.unreached
     cause = (run.message or run.status).partition("\n")[0]
-    return [] if run.status in _NO_ROOM else [f"the run to its end did not finish ({cause})"]
+    return [] if run.status in NO_ROOM else [f"the run to its end did not finish ({cause})"]
