@@ -64,6 +64,7 @@ def hurry(monkeypatch, policy=BRIEF):
     brief = SimpleNamespace(resolve=functools.partial(Question.resolve, policy=policy))
     monkeypatch.setattr("batchfit._tuning.device_run.Question", brief)
     monkeypatch.setattr("batchfit._tuning.opening.Launcher", SharedLauncher)
+    monkeypatch.setattr("batchfit._process.benches.script_to_end.SHORT_RUN_SECONDS", 0)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,19 @@ def test_the_length_and_the_later_memory_are_found(
     assert [*run.counts] == [f"--{word}-steps" for word in counts]
 
 
+@pytest.mark.as_shipped
+def test_a_short_run_counts_what_happens_as_python_exits(project_of, tmp_path):
+    source = (PROGRAMS / "sliced_epochs.py").read_text()
+    source += "import atexit, time\natexit.register(time.sleep, 60)\n"
+    (tmp_path / "exits.py").write_text(source)
+    (tmp_path / "parts.py").write_text((PROGRAMS / "parts.py").read_text())
+    with project_of("exits.py", source=tmp_path).bench([]) as bench:
+        bench.load()
+        run = bench.run_to_end(OWN, 1, None, 120).whole_run
+        imports = bench.session.launcher.import_seconds
+    assert run.other_seconds > imports + 3
+
+
 def test_what_is_built_and_never_used_is_a_sign(project_of, tmp_path):
     source = (PROGRAMS / "metric_unfreezing.py").read_text()
     source += "spare = DataLoader(rows(8))\ntorch.optim.SGD(Model().parameters(), 0.1)\n"

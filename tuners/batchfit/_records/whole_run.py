@@ -18,7 +18,7 @@ class WholeRun(Record):
     total_updates: int | None = None
     """How many optimizer steps that takes."""
     other_seconds: float
-    """All but the steps: start-up, validation and saving."""
+    """All but the steps: start-up, validation, saving and the exit."""
     step_factor: float = 1.0
     """The time of a mean step over that of the first ones, which the other trials time."""
     bound: Bound | None = None

@@ -171,6 +171,10 @@ class LoopSession(DeviceSession):
         assert self._fast_forward is not None
         return self._fast_forward.summary(counting, obstacle)
 
+    def exit(self) -> None:
+        """After `run_to_end` has reached the end. The probe's death is the only reply."""
+        self._thread.let_exit()
+
     def epoch_samples(self) -> int | None:
         return self._timer.epoch_samples
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import queue
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -56,7 +58,17 @@ class ScriptThread:
         except BaseException as error:
             self.end(_failure_of(error))
         self.has_ended = True
-        self.end(None)
+        if os.getpid() != self._pid:
+            os._exit(0)
+        self._on_end()
+        self.pause()
+        gc.unfreeze()
+        sys.exit()
+
+    def let_exit(self) -> NoReturn:
+        """For the session, once the script has ended: the process ends as Python would end it."""
+        self._go.release()
+        _stay()
 
     def pause(self) -> None:
         self._stops.put(None)
@@ -67,8 +79,7 @@ class ScriptThread:
             os._exit(1 if failure else 0)
         self._on_end()
         self._stops.put(failure)
-        while True:
-            time.sleep(3600)
+        _stay()
 
     def raised(self, error: BaseException) -> None:
         """A lack of memory ends the script, even if it would have caught that."""
@@ -79,6 +90,11 @@ class ScriptThread:
         is_own = os.getpid() == self._pid
         if may_be_memory and is_own and (failure := classify(error)).status == "oom":
             self.end(failure)
+
+
+def _stay() -> NoReturn:
+    while True:
+        time.sleep(3600)
 
 
 def _failure_of(error: BaseException) -> Failure:

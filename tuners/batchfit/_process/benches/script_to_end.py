@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,11 +12,17 @@ from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._process.timeouts import timeout
 from batchfit._records.trial import Trial
 from batchfit._records.whole_run import WholeRun
 from batchfit._search.bench import Point, RunToEnd
 from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
+from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.loop_session import LoopSession
+
+# Python takes about a second to unload a framework, which matters only to a run shorter than this.
+SHORT_RUN_SECONDS = 120
+_LONGEST_EXIT_SECONDS = 3
 
 
 class ScriptToEnd:
@@ -25,6 +33,7 @@ class ScriptToEnd:
     ) -> None:
         self._bench, self._script, self._runs, self._survey = bench, script, runs, survey
         self._knows_counts = False
+        self._exit_seconds = 0.0
 
     def recall(self, earlier: Sequence[Trial]) -> None:
         if first := next((trial.whole_run for trial in earlier if trial.whole_run), None):
@@ -43,12 +52,26 @@ class ScriptToEnd:
             return self._runs.call(LoopSession.run_to_end, counting, seconds)
 
         summary = to_end.summary_of(bench, point, seconds, start)
-        found, peak = to_end.recorded(bench, summary, bench.session.launcher.import_seconds)
+        # A probe that is not forked has made its imports before the script's clock began, too.
+        imports = bench.session.launcher.import_seconds or bench.abilities.fresh_start_seconds
+        found, peak = to_end.recorded(bench, summary, imports)
+        found = self._with_exit(found, point)
         bench.close()
         found = self._with_counts(found, summary)
         if is_first:
             self._follow_counts(found)
         return RunToEnd(found, peak)
+
+    def _with_exit(self, found: WholeRun, point: Point) -> WholeRun:
+        """The exit is timed once, after the first run that is short enough for it to matter."""
+        session, batches = self._bench.session, (found.total_samples or 0) / point.batch_size
+        seconds = found.other_seconds + batches * self._bench.timeouts.step_seconds.get(point, 0)
+        if batches and seconds < SHORT_RUN_SECONDS and not self._exit_seconds:
+            start = time.monotonic()
+            with contextlib.suppress(Failure), session.watching(timeout(_LONGEST_EXIT_SECONDS)):
+                session.call(LoopSession.exit)
+            self._exit_seconds = time.monotonic() - start
+        return found._replace(other_seconds=found.other_seconds + self._exit_seconds)
 
     def _with_counts(self, found: WholeRun, summary: RunSummary) -> WholeRun:
         if found.bound == "environment_steps" or not self._script.trains:
