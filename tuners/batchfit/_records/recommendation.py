@@ -167,7 +167,7 @@ class SettingChange(Record):
     after: bool | int | float | str
     """What the answer sets it to."""
     where: str
-    """The flag that holds it."""
+    """The flag that holds it, or its file and line, as in `train.py:12`."""
 
 
 class Recommendation(Record):
@@ -280,10 +280,13 @@ class Recommendation(Record):
     """For a script: the shares of the watched time that are not in the rate, as `validation`,
     `saving` and `between_epochs`. Start-up is not watched time."""
     changes: list[SettingChange] | None = None
-    """For a script: how `command` differs from the way that you run it."""
+    """For a script: how `command` and `patch` differ from the way that you run it."""
     command: str | None = None
     """For a script: the shell line that runs it with this setting, from `root`. Tokens and
     passwords are masked, except in this attribute of the Python caller who supplied them."""
+    patch: str | None = None
+    """For a script: the changes to its files, as a unified diff against `root` that `git apply`
+    takes. Null when `command` says everything."""
     reason: str
     """The answer in a sentence."""
 

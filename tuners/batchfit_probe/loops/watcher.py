@@ -15,6 +15,7 @@ from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.counting import FEW_UPDATES
 from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
+from batchfit_probe.loops.sketching import StepSketch
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo
 
@@ -89,6 +90,10 @@ class Watcher(ABC):
         self.has_run_model = False
         # Set for a run of a race.
         self.losses: Losses | None = None
+        # Set, with `losses`, for a start whose results are compared with another's.
+        self.sketch: StepSketch | None = None
+        # The learning rates that the program's optimizers were made with. Of a schedule, its peak.
+        self.first_rates: list[float] = []
         # Whether a model or a backward pass is running.
         self.is_inside = False
         # The parts of a whole run that only the watcher can tell were seen.

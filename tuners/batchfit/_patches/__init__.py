@@ -1,0 +1,1 @@
+"""Unified diffs of a user's files: making one, and applying it."""
