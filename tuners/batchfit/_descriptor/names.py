@@ -12,7 +12,10 @@ from batchfit._descriptor.bounds import short
 from batchfit._descriptor.schemes import PythonScheme, Scheme
 from batchfit._descriptor.script_scheme import ScriptScheme
 from batchfit_probe import registry
+from batchfit_probe.options import OPTIONS
 
+# What a trial may change in a script.
+SETTINGS = ("batch_size", "accumulation_steps", "dtype", "learning_rate", *OPTIONS)
 # Highest precision first: the order in which ties are broken.
 DTYPES = ("fp64", "as-is", "fp32", "tf32", "bf16", "fp16", "bf16-true", "fp16-true")
 _GPU_KINDS = ("cuda", "rocm", "xpu", *registry.masks())

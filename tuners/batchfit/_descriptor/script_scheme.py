@@ -21,7 +21,7 @@ class ScriptScheme(Scheme):
                 fix = "arguments go in argv"
                 raise ValueError(f"expected script:-m MODULE, got {target!r}; {fix}")
             return " ".join(words), ""
-        if target.endswith((".sh", ".ipynb")) or ".py " in target or target.startswith("-"):
+        if target.endswith(".sh") or ".py " in target or target.startswith("-"):
             fix = "name one, and put its arguments in argv"
             raise ValueError(f"{target!r} is no Python file; {fix}")
         return target, ""

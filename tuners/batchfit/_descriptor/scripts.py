@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from batchfit._descriptor.names import SETTINGS
 from batchfit._descriptor.sections import conflict
-from batchfit_probe.options import OPTIONS
 
-_PLACEHOLDERS = ("batch_size", "accumulation_steps", "dtype", "learning_rate", *OPTIONS)
 _IN_BRACES = re.compile(r"(?<![$\w])\{([\w-]+)\}")
 # A whole argument, or all that follows its `=`.
 _WHOLE_VALUE = re.compile(r"(?:[^{}]*=)?\{([\w-]{1,40})\}")
@@ -23,7 +22,7 @@ RATE = re.compile(r"(?<!\$)\{learning_rate\}")
 
 
 def check_placeholders(keys: Mapping[str, Any]) -> None:
-    """Each placeholder needs a value, and each key that varies a setting needs its placeholder."""
+    """Each must be spelled rightly, and have a value."""
     argv = keys.get("model.argv", [])
     named = {name for word in argv for name in _IN_BRACES.findall(word)}
     _refuse_misspellings(argv)
@@ -31,20 +30,6 @@ def check_placeholders(keys: Mapping[str, Any]) -> None:
     if "learning_rate" in named and not is_given and keys.get("objective") in _FIXED_RATE:
         fix = "write the rate in its place, or set baseline.learning_rate"
         raise conflict("model.argv", f"{{learning_rate}} has no value; {fix}")
-    asked = keys.get("options", [])
-    if asked == "auto":
-        asked = [] if named & OPTIONS.keys() else ["compile"]
-    for name in (name for name in asked if name not in named):
-        fix = f"put a placeholder after its flag, as in `--{name} '{{{name}}}'`, or remove this key"
-        raise conflict("options", f"a script switches its own options on; {fix}")
-    for key in ("dtypes", "baseline.dtype"):
-        if "dtype" not in named and keys.get(key) not in (None, "as-is", ["as-is"]):
-            fix = "put {dtype} in its arguments, as in `--precision '{dtype}'`, or remove this key"
-            raise conflict(key, f"the script chooses its own precision; {fix}")
-
-
-def takes_rate(argv: Iterable[str]) -> bool:
-    return any(map(RATE.search, argv))
 
 
 def unescaped(word: str) -> str:
@@ -64,7 +49,7 @@ def _meant(name: str) -> str | None:
     """The placeholder that it spells, rightly or not. One word is near many everyday words, as
     `dtype` is to `type`, so it must have the same letters."""
     letters = re.sub("[-_]", "", name.lower())
-    for known in _PLACEHOLDERS:
+    for known in SETTINGS:
         own = known.replace("_", "")
         is_near = "_" in known and difflib.get_close_matches(letters, [own], 1, _LEAST_LIKENESS)
         if is_near or (letters[:1] == own[0] and sorted(letters) == sorted(own)):

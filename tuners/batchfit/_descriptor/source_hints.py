@@ -6,7 +6,7 @@ import re
 from pathlib import PurePath
 
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".h5", ".pkl")
-_SCHEMES = {".keras": "keras", ".onnx": "onnx", ".py": "script"}
+_SCHEMES = {".keras": "keras", ".onnx": "onnx", ".py": "script", ".ipynb": "script"}
 _DESCRIPTORS = (".yaml", ".yml", ".json", ".toml")
 
 
@@ -17,8 +17,6 @@ def for_file(path: str) -> str | None:
         return (
             "weights alone cannot be run; name a function that builds the model, python:FILE:NAME"
         )
-    if suffix == ".ipynb":
-        return "in a notebook, call batchfit.tune(model=model, dataset=dataset)"
     return f"did you mean {_SCHEMES[suffix]}:{path}?" if suffix in _SCHEMES else None
 
 

@@ -95,7 +95,8 @@ class Spec(Section):
     """Whether to use `torch.compile`, XLA or MindSpore's graph mode."""
     options: Literal["auto"] | list[str] = []  # noqa: RUF012
     """Settings to try beside the batch size and dtype: `channels_last`, `fused_optimizer`,
-    `threads`, `checkpointing` and `compile`. `auto` takes all that apply."""
+    `threads`, `checkpointing` and `compile`. `auto` takes all that apply. A script's loader gets
+    `workers`, `pin_memory` and `prefetch_factor` unasked."""
     device: str | Annotated[list[str], Field(max_length=16)] = "auto"
     """`auto`, an id such as `cuda:0`, or words of a GPU's name. A list or `all` compares them."""
     dtypes: Literal["auto"] | list[str] = "auto"
@@ -155,7 +156,7 @@ class Spec(Section):
         elif not isinstance(source, str | os.PathLike):
             fix = "pass a live object by name: batchfit.tune(model=...) or (trainer=...)"
             raise SpecError([("", f"a {type(source).__name__} is not a descriptor; {fix}")])
-        elif os.fspath(source).endswith(".py") and not re.match(r"\w+:", os.fspath(source)):
+        elif os.fspath(source).endswith((".py", ".ipynb")) and not re.match(r"\w+:", os.fspath(source)):
             data = {"model": f"script:{os.fspath(source)}"}
         elif isinstance(source, str) and ":" in source and not os.path.isfile(source):  # noqa: PTH113
             data = {"model": source}

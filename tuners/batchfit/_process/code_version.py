@@ -20,7 +20,7 @@ from batchfit_probe.project.packages import installed, search_path
 from batchfit_probe.protocol.messages import ModelInfo, refusal
 
 # A model, or a real run beside the job, may write to its other files, such as logs.
-_CODE_SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".gin")
+_CODE_SUFFIXES = (".py", ".ipynb", ".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".gin")
 _MOST_FILES = 6000
 
 
@@ -50,7 +50,7 @@ class CodeVersion:
             raise _changed(f"{', '.join(changed) or 'The model'} (it had {sizes})")
         self._parameters = model.parameters
         self._note_packages(model)
-        code = sorted(item for item in self.files.items() if item[0].endswith(".py"))
+        code = sorted(item for item in self.files.items() if item[0].endswith((".py", ".ipynb")))
         self.digest = self.digest or hashlib.sha256(repr(code).encode()).hexdigest()[:12]
 
     def described(self, model: ModelInfo) -> ModelInfo:

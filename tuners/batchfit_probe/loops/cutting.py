@@ -43,6 +43,8 @@ class LoopStep(NamedTuple):
     # The counted loader's, and the batches that it has read ahead.
     epoch: Epoch | None
     waiting: Sequence[Event]
+    # The part of `seconds` in which the loop waited for the counted loader.
+    waited: float = 0.0
 
 
 class Cut(NamedTuple):
@@ -83,18 +85,21 @@ def cut(events: Sequence[Event], counting: Counting) -> Cut:
         last = update.events[-1]
         ended = last.ended if isinstance(last, Forward) else last.time
         first = next(iter(update.anchored or update.passes), Pass(0, []))
+        took = max(ended - start - sum(seconds.values()), 1e-9)
+        waited = sum(fetched.seconds for fetched in given.taken if not fetched.in_background)
         steps.append(
             LoopStep(
                 update.end,
                 len(counts),
                 sum(counts),
-                max(ended - start - sum(seconds.values()), 1e-9),
+                took,
                 dict(seconds),
                 math.ceil(len(counts) / max(passes, 1)),
                 batch,
                 first.calls,
                 given.taken[-1].epoch if given.taken else None,
                 given.waiting,
+                min(waited, took),
             )
         )
         start, seconds, passes = ended, Counter(), 0

@@ -26,6 +26,7 @@ class Epoch(NamedTuple):
     workers: int = 0
     # How many batches the workers prepare ahead.
     read_ahead: int = 0
+    pins_memory: bool = False
 
 
 class EpochOpened(NamedTuple):
@@ -45,6 +46,8 @@ class Fetched(NamedTuple):
     position: int
     # A thread other than the loop's asked, so the moment says nothing about the step.
     in_background: bool = False
+    # How long it took to give it.
+    seconds: float = 0.0
 
 
 class EpochClosed(NamedTuple):

@@ -44,6 +44,7 @@ class Totals:
     batches: int = 0
     samples: int = 0
     seconds: float = 0.0
+    waited: float = 0.0
     left_out: Counter[str] = field(default_factory=Counter)
     cpu_seconds: float = 0.0
     # By `time.monotonic`.
@@ -54,6 +55,7 @@ class Totals:
         self.batches += step.batches
         self.samples += step.samples
         self.seconds += step.seconds
+        self.waited += step.waited
         self.left_out.update(step.left_out)
 
 

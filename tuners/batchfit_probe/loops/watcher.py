@@ -15,6 +15,7 @@ from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.counting import FEW_UPDATES
 from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
+from batchfit_probe.loops.outline import OutlineRecorder, Work
 from batchfit_probe.loops.sketching import StepSketch
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo
@@ -94,6 +95,8 @@ class Watcher(ABC):
         self.sketch: StepSketch | None = None
         # The learning rates that the program's optimizers were made with. Of a schedule, its peak.
         self.first_rates: list[float] = []
+        # Set for the start that shows how the program is written.
+        self.outline: OutlineRecorder | None = None
         # Whether a model or a backward pass is running.
         self.is_inside = False
         # The parts of a whole run that only the watcher can tell were seen.
@@ -143,6 +146,13 @@ class Watcher(ABC):
     def split_batches(self, size: int) -> None:  # noqa: B027
         """From now on the program gets its batches in parts of this size, if that can be done."""
 
+    def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
+        """With `outline`: the `subject` of its loader, and why workers would change its data."""
+        return None
+
+    def forbid_workers_on_streams(self, workers: int) -> None:  # noqa: B027
+        """For a start whose loaders were given so many, which may have reached others too."""
+
     def unused_parts(self) -> list[str]:
         """What the program has built and never used, each as a clause."""
         return []
@@ -156,6 +166,10 @@ class Watcher(ABC):
     def holding_workers(self) -> Iterator[None]:
         """While the loop waits for the tuner, its loaders must not get ahead."""
         yield
+
+    def _note_line(self, work: Work) -> None:
+        if self.outline:
+            self.outline.note(work, place())
 
     def _before_model(self) -> None:
         if not self.has_run_model:

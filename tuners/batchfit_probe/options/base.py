@@ -14,6 +14,18 @@ from batchfit_probe.protocol.messages import Failure
 DOES_NOT_APPLY = "it does not apply: "
 
 
+class Loader(NamedTuple):
+    """The `DataLoader` that feeds a script's steps."""
+
+    workers: int
+    prefetch_factor: int
+    pin_memory: bool
+    # The share of a step that waits for it.
+    waiting: float = 0.0
+    # How many workers the host's memory has room for.
+    room: int = 0
+
+
 class Place(NamedTuple):
     """What is known of a job before its model is built."""
 
@@ -24,6 +36,7 @@ class Place(NamedTuple):
     # How many threads the framework takes by itself, and how many cores the job may use.
     threads: int
     cores: int
+    loader: Loader | None = None
 
 
 class Parts(NamedTuple):
@@ -32,6 +45,7 @@ class Parts(NamedTuple):
     framework: str
     models: Sequence[Any]
     optimizers: Sequence[Any] = ()
+    loader: Loader | None = None
 
 
 class Option(ABC):
@@ -44,6 +58,8 @@ class Option(ABC):
     saves_memory: ClassVar[bool] = False
     # Every trial compiles the model before its first step.
     compiles: ClassVar[bool] = False
+    # It changes how batches are read, and nothing that is computed. A script gets it unasked.
+    feeds: ClassVar[bool] = False
     # What was seen when `took_effect` is false.
     without_effect: ClassVar[str]
 

@@ -196,6 +196,8 @@ class Block:
     seconds_at_limit: tuple[float, float, float] | None = None
     # The tuner adds it; see `Timing`.
     host_speed: float | None = None
+    # For a watched loop with a loader: the part of `seconds` that waited for it.
+    wait_seconds: float | None = None
     # For a watched loop: the time between these steps that is not in `seconds`, by its reason.
     left_out_seconds: dict[str, float] | None = None
 

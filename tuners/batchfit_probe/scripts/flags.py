@@ -1,11 +1,10 @@
-"""Tells by their names what a script's flags are for."""
+"""Tells by their names what a script's flags and constants are for."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-
-from batchfit_probe.scripts.messages import Flag
+from typing import Protocol, TypeVar
 
 _BATCH = re.compile(r"(^|_)((mini|micro)?_?batch_?(size|sz)|m?bsz?)(_|$)|(^|_)(mini)?batch$|^b$")
 _EVALUATION = {"eval", "evaluation", "test", "testing", "val", "valid", "validation", "dev"}
@@ -26,60 +25,86 @@ _SCHEDULE = re.compile(r"warm_?up|decay|anneal|milestone|start|after|until|freez
 _INTERVAL = re.compile(r"(^|_)(eval|val|test|sav|checkpoint|ckpt|snapshot|sampl)")
 
 
+class Named(Protocol):
+    """A flag, or any other place that holds a value."""
+
+    @property
+    def meaning(self) -> str: ...
+
+    @property
+    def value(self) -> bool | int | float | str | None: ...
+
+    @property
+    def takes_integer(self) -> bool: ...
+
+
+_N = TypeVar("_N", bound=Named)
+
+
 def _snake(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_")
 
 
-def _words(flag: Flag) -> set[str]:
-    return set(_snake(flag.meaning).split("_"))
+def _words(named: Named) -> set[str]:
+    return set(_snake(named.meaning).split("_"))
 
 
-def names_batch_size(name: str) -> bool:
-    return bool(_BATCH.search(snake := _snake(name))) and snake not in ("b", "batch", "minibatch")
+def own_name(named: Named) -> str:
+    """In snake case, and without the sections that it lies in."""
+    return _snake(named.meaning.rpartition(".")[2])
 
 
-def batch_like(flags: Iterable[Flag]) -> list[Flag]:
-    """Every flag that names the size of some batch."""
-    named = (f for f in flags if f.takes_integer and _BATCH.search(_snake(f.meaning)))
-    return [f for f in named if not (_snake(f.meaning).endswith("batch") and _words(f) & _NO_SIZE)]
+def count_of(named: Named) -> int | None:
+    """Its value, if that is a whole number above zero."""
+    return named.value if type(named.value) is int and named.value > 0 else None
 
 
-def batch_candidates(flags: Iterable[Flag], trains: bool) -> list[Flag]:
-    """The flags that may set the batch of the steps that are timed."""
-    other = _EVALUATION if trains else {"train", "training"}
-    found = [flag for flag in batch_like(flags) if not _words(flag) & other]
-    found = [flag for flag in found if _snake(flag.meaning) != "b"] or found
-    found = [flag for flag in found if not _words(flag) & _DERIVED] or found
-    return [flag for flag in found if flag.value is not None] or found
+def is_for_others(named: Named, trains: bool) -> bool:
+    """Whether it is named for other steps than those that are timed."""
+    words, training = _words(named), {"train", "training"}
+    return bool(words & _EVALUATION and not words & training if trains else words & training)
 
 
-def accumulation_candidates(flags: Iterable[Flag]) -> list[Flag]:
-    named = (f for f in flags if f.takes_integer and _ACCUMULATION.search(_snake(f.meaning)))
-    return [flag for flag in named if not _words(flag) & _EVALUATION]
+def batch_like(places: Iterable[_N]) -> list[_N]:
+    """Every one that names the size of some batch."""
+    named = (p for p in places if p.takes_integer and _BATCH.search(_snake(p.meaning)))
+    return [p for p in named if not (_snake(p.meaning).endswith("batch") and _words(p) & _NO_SIZE)]
 
 
-def rate_candidates(flags: Iterable[Flag]) -> list[Flag]:
-    rates = (flag for flag in flags if isinstance(flag.value, int | float) and flag.value > 0)
-    return [flag for flag in rates if _RATE.fullmatch(_snake(flag.meaning))]
+def batch_candidates(places: Iterable[_N], trains: bool) -> list[_N]:
+    """Those that may set the batch of the steps that are timed, by the likeliest kind of name."""
+    found = [place for place in batch_like(places) if not is_for_others(place, trains)]
+    found = [place for place in found if _snake(place.meaning) != "b"] or found
+    found = [place for place in found if not _words(place) & _DERIVED] or found
+    return [place for place in found if place.value is not None] or found
 
 
-def names_total_steps(flag: Flag) -> bool:
-    return bool(_TOTAL.fullmatch(_snake(flag.meaning)))
+def accumulation_candidates(places: Iterable[_N]) -> list[_N]:
+    named = (p for p in places if p.takes_integer and _ACCUMULATION.search(own_name(p)))
+    return [place for place in named if not _words(place) & _EVALUATION]
 
 
-def names_schedule(flag: Flag, in_steps: bool) -> bool:
+def rate_candidates(places: Iterable[_N]) -> list[_N]:
+    rates = (p for p in places if type(p.value) in (int, float) and float(p.value or 0) > 0)
+    return [place for place in rates if _RATE.fullmatch(own_name(place))]
+
+
+def names_total_steps(named: Named) -> bool:
+    return bool(_TOTAL.fullmatch(own_name(named)))
+
+
+def names_schedule(named: Named, in_steps: bool) -> bool:
     """`in_steps` asks that the name also says so, as `warmup_steps` does."""
-    name = _snake(flag.meaning)
+    name = own_name(named)
     says_steps = re.search(rf"(^|_){_STEPS}(_|$)", name)
     return bool(_SCHEDULE.search(name) and "epoch" not in name and (says_steps or not in_steps))
 
 
-def names_interval(flag: Flag) -> bool:
+def names_interval(named: Named) -> bool:
     """Of evaluating or saving. Others, such as a critic's, belong to the method."""
-    return bool(_INTERVAL.search(name := _snake(flag.meaning))) and "epoch" not in name
+    return bool(_INTERVAL.search(name := _snake(named.meaning))) and "epoch" not in name
 
 
-def length_flags(flags: Iterable[Flag]) -> list[Flag]:
+def lengths(places: Iterable[_N]) -> list[_N]:
     """Those that say how long the script runs."""
-    counts = (flag for flag in flags if isinstance(flag.value, int) and flag.value > 0)
-    return [flag for flag in counts if _LENGTH.search(_snake(flag.meaning))]
+    return [place for place in places if count_of(place) and _LENGTH.search(own_name(place))]

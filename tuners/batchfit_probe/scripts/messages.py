@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from batchfit_probe.fast_forward.messages import FastForwardPlan
+from batchfit_probe.loops.outline import Outline
+from batchfit_probe.loops.sketching import SketchPlan
+from batchfit_probe.options.base import Loader
 from batchfit_probe.protocol.messages import WarmUp
 
 # Failure codes that the tuner acts on.
@@ -16,17 +19,20 @@ class Flag:
     """One option of the script's parser, with the value that it got."""
 
     names: list[str]
-    value: int | float | str | None
+    value: bool | int | float | str | None
     takes_integer: bool
     choices: list[str] = field(default_factory=list)
     # It must come before a subcommand, or before an argument that takes all the rest.
     goes_first: bool = False
     # What the script calls its value.
     variable: str = ""
+    # It takes no value, and turns something on.
+    is_switch: bool = False
 
     @property
     def name(self) -> str:
-        return max(self.names, key=len) if self.names[0][:2] != "--" else self.names[0]
+        is_short = self.names[0][:1] == "-" and self.names[0][:2] != "--"
+        return max(self.names, key=len) if is_short else self.names[0]
 
     @property
     def meaning(self) -> str:
@@ -53,6 +59,19 @@ class Launch:
     seeds: list[int] = field(default_factory=list)
     # Set to take the script to its end, skipping most of its steps.
     fast_forward: FastForwardPlan | None = None
+    # Set, with `seeds`, to sample the results of a step.
+    sketch: SketchPlan | None = None
+    # The patched files by their paths from the root. Each character stands for one byte.
+    files: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Started:
+    """What a start has shown by its parser, or else by its model's first call."""
+
+    flags: list[Flag]
+    # The files that it has imported or read.
+    files: list[str]
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,10 @@ class FirstSteps:
     drops_last: bool
     # Those of the launch's options that the steps really ran with.
     options: list[str] = field(default_factory=list)
+    # The optimizers' learning rates, the number of weights, and the model's input.
+    rates: list[float] = field(default_factory=list)
+    parameters: int = 0
+    shapes: list[list[int]] = field(default_factory=list)
 
     @property
     def batch_size(self) -> int:
@@ -93,3 +116,9 @@ class Observed:
     period: int
     has_short_epochs: bool | None
     has_ended: bool
+    # The files that it has imported or read, and the lines that do its work.
+    files: list[str]
+    outline: Outline
+    # The loader that feeds the steps, and why workers would change what it gives.
+    loader: Loader | None
+    why_no_workers: str | None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import linecache
 import os
 import pkgutil
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -18,6 +19,8 @@ from batchfit_probe.hooks import on_audit, wrap
 from batchfit_probe.project import packages
 from batchfit_probe.project.places import Places
 from batchfit_probe.project.watching import Watch
+from batchfit_probe.scripts.notebook_shell import NotebookShell
+from batchfit_probe.scripts.notebooks import is_notebook, lines_of, python_source
 from batchfit_probe.scripts.source import Script
 
 # Slow to import, and safe to fork after.
@@ -41,22 +44,37 @@ def preload(script: Script) -> None:
 
 
 class Program:
-    """`place` gives the path under which the script sees a file."""
+    """`place` gives the path under which the script sees a file. `guards_programs` says whether
+    the file guard also holds for other programs than Python."""
 
     def __init__(
-        self, script: Script, place: Callable[[Path], Path], rewrite: Rewrite | None = None
+        self,
+        script: Script,
+        place: Callable[[Path], Path],
+        rewrite: Rewrite | None = None,
+        guards_programs: bool = False,
     ) -> None:
-        self._script, self._rewrite = script, rewrite
+        self._script, self._rewrite, self._guards_programs = script, rewrite, guards_programs
         self._root, self._folder = place(script.root), place(script.folder)
         self._file = script.file and place(script.file)
         self._top = place(Path("/"))
         # It counts wherever it lies, also in a cache or an installed package.
         self._main = {os.path.relpath(script.file, script.root)} if script.file else set()
 
+    def patch(self, files: Mapping[str, str]) -> None:
+        """Gives this start its own version of some files; see `Launch.files`."""
+        for name, content in files.items():
+            path = self._root / name
+            spare = path.with_name(f".{path.name}.patched")
+            spare.write_bytes(content.encode("latin-1"))
+            spare.chmod(path.stat().st_mode)
+            # Never written in place, which could follow a link to the user's own file.
+            spare.replace(path)
+
     def run(self, argv: list[str], on_caught: Callable[[BaseException], None]) -> None:
         """`on_caught` hears of each exception that the project's own code handles."""
-        os.chdir(self._root)
-        os.environ["PWD"] = str(self._root)
+        os.chdir(folder := self._folder if self._script.is_notebook else self._root)
+        os.environ["PWD"] = str(folder)
         sys.path.insert(0, str(self._folder))
         # A preloaded package must not hide the project's own of the same name, such as `datasets`.
         own = self._script.own_packages()
@@ -75,7 +93,15 @@ class Program:
         sys.modules["__main__"] = main = ModuleType("__main__")
         main.__file__ = str(self._file)
         main.__loader__ = loader = SourceFileLoader("__main__", main.__file__)
+        if self._script.is_notebook:
+            NotebookShell(vars(main), self._guards_programs).install()
         loader.exec_module(main)
+
+    def name_of(self, file: str) -> str | None:
+        """Its path from the root, if it is one of the project's own."""
+        real = self._places.real(file)
+        is_own = self._places.in_project(real) and "-packages/" not in real
+        return self._places.name(real) if is_own and not file.startswith("<") else None
 
     def files(self) -> list[str]:
         """Its code, the small files that it read, the folders that it listed and the files that
@@ -99,7 +125,11 @@ class Program:
         file = os.path.abspath(loader.path)  # noqa: PTH100
         if name != "__main__" and not self._places.in_project(self._places.real(file)):
             return original(loader, name)  # type: ignore[no-any-return]
-        tree = ast.parse(loader.get_data(file), file)
+        source = python_source(Path(file))
+        if is_notebook(file):
+            # A traceback then shows the cell's line.
+            linecache.cache[file] = (0, None, lines_of(str(source)), file)
+        tree = ast.parse(source, file)
         for node in ast.walk(tree):
             if isinstance(node, ast.ExceptHandler):
                 report = ast.parse(f"__import__('sys').audit({_CAUGHT!r})").body[0]

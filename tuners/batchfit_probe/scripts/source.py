@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from batchfit_probe.protocol.job import Job
-from batchfit_probe.scripts.flags import names_batch_size
+from batchfit_probe.scripts.notebooks import is_notebook, python_source
 
 _MAX_FILES = 60
 _TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)")
@@ -42,6 +42,26 @@ class Script:
             self.file = self._find(f"{self.module}.__main__") or self._find(self.module)
         self._files = [self.file] if self.file else []
 
+    @property
+    def is_notebook(self) -> bool:
+        return self.file is not None and is_notebook(self.file)
+
+    def why_unreadable(self) -> str | None:
+        """For a notebook, whose file Python would not complain of."""
+        try:
+            if self.file and self.is_notebook and self.file.is_file():
+                ast.parse(python_source(self.file))
+        except SyntaxError as error:
+            line = (error.text or "").strip()[:80]
+            return f"a cell is not valid Python ({error.msg}): `{line}`; mend or remove it"
+        except (OSError, ValueError) as error:
+            return f"it is not a notebook ({error}); open and save it in Jupyter"
+        return None
+
+    def files(self) -> list[Path]:
+        """Its own, then those of the project that it imports."""
+        return list(self._trees)
+
     def _find(self, module: str, base: Path | None = None) -> Path | None:
         stem = module.replace(".", "/")
         places = [base] if base else [self.folder, self.root, self.root / "src"]
@@ -54,7 +74,7 @@ class Script:
         trees, files = {}, self._files
         for file in files:
             with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-                trees[file] = tree = ast.parse(file.read_bytes())
+                trees[file] = tree = ast.parse(python_source(file))
                 for level, name in _imports(ast.walk(tree)):
                     base = file.parents[min(level, len(file.parents)) - 1] if level else None
                     # Importing a module also runs the packages above it.
@@ -130,19 +150,6 @@ class Script:
         used = {n.id for node in statements for n in ast.walk(node) if isinstance(n, ast.Name)}
         return [] if used.intersection(names) else [n for n in names if not n.startswith("_")]
 
-    def batch_size_constant(self) -> str | None:
-        """Where the code itself holds the size, in words."""
-        for file, tree in self._trees.items():
-            for node in ast.walk(tree):
-                match node:
-                    case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                        ast.Name(name), _, value
-                    ):
-                        text = ast.unparse(value) if value else ""
-                        if names_batch_size(name) and (text.isdecimal() or "env" in text):
-                            return f"line {node.lineno} of {file.name} sets {name}"
-        return None
-
     def may_train(self) -> bool:
         """An inference script often imports its model from the file that trains it."""
         own, *others = [_without_texts(tree) for tree in self._trees.values()] or [""]
@@ -156,13 +163,19 @@ def _without_texts(tree: ast.Module) -> str:
     return re.sub(r"""(?s)(\'{3}|"{3}|['"])(\\.|.)*?\1""", "", ast.unparse(tree))
 
 
-def _used_names(tree: ast.Module) -> Iterator[str]:
+def imported_names(tree: ast.Module) -> dict[str, str]:
+    """What each name stands for that an import gives a new meaning."""
     meant: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             meant |= {alias.asname: alias.name for alias in node.names if alias.asname}
         elif isinstance(node, ast.ImportFrom):
             meant |= {a.asname or a.name: f"{node.module or ''}.{a.name}" for a in node.names}
+    return meant
+
+
+def _used_names(tree: ast.Module) -> Iterator[str]:
+    meant = imported_names(tree)
     for node in ast.walk(tree):
         words = []
         while isinstance(node, ast.Attribute):

@@ -18,8 +18,11 @@ from batchfit_probe.loops import goals
 from batchfit_probe.loops.counting import FEW_BATCHES, Counting
 from batchfit_probe.loops.cutting import LoopStep, input_shapes
 from batchfit_probe.loops.losses import Losses
+from batchfit_probe.loops.outline import OutlineRecorder
+from batchfit_probe.loops.sketching import SketchedStep, StepSketch
 from batchfit_probe.loops.timer import Timer, Totals
 from batchfit_probe.loops.watcher import Listener, Watcher
+from batchfit_probe.options.base import Loader
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
 from batchfit_probe.protocol.race_messages import FirstLoss, OwnOptimizer, Trained
 from batchfit_probe.scripts import effects, flags, terminal
@@ -31,10 +34,12 @@ from batchfit_probe.scripts.messages import (
     Flag,
     Launch,
     Observed,
+    Started,
 )
 from batchfit_probe.scripts.parsers import watch_parsers
 from batchfit_probe.scripts.program import Program
 from batchfit_probe.scripts.source import Script
+from batchfit_probe.scripts.structured_parsers import watch_structured_parsers
 from batchfit_probe.serving.device_session import DeviceSession
 from batchfit_probe.serving.script_thread import ScriptThread
 from batchfit_probe.serving.watched_options import WatchedOptions
@@ -64,7 +69,7 @@ class LoopSession(DeviceSession):
         """The main thread's part."""
         self._thread.main(self._run_script)
 
-    def start(self, launch: Launch) -> list[Flag]:
+    def start(self, launch: Launch) -> Started:
         """With `reads_flags`, runs the script until its parser has shown them."""
         self._launch, self._wants_flags = launch, launch.reads_flags
         name = self._framework.runtime().framework
@@ -82,11 +87,16 @@ class LoopSession(DeviceSession):
         if launch.seeds:
             watcher.losses = Losses(*launch.seeds)
             self._training = WatchedTraining(watcher, watcher.losses, self._run_until)
+        watcher.sketch = launch.sketch and StepSketch(launch.sketch)
+        if workers := launch.options.get("workers"):
+            watcher.forbid_workers_on_streams(workers)
         self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
         self._options = WatchedOptions(launch.options, name)
-        if launch.reads_flags:
-            self._thread.resume()
-        return self._flags
+        if not launch.reads_flags:
+            return Started([], [])
+        watcher.outline = OutlineRecorder()
+        self._thread.resume()
+        return Started(self._flags, self._program.files())
 
     def first_steps(self, counting: Counting, patience: float | None) -> FirstSteps:
         """Run until the optimizers' state exists and the loader has no head start. Gives up on a
@@ -107,7 +117,7 @@ class LoopSession(DeviceSession):
         steps = reversed(timer.latest.steps)
         self._full = full = max(steps, key=lambda step: step.samples / step.batches)
         self._dtype = watcher.precision({call.module for call in full.calls})
-        first = timer.history[0]
+        first, shapes = timer.history[0], list(map(list, input_shapes(full)))
         return FirstSteps(
             WarmUp(first.seconds / first.batches, self._device.peak_bytes()),
             trains=bool(timer.trains),
@@ -121,7 +131,10 @@ class LoopSession(DeviceSession):
             dtype=self._dtype,
             dataset_size=full.epoch and full.epoch.samples,
             drops_last=bool(full.epoch and full.epoch.drops_last),
-            options=self._options.in_effect(watcher.models()),
+            options=self._options.in_effect(watcher.models(), self._loader()),
+            rates=watcher.first_rates,
+            parameters=watcher.describe(bool(timer.trains), shapes).parameters,
+            shapes=shapes,
         )
 
     def observe(self, seconds: float) -> Observed:
@@ -131,8 +144,18 @@ class LoopSession(DeviceSession):
             self._run_until(goals.survey(timer, seconds))
         epoch = self._full.epoch
         is_short = epoch.batches <= FEW_BATCHES if epoch and epoch.batches else None
-        recurring = timer.latest.counting.recurring
-        return Observed(recurring, timer.period(), is_short, self._thread.has_ended)
+        dataset, why_no_workers = (epoch and self._watcher.dataset_of(epoch)) or (None, None)
+        assert self._watcher.outline is not None
+        return Observed(
+            timer.latest.counting.recurring,
+            timer.period(),
+            is_short,
+            self._thread.has_ended,
+            self._program.files(),
+            self._watcher.outline.outline(self._program.name_of, dataset),
+            self._loader() if dataset else None,
+            why_no_workers,
+        )
 
     def run(self, steps: int) -> Block:
         """Whole updates that hold at least `steps` full batches; fewer once the script ends."""
@@ -149,6 +172,7 @@ class LoopSession(DeviceSession):
             self._device.held_bytes(),
             cpu_seconds=totals.cpu_seconds,
             ended=totals.ended or time.monotonic(),
+            wait_seconds=totals.waited or None,
             left_out_seconds=dict(totals.left_out),
         )
 
@@ -185,6 +209,17 @@ class LoopSession(DeviceSession):
         """For a launch with `seeds`. Training begins after these samples."""
         self._timer.expect(counting)
         return self._training.first_loss(samples)
+
+    def sketch(self, counting: Counting) -> SketchedStep:
+        """For a launch with `sketch`."""
+        sketch = self._watcher.sketch
+        assert sketch is not None
+        self._timer.expect(counting)
+        while not sketch.result:
+            totals = self._run_until(goals.samples(0))
+            if not sketch.result:
+                self._require_steps(totals)
+        return sketch.result
 
     def train_for(self, samples: int) -> tuple[int, float] | None:
         """The samples that it were, and their mean loss. None once the script has ended."""
@@ -225,6 +260,14 @@ class LoopSession(DeviceSession):
         cause = "The script's batches vary in shape, and memory was measured on the first few."
         return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
 
+    def _loader(self) -> Loader | None:
+        if (epoch := self._full.epoch) is None:
+            return None
+        steps = self._timer.history[1:] or self._timer.history
+        waiting = sum(step.waited for step in steps) / sum(step.seconds for step in steps)
+        prefetch_factor = epoch.read_ahead // max(1, epoch.workers)
+        return Loader(epoch.workers, prefetch_factor, epoch.pins_memory, waiting)
+
     def _run_until(self, goal: goals.Goal, check: Callable[[], None] | None = None) -> Totals:
         if self._thread.has_ended:
             return Totals()
@@ -237,8 +280,9 @@ class LoopSession(DeviceSession):
     def _run_script(self) -> None:
         effects.keep_processes_together(self._thread.end)
         terminal.provide()
-        if self._wants_flags:
+        if self._wants_flags and not self._script.is_notebook:
             watch_parsers(self._parsed)
+            watch_structured_parsers(self._parsed)
         self._watcher.install()
         if losses := self._watcher.losses:
             self._watcher.seed(losses.seed)
@@ -246,7 +290,8 @@ class LoopSession(DeviceSession):
             self._watcher.clock.is_exact = True
             self._fast_forward = FastForward(self._watcher, plan)
         rewrite = self._fast_forward.rewrite if self._fast_forward else None
-        self._program = Program(self._script, self._plan.place, rewrite)
+        self._program = Program(self._script, self._plan.place, rewrite, self._plan.is_enforced)
+        self._program.patch(self._launch.files)
         argv = [placed_argument(self._plan, word) for word in self._launch.argv]
         self._program.run(argv, self._thread.raised)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchfit_probe.options import OPTIONS
-from batchfit_probe.options.base import Parts
+from batchfit_probe.options.base import Loader, Parts
 
 
 class WatchedOptions:
@@ -20,7 +20,7 @@ class WatchedOptions:
         for option in self._options:
             self._watching.enter_context(option.watching(framework, bool(values.get("compile"))))
 
-    def in_effect(self, models: list[Any]) -> list[str]:
+    def in_effect(self, models: list[Any], loader: Loader | None) -> list[str]:
         self._watching.close()
-        parts = Parts(self._framework, models)
+        parts = Parts(self._framework, models, loader=loader)
         return [option.name for option in self._options if option.took_effect(parts)]

@@ -8,9 +8,10 @@ from batchfit._descriptor import script_imports
 from batchfit._descriptor.kinds.base import Keys, Kind, ProgramKind
 from batchfit._descriptor.kinds.training import UNUSED
 from batchfit._descriptor.names import Source
-from batchfit._descriptor.scripts import RATE, check_placeholders, takes_rate
+from batchfit._descriptor.scripts import RATE, check_placeholders
 from batchfit._descriptor.sections import conflict
 from batchfit_probe.scripts import source as script_source
+from batchfit_probe.scripts.notebooks import is_notebook
 
 _ITS_OWN = (
     *("model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"),
@@ -27,7 +28,7 @@ class ScriptKind(ProgramKind):
 
     name = "script"
     when = {"model.source": "^script:"}
-    adds = {"model.argv": "is for a script: source only; remove it"}
+    adds = dict.fromkeys(("model.argv", "model.settings"), "is for a script: source only; remove it")
     refuses = {
         **dict.fromkeys(_ITS_OWN, _UP_TO_IT),
         "limits.latency_ms": (
@@ -41,21 +42,19 @@ class ScriptKind(ProgramKind):
 
     def check(self, keys: Keys) -> None:
         check_placeholders(keys)
+        if keys.get("model.argv") and is_notebook(keys["model.source"]):
+            raise conflict("model.argv", "a notebook takes no arguments; remove them")
 
     def framework(self, source: Source, root: Path) -> str:
         return script_imports.framework_of(script_source.Script(source.target, root))
 
     def why_not_runnable(self, source: Source, root: Path, framework: str) -> str | None:
-        return script_imports.why_not_watched(script_source.Script(source.target, root), framework)
+        script = script_source.Script(source.target, root)
+        return script.why_unreadable() or script_imports.why_not_watched(script, framework)
 
     def why_not_over_rest(self, source: Source) -> str | None:
-        is_python = source.is_module or source.target.endswith(".py")
-        return None if is_python else "over REST, a script's name must end in .py"
-
-    def check_learnable(self, keys: Keys) -> None:
-        if not takes_rate(keys.get("model.argv", ())):
-            fix = "put a placeholder after its flag, as in `-- --lr '{learning_rate}'`"
-            raise conflict("model.argv", f"objective: learning must set the script's rate; {fix}")
+        is_python = source.is_module or source.target.endswith((".py", ".ipynb"))
+        return None if is_python else "over REST, a script's name must end in .py or .ipynb"
 
 
 class ScriptWithRate(Kind):

@@ -1,1 +1,1 @@
-"""The values in a user's program that trials change. `finding.KINDS` lists where they may be."""
+"""The values in a user's program that trials change, and where a program may keep them."""

@@ -74,8 +74,26 @@ def with_value(argv: Sequence[str], flag: Flag, value: str) -> list[str]:
             words[index], is_there = word[:2] + value, True
     if is_there:
         return words
-    end = 0 if flag.goes_first else [*words, "--"].index("--")
-    return [*words[:end], flag.name, value, *words[end:]]
+    if flag.name.startswith("-"):
+        return _with_words(words, flag, flag.name, value)
+    # Hydra's overrides must stand together.
+    others = (n + 1 for n, word in enumerate(words) if "=" in word and not word.startswith("-"))
+    end = max(others, default=len(words))
+    return [*words[:end], f"{flag.name}={value}", *words[end:]]
+
+
+def with_switch(argv: Sequence[str], flag: Flag) -> list[str]:
+    return list(argv) if flag.name in argv else _with_words(argv, flag, flag.name)
+
+
+def truth(value: bool, flag: Flag | None) -> str:
+    spellings = (pair for pair in _TRUTHS if flag and {*pair} <= {*flag.choices})
+    return next(spellings, ("0", "1") if flag and flag.takes_integer else _TRUTHS[0])[value]
+
+
+def _with_words(argv: Sequence[str], flag: Flag, *words: str) -> list[str]:
+    end = 0 if flag.goes_first else [*argv, "--"].index("--")
+    return [*argv[:end], *words, *argv[end:]]
 
 
 def with_option(
@@ -89,12 +107,14 @@ def with_option(
         return without(words, [placeholder])
     if not isinstance(value, bool):
         return filled(words, {placeholder: value})
-    if found and flags and not flag and placeholder in words[found[1]]:
+    if found and flags and (not flag or flag.is_switch) and placeholder in words[found[1]]:
         words[found[1]] = [found[0]] * value
         return filled(words, {placeholder: value})
-    spellings = (pair for pair in _TRUTHS if flag and {*pair} <= {*flag.choices})
-    pair = next(spellings, ("0", "1") if flag and flag.takes_integer else _TRUTHS[0])
-    return filled(words, {placeholder: pair[value]})
+    return filled(words, {placeholder: truth(value, flag)})
+
+
+def is_full_precision(value: object) -> bool:
+    return str(value).lower() in _SPELLINGS["fp32"]
 
 
 def spelled(dtype: str, flag: Flag | None, texts: set[str]) -> str:

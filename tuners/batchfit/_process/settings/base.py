@@ -1,29 +1,38 @@
-"""One value in the user's program: finding it, reading it, changing it, and showing the change."""
+"""One place in the user's program that holds a value, and changing it for a start."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
-from batchfit._records.recommendation import SettingChange
+from batchfit._process.sources.files import ProjectFiles
+from batchfit._process.sources.text import Edit, Value
+from batchfit_probe.loops.outline import Outline
 from batchfit_probe.scripts.messages import Flag
 from batchfit_probe.scripts.source import Script
 
 # The other names are those of the options.
 SIZE, ACCUMULATION, DTYPE = "batch_size", "accumulation_steps", "dtype"
 LEARNING_RATE, STEP_COUNT = "learning_rate", "step_count"
+# In `model.settings`, and as a dtype: the program keeps its own.
+AS_IS = "as-is"
 
-Value = bool | int | float | str
+
+class Unwritable(Exception):
+    """A change cannot be written safely. The message says why, as a clause."""
 
 
 @dataclass(frozen=True)
 class KnownProgram:
-    """What is known of it. The flags are there once it has been started."""
+    """What is known of it. The flags are there once it has started, and the outline once it has
+    run some steps."""
 
     script: Script
     argv: list[str]
+    files: ProjectFiles
     flags: list[Flag] = field(default_factory=list)
+    outline: Outline = field(default_factory=Outline)
     trains: bool = False
     # How many threads its framework takes by itself.
     threads: int = 1
@@ -34,31 +43,36 @@ class Invocation:
     """All that differs between one start of the program and another."""
 
     argv: list[str]
+    edits: tuple[Edit, ...] = ()
+
+    def with_edits(self, edits: Iterable[Edit]) -> Invocation:
+        return replace(self, edits=(*self.edits, *edits))
 
 
 class Setting(ABC):
     """A kind of place where a program may keep a value."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    @classmethod
-    @abstractmethod
-    def find(cls, name: str, program: KnownProgram) -> list[Self]:
-        """Each place of this kind that may hold it."""
+    # What the program runs with today; None if that cannot be seen.
+    value: Value | None = None
+    # The words that name it there.
+    meaning = ""
+    # Whether the command holds it, and no patch.
+    is_argument = False
 
     @property
     @abstractmethod
     def where(self) -> str:
-        """The place, as the user knows it."""
+        """The place as the user knows it: a flag, or a file and line."""
 
-    @abstractmethod
-    def read(self) -> Value | None:
-        """What the program runs with today; None if that cannot be seen."""
+    @property
+    def reference(self) -> str:
+        """What names it in `model.settings`, and no other place."""
+        return self.where
+
+    @property
+    def takes_integer(self) -> bool:
+        return type(self.value) is int
 
     @abstractmethod
     def change(self, invocation: Invocation, value: Value) -> Invocation:
-        """The same start, with this value."""
-
-    def show(self, before: Value | None, after: Value) -> SettingChange:
-        return SettingChange(setting=self.name, before=before, after=after, where=self.where)
+        """The same start, with this value. It may raise `Unwritable`."""

@@ -1,49 +1,75 @@
-"""A flag of the script's own parser, found by its name."""
+"""A value on the command line: a flag of the script's parser, or a word that the user typed."""
 
 from __future__ import annotations
 
+import itertools
+import re
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
 
 from batchfit._process.settings import arguments
-from batchfit._process.settings.base import (
-    ACCUMULATION,
-    LEARNING_RATE,
-    SIZE,
-    Invocation,
-    KnownProgram,
-    Setting,
-    Value,
-)
-from batchfit_probe.scripts import flags as by_name
+from batchfit._process.settings.base import Invocation, KnownProgram, Setting
+from batchfit._process.sources.text import Value, number_in
 from batchfit_probe.scripts.messages import Flag
+
+_NAME = re.compile(r"[-+]{0,2}[A-Za-z][\w.-]*")
 
 
 class FlagSetting(Setting):
-    """It is changed where the user typed it, or else added. The size is always spelled out."""
+    """It is changed where the user typed it, or else added."""
 
-    def __init__(self, name: str, flag: Flag) -> None:
-        super().__init__(name)
-        self._flag = flag
+    is_argument = True
 
-    @classmethod
-    def find(cls, name: str, program: KnownProgram) -> list[Self]:
-        found = {
-            SIZE: by_name.batch_candidates(program.flags, program.trains),
-            ACCUMULATION: by_name.accumulation_candidates(program.flags),
-            LEARNING_RATE: by_name.rate_candidates(program.flags),
-        }
-        return [cls(name, flag) for flag in found.get(name, [])]
+    def __init__(self, flag: Flag) -> None:
+        self.flag, self.value, self.meaning = flag, flag.value, flag.meaning
 
     @property
     def where(self) -> str:
-        return self._flag.name
+        return self.flag.name
 
-    def read(self) -> Value | None:
-        return self._flag.value
+    @property
+    def takes_integer(self) -> bool:
+        return self.flag.takes_integer
 
     def change(self, invocation: Invocation, value: Value) -> Invocation:
-        if value == self._flag.value and self.name != SIZE:
-            return invocation
-        argv = arguments.with_value(invocation.argv, self._flag, str(value))
+        if self.flag.is_switch:
+            return replace(invocation, argv=arguments.with_switch(invocation.argv, self.flag))
+        word = arguments.truth(value, self.flag) if isinstance(value, bool) else str(value)
+        return replace(invocation, argv=arguments.with_value(invocation.argv, self.flag, word))
+
+
+class TypedNumber(Setting):
+    """A number without a name, as in `train.py data/ 32`."""
+
+    is_argument = True
+
+    def __init__(self, argv: list[str], index: int) -> None:
+        self._word, self._equals_before = argv[index], argv[:index].count(argv[index])
+        self._index, self.value = index, number_in(argv[index])
+
+    @property
+    def where(self) -> str:
+        return f"argument {self._index + 1}"
+
+    def change(self, invocation: Invocation, value: Value) -> Invocation:
+        argv = list(invocation.argv)
+        equal = [index for index, word in enumerate(argv) if word == self._word]
+        argv[equal[min(self._equals_before, len(equal) - 1)]] = str(value)
         return replace(invocation, argv=argv)
+
+
+def on_command_line(program: KnownProgram) -> Iterator[Setting]:
+    """The parser's flags, then the numbers that were typed for a parser that shows none."""
+    yield from map(FlagSetting, program.flags)
+    known = {name for flag in program.flags for name in flag.names}
+    for index, (before, word) in enumerate(itertools.pairwise(["", *program.argv])):
+        name, equals, text = word.rpartition("=")
+        name = name if equals else before
+        if (number := number_in(text)) is None or name in known:
+            continue
+        # Without its dashes, only a key such as yacs's `SOLVER.BATCH` names the next word.
+        is_key = bool(equals) or name.startswith("-") or ("." in name and name.isupper())
+        if is_key and _NAME.fullmatch(name):
+            yield FlagSetting(Flag([name], number, isinstance(number, int)))
+        elif not equals:
+            yield TypedNumber(program.argv, index)

@@ -3,41 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Self
 
 from batchfit._process.settings import arguments
-from batchfit._process.settings.base import DTYPE, SIZE, Invocation, KnownProgram, Setting, Value
-from batchfit._process.settings.flags import FlagSetting
+from batchfit._process.settings.base import DTYPE, Invocation, KnownProgram, Setting
+from batchfit._process.sources.text import Value
 from batchfit_probe.options import OPTIONS
 
 
 class Placeholder(Setting):
     """The script's own value is what its flag holds when that argument is left out."""
 
+    is_argument = True
+
     def __init__(self, name: str, program: KnownProgram) -> None:
-        super().__init__(name)
-        self._program, self._text = program, f"{{{name}}}"
+        self.name, self._program, self._text = name, program, f"{{{name}}}"
         owner = arguments.owner(program.argv, self._text)
         # The flag or key whose whole value it is.
         self.owner = owner and owner[0]
-        self._flag = next((flag for flag in program.flags if self.owner in flag.names), None)
-
-    @classmethod
-    def find(cls, name: str, program: KnownProgram) -> list[Self]:
-        found = cls(name, program)
-        # `--out runs/bs{batch_size}` only names a folder after it.
-        is_mention = name == SIZE and not found.owner and found._text not in program.argv
-        if is_mention and FlagSetting.find(name, program):
-            return []
-        return [found] if arguments.holds(program.argv, found._text) else []
+        self._flag = flag = next((f for f in program.flags if self.owner in f.names), None)
+        self.value = flag.value if flag and not isinstance(flag.value, bool) else None
 
     @property
     def where(self) -> str:
         word = next(word for word in self._program.argv if arguments.holds([word], self._text))
         return self._flag.name if self._flag else self.owner or word
 
-    def read(self) -> Value | None:
-        return self._flag.value if self._flag else None
+    @property
+    def is_within_a_word(self) -> bool:
+        """As in `--out runs/bs{batch_size}`, which may only name a folder after it."""
+        return not self.owner and self._text not in self._program.argv
 
     def change(self, invocation: Invocation, value: Value) -> Invocation:
         program, argv = self._program, invocation.argv

@@ -3,36 +3,47 @@
 from __future__ import annotations
 
 import re
+import shlex
+from collections.abc import Mapping, Sequence
 
-from batchfit._process.settings.base import ACCUMULATION, SIZE, KnownProgram, Setting
+from batchfit._process.settings.base import ACCUMULATION, LEARNING_RATE, SIZE, KnownProgram, Setting
 from batchfit_probe.protocol.messages import Failure, refusal
 
-# What each setting is, and a flag that could hold it.
 _WORDS = {
-    SIZE: ("the batch size", "--batch-size"),
-    ACCUMULATION: ("accumulation, which limits.effective_batch_size needs", "--accumulate"),
+    SIZE: "the batch size",
+    ACCUMULATION: "accumulation, which limits.effective_batch_size needs",
+    LEARNING_RATE: "the learning rate, which objective: learning needs",
 }
 
 
-def ambiguous(name: str, found: list[Setting]) -> Failure:
-    listed = ", ".join(f"{setting.where} ({setting.read()})" for setting in found)
-    cause, fix = f"several flags may set {_WORDS[name][0]}", f"{found[0].where} '{{{name}}}'"
-    return refusal("ambiguous_flag", f"{cause}: {listed}. Name the right one: `-- {fix}`")
+def ambiguous(name: str, found: Sequence[Setting]) -> Failure:
+    lines = (f"  {_line(name, own.reference)}  # {own.where} is {own.value}" for own in found)
+    cause = f"{len(found)} places set {_WORDS[name]}. Add the line for the one to tune:"
+    return refusal("ambiguous_flag", "\n".join([cause, *lines]))
 
 
-def missing(name: str, program: KnownProgram, source: str) -> Failure:
-    if not program.flags and (names := program.script.only_defines()):
-        source = source.replace("script:", "python:").replace("-m ", "")
-        likely = next((n for n in names if re.search("model|build|net", n)), names[0])
-        fix = f"name what builds the model, as in {source}:{likely}"
-        return refusal("no_flag", f"it only defines {', '.join(names[:6])}, and runs none; {fix}")
-    cause = "its parser has none" if program.flags else "it uses no argparse, click or absl"
-    if name == SIZE and (place := program.script.batch_size_constant()):
-        cause += f", and {place}"
-    what, example = _WORDS[name]
-    return refusal(
-        "no_flag",
-        f"the script shows no flag for {what}: {cause}. Give it one, as in "
-        f'`add_argument("{example}", type=int, default=N)`. Or, if it reads its arguments '
-        f"another way, put {{{name}}} where the number goes, as in `-- '{name}={{{name}}}'`",
+def missing(name: str, program: KnownProgram, tried: Mapping[Setting, str]) -> Failure:
+    """`tried` has what came of changing each place."""
+    causes = [f"{own.where} {outcome}" for own, outcome in tried.items()]
+    causes += [f"{file} cannot be changed: {why}" for file, why in program.files.unusable.items()]
+    found = f" {'; '.join(causes[:8])}." if causes else ""
+    fix = (
+        f"Keep it in one constant or flag that all of the code uses, or name its place, as in "
+        f"`{_line(name, 'FILE:NAME')}`"
     )
+    code = "flag_ignored" if any(own.is_argument for own in tried) else "no_flag"
+    return refusal(code, f"no place was found that sets {_WORDS[name]}.{found} {fix}")
+
+
+def only_defines(program: KnownProgram, source: str) -> Failure | None:
+    """`source` is the descriptor's name for the script."""
+    if program.flags or not (names := program.script.only_defines()):
+        return None
+    source = source.replace("script:", "python:").replace("-m ", "")
+    likely = next((n for n in names if re.search("model|build|net", n)), names[0])
+    fix = f"name what builds the model, as in {source}:{likely}"
+    return refusal("no_flag", f"it only defines {', '.join(names[:6])}, and runs none; {fix}")
+
+
+def _line(name: str, reference: str) -> str:
+    return f"--set {shlex.quote(f'model.settings.{name}={reference}')}"

@@ -1,51 +1,75 @@
-"""The flags that count steps, which must follow the effective batch."""
+"""The settings that count steps, which must follow the effective batch."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+from batchfit._process.settings.base import Setting
+from batchfit._process.settings.literals import Literal
+from batchfit._process.sources.python import PythonFile
 from batchfit._records.whole_run import CountUnit
 from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.loops.counting import FEW_UPDATES
 from batchfit_probe.scripts import flags as by_name
-from batchfit_probe.scripts.messages import Flag
 
 
-class StepFlags(NamedTuple):
-    """By the flags' names."""
+class StepSettings(NamedTuple):
+    """By their references."""
 
     units: dict[str, CountUnit]
-    # The one among them that ends the run, or each epoch.
+    # The name of the one among them that ends the run, or each epoch.
     total: str | None
-    # The program's own lines that act at a number of steps which no flag holds.
+    # The program's own lines that act at a number of steps which no setting holds.
     limits: dict[str, int]
 
 
-def find(flags: Sequence[Flag], seen: Sequence[StepCount]) -> StepFlags:
-    """A flag counts steps if the program compared its steps with that value, and its name agrees.
-    A schedule often uses its flag in arithmetic alone, so there a clear name is enough."""
+def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
+    """A place counts steps if the program compared its steps with that value, and its name agrees.
+    A schedule often uses its value in arithmetic alone, so there a clear name is enough."""
     units: dict[str, CountUnit] = {}
-    total, explained = None, set()
-    for flag in flags:
-        if not isinstance(flag.value, int) or flag.value < 1:
-            continue
-        matches = [c for c in seen if abs(c.value - flag.value) <= (c.role != "every")]
+    total, explained, names = None, set(), set()
+    for place in sorted(filter(by_name.count_of, places), key=_precedence):
+        value, name = by_name.count_of(place) or 0, by_name.own_name(place)
+        matches = [c for c in seen if abs(c.value - value) <= (c.role != "every")]
+        if _is_loop_bound(place):
+            matches = [c for c in matches if _stands_at(place, c) and value > FEW_UPDATES]
+        elif name in names:
+            continue  # a default that something else overrides
         ends = [count for count in matches if count.role != "every"]
-        explained.update(matches)
-        if ends and by_name.names_total_steps(flag):
-            total, matches = flag.name, ends
+        explained.update(matches if place.is_argument else ())
+        if ends and by_name.names_total_steps(place):
+            total, matches = name, ends
         elif not (
-            by_name.names_schedule(flag, in_steps=not ends)
-            or (by_name.names_interval(flag) and len(ends) < len(matches))
+            by_name.names_schedule(place, in_steps=not ends)
+            or (by_name.names_interval(place) and len(ends) < len(matches))
         ):
             continue
-        units[flag.name] = cast(CountUnit, matches[0].unit if matches else "updates")
+        names.add(name)
+        explained.update(matches)
+        units[place.reference] = cast(CountUnit, matches[0].unit if matches else "updates")
     late = (count for count in seen if count.role == "at" and count.value > FEW_UPDATES)
     limits = {count.where: count.value for count in late if count.where and count not in explained}
-    return StepFlags(units, total, limits)
+    return StepSettings(units, total, limits)
 
 
 def scaled(value: int, before: int, after: int) -> int:
     """The count that covers the same samples, where a step held `before` and now holds `after`."""
     return max(1, round(value * before / after))
+
+
+def _precedence(place: Setting) -> int:
+    """The command line overrides a settings file, and that the code."""
+    is_code = isinstance(place, Literal) and isinstance(place.file, PythonFile)
+    return 0 if place.is_argument else 1 + is_code
+
+
+def _is_loop_bound(place: Setting) -> bool:
+    """As in `for step in range(5000)`, where only the loop names the number."""
+    if not isinstance(place, Literal) or place.meaning != "steps":
+        return False
+    return place.file.lines[place.line - 1].lstrip().startswith("for ")
+
+
+def _stands_at(place: Setting, count: StepCount) -> bool:
+    return isinstance(place, Literal) and count.where == f"{place.file.name}:{place.line}"

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from batchfit_probe.backends.pytorch.watching.datasets import DatasetWatch
 from batchfit_probe.data.structures import mapped
 from batchfit_probe.loops.events import Epoch, EpochClosed, EpochOpened, Event, Fetched, Shape
 from batchfit_probe.loops.watcher import Clock
@@ -58,8 +59,8 @@ def describe(loader: Any, number: int, serial: int) -> Epoch:
         batches = samples // size if drops_last else math.ceil(samples / size)
     is_ragged = loader.batch_sampler is not None and not size
     workers = loader.num_workers
-    read_ahead = workers * (loader.prefetch_factor or 0)
-    return Epoch(number, serial, size, samples, batches, drops_last, is_ragged, workers, read_ahead)
+    reading = workers, workers * (loader.prefetch_factor or 0), bool(loader.pin_memory)
+    return Epoch(number, serial, size, samples, batches, drops_last, is_ragged, *reading)
 
 
 def _length(value: Any) -> int | None:
@@ -104,6 +105,7 @@ class LoaderHooks:
         self.thread = threading.get_ident()
         self.replace_batch: Callable[[Any, Epoch, Any], Any] | None = None
         self.part_size: int | None = None
+        self.datasets: DatasetWatch | None = None
         self._clock, self._record = clock, record
         self._numbers = itertools.count()
         self._serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -112,6 +114,9 @@ class LoaderHooks:
 
     def iterate(self, original: Any, loader: Any) -> Any:
         number, time = next(self._numbers), self._clock.before()
+        if self.datasets:
+            with self._clock.stopped():
+                self.datasets.before_epoch(loader, self._serials.setdefault(loader, number))
         iterator = original(loader)
         # Persistent workers keep their iterator.
         self._close(id(iterator), is_exhausted=False)
@@ -134,10 +139,14 @@ class LoaderHooks:
         except StopIteration:
             self._close(id(iterator), is_exhausted=not in_background, time=time)
             raise
+        seconds = self._clock.now() - time
+        if self.datasets and not in_background and (loader := own.loader()) is not None:
+            with self._clock.stopped():
+                self.datasets.after_batch(loader, own.epoch.loader, own.batches + 1)
         if self.replace_batch and (loader := own.loader()) is not None:
             batch = self.replace_batch(loader, own.epoch, batch)
         samples = own.samples_in(batch)
-        self._record(Fetched(time, own.epoch, samples, own.batches, in_background))
+        self._record(Fetched(time, own.epoch, samples, own.batches, in_background, seconds))
         return batch
 
     def _split(self, own: _Iteration, batch: Any) -> Any:

@@ -14,16 +14,18 @@ import torch
 from torch.utils.data import dataloader
 
 from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
+from batchfit_probe.backends.pytorch.watching.datasets import STREAM, DatasetWatch
 from batchfit_probe.backends.pytorch.watching.largest import LargestSamples
 from batchfit_probe.backends.pytorch.watching.loaders import LoaderHooks, shapes_in
 from batchfit_probe.backends.pytorch.watching.models import CalledModels
+from batchfit_probe.backends.pytorch.watching.sketches import TorchSketch
 from batchfit_probe.backends.pytorch.watching.unused import UnusedParts
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
 from batchfit_probe.loops.launchers import ONE_PROCESS
 from batchfit_probe.loops.watcher import Listener, Watcher, place
-from batchfit_probe.protocol.messages import ModelInfo, refusal
+from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 
 _is_compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_compiling", lambda: False
@@ -57,9 +59,17 @@ class TorchWatcher(Watcher):
         # Those whose learning rates a race has yet to read at their first update.
         self._new_optimizers: list[torch.optim.Optimizer] = []
         self._unused: UnusedParts | None = None
+        self._sketch: TorchSketch | None = None
+        # The rates that each optimizer was made with, by its id, until its first update.
+        self._made_with: dict[int, list[float]] = {}
+        self._given_workers: int | None = None
 
     def install(self) -> None:
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_inside", True))
+        self._sketch = self.sketch and TorchSketch(self.sketch)
+        if self.outline:
+            self._loaders.datasets = DatasetWatch()
+            wrap(dataloader.DataLoader, "__init__", self._new_loader)
         self._wrap_modules()
         self.watch_training()
         for owner, name, around in (
@@ -126,6 +136,12 @@ class TorchWatcher(Watcher):
     def has_frozen_weights(self) -> bool:
         return not all(weight.requires_grad for weight in self._models.weights())
 
+    def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
+        return self._loaders.datasets and self._loaders.datasets.found.get(epoch.loader)
+
+    def forbid_workers_on_streams(self, workers: int) -> None:
+        self._given_workers = workers
+
     def unused_parts(self) -> list[str]:
         return self._unused.found() if self._unused else []
 
@@ -159,10 +175,16 @@ class TorchWatcher(Watcher):
         where, has_gradients = place(), torch.is_grad_enabled()
         shapes = shapes_in((*args, *keys.values()))
         is_usual = has_gradients and module.training
+        if has_gradients:
+            self._note_line("forward")
+        if self._sketch:
+            self._sketch.before_call(module)
         start = self.clock.now() if is_usual else self.clock.before(where)
         with WithoutDropout() if self._is_frozen else _AS_IT_IS:
             result = self._unwatched(original, module, *args, **keys)
         ended = self.clock.now() if self.trains else self.clock.after_step()
+        if self._sketch and (has_gradients or not self.trains):
+            self._sketch.after_call(result, ends_step=not self.trains)
         self._loaders.thread = threading.get_ident()
         self.listener.record(
             Forward(start, ended, id(module), where, shapes, has_gradients, module.training)
@@ -174,14 +196,19 @@ class TorchWatcher(Watcher):
             return original(tensors, *args, **keys)
         self._before_model()
         self.trains = True
+        self._note_line("backward")
         result = self._unwatched(original, tensors, *args, **keys)
         if isinstance(tensors, torch.Tensor) and tensors.numel() == 1:
             self._loss = tensors.detach()
             if self.losses:
                 loss, self._unscaled = self._unscaled, None
-                self.losses.add((self._loss if loss is None else loss).float())
+                self.losses.add(loss := (self._loss if loss is None else loss).float())
+                if self.sketch:
+                    self.sketch.add("loss", [loss])
                 self.losses.backward_places.update([place()] if self._is_frozen else ())
         if self.losses and self._is_frozen and not self.losses.optimizer:
+            if self._sketch:
+                self._sketch.end_step(self._models.weights())
             # The program updates by hand, and then has nothing to add.
             for gradient in (w.grad for w in self._models.weights() if w.grad is not None):
                 gradient.zero_()
@@ -203,6 +230,8 @@ class TorchWatcher(Watcher):
         if self.trains is False:
             return
         self.trains = True
+        self._note_line("optimizer")
+        self._made_with[id(optimizer)] = _rates(optimizer)
         if self._unused:
             self._unused.note_optimizer(optimizer)
         if self.losses:
@@ -223,6 +252,9 @@ class TorchWatcher(Watcher):
             return result
         if self._is_updating or self.is_inside:
             return original(*args, **keys)
+        self._note_line("update")
+        if self._made_with and (made_with := self._made_with.pop(id(args[0]), None)):
+            self.first_rates += _scheduled_rates(args[0]) or made_with
         self._is_updating = True
         try:
             result = (self._only_look if self._is_frozen else original)(*args, **keys)
@@ -243,7 +275,9 @@ class TorchWatcher(Watcher):
         assert self.losses is not None
         with torch.enable_grad():
             loss = closure() if callable(closure) else None
-        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        if self._sketch:
+            self._sketch.end_step(weights, optimizer)
         self.losses.gradient = self.losses.gradient + projected_gradient(weights)
         self.losses.stepped.add(id(optimizer))
         return loss
@@ -267,12 +301,22 @@ class TorchWatcher(Watcher):
         original(*args, **keys)
         if self.trains and not _is_compiling():
             has_updated, self._has_updated = self._has_updated, False
+            if not has_updated and self.sketch:
+                self.sketch.end_step(is_skipped=True)
             if not has_updated:
                 self.listener.record(Updated(self.clock.after_step(), is_skipped=True))
+
+    def _new_loader(self, original: Any, loader: Any, *args: Any, **keys: Any) -> None:
+        original(loader, *args, **keys)
+        assert self.outline is not None
+        self.outline.note("loader", place(), id(loader.dataset))
 
     def _iterate(self, original: Any, loader: Any) -> Any:
         if self.is_inside:
             return original(loader)
+        is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+        if is_stream and loader.num_workers == self._given_workers:
+            self.listener.fail(Failure("unsupported", f"another loader gets them too, and {STREAM}"))
         if self._new_optimizers:
             self.reseed()
         return self._loaders.iterate(original, loader)
@@ -294,6 +338,13 @@ def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """A script may compile its whole step, and the compiler would trace into the watcher."""
     compiler = sys.modules.get("torch._dynamo")
     return compiler.disable(function) if compiler else function
+
+
+def _scheduled_rates(optimizer: torch.optim.Optimizer) -> list[float]:
+    """A scheduler keeps the rate that it starts from. Empty if a warm-up has zeroed it."""
+    groups = optimizer.param_groups
+    rates = [float(group.get("initial_lr") or group.get("lr") or 0) for group in groups]
+    return rates if any(rates) else []
 
 
 def _rates(optimizer: torch.optim.Optimizer) -> list[float]:
