@@ -1,5 +1,6 @@
 import contextlib
 import shutil
+import textwrap
 
 import pytest
 
@@ -45,6 +46,24 @@ class Project:
             self._listener, launcher.on_output = launcher.on_output, self._hear
             bench.open(available_memory())
             yield bench
+
+
+@pytest.fixture
+def written(project_of, tmp_path):
+    """Gives the project of `train.py` these files, in place of those that it had."""
+
+    def project(files, library="torch", script="train.py"):
+        (tmp_path / script).write_text(f"import {library}" * script.endswith(".py"))
+        framework = "tensorflow" if library == "keras" else "torch"
+        own = project_of(script, framework, tmp_path)
+        for old in own.root.iterdir():
+            shutil.rmtree(old) if old.is_dir() else old.unlink()
+        for name, text in ({script: files} if isinstance(files, str) else files).items():
+            (own.root / name).parent.mkdir(exist_ok=True)
+            (own.root / name).write_bytes(textwrap.dedent(text).lstrip("\n").encode())
+        return own
+
+    return project
 
 
 @pytest.fixture(scope="session")

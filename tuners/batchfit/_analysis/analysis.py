@@ -14,6 +14,7 @@ from batchfit._analysis.prices import delivered_rate, price_of, repriced
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._analysis.validation import eval_batch_size
 from batchfit._analysis.warnings import Findings, warnings_for
+from batchfit._analysis.watched_steps import diagnose_watched
 from batchfit._analysis.whole_run import advise_on_validation, with_whole_run
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
@@ -92,6 +93,8 @@ def _explain(
         bench.notes += diagnosis.cpu_warning(best, found)
         framework = bench.session.opened.runtime.framework
         advice += diagnosis.advise(best, question, shape, found, framework)
+    elif main_run(history, point).timings[0].left_out_seconds is not None:
+        best, advice = diagnose_watched(best, history, shape, bench.why_no_workers())
     # The summary shows only the first: after what was measured, and before the guess at options.
     advice += advise_steady_heap(spec.model_dump(include={"limits", "baseline"}), best.device)
     if bench.abilities.explains:

@@ -23,10 +23,10 @@ _RISING, OVERHEAD_SHARE = 0.15, 0.5
 def diagnose(
     best: Recommendation, trial: Trial, shape: Shape, found: Measurements
 ) -> Recommendation:
-    split, several = _split(best, trial, found), found.several_steps_speedup
+    split, several = split_of(best, trial, found), found.several_steps_speedup
     fields: dict[str, Any] = {
         "step": split,
-        "bottleneck": _bottleneck(best, split, shape, found),
+        "bottleneck": bottleneck_of(best, split, shape, found),
         "loader": found.advised and _loader(found.advised),
         "steps_per_execution": STEPS_PER_EXECUTION if (several or 0) >= WORTHWHILE else None,
         "steps_per_execution_speedup": several,
@@ -43,7 +43,7 @@ def _loader(choice: Choice) -> Loader:
     return Loader(**vars(choice.settings), samples_per_second=choice.feed.rate)
 
 
-def _split(best: Recommendation, trial: Trial, found: Measurements) -> StepSplit:
+def split_of(best: Recommendation, trial: Trial, found: Measurements) -> StepSplit:
     seconds = sum(timing.seconds for timing in trial.timings)
     used = [timing.cpu_seconds for timing in trial.timings if timing.cpu_seconds is not None]
     busy = [timing.utilization for timing in trial.timings if timing.utilization is not None]
@@ -64,7 +64,7 @@ def _milliseconds(seconds: float | None) -> float | None:
     return None if seconds is None else 1000 * seconds
 
 
-def _bottleneck(
+def bottleneck_of(
     best: Recommendation, split: StepSplit, shape: Shape, found: Measurements
 ) -> str | None:
     outside = {"input": split.data_wait_ms or 0, "transfer": split.transfer_ms or 0}

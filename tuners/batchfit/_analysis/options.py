@@ -14,7 +14,7 @@ from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.history import NO_ROOM, History
 from batchfit._search.option_tests import OptionTest
-from batchfit._search.options import is_memory_bound
+from batchfit._search.options import why_idle
 from batchfit._search.question import Question
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import DOES_NOT_APPLY
@@ -36,7 +36,7 @@ def with_option_results(best: Recommendation, history: History, spec: Spec) -> R
         results += [_result(test, history, best) for test in own]
         cause = OPTIONS[name].why_not(question.place)
         if not own and not (cause and spec.options == "auto"):
-            cause = cause or _why_untried(name, forecast, point)
+            cause = cause or why_idle(forecast, name, point) or _NO_TIME
             results.append(OptionResult(name=name, outcome="skipped", message=cause))
     parts = list(_speedup_parts(forecast, point))
     fields: dict[str, Any] = {"option_results": results, "speedup_parts": parts}
@@ -46,11 +46,6 @@ def with_option_results(best: Recommendation, history: History, spec: Spec) -> R
             None,
         )
     return best._replace(**fields)
-
-
-def _why_untried(name: str, forecast: Forecast, point: Point) -> str:
-    is_needed = not OPTIONS[name].saves_memory or is_memory_bound(forecast, point)
-    return _NO_TIME if is_needed else "memory is not the limit"
 
 
 def _result(test: OptionTest, history: History, best: Recommendation) -> OptionResult:

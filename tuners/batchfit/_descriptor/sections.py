@@ -138,8 +138,8 @@ class Model(Section):
 
     source: str
     """`torchvision:NAME`, `timm:NAME`, `hf:REPO_OR_FOLDER`, `keras:APPLICATION_OR_FILE`,
-    `onnx:FILE`, `python:FILE_OR_MODULE:FACTORY`, `script:FILE` or `script:-m MODULE`. A notebook is a
-    script."""
+    `onnx:FILE`, `python:FILE_OR_MODULE:FACTORY`, `script:FILE` or `script:-m MODULE`.
+    A notebook is a script."""
     argv: Annotated[
         list[Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=8192)]],
         Field(max_length=1024),
@@ -149,8 +149,8 @@ class Model(Section):
     `{learning_rate}`. In reports and replies, tokens and passwords among them are masked."""
     settings: dict[str, Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)]] = {}
     """Where a script keeps `batch_size`, `accumulation_steps`, `learning_rate`, `dtype` or an
-    option, if batchfit cannot tell: `FILE:KEY`, `FILE:NAME`, `FILE:LINE` or a flag. `as-is` leaves
-    one alone."""
+    option, if batchfit cannot tell: `FILE:KEY`, `FILE:NAME`, `FILE:LINE` or a flag. `as-is`
+    leaves one alone."""
     args: dict[str, JsonValue] = {}
     """Keyword arguments for the factory."""
     task: str = "auto"
@@ -167,7 +167,9 @@ class Model(Section):
     @field_validator("settings")
     @classmethod
     def _check_settings(cls, places: dict[str, str]) -> object:
-        named = {names.parse_choice(name, names.SETTINGS): at.strip() for name, at in places.items()}
+        named = {
+            names.parse_choice(name, names.SETTINGS): at.strip() for name, at in places.items()
+        }
         if named.get("batch_size") == "as-is":
             raise ValueError("batch_size needs a place; to keep the size, use --batch-size N")
         return named

@@ -156,7 +156,9 @@ class Spec(Section):
         elif not isinstance(source, str | os.PathLike):
             fix = "pass a live object by name: batchfit.tune(model=...) or (trainer=...)"
             raise SpecError([("", f"a {type(source).__name__} is not a descriptor; {fix}")])
-        elif os.fspath(source).endswith((".py", ".ipynb")) and not re.match(r"\w+:", os.fspath(source)):
+        elif os.fspath(source).endswith((".py", ".ipynb")) and not re.match(
+            r"\w+:", os.fspath(source)
+        ):
             data = {"model": f"script:{os.fspath(source)}"}
         elif isinstance(source, str) and ":" in source and not os.path.isfile(source):  # noqa: PTH113
             data = {"model": source}

@@ -43,6 +43,11 @@ class Variant(NamedTuple):
     def saves_memory(self) -> bool:
         return any(OPTIONS[name].saves_memory for name, _ in self.options)
 
+    @property
+    def feeds(self) -> bool:
+        """Whether it changes how the loader reads."""
+        return any(OPTIONS[name].feeds for name, _ in self.options)
+
     def __str__(self) -> str:
         return " + ".join([self.dtype, *option_words(dict(self.options))])
 
@@ -80,6 +85,8 @@ class Abilities:
 
     times_calls: bool = True
     checks_numerics: bool = True
+    # How often that check starts the program.
+    checking_starts: int = 0
     explains: bool = True
     times_loader: bool = False
     # Whether its steps are calls of `generate`.

@@ -179,8 +179,10 @@ class Forecast:
         """The check compiles too. Without dropout its graph is a new one, as for another size."""
         costs = self.costs
         is_checked = self.history.whole_runs.vouches_for(point)
+        is_changed = point.variant != self.question.baseline.variant
         return (
             costs.confirmation
+            + is_changed * self.question.abilities.checking_starts * costs.new_probe
             + (0.0 if is_checked else self.whole_run_cost(point))
             + costs.compiler.seconds(point)
             + costs.compiler.seconds(point.variant.at(0))

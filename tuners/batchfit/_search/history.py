@@ -28,7 +28,7 @@ from batchfit._search.variant_history import (
     lacks_memory,
     needed_memory,
 )
-from batchfit._search.whole_runs import WholeRuns
+from batchfit._search.whole_runs import WholeRuns, spoils_variant
 
 __all__ = ["DOUBTFUL", "LONG", "NO_ROOM", "PASSED", "History", "lacks_memory", "needed_memory"]
 
@@ -61,7 +61,7 @@ class History:
             point = Point.of(trial)
             if trial.purpose not in UNTIMED:
                 self._visits.setdefault(point, []).append(trial)
-            if trial.purpose not in UNTIMED or trial.status in NO_ROOM:
+            if trial.purpose not in UNTIMED or trial.status in NO_ROOM or spoils_variant(trial):
                 own.setdefault(point.variant, []).append(trial)
         self.variants: dict[Variant, VariantHistory] = {}
         for variant in own:

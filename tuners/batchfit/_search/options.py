@@ -35,9 +35,9 @@ def next_option_run(forecast: Forecast, is_settled: bool) -> Plan | None:
         # Where a wrong size would cost most, it is settled first.
         can_follow = follows_option and not any(c.is_for_memory for c in history.option_tests[-1:])
         is_quick = not (OPTIONS[name].compiles or OPTIONS[name].saves_memory)
-        return (
-            _try(name, point, rival) if is_settled or is_late or (can_follow and is_quick) else None
-        )
+        # While the steps wait for their loader, sizes and dtypes cannot be told apart.
+        is_due = is_settled or is_late or OPTIONS[name].feeds or (can_follow and is_quick)
+        return _try(name, point, rival) if is_due else None
     return None
 
 
@@ -103,14 +103,45 @@ def _going_on(forecast: Forecast, test: OptionTest) -> Plan | None:
 def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
     """Each option that is still to try, with its point and its rival."""
     history, question = forecast.history, forecast.question
-    # The options stay with the dtype that they began on, unless that has dropped out.
-    begun = [c.variant.dtype for c in history.option_tests if history.can_answer(c.rival)][-1:]
-    points = [point for point in forecast.ranking if point.dtype in begun] or forecast.ranking
+    feeding = [name for name in question.option_values if OPTIONS[name].feeds]
+    for dtype in dict.fromkeys(point.dtype for point in forecast.ranking if feeding):
+        yield from _tries(forecast, feeding, [dtype])
+    # The others stay with the dtype that they began on, unless that has dropped out.
+    tests = (test for test in history.option_tests if test.tried.name not in feeding)
+    begun = [test.variant.dtype for test in tests if history.can_answer(test.rival)][-1:]
+    yield from _tries(forecast, [n for n in question.option_values if n not in feeding], begun)
+
+
+def why_idle(forecast: Forecast, name: str, point: Point) -> str | None:
+    """Why the option would find nothing to do there."""
+    kind, place, policy = OPTIONS[name], forecast.question.place, forecast.policy
+    if kind.saves_memory and not is_memory_bound(forecast, point):
+        return "memory is not the limit"
+    if not (kind.feeds and place and place.loader):
+        return None
+    if name != "workers" and not (place.loader.workers or dict(point.options).get("workers")):
+        return "the loader has no workers"
+    timings = [timing for trial in forecast.history.visits(point) for timing in trial.timings]
+    least = (
+        max(policy.least_waiting * t.seconds, policy.least_wait_seconds * t.steps) for t in timings
+    )
+    waits = sum(timing.wait_seconds or 0 for timing in timings) > sum(least)
+    return None if waits or name == "pin_memory" else "the steps hardly wait for the loader"
+
+
+def _tries(
+    forecast: Forecast, names: list[str], dtypes: list[str]
+) -> Iterator[tuple[str, Point, Point]]:
+    """From the best point of these dtypes. Where a larger batch may yet fail its test of learning,
+    that is one of the user's own size, so that what an option gains there is not lost with it."""
+    history, question = forecast.history, forecast.question
+    points = [point for point in forecast.ranking if point.dtype in dtypes] or forecast.ranking
+    own_size = [point for point in points if point.batch_size == question.baseline.batch_size]
+    points = (question.recipe and own_size) or points
     rival = OBJECTIVES[question.objective].choose(forecast, points)
     own = [test for test in history.option_tests if test.variant.dtype == rival.dtype]
-    for name, runs in question.option_values.items():
-        if OPTIONS[name].saves_memory and not is_memory_bound(forecast, rival):
-            continue
+    for name in (name for name in names if not why_idle(forecast, name, rival)):
+        runs = question.option_values[name]
         won = {dict(c.variant.options)[name]: c.is_won for c in own if c.tried.name == name}
         for run in runs:
             value = next((value for value in run if not won.get(value)), None)

@@ -141,6 +141,10 @@ class SearchPolicy:
     # Options.
     option_start_share: float = 0.35
     """They are tried once the batch size has settled, or after this share of the time."""
+    least_waiting: float = 0.1
+    """A loader's options are tried where the steps wait for it for this share of their time..."""
+    least_wait_seconds: float = 0.001
+    """...and this long for each batch, since taking one from a worker costs half of that."""
     option_seconds: tuple[float, float] = (0.6, 3.0)
     """A run with or without one is timed for half of its set-up, within these bounds..."""
     option_blocks: tuple[int, int] = (2, 5)

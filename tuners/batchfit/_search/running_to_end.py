@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import cast
 
+from batchfit._records.whole_run import WholeRun
 from batchfit._search import ending
 from batchfit._search.bench import Point, WholeProgram
 from batchfit._search.forecast import Forecast
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
 from batchfit._search.schedule import TrialRunner
+from batchfit_probe.protocol.messages import Failure
 
 
 def first_run(forecast: Forecast) -> Plan | None:
@@ -60,3 +63,19 @@ class WholeRunRunner(TrialRunner):
             )
         self._update(**found._asdict(), reserved_memory_bytes=self._bench.reserved_bytes())
         self._require_memory_within(question.memory_target)
+        if self._point.variant.feeds:
+            self._require_shorter(found.whole_run)
+
+    def _require_shorter(self, run: WholeRun) -> None:
+        """Workers start anew in each epoch, which the timed steps do not show."""
+        before, baseline = self._before, self._question.baseline
+        own = before.history.whole_runs.own and before.history.whole_runs.own.whole_run
+        if not (own and own.total_samples and before.history.can_answer(baseline)):
+            return
+        ours, theirs = (
+            each.other_seconds + own.total_samples / math.exp(before.log_rate(point))
+            for each, point in ((run, self._point), (own, baseline))
+        )
+        if ours >= theirs:
+            cause = "starting the workers for each epoch takes longer than they save"
+            raise Failure("unsupported", cause)

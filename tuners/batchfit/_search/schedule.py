@@ -266,7 +266,9 @@ class TrialRunner:
 
     def _reference_size(self) -> int:
         """The most samples that fp32 is expected to manage."""
-        fp32, size = self._before.history.variants.get(Variant("fp32")), self._point.batch_size
+        variants, size = self._before.history.variants, self._point.batch_size
+        is_own = self._question.abilities.checking_starts and Variant("fp32") not in variants
+        fp32 = variants.get(Variant("as-is" if is_own else "fp32"))
         if fp32 is None or not fp32.trials:
             return size
         return int(min(fp32.reach, size)) if fp32.working else fp32.floor

@@ -13,7 +13,7 @@ from batchfit._search.policy import SearchPolicy
 from batchfit._search.question import Question
 from batchfit._search.reach import Gauge
 from batchfit._search.shortcut import ruled_out_from
-from batchfit._search.whole_runs import LaterMemory
+from batchfit._search.whole_runs import LaterMemory, spoils_variant
 
 PASSED = ("ok", "pruned")
 # Failures that may have nothing to do with the batch's size.
@@ -22,7 +22,7 @@ DOUBTFUL = ("error", "crashed", "timeout", "size_limit", "numerics")
 LONG = ("confirm", "baseline", "comparison", "repeat")
 # The purposes whose trials are compared one against one, so each gets a process of its own.
 ISOLATED = (*LONG, "option")
-# The purposes of trials that time no steps. Of these, only a lack of memory rules a point out.
+# The purposes of trials that time no steps. Most of their failures rule no point out.
 UNTIMED = ("whole_run", "training_test")
 
 
@@ -65,7 +65,7 @@ class VariantHistory:
             or trial.batch_size >= max(sturdy if trial.purpose in LONG else sizes, default=0)
         ]
         self.ceiling = min([later.largest_size + 1, *map(self._ruled_out_from, self.ceilings)])
-        self.is_wrong = any(map(self._rules_out_all, self.failures))
+        self.is_wrong = any(self._rules_out_all(t) or spoils_variant(t) for t in self.failures)
         self.working = sorted(
             size
             for size in sizes - {trial.batch_size for trial in self.failures}

@@ -114,6 +114,11 @@ class WholeRuns:
         return run is not None and run.status in NO_ROOM
 
 
+def spoils_variant(trial: Trial) -> bool:
+    """Whether it is a run to the end that a dtype or an option has made fail, or made longer."""
+    return trial.purpose == "whole_run" and trial.status == "unsupported"
+
+
 def _along(readings: Mapping[int, float], size: int) -> float:
     """On the lines between them, and beyond the last two on theirs."""
     sizes = sorted(readings)
@@ -126,4 +131,5 @@ def _signs_in(run: Trial) -> list[str]:
     if run.whole_run:
         return run.whole_run.unreached
     cause = (run.message or run.status).partition("\n")[0]
-    return [] if run.status in NO_ROOM else [f"the run to its end did not finish ({cause})"]
+    is_explained = run.status in NO_ROOM or spoils_variant(run)
+    return [] if is_explained else [f"the run to its end did not finish ({cause})"]

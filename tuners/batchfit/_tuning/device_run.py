@@ -96,6 +96,7 @@ class DeviceRun:
                 "an NVIDIA GPU from Volta on, or an AMD GPU with amdsmi. Use another objective.",
             )
         bench.keeps_result = OBJECTIVES[self._objective].keeps_result
+        bench.varies_rate = bench.keeps_result or OBJECTIVES[self._objective].races
         bench.load()
         bench.recall(self._earlier)
 
@@ -114,9 +115,8 @@ class DeviceRun:
             # The first attempt has paid for starting up.
             self._clock.set(sum(trial.elapsed_seconds for trial in attempted))
         runtime, trains = bench.session.opened.runtime, spec.mode == "train"
-        place = Place(
-            runtime.framework, device.kind, trains, spec.compile, runtime.threads, usable_cores()
-        )
+        host = runtime.threads, usable_cores(), bench.loader
+        place = Place(runtime.framework, device.kind, trains, spec.compile, *host)
         return Question.resolve(
             spec,
             dtypes,

@@ -70,6 +70,8 @@ def _display(*values: object, **_: object) -> None:
     print(*values)
 
 
-def _start_unless_installing(original: Any, process: Any, args: Any, *rest: Any, **keys: Any) -> None:
+def _start_unless_installing(
+    original: Any, process: Any, args: Any, *rest: Any, **keys: Any
+) -> None:
     line = str(args) if isinstance(args, str | os.PathLike) else " ".join(map(str, args))
     original(process, ["true"] if _INSTALLS.search(line) else args, *rest, **keys)

@@ -72,7 +72,9 @@ def _next_magic(lines: list[str]) -> int | None:
             ast.parse("\n".join(lines))
         except SyntaxError as error:
             suspects = ((error.lineno or 0) - 1, *range(len(lines)))
-            return next((n for n in suspects if n < len(lines) and _MAGIC.fullmatch(lines[n])), None)
+            return next(
+                (n for n in suspects if n < len(lines) and _MAGIC.fullmatch(lines[n])), None
+            )
     return None
 
 

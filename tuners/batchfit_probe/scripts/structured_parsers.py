@@ -50,7 +50,9 @@ def _watch_hydra(module: Any, report: Report) -> None:
 
     def run_job(original: Any, **keys: Any) -> Any:
         values = module.OmegaConf.to_container(keys["config"], resolve=False)
-        own = ((k, v) for k, v in _leaves(values) if not k.startswith("hydra.") and "${" not in str(v))
+        own = (
+            (k, v) for k, v in _leaves(values) if not k.startswith("hydra.") and "${" not in str(v)
+        )
         report([make_flag([k, f"+{k}", f"++{k}"], k, v, False, None) for k, v in own])
         return original(**keys)
 

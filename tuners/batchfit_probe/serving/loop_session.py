@@ -45,6 +45,9 @@ from batchfit_probe.serving.script_thread import ScriptThread
 from batchfit_probe.serving.watched_options import WatchedOptions
 from batchfit_probe.serving.watched_training import WatchedTraining
 
+# A gradient scaler skips fewer.
+_MOST_SKETCHED_STEPS = 100
+
 
 class LoopSession(DeviceSession):
     """One start of a script, which waits inside its loop between requests."""
@@ -215,11 +218,12 @@ class LoopSession(DeviceSession):
         sketch = self._watcher.sketch
         assert sketch is not None
         self._timer.expect(counting)
-        while not sketch.result:
+        for _ in range(_MOST_SKETCHED_STEPS):
             totals = self._run_until(goals.samples(0))
-            if not sketch.result:
-                self._require_steps(totals)
-        return sketch.result
+            if sketch.result:
+                return sketch.result
+            self._require_steps(totals)
+        raise Failure("unsupported", "the results of its steps cannot be seen, and so not checked")
 
     def train_for(self, samples: int) -> tuple[int, float] | None:
         """The samples that it were, and their mean loss. None once the script has ended."""

@@ -28,7 +28,9 @@ class ScriptKind(ProgramKind):
 
     name = "script"
     when = {"model.source": "^script:"}
-    adds = dict.fromkeys(("model.argv", "model.settings"), "is for a script: source only; remove it")
+    adds = dict.fromkeys(
+        ("model.argv", "model.settings"), "is for a script: source only; remove it"
+    )
     refuses = {
         **dict.fromkeys(_ITS_OWN, _UP_TO_IT),
         "limits.latency_ms": (

@@ -19,6 +19,7 @@ from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Purpose, Trial
 from batchfit._search.bench import Abilities, Point, Recipe, Remarks
+from batchfit_probe.options.base import Loader
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Block, DataInfo, DeviceInfo, ModelInfo, WarmUp
 
@@ -48,6 +49,10 @@ class DeviceBench(ABC):
         self.meters_every_trial = False
         # Whether the answer may have to be shown to learn as the user's own setting does.
         self.keeps_result = False
+        # Whether trials may be given another learning rate.
+        self.varies_rate = False
+        # The loader of a program that makes its own.
+        self.loader: Loader | None = None
         # Of the latest trial.
         self.trial_point: Point | None = None
         self.startup_seconds: float | None = None
@@ -101,6 +106,10 @@ class DeviceBench(ABC):
     def amended(self, best: Recommendation) -> Recommendation:
         """The answer, with what only this kind of bench knows."""
         return best
+
+    def why_no_workers(self) -> str | None:
+        """Why its loader could not be given any, as a clause."""
+        return None
 
     def epoch_samples(self, dataset_size: int | None) -> int | None:
         """How many samples an epoch trains on; None if that is unknown."""

@@ -11,24 +11,27 @@ from dataclasses import replace
 
 from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
-from batchfit._process import devices
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.script_checks import ScriptChecks
 from batchfit._process.benches.script_launcher import ScriptLauncher
+from batchfit._process.benches.script_numerics import ScriptNumerics
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.benches.script_to_end import ScriptToEnd
 from batchfit._process.benches.script_training import ScriptTraining
+from batchfit._process.benches.script_variants import ScriptVariants
 from batchfit._process.clock import JobClock
+from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
-from batchfit._process.settings.base import ACCUMULATION, DTYPE, SIZE, Value
+from batchfit._process.settings.base import ACCUMULATION, SIZE
 from batchfit._process.timeouts import timeout
-from batchfit._records.recommendation import Recommendation
+from batchfit._records.recommendation import OptionResult, Recommendation, SettingChange
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Trial
 from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
 from batchfit._search.history import LONG
+from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
@@ -63,14 +66,14 @@ class LoopBench(DeviceBench):
 
     def load(self) -> DataInfo:
         start = self.elapsed()
-        self.script = ScriptLauncher(
-            self.job, self.session.opened.runtime.threads, self.keeps_result
-        )
-        self._survey = survey = ScriptSurvey(self.script, self.runs)
+        self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
+        self._survey = survey = ScriptSurvey(self.script, self.runs, self.job)
+        self.variants = ScriptVariants(self.script, survey)
+        self._numerics = ScriptNumerics(self.script, self.runs, survey, self.job["seed"])
         self.own, self.counting = survey.own, survey.counting
         self.training = ScriptTraining(self.script, self.runs, self.job["seed"])
         try:
-            self.data = survey.run(self.clock.limit)
+            self.data = survey.run(self.clock.limit, self.varies_rate, self.keeps_result)
         except Stop as stop:
             if stop.reason != "time_limit":
                 raise
@@ -87,7 +90,13 @@ class LoopBench(DeviceBench):
             self.abilities,
             restart_seconds=self.abilities.restart_seconds + seconds,
             runs_to_end=True,
+            checks_numerics=True,
+            checking_starts=2,
         )
+        if loader := self.own.loader:
+            # A worker may come to hold its own copy of all that the script holds.
+            room = available_memory() // max(1, self.session.watchdog.own_peak)
+            self.loader = loader._replace(room=room)
         return self.data
 
     def adapted(self, spec: Spec) -> Spec:
@@ -98,14 +107,11 @@ class LoopBench(DeviceBench):
         keys: dict[str, object] = {"mode": "train" if script.trains else "infer"}
         if script.takes_whole_updates and spec.baseline.batch_size:
             keys["baseline.batch_size"] = size = max(1, (size or 1) // self.own.accumulation)
-        if DTYPE not in script.settings:
-            keys["dtypes"] = ["as-is"]
-        else:
-            dtypes = devices.choose_dtypes(spec, self.device)
-            plain = [dtype for dtype in dtypes if dtype in ("fp32", "bf16", "fp16")]
-            keys["dtypes"] = plain if spec.dtypes == "auto" else dtypes
-            keys["baseline.dtype"] = spec.baseline.dtype or self.own.dtype
-        keys["options"] = self._checks.options.to_try(spec, bool(script.trains))
+        keys |= self.variants.dtype_keys(spec, self.device)
+        keys["options"] = self.variants.options(spec)
+        for dtype, cause in self.variants.left_out.items():
+            if dtype not in OPTIONS:
+                self.notes.append(Note("dtype_left_out", f"{dtype} was not tried: {cause}."))
         accumulates = script.is_required(ACCUMULATION) and script.trains
         if accumulates and not spec.limits.effective_batch_size:
             if not size:
@@ -133,6 +139,11 @@ class LoopBench(DeviceBench):
         yield from self.training.test(point, learning_rate, test, counting, own_size)
         self.close()
 
+    def check(self, point: Point, reference_size: int) -> None:
+        self.code.require_unchanged()
+        with self._blaming_the_size():
+            self._numerics.check(point, reference_size)
+
     def recall(self, earlier: Sequence[Trial]) -> None:
         self._to_end.recall(earlier)
 
@@ -143,22 +154,19 @@ class LoopBench(DeviceBench):
 
     def amended(self, best: Recommendation) -> Recommendation:
         point, accumulation, size = Point.of(best), best.accumulation_steps, best.batch_size
-        after, before = self.script.values(point, accumulation, best.learning_rate), self._own()
-        changed = (name for name, value in after.items() if value != before.get(name))
-        counts = self.script.counts(point, accumulation)
+        answer = point, accumulation, best.learning_rate
         best = best._replace(
-            command=self.command(point, accumulation, best.learning_rate),
-            changes=[
-                *(
-                    self.script.settings[name].show(before.get(name), after[name])
-                    for name in changed
-                ),
-                *(setting.show(setting.read(), value) for setting, value in counts.items()),
-            ],
+            command=self.command(*answer),
+            patch=self.script.patch(*answer),
+            changes=self._changes(*answer),
+            option_results=self._option_results(best.option_results),
         )
         if ACCUMULATION not in self.script.settings:
             accumulation = self._batches_per_update.get(size, self.own.accumulation)
         return best._replace(accumulation_steps=accumulation)
+
+    def why_no_workers(self) -> str | None:
+        return self.variants.left_out.get("workers")
 
     def epoch_samples(self, dataset_size: int | None) -> int | None:
         """With several loaders, an epoch need not be one pass over the counted one's data."""
@@ -216,17 +224,34 @@ class LoopBench(DeviceBench):
         with self.session.watching(self.meter.restart() if self._is_metered else lambda: None):
             return self.runs.call(LoopSession.run, steps)
 
-    def _own(self) -> dict[str, Value]:
-        """The settings' values as the user runs the script, where they are known."""
+    def _changes(self, point: Point, accumulation: int, rate: float | None) -> list[SettingChange]:
+        """A placeholder's own value may show only in the steps."""
         own, script = self.own, self.script
-        values = script.values(Point(own.size or 0, own.dtype or ""), own.accumulation, None)
-        # That leaves out an option too: the script's own choice need not be off.
-        return {name: value for name, value in values.items() if value}
+        seen = script.values(Point(own.size or 0, own.dtype or ""), own.accumulation, None)
+        changes = (
+            change._replace(before=seen.get(change.setting) or None)
+            if script.is_placeholder(change.setting)
+            else change
+            for change in script.changes(point, accumulation, rate)
+        )
+        return [change for change in changes if change.before != change.after]
+
+    def _option_results(self, results: list[OptionResult]) -> list[OptionResult]:
+        """With those that could not be written, and without the loader's that nobody asked for."""
+        left_out = (
+            (name, cause) for name, cause in self.variants.left_out.items() if name in OPTIONS
+        )
+        results = [
+            *results,
+            *(OptionResult(name=n, outcome="skipped", message=m) for n, m in left_out),
+        ]
+        asked = self.job["options"]
+        return [r for r in results if r.value or r.name in asked or not OPTIONS[r.name].feeds]
 
     def _still_running(self, point: Point, accumulation: int) -> FirstSteps | None:
         """The survey's start can be the first trial, if it had the same values."""
         first, self._survey.running = self._survey.running, None
-        is_same = self.script.values(point, accumulation, None) == self._own()
+        is_same = point.batch_size == self.own.size and not self._changes(point, accumulation, None)
         is_there = self.runs.starts == self._survey_start and self.session.is_running
         return first if is_same and is_there else None
 

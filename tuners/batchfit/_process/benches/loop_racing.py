@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from batchfit._descriptor.spec import Spec
 from batchfit._process.benches.loop import LoopBench
-from batchfit._process.settings.base import ACCUMULATION, DTYPE, LEARNING_RATE
+from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, LEARNING_RATE
+from batchfit._process.settings.script_refusals import missing
 from batchfit._search.bench import Exhausted, Point
 from batchfit._search.racing.race_setup import DryRun
 from batchfit._search.same_result.losses import loss_factor
@@ -35,8 +36,14 @@ class LoopRacing:
         if not script.trains:
             fix = "use another objective"
             raise refusal("unsupported", f"the script trains nothing, so nothing can race; {fix}")
-        dtype = "as-is"
-        if DTYPE in script.settings:
+        if LEARNING_RATE not in script.settings:
+            raise missing(LEARNING_RATE, script.program, {})
+        dtype = spec.baseline.dtype or (AS_IS if spec.dtypes == "auto" else spec.dtypes[0])
+        if not script.is_placeholder(DTYPE):
+            bench.variants.dtype_keys(Spec.load(spec, {"dtypes": [dtype]}), bench.device)
+            if cause := bench.variants.left_out.get(dtype):
+                raise refusal("unsupported", f"the script cannot be given {dtype}: {cause}")
+        else:
             named = spec.dtypes[0] if spec.dtypes != "auto" else bench.own.dtype
             dtype = spec.baseline.dtype or named or "fp32"
         keys: dict[str, object] = {"dtypes": [dtype], "baseline.dtype": dtype}

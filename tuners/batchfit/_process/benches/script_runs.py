@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from batchfit._process.session import ProbeSession
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.scripts.messages import Flag, Launch
+from batchfit_probe.scripts.messages import Launch, Started
 from batchfit_probe.serving.loop_session import LoopSession
 
 _KEPT_CHARACTERS, _SHOWN_LINES = 8000, 12
@@ -31,7 +31,7 @@ class ScriptRuns:
         self.starts = 0
         self._sink, session.launcher.on_output = session.launcher.on_output, self._hear
 
-    def start(self, launch: Launch, fresh: bool = False) -> list[Flag]:
+    def start(self, launch: Launch, fresh: bool = False) -> Started:
         # The probe that opened the device has run nothing yet.
         if self._launch or fresh or not self._session.is_running:
             self._session.start(fresh)

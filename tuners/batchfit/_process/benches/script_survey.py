@@ -8,14 +8,20 @@ from dataclasses import dataclass, replace
 
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.script_launcher import ScriptLauncher
+from batchfit._process.benches.script_proofs import ScriptProofs
+from batchfit._process.benches.script_recipe import ScriptRecipe
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.size_meaning import Meaning
-from batchfit._process.settings.base import ACCUMULATION, DTYPE, SIZE
+from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE
+from batchfit._process.settings.script_refusals import only_defines
+from batchfit._records.trial import NO_ROOM
 from batchfit._search.bench import Point
-from batchfit._search.history import NO_ROOM
 from batchfit_probe.loops.counting import Counting
+from batchfit_probe.options.base import Loader
+from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import POSSIBLY_OOM, DataInfo, Failure, refusal
-from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, TOO_SLOW, FirstSteps
+from batchfit_probe.scripts import flags as by_name
+from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, TOO_SLOW, FirstSteps, Observed
 from batchfit_probe.serving.loop_session import LoopSession
 
 # The shares of the job's time that one of the user's steps may take, and looking for work that
@@ -34,12 +40,15 @@ class OwnRun:
     dtype: str | None = None
     has_idle_optimizer: bool = False
     is_too_slow: bool = False
+    # The loader that feeds its steps, and why workers would change its data.
+    loader: Loader | None = None
+    why_no_workers: str | None = None
 
 
 class ScriptSurvey:
     """Trials add to what it knows where the user's own size did not run."""
 
-    def __init__(self, script: ScriptLauncher, runs: ScriptRuns) -> None:
+    def __init__(self, script: ScriptLauncher, runs: ScriptRuns, job: Job) -> None:
         self.own = OwnRun()
         self.meaning: Meaning | None = None
         # The sizes that the steps were seen to follow. Two prove the setting.
@@ -48,7 +57,9 @@ class ScriptSurvey:
         self.running: FirstSteps | None = None
         self.looked_seconds = 0.0
         self._script, self._runs = script, runs
-        self._rhythm = Counting()
+        self._rhythm, self._source = Counting(), job["model"]["source"]
+        self._proofs = ScriptProofs(script, runs, self.counting)
+        self.recipe = ScriptRecipe(script, self._proofs, job)
 
     def counting(self, size: int | None, accumulation: int = 1) -> Counting:
         meaning = self.meaning
@@ -68,34 +79,43 @@ class ScriptSurvey:
             whole_updates=meaning.whole_updates,
         )
 
-    def run(self, job_seconds: float) -> DataInfo:
+    def run(self, job_seconds: float, wants_rate: bool, wants_count: bool) -> DataInfo:
+        """Also finds the settings: the size, and if wanted the learning rate and accumulation."""
         script, own = self._script, self.own
         self._start_as_given()
-        given = script.given_size()
-        own.size = None if given else script.own_count(SIZE)
-        own.accumulation = script.own_count(ACCUMULATION) or 1
-        size = given or own.size
-        patience = _SLOW_SHARE * job_seconds if size and size > 1 else None
+        likely, given = self.recipe.likely_size(), script.given_size()
+        given = given if likely is script.settings.get(SIZE) else None
+        size = given or (by_name.count_of(likely) if likely else None)
+        first: FirstSteps | None
+        patience = _SLOW_SHARE * job_seconds if size != 1 else None
         try:
             first = self._runs.call(LoopSession.first_steps, self.counting(size), patience)
         except Failure as failure:
             if failure.code == ONLY_INFERS and script.trains:
                 script.trains = False
-                return self.run(job_seconds)
-            if failure.code == ENDED_EARLY and script.can_lengthen() and size:
+                return self.run(job_seconds, wants_rate, wants_count)
+            if failure.code == ENDED_EARLY and script.can_lengthen():
                 script.is_brief = True
-                return self.run(job_seconds)
+                return self.run(job_seconds, wants_rate, wants_count)
             if failure.status not in _SIZE_MAY_HELP:
-                raise _for_good(failure) from None
+                raise self._why_no_steps(failure) from None
             # The search finds a size that works, and the first of them tells the rest.
             script.is_brief |= failure.code == ENDED_EARLY
-            own.is_too_slow = failure.code == TOO_SLOW
+            own.is_too_slow, first = failure.code == TOO_SLOW, None
+        if first:
+            script.trains = first.trains if script.trains is None else script.trains
+            own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
+            self.running = first
+            self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
+        starts, trains = self._runs.starts, bool(script.trains)
+        script.settings[SIZE] = self.recipe.size(likely, first)
+        self.recipe.find_rest(first, wants_rate and trains, wants_count and trains)
+        self.running = self.running if self._runs.starts == starts else None
+        own.size = None if given else script.own_count(SIZE)
+        own.accumulation = script.own_count(ACCUMULATION) or 1
+        if first is None:
             return DataInfo(batch_size=own.size)
-        script.trains = first.trains if script.trains is None else script.trains
-        own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
-        self.running = first
-        self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
-        return self._learn(first, size, is_own=not given)
+        return self._learn(first, given or own.size, is_own=not given)
 
     def notices_division(self, first: FirstSteps, size: int, accumulation: int) -> bool:
         """Whether the script has just shown that it divides its size by its accumulation."""
@@ -108,7 +128,7 @@ class ScriptSurvey:
     def calibrate(self, first: FirstSteps, size: int | None) -> int:
         """Find what follows the setting, from another size. Returns the size of `first`."""
         script, self.meaning, self.running = self._script, None, None
-        dtype = (self.own.dtype or "fp32") if DTYPE in script.settings else "as-is"
+        dtype = (self.own.dtype or "fp32") if script.is_placeholder(DTYPE) else AS_IS
         # Half of it keeps any ratio whole. The data may end below that, though.
         known = [n for n in (size, first.batch_size) if n]
         others = [n // 2 if n >= 4 else n + 2 for n in known]
@@ -131,43 +151,55 @@ class ScriptSurvey:
         raise refusal(
             "flag_ignored",
             f"{name} changes nothing: the script's batches are the same {given} and with "
-            f"{other}. Make the script take its size from that argument, and not from a "
-            "constant or a settings file; or name another, as in `-- --bs '{batch_size}'`",
+            f"{other}. Name the place that sets it, as in `-- --bs '{{batch_size}}'` or "
+            "`--set model.settings.batch_size=FILE:NAME`",
         )
 
     def _start_as_given(self) -> None:
         script = self._script
         try:
-            flags = self._runs.start(launch := script.as_given(omits=True))
+            started = self._runs.start(launch := script.as_given(omits=True))
         except Failure as failure:
             # It may require the flag that was left out.
             if failure.code or launch == (launch := script.as_given(omits=False)):
                 raise _for_good(failure) from None
             try:
-                flags = self._runs.start(launch)
+                started = self._runs.start(launch)
             except Failure as again:
                 raise _for_good(again) from None
-        script.choose(flags)
+        script.learn(started.files, flags=started.flags)
+
+    def _why_no_steps(self, failure: Failure) -> Failure:
+        idle = (
+            only_defines(self._script.program, self._source) if failure.code == "no_steps" else None
+        )
+        return idle or _for_good(failure)
 
     def _observe(self, seconds: float) -> None:
         """Whatever fails this late is left for the trials to meet."""
         first, self.running = self.running, None
         with contextlib.suppress(Failure):
+            self._take(self._runs.call(LoopSession.observe, 0))
             start = time.monotonic()
             seen = self._runs.call(LoopSession.observe, seconds)
             self.looked_seconds = time.monotonic() - start
             self._rhythm = Counting(
                 recurring=seen.recurring, period=seen.period, has_short_epochs=seen.has_short_epochs
             )
+            self._take(seen)
             self.running = None if seen.has_ended else first
+
+    def _take(self, seen: Observed) -> None:
+        self._script.learn(seen.files, outline=seen.outline)
+        self.own.loader, self.own.why_no_workers = seen.loader, seen.why_no_workers
 
     def _learn(self, first: FirstSteps, size: int | None, is_own: bool) -> DataInfo:
         script, own = self._script, self.own
         if size and self.notices_division(first, size, own.accumulation):
             size = first.batch_size
-        if size and (meaning := size_meaning.evident(first, size)):
+        if size and (meaning := self._proofs.meaning or size_meaning.evident(first, size)):
             self.meaning = meaning
-            self.followed.add(size)
+            self.followed |= {size, *self._proofs.followed}
         else:
             size = self.calibrate(first, size)
         assert self.meaning is not None

@@ -12,11 +12,12 @@ from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._process.settings.base import AS_IS
 from batchfit._process.timeouts import timeout
 from batchfit._records.trial import Trial
 from batchfit._records.whole_run import WholeRun
 from batchfit._search.bench import Point, RunToEnd
-from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
+from batchfit_probe.fast_forward.messages import OUT_OF_TIME, FastForwardPlan, RunSummary
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.loop_session import LoopSession
 
@@ -26,7 +27,7 @@ _LONGEST_EXIT_SECONDS = 3
 
 
 class ScriptToEnd:
-    """The first run shows which flags count steps. From then on they follow the batch."""
+    """The first run shows which settings count steps. From then on they follow the batch."""
 
     def __init__(
         self, bench: DeviceBench, script: ScriptLauncher, runs: ScriptRuns, survey: ScriptSurvey
@@ -34,10 +35,13 @@ class ScriptToEnd:
         self._bench, self._script, self._runs, self._survey = bench, script, runs, survey
         self._knows_counts = False
         self._exit_seconds = 0.0
+        # Whether the user's own setting has reached the end.
+        self._has_ended = False
 
     def recall(self, earlier: Sequence[Trial]) -> None:
         if first := next((trial.whole_run for trial in earlier if trial.whole_run), None):
             self._follow_counts(first)
+            self._has_ended = "end" in first.covers
 
     def run(self, point: Point, accumulation: int, rate: float | None, seconds: float) -> RunToEnd:
         bench, own, is_first = self._bench, self._survey.own, not self._knows_counts
@@ -54,9 +58,14 @@ class ScriptToEnd:
         summary = to_end.summary_of(bench, point, seconds, start)
         # A probe that is not forked has made its imports before the script's clock began, too.
         imports = bench.session.launcher.import_seconds or bench.abilities.fresh_start_seconds
+        has_failed = "end" not in summary.covers and OUT_OF_TIME not in summary.unreached[0]
+        is_changed = bool(point.options) or point.dtype not in (AS_IS, own.dtype)
         found, peak = to_end.recorded(bench, summary, imports)
         found = self._with_exit(found, point)
         bench.close()
+        if has_failed and is_changed and self._has_ended:
+            raise Failure("unsupported", f"{summary.unreached[0]}, and did not without this change")
+        self._has_ended |= is_first and "end" in found.covers
         found = self._with_counts(found, summary)
         if is_first:
             self._follow_counts(found)

@@ -13,8 +13,8 @@ from batchfit._process.settings.base import (
     LEARNING_RATE,
     SIZE,
     STEP_COUNT,
-    Value,
 )
+from batchfit._process.sources.text import Value
 from batchfit._records.recommendation import Recommendation, SettingChange
 
 IN_A_LOOP = {

@@ -14,8 +14,10 @@ from batchfit._process.sources.python_literals import name_of
 from batchfit._process.sources.text import Value
 from batchfit_probe.loops.outline import Stack
 
-_TRAINING_ARGUMENTS = re.compile(r".*TrainingArguments|trl\..*Config|(SFT|DPO|GRPO|KTO|Reward)Config")
-_LIGHTNING = {"lightning", "pytorch_lightning", "lightning_fabric"}
+_TRAINING_ARGUMENTS = re.compile(
+    r".*TrainingArguments|trl\..*Config|(SFT|DPO|GRPO|KTO|Reward)Config"
+)
+LIGHTNING = {"lightning", "pytorch_lightning", "lightning_fabric"}
 _LONGEST_CHAIN = 6
 
 
@@ -41,7 +43,9 @@ def loader(program: KnownProgram) -> Call | None:
 def optimizer(program: KnownProgram) -> Call | None:
     """None if there are several."""
     stacks = program.outline.optimizers
-    return _on_stacks(program, stacks, r"(.*\.)?optim(izers)?\.[A-Z]\w*") if not stacks[1:] else None
+    return (
+        _on_stacks(program, stacks, r"(.*\.)?optim(izers)?\.[A-Z]\w*") if not stacks[1:] else None
+    )
 
 
 def training_arguments(program: KnownProgram) -> Call | None:
@@ -51,8 +55,18 @@ def training_arguments(program: KnownProgram) -> Call | None:
 
 
 def lightning_trainer(program: KnownProgram) -> Call | None:
-    is_used = _LIGHTNING.intersection(program.outline.libraries)
-    return _in_use(program, _named(program, r".*lightning.*\.(Trainer|Fabric)")) if is_used else None
+    is_used = LIGHTNING.intersection(program.outline.libraries)
+    return (
+        _in_use(program, _named(program, r".*lightning.*\.(Trainer|Fabric)")) if is_used else None
+    )
+
+
+def given_the_model(program: KnownProgram) -> Call | None:
+    """transformers' `Trainer(...)`, or Lightning's `fit(...)`."""
+    if LIGHTNING.intersection(program.outline.libraries):
+        return _in_use(program, _named(program, r".*\.fit"))
+    is_used = "transformers" in program.outline.libraries
+    return _in_use(program, _named(program, r"[\w.]*Trainer")) if is_used else None
 
 
 def accelerator(program: KnownProgram) -> Call | None:
@@ -61,15 +75,20 @@ def accelerator(program: KnownProgram) -> Call | None:
 
 
 def keras_method(program: KnownProgram, name: str) -> Call | None:
-    """A model's `fit` or `compile`. scikit-learn's and other modules' are told by their arguments."""
-    signs = {"fit": {"epochs", "validation_data", "validation_split"}, "compile": {"loss", "optimizer"}}
+    """A model's `fit` or `compile`. Those of other libraries have other arguments."""
+    signs = {
+        "fit": {"epochs", "validation_data", "validation_split"},
+        "compile": {"loss", "optimizer"},
+    }
     found = _named(program, rf".*\.{name}") if uses_keras(program) else []
     return _in_use(program, [c for c in found if signs[name] & {k.arg for k in c.node.keywords}])
 
 
 def uses_keras(program: KnownProgram) -> bool:
     names = program.script.used_names()
-    return any(re.match(r"(tensorflow\.)?keras\.(?!datasets|utils|preprocessing)\w", n) for n in names)
+    return any(
+        re.match(r"(tensorflow\.)?keras\.(?!datasets|utils|preprocessing)\w", n) for n in names
+    )
 
 
 def names_behind(program: KnownProgram, expression: ast.expr | None) -> set[str]:
@@ -114,7 +133,9 @@ def _names_in(expression: ast.expr) -> set[str]:
         return {expression.value} if isinstance(expression.value, str) else set()
     if isinstance(expression, ast.Call) and name_of(expression.func) == "len":
         return set()
-    parts = expression.args if isinstance(expression, ast.Call) else ast.iter_child_nodes(expression)
+    parts = (
+        expression.args if isinstance(expression, ast.Call) else ast.iter_child_nodes(expression)
+    )
     return {name for part in parts if isinstance(part, ast.expr) for name in _names_in(part)}
 
 

@@ -11,6 +11,7 @@ from batchfit._process.settings import calls
 from batchfit._process.settings.base import AS_IS, Invocation, KnownProgram, Setting
 from batchfit._process.settings.flags import on_command_line
 from batchfit._process.settings.literals import Literal, in_files, literals_at
+from batchfit._process.sources.python import PythonFile
 from batchfit._process.sources.text import Value
 from batchfit_probe.protocol.messages import refusal
 from batchfit_probe.scripts import flags as by_name
@@ -56,18 +57,21 @@ def named_by(reference: str, name: str, program: KnownProgram) -> list[Setting]:
 def for_size(program: KnownProgram, first: FirstSteps | None) -> list[list[Setting]]:
     """In groups of equal likelihood. `first` is None where the user's own size did not run."""
     counts = [own for own in places(program) if own.takes_integer]
-    named = by_name.batch_like(own for own in counts if not by_name.is_for_others(own, program.trains))
+    named = by_name.batch_like(
+        own for own in counts if not by_name.is_for_others(own, program.trains)
+    )
     if first is None:
         return _grouped(by_name.batch_candidates(counts, program.trains), named)
     size, passed = first.batch_size, _passed_size(program)
     # Without a loader, any axis may be the batch.
     seen = {size} if first.lengths[0] else {*first.lengths}
     behind = calls.names_behind(program, passed and passed[1])
-    reaching = [own for own in counts if _reaches(own, behind, passed)]
+    reaching = [own for own in counts if reaches(own, behind, passed)]
     likely = [own for own in counts if own in named or own in reaching]
     equal = [own for own in likely if own.value in seen]
     return _grouped(
-        [own for own in equal if own in reaching or own.is_argument],
+        # A second loader may feed the same steps.
+        [own for own in equal if own in reaching or own.is_argument or "Loader." in own.meaning],
         equal,
         [own for own in likely if own.value is None or int(own.value) > 1],
         list(_unwritten_sizes(program, size)),
@@ -85,7 +89,11 @@ def size_at_its_use(program: KnownProgram, size: int) -> Setting | None:
 def for_rate(program: KnownProgram, rates: Sequence[float]) -> list[Setting]:
     """By their names, and by the `rates` that the optimizers were seen to have."""
     numbers = [own for own in places(program) if type(own.value) is float]
-    equal = (own for own in numbers if any(math.isclose(float(own.value or 0), r, rel_tol=1e-6) for r in rates))
+    equal = (
+        own
+        for own in numbers
+        if any(math.isclose(float(own.value or 0), r, rel_tol=1e-6) for r in rates)
+    )
     return list(dict.fromkeys([*by_name.rate_candidates(numbers), *equal]))
 
 
@@ -159,7 +167,7 @@ def _unwritten_sizes(program: KnownProgram, size: int) -> Iterator[Setting]:
             yield call.keyword(name, size)
 
 
-def _reaches(place: Setting, names: set[str], passed: tuple[calls.Call, ast.expr] | None) -> bool:
+def reaches(place: Setting, names: set[str], passed: tuple[calls.Call, ast.expr] | None) -> bool:
     """Whether its value may flow into the argument. A keyword of another call does not."""
     if passed and isinstance(place, Literal) and place.file is passed[0].file:
         start, end = passed[0].file.span(passed[1])
@@ -167,6 +175,12 @@ def _reaches(place: Setting, names: set[str], passed: tuple[calls.Call, ast.expr
             return True
     *above, last = place.meaning.removesuffix(".*").replace("-", "_").lstrip("_").split(".")
     return last in names and not any(word.endswith("Loader") for word in above)
+
+
+def precedence(place: Setting) -> int:
+    """The command line overrides a settings file, and that the code."""
+    is_code = isinstance(place, Literal) and isinstance(place.file, PythonFile)
+    return 0 if place.is_argument else 1 + is_code
 
 
 def _grouped(*groups: list[Setting]) -> list[list[Setting]]:

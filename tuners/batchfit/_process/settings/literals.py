@@ -31,7 +31,9 @@ class Literal(Setting):
         """By its key or name, or else by its line, or else as the nth value on that."""
         last = self.meaning.rpartition(".")[2]
         for part in filter(None, (last, self.meaning, self.where.rpartition(":")[2])):
-            if part != "*" and [own.scalar for own in literals_at(self.file, part)] == [self.scalar]:
+            if part != "*" and [own.scalar for own in literals_at(self.file, part)] == [
+                self.scalar
+            ]:
                 return f"{self.file.name}:{part}"
         on_line = [own.scalar for own in literals_at(self.file, self.where.rpartition(":")[2])]
         return f"{self.where}#{on_line.index(self.scalar) + 1}"
@@ -64,7 +66,11 @@ class Keyword(Setting):
             nested = opening._replace(start=start - 2, end=start - 2, text="**{")
             first = nested if opening in invocation.edits else opening
             return invocation.with_edits([first, Edit(file.name, end, end, closing)])
-        return invocation.with_edits(file.with_keyword(call, name, text))
+        edits = file.with_keyword(call, name, text)
+        is_second = any(edit[:2] == edits[0][:2] for edit in invocation.edits)
+        if is_second and not (call.args or call.keywords):
+            edits = [edits[0]._replace(text=f", {edits[0].text}")]
+        return invocation.with_edits(edits)
 
 
 def in_files(program: KnownProgram) -> Iterator[Literal]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from batchfit._process.settings.base import Setting
+from batchfit._process.settings.finding import precedence
 from batchfit._process.settings.literals import Literal
-from batchfit._process.sources.python import PythonFile
 from batchfit._records.whole_run import CountUnit
 from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.loops.counting import FEW_UPDATES
@@ -28,8 +28,9 @@ def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
     """A place counts steps if the program compared its steps with that value, and its name agrees.
     A schedule often uses its value in arithmetic alone, so there a clear name is enough."""
     units: dict[str, CountUnit] = {}
-    total, explained, names = None, set(), set()
-    for place in sorted(filter(by_name.count_of, places), key=_precedence):
+    explained: set[StepCount] = set()
+    total, names = None, set()
+    for place in sorted(filter(by_name.count_of, places), key=precedence):
         value, name = by_name.count_of(place) or 0, by_name.own_name(place)
         matches = [c for c in seen if abs(c.value - value) <= (c.role != "every")]
         if _is_loop_bound(place):
@@ -56,12 +57,6 @@ def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
 def scaled(value: int, before: int, after: int) -> int:
     """The count that covers the same samples, where a step held `before` and now holds `after`."""
     return max(1, round(value * before / after))
-
-
-def _precedence(place: Setting) -> int:
-    """The command line overrides a settings file, and that the code."""
-    is_code = isinstance(place, Literal) and isinstance(place.file, PythonFile)
-    return 0 if place.is_argument else 1 + is_code
 
 
 def _is_loop_bound(place: Setting) -> bool:

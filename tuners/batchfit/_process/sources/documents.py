@@ -6,7 +6,8 @@ import codecs
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
 
@@ -56,7 +57,9 @@ class Yaml(Document):
         if isinstance(event, yaml.MappingStartEvent):
             while not isinstance(key := next(events), yaml.MappingEndEvent):
                 self._read(key, events, path, [], anchors)
-                self._read(next(events), events, (*path, getattr(key, "value", "?")), found, anchors)
+                self._read(
+                    next(events), events, (*path, getattr(key, "value", "?")), found, anchors
+                )
         elif isinstance(event, yaml.SequenceStartEvent):
             for index, item in enumerate(events):
                 if isinstance(item, yaml.SequenceEndEvent):
@@ -80,7 +83,10 @@ class _Marked(Document):
     of its own, and those that the parser then finds are the real ones."""
 
     _pattern: ClassVar[re.Pattern[str]]
-    _parse: ClassVar[Callable[[str], object]]
+
+    @abstractmethod
+    def _parse(self, text: str) -> object:
+        """The document as Python's lists and dicts."""
 
     @cached_property
     def scalars(self) -> list[Scalar]:
@@ -91,7 +97,7 @@ class _Marked(Document):
             return f"{match['before']}{number}"
 
         found = []
-        for path, value in _leaves(type(self)._parse(self._pattern.sub(mark, self.text))):
+        for path, value in _leaves(self._parse(self._pattern.sub(mark, self.text))):
             if match := marked.get(value):
                 word = _value_of(match["word"], is_quoted=bool(match["quote"]))
                 found.append(Scalar(*match.span("word"), word, path))
@@ -103,8 +109,7 @@ class Json(_Marked):
 
     _pattern = re.compile(rf'(?P<before>(?<!\\)"\s*:\s*){_VALUE}(?=\s*[,}}/])')
 
-    @staticmethod
-    def _parse(text: str) -> object:
+    def _parse(self, text: str) -> object:
         return json.loads(re.sub(r'("(?:[^"\\]|\\.)*")|//.*', r"\1", text))
 
 
@@ -112,7 +117,9 @@ class Toml(_Marked):
     """Inline tables too."""
 
     _pattern = re.compile(rf"(?P<before>=[ \t]*){_VALUE}(?=[ \t]*([,}}#\r\n]|$))")
-    _parse = staticmethod(tomllib.loads)
+
+    def _parse(self, text: str) -> object:
+        return tomllib.loads(text)
 
 
 class Assignments(Document):

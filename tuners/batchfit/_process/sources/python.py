@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import io
+import math
 import tokenize
 import warnings
 from collections.abc import Iterator
@@ -106,11 +107,11 @@ class PythonFile(SourceFile):
     def replace_node(self, node: ast.expr | ast.stmt, text: str) -> Edit:
         return Edit(self.name, *self.span(node), text)
 
-    def insert_before(self, statement: ast.stmt, *lines: str) -> Edit:
-        """Above the comments that introduce it."""
+    def insert_before(self, statement: ast.stmt, *lines: str, belongs: bool = False) -> Edit:
+        """Above the comments that introduce it, unless the new lines belong to it."""
         line = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
         indent = self.indent_of(line)
-        while line > 2 and self.lines[line - 2].startswith(f"{indent}#"):
+        while not belongs and line > 2 and self.lines[line - 2].startswith(f"{indent}#"):
             line -= 1
         at = self.line_starts[line - 1]
         newline = self.newline_at(at)
@@ -130,7 +131,9 @@ class PythonFile(SourceFile):
             if isinstance(node, ast.Constant | ast.JoinedStr)
             for line in range(node.lineno + 1, (node.end_lineno or 0) + 1)
         }
-        own = (n for n in range(first, last + 1) if n not in in_strings and self.lines[n - 1].strip())
+        own = (
+            n for n in range(first, last + 1) if n not in in_strings and self.lines[n - 1].strip()
+        )
         starts = (self.line_starts[line - 1] + len(self.indent_of(line)) for line in own)
         return [Edit(self.name, at, at, self.level) for at in starts]
 
@@ -149,15 +152,16 @@ class PythonFile(SourceFile):
         if last.end[0] == call.end_lineno or last.string == "(":
             lead = ", " if not has_comma else " " * (last.string == ",")
             return [Edit(self.name, end, end, f"{lead}{name}={text}" + "," * (last.string == ","))]
-        lines = [part.lineno for part in (*call.args, *call.keywords)]
+        lines = [*(own.lineno for own in call.args), *(own.lineno for own in call.keywords)]
         at, indent = self.line_starts[(call.end_lineno or 0) - 1], self.indent_of(max(lines))
         new = Edit(self.name, at, at, f"{indent}{name}={text},{self.newline_at(at)}")
         return [new] if has_comma else [Edit(self.name, end, end, ","), new]
 
-    def module_name(self, *modules: str) -> tuple[str, list[Edit]]:
-        """What the file calls the first of these that it imports at its top level. Otherwise the
-        first, with the edit that imports it."""
+    def module_name(self, *modules: str, until: float = math.inf) -> tuple[str, list[Edit]]:
+        """What the file calls the first of these that it imports at its top level, up to that
+        line. Otherwise the first, with the edit that imports it."""
         imports = [s for s in self.tree.body if isinstance(s, ast.Import | ast.ImportFrom)]
+        imports = [statement for statement in imports if statement.lineno <= until]
         bound = {meaning: name for statement in imports for name, meaning in _bound(statement)}
         for module in modules:
             top, dot, rest = module.partition(".")

@@ -22,7 +22,7 @@ _Path = tuple[str, ...]
 
 
 def literals(node: ast.AST, path: _Path = ()) -> Iterator[tuple[ast.expr, Value, str]]:
-    """`2**7` is one literal. A number within a formula, as in `4 * n`, has a path that ends in *."""
+    """`2**7` is one literal. The path of a number in a formula, as in `4 * n`, ends in *."""
     if isinstance(node, ast.expr) and (value := _constant(node)) is not None:
         yield node, value, ".".join(filter(None, path))
     else:
@@ -67,9 +67,11 @@ def _parts(node: ast.AST, path: _Path) -> Iterator[tuple[ast.AST, _Path]]:
         case ast.Call():
             yield from _arguments(node, path)
         case ast.arguments():
-            named = [*node.posonlyargs, *node.args][::-1], node.kwonlyargs
-            for own, defaults in zip(named, (node.defaults[::-1], node.kw_defaults), strict=True):
-                yield from ((d, (a.arg,)) for a, d in zip(own, defaults, strict=False) if d)
+            positional = zip(
+                [*node.posonlyargs, *node.args][::-1], node.defaults[::-1], strict=False
+            )
+            pairs = (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True))
+            yield from ((default, (own.arg,)) for own, default in pairs if default)
         case ast.For(ast.Name(name), loop):
             counted = "epochs" if re.search("epoch|^ep?$", name, re.IGNORECASE) else "steps"
             ends = (_end_of(call) for call in ast.walk(loop) if isinstance(call, ast.Call))
@@ -79,7 +81,9 @@ def _parts(node: ast.AST, path: _Path) -> Iterator[tuple[ast.AST, _Path]]:
         case ast.IfExp() | ast.BoolOp() | ast.ClassDef():
             inner = (node.name,) if isinstance(node, ast.ClassDef) else path
             test = getattr(node, "test", None)
-            yield from ((part, () if part is test else inner) for part in ast.iter_child_nodes(node))
+            yield from (
+                (part, () if part is test else inner) for part in ast.iter_child_nodes(node)
+            )
         case ast.BinOp() | ast.List() | ast.Tuple():
             yield from ((part, (*path, "*")) for part in ast.iter_child_nodes(node))
         case ast.JoinedStr():

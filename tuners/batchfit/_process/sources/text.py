@@ -72,7 +72,15 @@ class SourceFile(ABC):
 
     def replace(self, scalar: Scalar, value: Value) -> Edit:
         written = self.text[scalar.start : scalar.end]
-        return Edit(self.name, scalar.start, scalar.end, self.spelled(value, written))
+        is_bare = not isinstance(scalar.value, str) and self.text[scalar.start - 1] not in "\"'"
+        text = self.spelled(value, written)
+        needs_quotes = isinstance(value, str) and is_bare
+        return Edit(
+            self.name, scalar.start, scalar.end, self.quoted(text) if needs_quotes else text
+        )
+
+    def quoted(self, word: str) -> str:
+        return f'"{word}"'
 
     def spelled(self, value: Value, written: str = "") -> str:
         """In the style of what is `written` there."""

@@ -24,7 +24,9 @@ class TorchSketch:
             is_ready = weight.is_floating_point() and not torch.nn.parameter.is_lazy(weight)
             if is_ready and id(weight) not in self._disturbed:
                 self._disturbed.add(id(weight))
-                noise = torch.randn(weight.shape, generator=self._noise) * self._sketch.plan.rounding
+                noise = (
+                    torch.randn(weight.shape, generator=self._noise) * self._sketch.plan.rounding
+                )
                 weight.data.mul_(1 + noise.to(weight))
 
     def after_call(self, outputs: object, ends_step: bool) -> None:

@@ -66,7 +66,7 @@ class TorchWatcher(Watcher):
 
     def install(self) -> None:
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_inside", True))
-        self._sketch = self.sketch and TorchSketch(self.sketch)
+        self._sketch = TorchSketch(self.sketch) if self.sketch else None
         if self.outline:
             self._loaders.datasets = DatasetWatch()
             wrap(dataloader.DataLoader, "__init__", self._new_loader)
@@ -137,7 +137,7 @@ class TorchWatcher(Watcher):
         return not all(weight.requires_grad for weight in self._models.weights())
 
     def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
-        return self._loaders.datasets and self._loaders.datasets.found.get(epoch.loader)
+        return self._loaders.datasets.found.get(epoch.loader) if self._loaders.datasets else None
 
     def forbid_workers_on_streams(self, workers: int) -> None:
         self._given_workers = workers
@@ -316,7 +316,9 @@ class TorchWatcher(Watcher):
             return original(loader)
         is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
         if is_stream and loader.num_workers == self._given_workers:
-            self.listener.fail(Failure("unsupported", f"another loader gets them too, and {STREAM}"))
+            self.listener.fail(
+                Failure("unsupported", f"another loader gets them too, and {STREAM}")
+            )
         if self._new_optimizers:
             self.reseed()
         return self._loaders.iterate(original, loader)

@@ -1,0 +1,95 @@
+"""Which dtypes and options are searched for a script, and why the others are left out."""
+
+from __future__ import annotations
+
+from batchfit._descriptor.spec import Spec
+from batchfit._process import devices
+from batchfit._process.benches.script_launcher import ScriptLauncher
+from batchfit._process.benches.script_survey import ScriptSurvey
+from batchfit._process.rewrites.options import loader_setting, option_setting
+from batchfit._process.rewrites.precision import MIXED, MixedPrecision
+from batchfit._process.settings.base import AS_IS, DTYPE, Invocation, Setting, Unwritable
+from batchfit._search.objectives import OBJECTIVES
+from batchfit_probe.options import OPTIONS
+from batchfit_probe.protocol.messages import DeviceInfo
+
+_UNSEEN = "your own batch size did not run, so the lines to change were not seen"
+
+
+class ScriptVariants:
+    """Each that can be written gets a place among the script's `settings`."""
+
+    def __init__(self, script: ScriptLauncher, survey: ScriptSurvey) -> None:
+        self._script, self._own, self._recipe = script, survey.own, survey.recipe
+        # By a dtype or an option: why it cannot be written, as a clause.
+        self.left_out: dict[str, str] = {}
+
+    def dtype_keys(self, spec: Spec, device: DeviceInfo) -> dict[str, object]:
+        """The descriptor's `dtypes` and `baseline.dtype`. Without a placeholder, `as-is` is the
+        script as it is written."""
+        own, dtypes = self._own.dtype, devices.choose_dtypes(spec, device)
+        if self._script.is_placeholder(DTYPE):
+            plain = [dtype for dtype in dtypes if dtype in ("fp32", *MIXED)]
+            chosen = plain if spec.dtypes == "auto" else dtypes
+            return {"dtypes": chosen, "baseline.dtype": spec.baseline.dtype or own}
+        own = "fp32" if own == "tf32" else own
+        if spec.dtypes == "auto":
+            is_open = own in ("fp32", None) and self._script.trains and not spec._has_fixed_size()
+            is_open = is_open and not self._recipe.is_left_alone(DTYPE)
+            dtypes = (AS_IS, *(dtype for dtype in dtypes if dtype in MIXED and is_open))
+        setting = MixedPrecision(self._script.program, device.kind, self._recipe.named(DTYPE))
+        setting.value = own
+        asked = dict.fromkeys(filter(None, (*dtypes, spec.baseline.dtype)))
+        usable = [d for d in asked if d in (AS_IS, own) or self._can_write(setting, d)]
+        if {*usable} - {AS_IS, own}:
+            self._script.settings[DTYPE] = setting
+        stated = spec.baseline.dtype if spec.baseline.dtype in usable else None
+        baseline = stated or (own if own in usable and AS_IS not in usable else AS_IS)
+        return {"dtypes": [d for d in dtypes if d in usable] or [AS_IS], "baseline.dtype": baseline}
+
+    def options(self, spec: Spec) -> list[str]:
+        """Those with a placeholder and those that were asked for; and the loader's, where speed
+        is searched for."""
+        script = self._script
+        names = {*script.options} if spec.options in ("auto", []) else {*spec.options}
+        names |= {*OPTIONS} if spec.options == "auto" and not names else set()
+        is_for_speed = OBJECTIVES[spec._objective()].compares_speed and not spec._has_fixed_size()
+        names |= {
+            n for n, kind in OPTIONS.items() if kind.feeds and is_for_speed and self._own.loader
+        }
+        wanted = (n for n in OPTIONS if n in names and not self._recipe.is_left_alone(n))
+        return [
+            n for n in wanted if (script.trains or not OPTIONS[n].needs_training) and self._add(n)
+        ]
+
+    def _can_write(self, setting: Setting, dtype: str) -> bool:
+        try:
+            if self._own.dtype not in ("fp32", "tf32"):
+                raise Unwritable(f"it runs in {self._own.dtype}" if self._own.dtype else _UNSEEN)
+            if not self._script.trains:
+                raise Unwritable("it would change what an inference script computes and saves")
+            setting.change(Invocation(self._script.program.argv), dtype)
+        except Unwritable as error:
+            self.left_out[dtype] = str(error)
+        return dtype not in self.left_out
+
+    def _add(self, name: str) -> bool:
+        try:
+            self._script.settings[name] = self._script.settings.get(name) or self._place_of(name)
+        except Unwritable as error:
+            self.left_out[name] = str(error)
+        return name not in self.left_out
+
+    def _place_of(self, name: str) -> Setting:
+        own, program = self._own, self._script.program
+        if name == "workers" and own.why_no_workers:
+            raise Unwritable(own.why_no_workers)
+        if named := self._recipe.named(name):
+            return named[0]
+        if own.dtype is None:
+            raise Unwritable(_UNSEEN)
+        if not OPTIONS[name].feeds:
+            return option_setting(name, program)
+        if own.loader is None:
+            raise Unwritable("no PyTorch DataLoader feeds the steps")
+        return loader_setting(name, program, own.loader)

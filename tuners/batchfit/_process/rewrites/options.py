@@ -1,0 +1,123 @@
+"""Switches an option on in a program that has no placeholder for it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+
+from batchfit._process.settings import calls
+from batchfit._process.settings.base import Invocation, KnownProgram, Setting, Unwritable
+from batchfit._process.settings.finding import places, precedence, reaches
+from batchfit._process.sources.python_literals import name_of
+from batchfit._process.sources.text import Value
+from batchfit_probe.options.base import Loader
+from batchfit_probe.scripts.flags import own_name
+
+# How programs name a switch of their own.
+_SWITCHES = {
+    "compile": r"(use_|torch_|jit_)?compile(_model)?",
+    "channels_last": r"(use_)?channels_last",
+    "fused_optimizer": r"(use_)?fused(_optimizer|_adamw?)?",
+    "checkpointing": r"(use_)?(grad(ient)?|activation)_checkpoint(ing)?",
+}
+_HAVE_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
+
+
+def loader_setting(name: str, program: KnownProgram, loader: Loader) -> Setting:
+    """The flag or constant that reaches the loader's argument, or else that argument itself."""
+    keyword, own = "num_workers" if name == "workers" else name, getattr(loader, name)
+    if not (call := calls.loader(program)):
+        keyword, call = f"dataloader_{keyword}", calls.training_arguments(program)
+    if call and not (argument := call.argument(keyword)):
+        return call.keyword(keyword, own)
+    equal = [p for p in places(program) if p.value == own and type(p.value) is type(own)]
+    if call and argument:
+        behind = calls.names_behind(program, argument)
+        found = [place for place in equal if reaches(place, behind, (call, argument))]
+    else:
+        found = [place for place in equal if own_name(place).endswith(name)]
+    best = [place for place in found if precedence(place) == min(map(precedence, found))]
+    if len(best) == 1:
+        return best[0]
+    if not call:
+        raise Unwritable("the loader is made outside the project, and no setting was found for it")
+    return call.keyword(keyword, own)
+
+
+def option_setting(name: str, program: KnownProgram) -> Setting:
+    """A switch that the program has, or else new code."""
+    off = (place for place in sorted(places(program), key=precedence) if place.value is False)
+    own = (place for place in off if re.fullmatch(_SWITCHES.get(name, ""), own_name(place)))
+    # transformers' own switch for compiling also turns TF32 on.
+    if name in _SWITCHES and (
+        found := next((p for p in own if own_name(p) != "torch_compile"), None)
+    ):
+        return found
+    if name not in _WRITERS:
+        raise Unwritable(f"the script has no switch for it; add one, and pass it as {{{name}}}")
+    return _WRITERS[name](program)
+
+
+class _ModelLine(Setting):
+    """A line that changes the model in place, so that its checkpoints keep their keys."""
+
+    def __init__(self, program: KnownProgram, method: str) -> None:
+        """`method` may name `{torch}`."""
+        self._call, self._model = _model_in_use(program)
+        self._method = method
+        self._statement = self._call.file.statements_at(self._call.node.lineno)[-1][1]
+        if not self._call.file.is_alone(self._statement):
+            raise Unwritable(f"{self.where} holds several statements")
+
+    @property
+    def where(self) -> str:
+        return self._call.keyword("").where
+
+    def change(self, invocation: Invocation, value: Value) -> Invocation:
+        file = self._call.file
+        torch, imports = file.module_name("torch") if "{torch}" in self._method else ("", [])
+        line = f"{file.source(self._model)}.{self._method.format(torch=torch)}"
+        return invocation.with_edits([*imports, file.insert_before(self._statement, line)])
+
+
+class _CompiledModule(_ModelLine):
+    """Lightning calls `training_step` and not the module, and unwraps a compiled one itself."""
+
+    def change(self, invocation: Invocation, value: Value) -> Invocation:
+        file = self._call.file
+        torch, imports = file.module_name("torch")
+        text = f"{torch}.compile({file.source(self._model)})"
+        return invocation.with_edits([*imports, file.replace_node(self._model, text)])
+
+
+def _model_in_use(program: KnownProgram) -> tuple[calls.Call, ast.expr]:
+    """Where the model is handed to its trainer or its optimizer, and what it is called there."""
+    for call in filter(None, (calls.given_the_model(program), calls.optimizer(program))):
+        first = call.argument("model") or call.argument("params", 0)
+        if isinstance(first, ast.Call) and name_of(first.func) == "parameters":
+            first = getattr(first.func, "value", None)
+        if isinstance(first, ast.Name | ast.Attribute) and "param" not in name_of(first):
+            return call, first
+    raise Unwritable("the line that hands the model to its optimizer or trainer was not found")
+
+
+def _compiling(program: KnownProgram) -> Setting:
+    if call := calls.keras_method(program, "compile"):
+        return call.keyword("jit_compile")
+    is_lightning = calls.LIGHTNING.intersection(program.outline.libraries)
+    return (_CompiledModule if is_lightning else _ModelLine)(program, "compile()")
+
+
+def _fusing(program: KnownProgram) -> Setting:
+    call = calls.optimizer(program)
+    if not call or name_of(call.node.func) not in _HAVE_FUSED:
+        raise Unwritable(f"the project makes no single optimizer of {', '.join(_HAVE_FUSED)}")
+    return call.keyword("fused")
+
+
+_WRITERS: dict[str, Callable[[KnownProgram], Setting]] = {
+    "compile": _compiling,
+    "channels_last": lambda program: _ModelLine(program, "to(memory_format={torch}.channels_last)"),
+    "fused_optimizer": _fusing,
+}
