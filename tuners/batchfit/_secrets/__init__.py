@@ -1,1 +1,1 @@
-"""Keeps the tokens and passwords among a script's arguments out of what is shown or stored."""
+"""Keeps the secrets in a script's arguments and files out of what is shown or stored."""

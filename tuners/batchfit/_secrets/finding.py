@@ -103,7 +103,7 @@ def masked(text: str, spans: Iterable[Span]) -> str:
 def _named(text: str) -> Iterator[Span]:
     position = 0
     while key := _KEY.search(text, position):
-        name, position, lead = key[1] or key[2], key.end(), text[: key.start()][-1:]
+        name, position, lead = key[1] or key[2], key.end(), text[key.start() - 1 : key.start()]
         in_connection_string = lead == ";" and key[0].endswith("=")
         value = _UP_TO_SEMICOLON.match(text, position) if in_connection_string else None
         if text.startswith("${", position) or not (value := value or _VALUE.match(text, position)):
