@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from batchfit import BatchfitError, __version__
-from batchfit_cli import _compare, _diff, _jobs, _lookup, _machine, _serve, _tune
+from batchfit_cli import _apply, _compare, _diff, _jobs, _lookup, _machine, _serve, _tune
 from batchfit_cli._script_line import ScriptCommand, is_source
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (
     _tune.tune,
+    _apply.apply,
     _serve.serve,
     _lookup.lookup,
     _machine.devices,

@@ -17,9 +17,7 @@ _REPORTS_KEPT = 50
 def keep(report: Report) -> Path:
     file = _home.home().absolute() / "reports" / f"{uuid.uuid4().hex[:8]}.json"
     _home.write_private(file, report.model_dump_json())
-    kept = sorted(file.parent.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
-    for old in kept[:-_REPORTS_KEPT]:
-        old.unlink(missing_ok=True)
+    _home.keep_newest(file.parent, _REPORTS_KEPT)
     return file
 
 

@@ -16,6 +16,7 @@ from batchfit_cli._options import (
     Server,
     Snippet,
     Verbose,
+    apply_call,
     chosen_format,
     option,
 )
@@ -90,7 +91,7 @@ def show(
         elif job.report is None:
             _report.print_open_job(job._state, job.trials(), options.output)
         else:
-            _report.print_report(job.report, options)
+            _report.print_report(job.report, options, apply_call(job.id, server))
             _going_on.offer_on_service(job.report, job.id, server)
 
     with Client(server, retries=1) as client:

@@ -1,6 +1,7 @@
 """What several commands share: flags, and remarks beside their output."""
 
 import contextlib
+import shlex
 import sys
 from enum import StrEnum
 from typing import Annotated, Any
@@ -38,6 +39,12 @@ def tell(line: str) -> None:
     """On standard error, if anyone reads that."""
     with contextlib.suppress(OSError):
         print(line, file=sys.stderr, flush=True)
+
+
+def apply_call(job_id: str, server: str | None, *flags: str) -> str:
+    """The command that applies the patch of a service's job."""
+    where = ["--server", server] if server else []
+    return shlex.join(["batchfit", "apply", job_id[:8], *where, *flags])
 
 
 def chosen_format(output: Format, as_json: bool) -> Format:

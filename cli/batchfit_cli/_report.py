@@ -13,6 +13,7 @@ from rich.table import Table
 from batchfit import BatchfitError, Report, Trial
 from batchfit._render import rows, summary, tables
 from batchfit._render.facts import Line
+from batchfit._render.patches import patch_lines
 from batchfit._render.snippets import parse_target
 from batchfit._reports.resources import Job
 from batchfit_cli import _display
@@ -43,15 +44,16 @@ class OutputOptions:
             raise BatchfitError(f"{self._html} cannot be written: {error.strerror}") from None
 
 
-def print_report(report: Report, options: OutputOptions) -> None:
+def print_report(report: Report, options: OutputOptions, apply: str = "batchfit apply") -> None:
+    """`apply` is the command that applies its patch."""
     if options.output == Format.json:
         _display.print_json(report.model_dump(mode="json"))
     elif options.output == Format.csv:
         sys.stdout.write(tables.trials_csv(report.spec, report.trials, report))
     elif options.output == Format.markdown:
-        _display.print_plain(tables.report_markdown(report))
+        _display.print_plain(tables.report_markdown(report, apply))
     else:
-        _print_text(report, options.is_verbose)
+        _print_text(report, options.is_verbose, apply)
     if options.snippet and report.recommendation:
         code = report.snippet(options.snippet)
         print(
@@ -73,13 +75,14 @@ def print_open_job(job: Job, trials: Sequence[Trial], output: Format) -> None:
         _display.print_rows(rows.TRIAL_HEADINGS, cells, output, rows.NUMERIC_COLUMNS)
 
 
-def _print_text(report: Report, is_verbose: bool) -> None:
+def _print_text(report: Report, is_verbose: bool, apply: str) -> None:
     console = _display.console()
     block = "█" if console.is_terminal and not console.options.ascii_only else "#"
     if not is_verbose:
-        _print_paragraphs(console, summary.summary(report, "--verbose", block))
+        _print_paragraphs(console, summary.summary(report, "--verbose", apply, block))
         return
-    _print_paragraphs(console, [summary.verdict(report), summary.to_paste(report)])
+    patch = patch_lines(report.recommendation, apply)
+    _print_paragraphs(console, [summary.verdict(report), patch, summary.to_paste(report)])
     # A job that failed before it measured anything has only its error to show.
     if report.recommendation or any(trial.peak_memory_bytes for trial in report.trials):
         console.print()

@@ -16,6 +16,7 @@ from batchfit_cli._options import (
     Output,
     Snippet,
     Verbose,
+    apply_call,
     chosen_format,
     option,
     tell,
@@ -61,8 +62,8 @@ def tune(
         str | None,
         typer.Argument(
             metavar="FILE_OR_MODEL",
-            help="A script, a descriptor file, or a model: torchvision:NAME, timm:NAME, "
-            "hf:NAME or python:FILE:NAME.",
+            help="A script, a notebook, a descriptor file, or a model: torchvision:NAME, "
+            "timm:NAME, hf:NAME or python:FILE:NAME.",
         ),
     ] = None,
     overrides: Overrides,
@@ -77,15 +78,15 @@ def tune(
     output: Output = Format.text,
     as_json: Json = False,
 ) -> None:
-    """Tune a script or a model.
+    """Tune a script, a notebook or a model.
 
     \b
       batchfit tune train.py -- --data data/ --epochs 90
       batchfit tune torchvision:resnet18 --input 3x64x64 --memory 4GiB
       batchfit tune job.yaml --mode infer --latency-ms 50
 
-    Flags override the descriptor; a script's own go after --. If its batch size flag is not found,
-    mark the place there, as in 'data.batch={batch_size}'.
+    Flags override the descriptor; a script's own go after --. If its batch size is not found, mark
+    the place there, as in 'data.batch={batch_size}'. No file is edited: `batchfit apply` does that.
     """
     from batchfit import Spec
     from batchfit_cli import _delivery, _going_on, _report
@@ -123,6 +124,7 @@ def tune(
 
 def follow(job: "Job", options: "OutputOptions", server: str | None) -> None:
     """Waits for a service's job, and prints and exits as for one that ran here."""
+    from batchfit._reports import last_jobs
     from batchfit_cli import _delivery, _going_on, _report
     from batchfit_client import JobFailedError
 
@@ -134,9 +136,10 @@ def follow(job: "Job", options: "OutputOptions", server: str | None) -> None:
             job.cancel().wait(30)
     report = job.report
     assert report is not None
+    last_jobs.keep(report)
 
     def show() -> None:
-        _report.print_report(report, options)
+        _report.print_report(report, options, apply_call(job.id, server))
         _going_on.offer_on_service(report, job.id, server)
 
     _delivery.deliver(report, options, show, is_stored=True)

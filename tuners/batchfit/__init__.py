@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from batchfit._records.environment import Device
     from batchfit._records.recommendation import Recommendation
     from batchfit._records.trial import Trial
+    from batchfit._reports.applying import Applied
     from batchfit._reports.regression import Diff, diff
     from batchfit._reports.report import Report
     from batchfit._reports.resources import Comparison, Reason, StoredRecommendation
     from batchfit._tuning.tune import tune
 
 __all__ = [
+    "Applied",
     "BatchfitError",
     "Comparison",
     "Device",
@@ -36,6 +38,7 @@ __all__ = [
 
 # Loaded on first use, so that `batchfit --help` and the API process do not pay for Optuna.
 _MODULES = {
+    "Applied": "_reports.applying",
     "Comparison": "_reports.resources",
     "Device": "_records.environment",
     "Diff": "_reports.regression",

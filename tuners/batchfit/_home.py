@@ -84,3 +84,9 @@ def write_private(path: Path, text: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         file.write(text)
     Path(file.name).replace(path)
+
+
+def keep_newest(folder: Path, most: int) -> None:
+    """Removes its other JSON files."""
+    for old in sorted(folder.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)[:-most]:
+        old.unlink(missing_ok=True)

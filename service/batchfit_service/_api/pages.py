@@ -40,6 +40,7 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
         data["headline"] = _progress_sentence(job, trials)
     else:
         data["time_to_continue"] = _time_to_continue(job.report)
+    data["apply"] = f"batchfit apply {job.id}"
     keys = job.spec.model_dump(mode="json", exclude_defaults=True)
     if job.report and job.report.origin == "published":
         keys.pop("root", None)  # a folder on another machine

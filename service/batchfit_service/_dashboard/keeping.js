@@ -2,7 +2,7 @@
 const inMemory = new Map();
 
 /** Whether a descriptor's text may have a script's arguments in it. */
-export const mayHoldSecrets = (text) => /argv|script:|\.py\s/i.test(text);
+export const mayHoldSecrets = (text) => /argv|script:|\.(py|ipynb)\s/i.test(text);
 
 export const recall = (storage, name) => inMemory.get(name) ?? JSON.parse(storage.getItem(name));
 

@@ -12,7 +12,7 @@ const MODELS = [
   "keras:ResNet50", "keras:MobileNetV2",
 ];
 const FRAMEWORKS = { torchvision: "torch", timm: "torch", hf: "torch", keras: "tensorflow" };
-const OPTIONS = ["channels_last", "fused_optimizer", "threads", "checkpointing", "compile"];
+const OPTIONS = ["channels_last", "fused_optimizer", "threads", "checkpointing", "compile", "workers", "prefetch_factor", "pin_memory"];
 const TAB = "batchfit.form";
 const SAMPLE = "model: torchvision:resnet18\ndataset:\n  inputs: [3, 64, 64]\nlimits:\n  memory: 4GiB\n  time: 2m\n";
 
@@ -22,7 +22,7 @@ function descriptorOf(form) {
     const values = data.getAll(key).map((value) => value.trim()).filter(Boolean);
     const [section, name] = key.split(".");
     if (!values.length) continue;
-    const value = name === "args" ? argumentsOf(key, values[0]) : ["device", "dtypes", "options"].includes(key) ? values : values[0];
+    const value = ["args", "settings"].includes(name) ? argumentsOf(key, values[0]) : ["device", "dtypes", "options"].includes(key) ? values : values[0];
     if (name) (spec[section] ??= {})[name] = value;
     else spec[section] = value;
   }
@@ -47,13 +47,17 @@ function guidedForm(signal) {
     section("Model and data",
       field("model.source", "Model", {
         list: "models", required: true, placeholder: "Pick one, or type a source",
-        hint: "A source is hf:NAME, timm:NAME, torchvision:NAME, keras:NAME, script:train.py or python:model.py:make_model.",
+        hint: "A source is hf:NAME, timm:NAME, torchvision:NAME, keras:NAME, script:train.py (or a notebook) or python:model.py:make_model.",
       }),
       h("datalist", { id: "models" }, MODELS.map((value) => h("option", { value }))),
       field("model.args", "The model's arguments", { placeholder: "width=128, num_classes=10" }),
       field("model.argv", "A script's arguments", {
         placeholder: "--data data/ --epochs 90",
-        hint: "The batch size's flag is found by itself. To try more, follow its flag with {dtype}, {learning_rate} or an option such as {compile}.",
+        hint: "The batch size is found by itself, in a flag or in the project's files. To name a flag, follow it with {batch_size}, {dtype} or {learning_rate}.",
+      }),
+      field("model.settings", "Where the script keeps its settings", {
+        placeholder: "batch_size=conf.yaml:fit.size, learning_rate=train.py:LR",
+        hint: "Only if batchfit finds several places and asks. Each is FILE:KEY, FILE:NAME or FILE:LINE.",
       }),
       field("dataset.source", "Real data", { placeholder: "python:data.py:make_loader", hint: "Or imagefolder:DIR or npz:FILE. Without it, the data is synthetic." }),
       h("div.fields", null,

@@ -2,6 +2,7 @@
 import { FieldError } from "./form.js";
 
 const WORDS = { True: "true", False: "false", None: "null" };
+const EXAMPLES = { "model.settings": "batch_size=conf.yaml:fit.size" };
 const QUOTED = /"(?:[^"\\]|\\.)*"|'[^']*'/;
 
 /** By most of its lines, so that one slip does not change the format. JSON is read as YAML. */
@@ -34,7 +35,7 @@ export function argumentsOf(key, text) {
   return Object.fromEntries(parts.filter((part) => part.trim()).map((part) => {
     const [, name, written] = part.match(/^\s*["']?(\w+)["']?\s*[=:]\s*(\S.*?)\s*$/) ?? [];
     const value = name && !/^\S+\s+\w+=/.test(written.replace(new RegExp(QUOTED, "g"), "_")) ? valueOf(written) : undefined;
-    if (value === undefined) throw new FieldError(key, `${part.trim()} cannot be read; write name=value, with commas between, as in width=128, sizes=[1, 2]`);
+    if (value === undefined) throw new FieldError(key, `${part.trim()} cannot be read; write name=value, with commas between, as in ${EXAMPLES[key] ?? "width=128, sizes=[1, 2]"}`);
     return [name, value];
   }));
 }

@@ -16,6 +16,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
 from batchfit._render import rows
+from batchfit._render.patches import shown_patch
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
@@ -51,6 +52,7 @@ def view_data(
         "report": report,
         "headline": report and rows.headline(report),
         "command": report and rows.command(report),
+        "patch": shown_patch(best),
         "facts": rows.facts(report) if report else {},
         "headings": rows.TRIAL_HEADINGS,
         "numeric": rows.NUMERIC_COLUMNS,
@@ -59,7 +61,7 @@ def view_data(
         "mark": best and rows.mark(best),
         "race": view_of(spec).loss_chart(trials, best),
         "snippets": all_snippets(report)
-        if report and best and best.verdict != "inconclusive" and not best.command
+        if report and best and best.verdict != "inconclusive" and not (best.command or best.patch)
         else [],
     }
 
@@ -70,6 +72,7 @@ def standalone(report: ReportRecord) -> str:
     library = f"/*\n{asset('chart.LICENSE.txt')}*/\n{asset('chart.min.js')}"
     data = view_data(report.spec, report.trials, report)
     data["csv"] = trials_csv(report.spec, report.trials, report)
+    data["apply"] = "batchfit apply report.json"
     style = asset("style.css")
     return asset("standalone.html").format(
         title=html.escape(rows.title(report.spec)),

@@ -38,6 +38,10 @@ _INCONCLUSIVE = (
     "# INCONCLUSIVE: this is only the best setting so far, and may be slower than yours.\n"
     "# Tune for longer before you use it."
 )
+_PATCHED = (
+    "# This is a general loop, without the changes to your own files.\n"
+    "# The answer that was measured is the patch, which `batchfit apply` applies."
+)
 _LATE = "run this before torch first uses a GPU"
 _CHECKPOINTING = """\
 hub_model = next(m for m in model.modules() if hasattr(m, "gradient_checkpointing_enable"))
@@ -95,8 +99,8 @@ def snippet(report: ReportRecord, target: str | None) -> str:
         fix = f"use {' or '.join(targets_for(report))}"
         raise BatchfitError(f"there is no {target} snippet for mode: {report.spec.mode}; {fix}")
     write = {**TARGETS, trainer_target(report) or "": _own_trainer}[target]
-    lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), *write(report, best)]
-    lines += [counts_reminder(best), *as_comments(best)]
+    lines = [_when(best.verdict == "inconclusive", _INCONCLUSIVE), _when(best.patch, _PATCHED)]
+    lines += [*write(report, best), counts_reminder(best), *as_comments(best)]
     return "".join(f"{line}\n" for line in lines if line is not None)
 
 

@@ -11,19 +11,20 @@ from batchfit._records.base import Message
 from batchfit._records.report import ReportRecord
 from batchfit._render import notes, rows
 from batchfit._render.facts import Fact, Line
+from batchfit._render.patches import command_lines, patch_lines
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.views import view_of
 from batchfit._search.bench import Point, Variant
-from batchfit._secrets.finding import MASK
 from batchfit._units import format_rate
 
 _BAR_CELLS = 30
 _MOST_BARS = 6
 _MOST_NOTES = 2
+_MOST_PATCH_LINES = 80
 
 
-def summary(report: ReportRecord, more: str, block: str = "#") -> list[list[Line]]:
-    """Paragraphs. `more` says where the rest is."""
+def summary(report: ReportRecord, more: str, apply: str, block: str = "#") -> list[list[Line]]:
+    """Paragraphs. `more` says where the rest is, and `apply` is the call that applies a patch."""
     warnings = notes.ranked(rows.unsaid_warnings(report)).warnings
     best = report.recommendation
     is_far = best and best.baseline and is_large_raise(best.baseline.batch_size, best.batch_size)
@@ -39,6 +40,7 @@ def summary(report: ReportRecord, more: str, block: str = "#") -> list[list[Line
         verdict(report),
         _facts(facts if report.recommendation else []),
         chart(report, block, _MOST_BARS),
+        patch_lines(best, apply, _MOST_PATCH_LINES),
         to_paste(report),
         [*(note_line(report, note) for note in shown), Line(f"{rest}: {more}", "dim")],
     ]
@@ -59,12 +61,7 @@ def verdict(report: ReportRecord) -> list[Line]:
 
 
 def to_paste(report: ReportRecord) -> list[Line]:
-    if not (command := rows.command(report, with_secrets=True)):
-        return []
-    lines = [Line(f"    {command}", "bold green")]
-    if MASK in command:
-        lines.append(Line(f"Put your token or password in place of {MASK}.", "dim"))
-    return lines
+    return command_lines(rows.command(report, with_secrets=True))
 
 
 def note_line(report: ReportRecord, note: Message) -> Line:

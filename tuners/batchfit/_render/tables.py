@@ -11,6 +11,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.option_words import option_words
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
+from batchfit._render.patches import markdown_blocks
 from batchfit._render.rows import TRIAL_HEADINGS, command, facts, headline, title, trial_rows
 from batchfit._render.views import view_of
 
@@ -77,9 +78,11 @@ def as_markdown_table(rows: Sequence[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def report_markdown(report: ReportRecord) -> str:
+def report_markdown(report: ReportRecord, apply: str = "batchfit apply") -> str:
+    """`apply` is the call that applies its patch."""
     text = as_markdown_text
     blocks = [f"## {text(title(report.spec))}\n", f"**{text(headline(report))}**\n"]
+    blocks += markdown_blocks(report.recommendation, apply)
     if line := command(report):
         # No text can end an indented block.
         blocks.append("".join(f"    {part}\n" for part in line.splitlines()))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 
 from batchfit._analysis.whole_run import BOUND_WORDS
-from batchfit._records.recommendation import Recommendation
+from batchfit._records.recommendation import Recommendation, SettingChange
 from batchfit._records.same_result import SameResult
 from batchfit._records.trial import Trial
 from batchfit._render.facts import Fact
@@ -39,7 +40,7 @@ def facts(best: Recommendation) -> Iterator[Fact]:
 
 
 def changes(best: Recommendation) -> str:
-    return ", ".join(f"{c.where} {c.before} to {c.after}" for c in best.changes or () if c.before)
+    return ", ".join(filter(None, map(_change, best.changes or ())))
 
 
 def test_words(trial: Trial) -> str | None:
@@ -51,6 +52,14 @@ def test_words(trial: Trial) -> str | None:
     loss = final_loss(test)
     result = f": loss {format_loss(loss)}" if loss < math.inf else ""
     return f"test of {test.planned_samples:,} samples at {rate}{result}"
+
+
+def _change(change: SettingChange) -> str | None:
+    # Unlike a flag, a file's line does not say what it sets.
+    if re.search(r":\d+$", change.where):
+        before = "" if change.before is None else f" {change.before}"
+        return f"{change.setting.replace('_', ' ')}{before} to {change.after} in {change.where}"
+    return None if change.before is None else f"{change.where} {change.before} to {change.after}"
 
 
 def _same_result(same: SameResult) -> Fact:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -21,6 +22,9 @@ MAX_REPORT_BYTES = 4 * 2**20
 _MAX_FILE_BYTES = 4 * MAX_REPORT_BYTES
 _MAX_VALUES, _MAX_OBJECTS = 200_000, 20_000
 _MOST_PROBLEMS = 10
+# The patch of a JSON file is full of commas and braces, which cost nothing to parse.
+_PATCH = re.compile(r'"patch": *+"(?:[^"\\]++|\\.)*+"')
+_MOST_PATCHES = 100
 
 
 def read_report(path: str | os.PathLike[str]) -> Report:
@@ -39,7 +43,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 def parse_report(raw: bytes, file: str | None = None) -> Report:
     try:
         text = decode(raw)
-        check_json(text, _MAX_VALUES, _MAX_OBJECTS)
+        check_json(_PATCH.sub("", text, _MOST_PATCHES), _MAX_VALUES, _MAX_OBJECTS)
         data = json.loads(text, parse_constant=_number, parse_float=_number, parse_int=_whole)
         check_size(data, file, _MAX_VALUES, depth=24, characters=len(raw))
         if isinstance(data, dict) and "trials" not in data and data.get("report"):

@@ -5,6 +5,7 @@ A figure that was not measured is None.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
@@ -18,6 +19,8 @@ from batchfit._secrets.output import Redactor
 
 if TYPE_CHECKING:
     import optuna
+
+    from batchfit._reports.applying import Applied
 
 
 class Report(ReportRecord):
@@ -57,7 +60,7 @@ class Report(ReportRecord):
         from batchfit._render.progress import printable
         from batchfit._render.summary import as_text, summary
 
-        paragraphs = summary(self, more="see .trials, .warnings and .advice")
+        paragraphs = summary(self, "see .trials, .warnings and .advice", "report.apply()")
         if self.error:
             paragraphs.insert(0, [Line(f"error: {self.error.message}")])
         return printable(as_text(paragraphs))
@@ -67,6 +70,25 @@ class Report(ReportRecord):
         from batchfit._render.rows import headline
 
         return printable(f"<Report: {headline(self)}>")
+
+    def apply(
+        self, root: str | os.PathLike[str] | None = None, *, device: str | None = None
+    ) -> Applied:
+        """Make the changes of `recommendation.patch`: to all its files, or to none.
+
+        Args:
+            root: The project's folder, if it is not where the job ran.
+            device: The id or name of the device whose answer to apply; by default the best.
+
+        Returns:
+            What was done and the command to run, which `print` shows.
+
+        Raises:
+            BatchfitError: There is no answer, or a file has changed or cannot be written.
+        """
+        from batchfit._reports.applying import apply
+
+        return apply(self, root, device)
 
     def snippet(self, target: str | None = None) -> str:
         """The recommendation as code for `torch`, `lightning`, `transformers` or `keras`.

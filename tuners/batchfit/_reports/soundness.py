@@ -12,8 +12,8 @@ from batchfit._reports.report import Report
 
 _Problems = Iterator[tuple[str, str]]
 _MOST_DEVICES = 64
-# Lists carry an answer in every row; a command and a race's curves may be long by right.
-_LONGEST_ANSWER, _LONG_BY_RIGHT = 2**16, {"command", "learning"}
+# Lists carry an answer in every row; a command, a patch and a race's curves may be long by right.
+_LONGEST_ANSWER, _LONG_BY_RIGHT = 2**16, {"command", "patch", "learning"}
 # A search or a report divides by these, or takes their logarithm.
 _ABOVE_ZERO = {"batch_size", "accumulation_steps", "steps", "samples", "seconds"}
 _ABOVE_ZERO |= {"learning_rate", "race_seconds"}
@@ -23,7 +23,7 @@ _UNCHECKED = {"spec", "rule_of_thumb", "options", "gradient"}
 _LARGEST = {"batch_size": 2**31, "accumulation_steps": 2**31}
 _LARGEST_LOSS = 1e308
 # In characters. Lists show the first of these in every row.
-_LONGEST = {"reason": 4096, "git_commit": 64, "command": 2**17, "message": 2**15}
+_LONGEST = {"reason": 4096, "git_commit": 64, "command": 2**17, "patch": 2**21, "message": 2**15}
 _LONGEST |= dict.fromkeys(("id", "kind", "name", "device", "device_name", "runtime", "code"), 256)
 _LONGEST_OTHER = 2**14
 

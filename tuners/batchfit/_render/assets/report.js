@@ -1,5 +1,5 @@
 // Draws the rows that rows.py has worded, around the charts.
-import { card, factList, fill, h, refill, statusBadge, table } from "./dom.js";
+import { card, download, factList, fill, h, refill, statusBadge, table } from "./dom.js";
 import { isInformative, latencyChart, lossChart, memoryChart, plot, throughputChart, tokenChart } from "./charts.js";
 
 const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", generate: "generate", pipeline: "pipeline" };
@@ -51,11 +51,12 @@ export function reportView(...underAnswer) {
   return { element, show, draw, destroy: () => plots.forEach((each) => each.destroy()) };
 }
 
-function answerPanel({ headline, command, snippets, report }, facts) {
+function answerPanel({ headline, patch, apply, command, snippets, report }, facts) {
   const tile = ({ label, value, note }) => h("div", null, h("dt", null, label), h("dd.value", null, value), note && h("dd.small.muted", null, note));
   return h(`section.card.stack.answer.${report.recommendation.verdict ?? ""}`, { "aria-label": "Answer" },
     h("p.sentence", null, headline),
     h("dl.tiles", null, facts.map(tile)),
+    patch && patchPanel(patch, apply, command),
     command ? commandPanel(command) : snippets.length > 0 && snippetPanel(snippets));
 }
 
@@ -70,15 +71,32 @@ function noAnswerPanel({ headline, report: { error } }) {
     trace.length > 0 && h("pre", { tabindex: 0 }, trace.join("\n\n")));
 }
 
-async function copyText(source, button) {
+/** `text` is for a source that does not show all that is to be copied. */
+async function copyText(source, button, text = source.textContent) {
   try {
-    await navigator.clipboard.writeText(source.textContent);
+    await navigator.clipboard.writeText(text);
     fill(button, "Copied");
   } catch {
     // There is no clipboard on plain HTTP from another machine.
     getSelection().selectAllChildren(source);
+    const put = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    source.addEventListener("copy", put);
     fill(button, document.execCommand("copy") ? "Copied" : "Selected");
+    source.removeEventListener("copy", put);
   }
+}
+
+function patchPanel({ text, lines, notes, is_for_git: isForGit }, apply, command) {
+  const shown = h("pre.patch", { tabindex: 0, role: "group", "aria-label": "Patch" }, lines.map(([line, style]) => h(`span.${style}`, null, `${line}\n`)));
+  const copy = h("button", { onclick: () => copyText(shown, copy, text), "aria-live": "polite" }, "Copy patch");
+  const save = h("button", { onclick: () => download("batchfit.patch", "text/x-diff", text) }, "Download patch");
+  return h("div.stack", null, shown, h("div.row", null, copy, save),
+    notes.map((note) => h("p.small.muted", null, note.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part)))),
+    h("p", null, "Apply this patch with ", h("code", null, apply),
+      isForGit && [", or in the project's folder with ", h("code", null, "git apply -p1 batchfit.patch")], command ? ". Then run:" : "."));
 }
 
 function commandPanel(command) {
