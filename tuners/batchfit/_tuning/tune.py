@@ -17,6 +17,7 @@ from batchfit._process.devices import list_devices, requested_devices
 from batchfit._process.protection.protection import Protection
 from batchfit._records.trial import Trial
 from batchfit._render.progress import Progress
+from batchfit._reports import last_jobs
 from batchfit._reports.files import read_report
 from batchfit._reports.report import Report
 from batchfit._reports.resuming import carried_trials, resumed_spec
@@ -114,7 +115,7 @@ def tune(
     with scratch_folder() as folder:
         copied = live.pack(folder) if live else None
         with shown, noting_interrupts() as interrupted:
-            return run_guarded(loaded, copied, run)._with_secrets(loaded.model.argv)
+            return last_jobs.keep(run_guarded(loaded, copied, run))._with_secrets(loaded.model.argv)
 
 
 def _unchanged(spec: Spec, *_: object) -> Spec:
