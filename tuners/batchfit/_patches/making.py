@@ -19,8 +19,10 @@ from batchfit._secrets.sources import in_source
 # As JSON. A report holds a patch once more than it has devices, and a service takes 4 MiB.
 MOST_BYTES = 2**20
 _CONTEXT, _LONGEST_CONTEXT_LINE = 3, 400
-# A longer line, such as an image in a notebook, is searched for secrets only if it is needed.
-_LONGEST_SEARCHED_LINE = 4096
+# A notebook may hold megabytes of images and logs. Secrets are sought in the shorter lines that
+# lie this near to a change.
+_LONGEST_SEARCHED_LINE, _SEARCHED_LINES = 4096, 1000
+_TRIPLE_QUOTES = re.compile(r"""(?:\\?"){3}|'{3}""")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -102,10 +104,15 @@ def _needed(change: _Change, length: int) -> range:
 
 
 def _masked(name: str, lines: Sequence[str], needed: set[int]) -> list[str]:
-    searched = [
-        line if index in needed or len(line) <= _LONGEST_SEARCHED_LINE else "\n"
-        for index, line in enumerate(lines)
-    ]
+    near = {index // _SEARCHED_LINES + step for index in needed for step in (-1, 0, 1)}
+
+    def is_searched(index: int, line: str) -> bool:
+        if len(line) > _LONGEST_SEARCHED_LINE:
+            return index in needed
+        # Quotes further off say what is code here.
+        return index // _SEARCHED_LINES in near or bool(_TRIPLE_QUOTES.search(line))
+
+    searched = [line if is_searched(index, line) else "\n" for index, line in enumerate(lines)]
     starts = [0, *itertools.accumulate(map(len, searched))]
     by_line: dict[int, list[Span]] = {}
     for span in in_source("".join(searched), name):

@@ -3,6 +3,7 @@ import { card, download, factList, fill, h, refill, statusBadge, table } from ".
 import { isInformative, latencyChart, lossChart, memoryChart, plot, throughputChart, tokenChart } from "./charts.js";
 
 const TOOLS = { torch: "PyTorch", lightning: "Lightning", transformers: "Transformers", keras: "Keras", generate: "generate", pipeline: "pipeline" };
+const LONGEST_TILE = 48;
 const TOKEN_TIMES = [["first_token_ms", "the first token"], ["per_token_ms", "each later token"]];
 
 /** The body of a job's page. `show` takes what `view_data` in html.py returns. */
@@ -52,7 +53,7 @@ export function reportView(...underAnswer) {
 }
 
 function answerPanel({ headline, patch, apply, command, snippets, report }, facts) {
-  const tile = ({ label, value, note }) => h("div", null, h("dt", null, label), h("dd.value", null, value), note && h("dd.small.muted", null, note));
+  const tile = ({ label, value, note }) => h(value.length > LONGEST_TILE ? "div.long" : "div", null, h("dt", null, label), h("dd.value", null, value), note && h("dd.small.muted", null, note));
   return h(`section.card.stack.answer.${report.recommendation.verdict ?? ""}`, { "aria-label": "Answer" },
     h("p.sentence", null, headline),
     h("dl.tiles", null, facts.map(tile)),
