@@ -173,3 +173,15 @@ def test_a_report_with_the_largest_patch_can_be_published_and_applied(root):
     assert MAX_REPORT_BYTES / 3 < len(stored) < MAX_REPORT_BYTES
     parse_report(stored).apply()
     assert read(root) == after
+
+
+def test_a_notebook_is_named_as_a_script_is(root, monkeypatch):
+    cell = {"cell_type": "code", "source": ["import torch"]}
+    notebook = json.dumps({"nbformat": 4, "metadata": {}, "cells": [cell]}).encode()
+    write(root, {"train.ipynb": notebook, "rate": b"100"})
+    jobs = unmeasured_jobs.install(monkeypatch)
+    _printed("tune", "train.ipynb", "--device", "cpu", "--", "--config", "conf.yaml")
+    assert jobs[0].model.source == "script:train.ipynb"
+    assert jobs[0].model.argv == ["--config", "conf.yaml"]
+    with pytest.raises(BatchfitError, match="the script's own arguments go after --"):
+        _printed("tune", "train.ipynb", "--epochs", "3")

@@ -60,15 +60,16 @@ class Applied:
 
 def apply(report: ReportRecord, root: str | os.PathLike[str] | None, device: str | None) -> Applied:
     best = _answer(report, device)
+    given = os.fspath(report.spec.root if root is None else root).replace("\0", "")
+    folder = Path(os.path.realpath(os.path.expanduser(given)))  # noqa: PTH111 - it never raises
     if not best.patch:
-        folder = Path(report.spec.root if root is None else root).expanduser().resolve()
         return Applied("nothing_to_apply", [], _command(report, best, folder))
     try:
         files = hunks.read(best.patch)
     except ValueError as error:
         fix = "use the report as batchfit wrote it"
         raise BatchfitError(f"the patch cannot be applied: {error}; {fix}") from None
-    folder = _folder(report, root, list(files))
+    _check_folder(folder, list(files), root is not None)
     paths = {name: _inside(folder, name) for name in files}
     if len(set(paths.values())) < len(paths):
         raise BatchfitError("the patch changes one file under two names; edit that file by hand")
@@ -98,16 +99,13 @@ def _answer(report: ReportRecord, device: str | None) -> Recommendation:
     return best
 
 
-def _folder(report: ReportRecord, root: str | os.PathLike[str] | None, names: list[str]) -> Path:
-    given = os.fspath(report.spec.root if root is None else root)
-    if not os.path.isdir(given := os.path.expanduser(given)):  # noqa: PTH111, PTH112 - they never raise
-        where = f"the job ran in {given}, which" if root is None else given
+def _check_folder(folder: Path, names: list[str], is_given: bool) -> None:
+    if not os.path.isdir(folder):  # noqa: PTH112 - it never raises
+        where = folder if is_given else f"the job ran in {folder}, which"
         raise BatchfitError(f"{where} is no folder on this machine; {_WITH_ROOT}")
-    folder, here = Path(given).resolve(), Path.cwd()
-    if root is None and folder != here and all(map(os.path.isfile, names)):
+    if not is_given and folder != Path.cwd() and all(map(os.path.isfile, names)):
         cause = f"the job ran in {folder}, but this folder has {names[0]} too"
         raise BatchfitError(f"{cause}; {_WITH_ROOT}")
-    return folder
 
 
 def _inside(folder: Path, name: str) -> Path:

@@ -18,7 +18,7 @@ _FOLDERS_KEPT = 50
 def keep(report: Report) -> Report:
     """For the job's root, and for the folder that it was started from. Returns the report."""
     if report.spec._names_files():
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             for file in {_file(Path(report.spec.root)), _file(Path.cwd())}:
                 # If the new one cannot be written, an older one must not pass for the last.
                 file.unlink(missing_ok=True)
