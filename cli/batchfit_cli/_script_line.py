@@ -9,8 +9,7 @@ from batchfit_cli._descriptor_flags import SCRIPT_ARGUMENTS
 from batchfit_cli._help import GroupedCommand
 from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
 
-_PROGRAMS = (".py", ".ipynb")
-_ENDINGS = (*_PROGRAMS, ".yaml", ".yml", ".json", ".toml")
+_ENDINGS = (".py", ".ipynb", ".yaml", ".yml", ".json", ".toml")
 
 
 class ScriptCommand(GroupedCommand):
@@ -30,7 +29,7 @@ class ScriptCommand(GroupedCommand):
         if "-m" in own[:-1]:
             index = own.index("-m")
             own[index : index + 2] = [f"script:-m {own[index + 1]}"]
-        if any(word.endswith(_PROGRAMS) or word.startswith("script:") for word in own):
+        if any(word.endswith(".py") or word.startswith("script:") for word in own):
             self._require_own_flags(ctx, own)
         rest = super().parse_args(ctx, own)
         ctx.params[SCRIPT_ARGUMENTS] = theirs

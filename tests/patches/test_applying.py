@@ -180,8 +180,7 @@ def test_a_notebook_is_named_as_a_script_is(root, monkeypatch):
     notebook = json.dumps({"nbformat": 4, "metadata": {}, "cells": [cell]}).encode()
     write(root, {"train.ipynb": notebook, "rate": b"100"})
     jobs = unmeasured_jobs.install(monkeypatch)
-    _printed("tune", "train.ipynb", "--device", "cpu", "--", "--config", "conf.yaml")
-    assert jobs[0].model.source == "script:train.ipynb"
-    assert jobs[0].model.argv == ["--config", "conf.yaml"]
-    with pytest.raises(BatchfitError, match="the script's own arguments go after --"):
-        _printed("tune", "train.ipynb", "--epochs", "3")
+    _printed("tune", "--device", "cpu", "--", "train.ipynb")
+    _printed("tune", "train.ipynb", "--set", "model.settings.batch_size=train.ipynb:SIZE")
+    assert [job.model.source for job in jobs] == ["script:train.ipynb"] * 2
+    assert jobs[1].model.settings == {"batch_size": "train.ipynb:SIZE"}

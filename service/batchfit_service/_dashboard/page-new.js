@@ -12,7 +12,7 @@ const MODELS = [
   "keras:ResNet50", "keras:MobileNetV2",
 ];
 const FRAMEWORKS = { torchvision: "torch", timm: "torch", hf: "torch", keras: "tensorflow" };
-const OPTIONS = ["channels_last", "fused_optimizer", "threads", "checkpointing", "compile", "workers", "prefetch_factor", "pin_memory"];
+const OPTIONS = ["channels_last", "fused_optimizer", "threads", "checkpointing", "compile"];
 const TAB = "batchfit.form";
 const SAMPLE = "model: torchvision:resnet18\ndataset:\n  inputs: [3, 64, 64]\nlimits:\n  memory: 4GiB\n  time: 2m\n";
 
