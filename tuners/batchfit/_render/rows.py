@@ -310,7 +310,8 @@ def _setup(report: ReportRecord) -> Iterator[Fact]:
             yield from view_of(report.spec).step_facts(step)
         else:
             yield Fact("Inputs", ", ".join("x".join(map(str, s)) for s in model.input_shapes[:3]))
-        yield Fact("Flag varied", model.batch_flag, in_summary=True)
+        label = "Line varied" if whole_run.is_in_a_file(model.batch_flag) else "Flag varied"
+        yield Fact(label, model.batch_flag, in_summary=True)
         yield Fact("File protection", model.file_guard)
     if host := report.environment:
         yield Fact("Host", host.host, ", ".join(device.name for device in host.devices))

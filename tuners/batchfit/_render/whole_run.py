@@ -43,6 +43,11 @@ def changes(best: Recommendation) -> str:
     return ", ".join(filter(None, map(_change, best.changes or ())))
 
 
+def is_in_a_file(where: str | None) -> bool:
+    """As `train.py:12` is, and a flag is not."""
+    return bool(re.search(r":\d+$", where or ""))
+
+
 def test_words(trial: Trial) -> str | None:
     if (test := trial.training_test) is None:
         return None
@@ -56,7 +61,7 @@ def test_words(trial: Trial) -> str | None:
 
 def _change(change: SettingChange) -> str | None:
     # Unlike a flag, a file's line does not say what it sets.
-    if re.search(r":\d+$", change.where):
+    if is_in_a_file(change.where):
         before = "" if change.before is None else f" {change.before}"
         return f"{change.setting.replace('_', ' ')}{before} to {change.after} in {change.where}"
     return None if change.before is None else f"{change.where} {change.before} to {change.after}"
