@@ -9,7 +9,7 @@ from batchfit_cli._descriptor_flags import SCRIPT_ARGUMENTS
 from batchfit_cli._help import GroupedCommand
 from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
 
-_ENDINGS = (".py", ".yaml", ".yml", ".json", ".toml")
+_ENDINGS = (".py", ".ipynb", ".yaml", ".yml", ".json", ".toml")
 
 
 class ScriptCommand(GroupedCommand):
