@@ -33,7 +33,7 @@ class Project:
 
     def spec(self, argv, **keys):
         model = {"source": f"script:{self.script}", "argv": argv}
-        return Spec.load({"model": model, "root": str(self.root), **keys})
+        return Spec.load({"model": model, "root": str(self.root)}, keys)
 
     def _job(self, argv, **keys):
         return self.spec(argv, **keys).model_dump(mode="json")

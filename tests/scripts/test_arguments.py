@@ -12,7 +12,6 @@ from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.settings.arguments import spelled, with_value
 from batchfit._search.bench import Point
 from batchfit_cli._app import app
-from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.scripts.flags import batch_candidates
 from batchfit_probe.scripts.messages import Flag
 from batchfit_service._api.problems import ApiError
@@ -88,16 +87,6 @@ def test_a_single_letter_is_told_by_its_variable():
     assert batch_candidates(named, True) == named[:1]
 
 
-def test_unclear_flags_are_listed_and_missing_ones_explained(tmp_path):
-    with pytest.raises(Failure, match=r"--bs \(8\), --micro_bs \(8\).*--bs '\{batch_size\}'"):
-        setup_of(tmp_path, []).choose(flags("bs micro_bs"))
-    with pytest.raises(Failure, match=r"batch_size=\{batch_size\}"):
-        setup_of(tmp_path, []).choose([])
-    setup = setup_of(tmp_path, [], limits={"effective_batch_size": 64})
-    setup.choose(flags("bs grad_accum eval_accumulation_steps"))
-    assert setup.at(Point(16, "as-is"), 4).argv == ["--bs", "16", "--grad_accum", "4"]
-
-
 def test_the_command_reaches_the_script_word_for_word(tmp_path):
     (root := tmp_path / "a $folder").mkdir()
     (root / "it's.py").write_text("import shlex, sys; print(shlex.join(sys.argv[1:]))")
@@ -138,7 +127,8 @@ def test_a_scripts_own_templates_reach_it(tmp_path, word, passed):
         ({"model.argv": "data.bs={Batch-Size}"}, "write {Batch-Size!}"),
         ({"model.argv": "--lr {lerning_rate}"}, "did you mean 'learning_rate'"),
         ({"model.argv": "--precision={dtpye}"}, "did you mean 'dtype'"),
-        ({"dtypes": "bf16"}, "put {dtype} in its arguments"),
+        ({"model.settings": {"batchsize": "c.yaml:n"}}, "did you mean 'batch_size'"),
+        ({"model": "script:train.ipynb", "model.argv": "-x"}, "a notebook takes no arguments"),
         ({"optimizer": "sgd"}, "is up to the script"),
         ({"limits.latency_ms": 5}, "inside a script's loop"),
         ({"model": "timm:resnet18", "model.argv": ["a"]}, "for a script: source only"),

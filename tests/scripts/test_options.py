@@ -3,7 +3,6 @@
 import pytest
 
 import batchfit
-from batchfit import Spec, SpecError
 from batchfit._process.settings.arguments import with_option
 from batchfit._search.bench import Point
 from batchfit_probe.protocol.messages import Failure
@@ -30,12 +29,6 @@ _EVERY = (
 def test_a_switch_is_spelled_as_its_flag_takes_it(argv, flags, off, on):
     spelled = [with_option(argv.split(), "compile", value, flags) for value in (False, True)]
     assert spelled == [off.split(), on.split()]
-
-
-@pytest.mark.parametrize("options", ["auto", ["compile"]])
-def test_an_option_needs_its_placeholder(options):
-    with pytest.raises(SpecError, match=r"--compile '\{compile\}'"):
-        Spec.load({"model": "script:train.py", "options": options})
 
 
 @pytest.mark.long

@@ -61,7 +61,11 @@ class History:
             point = Point.of(trial)
             if trial.purpose not in UNTIMED:
                 self._visits.setdefault(point, []).append(trial)
-            if trial.purpose not in UNTIMED or trial.status in NO_ROOM or spoils_variant(trial):
+            if (
+                trial.purpose not in UNTIMED
+                or trial.status in NO_ROOM
+                or spoils_variant(trial, question)
+            ):
                 own.setdefault(point.variant, []).append(trial)
         self.variants: dict[Variant, VariantHistory] = {}
         for variant in own:

@@ -65,7 +65,9 @@ class VariantHistory:
             or trial.batch_size >= max(sturdy if trial.purpose in LONG else sizes, default=0)
         ]
         self.ceiling = min([later.largest_size + 1, *map(self._ruled_out_from, self.ceilings)])
-        self.is_wrong = any(self._rules_out_all(t) or spoils_variant(t) for t in self.failures)
+        self.is_wrong = any(
+            self._rules_out_all(t) or spoils_variant(t, question) for t in self.failures
+        )
         self.working = sorted(
             size
             for size in sizes - {trial.batch_size for trial in self.failures}

@@ -45,9 +45,14 @@ class WholeRuns:
         self.is_wanted = question.abilities.runs_to_end and not question.has_fixed_size
         self.attempts = [trial for trial in trials if trial.purpose == "whole_run"]
         # A job that goes on from another may have the time that that one lacked.
-        self._runs = [t for t in self.attempts if not t.resumed or not _signs_in(t)]
+        self._runs = [
+            t
+            for t in self.attempts
+            if not t.resumed or not _signs_in(t) or spoils_variant(t, question)
+        ]
         self.own = self.at(question.baseline)
-        self.signs = list(dict.fromkeys(sign for run in self._runs for sign in _signs_in(run)))
+        telling = (run for run in self._runs if not spoils_variant(run, question))
+        self.signs = list(dict.fromkeys(sign for run in telling for sign in _signs_in(run)))
 
     def at(self, point: Point) -> Trial | None:
         return next((run for run in reversed(self._runs) if Point.of(run) == point), None)
@@ -114,9 +119,10 @@ class WholeRuns:
         return run is not None and run.status in NO_ROOM
 
 
-def spoils_variant(trial: Trial) -> bool:
+def spoils_variant(trial: Trial, question: Question) -> bool:
     """Whether it is a run to the end that a dtype or an option has made fail, or made longer."""
-    return trial.purpose == "whole_run" and trial.status == "unsupported"
+    is_changed = Point.of(trial).variant != question.baseline.variant
+    return is_changed and trial.purpose == "whole_run" and trial.status == "unsupported"
 
 
 def _along(readings: Mapping[int, float], size: int) -> float:
@@ -131,5 +137,4 @@ def _signs_in(run: Trial) -> list[str]:
     if run.whole_run:
         return run.whole_run.unreached
     cause = (run.message or run.status).partition("\n")[0]
-    is_explained = run.status in NO_ROOM or spoils_variant(run)
-    return [] if is_explained else [f"the run to its end did not finish ({cause})"]
+    return [] if run.status in NO_ROOM else [f"the run to its end did not finish ({cause})"]

@@ -190,7 +190,7 @@ class LoopSession(DeviceSession):
         try:
             self._thread.resume(check)
         except Failure as failure:
-            if failure.status not in ("error", "timeout") or not self._fast_forward:
+            if failure.status not in ("error", "unsupported", "timeout") or not self._fast_forward:
                 raise
             cause = failure.message.partition("\n")[0]
             is_late = failure.status == "timeout"

@@ -140,8 +140,8 @@ class LoaderHooks:
             self._close(id(iterator), is_exhausted=not in_background, time=time)
             raise
         seconds = self._clock.now() - time
-        if self.datasets and not in_background and (loader := own.loader()) is not None:
-            with self._clock.stopped():
+        if self.datasets and (loader := own.loader()) is not None:
+            with contextlib.nullcontext() if in_background else self._clock.stopped():
                 self.datasets.after_batch(loader, own.epoch.loader, own.batches + 1)
         if self.replace_batch and (loader := own.loader()) is not None:
             batch = self.replace_batch(loader, own.epoch, batch)

@@ -76,6 +76,7 @@ class TorchWatcher(Watcher):
             (dataloader.DataLoader, "__iter__", self._iterate),
             (dataloader._BaseDataLoaderIter, "__next__", self._loaders.fetch),
             (torch, "save", self._save),
+            (torch.autocast, "__enter__", self._enter_autocast),
             (torch.multiprocessing, "spawn", self._spawn),
             (torch.multiprocessing, "start_processes", self._spawn),
         ):
@@ -161,6 +162,13 @@ class TorchWatcher(Watcher):
             return self._forward(original, module, args, keys)
 
         torch.nn.Module.__call__ = call  # type: ignore[method-assign]
+
+    def _enter_autocast(self, original: Any, context: Any) -> Any:
+        """accelerate enters it within the model's call, where no further module may be called."""
+        entered = original(context)
+        if not _is_compiling() and self._models.notes_autocast and self.is_inside:
+            self._models.note_autocast()
+        return entered
 
     def _generate(self, original: Any, module: Any, *args: Any, **keys: Any) -> Any:
         if self.is_inside:
