@@ -81,10 +81,10 @@ def measure(program, seconds):
         any(w["code"] == "run_not_covered" for w in report["warnings"]),
     )
     if report["objective"] == "largest" and not is_capped and is_new:
-        # Memory is linear in the size, so the two real runs tell the largest that fits.
-        own, size = best["baseline"]["batch_size"], best["batch_size"]
-        each = (after.peak_bytes - before.peak_bytes) / (size - own)
-        row["of_largest"] = size / (size + (budget - after.peak_bytes) // each)
+        # The smallest size of which the answer would have too small a share must not fit.
+        beyond = int(best["batch_size"] / SHARE) + 1
+        larger = from_scratch(program, best["command"], "--batch-size", str(beyond))
+        row["is_near_largest"] = larger.peak_bytes > budget
     estimates = (best["baseline"] or {}).get("run_seconds"), best["run_seconds"]
     return row | {
         "command": best["command"].rpartition(program["script"])[2].strip(),
@@ -107,7 +107,7 @@ def summed_up(rows):
         ratio for row in answered for ratio in row["estimates"][: 1 + (row["verdict"] == "use")]
     ]
     close = sum(abs((ratio or 0) - 1) <= 0.25 for ratio in estimates)
-    limits = [row["of_largest"] >= SHARE for row in answered if "of_largest" in row]
+    limits = [row["is_near_largest"] for row in answered if "is_near_largest" in row]
     return {
         "answered": f"{len(answered)} of {len(rows)}",
         "failed to run": sum(not row["ran"] for row in answered),
