@@ -122,10 +122,11 @@ def why_idle(forecast: Forecast, name: str, point: Point) -> str | None:
     if name != "workers" and not (place.loader.workers or dict(point.options).get("workers")):
         return "the loader has no workers"
     timings = [timing for trial in forecast.history.visits(point) for timing in trial.timings]
-    least = (
-        max(policy.least_waiting * t.seconds, policy.least_wait_seconds * t.steps) for t in timings
-    )
-    waits = sum(timing.wait_seconds or 0 for timing in timings) > sum(least)
+    waited = sum(timing.wait_seconds or 0 for timing in timings)
+    seconds, steps = sum(t.seconds for t in timings), sum(t.steps for t in timings)
+    if name == "prefetch_factor" and waited > policy.most_waiting * seconds:
+        return "the workers cannot keep up"
+    waits = waited > max(policy.least_waiting * seconds, policy.least_wait_seconds * steps)
     return None if waits or name == "pin_memory" else "the steps hardly wait for the loader"
 
 
@@ -137,11 +138,18 @@ def _tries(
     history, question = forecast.history, forecast.question
     points = [point for point in forecast.ranking if point.dtype in dtypes] or forecast.ranking
     own_size = [point for point in points if point.batch_size == question.baseline.batch_size]
-    points = (question.recipe and own_size) or points
+    if question.recipe and history.can_answer(question.baseline):
+        points = own_size
+    if not points:
+        return
     rival = OBJECTIVES[question.objective].choose(forecast, points)
     own = [test for test in history.option_tests if test.variant.dtype == rival.dtype]
     for name in (name for name in names if not why_idle(forecast, name, rival)):
-        runs = question.option_values[name]
+        # What a loader needs in one dtype, it needs at least in a faster one.
+        others = (t for t in history.option_tests if t.is_won and t.variant.dtype != rival.dtype)
+        known = [dict(t.variant.options)[name] for t in others if t.tried.name == name]
+        least = max(known, default=0) * OPTIONS[name].feeds
+        runs = [[value for value in run if value >= least] for run in question.option_values[name]]
         won = {dict(c.variant.options)[name]: c.is_won for c in own if c.tried.name == name}
         for run in runs:
             value = next((value for value in run if not won.get(value)), None)

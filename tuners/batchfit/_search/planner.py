@@ -6,6 +6,7 @@ in turn; the objective's own tests; the winner's run to the program's end; then 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from batchfit._records.trial import StopReason
@@ -129,7 +130,9 @@ def _opening(history: History, variant: Variant) -> Point | None:
         return variant.at(own.floor)
     # Its speed is judged beside a variant that works. One that may be very slow starts small.
     other = min(history.candidates, key=lambda point: question.variants.index(point.variant.plain))
-    if variant.dtype not in question.emulated:
+    rate = history.visits(other)[0].samples_per_second or math.inf
+    is_brief = other.batch_size / rate < question.policy.brief_step_seconds
+    if variant.dtype not in question.emulated or (is_brief and question.abilities.checking_starts):
         return variant.at(max(own.floor, other.batch_size))
     beside = other.variant.at(max(own.floor, history.variants[other.variant].floor))
     return variant.at(own.floor) if history.visits(beside) or history.was_cut(beside) else beside

@@ -107,6 +107,8 @@ class SearchPolicy:
     """A dtype this much slower than a more precise one is dropped; casting alone can cost 2x."""
     slow_factor_emulated: float = 1.3
     """The same where the device is known to emulate it."""
+    brief_step_seconds: float = 0.05
+    """Such a dtype starts at the smallest size, except in a script whose steps are this brief."""
 
     # What a measurement is worth.
     price: float = 0.0065
@@ -145,6 +147,8 @@ class SearchPolicy:
     """A loader's options are tried where the steps wait for it for this share of their time..."""
     least_wait_seconds: float = 0.001
     """...and this long for each batch, since taking one from a worker costs half of that."""
+    most_waiting: float = 0.5
+    """Workers that are waited for longer cannot keep up, however far they may read ahead."""
     option_seconds: tuple[float, float] = (0.6, 3.0)
     """A run with or without one is timed for half of its set-up, within these bounds..."""
     option_blocks: tuple[int, int] = (2, 5)

@@ -64,7 +64,8 @@ def block(timer: Timer, full: LoopStep, batches: int) -> Goal:
     """As many samples as this many full batches hold, and all work that recurs in proportion."""
     epoch, size = full.epoch, full.samples / full.batches
     # Workers deliver their batches in bursts.
-    batches = max(batches, epoch.workers if epoch else 0)
+    burst = max(1, epoch.workers if epoch else 0)
+    batches = burst * math.ceil(batches / burst)
     period = timer.period()
     if sum(step.seconds for step in timer.history[1:][-period:]) > _LONGEST_PERIOD_SECONDS:
         period = 1

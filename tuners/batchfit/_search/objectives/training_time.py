@@ -43,6 +43,8 @@ class TrainingTime(Throughput):
         evidence = Evidence(forecast)
         if proven := list(filter(evidence.same_result, forecast.ranking)):
             return proven
+        if forecast.history.can_answer(evidence.baseline):
+            return [evidence.baseline]  # an option has beaten it, and then proved no better
         distances = {p: max(g := evidence.growth(p), 1 / g) for p in forecast.ranking}
         return [point for point in forecast.ranking if distances[point] == min(distances.values())]
 
