@@ -50,7 +50,7 @@ def test_a_flat_curve_is_not_worth_a_test():
     ("program", "cause"),
     [
         (Program(critical=16), "learned less in the test"),
-        (Program(has_rate_flag=False), "with no flag for the rate"),
+        (Program(has_rate_flag=False), "with no setting found for the rate"),
         (Program(plateau=math.inf), "did not fall enough"),
         (Program(loss_scale=math.log), "cannot be compared"),
         (

@@ -78,7 +78,7 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
         hint = (
             ""
             if evidence.rates(rival) != [None] or not is_larger
-            else ", with no flag for the rate"
+            else ", with no setting found for the rate"
         )
         return f"{subject} learned less in the test{hint}", anyway
     test = planner.length(evidence, rival)

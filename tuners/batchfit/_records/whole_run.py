@@ -26,7 +26,7 @@ class WholeRun(Record):
     counts: dict[str, CountUnit] = {}
     """The settings that count steps, and so change with the effective batch."""
     step_limits: dict[str, int] = {}
-    """The lines that act after a number of steps which no flag holds, with that number. It may
+    """The lines that act after a number of steps which no setting holds, with that number. It may
     be a constant, or be derived from the batch size."""
     covers: list[str] = []
     """The parts of the run that were seen."""

@@ -123,9 +123,9 @@ class Evidence:
             return "the run counts environment steps, so a larger batch is more work"
         larger = [Point.of(t) for t in whole_runs.attempts if self.growth(Point.of(t)) > 1]
         if fixed := [place for point in larger for place in whole_runs.constant_counts(point)]:
-            return f"the run counts steps at {fixed[0]}, and no flag sets that number"
+            return f"the run counts steps at {fixed[0]}, and no setting was found for that number"
         if any(whole_runs.does_same_work(point) is False for point in larger):
-            return "the run counts steps, and no flag was found that shortens it"
+            return "the run counts steps, and no setting was found that shortens it"
         return self.why_no_test
 
     @cached_property
