@@ -55,7 +55,7 @@ def test_a_flat_curve_is_not_worth_a_test():
         (Program(loss_scale=math.log), "cannot be compared"),
         (
             Program(samples=lambda size: 25_000 * size, whole_run={"bound": "updates"}),
-            "no flag was",
+            "no setting was",
         ),
         (Program(whole_run={"bound": "environment_steps"}), "environment steps"),
         (Program(whole_run={"bound": "epochs", "step_limits": {"train.py:9": 500}}), "train.py:9"),

@@ -73,7 +73,10 @@ class _Iteration:
     """Tells how many samples each batch of one epoch holds."""
 
     def __init__(self, epoch: Epoch, loader: Any, iterator: Any) -> None:
-        self.epoch, self.loader = epoch, weakref.ref(loader)
+        self.epoch = epoch
+        # In `for x in DataLoader(...)` nothing else holds it. With persistent workers it holds the
+        # iterator, which must be able to end.
+        self.loader = weakref.ref(loader) if loader.persistent_workers else lambda: loader
         # Once batches were skipped, the loader itself does not know where the epoch ends.
         self.is_shortened = False
         self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
