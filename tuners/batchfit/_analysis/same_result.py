@@ -81,6 +81,13 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
             else ", with no setting found for the rate"
         )
         return f"{subject} learned less in the test{hint}", anyway
+    worse = [point for point in tested if not evidence.has_learnt_as_well(point)]
+    if worse and planner.is_sparing(evidence) and not planner.next_test(evidence):
+        lowest = min(worse).batch_size
+        return (
+            f"the tests that a slow start allows did not show that {lowest} learns as well",
+            anyway,
+        )
     test = planner.length(evidence, rival)
     if not planner.is_testable(evidence, rival, test) and not planner.is_cut_by_time(
         evidence, test

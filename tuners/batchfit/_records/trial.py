@@ -142,6 +142,8 @@ class Trial(Record):
     """With PyTorch's `compile` option: how often the compiler had to end a graph early."""
     startup_seconds: float | None = None
     """Spent on starting a probe and loading the data; null if a running one was used."""
+    in_place: bool = False
+    """For a script: whether it was already running, and was handed batches of this setting."""
     latency_ms: Latency | None = None
     """Of individually synchronised calls."""
     first_token_ms: float | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import textwrap
 from typing import Self
@@ -12,7 +13,18 @@ from rich.console import Console
 
 from batchfit._records.trial import Trial
 from batchfit._render.rows import trial_labels, variant_label
-from batchfit._units import format_bytes, format_rate
+from batchfit._search.outlook import Outlook
+from batchfit._units import format_bytes, format_duration, format_rate
+
+_PHASES = {
+    "option": "trying options",
+    "whole_run": "running to the end",
+    "training_test": "testing how it learns",
+    "baseline": "timing the baseline",
+    "confirm": "confirming",
+    "comparison": "comparing with the baseline",
+    "repeat": "repeating",
+}
 
 
 def printable(value: object) -> str:
@@ -49,13 +61,15 @@ class Progress:
         columns = (
             progress.SpinnerColumn(),
             progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[phase]}", markup=False),
             progress.TextColumn("{task.description}", markup=False),
         )
         # Redrawing often would take processor time from what is being measured.
         self._live = progress.Progress(
             *columns, console=self._console, transient=True, refresh_per_second=2
         )
-        self._task = self._live.add_task(printable(opening))
+        self._task = self._live.add_task(printable(opening), phase="")
+        self._phase = ""
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -66,6 +80,19 @@ class Progress:
         if self._is_live:
             with contextlib.suppress(OSError):
                 self._live.stop()
+
+    def look_ahead(self, outlook: Outlook) -> None:
+        """A terminal shows what is running; a log gets a line when the phase changes."""
+        phase, point = _PHASES.get(outlook.plan.purpose, "exploring"), outlook.plan.points[0]
+        left = (
+            outlook.seconds_left
+            and f", about {format_duration(math.ceil(outlook.seconds_left))} left"
+        )
+        if self._is_live:
+            self._live.update(self._task, phase=f"{phase}{left or ''}: batch {point.batch_size};")
+        elif phase != self._phase:
+            self.update(f"{phase}{left or ''}")
+        self._phase = phase
 
     def update(self, news: Trial | str) -> None:
         line = printable(news if isinstance(news, str) else _describe(news))

@@ -122,7 +122,8 @@ def trial_labels(trial: Trial) -> list[str]:
     """Why and when a trial was made, unless it is a plain step of this job's search."""
     purpose = f"trying {trial.tried.name}" if trial.tried else _PURPOSES.get(trial.purpose)
     purpose = race_rows.trial_words(trial) or whole_run.test_words(trial) or purpose
-    return list(filter(None, (purpose, ("resumed" if trial.resumed else ""))))
+    marks = ("in place" * trial.in_place, "resumed" * trial.resumed)
+    return list(filter(None, (purpose, *marks)))
 
 
 def variant_label(point: Trial | Recommendation) -> str:
@@ -189,6 +190,7 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     budget = shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
     yield Fact("Peak memory", shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
     yield from whole_run.facts(best)
+    yield whole_run.payback(best, report.elapsed_seconds)
     if (limit := report.spec.limits.latency_ms) and best.latency_ms:
         p95, allowed = (
             as_milliseconds(best.latency_ms.p95),

@@ -39,6 +39,20 @@ def facts(best: Recommendation) -> Iterator[Fact]:
     yield Fact("Memory covers", ", ".join(parts), in_summary=True)
 
 
+def payback(best: Recommendation, tuning_seconds: float) -> Fact:
+    """When the time that the answer saves has made up for the time that finding it took."""
+    before, after = best.baseline and best.baseline.run_seconds, best.run_seconds
+    gain, when = best.end_to_end_speedup or best.speedup or 0, None
+    if before and after and after < before:
+        runs = tuning_seconds / (before - after)
+        when = f"after {math.ceil(runs)} runs" if runs > 1 else "within the first run"
+    elif gain > 1 and not (before and after):
+        when = f"after {format_duration(tuning_seconds / (gain - 1))} of running"
+    is_gain = best.verdict == "use" and best.baseline and best.baseline.source != "assumed"
+    took = f"it took {format_duration(tuning_seconds)}"
+    return Fact("Tuning pays off", when if is_gain else None, took, in_summary=True)
+
+
 def changes(best: Recommendation) -> str:
     return ", ".join(filter(None, map(_change, best.changes or ())))
 

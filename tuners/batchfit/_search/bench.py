@@ -93,6 +93,8 @@ class Abilities:
     generates: bool = False
     # Whether it can take the user's program to its end.
     runs_to_end: bool = False
+    # Whether the user's program is running, and can try other settings without a new start.
+    switches_in_place: bool = False
     # Whether a newly started process is already waiting for the first confirmation.
     has_spare: bool = False
     # For a newly started process, and for one that replaces a used one.
@@ -105,6 +107,7 @@ class Remarks(NamedTuple):
 
     warnings: tuple[Message, ...] = ()
     startup_seconds: float | None = None
+    in_place: bool = False
 
 
 class Bench(Protocol):

@@ -9,6 +9,7 @@ from functools import cached_property
 from batchfit._records.trial import NO_ROOM, Trial
 from batchfit._search.bench import Point, Variant
 from batchfit._search.generation_rates import at_real_lengths
+from batchfit._search.in_place import without_misleading
 from batchfit._search.option_history import OptionHistory
 from batchfit._search.option_tests import (
     OptionTest,
@@ -49,7 +50,7 @@ class History:
     """All of a search's trials."""
 
     def __init__(self, trials: Sequence[Trial], question: Question) -> None:
-        self.trials = trials = at_real_lengths(trials, question.policy)
+        self.trials = trials = at_real_lengths(without_misleading(trials), question.policy)
         self.whole_runs = WholeRuns(trials, question)
         self.current = [t for t in trials if not t.resumed and t.purpose not in UNTIMED]
         self.timed = [t for t in trials if t.timings and t.status not in _UNTRUSTED]

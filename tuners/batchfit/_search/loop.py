@@ -19,6 +19,7 @@ from batchfit._search.forecast import Forecast
 from batchfit._search.generating import GenerationRunner
 from batchfit._search.history import DOUBTFUL, LONG, PASSED, History
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.outlook import Outlook, outlook
 from batchfit._search.plan import Plan
 from batchfit._search.pruner import HopelessPruner
 from batchfit._search.question import Question
@@ -59,7 +60,9 @@ class Search:
         question: Question,
         on_trial: Callable[[Trial], None] = lambda trial: None,
         earlier: Sequence[Trial] = (),
+        on_outlook: Callable[[Outlook], None] | None = None,
     ) -> None:
+        self._on_outlook = on_outlook
         self._bench = bench
         self._question = question
         self._on_trial = on_trial
@@ -103,6 +106,8 @@ class Search:
             while isinstance(step := self._sampler.plan(now := self._forecast()), Plan):
                 if not belongs(step):
                     return step
+                if self._on_outlook:
+                    self._on_outlook(outlook(now, step))
                 asked = self._study.ask(self._sampler.space)
                 self._tell(asked, self._measure(asked, step, now))
                 if self._stop:

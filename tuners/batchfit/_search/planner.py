@@ -13,9 +13,12 @@ from batchfit._records.trial import StopReason
 from batchfit._search import ending, options, running_to_end
 from batchfit._search.bench import Point, Variant
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import LONG, History
+from batchfit._search.history import LONG, PASSED, History
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
+
+# Of the time, for exploring before the run to the end.
+_EXPLORING_SHARE = 0.4
 
 
 def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan | StopReason:
@@ -24,19 +27,22 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
         return again
     if history.is_broken:
         return "converged"
-    if first := running_to_end.first_run(forecast):
+    first = running_to_end.first_run(forecast)
+    if first and not _is_exploring_in_place(forecast):
         return first
     openings = list(filter(None, (_opening(history, variant) for variant in _in_order(history))))
     has_time = not forecast.ranking or forecast.affordable(min(forecast.ranking))
     if openings and has_time and not history.has_confirmed:
-        return Plan("search", openings[:1])
+        # The script is running as its user runs it, which is all that a baseline's long run is.
+        is_own = question.abilities.switches_in_place and openings[0] == question.baseline
+        return Plan("baseline" if is_own and not history.trials else "search", openings[:1])
     if has_time and not history.has_confirmed and (rescue := options.rescue(history)):
         return rescue
     if not forecast.ranking:
         return "time_limit" if any(trial.hurried for trial in history.current) else "converged"
     wanted = []
     # Once the ending has begun, only a winner's failure opens the search again.
-    long_runs = [trial for trial in history.current if trial.purpose in LONG]
+    long_runs = [trial for trial in history.current if trial.purpose in LONG and trial.number]
     has_failed = any(t.purpose == "confirm" and t.status != "ok" for t in long_runs)
     is_open = not long_runs or (has_failed and not history.has_confirmed)
     if is_open and len(history.current) < forecast.policy.max_trials:
@@ -49,6 +55,8 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
         wanted += options.waiting(forecast)
         if not long_runs and (finalists := _rest_of_round(forecast)):
             return Plan("finalist", finalists)
+    if first:
+        return first
     is_cut_short = bool(wanted or openings)
     objective = OBJECTIVES[question.objective]
     if is_open and (test := objective.next_test(forecast)):
@@ -64,6 +72,14 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     is_unfinished |= ending.lacks_long_runs(forecast)
     is_cut_short |= any(trial.hurried for trial in history.current)
     return "time_limit" if is_cut_short or (question.confirm and is_unfinished) else "converged"
+
+
+def _is_exploring_in_place(forecast: Forecast) -> bool:
+    """The run to the end needs a start of its own, so it waits while the first one is of use."""
+    trials, question = forecast.history.trials, forecast.question
+    is_early = forecast.remaining > (1 - _EXPLORING_SHARE) * question.deadline
+    is_running = all(trial.in_place and trial.status in PASSED for trial in trials[1:])
+    return question.abilities.switches_in_place and is_running and is_early
 
 
 def _attempts(history: History, test: Plan) -> int:

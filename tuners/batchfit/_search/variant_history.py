@@ -133,7 +133,10 @@ class VariantHistory:
         return policy.max_visits, 1, policy.horizon_factor
 
     def _rules_out_all(self, failed: Trial) -> bool:
-        return failed.status == "numerics" and failed.purpose == "confirm"
+        # A script's patch may first be run in its confirmation.
+        is_changed = Point.of(failed).variant != self._question.baseline.variant
+        is_idle = failed.status == "unsupported" and is_changed
+        return (failed.status == "numerics" or is_idle) and failed.purpose == "confirm"
 
     def _memory_readings(self) -> dict[int, float]:
         return self._readings(needed_memory)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import math
 from collections.abc import Callable, Sequence
 
 from batchfit._analysis.analysis import Analysis, analyse
@@ -19,13 +21,17 @@ from batchfit._reports.report import Report
 from batchfit._search.bench import Stop
 from batchfit._search.loop import Search, job_error
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.outlook import seconds_for_starts
 from batchfit._search.policy import POLICY
 from batchfit._search.question import Question
 from batchfit._tuning.opening import Caller, OpenDevice, open_device
 from batchfit._tuning.racing import Racing
+from batchfit._units import format_duration
 from batchfit_probe.devices.host_device import usable_cores
 from batchfit_probe.options.base import Place
 from batchfit_probe.protocol.messages import KILLED, Failure
+
+_log = logging.getLogger("batchfit")
 
 
 class DeviceRun:
@@ -80,8 +86,14 @@ class DeviceRun:
                 race = Racing(self._opened, racer, spec, question, self._earlier, self._on_trial)
                 return race.run()
             question = self._resolve(bench, spec := self._adapted(bench))
+            _warn_of_slow_starts(question, self._clock.limit)
+
+            def tell(trial: Trial) -> None:
+                bench.hear(trial)
+                self._on_trial(trial)
+
             with self._clock.until(question.deadline):
-                search = Search(bench, question, self._on_trial, self._earlier)
+                search = Search(bench, question, tell, self._earlier, self._caller.on_outlook)
                 explored = search.explore()
                 outcome = search.confirm(explored)
             return analyse(outcome, bench, spec, self._opened.neighbours)
@@ -97,6 +109,9 @@ class DeviceRun:
             )
         bench.keeps_result = OBJECTIVES[self._objective].keeps_result
         bench.varies_rate = bench.keeps_result or OBJECTIVES[self._objective].races
+        objective = OBJECTIVES[self._objective]
+        is_searching = objective.compares_speed and not objective.races
+        bench.may_switch = is_searching and not self._spec._has_fixed_size()
         bench.load()
         bench.recall(self._earlier)
 
@@ -162,4 +177,18 @@ class DeviceRun:
             trials=analysis.trials,
             warnings=analysis.warnings,
             advice=analysis.advice,
+        )
+
+
+def _warn_of_slow_starts(question: Question, limit: float) -> None:
+    """At once, so that the user need not wait for an answer that cannot come."""
+    starts, seconds = seconds_for_starts(question.abilities, question.recipe is not None)
+    if question.abilities.checking_starts and seconds > limit:
+        _log.warning(
+            "The script takes %s to start, and the job needs about %d starts, which %s cannot "
+            "cover. Give it --time %dm.",
+            format_duration(question.abilities.restart_seconds),
+            starts,
+            format_duration(limit),
+            math.ceil(seconds / 60),
         )

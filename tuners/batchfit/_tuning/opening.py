@@ -23,6 +23,7 @@ from batchfit._process.protection.protection import Protection
 from batchfit._records.environment import Environment
 from batchfit._search.loop import job_error
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.outlook import Outlook
 from batchfit._tuning.setup import find_device, warn_of_unusable_gpus
 from batchfit._units import GIB
 from batchfit._version import __version__
@@ -45,6 +46,8 @@ class Caller:
     protection: Protection | None = None
     on_output: Callable[[str], None] | None = None
     is_cancelled: Callable[[], bool] = lambda: False
+    # Hears of each trial before it begins.
+    on_outlook: Callable[[Outlook], None] | None = None
 
 
 @dataclass(frozen=True)

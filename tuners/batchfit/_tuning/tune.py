@@ -109,7 +109,8 @@ def tune(
             spec = preflight(spec, has_live_objects=True)
         started = time.monotonic()
         devices = _devices_for(spec, earlier, folder)
-        options = {"live": copied, "protection": protection, "is_cancelled": interrupted.is_set}
+        options: dict[str, Any] = {"live": copied, "protection": protection}
+        options |= {"is_cancelled": interrupted.is_set, "on_outlook": shown.look_ahead}
         return _on_each_device(spec, devices, time.monotonic() - started, tell, **options)
 
     with scratch_folder() as folder:

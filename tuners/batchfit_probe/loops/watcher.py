@@ -17,6 +17,7 @@ from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.outline import OutlineRecorder, Work
 from batchfit_probe.loops.sketching import StepSketch
+from batchfit_probe.loops.switching import Switch
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo
 
@@ -145,6 +146,14 @@ class Watcher(ABC):
 
     def split_batches(self, size: int) -> None:  # noqa: B027
         """From now on the program gets its batches in parts of this size, if that can be done."""
+
+    def can_switch(self, epoch: Epoch) -> bool:
+        """Whether the batches of this epoch's loader can be replaced."""
+        return False
+
+    def switch(self, switch: Switch) -> None:
+        """From now on the program gets endless batches of that setting, in place of those."""
+        raise NotImplementedError
 
     def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
         """With `outline`: the `subject` of its loader, and why workers would change its data."""

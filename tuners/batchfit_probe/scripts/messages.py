@@ -98,6 +98,8 @@ class FirstSteps:
     drops_last: bool
     # Those of the launch's options that the steps really ran with.
     options: list[str] = field(default_factory=list)
+    # Whether the running script can be given other batches.
+    can_switch: bool = False
     # The optimizers' learning rates, the number of weights, and the model's input.
     rates: list[float] = field(default_factory=list)
     parameters: int = 0

@@ -20,6 +20,7 @@ from batchfit_probe.loops.cutting import LoopStep, input_shapes
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.outline import OutlineRecorder
 from batchfit_probe.loops.sketching import SketchedStep, StepSketch
+from batchfit_probe.loops.switching import Switch
 from batchfit_probe.loops.timer import Timer, Totals
 from batchfit_probe.loops.watcher import Listener, Watcher
 from batchfit_probe.options.base import Loader
@@ -135,10 +136,25 @@ class LoopSession(DeviceSession):
             dataset_size=full.epoch and full.epoch.samples,
             drops_last=bool(full.epoch and full.epoch.drops_last),
             options=self._options.in_effect(watcher.models(), self._loader()),
+            can_switch=bool(
+                full.epoch and not self._thread.has_ended and watcher.can_switch(full.epoch)
+            ),
             rates=watcher.first_rates,
             parameters=watcher.describe(bool(timer.trains), shapes).parameters,
             shapes=shapes,
         )
+
+    def switch(self, switch: Switch) -> None:
+        """Goes on with another setting, as if from a new start: `first_steps` comes next."""
+        before = self._timer
+        self._watcher.switch(switch)
+        self._timer = self._new_timer(before)
+        # The program may have read a batch ahead.
+        self._run_until(goals.samples(0))
+        self._timer = self._new_timer(before)
+        self._device.empty_cache()
+        self._device.reset_peak()
+        self._launch = replace(self._launch, checks_loss=False)
 
     def observe(self, seconds: float) -> Observed:
         """Watch for long enough to see the work that comes every few steps, if this allows it."""
@@ -263,6 +279,14 @@ class LoopSession(DeviceSession):
             return []
         cause = "The script's batches vary in shape, and memory was measured on the first few."
         return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
+
+    def _new_timer(self, before: Timer) -> Timer:
+        timer = Timer(self._device, self._watcher.clock, before.trains, self._pause_in_loop)
+        timer.optimizers, timer.updates = before.optimizers, before.updates
+        timer.counting = Counting(
+            trains=bool(before.trains), updates_by_hand=before.counting.updates_by_hand
+        )
+        return timer
 
     def _loader(self) -> Loader | None:
         if (epoch := self._full.epoch) is None:

@@ -51,6 +51,8 @@ class DeviceBench(ABC):
         self.keeps_result = False
         # Whether trials may be given another learning rate.
         self.varies_rate = False
+        # Whether a running program may be handed other batches, and whether this trial's was.
+        self.may_switch = self.is_in_place = False
         # The loader of a program that makes its own.
         self.loader: Loader | None = None
         # Of the latest trial.
@@ -103,6 +105,9 @@ class DeviceBench(ABC):
     def recall(self, earlier: Sequence[Trial]) -> None:  # noqa: B027
         """Take over what the trials of an earlier attempt or job found out."""
 
+    def hear(self, trial: Trial) -> None:  # noqa: B027
+        """Of each trial, as it ends."""
+
     def amended(self, best: Recommendation) -> Recommendation:
         """The answer, with what only this kind of bench knows."""
         return best
@@ -121,8 +126,9 @@ class DeviceBench(ABC):
     def take_remarks(self) -> Remarks:
         warnings = tuple(Message(**vars(note)) for note in dict.fromkeys(self.notes))
         seconds, self.startup_seconds = self.startup_seconds, None
+        is_in_place, self.is_in_place = self.is_in_place, False
         self.notes.clear()
-        return Remarks(warnings, seconds)
+        return Remarks(warnings, seconds, is_in_place)
 
     def reserved_bytes(self) -> int | None:
         # DistributedDataParallel keeps a second copy of the gradients in its buckets.

@@ -1,4 +1,4 @@
-"""The bench where the loop is the user's own: each trial starts the script anew, and watches."""
+"""The bench where the loop is the user's own: it starts the script, and watches."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.base import DeviceBench
+from batchfit._process.benches.running_script import RunningScript, Start
 from batchfit._process.benches.script_checks import ScriptChecks
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_numerics import ScriptNumerics
@@ -24,13 +25,14 @@ from batchfit._process.benches.script_variants import ScriptVariants
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
-from batchfit._process.settings.base import ACCUMULATION, SIZE
+from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE
 from batchfit._process.timeouts import timeout
 from batchfit._records.recommendation import OptionResult, Recommendation, SettingChange
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Trial
 from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
-from batchfit._search.history import LONG
+from batchfit._search.history import LONG, NO_ROOM
+from batchfit._search.in_place import disagreement
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
@@ -58,7 +60,9 @@ class LoopBench(DeviceBench):
         super().__init__(launcher, kind, clock, allowed)
         self.runs = ScriptRuns(self.session, self.set_cap)
         self._accumulation, self._restarts, self._blocks = 1, 0, 0
-        self._survey_start = 0
+        self._trials: list[Trial] = []
+        # The blocks that the survey has timed for this trial; None where it runs its own.
+        self._timed: list[Block] | None = None
         # What the steps showed: for each size the batches of an update, and an epoch's samples.
         self._batches_per_update: dict[int, int] = {}
         self._epoch_samples: int | None = None
@@ -67,7 +71,8 @@ class LoopBench(DeviceBench):
     def load(self) -> DataInfo:
         start = self.elapsed()
         self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
-        self._survey = survey = ScriptSurvey(self.script, self.runs, self.job)
+        self._survey = survey = ScriptSurvey(self.script, self.runs, self.job, self._with_workers)
+        self._running = RunningScript(self.script, self.runs, survey)
         self.variants = ScriptVariants(self.script, survey)
         self._numerics = ScriptNumerics(self.script, self.runs, survey, self.job["seed"])
         self.own, self.counting = survey.own, survey.counting
@@ -81,7 +86,8 @@ class LoopBench(DeviceBench):
             fix = "raise limits.time, or set mode: infer if it does not train"
             raise self.runs.out_of_time(cause, fix) from None
         self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
-        self._checks, self._survey_start = ScriptChecks(self.script.settings), self.runs.starts
+        self._checks = ScriptChecks(self.script.settings)
+        self._note_survey()
         if self.script.trains is False and self.job["mode"] == "train":
             message = "The script trains nothing, so inference was timed."
             self.notes.append(Note("inference", message))
@@ -92,6 +98,7 @@ class LoopBench(DeviceBench):
             runs_to_end=True,
             checks_numerics=True,
             checking_starts=2,
+            switches_in_place=self._running.may_switch,
         )
         if loader := self.own.loader:
             # A worker may come to hold its own copy of all that the script holds.
@@ -136,8 +143,13 @@ class LoopBench(DeviceBench):
         self.code.require_unchanged()
         counting = self.counting(point.batch_size, test.accumulation_steps)
         own_size = self.job["baseline"]["batch_size"] or self.own.size or point.batch_size
-        yield from self.training.test(point, learning_rate, test, counting, own_size)
-        self.close()
+        # A larger batch's last test is the real command, and may go on as its confirmation.
+        is_last = bool(test.repeat and point.batch_size != own_size and not test.judging_samples)
+        yield from self.training.test(point, learning_rate, test, counting, own_size, is_last)
+        if is_last:
+            self._running.note(Start(point, test.accumulation_steps, None, is_fresh=True))
+        else:
+            self.close()
 
     def check(self, point: Point, reference_size: int) -> None:
         self.code.require_unchanged()
@@ -146,6 +158,12 @@ class LoopBench(DeviceBench):
 
     def recall(self, earlier: Sequence[Trial]) -> None:
         self._to_end.recall(earlier)
+        self._trials = list(earlier)
+        self._running.may_switch &= not disagreement(earlier)
+
+    def hear(self, trial: Trial) -> None:
+        self._trials.append(trial)
+        self._running.may_switch &= not disagreement(self._trials)
 
     def run_to_end(
         self, point: Point, accumulation: int, learning_rate: float | None, seconds: float
@@ -179,15 +197,7 @@ class LoopBench(DeviceBench):
         self.trial_point, self._accumulation, self._purpose = point, accumulation, purpose
         self._restarts = self._blocks = 0
         self.code.require_unchanged()
-        start = self.elapsed()
-        if purpose not in LONG and (first := self._still_running(point, accumulation)):
-            self.session.set_cap(self.memory_budget)
-        else:
-            self._require_time_for(point)
-            with self._blaming_the_size():
-                first = self._start(point, accumulation, fresh=purpose == "confirm")
-            steps = 2 * first.warm_up.first_step_seconds
-            self.startup_seconds = max(0.0, self.elapsed() - start - steps)
+        first = self._first_steps(point, accumulation, purpose)
         self._batches_per_update[point.batch_size] = first.batches_per_update
         self._has_loader_size = bool(first.dataset_size)
         self.timeouts.step_seconds.setdefault(point, first.warm_up.first_step_seconds)
@@ -195,7 +205,8 @@ class LoopBench(DeviceBench):
             self.startup_seconds or self.abilities.restart_seconds
         )
         self._is_metered = purpose in LONG or self.meters_every_trial
-        self._describe(is_final=purpose == "confirm")
+        if not self.is_in_place:
+            self._describe(is_final=purpose == "confirm")
         if self.device.shares_host_memory:
             self.session.watchdog.read_workers()
         peak = self.total_memory(first.warm_up.peak_memory_bytes)
@@ -203,6 +214,10 @@ class LoopBench(DeviceBench):
 
     def run(self, steps: int) -> Block:
         assert self.trial_point is not None
+        if self._timed is not None:
+            if not self._timed:
+                raise Exhausted
+            return self._timed.pop(0)
         while not (block := self._run(steps)).steps:
             self.script.is_brief = True
             if self._blocks and self._restarts >= (_MAX_RESTARTS if self._is_metered else 0):
@@ -213,16 +228,26 @@ class LoopBench(DeviceBench):
             with self._blaming_the_size():
                 self._start(self.trial_point, self._accumulation)
         self._blocks += 1
-        self.notes += self.runs.call(LoopSession.remarks) if self._blocks == 1 else []
-        self._epoch_samples = self.runs.call(LoopSession.epoch_samples) or self._epoch_samples
+        if not self.is_in_place:
+            self.notes += self.runs.call(LoopSession.remarks) if self._blocks == 1 else []
+            self._epoch_samples = self.runs.call(LoopSession.epoch_samples) or self._epoch_samples
         self.timeouts.step_seconds[self.trial_point] = block.seconds / block.steps
         block = replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
         return self._with_host_speed(self.meter.added_to(block) if self._is_metered else block)
 
     def _run(self, steps: int) -> Block:
         # It may validate between two steps, for however long, so only the job's time bounds it.
-        with self.session.watching(self.meter.restart() if self._is_metered else lambda: None):
-            return self.runs.call(LoopSession.run, steps)
+        try:
+            with self.session.watching(self.meter.restart() if self._is_metered else lambda: None):
+                return self.runs.call(LoopSession.run, steps)
+        except Failure as failure:
+            if not self.is_in_place or failure.status in NO_ROOM:
+                raise
+        assert self.trial_point is not None
+        self._running.give_up()
+        with self._blaming_the_size():
+            self._start(self.trial_point, self._accumulation)
+        return self._run(steps)
 
     def _changes(self, point: Point, accumulation: int, rate: float | None) -> list[SettingChange]:
         """A placeholder's own value may show only in the steps."""
@@ -248,12 +273,62 @@ class LoopBench(DeviceBench):
         asked = self.job["options"]
         return [r for r in results if r.value or r.name in asked or not OPTIONS[r.name].feeds]
 
-    def _still_running(self, point: Point, accumulation: int) -> FirstSteps | None:
-        """The survey's start can be the first trial, if it had the same values."""
-        first, self._survey.running = self._survey.running, None
-        is_same = point.batch_size == self.own.size and not self._changes(point, accumulation, None)
-        is_there = self.runs.starts == self._survey_start and self.session.is_running
-        return first if is_same and is_there else None
+    def _with_workers(self, block: Block) -> Block:
+        if self.device.shares_host_memory:
+            self.session.watchdog.read_workers()
+        return replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
+
+    def _note_survey(self) -> None:
+        """Its latest start can serve the first trials."""
+        own, survey, latest = self.own, self._survey, self.runs.first_steps
+        meaning, first = survey.meaning, survey.first
+        if not (own.size and meaning and first and latest):
+            return
+        dtype = (own.dtype or AS_IS) if self.script.is_placeholder(DTYPE) else AS_IS
+        is_own = not self._changes(point := Point(own.size, dtype), own.accumulation, None)
+        if is_own and latest.batches_per_update == first.batches_per_update:
+            point = point if survey.running else point._replace(batch_size=latest.batch_size)
+            is_untouched = bool(survey.running)
+            self._running.note(Start(point, own.accumulation, latest, is_untouched=is_untouched))
+        is_plain = meaning == size_meaning.Meaning(0) and not self.script.takes_whole_updates
+        can_switch = is_own and is_plain and first.can_switch and own.loader is not None
+        self._running.may_switch = can_switch and self.may_switch
+
+    def _first_steps(self, point: Point, accumulation: int, purpose: Purpose) -> FirstSteps:
+        """From the running script if it can serve, and else from a new start."""
+        survey, self._timed = self._survey, None
+        blocks, survey.blocks = survey.blocks, []
+        is_own = point.batch_size == self.own.size and not self._changes(point, accumulation, None)
+        if blocks and is_own and survey.first and self.session.is_running and self.may_switch:
+            self._timed = blocks
+            return survey.first
+        self._require_time_for(point)
+        with self._blaming_the_size():
+            if self.session.is_running:
+                self.session.set_cap(self.memory_budget)
+            first = self._running.as_started(point, accumulation, purpose)
+            if first is None:
+                self.is_in_place = True
+                self.session.watchdog.begin_trial()
+                with self.session.watching(timeout(2 * self.timeouts.first_step(point))):
+                    first = self._running.switched(point, accumulation, purpose)
+            elif first is not survey.first:
+                self._require_as_asked(first, point, accumulation)
+            if first:
+                return first
+            start = self.elapsed()
+            first = self._start(point, accumulation, fresh=purpose == "confirm")
+        self.startup_seconds = max(
+            0.0, self.elapsed() - start - 2 * first.warm_up.first_step_seconds
+        )
+        return first
+
+    def _require_as_asked(self, first: FirstSteps, point: Point, accumulation: int) -> None:
+        meaning = self._survey.meaning
+        if meaning and not meaning.holds(first, point.batch_size):
+            cause = f"the script's batches held {meaning.seen(first)}, not {point.batch_size}"
+            raise Failure("unsupported", cause)
+        self._checks.require(first, point._replace(options=()), accumulation)
 
     def _require_time_for(self, point: Point) -> None:
         size = point.batch_size
@@ -274,6 +349,7 @@ class LoopBench(DeviceBench):
 
     def _start(self, point: Point, accumulation: int, fresh: bool = False) -> FirstSteps:
         size, script, survey = point.batch_size, self.script, self._survey
+        self.is_in_place = False
         try:
             self.runs.start(script.at(point, accumulation), fresh)
             with self.session.watching(timeout(self.timeouts.first_step(point))):
@@ -306,6 +382,7 @@ class LoopBench(DeviceBench):
             raise Failure("unsupported", cause + reason)
         survey.followed.add(size)
         self._checks.require(first, point, accumulation)
+        self._running.note(Start(point, accumulation, first, is_untouched=False))
         return first
 
     def _describe(self, is_final: bool) -> None:

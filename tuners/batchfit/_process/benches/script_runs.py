@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from batchfit._process.session import ProbeSession
 from batchfit_probe.protocol.messages import Failure
-from batchfit_probe.scripts.messages import Launch, Started
+from batchfit_probe.scripts.messages import FirstSteps, Launch, Started
 from batchfit_probe.serving.loop_session import LoopSession
 
 _KEPT_CHARACTERS, _SHOWN_LINES = 8000, 12
@@ -29,13 +29,24 @@ class ScriptRuns:
         self._output = ""
         self._launch: Launch | None = None
         self.starts = 0
+        # Called before the next start, while the last one still runs.
+        self.before_next: Callable[[], None] | None = None
+        # The latest start's, once they have been asked for.
+        self.first_steps: FirstSteps | None = None
         self._sink, session.launcher.on_output = session.launcher.on_output, self._hear
 
+    @property
+    def is_running(self) -> bool:
+        return self._session.is_running
+
     def start(self, launch: Launch, fresh: bool = False) -> Started:
+        last_use, self.before_next = self.before_next, None
+        if last_use:
+            last_use()
         # The probe that opened the device has run nothing yet.
         if self._launch or fresh or not self._session.is_running:
             self._session.start(fresh)
-        self._launch, self._output = launch, ""
+        self._launch, self._output, self.first_steps = launch, "", None
         self.starts += 1
         self._set_cap()
         return self.call(LoopSession.start, launch)
@@ -45,7 +56,11 @@ class ScriptRuns:
     ) -> _R:
         """A script often says what is wrong before it fails, so a failure shows its output."""
         try:
-            return self._session.call(op, *args, **keys)
+            result = self._session.call(op, *args, **keys)
+            self.first_steps = self.first_steps or (
+                result if isinstance(result, FirstSteps) else None
+            )
+            return result
         except Failure as failure:
             if failure.status not in ("error", "crashed") or failure.code not in _SHOWS_OUTPUT:
                 raise

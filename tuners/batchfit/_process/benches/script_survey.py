@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from batchfit._process.benches import size_meaning
@@ -19,7 +21,7 @@ from batchfit._search.bench import Point
 from batchfit_probe.loops.counting import Counting
 from batchfit_probe.options.base import Loader
 from batchfit_probe.protocol.job import Job
-from batchfit_probe.protocol.messages import POSSIBLY_OOM, DataInfo, Failure, refusal
+from batchfit_probe.protocol.messages import POSSIBLY_OOM, Block, DataInfo, Failure, refusal
 from batchfit_probe.scripts import flags as by_name
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, TOO_SLOW, FirstSteps, Observed
 from batchfit_probe.serving.loop_session import LoopSession
@@ -28,6 +30,7 @@ from batchfit_probe.serving.loop_session import LoopSession
 # comes every few steps; and the most seconds for the second.
 _SLOW_SHARE, _LOOKING_SHARE, _LOOKING_SECONDS = 0.2, 0.1, 4.0
 _SPARE_BATCHES = 64
+_TIMING_SECONDS = 1.2
 _SIZE_MAY_HELP = (*NO_ROOM, "unsupported", POSSIBLY_OOM, "size_limit", "timeout")
 
 
@@ -48,7 +51,15 @@ class OwnRun:
 class ScriptSurvey:
     """Trials add to what it knows where the user's own size did not run."""
 
-    def __init__(self, script: ScriptLauncher, runs: ScriptRuns, job: Job) -> None:
+    def __init__(
+        self,
+        script: ScriptLauncher,
+        runs: ScriptRuns,
+        job: Job,
+        with_workers: Callable[[Block], Block],
+    ) -> None:
+        """`with_workers` adds the memory of the loader's workers to a block."""
+        self._with_workers = with_workers
         self.own = OwnRun()
         self.meaning: Meaning | None = None
         # The sizes that the steps were seen to follow. Two prove the setting.
@@ -56,6 +67,9 @@ class ScriptSurvey:
         # The first start's steps, while it is still running and can serve as a trial.
         self.running: FirstSteps | None = None
         self.looked_seconds = 0.0
+        # The first start's steps, and those that were timed before a proof had to end it.
+        self.first: FirstSteps | None = None
+        self.blocks: list[Block] = []
         self._script, self._runs = script, runs
         self._rhythm, self._source = Counting(), job["model"]["source"]
         self._proofs = ScriptProofs(script, runs, self.counting)
@@ -107,9 +121,11 @@ class ScriptSurvey:
             own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
             self.running = first
             self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
+        self.first, self._runs.before_next = first, self._time_own_steps
         starts, trains = self._runs.starts, bool(script.trains)
         script.settings[SIZE] = self.recipe.size(likely, first)
         self.recipe.find_rest(first, wants_rate and trains, wants_count and trains)
+        self._runs.before_next = None
         self.running = self.running if self._runs.starts == starts else None
         own.size = None if given else script.own_count(SIZE)
         own.accumulation = script.own_count(ACCUMULATION) or 1
@@ -188,6 +204,23 @@ class ScriptSurvey:
             )
             self._take(seen)
             self.running = None if seen.has_ended else first
+
+    def _time_own_steps(self) -> None:
+        """So that the baseline needs no second start."""
+        start, steps = time.monotonic(), 1
+        with contextlib.suppress(Failure):
+            while self.running and (
+                len(self.blocks) < 3 or time.monotonic() - start < _TIMING_SECONDS
+            ):
+                if not (block := self._runs.call(LoopSession.run, steps)).steps:
+                    break
+                self.blocks.append(self._with_workers(block))
+                steps = math.ceil(_TIMING_SECONDS / 4 * block.steps / block.seconds)
+        self.looked_seconds += time.monotonic() - start
+
+    @property
+    def dataset_size(self) -> int | None:
+        return self.first.dataset_size if self.first else None
 
     def _take(self, seen: Observed) -> None:
         self._script.learn(seen.files, outline=seen.outline)

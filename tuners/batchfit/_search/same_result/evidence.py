@@ -24,10 +24,10 @@ class Evidence:
         self.forecast, self.history, self.question = forecast, forecast.history, forecast.question
         self.baseline, self.recipe = self.question.baseline, self.question.recipe or Recipe()
         tests = [t for t in self.history.trials if t.training_test and t.status != "interrupted"]
-        self.starts = [trial for trial in tests if not _test(trial).planned_samples]
-        longest = max((length_of(_test(trial)) for trial in tests), default=(0, 0))
+        self.starts = [trial for trial in tests if not test_of(trial).planned_samples]
+        longest = max((length_of(test_of(trial)) for trial in tests), default=(0, 0))
         # A job that goes on from another may have time for longer ones.
-        self.trainings = [t for t in tests if any(longest) and length_of(_test(t)) == longest]
+        self.trainings = [t for t in tests if any(longest) and length_of(test_of(t)) == longest]
         self.own = [trial for trial in self.trainings if Point.of(trial) == self.baseline]
 
     def growth(self, point: Point) -> float:
@@ -46,7 +46,7 @@ class Evidence:
 
     def same_result(self, point: Point) -> SameResult | None:
         """None unless it is proven."""
-        if point != self.baseline and not self._does_no_more(point):
+        if point != self.baseline and not self.does_no_more(point):
             return None
         if self.keeps_updates(point):
             return SameResult(basis="same_updates")
@@ -56,7 +56,7 @@ class Evidence:
             return None
         return SameResult(
             basis="measured",
-            samples=_test(runs[0]).planned_samples,
+            samples=test_of(runs[0]).planned_samples,
             loss=fmean(map(self.final_loss, runs)),
             baseline_loss=fmean(self._own_finals),
             runs=len(runs),
@@ -84,7 +84,7 @@ class Evidence:
 
     def rates(self, point: Point) -> list[float | None]:
         """The likelier rule of scaling first. None is the user's own rate."""
-        own, growth = _test(self.own[0]), self.growth(point)
+        own, growth = test_of(self.own[0]), self.growth(point)
         if not own.own_learning_rate or growth == 1:
             return [None]
         first = scaling_power(own.optimizer or "")
@@ -97,17 +97,17 @@ class Evidence:
 
     def final_loss(self, trial: Trial) -> float:
         """On the scale of the user's own; infinite if it cannot be put on that."""
-        factor = 1 if _test(trial).judging_samples else self.loss_factor(trial)
-        return factor * losses.final_loss(_test(trial)) if factor else math.inf
+        factor = 1 if test_of(trial).judging_samples else self.loss_factor(trial)
+        return factor * losses.final_loss(test_of(trial)) if factor else math.inf
 
     def loss_factor(self, trial: Trial) -> float | None:
         """From the first seed's runs, which began with the same samples."""
         alike = (t for t in self.trainings if Point.of(t) == Point.of(trial))
-        ours, theirs = _test(next(alike)), _test(self.own[0])
+        ours, theirs = test_of(next(alike)), test_of(self.own[0])
         return self._factor(trial.batch_size, ours, theirs)
 
     def is_as_good(self, runs: list[Trial]) -> bool:
-        highest = losses.highest_as_good(_test(self.own[0]).start_loss or 0, self._own_finals)
+        highest = losses.highest_as_good(test_of(self.own[0]).start_loss or 0, self._own_finals)
         return fmean(map(self.final_loss, runs)) <= highest
 
     @cached_property
@@ -135,7 +135,7 @@ class Evidence:
             return self.recipe.why_untestable
         if failed := next((trial for trial in self.own if trial.status != "ok"), None):
             return f"its learning could not be tested ({_first_line(failed)})"
-        finished = (_test(trial) for trial in self.trainings if trial.status == "ok")
+        finished = (test_of(trial) for trial in self.trainings if trial.status == "ok")
         if any(test.judging_samples and test.judged_loss is None for test in finished):
             return "the loss itself changes with the batch size, so the two cannot be compared"
         return (
@@ -155,17 +155,17 @@ class Evidence:
         """Whether the user's own setting has trained, and its loss has not clearly fallen."""
         finals = self._own_finals
         is_judged = bool(finals) and all(map(math.isfinite, finals))
-        return is_judged and not losses.has_fallen(_test(self.own[0]).start_loss or 0, finals)
+        return is_judged and not losses.has_fallen(test_of(self.own[0]).start_loss or 0, finals)
 
     @cached_property
     def loss_depends_on_size(self) -> bool:
         """Then it can be compared only on batches of one size."""
-        begun = (trial for trial in self.trainings if _test(trial).start_loss is not None)
-        return any(_test(t).judging_samples or self.loss_factor(t) is None for t in begun)
+        begun = (trial for trial in self.trainings if test_of(trial).start_loss is not None)
+        return any(test_of(t).judging_samples or self.loss_factor(t) is None for t in begun)
 
     @cached_property
     def _own_finals(self) -> list[float]:
-        return [losses.final_loss(_test(trial)) for trial in self.own]
+        return [losses.final_loss(test_of(trial)) for trial in self.own]
 
     def has_learnt_as_well(self, point: Point) -> bool:
         return bool(self._passed(point))
@@ -176,7 +176,7 @@ class Evidence:
         tried = (self.runs(point, rate) for rate in self.rates(point))
         return next((r for r in tried if len(r) >= self.repeats and self.is_as_good(r)), [])
 
-    def _does_no_more(self, point: Point) -> bool:
+    def does_no_more(self, point: Point) -> bool:
         """False once its run to the end has shown other work than the user's own, or more time."""
         runs = self.history.whole_runs
         ours, theirs = (trial and trial.whole_run for trial in (runs.at(point), runs.own))
@@ -192,7 +192,7 @@ class Evidence:
         trials = {Point.of(trial): trial for trial in self.starts}
         if point == self.baseline or point not in trials or self.baseline not in trials:
             return None
-        ours, theirs = _test(trials[point]), _test(trials[self.baseline])
+        ours, theirs = test_of(trials[point]), test_of(trials[self.baseline])
         if (error := losses.gradient_error(ours, theirs)) is None:
             # Where no gradient is seen, a dtype is judged by its loss.
             is_own_size = point.batch_size == self.baseline.batch_size
@@ -216,7 +216,7 @@ def length_of(test: TrainingTest) -> tuple[int, int]:
     return test.planned_samples, test.judging_samples
 
 
-def _test(trial: Trial) -> TrainingTest:
+def test_of(trial: Trial) -> TrainingTest:
     assert trial.training_test is not None
     return trial.training_test
 

@@ -11,7 +11,7 @@ import math
 from batchfit._records.same_result import TrainingTest
 from batchfit._search.bench import Point
 from batchfit._search.plan import Plan
-from batchfit._search.same_result.evidence import Evidence, length_of
+from batchfit._search.same_result.evidence import Evidence, length_of, test_of
 from batchfit._search.same_result.policy import SAME_RESULT
 
 
@@ -128,12 +128,44 @@ def _next_training(evidence: Evidence) -> Plan | None:
         return check
     if not known or length_of(known) != length_of(test):
         return Plan("training_test", [evidence.baseline], test=test)
+    if is_sparing(evidence):
+        return _next_of_few(evidence, points, test)
     steps = {point: _next_run_of(evidence, point, test) for point in points}
     # What fails at one size is taken to fail at any larger one.
     lowest = min((point for point in points if has_failed(evidence, point)), default=None)
     open_points = [p for p in points if steps[p] and (lowest is None or p < lowest)]
     begun = [p for p in open_points if any(Point.of(trial) == p for trial in evidence.trainings)]
     return steps[(begun or open_points)[len(begun or open_points) // 2]] if open_points else None
+
+
+def is_sparing(evidence: Evidence) -> bool:
+    """Whether each test costs a slow start of the user's program."""
+    abilities = evidence.question.abilities
+    return bool(abilities.checking_starts) and abilities.restart_seconds > SAME_RESULT.slow_start
+
+
+def _next_of_few(evidence: Evidence, points: list[Point], test: TrainingTest) -> Plan | None:
+    """A few runs with one seed close in on the largest size, and only that gets the second."""
+    firsts = [t for t in evidence.trainings if t not in evidence.own and not test_of(t).repeat]
+    if any(evidence.same_result(Point.of(trial)) for trial in firsts):
+        return None
+    steps = {point: _next_run_of(evidence, point, test) for point in points}
+    good = {Point.of(t): t for t in firsts if evidence.is_as_good([t]) and steps.get(Point.of(t))}
+    hopeful = max((point for point in good if evidence.does_no_more(point)), default=None)
+    above = [point for point in points if hopeful is None or point > hopeful]
+    worse = min((Point.of(trial) for trial in firsts if Point.of(trial) in above), default=None)
+    if len(firsts) < SAME_RESULT.few_tests:
+        if untried := [point for point in above if worse is None or point < worse]:
+            return steps[untried[len(untried) // 2]]
+        if worse and worse not in good and steps[worse]:
+            return steps[worse]
+    if hopeful is None:
+        return None
+    runs = evidence.history.whole_runs
+    if runs.is_wanted and not runs.at(hopeful):
+        # First, so that the last test's start can go on as the confirmation.
+        return Plan("whole_run", [hopeful], learning_rate=good[hopeful].learning_rate)
+    return steps[hopeful]
 
 
 def _check_of_work(evidence: Evidence, point: Point) -> Plan | None:

@@ -16,6 +16,10 @@ class SameResultPolicy:
     """The smallest size with this share of the best speed-up is the largest that is tested."""
     most_starts: int = 5
     """The most tests of the first gradient alone."""
+    slow_start: float = 1.0
+    """Where a script takes more seconds than this to start..."""
+    few_tests: int = 3
+    """...only so many larger settings are tested."""
 
     # How long a test is.
     run_share: float = 1 / 3

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from batchfit_probe.backends.pytorch.watching.datasets import DatasetWatch
+from batchfit_probe.backends.pytorch.watching.substitute import Substitute, is_replaceable
 from batchfit_probe.data.structures import mapped
 from batchfit_probe.loops.events import Epoch, EpochClosed, EpochOpened, Event, Fetched, Shape
 from batchfit_probe.loops.watcher import Clock
@@ -109,6 +110,8 @@ class LoaderHooks:
         self.replace_batch: Callable[[Any, Epoch, Any], Any] | None = None
         self.part_size: int | None = None
         self.datasets: DatasetWatch | None = None
+        self.substitute: Substitute | None = None
+        self.is_substituting = False
         self._clock, self._record = clock, record
         self._numbers = itertools.count()
         self._serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -132,6 +135,9 @@ class LoaderHooks:
     def fetch(self, original: Any, iterator: Any) -> Any:
         if os.getpid() != self._pid or not (own := self._open.get(id(iterator))):
             return original(iterator)
+        if self.is_substituting and self.substitute and self.substitute.replaces(own.loader()):
+            # It is a loader too, so its batch is recorded as it is read.
+            return self.substitute.next_batch()
         in_background = threading.get_ident() != self.thread
         is_first = bool(own.epoch.batches) and own.batches % (own.epoch.batches or 1) == 0
         time = self._clock.before() if is_first and not in_background else self._clock.now()
@@ -168,6 +174,17 @@ class LoaderHooks:
         own.part_size = size
         first, *own.parts = map(part, range(0, whole - size + 1, size))
         return first
+
+    def prepare_substitute(self, epoch: Epoch) -> bool:
+        if self.substitute is None:
+            loaders = (
+                own.loader()
+                for own in list(self._open.values())
+                if own.epoch.loader == epoch.loader
+            )
+            own = next((loader for loader in loaders if loader is not None), None)
+            self.substitute = Substitute(own) if own is not None and is_replaceable(own) else None
+        return self.substitute is not None
 
     def skip(self, epoch: Epoch, count: int) -> None:
         for own in list(self._open.values()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import random
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import dataloader
 
 from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
@@ -24,7 +26,9 @@ from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
 from batchfit_probe.loops.launchers import ONE_PROCESS
+from batchfit_probe.loops.switching import Switch
 from batchfit_probe.loops.watcher import Listener, Watcher, place
+from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 
 _is_compiling: Callable[[], bool] = getattr(
@@ -63,6 +67,8 @@ class TorchWatcher(Watcher):
         # The rates that each optimizer was made with, by its id, until its first update.
         self._made_with: dict[int, list[float]] = {}
         self._given_workers: int | None = None
+        # The type that a switch has the models compute in.
+        self._autocast: torch.dtype | None = None
 
     def install(self) -> None:
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_inside", True))
@@ -137,6 +143,16 @@ class TorchWatcher(Watcher):
     def has_frozen_weights(self) -> bool:
         return not all(weight.requires_grad for weight in self._models.weights())
 
+    def can_switch(self, epoch: Epoch) -> bool:
+        return self._loaders.prepare_substitute(epoch)
+
+    def switch(self, switch: Switch) -> None:
+        assert self._loaders.substitute is not None
+        self._loaders.substitute.switch(switch)
+        self._loaders.is_substituting, self._loaders.datasets = True, None
+        kind = switch.dtype and PRECISIONS[switch.dtype].computes_in
+        self._autocast = getattr(torch, kind) if kind else None
+
     def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
         return self._loaders.datasets.found.get(epoch.loader) if self._loaders.datasets else None
 
@@ -189,7 +205,8 @@ class TorchWatcher(Watcher):
             self._sketch.before_call(module)
         start = self.clock.now() if is_usual else self.clock.before(where)
         with WithoutDropout() if self._is_frozen else _AS_IT_IS:
-            result = self._unwatched(original, module, *args, **keys)
+            call = functools.partial(self._in_half, original) if self._autocast else original
+            result = self._unwatched(call, module, *args, **keys)
         ended = self.clock.now() if self.trains else self.clock.after_step()
         if self._sketch and (has_gradients or not self.trains):
             self._sketch.after_call(result, ends_step=not self.trains)
@@ -198,6 +215,14 @@ class TorchWatcher(Watcher):
             Forward(start, ended, id(module), where, shapes, has_gradients, module.training)
         )
         return result
+
+    def _in_half(self, original: Any, /, *args: Any, **keys: Any) -> Any:
+        """The program's loss lies outside, and gets full precision."""
+        with torch.autocast(getattr(self.device, "torch_type", "cpu"), self._autocast):
+            result = original(*args, **keys)
+        return tree_map_only(
+            torch.Tensor, lambda t: t.float() if t.dtype == self._autocast else t, result
+        )
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **keys: Any) -> Any:
         if self.is_inside or self.trains is False:

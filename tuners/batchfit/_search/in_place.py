@@ -1,0 +1,56 @@
+"""Checks the trials that a running script made without a new start against the real starts.
+
+Such a trial changes only the loader. It misleads where other code reads the batch size too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from batchfit._records.trial import Trial
+from batchfit._search.bench import Point
+
+# A real start may be this many times slower, or need this many times the memory.
+_SLOWER, _LARGER = 1.5, 1.2
+
+
+def disagreement(trials: Sequence[Trial]) -> Trial | None:
+    """The first real start that contradicts one."""
+    seen: dict[Point, Trial] = {}
+    has_ended = False
+    for trial in trials:
+        if trial.in_place and trial.samples_per_second:
+            seen.setdefault(Point.of(trial), trial)
+        elif (hoped := seen.get(Point.of(trial))) and _contradicts(trial, hoped, has_ended):
+            return trial
+        has_ended |= bool(trial.whole_run and "end" in trial.whole_run.covers)
+    return None
+
+
+def without_misleading(trials: Sequence[Trial]) -> Sequence[Trial]:
+    """After a disagreement they say nothing, and the start that showed it is a plain trial, so that
+    the search goes on from there."""
+    if (real := disagreement(trials)) is None:
+        return trials
+    void = {"status": "interrupted", "timings": (), "hurried": False, "whole_run": None}
+    plain = {"purpose": "search", "training_test": None, "tried": None}
+
+    def corrected(trial: Trial) -> Trial:
+        if trial.in_place or (trial is real and not real.timings):
+            return trial._replace(**plain, **void)
+        return trial._replace(**plain) if trial is real else trial
+
+    return list(map(corrected, trials))
+
+
+def _contradicts(real: Trial, hoped: Trial, has_ended: bool) -> bool:
+    """`has_ended` says whether the script could be taken to its end before."""
+    if real.in_place:
+        return False
+    run, peak = real.whole_run, real.peak_memory_bytes or 0
+    has_failed = bool(run and has_ended and "end" not in run.covers)
+    if real.status in ("error", "crashed") or has_failed:
+        return True
+    is_larger = peak - (run.later_bytes if run else 0) > _LARGER * (hoped.peak_memory_bytes or peak)
+    rate = real.samples_per_second
+    return is_larger or bool(rate and _SLOWER * rate < (hoped.samples_per_second or 0))
