@@ -23,7 +23,8 @@ def diagnose_watched(
     split = split_of(best, trial, Measurements())
     # The host may wait while the GPU still computes.
     waiting = min(waiting, 1 - (split.device_utilization or 0))
-    rate = trial.samples_per_second or best.samples_per_second
+    is_answer = Point.of(trial) == Point.of(best)
+    rate = (not is_answer and trial.samples_per_second) or best.samples_per_second
     whole = 1000 * best.batch_size / rate
     split = split._replace(
         data_wait_ms=waiting * whole if any(t.wait_seconds for t in trial.timings) else None,

@@ -8,6 +8,7 @@ from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import OptionResult, Recommendation
 from batchfit._render.facts import Fact
 from batchfit._units import format_duration
+from batchfit_probe.options import OPTIONS
 
 _OUTCOMES = {
     "on": "on",
@@ -21,7 +22,9 @@ _NOTABLE_MEMORY = 0.05
 
 
 def answer_facts(best: Recommendation) -> Iterator[Fact]:
-    if best.options or best.option_results:
+    # Nobody has asked for a loader's options, so their loss is no news.
+    tried = (OPTIONS.get(result.name) for result in best.option_results)
+    if best.options or not all(kind and kind.feeds for kind in tried):
         yield Fact("Options", ", ".join(option_words(best.options)) or "none", in_summary=True)
 
 

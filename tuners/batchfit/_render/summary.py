@@ -90,7 +90,7 @@ def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Lin
     own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
     heading = f"{report.spec._mode().samples}/s by batch size"
     heading += (f", {label}" if label != "as-is" else "") + (
-        ", the model alone" if best.loader else ""
+        ", the model alone" if best.loader and not best.command else ""
     )
     lines, top = [Line(heading)], max(rates, key=rates.__getitem__)
     for size in _spread(rates, [*marks, top], most or len(rates)):
