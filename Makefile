@@ -19,7 +19,7 @@ PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-options bench-generate bench-diff test-lowest
-.PHONY: bench-learning bench-loops bench-whole-run bench-training-time bench-patched
+.PHONY: bench-learning bench-loops bench-whole-run bench-training-time bench-patched bench-starts
 
 # Makes one, unless it is there already with the same Python.
 define environment
@@ -119,6 +119,9 @@ bench-loops: install
 
 bench-whole-run: install
 	$(BIN)/python benchmarks/whole_run/run.py $(ARGS)
+
+bench-starts: install
+	$(BIN)/python benchmarks/starts.py $(ARGS)
 
 bench-patched: install
 	$(BIN)/python benchmarks/patched/run.py $(ARGS)

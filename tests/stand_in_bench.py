@@ -117,6 +117,7 @@ class Result:
                 times_loader=bool(bench.reading),
                 generates=spec.mode == "generate",
                 runs_to_end=hasattr(bench, "run_to_end"),
+                **getattr(bench, "abilities", {}),
             ),
             **rest or {},
         )

@@ -29,6 +29,16 @@ def test_the_largest_batch_that_learns_as_well_is_taken_with_its_rate(critical):
     assert whole_run.lead(best).startswith("Your run takes about 56")
 
 
+@pytest.mark.parametrize("critical", [16, 32, 64, 128, 256])
+def test_a_slow_start_gets_few_tests_and_the_same_answer(critical):
+    bench = StandInProgram(program := Program(critical))
+    bench.abilities = {"checking_starts": 2, "restart_seconds": 15}
+    best = tune(program, bench=bench).best
+    assert (best.batch_size, best.confirmed) == (critical, True)
+    assert len(bench.tests) <= 6
+    assert critical == OWN or best.same_result.runs == 2
+
+
 def test_the_smallest_size_with_nearly_all_of_the_gain_is_enough():
     best = tune(Program(critical=10**6, samples=lambda _: 4_000_000)).best
     assert best.batch_size in (512, 1024)

@@ -32,7 +32,13 @@ def without_misleading(trials: Sequence[Trial]) -> Sequence[Trial]:
     the search goes on from there."""
     if (real := disagreement(trials)) is None:
         return trials
-    void = {"status": "interrupted", "timings": (), "hurried": False, "whole_run": None}
+    void: dict[str, object] = {
+        "status": "interrupted",
+        "timings": (),
+        "hurried": False,
+        "whole_run": None,
+    }
+    void["message"] = "it was made in place, and a real start disagreed with such a trial"
     plain = {"purpose": "search", "training_test": None, "tried": None}
 
     def corrected(trial: Trial) -> Trial:

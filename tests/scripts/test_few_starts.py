@@ -1,0 +1,82 @@
+"""A script is explored inside one start, and real starts have the last word."""
+
+import logging
+import socket
+
+import pytest
+
+import batchfit
+from batchfit._search.bench import Point
+
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("written scripts")]
+
+SCRIPT = """
+import socket, time
+import torch
+socket.socket(type=socket.SOCK_DGRAM).sendto(b".", ("127.0.0.1", {port}))
+time.sleep({start})
+BATCH_SIZE = 8
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for epoch in range(3):
+    for x in torch.utils.data.DataLoader(torch.randn(20000, 4), batch_size=BATCH_SIZE):
+        {work}
+        model(x).square().mean().backward()
+        optimizer.step()
+"""
+
+
+@pytest.fixture
+def tune(written):
+    """Gives the report, and how often the script itself said that it had started."""
+
+    def run(work, start=0, **keys):
+        with socket.socket(type=socket.SOCK_DGRAM) as listener:
+            listener.bind(("127.0.0.1", 0))
+            project = written(SCRIPT.format(port=listener.getsockname()[1], start=start, work=work))
+            keys = {"objective": "throughput", "limits.max_batch_size": 64, **keys}
+            report = batchfit.tune(project.spec("", dtypes="as-is", **keys), progress=True)
+            listener.sendto(b"", listener.getsockname())
+            return report, sum(1 for _ in iter(lambda: listener.recv(1), b""))
+
+    return run
+
+
+def test_sizes_are_tried_without_a_start_and_the_answer_has_its_own(tune, capfd):
+    report, starts = tune("time.sleep(0.03)")
+    best = report.recommendation
+    assert (best.batch_size, best.confirmed, best.verdict) == (64, True, "use")
+    assert {t.in_place for t in report.trials if t.purpose == "search"} == {True}
+    assert {t.in_place for t in report.trials if t.purpose == "confirm"} == {False}
+    assert starts <= 5
+    assert "confirming, about " in capfd.readouterr().err
+    assert "Tuning pays off  within the first run" in str(report)
+
+
+def test_a_script_whose_work_follows_its_constant_is_explored_by_real_starts(tune):
+    report, _ = tune("time.sleep(BATCH_SIZE**2 / 20000)", **{"limits.max_batch_size": 32})
+    assert any(trial.in_place and trial.batch_size == 32 for trial in report.trials)
+    assert report.recommendation.batch_size <= 8
+
+
+def test_a_limit_that_cannot_cover_the_starts_is_said_at_once(tune, caplog):
+    with caplog.at_level(logging.WARNING, "batchfit"):
+        tune("pass", start=2, **{"limits.time": 12})
+    assert "Give it --time 1m" in caplog.text
+
+
+def test_workers_and_precision_are_switched_too_and_a_failed_switch_is_a_real_start(written):
+    silent = SCRIPT.replace("socket.socket(", "# ")
+    project = written(silent.format(port=0, start=0, work="assert len(x) in (16, BATCH_SIZE)"))
+    with project.bench("") as bench:
+        bench.may_switch = True
+        bench.load()
+        bench.adapted(project.spec(""))
+        starts = bench.runs.starts
+        bench.warm_up(Point(16, "bf16", (("workers", 1),)), 1, "option")
+        block = bench.run(4)
+        assert (block.samples, bench.runs.starts) == (64, starts)
+        assert bench.take_remarks().in_place
+        bench.warm_up(Point(32, "as-is"), 1, "search")
+        assert (bench.run(2).samples, bench.runs.starts) == (64, starts + 1)
+        assert not bench.take_remarks().in_place
