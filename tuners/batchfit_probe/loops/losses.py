@@ -14,7 +14,7 @@ class Losses:
 
     def __init__(self, seed: int, later_seed: int) -> None:
         self.optimizer: OwnOptimizer | None = None
-        self.seed, self._later_seed = seed, later_seed
+        self.seed, self.later_seed = seed, later_seed
         # At first no update is applied, so that every batch size meets the same weights.
         self.is_frozen = True
         self.gradient: Any = 0.0
@@ -28,7 +28,7 @@ class Losses:
         """Once the weights exist, so that runs differ only in their batches and their dropout."""
         if not self._is_reseeded:
             self._is_reseeded = True
-            seed_all(self._later_seed)
+            seed_all(self.later_seed)
 
     def note_optimizer(self, name: str, rates: list[float]) -> None:
         self.optimizer = self.optimizer or OwnOptimizer(name, max(rates) or None)

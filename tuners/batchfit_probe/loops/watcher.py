@@ -69,6 +69,10 @@ class Clock:
         self._updates += 1
         return self.after_backward()
 
+    def leave_out(self, seconds: float) -> None:
+        """Of the time since the latest event."""
+        self._stopped += seconds
+
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:
         start, before = time.perf_counter(), self._stopped
