@@ -15,7 +15,7 @@ from batchfit_probe.protocol.job import Job
 from batchfit_probe.scripts.flags import names_batch_size
 
 _MAX_FILES = 60
-_TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)")
+_TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)|GradientTape")
 _INFERS = re.compile(r"no_grad|inference_mode|\.eval\(\)|\.predict\(|\.generate\(|pipeline\(")
 
 
