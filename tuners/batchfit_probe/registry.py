@@ -66,7 +66,7 @@ _BACKENDS = {
         "torch",
         ("lightning", "peft", "pytorch_lightning", "timm", "torchvision", "transformers"),
         f"{_TORCH}.live:pack",
-        watcher=f"{_TORCH}.watching.watcher:TorchWatcher",
+        watcher=f"{_TORCH}.watching.keras_watcher:TorchAndKerasWatcher",
     ),
     "tensorflow": Backend(
         f"{_TF}.framework:TensorFlow",
@@ -74,7 +74,7 @@ _BACKENDS = {
         "tensorflow",
         ("keras", "keras_hub"),
         f"{_TF}.live:pack",
-        watcher=f"{_TF}.watcher:KerasWatcher",
+        watcher=f"{_TF}.watching.watcher:TensorFlowWatcher",
     ),
     "mindspore": Backend(
         f"{_MINDSPORE}.framework:MindSpore", "mindspore", "mindspore", masks=_ASCEND

@@ -63,10 +63,12 @@ _RUNS_UNSEEN_CODE = re.compile(
 
 
 def framework_of(script: Script) -> str:
-    """A PyTorch script may import TensorFlow for its logs, and Keras may run on PyTorch."""
+    """A script may import the other framework for its data or its logs, and Keras runs on both."""
     packages = script.installed_packages()
     if "keras" in packages and _keras_backend(script) == "torch":
         return "torch"
+    if (models := _packages_of_models(script)) and models <= {"keras", "tensorflow"}:
+        return "tensorflow"
     return registry.framework_among(packages) or "auto"
 
 
@@ -88,7 +90,7 @@ def _unwatched_framework(script: Script) -> str | None:
         return None
     names = script.used_names()
     backend = None if script.computes_environment() else _keras_backend(script)
-    models = {name.partition(".")[0] for name in names if _WATCHED_MODEL.match(name)}
+    models = _packages_of_models(script)
     if "keras" in models and backend not in (None, "tensorflow", "torch"):
         return None if "torch" in models else f"Keras on its {backend} backend"
     if models:
@@ -100,6 +102,10 @@ def _unwatched_framework(script: Script) -> str | None:
     if packages - known or any(map(_RUNS_UNSEEN_CODE.match, names)):
         return None
     return other or next(name for package, name in _NUMERICAL.items() if package in packages)
+
+
+def _packages_of_models(script: Script) -> set[str]:
+    return {name.partition(".")[0] for name in script.used_names() if _WATCHED_MODEL.match(name)}
 
 
 def _keras_backend(script: Script) -> str | None:

@@ -1,0 +1,227 @@
+"""Records the events of Keras's `fit`, `predict` and `evaluate`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
+from batchfit_probe.hooks import wrap
+from batchfit_probe.loops import events
+from batchfit_probe.loops.watcher import Watcher, place
+
+_STEPS = {"fit": "train_step", "predict": "predict_step", "evaluate": "test_step"}
+
+
+class KerasLoops:
+    """A step runs as a graph, where sizes are unknown beforehand, so the graph counts them."""
+
+    def __init__(self, watcher: Watcher, steps: StepHooks, numbers: Iterator[int]) -> None:
+        # The model whose loop was last watched, and its latest loss.
+        self.model: Any = None
+        self.loss = 0.0
+        self.on_side_batch: Callable[[], None] = lambda: None
+        self._watcher, self._steps, self._numbers = watcher, steps, numbers
+        self._clock = watcher.clock
+        self._is_running = self._wants_callback = False
+        self._counted: set[tuple[int, str]] = set()
+        self._counter: Any = None
+        self._seen = (0, 0)
+        self._shapes: list[list[int]] = []
+        # A `train_step` may update by hand, so an update that is not wanted is undone from these.
+        self._start: list[tuple[Any, Any]] = []
+        # The samples of this epoch so far, and the sum of their losses.
+        self._so_far = (0, 0.0)
+        self._epoch: events.Epoch | None = None
+        self._batches, self._began = 0, 0.0
+        self._samples: int | None = None
+
+    def install(self, keras: ModuleType) -> None:
+        for name in _STEPS:
+            wrap(keras.Model, name, self._loop)
+        kind = type("Watching", (_Callback, keras.callbacks.Callback), {})
+        wrap(keras.callbacks.CallbackList, "__init__", partial(self._add_callback, kind))
+        for name in ("on_test_batch_end", "on_predict_batch_end"):
+            wrap(keras.callbacks.CallbackList, name, self._after_side_batch)
+
+    def skip(self, epoch: events.Epoch, count: int) -> None:
+        self._batches += count if epoch == self._epoch else 0
+
+    @property
+    def trains(self) -> bool:
+        return bool(self._watcher.trains)
+
+    def _record(self, event: events.Event) -> None:
+        self._watcher.listener.record(event)
+
+    def _after_side_batch(self, original: Any, *args: Any, **keys: Any) -> None:
+        original(*args, **keys)
+        if self.trains:
+            self.on_side_batch()
+
+    def _loop(self, original: Any, model: Any, *args: Any, **keys: Any) -> Any:
+        before, self._steps.is_in_keras_loop = self._steps.is_in_keras_loop, True
+        try:
+            return self._run(original, model, args, keys)
+        except Exception as error:
+            self._watcher.listener.raised(error)
+            raise
+        finally:
+            self._steps.is_in_keras_loop = before
+
+    def _run(self, original: Any, model: Any, args: Any, keys: Any) -> Any:
+        name, watcher = original.__name__, self._watcher
+        if self._is_running:
+            return self._beside_the_steps(original, model, args, keys)
+        watcher._before_model()
+        if name == "fit" and watcher.trains is not False:
+            watcher.trains = True
+            # However many optimizers a step uses, it is recorded as one update.
+            self._record(events.OptimizerMade(self._clock.now()))
+        if (name == "fit") != self.trains:
+            return self._beside_the_steps(original, model, args, keys)
+        self._watch(model, _STEPS[name], args[0] if args else keys.get("x"), keys)
+        self._is_running = self._wants_callback = True
+        try:
+            return original(model, *args, **keys)
+        finally:
+            self._is_running = False
+            self.end_epoch()
+
+    def _beside_the_steps(self, original: Any, model: Any, args: Any, keys: Any) -> Any:
+        """`evaluate` is recorded as one batch of another loader, which makes it validation."""
+        start, record = self._clock.before(where := place()), self._record
+        result = original(model, *args, **keys)
+        if original.__name__ == "evaluate":
+            other = events.Epoch(number := next(self._numbers), number)
+            record(events.Fetched(start, other, 1, 1))
+        if self.trains:
+            record(events.Forward(start, self._clock.now(), 0, where, (), has_gradients=False))
+        if original.__name__ == "evaluate":
+            record(events.EpochClosed(self._clock.now(), other))
+        return result
+
+    def _watch(self, model: Any, step: str, data: object, keys: dict[str, Any]) -> None:
+        self.model = model
+        first = next(iter(tf.nest.flatten(data)), None) if isinstance(data, dict | tuple) else data
+        shape = getattr(first, "shape", None)
+        self._samples = int(shape[0] * (1 - keys.get("validation_split", 0))) if shape else None
+        if self._counter is None:
+            self._counter = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
+        if (id(model), step) not in self._counted:
+            self._counted.add((id(model), step))
+            original = getattr(model, step)
+
+            def counted(batch: Any) -> Any:
+                inputs = [part for part in tf.nest.flatten(batch) if tf.is_tensor(part)]
+                self._shapes = [[length or 0 for length in inputs[0].shape]]
+                size = tf.shape(inputs[0], out_type=tf.int64)[0]
+                self._counter.assign_add(tf.stack([size, 1]))
+                return original(batch)
+
+            object.__setattr__(model, step, counted)
+
+    def _add_callback(self, kind: Any, original: Any, own: Any, *args: Any, **keys: Any) -> None:
+        if self._is_running and self._wants_callback:
+            self._wants_callback = False
+            given = args[0] if args else keys.pop("callbacks", None)
+            args = ([kind(self), *tf.nest.flatten(given or [])], *args[1:])
+        original(own, *args, **keys)
+
+    def after_batches(self, logs: Any) -> None:
+        samples, batches = map(int, self._counter.numpy())
+        new_samples, new_batches = samples - self._seen[0], batches - self._seen[1]
+        self._seen = samples, batches
+        with contextlib.suppress(KeyError, TypeError):
+            self.loss = logs["loss"]
+        if not new_batches:
+            return
+        losses = self._watcher.losses
+        if losses and logs and "loss" in logs:
+            losses.add(self._latest_loss(float(self.loss), new_samples))
+        if losses and losses.is_frozen:
+            for variable, value in self._start:
+                variable.assign(value)
+        if self._epoch is None:
+            self.begin_epoch(None)
+        assert self._epoch is not None
+        epoch, record, ended = self._epoch, self._record, self._clock.after_step()
+        size = math.ceil(new_samples / new_batches)
+        shapes = tuple((size, *shape[1:]) for shape in self._shapes)
+        # One execution may hold several batches, which it runs without a return to Python.
+        for done in range(0, new_samples, size):
+            self._batches += 1
+            record(events.Fetched(self._began, epoch, min(size, new_samples - done), self._batches))
+            if self.trains:
+                record(events.Forward(self._began, ended, id(self.model), 0, shapes))
+                record(events.Backward(ended, 0))
+        record(
+            events.Updated(ended)
+            if self.trains
+            else events.Forward(self._began, ended, id(self.model), 0, shapes, has_gradients=False)
+        )
+        # The end of an epoch is announced only after its validation.
+        if self._batches == epoch.batches:
+            self.end_epoch()
+
+    def before_batches(self) -> None:
+        losses = self._watcher.losses
+        if losses and losses.is_frozen and not self._start:
+            assert self._steps.start is not None
+            self._steps.start.round_weights()
+            self._start = [(variable, variable.numpy()) for variable in self.model.weights]
+        self._began = self._clock.now()
+
+    def begin_epoch(self, batches: int | None) -> None:
+        self._so_far, self._batches = (0, 0.0), 0
+        self._epoch = events.Epoch(next(self._numbers), 0, None, self._samples, batches)
+        self._record(events.EpochOpened(self._clock.before(), self._epoch))
+
+    def end_epoch(self) -> None:
+        epoch, self._epoch = self._epoch, None
+        if epoch:
+            self._record(events.EpochClosed(self._clock.before(), epoch))
+
+    def _latest_loss(self, mean: float, new_samples: int) -> float:
+        """Keras logs the mean over the epoch so far."""
+        samples, total = self._so_far
+        self._so_far = samples + new_samples, mean * (samples + new_samples)
+        return (self._so_far[1] - total) / new_samples
+
+
+class _Callback:
+    """Comes before the script's own, whose work between epochs is left out. It is mixed
+    into the `Callback` of the Keras that the script uses."""
+
+    params: dict[str, Any]
+
+    def __init__(self, loops: KerasLoops) -> None:
+        super().__init__()
+        self._loops = loops
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._loops.before_batches()
+
+    on_predict_batch_begin = on_test_batch_begin = on_train_batch_begin
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._loops.after_batches(logs)
+
+    def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._loops.after_batches(None)
+
+    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not self._loops.trains:
+            self._loops.after_batches(None)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._loops.begin_epoch(self.params.get("steps"))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._loops.end_epoch()
