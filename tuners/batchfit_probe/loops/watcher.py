@@ -92,6 +92,8 @@ class Watcher(ABC):
         # False where only inference is to be timed, and None until the program shows it.
         self.trains: bool | None = None
         self.has_run_model = False
+        # A graph or an optimizer decides when to update, and no condition in Python shows it.
+        self.accumulates_unseen = False
         # Set for a run of a race.
         self.losses: Losses | None = None
         # Set, with `losses`, for a start whose results are compared with another's.
