@@ -98,7 +98,9 @@ else:
     model = network(3)
     model.build((None, 12))
     rate = keras.optimizers.schedules.CosineDecay(args.learning_rate, 100_000)
-    optimizer = keras.optimizers.SGD(rate)
+    accumulates = args.accumulation_steps > 1 and args.style != "branch"
+    keys = {"gradient_accumulation_steps": args.accumulation_steps} if accumulates else {}
+    optimizer = keras.optimizers.SGD(rate, **keys)
 if args.style == "branch":
     optimizer.build(model.trainable_variables)
     passes, totals = tf.Variable(0), [tf.Variable(weight * 0) for weight in model.weights]

@@ -70,8 +70,8 @@ def peak_rate(optimizer: Any) -> float:
     return float(f"{max(filter(math.isfinite, rates), default=0):.7g}")
 
 
-class FirstRates:
-    """Tells a watcher the rates of the optimizers that are used. `compile` may make an idle one."""
+class UsedOptimizers:
+    """Tells a watcher about those that get gradients. `compile` may make an idle one."""
 
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
@@ -89,6 +89,7 @@ class FirstRates:
     def note_used(self, optimizer: Any) -> None:
         own = unwrapped(optimizer)
         self._used[id(own)] = own
+        self._watcher.accumulates_unseen |= accumulation(own) > 1
         now = self.rate_of(own)
         first = self._constants.get(id(own)) or now
         self._watcher.first_rates += [first] if first else []

@@ -33,6 +33,7 @@ _PASSING = (("Gt", "LtE"), ("Lt", "GtE"))
 _MOST_LIMITS = 12
 # A loop this long in which no model has run prepares data.
 _LONG_LOOP = 32
+_TENSORS = frozenset(("EagerTensor", "ResourceVariable", "Variable"))
 _UNWATCHED = contextlib.nullcontext()
 
 
@@ -73,19 +74,20 @@ class Hooks:
         return self._state.ledger.increment(Increments(site, id(owner)), value, amount)
 
     def compare(self, site: int, name: str, left: Any, right: Any) -> Any:
-        if _is_whole(left) and self._is_in_steps():
+        if _is_whole(count := self._number(left)) and self._is_in_steps():
             if name == "In" and type(right) in (list, tuple, set) and len(right) <= _MOST_LIMITS:
                 for limit in filter(_is_whole, right):
-                    self._note_target((site, 0), left, limit, passes=False)
-            elif _is_whole(right):
-                self._note_target((site, 0), left, right, name in _PASSING[0])
-                self._note_target((site, 1), right, left, name in _PASSING[1])
+                    self._note_target((site, 0), count, limit, passes=False)
+            elif _is_whole(limit := self._number(right)):
+                self._note_target((site, 0), count, limit, name in _PASSING[0])
+                self._note_target((site, 1), limit, count, name in _PASSING[1])
         return _OPERATORS[name](left, right)
 
     def every(self, site: int, name: str, count: Any, period: Any, remainder: Any) -> Any:
-        is_whole = all(map(_is_whole, (count, period, remainder))) and self._is_in_steps()
-        condition = is_whole and self._condition((site, 0), count, period, int(remainder))
-        if condition and count % period == remainder:
+        number = self._number(count)
+        is_whole = all(map(_is_whole, (number, period, remainder))) and self._is_in_steps()
+        condition = is_whole and self._condition((site, 0), number, period, int(remainder))
+        if condition and number % period == remainder:
             self._state.ledger.done[condition] += 1
             self._note_work(condition)
         return _OPERATORS[name](count % period, remainder)
@@ -93,6 +95,13 @@ class Hooks:
     def unfreezes(self, site: int, value: Any) -> Any:
         self.unfrozen.add(site)
         return value
+
+    def _number(self, value: Any) -> Any:
+        """TensorFlow programs keep their counts in tensors and variables."""
+        if type(value).__name__ not in _TENSORS or not self._is_in_steps():
+            return value
+        is_count = "int" in str(getattr(value, "dtype", "")) and getattr(value, "shape", 0) == ()
+        return int(value) if is_count else value
 
     def _is_following(self) -> bool:
         is_own = threading.get_ident() == self._thread

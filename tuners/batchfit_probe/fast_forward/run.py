@@ -15,6 +15,7 @@ from types import ModuleType
 from batchfit_probe.fast_forward.hooks import Hooks
 from batchfit_probe.fast_forward.ledger import (
     OTHER_SECONDS,
+    PASSES,
     UPDATES,
     Batches,
     Ledger,
@@ -67,6 +68,8 @@ class FastForward:
         self._events: list[events.Event] = []
         # Of the passes among those, by their places.
         self._phases: dict[int, tuple[Phase, float]] = {}
+        # The updates and the passes that had really run by then.
+        self._at_last_update = 0, 0
         self._covers = {"start"}
         self._peak, self._first_peak, self._peaks_in_validation = 0, 0, False
         self._modules: set[int] = set()
@@ -106,6 +109,7 @@ class FastForward:
             self._note_pass()
         elif isinstance(event, events.Updated):
             ledger.done[UPDATES] += 1
+            self._at_last_update = self._at_last_update[0] + 1, state.passes
         elif isinstance(event, events.Saved):
             ledger.has_other_work = True
             self._covers.add("saving")
@@ -123,7 +127,7 @@ class FastForward:
             covers |= {"end"} if state.has_stopped_early else {"all_epochs", "end"}
         return RunSummary(
             samples=(round(samples) or None) if is_known else None,
-            updates=(round(ledger.done[UPDATES]) or None) if is_known else None,
+            updates=(round(self._all_updates()) or None) if is_known else None,
             other_seconds=ledger.done[OTHER_SECONDS],
             step_factor=step_factor,
             bound=self._bound(),
@@ -137,6 +141,13 @@ class FastForward:
             peaks_in_validation=self._peaks_in_validation,
             batches_run=state.passes,
         )
+
+    def _all_updates(self) -> float:
+        """Where no condition shows them, skipped steps update as often as those that ran."""
+        done, (updates, passes) = self._ledger.done, self._at_last_update
+        if self._watcher.accumulates_unseen and passes:
+            return done[PASSES] * updates / passes
+        return done[UPDATES]
 
     def _rewrite_library(self, module: ModuleType) -> None:
         with self._watcher.clock.stopped():

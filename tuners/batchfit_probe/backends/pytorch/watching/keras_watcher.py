@@ -33,7 +33,7 @@ class TorchAndKerasWatcher(TorchWatcher):
 
     def __init__(self, device: Device, listener: Listener) -> None:
         super().__init__(device, listener)
-        self._first_rates = keras_parts.FirstRates(self)
+        self._used = keras_parts.UsedOptimizers(self)
         self._keras_optimizers: list[Any] = []
         self._announced = 0
         self._applied: Counter[int] = Counter()
@@ -102,7 +102,7 @@ class TorchAndKerasWatcher(TorchWatcher):
         original(optimizer, *args, **keys)
         if "LossScale" not in type(optimizer).__name__:
             self._keras_optimizers.append(optimizer)
-            self._first_rates.note_made(optimizer)
+            self._used.note_made(optimizer)
 
     def _announce_optimizers(self, original: Any, *args: Any, **keys: Any) -> Any:
         """Loading a model makes an optimizer too, so one counts only once training begins."""
@@ -110,7 +110,7 @@ class TorchAndKerasWatcher(TorchWatcher):
             optimizer, self.trains = self._keras_optimizers[self._announced], True
             self._announced += 1
             if self.losses:
-                rate = self._first_rates.rate_of(optimizer)
+                rate = self._used.rate_of(optimizer)
                 self.losses.note_optimizer(type(optimizer).__name__, [rate])
             self.listener.record(OptimizerMade(self.clock.now()))
         if self.losses and self._unscaled is None and args and isinstance(args[0], torch.Tensor):
@@ -134,8 +134,8 @@ class TorchAndKerasWatcher(TorchWatcher):
     def _watch_apply(self, optimizer: Any, gradients: Any, run: Any) -> Any:
         if self.is_inside or self.trains is False:
             return run()
-        if self._first_rates.is_new(optimizer):
-            self._first_rates.note_used(optimizer)
+        if self._used.is_new(optimizer):
+            self._used.note_used(optimizer)
         result, is_skipped = None, self._is_frozen and not self._look_at(optimizer, gradients)
         # After an overflow, a scaler only lowers its scale.
         if not self._is_frozen or is_skipped:

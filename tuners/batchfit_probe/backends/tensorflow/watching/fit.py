@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from batchfit_probe.backends import keras_parts
 from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
 from batchfit_probe.hooks import wrap
 from batchfit_probe.loops import events
@@ -32,7 +33,7 @@ class KerasLoops:
         self._is_running = self._wants_callback = False
         self._counted: set[tuple[int, str]] = set()
         self._counter: Any = None
-        self._seen = (0, 0)
+        self._seen, self._trained = (0, 0), 0
         self._shapes: list[list[int]] = []
         # A `train_step` may update by hand, so an update that is not wanted is undone from these.
         self._start: list[tuple[Any, Any]] = []
@@ -143,8 +144,9 @@ class KerasLoops:
         if not new_batches:
             return
         losses = self._watcher.losses
+        accumulation = keras_parts.accumulation(getattr(self.model, "optimizer", None))
         if losses and logs and "loss" in logs:
-            losses.add(self._latest_loss(float(self.loss), new_samples))
+            losses.add(self._latest_loss(float(self.loss), new_samples) / accumulation)
         if losses and losses.is_frozen:
             for variable, value in self._start:
                 variable.assign(value)
@@ -161,11 +163,11 @@ class KerasLoops:
             if self.trains:
                 record(events.Forward(self._began, ended, id(self.model), 0, shapes))
                 record(events.Backward(ended, 0))
-        record(
-            events.Updated(ended)
-            if self.trains
-            else events.Forward(self._began, ended, id(self.model), 0, shapes, has_gradients=False)
-        )
+        before, self._trained = self._trained, self._trained + new_batches * self.trains
+        if not self.trains:
+            record(events.Forward(self._began, ended, id(self.model), 0, shapes, False))
+        elif self._trained // accumulation != before // accumulation:
+            record(events.Updated(ended))
         # The end of an epoch is announced only after its validation.
         if self._batches == epoch.batches:
             self.end_epoch()

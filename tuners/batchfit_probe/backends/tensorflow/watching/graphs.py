@@ -85,7 +85,7 @@ class _Notes:
 
 
 class Graphs:
-    """`replay` gets a call's actions, when it began, and its place."""
+    """`replay` gets a call's actions, and the time at which it began."""
 
     def __init__(
         self,
@@ -165,6 +165,7 @@ class Graphs:
         if updates and self.is_in_loop():
             self._refuse_loop()
         if trains and notes.runs is None and getattr(graph, "is_control_flow_graph", False):
+            self._watcher.accumulates_unseen |= updates
             with self._beside_the_model():
                 notes.runs = self._variable(0, tf.int64)
                 notes.runs.assign_add(1, read_value=False)

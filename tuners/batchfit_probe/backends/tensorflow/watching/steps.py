@@ -39,7 +39,7 @@ PLAIN_WEIGHTS = 0
 _LOOP_IN_GRAPH = (
     "the script updates its weights in a loop inside a tf.function, so no single step returns to "
     "Python to be timed; take @tf.function off the function that holds the loop, and put it on "
-    "the function that makes one step"
+    "the function that makes one step. For a few updates on one batch, use Python's range"
 )
 
 
@@ -60,7 +60,7 @@ class StepHooks:
         # Each optimizer with the line that made it, and how many of them were recorded.
         self._optimizers: list[tuple[Any, str]] = []
         self._announced = 0
-        self._rates = keras_parts.FirstRates(watcher)
+        self._used = keras_parts.UsedOptimizers(watcher)
         self._applied: Counter[int] = Counter()
         self._unscaled: Any = None
 
@@ -97,7 +97,7 @@ class StepHooks:
 
     def idle_optimizers(self) -> list[str]:
         """The lines that made those of a loop of the program's own that never stepped."""
-        own = (pair for pair in self._optimizers if self._applied and pair[1])
+        own = (pair for pair in self._optimizers if self._announced and pair[1])
         return [where for optimizer, where in own if id(optimizer) not in self._applied]
 
     @contextlib.contextmanager
@@ -235,7 +235,7 @@ class StepHooks:
         if "LossScale" not in type(optimizer).__name__:
             self._optimizers.append((optimizer, _caller()))
             with tf.init_scope(), self.unwatched():
-                self._rates.note_made(optimizer)
+                self._used.note_made(optimizer)
 
     def _apply(self, original: Any, optimizer: Any, grads: Any, *args: Any, **keys: Any) -> Any:
         return self._update(optimizer, grads, lambda: original(optimizer, grads, *args, **keys))
@@ -250,9 +250,9 @@ class StepHooks:
     def _update(self, optimizer: Any, gradients: Any, run: Any) -> Any:
         if self._is_inside or self._watcher.trains is False:
             return run()
-        if self._rates.is_new(optimizer):
+        if self._used.is_new(optimizer):
             with tf.init_scope(), self.unwatched():
-                self._rates.note_used(optimizer)
+                self._used.note_used(optimizer)
         result, is_skipped, frozen = None, False, self._frozen()
         if frozen:
             scale = keras_parts.loss_scale(optimizer) * keras_parts.accumulation(optimizer)
@@ -264,7 +264,8 @@ class StepHooks:
             with self.unwatched():
                 result = run()
         if not self._is_watching():
-            self._end_sketched_step(is_skipped)
+            if frozen and self._completes_update(Applied(optimizer, is_skipped)):
+                self._end_sketched_step(is_skipped)
         elif tf.executing_eagerly():
             self._begin_training()
             self._record([Applied(optimizer, is_skipped)], 0.0)
