@@ -15,7 +15,7 @@ _STEPS = sorted({0, *(round(1.1**power) for power in range(140))})
 
 def layers_in(models: Iterable[Any]) -> list[Any]:
     """Each once. What is not of Keras has none."""
-    flat = (getattr(model, "_flatten_layers", tuple)() for model in models)
+    flat = (model._flatten_layers() for model in models if hasattr(model, "_flatten_layers"))
     return list({id(layer): layer for layers in flat for layer in layers}.values())
 
 

@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from batchfit_probe.loops.indexed import gives_indices
+
 # An iterator that is quicker than this for each item is really advanced.
 _CHEAP_SECONDS = 2e-4
 # One without a length that has not ended within this is taken to be endless.
@@ -52,6 +54,8 @@ class Items:
         self._iterator: Iterator[Any] = itertools.chain(iterable)
         self._ahead: list[Any] = []
         self._taken = self._slow = self._pretended = 0
+        # What is added to the index that a pipeline's own `enumerate` gives.
+        self._jump = 0
 
     @property
     def left(self) -> float:
@@ -66,10 +70,12 @@ class Items:
         # Once may be chance, such as a progress bar that redraws.
         self._slow = self._slow + 1 if time.perf_counter() - start > _CHEAP_SECONDS else 0
         self.is_cheap &= self._slow < 2 or isinstance(self.source, range | list | tuple)
-        return item
+        return (item[0] + self._jump, item[1]) if self._jump else item
 
     def pretend_to_pass(self, count: int) -> None:
         self._taken, self._pretended = self._taken + count, self._pretended + count
+        if not self.indices and gives_indices(self.source):
+            self._jump += count
         for enumerated in self.indices:
             enumerated.index += count
 

@@ -88,7 +88,10 @@ class Loop:
         if self._is_outer:
             self._make_up_for_early_stop()
         elif self._feeding:
-            is_whole = all(self._batches_left(epoch) <= 1 for epoch in self._feeding.values())
+            # Data without a length show their end only by running out.
+            ended = self._state.exhausted
+            epochs = (epoch for epoch in self._feeding.values() if epoch.number not in ended)
+            is_whole = all(self._batches_left(epoch) <= 1 for epoch in epochs)
             self._state.endings[WITH_DATA if is_whole and not self._restarted else WITHIN_DATA] += 1
 
     @property

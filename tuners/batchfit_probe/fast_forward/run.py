@@ -102,6 +102,8 @@ class FastForward:
             ledger.done[Batches(event.epoch.number)] += 1
         elif isinstance(event, events.EpochOpened | events.EpochClosed):
             state.open_epochs.pop(event.epoch.number, None)
+            if isinstance(event, events.EpochClosed) and event.is_exhausted:
+                state.exhausted.add(event.epoch.number)
             ledger.has_other_work = True
         elif isinstance(event, events.Forward):
             self._note_call(event)

@@ -48,6 +48,7 @@ class RunState:
     shapes: Hashable = None
     # The loaders' epochs that have given a batch and are not over, by their numbers.
     open_epochs: dict[int, Epoch] = field(default_factory=dict)
+    exhausted: set[int] = field(default_factory=set)
     read_in_background: set[int] = field(default_factory=set)
     # `passes` when each count first reached its target, which explains a loop that is then left.
     reached: dict[Condition, int] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from tensorflow.python.data.ops import iterator_ops
 
 from batchfit_probe.backends.tensorflow.watching.hooking import arrays_in, hook
 from batchfit_probe.loops.events import Epoch, EpochClosed, EpochOpened, Event, Fetched
+from batchfit_probe.loops.indexed import gives_indices, mark_as_indexed
 from batchfit_probe.loops.watcher import Watcher
 
 # What a pipeline that tunes its own buffer is taken to hold ready.
@@ -46,7 +47,7 @@ def _stages(dataset: Any) -> Iterator[Any]:
     """From the last to the first. Of several inputs, as in `zip`, the first stands for all."""
     while dataset is not None:
         yield dataset
-        dataset = next(iter(dataset._inputs()), None)
+        dataset = next(iter(dataset._inputs()[gives_indices(dataset) :]), None)
 
 
 def _length(dataset: Any) -> int | None:
@@ -82,6 +83,7 @@ class DatasetHooks:
 
     def install(self) -> None:
         hook(tf.data.Dataset, "__iter__", self._iterate)
+        hook(tf.data.Dataset, "enumerate", self._enumerate)
         hook(iterator_ops.OwnedIterator, "_next_internal", self._fetch)
 
     def release(self, for_good: bool) -> None:
@@ -98,6 +100,10 @@ class DatasetHooks:
         for own in list(self._open.values()):
             if own.epoch == epoch:
                 own.batches, own.is_shortened = own.batches + count, True
+
+    def _enumerate(self, original: Any, *args: Any, **keys: Any) -> Any:
+        mark_as_indexed(dataset := original(*args, **keys))
+        return dataset
 
     def _iterate(self, original: Any, dataset: Any) -> Any:
         if not (self._is_watching() and tf.executing_eagerly()):
