@@ -42,7 +42,8 @@ class TensorFlowWatcher(Watcher):
         ):
             hook(owner, name, self._save)
         hook(tf.saved_model, "save", self._export)
-        self._watch_keras(keras)
+        # Keras 2 has its whole interface only under TensorFlow's name.
+        self._watch_keras(tf.keras if keras.__version__.startswith("2.") else keras)
         after_import("tf_keras", self._watch_keras)
 
     def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
