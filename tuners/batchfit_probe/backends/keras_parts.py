@@ -1,4 +1,4 @@
-"""What a watcher reads from Keras's layers and optimizers, on any of its backends."""
+"""What is read from Keras's layers and optimizers, on any of its backends."""
 
 from __future__ import annotations
 

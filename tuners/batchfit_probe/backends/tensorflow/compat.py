@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from batchfit_probe.backends.keras_parts import peak_rate
 from batchfit_probe.data.structures import flatten
 
 
@@ -62,8 +63,7 @@ def without_schedule(optimizer: Any) -> Any:
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     if not has_schedule(inner):
         return inner
-    steps = sorted({0, *(round(1.1**power) for power in range(140))})
-    peak = max(float(inner._learning_rate(step)) for step in steps)
+    peak = peak_rate(inner)
     return type(inner).from_config(inner.get_config() | {"learning_rate": float(f"{peak:.2g}")})
 
 

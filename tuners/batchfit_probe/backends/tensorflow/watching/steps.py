@@ -266,8 +266,9 @@ class StepHooks:
         if not self._is_watching():
             if frozen and self._completes_update(Applied(optimizer, is_skipped)):
                 self._end_sketched_step(is_skipped)
-        elif tf.executing_eagerly():
-            self._begin_training()
+            return result
+        self._begin_training()
+        if tf.executing_eagerly():
             self._record([Applied(optimizer, is_skipped)], 0.0)
         else:
             self.graphs.note_update(optimizer)

@@ -73,7 +73,7 @@ class TensorFlowWatcher(Watcher):
         """A graph keeps its loss to itself, but one that is no number spreads to the weights."""
         if self._loops.model is not None:
             return not math.isnan(float(self._loops.loss))
-        return not any(tf.math.is_nan(tf.reduce_max(w)) for w in self._steps.trained.values())
+        return not any(tf.math.is_nan(tf.reduce_sum(w)) for w in self._steps.trained.values())
 
     def models(self) -> list[Any]:
         if self._loops.model is not None:
