@@ -37,7 +37,10 @@ def test_samples_are_counted_and_validation_is_left_out(project_of, script, argv
 
 @pytest.mark.parametrize(
     ("script", "argv"),
-    [(TAPE, "--style branch --accumulation-steps 4"), (ON_TORCH, "--accumulation-steps 4")],
+    [
+        (TAPE, "--style branch --accumulation-steps 4"),
+        (ON_TORCH, "--style loop --accumulation-steps 4"),
+    ],
 )
 def test_the_run_is_taken_to_its_end(project_of, script, argv):
     project = project_of(*script)
@@ -51,7 +54,7 @@ def test_the_run_is_taken_to_its_end(project_of, script, argv):
     assert sorted(project.root.rglob("*")) == before
 
 
-@pytest.mark.parametrize(("script", "style"), [(TAPE, "graph"), (ON_TORCH, "loop")])
+@pytest.mark.parametrize(("script", "style"), [(TAPE, "graph"), (ON_TORCH, "fit")])
 def test_the_first_steps_change_nothing_and_later_ones_learn(project_of, script, style):
     with project_of(*script).bench(f"--style {style}") as bench:
         bench.keeps_result = True

@@ -50,6 +50,5 @@ else:
             weights = model.trainable_weights
             with torch.no_grad():
                 optimizer.apply([weight.value.grad for weight in weights], weights)
-        with torch.no_grad():
-            model(inputs[:100])
+        model(inputs[:100], training=False)
         model.save_weights("last.weights.h5")

@@ -80,7 +80,20 @@ class TorchAndKerasWatcher(TorchWatcher):
     def _forward(self, original: Any, module: Any, args: Any, keys: Any) -> Any:
         if self._is_symbolic(args, keys):
             return self._build(original, module, *args, **keys)
-        return super()._forward(original, module, args, keys)
+        is_layer = hasattr(module, "_flatten_layers")
+        if not (is_layer and module.training and keys.get("training") is False):
+            return super()._forward(original, module, args, keys)
+
+        # Keras takes its mode as an argument, and the event takes it from the module afterwards.
+        def call(*args: Any, **keys: Any) -> Any:
+            result = original(*args, **keys)
+            vars(module)["training"] = False
+            return result
+
+        try:
+            return super()._forward(call, module, args, keys)
+        finally:
+            vars(module)["training"] = True
 
     @staticmethod
     def _is_symbolic(args: Any, keys: Any) -> bool:
