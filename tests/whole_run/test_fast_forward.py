@@ -21,7 +21,7 @@ SIZE, STEP_SECONDS, MIB = 8, 0.5, 2**20
 class StandInWatcher:
     """Also the framework: programs call `step`, `evaluate` and `Loader`."""
 
-    loop_modules, trains, is_inside = (), True, False
+    loop_modules, trains, is_inside, accumulates_unseen = (), True, False, False
 
     def __init__(self):
         self.now, self.held, self.peak, self.updates, self.samples = 0.0, 0, 0, 0, 0
