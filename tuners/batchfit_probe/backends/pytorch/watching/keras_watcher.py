@@ -71,6 +71,8 @@ class TorchAndKerasWatcher(TorchWatcher):
             wrap(keras.Model, name, self._save)
         for owner in (keras.models, keras.saving):
             wrap(owner, "save_model", self._save)
+        trainer = sys.modules.get("keras.src.backend.torch.trainer")
+        wrap(getattr(trainer, "TorchEpochIterator", None), "_get_iterator", _with_length)
         # These run a model on stand-ins for tensors, to build it.
         wrap(keras.Model, "_symbolic_build", self._build)
         wrap(backend, "compute_output_spec", self._build)
@@ -178,3 +180,12 @@ class TorchAndKerasWatcher(TorchWatcher):
         self.losses.gradient = self.losses.gradient + projected_gradient(cast("Any", weights))
         self.losses.stepped.add(id(optimizer))
         return True
+
+
+def _with_length(original: Any, epochs: Any) -> Any:
+    """Keras knows how many batches a `PyDataset` has, and does not tell the loader around it."""
+    loader, batches = original(epochs), epochs.data_adapter.num_batches
+    kind = type(getattr(loader, "dataset", None))
+    if batches and kind.__module__.startswith("keras.") and not hasattr(kind, "__len__"):
+        loader.dataset.__class__ = type(kind.__name__, (kind,), {"__len__": lambda _: batches})
+    return loader
