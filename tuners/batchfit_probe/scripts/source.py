@@ -15,7 +15,7 @@ from batchfit_probe.protocol.job import Job
 from batchfit_probe.scripts.notebooks import is_notebook, python_source
 
 _MAX_FILES = 60
-_TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)")
+_TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)|GradientTape")
 _INFERS = re.compile(r"no_grad|inference_mode|\.eval\(\)|\.predict\(|\.generate\(|pipeline\(")
 
 
