@@ -327,7 +327,7 @@ class LoopSession(DeviceSession):
     def _require_steps(self, totals: Totals) -> None:
         timer, has_run_model = self._timer, self._watcher.has_run_model
         if timer.latest.is_uncountable:
-            cause = "the script's steps use no DataLoader, and pass no tensor to an nn.Module"
+            cause = "the script's steps use no loader, and pass no tensor to a model or layer"
             raise refusal("no_steps", f"{cause}, so its samples cannot be counted")
         if goals.always_overflows(timer):
             raise Failure("numerics", "the gradients overflow in every step")

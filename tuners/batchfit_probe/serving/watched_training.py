@@ -62,6 +62,6 @@ class WatchedTraining:
         if not (totals := self._run_until(goal)).steps:
             return None
         if (loss := self._losses.take(totals.steps)) is None:
-            cause = "the script's steps show no loss: they call no backward() on a single number"
+            cause = "the script's steps show no loss: they take no gradient of a single number"
             raise refusal("bad_loss", f"{cause}; name its model as python:FILE:FACTORY instead")
         return totals, loss
