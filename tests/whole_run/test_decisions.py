@@ -6,6 +6,7 @@ import pytest
 
 from batchfit import Spec, SpecError
 from batchfit._process.settings import step_counts
+from batchfit._process.settings.flags import FlagSetting
 from batchfit._records.fingerprint import question
 from batchfit._render import whole_run
 from batchfit_probe.fast_forward.messages import StepCount
@@ -168,7 +169,7 @@ def test_only_counts_of_steps_follow_the_batch():
     }
     seen = [("at", 5000), ("every", 250), ("every", 5), ("every", 10), ("at", 700), ("at", 900)]
     found = step_counts.find(
-        [Flag([f"--{name}"], value, True) for name, value in values.items()],
+        [FlagSetting(Flag([f"--{name}"], value, True)) for name, value in values.items()],
         [StepCount(role, value, "updates", f"train.py:{value}") for role, value in seen],
     )
     assert [*found.units] == ["--max-iters", "--warmup_steps", "--eval-interval", "--critic-start"]
