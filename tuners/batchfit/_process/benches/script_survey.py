@@ -87,6 +87,7 @@ class ScriptSurvey:
         given = given if likely is script.settings.get(SIZE) else None
         size = given or (by_name.count_of(likely) if likely else None)
         first: FirstSteps | None
+        has_room = True
         patience = _SLOW_SHARE * job_seconds if size != 1 else None
         try:
             first = self._runs.call(LoopSession.first_steps, self.counting(size), patience)
@@ -102,6 +103,7 @@ class ScriptSurvey:
             # The search finds a size that works, and the first of them tells the rest.
             script.is_brief |= failure.code == ENDED_EARLY
             own.is_too_slow, first = failure.code == TOO_SLOW, None
+            has_room = failure.status not in NO_ROOM
         if first:
             script.trains = first.trains if script.trains is None else script.trains
             own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
@@ -113,6 +115,8 @@ class ScriptSurvey:
         self.running = self.running if self._runs.starts == starts else None
         own.size = None if given else script.own_count(SIZE)
         own.accumulation = script.own_count(ACCUMULATION) or 1
+        if not (has_room or script.is_placeholder(DTYPE)):
+            self._look_at_a_small_size()
         if first is None:
             return DataInfo(batch_size=own.size)
         return self._learn(first, given or own.size, is_own=not given)
@@ -188,6 +192,16 @@ class ScriptSurvey:
             )
             self._take(seen)
             self.running = None if seen.has_ended else first
+
+    def _look_at_a_small_size(self) -> None:
+        """For the lines that a patch needs, where the user's own size does not fit."""
+        script = self._script
+        point = Point(2, AS_IS)
+        with contextlib.suppress(Failure):
+            self._runs.start(replace(script.at(point, self.own.accumulation), reads_flags=True))
+            first = self._runs.call(LoopSession.first_steps, self.counting(2), None)
+            self._take(self._runs.call(LoopSession.observe, 0))
+            self.own.dtype = first.dtype
 
     def _take(self, seen: Observed) -> None:
         self._script.learn(seen.files, outline=seen.outline)
