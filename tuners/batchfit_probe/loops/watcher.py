@@ -147,7 +147,7 @@ class Watcher(ABC):
         """From now on the program gets its batches in parts of this size, if that can be done."""
 
     def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
-        """With `outline`: the `subject` of its loader, and why workers would change its data."""
+        """With `outline`: the id of its loader, and why workers would change its data."""
         return None
 
     def forbid_workers_on_streams(self, workers: int) -> None:  # noqa: B027

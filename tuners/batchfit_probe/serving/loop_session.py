@@ -147,7 +147,7 @@ class LoopSession(DeviceSession):
             self._run_until(goals.survey(timer, seconds))
         epoch = self._full.epoch
         is_short = epoch.batches <= FEW_BATCHES if epoch and epoch.batches else None
-        dataset, why_no_workers = (epoch and self._watcher.dataset_of(epoch)) or (None, None)
+        loader, why_no_workers = (epoch and self._watcher.dataset_of(epoch)) or (None, None)
         assert self._watcher.outline is not None
         return Observed(
             timer.latest.counting.recurring,
@@ -155,8 +155,8 @@ class LoopSession(DeviceSession):
             is_short,
             self._thread.has_ended,
             self._program.files(),
-            self._watcher.outline.outline(self._program.name_of, dataset),
-            self._loader() if dataset else None,
+            self._watcher.outline.outline(self._program.name_of, loader),
+            self._loader() if loader else None,
             why_no_workers,
         )
 

@@ -317,7 +317,7 @@ class TorchWatcher(Watcher):
     def _new_loader(self, original: Any, loader: Any, *args: Any, **keys: Any) -> None:
         original(loader, *args, **keys)
         assert self.outline is not None
-        self.outline.note("loader", place(), id(loader.dataset))
+        self.outline.note_loader(id(loader), id(loader.dataset))
 
     def _iterate(self, original: Any, loader: Any) -> Any:
         if self.is_inside:
