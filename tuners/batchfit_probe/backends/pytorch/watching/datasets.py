@@ -32,7 +32,7 @@ class DatasetWatch:
     """Compares each dataset after an epoch's first batch with itself after later ones."""
 
     def __init__(self) -> None:
-        # By the loader's number: its dataset's id, and what stands against workers.
+        # By the loader's number: its id, and what stands against workers.
         self.found: dict[int, tuple[int, str | None]] = {}
         self._first: dict[int, dict[str, Hashable]] = {}
         self._open_files: dict[int, set[str]] = {}
@@ -47,11 +47,11 @@ class DatasetWatch:
             cause = STREAM
         elif generators and not loader.worker_init_fn:
             cause = _cause(generators[0], state)
-        self.found[number] = id(loader.dataset), cause
+        self.found[number] = id(loader), cause
         self._open_files[number] = {*_of_kind(state, _FILE)}
 
     def after_batch(self, loader: Any, number: int, position: int) -> None:
-        dataset, cause = self.found.get(number, (0, "unseen"))
+        own, cause = self.found.get(number, (0, "unseen"))
         is_due = position & (position - 1) == 0 and self._snapshots[number] < _MOST_SNAPSHOTS
         if cause or not is_due:
             return
@@ -64,7 +64,7 @@ class DatasetWatch:
             self._first[number] = state
         first = self._first.get(number, {})
         if changed := [name for name in first if state.get(name, first[name]) != first[name]]:
-            self.found[number] = dataset, _cause(changed[0], state)
+            self.found[number] = own, _cause(changed[0], state)
 
 
 def _cause(name: str, state: Mapping[str, Hashable]) -> str:
