@@ -230,6 +230,8 @@ def test_a_notebook_runs_from_its_cells_and_installs_nothing(written, tmp_path):
         "import subprocess, sys\n"
         "subprocess.run([sys.executable, '-m', 'pip', 'install', '/none'], check=True)",
         f"%%bash\ntouch {marker}",
+        "from __future__ import annotations\n%cd /content/missing\nrows = 3\n%env ROWS={rows}",
+        "import os\nassert os.environ['ROWS'] == '3'",
         "%%writefile steps.py" + TRAINING,
         "%%time\nfrom steps import train\nrest = (7\n% 4)\n%time train(size=32, width=rest)",
     ]

@@ -18,6 +18,7 @@ from batchfit_probe.scripts.notebooks import SHELL
 # Later cells need what these leave, and the guard throws it away.
 _FILE_COMMANDS = ("mkdir", "cp", "mv", "ln", "touch", "tar", "unzip", "gunzip")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>`$*{]")
+_VARIABLE = re.compile(r"\{(\w+)\}|\$(\w+)")
 _INSTALLS = re.compile(r"\b(pip[\d.]*|conda|mamba|uv|apt|apt-get)\b.*\b(install|uninstall|add)\b")
 
 
@@ -38,15 +39,17 @@ class NotebookShell:
 
     def run_line(self, line: str) -> list[str]:
         name, _, rest = line.lstrip("%!").strip().partition(" ")
+        rest = _VARIABLE.sub(lambda m: str(self._names.get(m[1] or m[2], m[0])), rest)
         if line.startswith("%") and name == "cd":
-            os.chdir(Path(*shlex.split(rest)[-1:] or "~").expanduser())
+            _change_folder(Path(*shlex.split(rest, comments=True)[-1:] or "~").expanduser())
         elif line.startswith("%") and name in ("env", "set_env") and rest:
             key, value = [*re.split(r"\s*=\s*|\s+", rest.strip(), maxsplit=1), None][:2]
             os.environ.update({} if key is None or value is None else {key: value})
         elif line.startswith("%") and name == "run" and rest.strip().endswith(".py"):
             self._names.update(runpy.run_path(shlex.split(rest)[-1], self._names, "__main__"))
         elif name in _FILE_COMMANDS and self._guards_programs and not _NEEDS_A_SHELL.search(rest):
-            subprocess.run([name, *shlex.split(rest)], stdin=subprocess.DEVNULL, check=False)
+            words = shlex.split(rest, comments=True)
+            subprocess.run([name, *words], stdin=subprocess.DEVNULL, check=False)
         else:
             print(f"batchfit did not run this line: {line}", file=sys.stderr)
         return []
@@ -64,6 +67,14 @@ class NotebookShell:
 
     def run_line_magic(self, name: str, rest: str) -> None:
         self.run_line(f"%{name} {rest}")
+
+
+def _change_folder(folder: Path) -> None:
+    """IPython only reports one that is missing, as Colab's are on another machine."""
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        print(error, file=sys.stderr)
 
 
 def _display(*values: object, **_: object) -> None:

@@ -17,6 +17,8 @@ _MAGIC = re.compile(
     r"(?P<indent>\s*)(?:(?P<target>[\w, ]+=\s*)?(?P<line>[%!].*)|\?.*|[\w.*]+\?\??\s*"
     r"|(?P<bare>(?:pip|conda|mamba|cd|ls|mkdir|matplotlib)\s.*))"
 )
+# As a cell's only line these are magics, though Python could read them as a name or a formula.
+_ALONE = re.compile(r"(cd|ls|pwd|mkdir|cp|mv|rm|cat)(\s+(?![-+*/]=)[\w./~'\"-].*)?\s*")
 # These run their cell's code as it is.
 _TRANSPARENT = ("time", "capture", "prun")
 
@@ -55,6 +57,8 @@ def as_python(cell: str) -> str:
             body = "".join(f"{line}\n" for line in lines[first + 1 :])
             return f"{SHELL}.run_cell({head!r}, {body!r})" + "\n" * len(lines)
         lines[first] = ""
+    elif lines and _ALONE.fullmatch(head) and not any(map(str.strip, lines[first + 1 :])):
+        lines[first] = f"%{head}"
     elif lines and lines[first].startswith((" ", "\t")):
         indent = lines[first].removesuffix(lines[first].lstrip())
         lines = [line.removeprefix(indent) for line in lines]

@@ -130,6 +130,9 @@ class Program:
             # A traceback then shows the cell's line.
             linecache.cache[file] = (0, None, lines_of(str(source)), file)
         tree = ast.parse(source, file)
+        if is_notebook(file):
+            # Any cell may begin with one, but a module only at its top.
+            tree.body.sort(key=lambda node: getattr(node, "module", None) != "__future__")
         for node in ast.walk(tree):
             if isinstance(node, ast.ExceptHandler):
                 report = ast.parse(f"__import__('sys').audit({_CAUGHT!r})").body[0]
