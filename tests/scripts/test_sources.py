@@ -10,10 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from batchfit._process.rewrites.autocast import autocast_edits
+from batchfit._process.rewrites.options import loader_setting, option_setting
+from batchfit._process.rewrites.precision import MixedPrecision
+from batchfit._process.settings import finding, step_counts
 from batchfit._process.settings.base import Invocation, KnownProgram, Unwritable
 from batchfit._process.settings.literals import Keyword, literals_at
 from batchfit._process.sources.files import ProjectFiles
+from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.loops.outline import Line, Outline
+from batchfit_probe.options.base import Loader
+from batchfit_probe.scripts.messages import FirstSteps, Flag
 from batchfit_probe.scripts.notebooks import as_python
 from batchfit_probe.scripts.source import Script
 
@@ -203,6 +209,11 @@ def test_autocast_encloses_the_forward_pass_and_the_loss(tmp_path, before, dtype
     assert with_autocast(tmp_path, before, dtype) == after
 
 
+def test_only_a_use_of_gradients_stands_against_loss_scaling(tmp_path):
+    head = "from torch.nn.utils import clip_grad_norm_\nadd_argument('--clip_grad')\n"
+    assert "grad_scaler.unscale_(o)" in with_autocast(tmp_path, head + _CLIPPED, "fp16")
+
+
 def test_autocast_in_a_notebook_becomes_lines_of_its_cell(tmp_path):
     def saved(*last):
         cells = (["import torch"], ["%%time\n", "for x in d:\n", *last])
@@ -238,3 +249,93 @@ def test_only_what_python_cannot_read_is_taken_for_a_magic(cell, kept):
     python = as_python(cell)
     ast.parse(python)
     assert (python == f"{cell}\n", python.count("\n")) == (kept, cell.count("\n") + 1)
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_magic"),
+    [("cd /content/work", True), ("ls -la", True), ("pwd", True), ("cat -= 1", False)],
+)
+def test_a_command_alone_in_its_cell_needs_no_sign(cell, is_magic):
+    assert ("run_line" in as_python(cell)) == is_magic
+
+
+def known(root, text, argv="", others=None, libraries=(), flags=()):
+    """Each line is taken to do what it says: `net(`, `optim`, `Loader(`."""
+    files, file = project(root, "train.py", text)
+    for name, content in (others or {}).items():
+        (root / name).write_text(content)
+        files.read(name)
+    forwards, optimizers, loaders = (
+        [[Line("train.py", n)] for n, line in enumerate(file.lines, 1) if word in line]
+        for word in ("net(", "optim", "Loader(")
+    )
+    outline = Outline(forwards, [], [], optimizers, loaders, list(libraries))
+    return KnownProgram(Script("train.py", root), argv.split(), files, [*flags], outline, True)
+
+
+def changed(program, setting, value=True):
+    """The new lines, and then the arguments."""
+    start = setting.change(Invocation(program.argv), value)
+    patch = program.files.patch(start.edits) or ""
+    return [line[1:] for line in patch.split("\n")[2:] if line[:1] == "+"] + start.argv
+
+
+@pytest.mark.parametrize(
+    ("text", "argv", "expected"),
+    [
+        ("own = filter(f, net.parameters())\no = make('optimizer', own)", "", "net.compile()"),
+        ("o = optim.SGD(net.head.parameters())\nnet(x)", "", "net.compile()"),
+        ("o = net.configure_optimizers(decay)", "", "net.compile()"),
+        ("compile = True", "--compile=false", "--compile=true"),
+    ],
+    ids=["filtered", "head only", "its own optimizer", "typed switch"],
+)
+def test_an_option_reaches_the_whole_model(tmp_path, text, argv, expected):
+    program = known(tmp_path, f"{text}\n", argv)
+    assert changed(program, option_setting("compile", program)) == [expected]
+
+
+def test_a_list_of_weights_is_not_taken_for_the_model(tmp_path):
+    with pytest.raises(Unwritable, match="was not found"):
+        option_setting("compile", known(tmp_path, "o = torch.optim.AdamW(groups)"))
+
+
+def test_workers_that_come_from_a_flag_are_set_there(tmp_path):
+    program = known(tmp_path, "DataLoader(data, **keys)", "--num-workers 4")
+    setting = loader_setting("workers", program, Loader(4, 2, False, 0.5))
+    assert changed(program, setting, 2) == ["--num-workers", "2"]
+
+
+def test_what_hydra_builds_gets_its_arguments_as_overrides(tmp_path):
+    targets = {"fit": "lightning.pytorch.Trainer", "net.solver": "torch.optim.Adam"}
+    flags = [Flag([f"{key}._target_"], target, False) for key, target in targets.items()]
+    program = known(tmp_path, "", libraries=["lightning"], flags=flags)
+    assert [
+        *changed(program, MixedPrecision(program, "cuda", []), "bf16"),
+        *changed(program, option_setting("fused_optimizer", program)),
+        *changed(program, finding.unwritten_accumulation(program), 2),
+    ] == ["+fit.precision=bf16-mixed", "+net.solver.fused=True", "+fit.accumulate_grad_batches=2"]
+
+
+def test_a_rate_may_be_a_whole_number(tmp_path):
+    program = known(tmp_path, "", flags=[Flag(["--lr"], 1, True)])
+    assert [place.where for place in finding.for_rate(program, [1.0])] == ["--lr"]
+
+
+def test_a_number_that_is_named_for_something_else_is_not_tried_as_the_size(tmp_path):
+    program = known(tmp_path, "batch_size = 0\nnum_steps = 128\nhidden = 128\nn = 128\n")
+    first = FirstSteps(None, True, False, [0, 128], [0, 128], 0, 1, False, 1, "fp32", None, False)
+    groups = finding.for_size(program, first)
+    assert [place.meaning for group in groups for place in group] == ["n"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "seen", "expected"),
+    [("c.py", [], ["c.py"]), ("", [100], ["c.py"]), ("", [], ["train.py", "c.py"])],
+    ids=["passed", "compared", "cannot tell"],
+)
+def test_the_definition_in_use_follows_the_batch(tmp_path, argv, seen, expected):
+    program = known(tmp_path, "warmup_steps = 2000", argv, {"c.py": "warmup_steps = 100"})
+    counts = [StepCount("at", value, "updates", "train.py:9") for value in seen]
+    found = step_counts.find(finding.places(program), counts)
+    assert [*found.units] == [f"{file}:warmup_steps" for file in expected]

@@ -15,6 +15,7 @@ LOOP = """
 import random, time
 import numpy as np
 import torch
+from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 {data}
@@ -24,7 +25,7 @@ class Net(torch.nn.Sequential):
         {forward}
         return super().forward(x)
 
-model = Net(torch.nn.Conv2d(2, 4, 3), torch.nn.Flatten(), torch.nn.Dropout(), torch.nn.Linear(16, 1))
+model = Net(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Dropout(), nn.Linear(16, 1))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 loader = DataLoader(Rows(), batch_size=8)
 for epoch in range({epochs}):
@@ -127,7 +128,8 @@ def test_a_dtype_that_computes_something_else_or_fails_later_is_ruled_out(writte
         ),
         (
             {
-                "data": "class Rows(IterableDataset):\n    __iter__ = lambda _: iter(torch.ones(999, 2, 4, 4))"
+                "data": "class Rows(IterableDataset):\n"
+                "    __iter__ = lambda _: iter(torch.ones(999, 2, 4, 4))"
             },
             "IterableDataset",
         ),
@@ -139,6 +141,23 @@ def test_workers_are_tried_only_where_they_keep_the_data(written, keys, cause):
     with project.bench("") as bench:
         assert ("workers" in prepared(bench, project).options) == (cause is None)
         assert cause is None or cause in bench.why_no_workers()
+
+
+def test_workers_go_to_the_loader_that_feeds_the_steps(written):
+    loaders = "rows = Rows()\nheld_out = DataLoader(rows, 4)\nloader = DataLoader(rows,"
+    project = written(loop().replace("loader = DataLoader(Rows(),", loaders))
+    with project.bench("") as bench:
+        prepared(bench, project)
+        assert added(bench, Point(8, "as-is", (("workers", 1),))) == [
+            "loader = DataLoader(rows, batch_size=8, num_workers=1)"
+        ]
+
+
+def test_precision_is_searched_where_the_own_size_does_not_fit(written):
+    project = written(loop(forward="torch.empty(2**50 * (len(x) > 4))"))
+    with project.bench("") as bench:
+        spec = prepared(bench, project)
+        assert (spec.dtypes, "workers" in spec.options) == (["as-is", "bf16"], True)
 
 
 def test_a_script_that_waits_for_its_loader_gets_a_patch_that_runs(written):
@@ -214,7 +233,8 @@ Trainer(Net(4, 1), TrainingArguments("out"), train_dataset=[{"x": x} for (x,) in
             [
                 "logger=False,",
                 'precision="bf16-mixed",',
-                "trainer.fit(Net(), torch.utils.data.DataLoader(data, batch_size=16, num_workers=1))",
+                "trainer.fit(Net(), "
+                "torch.utils.data.DataLoader(data, batch_size=16, num_workers=1))",
             ],
         ),
         (

@@ -12,6 +12,11 @@ _EVALUATION |= {"predict", "prediction", "infer", "inference", "sample", "sampli
 # Not the size of one step's batch, unless nothing else is.
 _DERIVED = {"total", "global", "effective", "max", "min", "nominal", "base", "ref", "target"}
 _NO_SIZE = {"num", "n", "log", "every", "per", "start", "limit", "print", "save"}
+# A batch may follow these, as it does the length of a rollout, but they belong to the method.
+_NO_BATCH = re.compile(
+    r"(^|_)(steps?|iters?|iterations?|epochs?|envs|seed|len|length|dim|hidden|width|height|"
+    r"embd|embed|embedding|classes|features|channels|filters|units)(_|$)"
+)
 _ACCUMULATION = re.compile(r"accum|grad_acc|^update_freq$")
 # A plain `--steps` or `--iters` may count the work within one step, as in diffusion.
 _LENGTH = re.compile(
@@ -69,6 +74,10 @@ def batch_like(places: Iterable[_N]) -> list[_N]:
     """Every one that names the size of some batch."""
     named = (p for p in places if p.takes_integer and _BATCH.search(_snake(p.meaning)))
     return [p for p in named if not (_snake(p.meaning).endswith("batch") and _words(p) & _NO_SIZE)]
+
+
+def names_no_batch(named: Named) -> bool:
+    return bool(_NO_BATCH.search(own_name(named)))
 
 
 def batch_candidates(places: Iterable[_N], trains: bool) -> list[_N]:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from batchfit._process.settings.base import KnownProgram, Unwritable
 from batchfit._process.sources.python import PythonFile, last_line
+from batchfit._process.sources.python_literals import name_of
 from batchfit._process.sources.text import Edit
 from batchfit_probe.loops.outline import Line, Stack
 from batchfit_probe.numerics.precision import PRECISIONS
 
 _SCOPES = (ast.For, ast.While, ast.FunctionDef)
-_READS_GRADIENTS = re.compile(r"\.grad\b|clip_grad")
 
 
 class _MethodCall(NamedTuple):
@@ -161,11 +160,9 @@ def _scaler_edits(
         raise Unwritable("its loss scaling needs backward() and step() in one file")
     earlier = step.block[: step.block.index(step.statement)]
     after_backward = (s for s in earlier if s.lineno > backwards[-1].statement.lineno)
-    readers = [s for s in after_backward if _READS_GRADIENTS.search(file.source(s))]
-    known = sum(len(_READS_GRADIENTS.findall(ast.unparse(statement))) for statement in readers)
-    if known < sum(
-        len(_READS_GRADIENTS.findall(ast.unparse(f.tree))) for f in program.files.python
-    ):
+    readers = [statement for statement in after_backward if _gradient_reads(statement)]
+    everywhere = sum(_gradient_reads(own.tree) for own in program.files.python)
+    if sum(map(_gradient_reads, readers)) < everywhere:
         raise Unwritable("its loss scaling would change gradients that the program reads")
     name, (torch, imports) = file.free_name("scaler", "grad_scaler"), file.module_name("torch")
     first = min(call.statement.lineno for call in (*backwards, step))
@@ -180,6 +177,14 @@ def _scaler_edits(
         file.replace_node(step.statement, f"{name}.step({optimizer})"),
         file.insert_after(step.statement, f"{name}.update()"),
     ]
+
+
+def _gradient_reads(code: ast.AST) -> int:
+    return sum(
+        (isinstance(node, ast.Attribute) and node.attr == "grad")
+        or (isinstance(node, ast.Call) and "clip_grad" in name_of(node.func))
+        for node in ast.walk(code)
+    )
 
 
 def _shown(program: KnownProgram, line: Line) -> str:

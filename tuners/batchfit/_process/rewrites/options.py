@@ -9,10 +9,11 @@ from collections.abc import Callable
 from batchfit._process.settings import calls
 from batchfit._process.settings.base import Invocation, KnownProgram, Setting, Unwritable
 from batchfit._process.settings.finding import places, precedence, reaches
+from batchfit._process.settings.flags import hydra_argument
 from batchfit._process.sources.python_literals import name_of
 from batchfit._process.sources.text import Value
 from batchfit_probe.options.base import Loader
-from batchfit_probe.scripts.flags import own_name
+from batchfit_probe.scripts.flags import is_for_others, own_name
 
 # How programs name a switch of their own.
 _SWITCHES = {
@@ -29,7 +30,9 @@ def loader_setting(name: str, program: KnownProgram, loader: Loader) -> Setting:
     keyword, own = "num_workers" if name == "workers" else name, getattr(loader, name)
     if not (call := calls.loader(program)):
         keyword, call = f"dataloader_{keyword}", calls.training_arguments(program)
-    if call and not (argument := call.argument(keyword)):
+    argument = call.argument(keyword) if call else None
+    # `**options` may bring it from a flag.
+    if call and not argument and all(given.arg for given in call.node.keywords):
         return call.keyword(keyword, own)
     equal = [p for p in places(program) if p.value == own and type(p.value) is type(own)]
     if call and argument:
@@ -37,6 +40,8 @@ def loader_setting(name: str, program: KnownProgram, loader: Loader) -> Setting:
         found = [place for place in equal if reaches(place, behind, (call, argument))]
     else:
         found = [place for place in equal if own_name(place).endswith(name)]
+        found = [place for place in found if not is_for_others(place, program.trains)]
+        found = [place for place in found if place.is_argument or not call]
     best = [place for place in found if precedence(place) == min(map(precedence, found))]
     if len(best) == 1:
         return best[0]
@@ -93,13 +98,45 @@ class _CompiledModule(_ModelLine):
 
 def _model_in_use(program: KnownProgram) -> tuple[calls.Call, ast.expr]:
     """Where the model is handed to its trainer or its optimizer, and what it is called there."""
-    for call in filter(None, (calls.given_the_model(program), calls.optimizer(program))):
-        first = call.argument("model") or call.argument("params", 0)
-        if isinstance(first, ast.Call) and name_of(first.func) == "parameters":
-            first = getattr(first.func, "value", None)
-        if isinstance(first, ast.Name | ast.Attribute) and "param" not in name_of(first):
-            return call, first
+    if call := calls.given_the_model(program):
+        if isinstance(model := call.argument("model", 0), ast.Name | ast.Attribute):
+            return call, model
+    elif len(program.outline.optimizers) == 1:
+        for line in reversed(program.outline.optimizers[0]):
+            file = program.files.python_file(line.file)
+            for node in file.calls_at(line.number)[:1] if file else ():
+                if file and len(models := _models_in(program, call := calls.Call(file, node))) == 1:
+                    return call, models[0]
     raise Unwritable("the line that hands the model to its optimizer or trainer was not found")
+
+
+def _models_in(program: KnownProgram, call: calls.Call) -> list[ast.expr]:
+    """Those whose weights a call gets, also by way of a variable, or that make their optimizer."""
+    match call.node.func:
+        case ast.Attribute(ast.Name(name) as owner, "configure_optimizers") if name != "self":
+            return [owner]
+    block, statement = call.file.statements_at(call.node.lineno)[-1]
+    used = {node.id for node in ast.walk(call.node) if isinstance(node, ast.Name)}
+    earlier = (own for own in block[: block.index(statement)] if isinstance(own, ast.Assign))
+    variables = {name_of(own.targets[0]): own.value for own in earlier}
+    parts = [call.node, *(value for name, value in variables.items() if name in used)]
+    owners = (
+        _whole_model(program, node.value)
+        for part in parts
+        for node in ast.walk(part)
+        if isinstance(node, ast.Attribute) and node.attr in ("parameters", "named_parameters")
+    )
+    named = {ast.unparse(own): own for own in owners if isinstance(own, ast.Name | ast.Attribute)}
+    return [] if "self" in named else list(named.values())
+
+
+def _whole_model(program: KnownProgram, part: ast.expr) -> ast.expr:
+    """`model` for `model.head`, where only the head is trained but the steps call the model."""
+    lines = (stack[-1] for stack in program.outline.forwards if stack)
+    files = ((program.files.python_file(line.file), line.number) for line in lines)
+    called = {ast.unparse(c.func) for file, number in files if file for c in file.calls_at(number)}
+    above = (node for node in ast.walk(part) if isinstance(node, ast.Name | ast.Attribute))
+    return next((node for node in above if ast.unparse(node) in called - {"self"}), part)
 
 
 def _compiling(program: KnownProgram) -> Setting:
@@ -111,8 +148,11 @@ def _compiling(program: KnownProgram) -> Setting:
 
 def _fusing(program: KnownProgram) -> Setting:
     call = calls.optimizer(program)
+    target = rf"torch\.optim\.({'|'.join(_HAVE_FUSED)})"
+    if not call and (key := hydra_argument(program, target, "fused")):
+        return key
     if not call or name_of(call.node.func) not in _HAVE_FUSED:
-        raise Unwritable(f"the project makes no single optimizer of {', '.join(_HAVE_FUSED)}")
+        raise Unwritable(f"no single call of {', '.join(_HAVE_FUSED)} makes its optimizer")
     return call.keyword("fused")
 
 

@@ -10,7 +10,7 @@ from batchfit._process.rewrites.autocast import autocast_edits
 from batchfit._process.settings import arguments, calls
 from batchfit._process.settings.base import Invocation, KnownProgram, Setting, Unwritable
 from batchfit._process.settings.finding import places, precedence
-from batchfit._process.settings.flags import FlagSetting
+from batchfit._process.settings.flags import FlagSetting, hydra_argument
 from batchfit._process.sources.text import Edit, Value
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.scripts.flags import own_name
@@ -18,6 +18,7 @@ from batchfit_probe.scripts.messages import Flag
 
 MIXED = ("bf16", "fp16")
 _LIGHTNING_WORDS = {"bf16": "bf16-mixed", "fp16": "16-mixed"}
+_LIBRARIES = {"transformers", "accelerate", *calls.LIGHTNING}
 _CHOOSES_ITSELF = re.compile(r"autocast|mixed_precision|set_dtype_policy|GradScaler")
 
 
@@ -52,7 +53,7 @@ class MixedPrecision(Setting):
 
     def _own_settings(self, dtype: str) -> list[tuple[Setting, Value]]:
         program = self._program
-        is_library = {"transformers", "accelerate", *calls.LIGHTNING} & {*program.outline.libraries}
+        is_library = _LIBRARIES.intersection(program.outline.libraries)
         if not (self._named or is_library or self._chooses_itself()):
             return []
         found = self._named or sorted(places(program), key=precedence)
@@ -85,6 +86,8 @@ class MixedPrecision(Setting):
             return [(call.keyword(dtype), True), *self._on_the_cpu(places(self._program), dtype)]
         if call := calls.lightning_trainer(self._program):
             return [(call.keyword("precision"), _LIGHTNING_WORDS[dtype])]
+        if key := hydra_argument(self._program, calls.LIGHTNING_TRAINER, "precision"):
+            return [(key, _LIGHTNING_WORDS[dtype])]
         call = calls.accelerator(self._program)
         return [(call.keyword("mixed_precision"), dtype)] if call else []
 
@@ -94,6 +97,9 @@ class MixedPrecision(Setting):
             raise Unwritable(
                 f"the program has precision code of its own, but no setting was found; {fix}"
             )
+        if _LIBRARIES.intersection(self._program.outline.libraries):
+            fix = "pass it from a flag or a constant, and name that in model.settings.dtype"
+            raise Unwritable(f"the call that takes the trainer's precision was not found; {fix}")
         if not calls.uses_keras(self._program):
             return autocast_edits(self._program, self._device, dtype)
         if dtype == "fp16" and not calls.keras_method(self._program, "fit"):

@@ -18,6 +18,7 @@ _TRAINING_ARGUMENTS = re.compile(
     r".*TrainingArguments|trl\..*Config|(SFT|DPO|GRPO|KTO|Reward)Config"
 )
 LIGHTNING = {"lightning", "pytorch_lightning", "lightning_fabric"}
+LIGHTNING_TRAINER = r".*lightning.*\.(Trainer|Fabric)"
 _LONGEST_CHAIN = 6
 
 
@@ -56,9 +57,7 @@ def training_arguments(program: KnownProgram) -> Call | None:
 
 def lightning_trainer(program: KnownProgram) -> Call | None:
     is_used = LIGHTNING.intersection(program.outline.libraries)
-    return (
-        _in_use(program, _named(program, r".*lightning.*\.(Trainer|Fabric)")) if is_used else None
-    )
+    return _in_use(program, _named(program, LIGHTNING_TRAINER)) if is_used else None
 
 
 def given_the_model(program: KnownProgram) -> Call | None:

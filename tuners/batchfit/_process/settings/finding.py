@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from batchfit._process.settings import calls
 from batchfit._process.settings.base import AS_IS, Invocation, KnownProgram, Setting
-from batchfit._process.settings.flags import on_command_line
+from batchfit._process.settings.flags import hydra_argument, on_command_line
 from batchfit._process.settings.literals import Literal, in_files, literals_at
-from batchfit._process.sources.python import PythonFile
 from batchfit._process.sources.text import Value
 from batchfit_probe.protocol.messages import refusal
 from batchfit_probe.scripts import flags as by_name
@@ -64,18 +63,19 @@ def for_size(program: KnownProgram, first: FirstSteps | None) -> list[list[Setti
         return _grouped(by_name.batch_candidates(counts, program.trains), named)
     size, passed = first.batch_size, _passed_size(program)
     # Without a loader, any axis may be the batch.
-    seen = {size} if first.lengths[0] else {*first.lengths}
+    seen = {size} if first.lengths[0] else {*first.lengths[1:]}
     behind = calls.names_behind(program, passed and passed[1])
     reaching = [own for own in counts if reaches(own, behind, passed)]
     likely = [own for own in counts if own in named or own in reaching]
     equal = [own for own in likely if own.value in seen]
+    unnamed = (own for own in counts if own.value == size > 1 and not by_name.names_no_batch(own))
     return _grouped(
         # A second loader may feed the same steps.
         [own for own in equal if own in reaching or own.is_argument or "Loader." in own.meaning],
         equal,
         [own for own in likely if own.value is None or int(own.value) > 1],
         list(_unwritten_sizes(program, size)),
-        sorted((own for own in counts if own.value == size > 1), key=lambda own: not own.meaning),
+        sorted(unnamed, key=lambda own: not own.meaning),
     )
 
 
@@ -88,13 +88,14 @@ def size_at_its_use(program: KnownProgram, size: int) -> Setting | None:
 
 def for_rate(program: KnownProgram, rates: Sequence[float]) -> list[Setting]:
     """By their names, and by the `rates` that the optimizers were seen to have."""
-    numbers = [own for own in places(program) if type(own.value) is float]
+    found = places(program)
+    numbers = [own for own in found if type(own.value) is float]
     equal = (
         own
         for own in numbers
         if any(math.isclose(float(own.value or 0), r, rel_tol=1e-6) for r in rates)
     )
-    return list(dict.fromkeys([*by_name.rate_candidates(numbers), *equal]))
+    return list(dict.fromkeys([*by_name.rate_candidates(found), *equal]))
 
 
 def unwritten_rate(program: KnownProgram, rate: float) -> Setting | None:
@@ -123,7 +124,7 @@ def unwritten_accumulation(program: KnownProgram) -> Setting | None:
     ):
         if call and not call.argument(name):
             return call.keyword(name, 1)
-    return None
+    return hydra_argument(program, calls.LIGHTNING_TRAINER, "accumulate_grad_batches", 1)
 
 
 class _NamedOptimizer(Setting):
@@ -179,8 +180,7 @@ def reaches(place: Setting, names: set[str], passed: tuple[calls.Call, ast.expr]
 
 def precedence(place: Setting) -> int:
     """The command line overrides a settings file, and that the code."""
-    is_code = isinstance(place, Literal) and isinstance(place.file, PythonFile)
-    return 0 if place.is_argument else 1 + is_code
+    return 0 if place.is_argument else 1 + (isinstance(place, Literal) and place.is_code)
 
 
 def _grouped(*groups: list[Setting]) -> list[list[Setting]]:

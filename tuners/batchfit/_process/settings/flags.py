@@ -13,6 +13,8 @@ from batchfit._process.sources.text import Value, number_in
 from batchfit_probe.scripts.messages import Flag
 
 _NAME = re.compile(r"[-+]{0,2}[A-Za-z][\w.-]*")
+_WORD = re.compile(r"\w[\w-]*")
+_TRUTHS = (("False", "True"), ("false", "true"))
 
 
 class FlagSetting(Setting):
@@ -59,17 +61,37 @@ class TypedNumber(Setting):
 
 
 def on_command_line(program: KnownProgram) -> Iterator[Setting]:
-    """The parser's flags, then the numbers that were typed for a parser that shows none."""
+    """The parser's flags, then the values that were typed for a parser that shows none."""
     yield from map(FlagSetting, program.flags)
     known = {name for flag in program.flags for name in flag.names}
     for index, (before, word) in enumerate(itertools.pairwise(["", *program.argv])):
         name, equals, text = word.rpartition("=")
         name = name if equals else before
-        if (number := number_in(text)) is None or name in known:
+        if name in known:
             continue
+        number = number_in(text)
         # Without its dashes, only a key such as yacs's `SOLVER.BATCH` names the next word.
         is_key = bool(equals) or name.startswith("-") or ("." in name and name.isupper())
-        if is_key and _NAME.fullmatch(name):
+        if not (is_key and _NAME.fullmatch(name)):
+            yield from [TypedNumber(program.argv, index)] * (number is not None and not equals)
+        elif number is not None:
             yield FlagSetting(Flag([name], number, isinstance(number, int)))
-        elif not equals:
-            yield TypedNumber(program.argv, index)
+        elif pair := next((pair for pair in _TRUTHS if text in pair), None):
+            yield FlagSetting(Flag([name], text == pair[1], False, list(pair)))
+        elif _WORD.fullmatch(text):
+            yield FlagSetting(Flag([name], text, False))
+
+
+def hydra_argument(
+    program: KnownProgram, target: str, name: str, value: Value | None = None
+) -> Setting | None:
+    """Of the one object that Hydra builds from a `_target_` of this pattern."""
+    built = (flag for flag in program.flags if re.fullmatch(target, str(flag.value)))
+    groups = [
+        flag.name.removesuffix("_target_") for flag in built if flag.name.endswith("_target_")
+    ]
+    if len(groups) != 1:
+        return None
+    key = groups[0] + name
+    own = next((flag for flag in program.flags if flag.name == key), None)
+    return FlagSetting(own or Flag([f"+{key}"], value, type(value) is int))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 from collections.abc import Iterator
 
 from batchfit._process.settings.base import Invocation, KnownProgram, Setting
@@ -13,7 +14,9 @@ from batchfit._process.sources.text import Edit, Scalar, SourceFile, Value
 class Literal(Setting):
     """Only its own characters are replaced."""
 
-    def __init__(self, file: SourceFile, scalar: Scalar) -> None:
+    def __init__(self, file: SourceFile, scalar: Scalar, is_passed: bool = False) -> None:
+        """`is_passed` says that the command names the file, which makes it a settings file."""
+        self.is_code = isinstance(file, PythonFile) and not is_passed
         self.file, self.scalar = file, scalar
         self.value, self.meaning = scalar.value, scalar.path
 
@@ -74,7 +77,10 @@ class Keyword(Setting):
 
 
 def in_files(program: KnownProgram) -> Iterator[Literal]:
-    return (Literal(file, scalar) for file in program.files.all for scalar in file.scalars)
+    passed = {os.path.normpath(word.rpartition("=")[2]) for word in program.argv}
+    for file in program.files.all:
+        is_passed = bool(passed & {file.name, str(program.script.root / file.name)})
+        yield from (Literal(file, scalar, is_passed) for scalar in file.scalars)
 
 
 def literals_at(file: SourceFile, part: str) -> list[Literal]:

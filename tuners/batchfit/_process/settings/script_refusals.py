@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from batchfit._process.settings.base import ACCUMULATION, LEARNING_RATE, SIZE, KnownProgram, Setting
 from batchfit_probe.protocol.messages import Failure, refusal
 
+_SETTINGS_MODULE = re.compile(r"(conf|config|settings|params)\.py$")
 _WORDS = {
     SIZE: "the batch size",
     ACCUMULATION: "accumulation, which limits.effective_batch_size needs",
@@ -25,7 +27,14 @@ def ambiguous(name: str, found: Sequence[Setting]) -> Failure:
 def missing(name: str, program: KnownProgram, tried: Mapping[Setting, str]) -> Failure:
     """`tried` has what came of changing each place."""
     causes = [f"{own.where} {outcome}" for own, outcome in tried.items()]
-    causes += [f"{file} cannot be changed: {why}" for file, why in program.files.unusable.items()]
+    # A library on PYTHONPATH brings many modules, which are unlikely to hold it.
+    own = {os.path.relpath(file, program.script.root) for file in program.script.files()}
+    unusable = (
+        (file, why)
+        for file, why in program.files.unusable.items()
+        if file in own or not file.endswith(".py") or _SETTINGS_MODULE.search(file)
+    )
+    causes += [f"{file} cannot be changed: {why}" for file, why in unusable]
     found = f" {'; '.join(causes[:8])}." if causes else ""
     fix = (
         f"Keep it in one constant or flag that all of the code uses, or name its place, as in "

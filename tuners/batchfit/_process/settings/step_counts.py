@@ -26,27 +26,30 @@ class StepSettings(NamedTuple):
 
 def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
     """A place counts steps if the program compared its steps with that value, and its name agrees.
-    A schedule often uses its value in arithmetic alone, so there a clear name is enough."""
+    A schedule often uses its value in arithmetic alone, so there a clear name is enough.
+    Where nothing tells which of two definitions of that name is used, both follow."""
     units: dict[str, CountUnit] = {}
     explained: set[StepCount] = set()
-    total, names = None, set()
-    for place in sorted(filter(by_name.count_of, places), key=precedence):
-        value, name = by_name.count_of(place) or 0, by_name.own_name(place)
-        matches = [c for c in seen if abs(c.value - value) <= (c.role != "every")]
+    total = None
+    ranks: dict[str, tuple[bool, bool, int]] = {}
+    for place in sorted(filter(by_name.count_of, places), key=lambda own: _rank(own, seen)):
+        name, matches = by_name.own_name(place), _matches(place, seen)
+        rank, is_total = _rank(place, seen), by_name.names_total_steps(place)
         if _is_loop_bound(place):
-            matches = [c for c in matches if _stands_at(place, c) and value > FEW_UPDATES]
-        elif name in names:
+            is_long = (by_name.count_of(place) or 0) > FEW_UPDATES
+            matches = [c for c in matches if _stands_at(place, c) and is_long]
+        elif name in ranks and (is_total or ranks[name] != rank):
             continue  # a default that something else overrides
         ends = [count for count in matches if count.role != "every"]
         explained.update(matches if place.is_argument else ())
-        if ends and by_name.names_total_steps(place):
+        if ends and is_total:
             total, matches = name, ends
         elif not (
             by_name.names_schedule(place, in_steps=not ends)
             or (by_name.names_interval(place) and len(ends) < len(matches))
         ):
             continue
-        names.add(name)
+        ranks[name] = rank
         explained.update(matches)
         units[place.reference] = cast(CountUnit, matches[0].unit if matches else "updates")
     late = (count for count in seen if count.role == "at" and count.value > FEW_UPDATES)
@@ -57,6 +60,17 @@ def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
 def scaled(value: int, before: int, after: int) -> int:
     """The count that covers the same samples, where a step held `before` and now holds `after`."""
     return max(1, round(value * before / after))
+
+
+def _matches(place: Setting, seen: Sequence[StepCount]) -> list[StepCount]:
+    value = by_name.count_of(place) or 0
+    return [count for count in seen if abs(count.value - value) <= (count.role != "every")]
+
+
+def _rank(place: Setting, seen: Sequence[StepCount]) -> tuple[bool, bool, int]:
+    """Lowest for the one in use, among the places of one name."""
+    is_compared = any(count.role != "every" for count in _matches(place, seen))
+    return not place.is_argument, not is_compared, precedence(place)
 
 
 def _is_loop_bound(place: Setting) -> bool:
