@@ -104,9 +104,10 @@ def _model_in_use(program: KnownProgram) -> tuple[calls.Call, ast.expr]:
     elif len(program.outline.optimizers) == 1:
         for line in reversed(program.outline.optimizers[0]):
             file = program.files.python_file(line.file)
-            for node in file.calls_at(line.number)[:1] if file else ():
-                if file and len(models := _models_in(program, call := calls.Call(file, node))) == 1:
-                    return call, models[0]
+            if file and (nodes := file.calls_at(line.number)):
+                making = calls.Call(file, nodes[0])
+                if len(models := _models_in(program, making)) == 1:
+                    return making, models[0]
     raise Unwritable("the line that hands the model to its optimizer or trainer was not found")
 
 

@@ -31,7 +31,7 @@ def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
     units: dict[str, CountUnit] = {}
     explained: set[StepCount] = set()
     total = None
-    ranks: dict[str, tuple[bool, bool, int]] = {}
+    ranks: dict[str, tuple[int, int]] = {}
     for place in sorted(filter(by_name.count_of, places), key=lambda own: _rank(own, seen)):
         name, matches = by_name.own_name(place), _matches(place, seen)
         rank, is_total = _rank(place, seen), by_name.names_total_steps(place)
@@ -67,10 +67,10 @@ def _matches(place: Setting, seen: Sequence[StepCount]) -> list[StepCount]:
     return [count for count in seen if abs(count.value - value) <= (count.role != "every")]
 
 
-def _rank(place: Setting, seen: Sequence[StepCount]) -> tuple[bool, bool, int]:
+def _rank(place: Setting, seen: Sequence[StepCount]) -> tuple[int, int]:
     """Lowest for the one in use, among the places of one name."""
     is_compared = any(count.role != "every" for count in _matches(place, seen))
-    return not place.is_argument, not is_compared, precedence(place)
+    return 0 if place.is_argument else 2 - is_compared, precedence(place)
 
 
 def _is_loop_bound(place: Setting) -> bool:
