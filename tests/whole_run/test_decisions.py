@@ -173,7 +173,7 @@ def test_only_counts_of_steps_follow_the_batch():
         [StepCount(role, value, "updates", f"train.py:{value}") for role, value in seen],
     )
     assert [*found.units] == ["--max-iters", "--warmup_steps", "--eval-interval", "--critic-start"]
-    assert (found.total, found.limits) == ("--max-iters", {"train.py:900": 900})
+    assert (found.total, found.limits) == ("max_iters", {"train.py:900": 900})
 
 
 _DATA = {"model": "python:m.py:f", "dataset": {"source": "python:m.py:g"}}
