@@ -339,3 +339,16 @@ def test_the_definition_in_use_follows_the_batch(tmp_path, argv, seen, expected)
     counts = [StepCount("at", value, "updates", "train.py:9") for value in seen]
     found = step_counts.find(finding.places(program), counts)
     assert [*found.units] == [f"{file}:warmup_steps" for file in expected]
+
+
+def test_keras_gets_fp16_before_its_layers_where_fit_does_all_training(tmp_path):
+    text = "import keras\nnet = keras.Sequential()\nnet.fit(x, epochs=1)\nnet.fit(x, epochs=9)\n"
+    program = known(tmp_path, text)
+    edits = MixedPrecision(program, "cuda", []).change(Invocation([]), "fp16").edits
+    assert program.files.patched(edits)["train.py"].decode().split("\n")[2:4] == [
+        'keras.mixed_precision.set_global_policy("mixed_float16")',
+        "net = keras.Sequential()",
+    ]
+    program = known(tmp_path, f"{text}tf.GradientTape()\n")
+    with pytest.raises(Unwritable, match="does all training"):
+        MixedPrecision(program, "cuda", []).change(Invocation([]), "fp16")

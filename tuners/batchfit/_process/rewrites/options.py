@@ -46,7 +46,7 @@ def loader_setting(name: str, program: KnownProgram, loader: Loader) -> Setting:
     if len(best) == 1:
         return best[0]
     if not call:
-        raise Unwritable("the loader is made outside the project, and no setting was found for it")
+        raise Unwritable("neither a call that makes the loader nor a setting for it was found")
     return call.keyword(keyword, own)
 
 
@@ -61,6 +61,8 @@ def option_setting(name: str, program: KnownProgram) -> Setting:
         return found
     if name not in _WRITERS:
         raise Unwritable(f"the script has no switch for it; add one, and pass it as {{{name}}}")
+    if name != "compile" and calls.uses_keras(program):
+        raise Unwritable("it is written only for PyTorch, and the script uses Keras")
     return _WRITERS[name](program)
 
 

@@ -102,8 +102,9 @@ class MixedPrecision(Setting):
             raise Unwritable(f"the call that takes the trainer's precision was not found; {fix}")
         if not calls.uses_keras(self._program):
             return autocast_edits(self._program, self._device, dtype)
-        if dtype == "fp16" and not calls.keras_method(self._program, "fit"):
-            raise Unwritable("its loss scaling is written only for Keras's fit")
+        has_tape = any(name.endswith("GradientTape") for name in self._program.script.used_names())
+        if dtype == "fp16" and (has_tape or not calls.keras_methods(self._program, "fit")):
+            raise Unwritable("its loss scaling is written only where Keras's fit does all training")
         return _keras_policy(self._program, str(PRECISIONS[dtype].keras_policy))
 
     def _chooses_itself(self) -> bool:

@@ -74,13 +74,17 @@ def accelerator(program: KnownProgram) -> Call | None:
 
 
 def keras_method(program: KnownProgram, name: str) -> Call | None:
-    """A model's `fit` or `compile`. Those of other libraries have other arguments."""
+    return _in_use(program, keras_methods(program, name))
+
+
+def keras_methods(program: KnownProgram, name: str) -> list[Call]:
+    """Each `fit` or `compile` of a model. Those of other libraries have other arguments."""
     signs = {
-        "fit": {"epochs", "validation_data", "validation_split"},
+        "fit": {"epochs", "batch_size", "validation_data", "validation_split"},
         "compile": {"loss", "optimizer"},
     }
     found = _named(program, rf".*\.{name}") if uses_keras(program) else []
-    return _in_use(program, [c for c in found if signs[name] & {k.arg for k in c.node.keywords}])
+    return [call for call in found if signs[name] & {own.arg for own in call.node.keywords}]
 
 
 def uses_keras(program: KnownProgram) -> bool:
