@@ -20,6 +20,7 @@ from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.loops.outline import Line, Outline
 from batchfit_probe.options.base import Loader
 from batchfit_probe.scripts.messages import FirstSteps, Flag
+from batchfit_probe.scripts.notebook_shell import NotebookShell
 from batchfit_probe.scripts.notebooks import as_python
 from batchfit_probe.scripts.source import Script
 
@@ -257,6 +258,18 @@ def test_only_what_python_cannot_read_is_taken_for_a_magic(cell, kept):
 )
 def test_a_command_alone_in_its_cell_needs_no_sign(cell, is_magic):
     assert ("run_line" in as_python(cell)) == is_magic
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("!python train.py --epochs 3", "`batchfit tune train.py -- --epochs 3`"),
+        ("!git clone rows", "run it once yourself"),
+    ],
+)
+def test_a_line_that_is_passed_over_says_what_to_do(capsys, line, advice):
+    NotebookShell({}, guards_programs=False).run_line(line)
+    assert advice in capsys.readouterr().err
 
 
 def known(root, text, argv="", others=None, libraries=(), flags=()):

@@ -18,6 +18,8 @@ from batchfit_probe.scripts.notebooks import SHELL
 # Later cells need what these leave, and the guard throws it away.
 _FILE_COMMANDS = ("mkdir", "cp", "mv", "ln", "touch", "tar", "unzip", "gunzip")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>`$*{]")
+_DOWNLOADERS = ("wget", "curl", "git", "gdown", "kaggle")
+_SCRIPT = re.compile(r"(\S+\.py)( .*|)$")
 _VARIABLE = re.compile(r"\{(\w+)\}|\$(\w+)")
 _INSTALLS = re.compile(r"\b(pip[\d.]*|conda|mamba|uv|apt|apt-get)\b.*\b(install|uninstall|add)\b")
 
@@ -51,7 +53,7 @@ class NotebookShell:
             words = shlex.split(rest, comments=True)
             subprocess.run([name, *words], stdin=subprocess.DEVNULL, check=False)
         else:
-            print(f"batchfit did not run this line: {line}", file=sys.stderr)
+            print(f"batchfit did not run this line: {line}{_advice(name, rest)}", file=sys.stderr)
         return []
 
     def run_cell(self, head: str, body: str) -> None:
@@ -67,6 +69,13 @@ class NotebookShell:
 
     def run_line_magic(self, name: str, rest: str) -> None:
         self.run_line(f"%{name} {rest}")
+
+
+def _advice(program: str, arguments: str) -> str:
+    if program in ("python", "python3", "run") and (script := _SCRIPT.match(arguments.strip())):
+        fix = shlex.join(["batchfit", "tune", script[1]]) + (script[2] and f" --{script[2]}")
+        return f"\nIf it is what trains, run `{fix}`."
+    return "\nIf later cells need its files, run it once yourself." * (program in _DOWNLOADERS)
 
 
 def _change_folder(folder: Path) -> None:
