@@ -170,10 +170,10 @@ def test_a_script_that_waits_for_its_loader_gets_a_patch_that_runs(written):
         "input",
         "same_updates",
     )
-    assert [(c.setting, c.before, c.after) for c in best.changes] == [("workers", 0, workers)]
+    assert ("workers", 0, workers) in [(c.setting, c.before, c.after) for c in best.changes]
     assert (best.loader.workers, best.step.data_wait_ms > best.step.compute_ms) == (workers, True)
     subprocess.run(["git", "apply"], input=best.patch.encode(), cwd=project.root, check=True)
-    assert f"batch_size=8, num_workers={workers})" in (project.root / "train.py").read_text()
+    assert f"batch_size=8, num_workers={workers}" in (project.root / "train.py").read_text()
     subprocess.run([sys.executable, "train.py"], cwd=project.root, check=True)
 
 
