@@ -71,6 +71,10 @@ class Clock:
         self._updates += 1
         return self.after_backward()
 
+    def leave_out(self, seconds: float) -> None:
+        """Of the time since the latest event."""
+        self._stopped += seconds
+
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:
         start, before = time.perf_counter(), self._stopped
@@ -90,6 +94,8 @@ class Watcher(ABC):
         # False where only inference is to be timed, and None until the program shows it.
         self.trains: bool | None = None
         self.has_run_model = False
+        # A graph or an optimizer decides when to update, and no condition in Python shows it.
+        self.accumulates_unseen = False
         # Set for a run of a race.
         self.losses: Losses | None = None
         # Set, with `losses`, for a start whose results are compared with another's.
@@ -156,7 +162,7 @@ class Watcher(ABC):
         raise NotImplementedError
 
     def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
-        """With `outline`: the `subject` of its loader, and why workers would change its data."""
+        """With `outline`: the id of its loader, and why workers would change its data."""
         return None
 
     def forbid_workers_on_streams(self, workers: int) -> None:  # noqa: B027

@@ -163,7 +163,7 @@ class LoopSession(DeviceSession):
             self._run_until(goals.survey(timer, seconds))
         epoch = self._full.epoch
         is_short = epoch.batches <= FEW_BATCHES if epoch and epoch.batches else None
-        dataset, why_no_workers = (epoch and self._watcher.dataset_of(epoch)) or (None, None)
+        loader, why_no_workers = (epoch and self._watcher.dataset_of(epoch)) or (None, None)
         assert self._watcher.outline is not None
         return Observed(
             timer.latest.counting.recurring,
@@ -171,8 +171,8 @@ class LoopSession(DeviceSession):
             is_short,
             self._thread.has_ended,
             self._program.files(),
-            self._watcher.outline.outline(self._program.name_of, dataset),
-            self._loader() if dataset else None,
+            self._watcher.outline.outline(self._program.name_of, loader),
+            self._loader() if loader else None,
             why_no_workers,
         )
 
@@ -351,7 +351,7 @@ class LoopSession(DeviceSession):
     def _require_steps(self, totals: Totals) -> None:
         timer, has_run_model = self._timer, self._watcher.has_run_model
         if timer.latest.is_uncountable:
-            cause = "the script's steps use no DataLoader, and pass no tensor to an nn.Module"
+            cause = "the script's steps use no loader, and pass no tensor to a model or layer"
             raise refusal("no_steps", f"{cause}, so its samples cannot be counted")
         if goals.always_overflows(timer):
             raise Failure("numerics", "the gradients overflow in every step")
