@@ -29,6 +29,8 @@ class Program:
     later_memory: object = lambda size: 0
     # False where even the first steps' peak held the later one.
     shows_early: bool = True
+    # Those of further optimizers, which no setting reaches.
+    later_rates: tuple = ()
     couples_samples: bool = False
     can_split_batches: bool = False
     # The samples of the run, by its effective batch.
@@ -49,6 +51,7 @@ class StandInProgram(StandInBench):
             raise Failure("oom", "out of memory")
         samples = self.program.samples(size * accumulation)
         known = {"covers": ["start", "training", "end"], **self.program.whole_run}
+        known["learning_rates"] = [learning_rate or RATE, *self.program.later_rates]
         known["later_bytes"] = (peak - self.memory(size, point.dtype)) * self.program.shows_early
         return RunToEnd(WholeRun(total_samples=samples, other_seconds=2, **known), peak)
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import batchfit
 from batchfit import BatchfitError, Spec, SpecError
 from batchfit._descriptor.documents import parse_document
 from batchfit._process.benches.script_launcher import ScriptLauncher
@@ -195,6 +196,15 @@ def test_a_descriptor_keeps_the_no_break_spaces_within_arguments(suffix, text):
     words = ", ".join(f'"{word}"' for word in _AWKWARD[:3])
     document = parse_document(text.replace("WORDS", words).encode(), suffix)
     assert document == {"model": {"argv": _AWKWARD[:3]}}
+
+
+@pytest.mark.parametrize("file", ["conf.yml", "../conf.yaml"])
+def test_a_settings_file_that_is_missing_or_outside_is_refused_at_once(tmp_path, file):
+    (root := tmp_path / "project").mkdir()
+    for own in (root / "train.py", root / "conf.yaml", tmp_path / "conf.yaml"):
+        own.touch()
+    with pytest.raises(SpecError, match=f"there is no file {file} within"):
+        batchfit.tune("train.py", root=root, model={"settings": {"batch_size": f"{file}:size"}})
 
 
 def test_a_working_folder_whose_name_is_not_utf8_is_refused(tmp_path, monkeypatch):

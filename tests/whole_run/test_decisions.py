@@ -52,6 +52,7 @@ def test_a_flat_curve_is_not_worth_a_test():
     [
         (Program(critical=16), "learned less in the test"),
         (Program(has_rate_flag=False), "with no setting found for the rate"),
+        (Program(later_rates=(0.001,)), "a learning rate of its own"),
         (Program(plateau=math.inf), "did not fall enough"),
         (Program(loss_scale=math.log), "cannot be compared"),
         (

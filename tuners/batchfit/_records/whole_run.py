@@ -40,3 +40,5 @@ class WholeRun(Record):
     """Whether validation needed the most memory."""
     batches_run: int = 0
     """How many training batches really ran."""
+    learning_rates: list[float] = []
+    """Those that its optimizers began with."""

@@ -107,6 +107,15 @@ class WholeRuns:
             return []
         return [at for at, count in theirs.step_limits.items() if ours.step_limits.get(at) == count]
 
+    def leaves_a_rate_behind(self, point: Point) -> bool:
+        """Whether some of the program's learning rates moved and others did not, as when a second
+        model or a later stage shares the batch size but has a rate of its own."""
+        ours, theirs = (run and run.whole_run for run in (self.at(point), self.own))
+        pairs = (
+            zip(ours.learning_rates, theirs.learning_rates, strict=False) if ours and theirs else ()
+        )
+        return len({math.isclose(new, old, rel_tol=1e-4) for new, old in pairs if old}) > 1
+
     def _is_within_cap(self, run: Trial) -> bool:
         if not self.is_capped or run is self.own:
             return True

@@ -34,6 +34,9 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
     ]
     if cause := spec._program().why_not_runnable(spec._model(), root, spec.framework):
         problems.append(("model.source", cause))
+    for name, place in spec.model.settings.items():
+        if (file := place.rpartition(":")[0].strip()) and not _is_within(file, root):
+            problems.append((f"model.settings.{name}", f"there is no file {file} within {root}"))
     known = _SOURCE_ARGS.get((spec.dataset.source or "").partition(":")[0])
     problems += [
         (f"dataset.args.{name}", f"unknown key; {suggest(name, known)}")
@@ -57,6 +60,11 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
     if problems:
         raise SpecError(problems)
     return spec
+
+
+def _is_within(file: str, root: Path) -> bool:
+    path = Path(os.path.realpath(root / file))
+    return path.is_relative_to(root) and path.is_file()
 
 
 def find_interpreter(name: str, root: Path) -> str:

@@ -60,3 +60,5 @@ class RunSummary:
     gathered_bytes: int
     peaks_in_validation: bool
     batches_run: int
+    # Those that each optimizer began with.
+    rates: list[float]

@@ -49,6 +49,7 @@ _PARTS = (
 _FIRST_PASSES = 16
 # Inputs have a new size once it has lasted this many passes.
 _STEADY_PASSES = 3
+_MOST_RATES = 64
 
 
 class FastForward:
@@ -142,6 +143,7 @@ class FastForward:
             gathered_bytes=round(state.gathered_bytes),
             peaks_in_validation=self._peaks_in_validation,
             batches_run=state.passes,
+            rates=self._watcher.first_rates[:_MOST_RATES],
         )
 
     def _all_updates(self) -> float:

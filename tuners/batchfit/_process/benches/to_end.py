@@ -53,5 +53,6 @@ def recorded(bench: DeviceBench, summary: RunSummary, start_seconds: float) -> R
         gathered_bytes=summary.gathered_bytes,
         peaks_in_validation=summary.peaks_in_validation or bool(summary.gathered_bytes),
         batches_run=summary.batches_run,
+        learning_rates=summary.rates,
     )
     return RunToEnd(whole_run, peak and peak + summary.gathered_bytes)

@@ -124,6 +124,8 @@ class Evidence:
         larger = [Point.of(t) for t in whole_runs.attempts if self.growth(Point.of(t)) > 1]
         if fixed := [place for point in larger for place in whole_runs.constant_counts(point)]:
             return f"the run counts steps at {fixed[0]}, and no setting was found for that number"
+        if any(map(whole_runs.leaves_a_rate_behind, larger)):
+            return "a later optimizer has a learning rate of its own, which would not follow"
         if any(whole_runs.does_same_work(point) is False for point in larger):
             return "the run counts steps, and no setting was found that shortens it"
         return self.why_no_test
