@@ -34,6 +34,10 @@ class ScriptProofs:
         # Of the size that was proven: what it counts, and the values that the steps followed.
         self.meaning: Meaning | None = None
         self.followed: set[int] = set()
+        # The places of the learning rate that a start for the size tries too, and what that showed.
+        self.rates: Sequence[Setting] = ()
+        self.rate: Setting | None = None
+        self.has_tried_rates = False
 
     def size(self, groups: Sequence[Sequence[Setting]], first: FirstSteps | None) -> Setting:
         """The first group with a place that holds decides. `first` are the user's own steps, if
@@ -57,20 +61,14 @@ class ScriptProofs:
     ) -> tuple[Setting | None, Setting | None]:
         """Of the learning rate and of accumulation. One start serves all: each place gets a value
         of its own, and the steps show whose they have."""
-        factors = {place: 1 + number / 32 for number, place in enumerate(rates[:16], 1)}
-        changes: dict[Setting, Value] = {p: float(p.value or 0) * f for p, f in factors.items()}
         larger = {p: first.batches_per_update + number for number, p in enumerate(counts[:4], 1)}
         try:
-            second = self._steps(changes | larger, first.batch_size)
+            second = self._steps(_marked(rates) | larger, first.batch_size)
         except Failure:
             # A program may reject a count that does not divide its batch.
             return (self.recipe(rates, (), first)[0] if rates and counts else None), None
-        ratios = [new / old for old, new in zip(first.rates, second.rates, strict=False) if old]
-        followed = (
-            p for p, f in factors.items() if all(math.isclose(r, f, rel_tol=1e-4) for r in ratios)
-        )
         count = next((p for p, n in larger.items() if n == second.batches_per_update), None)
-        return next(followed, None) if ratios else None, count
+        return _followed(rates, first, second), count
 
     def _sets_size(self, place: Setting, first: FirstSteps | None) -> bool:
         if len(self._tried) >= _MOST_TRIES:
@@ -79,7 +77,7 @@ class ScriptProofs:
         # Half of it keeps any ratio whole. Where it did not run, a small one is likelier to.
         other = (own // 2 if own >= 4 else own + 2) if first else 2 + (own == 2)
         try:
-            second = self._steps({place: other}, other)
+            second = self._steps({**_marked(self.rates), place: other}, other)
         except Failure as failure:
             cause = failure.message.partition("\n")[0][:200]
             self._tried[place] = f"cannot be changed alone (with {other}: {cause})"
@@ -96,11 +94,30 @@ class ScriptProofs:
         self._tried[place] = f"was set to {other}, and the batches did not follow"
         if meaning:
             self.meaning, self.followed = meaning, {other}
+            self.has_tried_rates = bool(first and self.rates)
+            self.rate = _followed(self.rates, first, second) if first else None
         return meaning is not None
 
     def _steps(self, changes: Mapping[Setting, Value], size: int) -> FirstSteps:
         self._runs.start(self._script.given_with(changes))
         return self._runs.call(LoopSession.first_steps, self._counting(size), None)
+
+
+def _factors(rates: Sequence[Setting]) -> dict[Setting, float]:
+    return {place: 1 + number / 32 for number, place in enumerate(rates[:16], 1)}
+
+
+def _marked(rates: Sequence[Setting]) -> dict[Setting, Value]:
+    return {place: float(place.value or 0) * factor for place, factor in _factors(rates).items()}
+
+
+def _followed(rates: Sequence[Setting], first: FirstSteps, second: FirstSteps) -> Setting | None:
+    """The place whose factor all of the optimizers' rates have taken."""
+    ratios = [new / old for old, new in zip(first.rates, second.rates, strict=False) if old]
+    for place, factor in _factors(rates).items() if ratios else ():
+        if all(math.isclose(ratio, factor, rel_tol=1e-4) for ratio in ratios):
+            return place
+    return None
 
 
 def _is_another_model(first: FirstSteps, second: FirstSteps, own: int, other: int) -> bool:

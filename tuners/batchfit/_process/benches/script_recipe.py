@@ -45,7 +45,7 @@ class ScriptRecipe:
         found = [own for own in self.named(SIZE) if own.takes_integer] or flags
         return found[0] if len(found) == 1 else None
 
-    def size(self, likely: Setting | None, first: FirstSteps | None) -> Setting:
+    def _size(self, likely: Setting | None, first: FirstSteps | None) -> Setting:
         """`first` are the user's own steps, if they ran."""
         if isinstance(likely, Placeholder):
             return likely
@@ -59,9 +59,11 @@ class ScriptRecipe:
             return likely
         return self._proofs.size(groups, first)
 
-    def find_rest(self, first: FirstSteps | None, wants_rate: bool, wants_count: bool) -> None:
-        """Adds the learning rate and accumulation to the script's settings, if they are found."""
-        script, program = self._script, self._script.program
+    def find(
+        self, likely: Setting | None, first: FirstSteps | None, wants_rate: bool, wants_count: bool
+    ) -> None:
+        """Adds the size to the script's settings, and the others if they are wanted and found."""
+        script, program, proofs = self._script, self._script.program, self._proofs
         is_required = script.is_required(ACCUMULATION)
         rates = self._open(
             LEARNING_RATE, wants_rate, finding.for_rate(program, first.rates if first else ())
@@ -74,10 +76,16 @@ class ScriptRecipe:
         if not counts and self._is_open(ACCUMULATION, is_required):
             counts = list(filter(None, [finding.unwritten_accumulation(program)]))
         rate, count = _only_flag(rates), _only_flag(counts)
+        # A fraction in the place of a whole number could spoil the start that proves the size.
+        can_share = first and not rate and all(type(own.value) is float for own in rates)
+        proofs.rates = rates if can_share else ()
+        script.settings[SIZE] = self._size(likely, first)
+        if proofs.has_tried_rates:
+            rate, rates = proofs.rate, []
         if first is None:
             rate, count = (own[0] if len(own) == 1 else None for own in (rates, counts))
         elif (rates and not rate) or (counts and not count):
-            proven = self._proofs.recipe([] if rate else rates, [] if count else counts, first)
+            proven = proofs.recipe([] if rate else rates, [] if count else counts, first)
             rate, count = rate or proven[0], count or proven[1]
         script.settings |= {
             n: own for n, own in ((LEARNING_RATE, rate), (ACCUMULATION, count)) if own

@@ -125,8 +125,7 @@ class ScriptSurvey:
             self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
         self.first, self._runs.before_next = first, self._time_own_steps
         starts, trains = self._runs.starts, bool(script.trains)
-        script.settings[SIZE] = self.recipe.size(likely, first)
-        self.recipe.find_rest(first, wants_rate and trains, wants_count and trains)
+        self.recipe.find(likely, first, wants_rate and trains, wants_count and trains)
         self._runs.before_next = None
         self.running = self.running if self._runs.starts == starts else None
         own.size = None if given else script.own_count(SIZE)
