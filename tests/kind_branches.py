@@ -24,18 +24,20 @@ from typing import NamedTuple
 
 # Each kind's words, and the paths that are its own without having one of them.
 KINDS = {
-    "script": (r"script", r"scripts|/loops/|/benches/loop|loop_session"),
+    "script": (r"script", r"scripts|/loops/|/benches/loop|loop_session|/rewrites/|/settings/"),
     "generation": (r"generat(e|es|ion|ing)|spent_seconds|shortcut", None),
     "learning": (r"learn(s|ing)(?!_rate)|races?", r"learning|racing"),
     "options": (r"options?|compil(es|ing|e_log)|saves_memory", r"switched|option_tests"),
     "trainer": (r"trainer", r"trainers"),
     "fixed size": (r"fixed_size|one_size", r"repeating"),
 }
-# The same words in other senses: TorchScript and Alembic's scripts; the options of a command, a
+# The same words in other senses: TorchScript and Alembic's scripts; a trainer in a script's text;
+# the options of a command, a
 # mount or a library; a runtime that compiles other frameworks' models; a framework's own tracing.
 _OTHER_SENSES = {
     "script": r"ScriptModule|script\.module",
     "generation": r"can_generate",
+    "trainer": r"calls\.lightning_trainer",
     "options": (
         r"option_strings|param_type_name|options\.(output|snippet|ascii_only|split)|_compiles\(\)"
         r'|\boption\(words|options(\.get\(|\[)"(host|endpoint_override)"'

@@ -23,6 +23,7 @@ _JOBS = {
     "training": {"model.source": "hf:a/b"},
 }
 _VALUES = {
+    "model.settings": {"batch_size": "a.py:N"},
     "model.argv": ["-x"],
     "model.args": {"n": 1},
     "model.generation": {"num_beams": 2},

@@ -8,7 +8,6 @@ import pytest
 
 import batchfit
 from batchfit import Report, Spec, SpecError
-from batchfit_probe.scripts.source import Script
 from made_reports import compared_report, full_report, made_report
 from stand_in_bench import Result, StandInBench
 from support import QUICK_COMMAND, run_command, stand_in
@@ -170,20 +169,6 @@ def test_a_likely_slip_in_python_gets_the_right_hint(arguments, keys, hint):
 def test_a_script_without_the_command_is_told_it():
     done = run_command("train.py")
     assert (done.returncode, "`batchfit tune train.py`" in done.stderr) == (2, True)
-
-
-@pytest.mark.parametrize(
-    ("code", "place"),
-    [
-        ("BATCH_SIZE = 64", "line 2 of train.py sets BATCH_SIZE"),
-        ("def main():\n  bs: int = 8", "line 3 of train.py sets bs"),
-        ("batch_size = int(os.getenv('B', 4))", "line 2 of train.py sets batch_size"),
-        ("batch_size = len(x); batch = 0; b = 1", None),
-    ],
-)
-def test_a_size_in_the_code_is_pointed_at(tmp_path, code, place):
-    (tmp_path / "train.py").write_text(f"import os\n{code}\n")
-    assert Script("train.py", tmp_path).batch_size_constant() == place
 
 
 def test_a_missing_descriptor_is_not_taken_for_a_hub_model():

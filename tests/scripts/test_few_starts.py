@@ -50,7 +50,7 @@ def test_sizes_are_tried_without_a_start_and_the_answer_has_its_own(tune, capfd)
     assert {t.in_place for t in report.trials if t.purpose == "confirm"} == {False}
     assert starts <= 5
     assert "confirming, about " in capfd.readouterr().err
-    assert "Tuning pays off  within the first run" in str(report)
+    assert "within the first run; tuning took" in str(report)
 
 
 def test_a_script_whose_work_follows_its_constant_is_explored_by_real_starts(tune):
@@ -69,7 +69,6 @@ def test_workers_and_precision_are_switched_too_and_a_failed_switch_is_a_real_st
     silent = SCRIPT.replace("socket.socket(", "# ")
     project = written(silent.format(port=0, start=0, work="assert len(x) in (16, BATCH_SIZE)"))
     with project.bench("") as bench:
-        bench.may_switch = True
         bench.load()
         bench.adapted(project.spec(""))
         starts = bench.runs.starts

@@ -22,6 +22,7 @@ class StandInWatcher:
     """Also the framework: programs call `step`, `evaluate` and `Loader`."""
 
     loop_modules, trains, is_inside, accumulates_unseen = (), True, False, False
+    first_rates = ()
 
     def __init__(self):
         self.now, self.held, self.peak, self.updates, self.samples = 0.0, 0, 0, 0, 0

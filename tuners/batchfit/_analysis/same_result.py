@@ -38,7 +38,8 @@ def what_more(best: Recommendation, history: History) -> str | None:
     if history.question.recipe is None:
         return None
     evidence, point = Evidence(Forecast(history, 1.0)), Point.of(best)
-    unproven = [other for other in evidence.forecast.ranking if not evidence.same_result(other)]
+    others = (other for other in evidence.forecast.ranking if evidence.growth(other) >= 1)
+    unproven = [other for other in others if not evidence.same_result(other)]
     least = min(map(evidence.seconds, unproven), default=evidence.seconds(point))
     if evidence.seconds(point) / least < SAME_RESULT.least_gain:
         return None

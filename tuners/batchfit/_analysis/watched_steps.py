@@ -9,6 +9,7 @@ from batchfit._records.recommendation import Loader, Recommendation
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.history import History
+from batchfit._search.option_kinds import changes_loader
 from batchfit._units import format_rate
 from batchfit_probe.protocol.messages import Note
 
@@ -56,7 +57,7 @@ def diagnose_watched(
 
 def _with_own_loader(history: History, point: Point) -> Trial:
     """The longest run of the nearest size."""
-    own = (t for t in history.timed if t.dtype == point.dtype and not Point.of(t).variant.feeds)
+    own = (t for t in history.timed if t.dtype == point.dtype and not changes_loader(Point.of(t)))
     return min(
         own,
         key=lambda t: (abs(t.batch_size - point.batch_size), -sum(b.seconds for b in t.timings)),

@@ -49,8 +49,8 @@ def payback(best: Recommendation, tuning_seconds: float) -> Fact:
     elif gain > 1 and not (before and after):
         when = f"after {format_duration(tuning_seconds / (gain - 1))} of running"
     is_gain = best.verdict == "use" and best.baseline and best.baseline.source != "assumed"
-    took = f"it took {format_duration(tuning_seconds)}"
-    return Fact("Tuning pays off", when if is_gain else None, took, in_summary=True)
+    took = f"tuning took {format_duration(tuning_seconds)}"
+    return Fact("Pays off", when if is_gain else None, took, in_summary=True)
 
 
 def changes(best: Recommendation) -> str:

@@ -43,11 +43,6 @@ class Variant(NamedTuple):
     def saves_memory(self) -> bool:
         return any(OPTIONS[name].saves_memory for name, _ in self.options)
 
-    @property
-    def feeds(self) -> bool:
-        """Whether it changes how the loader reads."""
-        return any(OPTIONS[name].feeds for name, _ in self.options)
-
     def __str__(self) -> str:
         return " + ".join([self.dtype, *option_words(dict(self.options))])
 

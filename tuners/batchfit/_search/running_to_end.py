@@ -10,6 +10,7 @@ from batchfit._search import ending
 from batchfit._search.bench import Point, WholeProgram
 from batchfit._search.forecast import Forecast
 from batchfit._search.objectives import OBJECTIVES
+from batchfit._search.option_kinds import changes_loader
 from batchfit._search.plan import Plan
 from batchfit._search.schedule import TrialRunner
 from batchfit_probe.protocol.messages import Failure
@@ -63,7 +64,7 @@ class WholeRunRunner(TrialRunner):
             )
         self._update(**found._asdict(), reserved_memory_bytes=self._bench.reserved_bytes())
         self._require_memory_within(question.memory_target)
-        if self._point.variant.feeds:
+        if changes_loader(self._point):
             self._require_shorter(found.whole_run)
 
     def _require_shorter(self, run: WholeRun) -> None:

@@ -107,11 +107,9 @@ class DeviceRun:
                 f"{device.id} ({device.name}) has no energy counter that works; that takes "
                 "an NVIDIA GPU from Volta on, or an AMD GPU with amdsmi. Use another objective.",
             )
-        bench.keeps_result = OBJECTIVES[self._objective].keeps_result
-        bench.varies_rate = bench.keeps_result or OBJECTIVES[self._objective].races
         objective = OBJECTIVES[self._objective]
-        is_searching = objective.compares_speed and not objective.races
-        bench.may_switch = is_searching and not self._spec._has_fixed_size()
+        bench.keeps_result, bench.varies_rate = objective.keeps_result, objective.chooses_rate
+        bench.seeks_speed &= objective.compares_speed
         bench.load()
         bench.recall(self._earlier)
 

@@ -20,6 +20,8 @@ _MOST_SKIPPED = 64
 _LEAST_RAGGED_BATCHES = 12
 # A block is lengthened to a whole number of periods, unless one period takes longer than this.
 _LONGEST_PERIOD_SECONDS = 5.0
+# The bursts of a shorter epoch are too uneven for a block of less than all of it.
+_FEW_BURSTS = 4
 # Fewer steps show no period.
 _LEAST_SURVEYED_STEPS = 6
 
@@ -65,6 +67,8 @@ def block(timer: Timer, full: LoopStep, batches: int) -> Goal:
     epoch, size = full.epoch, full.samples / full.batches
     # Workers deliver their batches in bursts.
     burst = max(1, epoch.workers if epoch else 0)
+    if epoch and epoch.workers and epoch.batches and epoch.batches < _FEW_BURSTS * burst:
+        burst = epoch.batches
     batches = burst * math.ceil(batches / burst)
     period = timer.period()
     if sum(step.seconds for step in timer.history[1:][-period:]) > _LONGEST_PERIOD_SECONDS:

@@ -165,7 +165,7 @@ class Watcher(ABC):
         """With `outline`: the id of its loader, and why workers would change its data."""
         return None
 
-    def forbid_workers_on_streams(self, workers: int) -> None:  # noqa: B027
+    def forbid_workers_on_streams(self, workers: int | None) -> None:  # noqa: B027
         """For a start whose loaders were given so many, which may have reached others too."""
 
     def unused_parts(self) -> list[str]:

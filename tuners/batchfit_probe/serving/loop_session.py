@@ -92,8 +92,7 @@ class LoopSession(DeviceSession):
             watcher.losses = Losses(*launch.seeds)
             self._training = WatchedTraining(watcher, watcher.losses, self._run_until)
         watcher.sketch = launch.sketch and StepSketch(launch.sketch)
-        if workers := launch.options.get("workers"):
-            watcher.forbid_workers_on_streams(workers)
+        watcher.forbid_workers_on_streams(launch.options.get("workers") or None)
         self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
         self._options = WatchedOptions(launch.options, name)
         if not launch.reads_flags:

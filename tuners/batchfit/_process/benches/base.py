@@ -51,8 +51,11 @@ class DeviceBench(ABC):
         self.keeps_result = False
         # Whether trials may be given another learning rate.
         self.varies_rate = False
-        # Whether a running program may be handed other batches, and whether this trial's was.
-        self.may_switch = self.is_in_place = False
+        # Whether more than one size is measured, and whether that is for the fastest.
+        self.searches = not has_fixed_size(self.job)
+        self.seeks_speed = self.searches
+        # Whether this trial's program was already running, and was handed other batches.
+        self.is_in_place = False
         # The loader of a program that makes its own.
         self.loader: Loader | None = None
         # Of the latest trial.
@@ -149,6 +152,6 @@ class DeviceBench(ABC):
 
     def _with_host_speed(self, block: Block) -> Block:
         """A regression check and an option's runs allow for it."""
-        is_compared = has_fixed_size(self.job) or self._purpose == "option"
+        is_compared = not self.searches or self._purpose == "option"
         is_wanted = is_compared and self.device.kind == "cpu"
         return replace(block, host_speed=host_speed()) if is_wanted else block

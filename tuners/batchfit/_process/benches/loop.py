@@ -15,25 +15,26 @@ from batchfit._process.benches import size_meaning
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.running_script import RunningScript, Start
 from batchfit._process.benches.script_checks import ScriptChecks
+from batchfit._process.benches.script_dtypes import ScriptDtypes
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_numerics import ScriptNumerics
+from batchfit._process.benches.script_options import ScriptOptions, with_fastest_loader
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.benches.script_to_end import ScriptToEnd
 from batchfit._process.benches.script_training import ScriptTraining
-from batchfit._process.benches.script_variants import ScriptVariants
 from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE
 from batchfit._process.timeouts import timeout
-from batchfit._records.recommendation import OptionResult, Recommendation, SettingChange
+from batchfit._records.recommendation import Recommendation, SettingChange
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Trial
 from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
 from batchfit._search.history import LONG, NO_ROOM
 from batchfit._search.in_place import disagreement
-from batchfit_probe.options import OPTIONS
+from batchfit._search.option_kinds import only_feeding
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
 from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
@@ -73,7 +74,8 @@ class LoopBench(DeviceBench):
         self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
         self._survey = survey = ScriptSurvey(self.script, self.runs, self.job, self._with_workers)
         self._running = RunningScript(self.script, self.runs, survey)
-        self.variants = ScriptVariants(self.script, survey)
+        self.dtypes = ScriptDtypes(self.script, survey)
+        self._options = ScriptOptions(self.script, survey)
         self._numerics = ScriptNumerics(self.script, self.runs, survey, self.job["seed"])
         self.own, self.counting = survey.own, survey.counting
         self.training = ScriptTraining(self.script, self.runs, self.job["seed"])
@@ -86,7 +88,7 @@ class LoopBench(DeviceBench):
             fix = "raise limits.time, or set mode: infer if it does not train"
             raise self.runs.out_of_time(cause, fix) from None
         self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
-        self._checks = ScriptChecks(self.script.settings)
+        self._checks = ScriptChecks(self.script.settings, self._options)
         self._note_survey()
         if self.script.trains is False and self.job["mode"] == "train":
             message = "The script trains nothing, so inference was timed."
@@ -114,11 +116,10 @@ class LoopBench(DeviceBench):
         keys: dict[str, object] = {"mode": "train" if script.trains else "infer"}
         if script.takes_whole_updates and spec.baseline.batch_size:
             keys["baseline.batch_size"] = size = max(1, (size or 1) // self.own.accumulation)
-        keys |= self.variants.dtype_keys(spec, self.device)
-        keys["options"] = self.variants.options(spec)
-        for dtype, cause in self.variants.left_out.items():
-            if dtype not in OPTIONS:
-                self.notes.append(Note("dtype_left_out", f"{dtype} was not tried: {cause}."))
+        keys |= self.dtypes.keys(spec, self.device, self.searches)
+        keys["options"] = self._options.to_try(spec, self.seeks_speed)
+        for dtype, cause in self.dtypes.left_out.items():
+            self.notes.append(Note("dtype_left_out", f"{dtype} was not tried: {cause}."))
         accumulates = script.is_required(ACCUMULATION) and script.trains
         if accumulates and not spec.limits.effective_batch_size:
             if not size:
@@ -145,9 +146,10 @@ class LoopBench(DeviceBench):
         own_size = self.job["baseline"]["batch_size"] or self.own.size or point.batch_size
         # A larger batch's last test is the real command, and may go on as its confirmation.
         is_last = bool(test.repeat and point.batch_size != own_size and not test.judging_samples)
-        yield from self.training.test(point, learning_rate, test, counting, own_size, is_last)
+        fed = with_fastest_loader(point, self._trials)
+        yield from self.training.test(fed, learning_rate, test, counting, own_size, is_last)
         if is_last:
-            self._running.note(Start(point, test.accumulation_steps, None, is_fresh=True))
+            self._running.note(Start(fed, test.accumulation_steps, None, is_fresh=True))
         else:
             self.close()
 
@@ -177,14 +179,14 @@ class LoopBench(DeviceBench):
             command=self.command(*answer),
             patch=self.script.patch(*answer),
             changes=self._changes(*answer),
-            option_results=self._option_results(best.option_results),
+            option_results=self._options.results(best.option_results, self.job["options"]),
         )
         if ACCUMULATION not in self.script.settings:
             accumulation = self._batches_per_update.get(size, self.own.accumulation)
         return best._replace(accumulation_steps=accumulation)
 
     def why_no_workers(self) -> str | None:
-        return self.variants.left_out.get("workers")
+        return self._options.left_out.get("workers")
 
     def epoch_samples(self, dataset_size: int | None) -> int | None:
         """With several loaders, an epoch need not be one pass over the counted one's data."""
@@ -261,18 +263,6 @@ class LoopBench(DeviceBench):
         )
         return [change for change in changes if change.before != change.after]
 
-    def _option_results(self, results: list[OptionResult]) -> list[OptionResult]:
-        """With those that could not be written, and without the loader's that nobody asked for."""
-        left_out = (
-            (name, cause) for name, cause in self.variants.left_out.items() if name in OPTIONS
-        )
-        results = [
-            *results,
-            *(OptionResult(name=n, outcome="skipped", message=m) for n, m in left_out),
-        ]
-        asked = self.job["options"]
-        return [r for r in results if r.value or r.name in asked or not OPTIONS[r.name].feeds]
-
     def _with_workers(self, block: Block) -> Block:
         if self.device.shares_host_memory:
             self.session.watchdog.read_workers()
@@ -292,14 +282,14 @@ class LoopBench(DeviceBench):
             self._running.note(Start(point, own.accumulation, latest, is_untouched=is_untouched))
         is_plain = meaning == size_meaning.Meaning(0) and not self.script.takes_whole_updates
         can_switch = is_own and is_plain and first.can_switch and own.loader is not None
-        self._running.may_switch = can_switch and self.may_switch
+        self._running.may_switch = can_switch and self.seeks_speed
 
     def _first_steps(self, point: Point, accumulation: int, purpose: Purpose) -> FirstSteps:
         """From the running script if it can serve, and else from a new start."""
         survey, self._timed = self._survey, None
         blocks, survey.blocks = survey.blocks, []
         is_own = point.batch_size == self.own.size and not self._changes(point, accumulation, None)
-        if blocks and is_own and survey.first and self.session.is_running and self.may_switch:
+        if blocks and is_own and survey.first and self.session.is_running and self.seeks_speed:
             self._timed = blocks
             return survey.first
         self._require_time_for(point)
@@ -328,7 +318,7 @@ class LoopBench(DeviceBench):
         if meaning and not meaning.holds(first, point.batch_size):
             cause = f"the script's batches held {meaning.seen(first)}, not {point.batch_size}"
             raise Failure("unsupported", cause)
-        self._checks.require(first, point._replace(options=()), accumulation)
+        self._checks.require(first, only_feeding(point), accumulation)
 
     def _require_time_for(self, point: Point) -> None:
         size = point.batch_size

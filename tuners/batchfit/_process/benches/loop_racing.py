@@ -40,8 +40,8 @@ class LoopRacing:
             raise missing(LEARNING_RATE, script.program, {})
         dtype = spec.baseline.dtype or (AS_IS if spec.dtypes == "auto" else spec.dtypes[0])
         if not script.is_placeholder(DTYPE):
-            bench.variants.dtype_keys(Spec.load(spec, {"dtypes": [dtype]}), bench.device)
-            if cause := bench.variants.left_out.get(dtype):
+            bench.dtypes.keys(Spec.load(spec, {"dtypes": [dtype]}), bench.device, searches=False)
+            if cause := bench.dtypes.left_out.get(dtype):
                 raise refusal("unsupported", f"the script cannot be given {dtype}: {cause}")
         else:
             named = spec.dtypes[0] if spec.dtypes != "auto" else bench.own.dtype

@@ -11,8 +11,8 @@ from batchfit._process.rewrites.precision import MIXED
 from batchfit._process.settings.base import AS_IS, DTYPE
 from batchfit._records.trial import NO_ROOM, Purpose
 from batchfit._search.bench import Point
+from batchfit._search.option_kinds import changes_loader, only_computing, only_feeding
 from batchfit_probe.loops.switching import Switch
-from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.scripts.messages import FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
@@ -69,7 +69,7 @@ class RunningScript:
         if not (start and self._can_switch(start, point, accumulation, purpose)):
             return None
         start.is_untouched, size = False, point.batch_size
-        loader = {name: value for name, value in point.options if OPTIONS[name].feeds}
+        loader = dict(only_feeding(point).options)
         own = self._survey.own.loader
         assert own is not None
         switch = Switch(
@@ -106,21 +106,18 @@ class RunningScript:
 
     def _can_switch(self, start: Start, point: Point, accumulation: int, purpose: Purpose) -> bool:
         before, size = start.point, self._survey.dataset_size
-        computing = [
-            [pair for pair in p.options if not OPTIONS[pair[0]].feeds] for p in (before, point)
-        ]
         is_open = before.dtype == AS_IS and not self._script.is_placeholder(DTYPE)
         can_cast = is_open and point.dtype in MIXED and point.dtype not in self._failed_dtypes
         # What is compared with a long run must not be made to hold two sets of workers.
-        is_plain = purpose != "comparison" or not (before.options or point.options)
+        is_plain = purpose != "comparison" or not any(map(changes_loader, (before, point)))
         return (
             self.may_switch
             and purpose in _IN_PLACE
             and bool(start.first and start.first.can_switch)
             and start.accumulation == accumulation
             and (point.dtype == before.dtype or (can_cast and purpose != "comparison"))
-            and computing[0] == computing[1]
-            and not point.variant.compiles
+            and only_computing(point) == Point(*point[:2])
+            and only_computing(before) == Point(*before[:2])
             and is_plain
             and point.batch_size <= (size or point.batch_size)
         )

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from batchfit._process.benches.script_options import ScriptOptions
 from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, Setting
 from batchfit._process.settings.placeholders import Placeholder
 from batchfit._search.bench import Point
-from batchfit_probe.options import OPTIONS
-from batchfit_probe.options.base import does_not_apply
 from batchfit_probe.protocol.messages import Failure, refusal
 from batchfit_probe.scripts.messages import FirstSteps
 
@@ -16,27 +15,16 @@ from batchfit_probe.scripts.messages import FirstSteps
 class ScriptChecks:
     """For all but the batch size, whose `Meaning` has to be found first."""
 
-    def __init__(self, settings: Mapping[str, Setting]) -> None:
+    def __init__(self, settings: Mapping[str, Setting], options: ScriptOptions) -> None:
         self._settings = settings
-        self._always_on: set[str] = set()
+        self._options = options
 
     def require(self, first: FirstSteps, point: Point, accumulation: int) -> None:
         if point.dtype != AS_IS:
             self._require_dtype(first, point.dtype)
         if ACCUMULATION in self._settings and first.trains:
             self._require_accumulation(first, accumulation)
-        self._require_options(first, dict(point.options))
-
-    def _require_options(self, first: FirstSteps, on: Mapping[str, bool | int]) -> None:
-        # Whether a compiled model saves memory cannot be seen.
-        self._always_on |= {n for n in first.options if n not in on and not OPTIONS[n].saves_memory}
-        for name in on:
-            place = self._settings[name].where
-            if name in self._always_on:
-                raise does_not_apply(f"the script uses it also when {place} is off")
-            if name not in first.options:
-                cause = OPTIONS[name].without_effect
-                raise Failure("unsupported", f"{place} took no effect: {cause}")
+        self._options.require(first, dict(point.options))
 
     def _require_dtype(self, first: FirstSteps, dtype: str) -> None:
         ran, setting = first.dtype or AS_IS, self._settings.get(DTYPE)

@@ -33,6 +33,7 @@ from batchfit._process.sources.text import Value
 from batchfit._records.recommendation import SettingChange
 from batchfit._records.whole_run import CountUnit
 from batchfit._search.bench import Point
+from batchfit._search.option_kinds import only_computing, only_feeding
 from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.job import Job
@@ -134,11 +135,10 @@ class ScriptLauncher:
         raise refusal("no_flag", f"the script shows no learning rate of its own; {fix}")
 
     def at(self, point: Point, accumulation: int) -> Launch:
-        computes = {name for name, _ in point.options if not OPTIONS[name].feeds}
         return replace(
             self._launch(self._lengthened(self._invocation(point, accumulation, None)), point),
             is_brief=self.is_brief and not self._lengths(),
-            checks_loss=bool(computes) or point.dtype != AS_IS,
+            checks_loss=only_computing(point) != Point(point.batch_size, AS_IS),
             options=dict.fromkeys(self.options, False) | dict(point.options),
         )
 
@@ -263,7 +263,7 @@ class ScriptLauncher:
         return Launch(
             list(map(unescaped, start.argv)),
             self.trains,
-            options={n: v for n, v in (point.options if point else ()) if OPTIONS[n].feeds},
+            options=dict(only_feeding(point).options) if point else {},
             files={n: new.decode("latin-1") for n, new in files.patched(start.edits).items()},
         )
 

@@ -10,9 +10,9 @@ from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.settings.base import AS_IS, DTYPE
 from batchfit._search.bench import Point
+from batchfit._search.option_kinds import only_computing
 from batchfit_probe.loops.sketching import SketchedStep, SketchPlan
 from batchfit_probe.numerics import agreement
-from batchfit_probe.options import OPTIONS
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.loop_session import LoopSession
 
@@ -28,13 +28,11 @@ class ScriptNumerics:
     def check(self, point: Point, reference_size: int) -> None:
         """Raises a `numerics` Failure. Workers are left out: they draw other random numbers."""
         own = self._survey.own.dtype
-        options = tuple(pair for pair in point.options if not OPTIONS[pair[0]].feeds)
         is_lower = agreement.has_reference(point.dtype, False) and point.dtype != own
-        if not (is_lower or options):
-            return
-        ours = Point(min(point.batch_size, reference_size), point.dtype, options)
+        ours = only_computing(point)._replace(batch_size=min(point.batch_size, reference_size))
         full = "fp32" if self._script.is_placeholder(DTYPE) else AS_IS
-        plain = Point(ours.batch_size, full if is_lower else point.dtype)
+        if ours == (plain := Point(ours.batch_size, full if is_lower else point.dtype)):
+            return
         found = self._sketch(ours, SketchPlan())
         if broken := [
             name for name, values in found.values.items() if any(map(math.isnan, values))
@@ -44,7 +42,7 @@ class ScriptNumerics:
         standard = agreement.against_fp32(
             (own if point.dtype == AS_IS else point.dtype) or AS_IS, False
         )
-        if options:
+        if ours.variant != ours.variant.plain:
             standard = standard._replace(subject=f"{ours.variant} differs from the plain script")
         noisy = SketchPlan(found.step, standard.rounding)
         standard.require(

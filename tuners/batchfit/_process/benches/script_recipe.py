@@ -52,10 +52,12 @@ class ScriptRecipe:
         if named := self.named(SIZE):
             return self._proofs.size([[own for own in named if own.takes_integer]], first)
         groups = finding.for_size(self._script.program, first)
-        # A file that holds the size that was seen may override the flag.
+        # A file may override the flag, if it holds the size that was seen.
         in_files = (own for group in groups for own in group if not own.is_argument)
         rivals = by_name.batch_candidates(in_files, self._script.program.trains)
-        if likely and not any(first and own.value == first.batch_size for own in rivals):
+        is_seen = first and likely and likely.value in (*first.lengths, *first.totals)
+        seen = likely.value if likely and is_seen else first.batch_size if first else None
+        if likely and not any(seen and own.value == seen for own in rivals):
             return likely
         return self._proofs.size(groups, first)
 

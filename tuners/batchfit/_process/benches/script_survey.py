@@ -29,6 +29,7 @@ from batchfit_probe.serving.loop_session import LoopSession
 # The shares of the job's time that one of the user's steps may take, and looking for work that
 # comes every few steps; and the most seconds for the second.
 _SLOW_SHARE, _LOOKING_SHARE, _LOOKING_SECONDS = 0.2, 0.1, 4.0
+UNSEEN = "your own batch size did not run, so the lines to change were not seen"
 _SPARE_BATCHES = 64
 _TIMING_SECONDS = 1.2
 _SIZE_MAY_HELP = (*NO_ROOM, "unsupported", POSSIBLY_OOM, "size_limit", "timeout")

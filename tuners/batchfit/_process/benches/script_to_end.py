@@ -16,7 +16,7 @@ from batchfit._process.settings.base import AS_IS
 from batchfit._process.timeouts import timeout
 from batchfit._records.trial import Trial
 from batchfit._records.whole_run import WholeRun
-from batchfit._search.bench import Point, RunToEnd
+from batchfit._search.bench import Point, RunToEnd, Variant
 from batchfit_probe.fast_forward.messages import OUT_OF_TIME, FastForwardPlan, RunSummary
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.loop_session import LoopSession
@@ -59,7 +59,7 @@ class ScriptToEnd:
         # A probe that is not forked has made its imports before the script's clock began, too.
         imports = bench.session.launcher.import_seconds or bench.abilities.fresh_start_seconds
         has_failed = "end" not in summary.covers and OUT_OF_TIME not in summary.unreached[0]
-        is_changed = bool(point.options) or point.dtype not in (AS_IS, own.dtype)
+        is_changed = point.variant not in (Variant(AS_IS), Variant(own.dtype or AS_IS))
         found, peak = to_end.recorded(bench, summary, imports)
         found = self._with_exit(found, point)
         bench.close()

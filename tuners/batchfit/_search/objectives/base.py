@@ -24,6 +24,8 @@ class Objective(ABC):
     races = False
     # Whether the answer must be shown to learn as the user's own setting does.
     keeps_result = False
+    # Whether the answer may have another learning rate.
+    chooses_rate = False
     # Follows the setting in the answer's sentence.
     remark = ""
 

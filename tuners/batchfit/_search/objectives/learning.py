@@ -14,7 +14,7 @@ from batchfit._search.racing_policy import RACE
 class LearningObjective(Objective):
     """Measures the baseline times powers of two, up to the plateau or a limit."""
 
-    races = True
+    races = chooses_rate = True
 
     def value(self, trial: Trial) -> float | None:
         return trial.samples_per_second

@@ -16,7 +16,7 @@ from batchfit._search.same_result.evidence import Evidence
 class TrainingTime(Throughput):
     """The search for throughput, among the settings that `same_result` has proven."""
 
-    keeps_result = True
+    keeps_result = chooses_rate = True
 
     def explore(self, forecast: Forecast) -> list[Point]:
         """Not what could never be proven. One larger size still shows what that would gain."""

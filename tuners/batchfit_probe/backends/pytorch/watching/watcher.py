@@ -156,7 +156,7 @@ class TorchWatcher(Watcher):
     def dataset_of(self, epoch: Epoch) -> tuple[int, str | None] | None:
         return self._loaders.datasets.found.get(epoch.loader) if self._loaders.datasets else None
 
-    def forbid_workers_on_streams(self, workers: int) -> None:
+    def forbid_workers_on_streams(self, workers: int | None) -> None:
         self._given_workers = workers
 
     def unused_parts(self) -> list[str]:
