@@ -57,7 +57,7 @@ def test_the_run_is_taken_to_its_end(project_of, script, argv):
 @pytest.mark.parametrize(("script", "style"), [(TAPE, "graph"), (ON_TORCH, "fit")])
 def test_the_first_steps_change_nothing_and_later_ones_learn(project_of, script, style):
     with project_of(*script).bench(f"--style {style}") as bench:
-        bench.keeps_result = True
+        bench.keeps_result = bench.varies_rate = True
         bench.load()
         own, traded = (
             next(

@@ -80,7 +80,7 @@ def test_a_trade_keeps_the_gradient_unless_samples_are_coupled(
     project_of, kind, keeps_gradient, factor
 ):
     with project_of("learner.py").bench(["--grad-accum", "4", "--kind", kind]) as bench:
-        bench.keeps_result = True
+        bench.keeps_result = bench.varies_rate = True
         bench.load()
         own, traded = (
             next(
@@ -105,7 +105,7 @@ def test_in_batch_negatives_are_judged_on_batches_of_the_own_size(project_of):
     """At a rate of next to nothing, so that the weights stay those of the start."""
     test = TrainingTest(start_samples=256, planned_samples=768, judging_samples=1024)
     with project_of("learner.py").bench(["--kind", "negatives", "--rows", "1536"]) as bench:
-        bench.keeps_result = True
+        bench.keeps_result = bench.varies_rate = True
         bench.load()
         own, larger = ([*bench.test_training(Point(n, "as-is"), 1e-9, test)][-1] for n in (16, 64))
     assert larger.start_loss > 1.3 * own.start_loss
