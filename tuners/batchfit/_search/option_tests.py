@@ -124,6 +124,8 @@ def _judged(
 ) -> OptionTest:
     tried, policy, margin = ours[0].tried, question.policy, math.log1p(question.tolerance)
     assert tried is not None
+    if OPTIONS[tried.name].feeds and "workers" in tried.options:
+        margin = max(margin, policy.more_feeding_gain)
     unjudged = OptionTest(tried, ours, (), None, math.inf, margin)
     passed = [run for run in option_runs if run.status == "ok" and run.timings]
     recent = (run for run in passed if run.number >= ours[0].number - policy.option_recent_trials)

@@ -94,7 +94,8 @@ def _going_on(forecast: Forecast, test: OptionTest) -> Plan | None:
         )
     if latest.tried and (not test.theirs or test.is_unclear or len(test.ours) > 1):
         return Plan("option", [rival]) if forecast.affordable(rival) else None
-    has_runs_left = len(test.ours) < forecast.policy.option_runs[point.variant.compiles]
+    is_brief = point.variant.compiles or OPTIONS[name].feeds
+    has_runs_left = len(test.ours) < forecast.policy.option_runs[is_brief]
     if test.is_unclear and has_runs_left and _has_time(forecast, point, rival):
         return _try(name, point, rival)
     return None
@@ -105,7 +106,8 @@ def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
     history, question = forecast.history, forecast.question
     feeding = [name for name in question.option_values if OPTIONS[name].feeds]
     for dtype in dict.fromkeys(point.dtype for point in forecast.ranking if feeding):
-        yield from _tries(forecast, feeding, [dtype])
+        if dtype not in question.emulated or dtype == question.baseline.dtype:
+            yield from _tries(forecast, feeding, [dtype])
     # The others stay with the dtype that they began on, unless that has dropped out.
     tests = (test for test in history.option_tests if test.tried.name not in feeding)
     begun = [test.variant.dtype for test in tests if history.can_answer(test.rival)][-1:]

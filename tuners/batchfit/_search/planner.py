@@ -46,7 +46,7 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     has_failed = any(t.purpose == "confirm" and t.status != "ok" for t in long_runs)
     is_open = not long_runs or (has_failed and not history.has_confirmed)
     if is_open and len(history.current) < forecast.policy.max_trials:
-        wanted = explore(forecast)
+        wanted = [] if _has_explored_in_place(history) else explore(forecast)
         points = [point for point in wanted if forecast.affordable(point)]
         if option_run := options.next_option_run(forecast, is_settled=not points):
             return option_run
@@ -80,6 +80,14 @@ def _is_exploring_in_place(forecast: Forecast) -> bool:
     is_early = forecast.remaining > (1 - _EXPLORING_SHARE) * question.deadline
     is_running = all(trial.in_place and trial.status in PASSED for trial in trials[1:])
     return question.abilities.switches_in_place and is_running and is_early
+
+
+def _has_explored_in_place(history: History) -> bool:
+    """Then more sizes are not worth a start each, unless a failure has changed the picture."""
+    own = [trial for trial in history.trials if not trial.resumed]
+    has_ended = any(trial.purpose == "whole_run" for trial in own)
+    is_unchanged = all(t.status in PASSED for t in own if t.purpose != "training_test")
+    return has_ended and is_unchanged and any(trial.in_place for trial in own)
 
 
 def _attempts(history: History, test: Plan) -> int:

@@ -147,6 +147,8 @@ class SearchPolicy:
     """A loader's options are tried where the steps wait for it for this share of their time..."""
     least_wait_seconds: float = 0.001
     """...and this long for each batch, since taking one from a worker costs half of that."""
+    more_feeding_gain: float = 0.07
+    """What still more workers, or a longer queue, must gain."""
     most_waiting: float = 0.5
     """Workers that are waited for longer cannot keep up, however far they may read ahead."""
     option_seconds: tuple[float, float] = (0.6, 3.0)
@@ -158,7 +160,7 @@ class SearchPolicy:
     option_recent_trials: int = 3
     """A run without it counts if it came at most this many trials before the first with it."""
     option_runs: tuple[int, int] = (6, 2)
-    """The most runs of an option while that is unclear, and of one that compiles."""
+    """The most runs of an option while that is unclear, and of one that compiles or is a loader's."""
     option_drift: tuple[float, int] = (0.6, 2)
     """How runs differ, as a multiple of one step's noise, and how many repeats that counts for."""
     unknown_compile_seconds: float = 30
