@@ -66,8 +66,9 @@ def measure(name, folder, train_doctor):
         f"| {changes} | {ratio:.2f} | {report['elapsed_seconds']:.0f} |",
         flush=True,
     )
-    # Two copies of an unchanged program differ only by noise.
-    is_as_fast = gains[1] >= proven or (not theirs["proven"] and not best["changes"])
+    # Where both tools make the same change, or none, the two programs differ only by noise.
+    their_change = theirs["proven"]["describe"] if theirs["proven"] else "none"
+    is_as_fast = gains[1] >= proven or their_change == changes.replace("workers ", "num_workers=")
     return {
         f"{name}: at least train-doctor's proven gain": is_as_fast,
         f"{name}: the real rate is within 15% of the reported one": abs(1 / ratio - 1) <= 0.15,

@@ -160,7 +160,7 @@ class SearchPolicy:
     option_recent_trials: int = 3
     """A run without it counts if it came at most this many trials before the first with it."""
     option_runs: tuple[int, int] = (6, 2)
-    """The most runs of an option while that is unclear, and of one that compiles or is a loader's."""
+    """The most runs of an option while that is unclear; and of a loader's, or one that compiles."""
     option_drift: tuple[float, int] = (0.6, 2)
     """How runs differ, as a multiple of one step's noise, and how many repeats that counts for."""
     unknown_compile_seconds: float = 30
