@@ -19,6 +19,7 @@ from batchfit._search.plan import Plan
 
 # Of the time, for exploring before the run to the end.
 _EXPLORING_SHARE = 0.4
+_ALL_WAITING = 0.93
 
 
 def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan | StopReason:
@@ -47,6 +48,7 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     is_open = not long_runs or (has_failed and not history.has_confirmed)
     if is_open and len(history.current) < forecast.policy.max_trials:
         wanted = [] if _has_explored_in_place(history) else explore(forecast)
+        wanted = [point for point in wanted if not _only_waits_longer(forecast, point)]
         points = [point for point in wanted if forecast.affordable(point)]
         if option_run := options.next_option_run(forecast, is_settled=not points):
             return option_run
@@ -80,6 +82,17 @@ def _is_exploring_in_place(forecast: Forecast) -> bool:
     is_early = forecast.remaining > (1 - _EXPLORING_SHARE) * question.deadline
     is_running = all(trial.in_place and trial.status in PASSED for trial in trials[1:])
     return question.abilities.switches_in_place and is_running and is_early
+
+
+def _only_waits_longer(forecast: Forecast, point: Point) -> bool:
+    """Where a script's steps do little but wait for their loader, a larger batch gains nothing."""
+    if not OBJECTIVES[forecast.question.objective].compares_speed:
+        return False
+    own = forecast.history.variants[point.variant].timed
+    smaller = [trial for trial in own if trial.batch_size < point.batch_size]
+    timings = max(smaller, key=lambda trial: trial.batch_size).timings if smaller else ()
+    waited, seconds = sum(t.wait_seconds or 0 for t in timings), sum(t.seconds for t in timings)
+    return waited > _ALL_WAITING * seconds
 
 
 def _has_explored_in_place(history: History) -> bool:

@@ -61,7 +61,8 @@ class RunningScript:
             return None
         start.is_untouched = purpose == "search" and start.is_fresh
         counting = self._survey.counting(point.batch_size, accumulation)
-        return start.first or self._runs.call(LoopSession.first_steps, counting, None)
+        start.first = start.first or self._runs.call(LoopSession.first_steps, counting, None)
+        return start.first
 
     def switched(self, point: Point, accumulation: int, purpose: Purpose) -> FirstSteps | None:
         """None if the trial needs a start of its own."""
