@@ -69,6 +69,7 @@ def test_workers_and_precision_are_switched_too_and_a_failed_switch_is_a_real_st
     silent = SCRIPT.replace("socket.socket(", "# ")
     project = written(silent.format(port=0, start=0, work="assert len(x) in (16, BATCH_SIZE)"))
     with project.bench("") as bench:
+        bench.seeks_speed = True
         bench.load()
         bench.adapted(project.spec(""))
         starts = bench.runs.starts

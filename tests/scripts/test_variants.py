@@ -55,7 +55,9 @@ def loop(init="pass", read="pass", forward="pass", after="pass", rows=800, epoch
 
 
 def prepared(bench, project, **keys):
+    """Its trials are real starts, and its loader gets options as in a search for speed."""
     bench.load()
+    bench.seeks_speed = True
     return bench.adapted(project.spec("", **keys))
 
 

@@ -171,7 +171,7 @@ def halved():
 
 
 def ignoring():
-    train(batches(DataLoader(data, 16)))
+    train(batches(DataLoader(data, len(data) // 256)))
 
 
 def validating():

@@ -109,7 +109,7 @@ class DeviceRun:
             )
         objective = OBJECTIVES[self._objective]
         bench.keeps_result, bench.varies_rate = objective.keeps_result, objective.chooses_rate
-        bench.seeks_speed &= objective.compares_speed
+        bench.seeks_speed = bench.searches and objective.compares_speed
         bench.load()
         bench.recall(self._earlier)
 

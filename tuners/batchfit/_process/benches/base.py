@@ -53,7 +53,7 @@ class DeviceBench(ABC):
         self.varies_rate = False
         # Whether more than one size is measured, and whether that is for the fastest.
         self.searches = not has_fixed_size(self.job)
-        self.seeks_speed = self.searches
+        self.seeks_speed = False
         # Whether this trial's program was already running, and was handed other batches.
         self.is_in_place = False
         # The loader of a program that makes its own.

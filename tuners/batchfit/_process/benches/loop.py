@@ -207,7 +207,7 @@ class LoopBench(DeviceBench):
             self.startup_seconds or self.abilities.restart_seconds
         )
         self._is_metered = purpose in LONG or self.meters_every_trial
-        if not self.is_in_place:
+        if not (self.is_in_place and self.model):
             self._describe(is_final=purpose == "confirm")
         if self.device.shares_host_memory:
             self.session.watchdog.read_workers()
