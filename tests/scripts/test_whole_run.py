@@ -120,7 +120,7 @@ def test_the_default_answer_trains_as_good_a_model_on_the_same_samples():
         "training_time",
         "use",
         "measured",
-    )
+    ), trials_csv(report.spec, report.trials, report)
     growth = best.batch_size // 16
     assert {change.where: change.after for change in best.changes} == {
         "--batch-size": best.batch_size,

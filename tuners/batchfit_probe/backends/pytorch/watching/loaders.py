@@ -176,14 +176,11 @@ class LoaderHooks:
         return first
 
     def prepare_substitute(self, epoch: Epoch) -> bool:
-        if self.substitute is None:
-            loaders = (
-                own.loader()
-                for own in list(self._open.values())
-                if own.epoch.loader == epoch.loader
-            )
-            own = next((loader for loader in loaders if loader is not None), None)
-            self.substitute = Substitute(own) if own is not None and is_replaceable(own) else None
+        """Not where several loaders are being read, whose sizes may follow one setting."""
+        loaders = {own.epoch.loader: own.loader() for own in list(self._open.values())}
+        own = loaders.get(epoch.loader) if len(loaders) == 1 else None
+        if self.substitute is None and own is not None and is_replaceable(own):
+            self.substitute = Substitute(own)
         return self.substitute is not None
 
     def skip(self, epoch: Epoch, count: int) -> None:
