@@ -10,16 +10,12 @@ import math
 from collections.abc import Callable
 
 from batchfit._records.trial import StopReason
-from batchfit._search import ending, options, running_to_end
+from batchfit._search import ending, options, running_to_end, script_exploring
 from batchfit._search.bench import Point, Variant
 from batchfit._search.forecast import Forecast
-from batchfit._search.history import LONG, PASSED, History
+from batchfit._search.history import LONG, History
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
-
-# Of the time, for exploring before the run to the end.
-_EXPLORING_SHARE = 0.4
-_ALL_WAITING = 0.93
 
 
 def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan | StopReason:
@@ -29,7 +25,7 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     if history.is_broken:
         return "converged"
     first = running_to_end.first_run(forecast)
-    if first and not _is_exploring_in_place(forecast):
+    if first and not script_exploring.is_in_first_start(forecast):
         return first
     openings = list(filter(None, (_opening(history, variant) for variant in _in_order(history))))
     has_time = not forecast.ranking or forecast.affordable(min(forecast.ranking))
@@ -47,8 +43,7 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     has_failed = any(t.purpose == "confirm" and t.status != "ok" for t in long_runs)
     is_open = not long_runs or (has_failed and not history.has_confirmed)
     if is_open and len(history.current) < forecast.policy.max_trials:
-        wanted = [] if _has_explored_in_place(history) else explore(forecast)
-        wanted = [point for point in wanted if not _only_waits_longer(forecast, point)]
+        wanted = script_exploring.amended(forecast, explore)
         points = [point for point in wanted if forecast.affordable(point)]
         if option_run := options.next_option_run(forecast, is_settled=not points):
             return option_run
@@ -74,33 +69,6 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
     is_unfinished |= ending.lacks_long_runs(forecast)
     is_cut_short |= any(trial.hurried for trial in history.current)
     return "time_limit" if is_cut_short or (question.confirm and is_unfinished) else "converged"
-
-
-def _is_exploring_in_place(forecast: Forecast) -> bool:
-    """The run to the end needs a start of its own, so it waits while the first one is of use."""
-    trials, question = forecast.history.trials, forecast.question
-    is_early = forecast.remaining > (1 - _EXPLORING_SHARE) * question.deadline
-    is_running = all(trial.in_place and trial.status in PASSED for trial in trials[1:])
-    return question.abilities.switches_in_place and is_running and is_early
-
-
-def _only_waits_longer(forecast: Forecast, point: Point) -> bool:
-    """Where a script's steps do little but wait for their loader, a larger batch gains nothing."""
-    if not OBJECTIVES[forecast.question.objective].compares_speed:
-        return False
-    own = forecast.history.variants[point.variant].timed
-    smaller = [trial for trial in own if trial.batch_size < point.batch_size]
-    timings = max(smaller, key=lambda trial: trial.batch_size).timings if smaller else ()
-    waited, seconds = sum(t.wait_seconds or 0 for t in timings), sum(t.seconds for t in timings)
-    return waited > _ALL_WAITING * seconds
-
-
-def _has_explored_in_place(history: History) -> bool:
-    """Then more sizes are not worth a start each, unless a failure has changed the picture."""
-    own = [trial for trial in history.trials if not trial.resumed]
-    has_ended = any(trial.purpose == "whole_run" for trial in own)
-    is_unchanged = all(t.status in PASSED for t in own if t.purpose != "training_test")
-    return has_ended and is_unchanged and any(trial.in_place for trial in own)
 
 
 def _attempts(history: History, test: Plan) -> int:
