@@ -1,5 +1,6 @@
 """Whole jobs on a script: from the command line, from Python and through a service."""
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -81,6 +82,27 @@ def test_the_memory_budget_binds(root):
     assert (report.trials[0].batch_size, report.trials[0].status) == (32, "over_budget")
     assert (best.batch_size in (8, 16), best.confirmed) == (True, True)
     assert best.batch_size * 32 * MIB < best.peak_memory_bytes <= 0.9 * limits["memory"]
+
+
+def test_a_service_gives_a_notebook_a_patch_that_is_looked_up_resumed_and_applied(tmp_path):
+    (root := tmp_path / "project").mkdir()
+    cell = """!pip install torch
+import torch
+model, size = torch.nn.Linear(4, 1), 8
+for x in torch.utils.data.DataLoader(torch.randn(99999, 4), size):
+    model(x).sum().backward()
+"""
+    notebook = {"cells": [{"cell_type": "code", "source": cell.splitlines(keepends=True)}]}
+    (root / "train.ipynb").write_text(json.dumps(notebook, indent=1))
+    asked = {"model": "script:train.ipynb", "objective": "largest", "dtypes": ["as-is"]}
+    asked["limits"] = {"min_batch_size": 16, "max_batch_size": 16}
+    with serving(tmp_path / "home", "--allow-code", root) as service:
+        report = service.client.submit(asked).wait(120)
+        patch = report.recommendation.patch
+        assert '+    "model, size = torch.nn.Linear(4, 1), 16\\n",' in patch
+        assert service.client.lookup(asked, accept_busy=True).patch == patch
+    assert batchfit.tune(resume=report).recommendation.patch == patch
+    assert report.apply().files == [root / "train.ipynb"]
 
 
 def test_a_service_runs_it_and_a_lookup_follows_its_files_and_arguments(root, tmp_path):

@@ -36,8 +36,10 @@ def outlook(forecast: Forecast, plan: Plan) -> Outlook:
         tests = [trial.elapsed_seconds for trial in history.trials if trial.training_test]
         run = history.whole_runs.own and history.whole_runs.own.whole_run
         guess = SAME_RESULT.time_share * question.deadline
-        if run and run.total_samples and question.baseline.variant in forecast.curves:
-            whole = run.total_samples * forecast.step_seconds(question.baseline)
+        assumed = SAME_RESULT.assumed_epochs * (question.dataset_size or 0)
+        samples = (run and run.total_samples) or assumed
+        if samples and question.baseline.variant in forecast.curves:
+            whole = samples * forecast.step_seconds(question.baseline)
             guess = min(guess, SAME_RESULT.run_share * whole / question.baseline.batch_size)
         each = sum(tests) / len(tests) if tests else guess / 2 + forecast.costs.new_probe
         seconds += each * max(1, _USUAL_TESTS - len(tests)) * bool(question.recipe)
