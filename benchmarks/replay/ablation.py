@@ -24,6 +24,8 @@ RULES = {
     "find a cliff's edge": {"cliff_drop": math.inf},
     "repeat points": {"max_visits": 1},
     "least price of a trial": {"least_trial_share": 0},
+    "higher price below the leader": {"inner_price_factor": 1},
+    "stop at a power of two": {"power_gap": 1},
     "cheap second block": {"cheap_block_share": 0},
     "repeat a surprising block": {"surprise": math.inf},
     "pruning": {"pruning_sigmas": math.inf},

@@ -18,11 +18,11 @@ def _long_runs(result):
     return [trial.batch_size for trial in result.trials if trial.purpose in long]
 
 
-def test_the_baseline_runs_on_both_sides_of_the_confirmation_so_a_steady_drift_cancels():
-    result = Result(StandInBench(slowdown=lambda clock: 1 + clock / 100), **_today(8))
+def test_an_unclear_gain_gets_a_baseline_on_both_sides_so_a_steady_drift_cancels():
+    result = Result(StandInBench(slowdown=lambda clock: 1 + clock / 100), **_today(128))
     best = result.best
-    assert _long_runs(result)[:3] == [8, best.batch_size, 8]
-    truth = best.batch_size / saturating(best.batch_size, "") / (8 / saturating(8, ""))
+    assert _long_runs(result)[:3] == [128, best.batch_size, 128]
+    truth = best.batch_size / saturating(best.batch_size, "") / (128 / saturating(128, ""))
     assert best.speedup == pytest.approx(truth, rel=0.02)
     assert best.speedup == best.samples_per_second / best.baseline.samples_per_second
     assert best.speedup_interval[0] < truth < best.speedup_interval[1]

@@ -86,7 +86,7 @@ def test_turns_are_compared_at_an_equal_speed_of_the_processor():
         return sum(bool(search(bench, options="channels_last").best.options) for bench in benches)
 
     assert wins(OptionBench, 1.2) < 18 <= wins(SharedHost, 1.2)
-    assert wins(SharedHost, 1) <= 1
+    assert wins(SharedHost, 1) <= 3  # under such drift, one in ten wins by luck
 
 
 def test_what_wins_is_kept_and_the_rest_is_reported():

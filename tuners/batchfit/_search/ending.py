@@ -1,6 +1,7 @@
 """The end of a search: the winner's confirmation, its runs against the baseline, and the verdict.
 
-The baseline runs before and after the confirmation. While the gain is unclear, both run again.
+The baseline runs before the confirmation. Only while the gain is unclear do the two run again, in
+turn.
 """
 
 from __future__ import annotations
@@ -14,10 +15,13 @@ from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.gain import Gain, gain_of
 from batchfit._search.history import LONG, History
-from batchfit._search.intervals import half_width
+from batchfit._search.intervals import seen_half_width
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.plan import Plan
 from batchfit._search.repeating import next_repeat
+
+# One run of the winner, and one of the baseline.
+_STARTS_A_ROUND = 2
 
 
 class Answer(NamedTuple):
@@ -54,6 +58,8 @@ def winner(forecast: Forecast, among: list[Point] | None = None) -> Point:
         return forecast.log_rate(point) + forecast.doubt(point) - forecast.log_rate(baseline)
 
     rival = next((point for point in among if point != baseline), baseline)
+    checks = question.abilities.checking_starts * (rival.variant != baseline.variant)
+    margin += _price_of_starts(forecast, _STARTS_A_ROUND + checks)
     return rival if optimistic_gain(rival) > margin else baseline
 
 
@@ -76,28 +82,21 @@ def next_step(forecast: Forecast) -> Plan | None:
         if not history.long_runs(baseline) and forecast.can_confirm(point, needed):
             return Plan("baseline", [baseline])
         return _confirm(forecast, point)
-    ours, theirs = history.long_runs(point), history.long_runs(baseline)
-    if can_compare and not (theirs and theirs[-1].number > ours[-1].number):
-        if forecast.long_run_cost(baseline) < forecast.remaining:
-            return Plan("comparison" if theirs else "baseline", [baseline])
-    elif len(ours) < forecast.policy.max_long_runs and _is_unclear(forecast, point):
-        cost = forecast.long_run_cost(point) + (
-            forecast.long_run_cost(baseline) if can_compare else 0
-        )
-        if cost < forecast.remaining and not history.was_cut(point):
-            return Plan("comparison", [point])
+    if comparison := _next_comparison(forecast, point, can_compare):
+        return comparison
     if (final := answer(forecast)) is None:
         return None
     return (next_repeat if final.is_confirmed else _confirm)(forecast, final.point)
 
 
 def lacks_long_runs(forecast: Forecast) -> bool:
-    """Whether the winner's gain is still unclear, and more runs would be taken given time."""
+    """Whether the winner shows a gain that matters, which more runs could prove given time."""
     if not forecast.ranking or not _baseline_competes(forecast):
         return False
     gain = gain_of(forecast.history, point := winner(forecast))
-    has_had_all = len(forecast.history.long_runs(point)) >= forecast.policy.max_long_runs
-    return bool(gain and not has_had_all and _is_open(forecast, gain))
+    if not gain or not _has_runs_left(forecast, point):
+        return False
+    return gain.seen.value > _gain_worth_runs(forecast) and _is_open(forecast, gain)
 
 
 def verdict(forecast: Forecast, found: Answer, is_cut_short: bool) -> Verdict:
@@ -135,6 +134,46 @@ def _confirm(forecast: Forecast, point: Point) -> Plan | None:
     return None
 
 
+def _next_comparison(forecast: Forecast, point: Point, can_compare: bool) -> Plan | None:
+    """The confirmed winner or the baseline, whichever has its turn."""
+    history, baseline = forecast.history, forecast.question.baseline
+    ours, theirs = history.long_runs(point), history.long_runs(baseline)
+    if theirs and not _is_unclear(forecast, point):
+        return None
+    baseline_cost = forecast.long_run_cost(baseline) if can_compare else 0.0
+    if can_compare and not (theirs and theirs[-1].number > ours[-1].number):
+        has_time = baseline_cost < forecast.remaining
+        return Plan("comparison" if theirs else "baseline", [baseline]) if has_time else None
+    has_time = forecast.long_run_cost(point) + baseline_cost < forecast.remaining
+    is_wanted = _has_runs_left(forecast, point) and _is_unclear(forecast, point)
+    if has_time and is_wanted and not history.was_cut(point):
+        return Plan("comparison", [point])
+    return None
+
+
+def _has_runs_left(forecast: Forecast, point: Point) -> bool:
+    """Nobody runs an assumed baseline, so a comparison with it gets only a share of the job."""
+    history, policy = forecast.history, forecast.policy
+    if len(runs := history.long_runs(point)) >= policy.max_long_runs:
+        return False
+    if forecast.question.knows_baseline or not runs:
+        return True
+    spent = sum(trial.elapsed_seconds for trial in history.current if trial.purpose == "comparison")
+    return spent + runs[-1].elapsed_seconds < policy.assumed_comparison_share * forecast.elapsed
+
+
+def _price_of_starts(forecast: Forecast, starts: int) -> float:
+    """The gain that is worth them. Only a script's long runs each start the user's program."""
+    is_script = forecast.question.abilities.checking_starts > 0
+    return is_script * starts * forecast.policy.gain_per_start
+
+
+def _gain_worth_runs(forecast: Forecast) -> float:
+    """The least speed-up for which the winner and the baseline run again."""
+    least = forecast.question.tolerance + forecast.policy.open_gain
+    return 1 + least + _price_of_starts(forecast, _STARTS_A_ROUND)
+
+
 def _is_confirmed(forecast: Forecast, point: Point) -> bool:
     """Whether it held in a long run in a new process, with its results checked."""
     history, question = forecast.history, forecast.question
@@ -162,27 +201,32 @@ def _beats_baseline(forecast: Forecast, gain: Gain) -> bool:
 
 def _is_open(forecast: Forecast, gain: Gain) -> bool:
     """Whether the interval leaves room both for a gain that matters and for none."""
-    low, high = gain.seen.interval
-    question, policy = forecast.question, forecast.policy
-    if question.knows_baseline:
-        return low < 1 + question.tolerance and high > 1 + question.tolerance + policy.open_gain
-    is_large = abs(math.log(gain.seen.value)) > policy.claimed_gain
-    return low < 1 < high and (is_large or gain.seen.half_width > policy.noisy_half_width)
+    question, policy, seen = forecast.question, forecast.policy, gain.seen
+    low, high = seen.interval
+    if not question.knows_baseline:
+        # A loss would overturn the search's choice, however small.
+        is_large = not 0 <= math.log(seen.value) <= policy.claimed_gain
+        return low < 1 < high and (is_large or seen.half_width > policy.noisy_half_width)
+    # The runs alone may be unlucky, but not where the search saw nothing worth them either.
+    expected = math.exp(forecast.log_rate(gain.point) - forecast.log_rate(question.baseline))
+    least = _gain_worth_runs(forecast)
+    is_flat = seen.value <= 1 + question.tolerance and expected <= least
+    return low < 1 + question.tolerance and high > least and not is_flat
 
 
 def _is_unclear(forecast: Forecast, point: Point) -> bool:
-    history = forecast.history
+    """Whether another run could change the verdict, or without one to change, a noisy rate."""
+    history, policy = forecast.history, forecast.policy
     if not OBJECTIVES[forecast.question.objective].compares_speed:
         return False
     gain = gain_of(history, point)
-    if gain and gain.is_from_long_runs and lacks_long_runs(forecast):
-        return True
+    if gain and gain.is_from_long_runs and point != forecast.question.baseline:
+        return _baseline_competes(forecast) and _is_open(forecast, gain)
+    if forecast.question.abilities.checking_starts:
+        return False
     long_runs = history.long_runs(point)
-    spread = half_width(history, long_runs) or 0
-    return (
-        len(long_runs) < forecast.policy.noisy_long_runs
-        and spread > forecast.policy.noisy_half_width
-    )
+    spread = seen_half_width(history, long_runs) or 0
+    return len(long_runs) < policy.noisy_long_runs and spread > policy.noisy_half_width
 
 
 def _baseline_can_run(forecast: Forecast) -> bool:
@@ -195,6 +239,6 @@ def _baseline_can_run(forecast: Forecast) -> bool:
         return False
     if not own.trials or history.evidence(point):
         return True
-    share = forecast.policy.optional_run_share if point.variant in history.slow_variants else 1
+    share = forecast.policy.slow_baseline_share if point.variant in history.slow_variants else 1
     fits = bool(own.working) and point.batch_size <= own.reach
     return fits and forecast.long_run_cost(point) < forecast.remaining * share

@@ -14,7 +14,7 @@ from batchfit._search.forecast import Forecast
 def worthwhile(forecast: Forecast) -> list[Point]:
     """The measurements that are worth their time, best first."""
     history, worth = forecast.history, {}
-    latest = Point.of(history.trials[-1])
+    latest, leader = Point.of(history.trials[-1]), forecast.leader
     for variant, own in history.live.items():
         # Never the same point twice running: alternating is what cancels drift.
         repeats = [
@@ -32,7 +32,9 @@ def worthwhile(forecast: Forecast) -> list[Point]:
         for point, gain in zip(map(variant.at, sizes), gains, strict=True):
             cost = forecast.cost(point, 2) + _cost_of_winning(forecast, point)
             gain = min(gain, _most_gain(forecast, point))
-            worth[point] = gain - own.price_factor * forecast.price(cost)
+            is_inner = point.batch_size < leader.batch_size or point.batch_size in own.working
+            factor = own.price_factor * (forecast.policy.inner_price_factor if is_inner else 1)
+            worth[point] = gain - factor * forecast.price(cost)
         if larger and larger[-1] < horizon:
             # A step that cannot win by itself may be the way to one that can.
             step = variant.at(larger[-1])
@@ -61,7 +63,8 @@ def _most_gain(forecast: Forecast, point: Point) -> float:
         return most
     # A CPU has no idle cores to fill, so only a step's fixed cost can be saved.
     least, step = (forecast.step_seconds(point.variant.at(n)) for n in (sizes[0], sizes[-1]))
-    return min(most, least / step * (1 - 1 / growth))
+    # Only what passes the tolerance counts, or the smaller batch would be the answer anyway.
+    return min(most, least / step * (1 - 1 / growth) - forecast.question.tolerance)
 
 
 def _smaller(forecast: Forecast) -> list[Point]:
@@ -86,7 +89,9 @@ def _larger(forecast: Forecast, variant: Variant) -> list[int]:
     question, policy, own = forecast.question, forecast.policy, forecast.history.variants[variant]
     sizes, start, baseline = question.sizes, own.working[-1], question.baseline
     furthest = max(policy.max_growth * start, sizes.above(start))
-    if variant == baseline.variant and start < baseline.batch_size and question.allows(baseline):
+    # An assumed baseline that is only one doubling away is not worth a stop.
+    is_ahead = (1 if question.knows_baseline else 2) * start < baseline.batch_size
+    if variant == baseline.variant and is_ahead and question.allows(baseline):
         furthest = min(furthest, baseline.batch_size)
     limit = sizes.at_most(min(own.reach, furthest))
     if limit <= start:
@@ -95,12 +100,13 @@ def _larger(forecast: Forecast, variant: Variant) -> list[int]:
         # Away from the limit nothing speaks for an odd size.
         is_free = (own.reach >= furthest or len(own.working) == 1) and limit != sizes.values[-1]
         power = sizes.at_most(2 ** (limit.bit_length() - 1))
+        is_free |= limit < power * policy.power_gap
         limit = power if is_free and power >= 2 * start else limit
         if start < (rounded := sizes.rounded_down(limit)) < limit:
             gain = forecast.log_rate(variant.at(limit)) - forecast.log_rate(variant.at(rounded))
             limit = rounded if gain < policy.rounding_gain else limit
     powers = {sizes.at_most(2**power) for power in range(start.bit_length(), limit.bit_length())}
-    return sorted({limit, *(n for n in powers if min(n / start, limit / n) >= policy.min_gap)})
+    return sorted({limit, *(n for n in powers if min(n / start, limit / n) >= policy.search_gap)})
 
 
 def _horizon(forecast: Forecast, variant: Variant) -> int:
@@ -115,7 +121,7 @@ def _horizon(forecast: Forecast, variant: Variant) -> int:
 
 def _between(forecast: Forecast, variant: Variant) -> list[int]:
     pairs = itertools.pairwise(forecast.history.variants[variant].working)
-    wide = (pair for pair in pairs if pair[1] >= pair[0] * forecast.policy.min_gap**2)
+    wide = (pair for pair in pairs if pair[1] >= pair[0] * forecast.policy.search_gap**2)
     middles = (forecast.question.sizes.between(*pair) for pair in wide)
     return [size for size in middles if size and not forecast.history.visits(variant.at(size))]
 

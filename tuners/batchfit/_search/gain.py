@@ -13,8 +13,9 @@ from batchfit._records.trial import Trial
 from batchfit._search import statistics
 from batchfit._search.bench import Point
 from batchfit._search.generation_rates import sample_doubt
-from batchfit._search.history import History
+from batchfit._search.history import LONG, History
 from batchfit._search.intervals import long_run_half_width
+from batchfit._search.policy import SearchPolicy
 
 
 class Ratio(NamedTuple):
@@ -77,7 +78,8 @@ def _ratio(
     history: History, ours: Sequence[Trial], theirs: Sequence[Trial], read: Callable[[Trial], float]
 ) -> Ratio:
     """The baseline's rate is interpolated to the moments at which the point ran, so that a steady
-    drift cancels."""
+    drift cancels. Beyond the baseline's first or last run it cannot, and the interval allows for
+    it."""
     logs = [np.log([read(trial) for trial in side]) for side in (ours, theirs)]
     if ours == theirs:
         return Ratio(rate := math.exp(logs[0].mean()), rate, 0.0)
@@ -87,4 +89,12 @@ def _ratio(
     spread = long_run_half_width(history, [*ours, *theirs], [list(side) for side in logs])
     scale = math.sqrt(1 / len(ours) + weights @ weights)
     doubt = math.hypot(spread * scale, sample_doubt(history.trials, ours, theirs))
+    if ours[0].purpose in LONG and theirs[0].purpose in LONG:
+        doubt = math.hypot(doubt, _unseen_drift(at, known, history.question.policy))
     return Ratio(math.exp(logs[0].mean()), math.exp(weights @ logs[1]), doubt)
+
+
+def _unseen_drift(at: list[float], known: list[float], policy: SearchPolicy) -> float:
+    """How far the machine's speed may have wandered from the `known` moments, in the mean."""
+    gaps = np.abs(np.array(at) - np.clip(at, known[0], known[-1]))
+    return policy.unseen_drift * float(np.sqrt(np.minimum(1, gaps / policy.drift_seconds)).mean())

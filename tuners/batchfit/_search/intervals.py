@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
@@ -14,7 +17,14 @@ from batchfit._search.statistics import counted, rate
 
 
 def half_width(history: History, runs: Sequence[Trial]) -> float | None:
-    """Half of the 95% interval of the log rate in `runs`, as an estimate of a long run's.
+    """Half of the 95% interval of the log rate in `runs`, as an estimate of a long run's."""
+    if (seen := seen_half_width(history, runs)) is None:
+        return None
+    return seen * (history.question.policy.single_run_factor if len(runs) == 1 else 1)
+
+
+def seen_half_width(history: History, runs: Sequence[Trial]) -> float | None:
+    """The same from the spread alone, without an allowance for drift that the job did not see.
 
     Drift does not average out within a run, so the spread is not divided by the number of steps.
     It is pooled from the parts of these runs and from every point that was visited more than once.
@@ -40,7 +50,7 @@ def long_run_half_width(
     variance, freedom = _pooled_variance(sides)
     if freedom >= (least := history.question.policy.least_freedom):
         return student(variance, freedom)
-    general = half_width(history, long_runs)
+    general = seen_half_width(history, long_runs)
     return math.inf if general is None else max(general, student(variance, least))
 
 
@@ -50,9 +60,19 @@ def half_width_of_mean(values: Sequence[float]) -> float:
 
 
 def student(variance: float, freedom: int) -> float:
-    from scipy.special import stdtrit
+    return _critical_t(freedom) * math.sqrt(variance)
 
-    return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+
+@functools.cache
+def _critical_t(freedom: int) -> float:
+    """The t within which 95% of Student's distribution lies; scipy takes 0.15 s to import. As an
+    angle, with t = tan(angle) * sqrt(freedom), its density is a power of the cosine."""
+    if freedom < 1:
+        return math.nan
+    angles = np.linspace(0, math.pi / 2, 4001)
+    density = np.cos(angles) ** (freedom - 1)
+    shares = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
+    return math.tan(np.interp(0.95 * shares[-1], shares, angles)) * math.sqrt(freedom)
 
 
 def _thirds(history: History, trial: Trial) -> list[float]:

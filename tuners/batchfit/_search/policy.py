@@ -27,6 +27,8 @@ class SearchPolicy:
     least_freedom: int = 3
     """The degrees of freedom that a spread needs to stand alone. One or two repeats would give a
     Student's t so large that the interval said nothing."""
+    single_run_factor: float = 1.2
+    """A rate from one run gets an interval this much wider, since a brief job sees little drift."""
     host_slope: tuple[float, float] = (0.6, 0.3)
     """How much of a change in the processor's speed reaches a rate, until the runs show otherwise:
     mean and spread."""
@@ -71,6 +73,8 @@ class SearchPolicy:
     """Close by, cover this share of the remaining distance..."""
     near_limit_growth: float = 0.25
     """...but of no more than this share of the size."""
+    bend_margin: float = 0.3
+    """Between a size that fits and one that passed the target, how far the line may be off."""
     first_limit_growth: tuple[float, float] = (1.3, 2.0)
     """The least growth after a single reading: one near the limit, and one with room to spare."""
     first_samples: int = 3
@@ -89,11 +93,15 @@ class SearchPolicy:
     """A variant that lags is judged by its prospects at this multiple of the leader's size."""
     min_gap: float = 1.2
     """Sizes closer than this factor are not worth telling apart, except at a limit."""
+    search_gap: float = 1.35
+    """A size between two others is tried only about this factor away from both, or at a cliff."""
     limit_gain_share: float = 0.15
     """A slightly larger batch is expected to gain at most this share of its growth."""
     cliff_drop: float = 0.15
     """A size this far below the trend is past a cliff, whose edge is worth finding."""
-    rounding_gain: float = 0.003
+    power_gap: float = 1.2
+    """A long stride ends at a power of two within this factor, since kernels often peak there."""
+    rounding_gain: float = 0.001
     """What an odd size must gain over the round one below it."""
     largest_resolution: float = 0.025
     """`objective: largest` stops within this share of the limit."""
@@ -111,10 +119,12 @@ class SearchPolicy:
     """Such a dtype starts at the smallest size, except in a script whose steps are this brief."""
 
     # What a measurement is worth.
-    price: float = 0.0065
+    price: float = 0.004
     """The gain that it must promise for each factor of e that it adds to the job's time."""
     price_power: float = 1.5
     """It rises by this power of the noise, which makes small gains costly to prove and brief."""
+    inner_price_factor: float = 2.5
+    """How many times that a size must promise which lies below the leader's, or has run before."""
     least_trial_share: float = 0.1
     """However quick, a trial is priced as this share of the job, or flat curves would never end."""
     warm_up_steps: float = 1.4
@@ -125,12 +135,10 @@ class SearchPolicy:
     """The shortest and longest block. The device must get ahead of the host, as in a real loop."""
     block_share: float = 0.004
     """Between those, a block takes this share of the job's time so far."""
-    cheap_block_share: float = 0.03
+    cheap_block_share: float = 0.02
     """A second block is taken for its reading of the noise if it adds less than this share."""
     surprise: float = 0.1
     """A first block this much slower than expected may have been interrupted, so is repeated."""
-    usual_first_step: float = 2.0
-    """A first step below this many steady ones hints at the same."""
     pruning_sigmas: float = 3
     """A trial is pruned once it is this sure to miss the tolerance."""
     set_up_steps: float = 20
@@ -181,29 +189,31 @@ class SearchPolicy:
     """Points this close to the leader may owe their place to drift, so run again."""
     max_finalists: int = 3
     """How many of them."""
-    optional_run_share: float = 0.1
-    """A finalist runs only within this share of the time so far, and a baseline in a dropped dtype
-    within this share of the time left."""
+    optional_run_share: float = 0.05
+    """A finalist runs only within this share of the time so far."""
+    slow_baseline_share: float = 0.1
+    """A baseline in a dropped dtype runs only within this share of the time left."""
 
     # Confirming.
     max_confirmations: int = 5
     """How many winners may fail their confirmation."""
-    confirm_share: float = 0.1
+    confirm_share: float = 0.025
     """Its length, as a share of the job's time so far..."""
-    confirm_start_share: float = 0.5
-    """...or of what starting its process takes, if that is more."""
+    confirm_start_share: tuple[float, float] = (0.25, 0.5)
+    """...or of what starting its process takes, if that is more: where more runs are cheap and
+    follow as needed, and otherwise."""
     confirm_steps: int = 30
     """It is long enough with this many steps..."""
     confirm_seconds: tuple[float, float] = (2.0, 10.0)
     """...within these bounds."""
-    confirm_blocks: tuple[int, int] = (3, 12)
-    """Its least and its usual number of blocks."""
+    confirm_blocks: int = 12
+    """Its usual number of blocks."""
     confirm_remaining_share: float = 0.4
     """The most that it takes of the time that is left."""
     baseline_share: float = 0.4
-    """Any other long run, as a share of the confirmation's..."""
+    """Any other long run, as a share of the confirmation's."""
     long_run_blocks: int = 2
-    """...and its least number of blocks."""
+    """The least number of blocks in any of them."""
     feed_seconds: float = 1.0
     """How long each long run then goes on with the user's loader."""
     loader_share: float = 0.15
@@ -212,6 +222,14 @@ class SearchPolicy:
     """The most runs of the winner against the baseline, while its gain is unclear..."""
     open_gain: float = 0.02
     """...which it is while a gain of this much beyond the tolerance cannot be ruled out."""
+    gain_per_start: float = 0.015
+    """What a gain must add to that for each start of a script that proving it takes."""
+    unseen_drift: float = 0.22
+    """A run of the winner that is not between two of the baseline may owe this much to drift..."""
+    drift_seconds: float = 120
+    """...if it is this far from the nearest; less by the root of the time."""
+    assumed_comparison_share: float = 0.25
+    """The most of the job's time that goes to further runs against an assumed baseline."""
     claimed_gain: float = 0.1
     """Over an assumed baseline, more runs go only to a gain of this much, or to a noisy one."""
     noisy_half_width: float = 0.15

@@ -25,8 +25,10 @@ class Gauge(NamedTuple):
         size = self._extrapolate(start, policy)
         over = min((n for n in readings if n > start and readings[n] > target), default=None)
         if over is not None:
-            share = (target - readings[start]) / (readings[over] - readings[start])
-            share = min(policy.far_limit_share * share, policy.near_limit_share)
+            # Nothing between the two can fail for good, so only another miss is at stake.
+            aim = target * (1 - policy.limit_resolution / 2)
+            share = (aim - readings[start]) / (readings[over] - readings[start])
+            share -= policy.bend_margin * share * (1 - share) * (1 - start / over)
             size = min(size, start + (over - start) * share)
         return max(start, size)
 

@@ -124,8 +124,8 @@ class TrialRunner:
         is_speed = self._objective.compares_speed
         if self._point.variant.compiles:
             is_wanted = True  # there will be no second visit
-        elif is_speed and self._is_surprisingly_slow():
-            is_wanted = is_cheap or self._was_first_step_quick()
+        elif is_speed and (self._was_first_step_quick() or (is_cheap and self._is_slow())):
+            is_wanted = True
         elif is_speed and is_cheap and self._asked.should_prune():
             is_wanted = False
             self._update(status="pruned")
@@ -134,7 +134,7 @@ class TrialRunner:
         if is_wanted:
             self._run_block(steps(seconds))
 
-    def _is_surprisingly_slow(self) -> bool:
+    def _is_slow(self) -> bool:
         if self._point.variant not in self._before.curves:
             return False
         expected = self._before.log_rate(self._point) - self._policy.surprise
@@ -142,44 +142,41 @@ class TrialRunner:
 
     def _was_first_step_quick(self) -> bool:
         """The first step is a second reading too, given how first steps have compared so far."""
-        before, policy, (timing,) = self._before, self._policy, self._record.timings
-        ratios = [
-            trial.first_step_seconds
-            * trial.samples_per_second
-            / trial.batch_size
-            * (trial.timings[0].seconds / trial.timings[0]._spent)
-            for trial in before.history.trials
-            if trial.first_step_seconds and trial.samples_per_second and trial.timings
-        ]
-        ratio = (self._record.first_step_seconds or 0) * timing.steps / timing._spent
-        return ratio < min([*ratios, policy.usual_first_step]) * math.exp(-policy.surprise)
+        own = self._before.history.variants.get(self._point.variant)
+        implied = statistics.step_after(self._record.first_step_seconds, own.timed if own else [])
+        if implied is None:
+            return self._is_slow()
+        return self._step_seconds() > implied * math.exp(self._policy.surprise)
 
     def _run_long(self) -> None:
         policy, step, accumulation = self._policy, self._step_seconds(), self._accumulation
-        start = self._question.abilities.fresh_start_seconds
+        question, (brief, full) = self._question, policy.confirm_start_share
+        needs_length = question.abilities.checking_starts or self._record.purpose == "repeat"
+        share = brief if self._objective.compares_speed and not needs_length else full
+        start = question.abilities.fresh_start_seconds
         seconds = min(
-            max(policy.confirm_share * self._before.elapsed, policy.confirm_start_share * start),
+            max(policy.confirm_share * self._before.elapsed, share * start),
             float(np.clip(policy.confirm_steps * step, *policy.confirm_seconds)),
             policy.confirm_remaining_share * self._remaining(),
         )
-        blocks, usual_blocks = policy.confirm_blocks
-        if self._record.purpose != "confirm":
-            seconds, blocks = seconds * policy.baseline_share, policy.long_run_blocks
-        steps = self._steps_for(seconds / usual_blocks)
-        if policy.confirm_blocks[0] * accumulation * step < self._remaining():
+        is_confirmation, blocks = self._record.purpose == "confirm", policy.long_run_blocks
+        seconds *= 1 if is_confirmation else policy.baseline_share
+        steps = self._steps_for(seconds / policy.confirm_blocks)
+        if (blocks + 1) * accumulation * step < self._remaining():
             steps = math.ceil(steps / accumulation) * accumulation
-            blocks = max(2, blocks // accumulation)
         while len(self._record.timings) < blocks or self._timed_seconds() < seconds:
             self._run_block(steps)
             self._require_memory_within(self._question.memory_target)
             if 2 * self._record.timings[-1]._spent > self._remaining():
                 return
-        if self._record.purpose == "confirm":
+            # One rise in memory says nothing yet about a leak.
+            blocks += is_confirmation and statistics.has_one_rise(self._held, policy)
+        if is_confirmation:
             self._watch_for_leak()
 
     def _watch_for_leak(self) -> None:
         """Caches and heaps grow for a while too, so growth counts only if it does not level off."""
-        policy, blocks = self._policy, self._policy.confirm_blocks[1] // 2
+        policy, blocks = self._policy, self._policy.confirm_blocks // 2
         growth = statistics.growth_per_step(self._held, policy)
         for _ in range(policy.leak_rounds if growth else 0):
             seconds = self._timed_seconds()

@@ -66,10 +66,29 @@ def counted(timings: Sequence[Timing], noise: float, policy: SearchPolicy) -> Se
     return uninterrupted(timings, noise, policy) if is_brief else timings
 
 
+def step_after(first_seconds: float | None, trials: Iterable[Trial]) -> float | None:
+    """The steady step that goes with such a first step, by a robust line through these trials.
+    None if they show no rising line."""
+    pairs = sorted(
+        (trial.first_step_seconds, min(block._spent / block.steps for block in trial.timings))
+        for trial in trials
+        if trial.first_step_seconds
+    )
+    slopes = [(d - b) / (c - a) for (a, b), (c, d) in itertools.combinations(pairs, 2) if c > a]
+    if not (first_seconds and slopes) or (slope := statistics.median(slopes)) <= 0:
+        return None
+    return statistics.median(step + slope * (first_seconds - first) for first, step in pairs)
+
+
 def latency(seconds: Sequence[float]) -> Latency:
     ordered = sorted(seconds)
     p95 = ordered[math.ceil(0.95 * len(ordered)) - 1]
     return Latency(p50=1000 * statistics.median(ordered), p95=1000 * p95, calls=len(ordered))
+
+
+def has_one_rise(held: Sequence[tuple[int, int]], policy: SearchPolicy) -> bool:
+    """Whether there are just two readings for `growth_per_step`, and memory rose between them."""
+    return len(held) == 2 and held[1][1] - held[0][1] > policy.leak_bytes_per_step * held[1][0]
 
 
 def growth_per_step(held: Sequence[tuple[int, int]], policy: SearchPolicy = POLICY) -> int | None:
