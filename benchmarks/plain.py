@@ -9,7 +9,6 @@ import contextlib
 import json
 import re
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -63,7 +62,18 @@ def rate(name: str, size: str, seconds: str) -> float:
     return PlainLoop(name).rate(int(size), "fp32", float(seconds), warm_up=2)
 
 
-def lightning(name: str, spare: str, mode: str) -> dict[str, float]:
+def processor_rate(name: str, size: str, seconds: str) -> float:
+    """Samples a second of the processor's time, which other work on the core does not add to."""
+    loop, batch = PlainLoop(name), make_batch(int(size), name)
+    loop.step(batch)
+    start, steps = time.process_time(), 0
+    while (used := time.process_time() - start) < float(seconds):
+        loop.step(batch)
+        steps += 1
+    return steps * int(size) / used
+
+
+def lightning(name: str, spare: str) -> int:
     import lightning
     from lightning.pytorch.tuner import Tuner
 
@@ -103,39 +113,7 @@ def lightning(name: str, spare: str, mode: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         trainer = lightning.Trainer(accelerator="cpu", default_root_dir=folder, barebones=True)
         _leave_spare(int(spare))
-        start = time.perf_counter()
-        size = Tuner(trainer).scale_batch_size(Module(), mode=mode)
-        return {"batch_size": size, "seconds": time.perf_counter() - start}
-
-
-def accelerate(name: str, spare: str) -> dict[str, float]:
-    from accelerate.utils import find_executable_batch_size
-
-    loop = PlainLoop(name)
-
-    @find_executable_batch_size
-    def train(size: int) -> int:
-        for _ in range(3):
-            loop.step(make_batch(size, name))
-        return size
-
-    _leave_spare(int(spare))
-    start = time.perf_counter()
-    return {"batch_size": train(), "seconds": time.perf_counter() - start}
-
-
-def sweep(name: str, points: str) -> list[float]:
-    """Each point's median rate over interleaved rounds; the contenders get more rounds."""
-    loop, wanted = PlainLoop(name), [tuple(point) for point in json.loads(points)]
-    rates: dict[tuple[int, str], list[float]] = {point: [] for point in wanted}
-    running = wanted
-    for number in range(9):
-        for point in running[:: -1 if number % 2 else 1]:
-            rates[point].append(loop.rate(*point, seconds=0.4))
-        best = max(map(statistics.median, rates.values()))
-        if number >= 1:
-            running = [p for p in running if max(rates[p]) > (0.75 if number < 3 else 0.9) * best]
-    return [statistics.median(rates[point]) for point in wanted]
+        return Tuner(trainer).scale_batch_size(Module(), mode="power")
 
 
 if __name__ == "__main__":

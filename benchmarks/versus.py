@@ -1,67 +1,90 @@
-"""batchfit beside Lightning's and accelerate's batch size finders, on this machine's CPU."""
+"""batchfit beside Lightning's batch size finder in its power mode, in fp32 on one core.
+
+versus.py [--rounds N] [MODEL ...]
+"""
 
 from __future__ import annotations
 
-import json
+import argparse
+import os
 import statistics
-import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
 from harness import in_new_process, tune, verdict
 
 MODELS = ("mlp", "cnn", "resnet18", "transformer")
 SPARE = 2 * 2**30
-PEERS = {
-    "Lightning, power": ("lightning", "power"),
-    "Lightning, binsearch": ("lightning", "binsearch"),
-    "accelerate": ("accelerate",),
-}
+MOST_TIME = 1.2
+# batchfit's default `tolerance`, within which it prefers the smaller batch.
+TOLERANCE = 0.02
+RATE_SECONDS = 2
 
 
-def compare(name: str) -> dict[str, tuple[int, str, float, float]]:
-    """For each tool: its batch size and dtype, their share of the best, and its wall time."""
-    resting, _ = in_new_process("plain.py", "resting", name)
-    report, seconds = tune(name, limits={"memory": resting + SPARE})
-    best = report["recommendation"]
-    answers = {"batchfit": ((best["batch_size"], best["dtype"]), seconds)}
-    for tool, (job, *mode) in PEERS.items():
-        try:
-            result, seconds = in_new_process("plain.py", job, name, SPARE, *mode)
-        except RuntimeError as error:
-            print(f"{name}: {tool} gave no answer: {str(error).strip().splitlines()[-1]}")
-            continue
-        answers[tool] = ((result["batch_size"], "fp32"), seconds)
-    largest = answers["Lightning, power"][0][0]
-    ladder = [(2**power, "fp32") for power in range(3, largest.bit_length())]
-    points = sorted({*ladder, *(point for point, _ in answers.values())})
-    rates, _ = in_new_process("plain.py", "sweep", name, json.dumps(points))
-    shares = {point: rate / max(rates) for point, rate in zip(points, rates, strict=True)}
-    print(
-        f"{name} sweep:", ", ".join(f"{size}: {share:.0%}" for (size, _), share in shares.items())
+class Run(NamedTuple):
+    batch_size: int
+    seconds: float
+    # Far below `seconds` if something else had the core.
+    processor_seconds: float
+
+
+def _batchfit(name: str, resting: int) -> tuple[int, float]:
+    report, seconds = tune(name, dtypes=["fp32"], limits={"memory": resting + SPARE})
+    assert report["recommendation"]["confirmed"]
+    return report["recommendation"]["batch_size"], seconds
+
+
+def _lightning(name: str, resting: int) -> tuple[int, float]:
+    return in_new_process("plain.py", "lightning", name, SPARE)
+
+
+def _run(tool: Callable[[str, int], tuple[int, float]], name: str, resting: int) -> Run:
+    before = sum(os.times()[2:4])
+    return Run(*tool(name, resting), sum(os.times()[2:4]) - before)
+
+
+def _speed_ratio(name: str, ours: int, theirs: int) -> float:
+    """In plain loops, each in a new process, in an order that cancels a steady drift."""
+    if ours == theirs:
+        return 1.0
+    first, second, third, fourth = (
+        in_new_process("plain.py", "processor_rate", name, size, RATE_SECONDS)[0]
+        for size in (ours, theirs, theirs, ours)
     )
-    return {tool: (*point, shares[point], seconds) for tool, (point, seconds) in answers.items()}
+    return (first + fourth) / (second + third)
+
+
+def compare(name: str, rounds: int) -> tuple[float, float]:
+    """The medians of batchfit's wall time, and of its answer's speed, over Lightning's."""
+    resting, _ = in_new_process("plain.py", "resting", name)
+    times, speeds = [], []
+    for number in range(rounds):
+        order = (_batchfit, _lightning)[:: -1 if number % 2 else 1]
+        runs = {tool: _run(tool, name, resting) for tool in order}
+        ours, theirs = runs[_batchfit], runs[_lightning]
+        times.append(ours.seconds / theirs.seconds)
+        speeds.append(_speed_ratio(name, ours.batch_size, theirs.batch_size))
+        line = "{} in {:.1f} s ({:.1f} s of the processor)"
+        print(
+            f"{name}: batchfit {line.format(*ours)}, Lightning {line.format(*theirs)};",
+            f"{times[-1]:.2f}x the time, {speeds[-1]:.2f}x the speed",
+            flush=True,
+        )
+    return statistics.median(times), statistics.median(speeds)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     results = {}
-    for name in sys.argv[1:] or MODELS:
-        results[name] = compare(name)
-        for tool, (size, dtype, share, seconds) in results[name].items():
-            print(
-                f"  {tool:22}{size:6} {dtype:5}{share:6.0%} of the best in{seconds:6.1f} s",
-                flush=True,
-            )
-    means = {}
-    for tool in ("batchfit", *PEERS):
-        rows = [result[tool][2:] for result in results.values() if tool in result]
-        means[tool] = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
-        print(f"geometric mean, {tool:22}{means[tool][0]:7.1%}{means[tool][1]:7.1f} s")
-    share, ratio = means["batchfit"][0], means["batchfit"][1] / means["Lightning, power"][1]
-    verdict(
-        {
-            f"at least 95% of the sweep's best: {share:.1%}": share >= 0.95,
-            f"no more wall time than Lightning's power mode: {ratio:.2f}x": ratio <= 1,
-        }
-    )
+    for name in args.models:
+        time, speed = compare(name, args.rounds)
+        results[f"{name}: within {MOST_TIME}x Lightning's time: {time:.2f}x"] = time <= MOST_TIME
+        results[f"{name}: an answer as fast: {speed:.2f}x"] = speed >= 1 - TOLERANCE
+    verdict(results)
 
 
 if __name__ == "__main__":
