@@ -15,6 +15,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point
+from batchfit._search.intervals import seen_half_width
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
@@ -215,12 +216,12 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
 
 def _stands_out(outcome: Outcome, best: Recommendation) -> bool:
     """Whether the gain is proven and no other setting came near, so that noise changed nothing."""
-    low, high = best.samples_per_second_interval or (0, 1)
+    doubt = seen_half_width(outcome.history, outcome.history.evidence(Point.of(best))) or 0
     rivals = (trial for trial in outcome.history.timed if Point.of(trial) != Point.of(best))
     fastest = max((trial.samples_per_second or 0 for trial in rivals), default=math.inf)
     is_proven = best.speedup_interval is not None and best.speedup_interval[0] > 1
     # A rival's reading is as doubtful as the answer's.
-    return is_proven and fastest * math.sqrt(high / low) < low
+    return is_proven and fastest * math.exp(2 * doubt) < best.samples_per_second
 
 
 def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
