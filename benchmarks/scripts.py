@@ -1,12 +1,15 @@
 """Tunes scripts in several styles, then runs the printed command and a sweep for real.
 
 Four are examples from published source archives, unchanged. They and their packages are fetched
-into the folder given by --outside, and read generated images.
+into the folder given by --outside, and read generated images. The last release is asked the same
+question just before: the fastest batch size, with precision and workers left alone.
 """
 
 from __future__ import annotations
 
 import argparse
+import compileall
+import io
 import json
 import os
 import shlex
@@ -31,6 +34,9 @@ OWN = HERE.parent / "tests/projects/scripts"
 ARCHIVES = {"opacus": "1.6.0", "pytorch_ignite": "0.5.5", "schedulefree": "1.4.1"}
 BUDGET = 2048 * MIB
 ROUNDS = 3
+RELEASE = "760dd5f"
+PACKAGES = ("tuners", "service", "client", "cli")
+SAME_QUESTION = ("--dtypes", "as-is", "--set", "model.settings.workers=as-is")
 
 
 class Case(NamedTuple):
@@ -98,12 +104,24 @@ def write_images(folder: Path) -> None:
         Image.fromarray(pixels).save(folder / f"noise/{number}.jpg")
 
 
-def tune(case: Case, root: Path, *flags: str) -> tuple[dict[str, Any], float]:
+def unpack_release(folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", RELEASE, *PACKAGES], cwd=HERE.parent)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=1)
+
+
+def tune(case: Case, root: Path, source: Path, *flags: str) -> tuple[dict[str, Any], float]:
+    """With the batchfit in `source`."""
+    path = os.pathsep.join([*(str(source / name) for name in PACKAGES), os.environ["PYTHONPATH"]])
     command = [sys.executable, "-m", "batchfit_cli", "tune", Path(case.file).name, "--json"]
     command += ["--objective", "throughput"]
     command += ["--device", "cpu", "--memory", str(BUDGET), *flags, "--", *shlex.split(case.argv)]
     start = time.perf_counter()
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    variables = os.environ | {"PYTHONPATH": path}
+    done = subprocess.run(
+        command, cwd=root, env=variables, capture_output=True, text=True, check=False
+    )
     if done.returncode:
         raise RuntimeError(f"tuning {case.file} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout), time.perf_counter() - start
@@ -162,7 +180,9 @@ def sweep(case: Case, report: dict[str, Any], root: Path) -> tuple[dict[int, flo
 def measure(name: str, root: Path, seconds: str) -> dict[str, bool]:
     case = CASES[name]
     before = sorted(root.rglob("*"))
-    report, took = tune(case, root, "--time", seconds, "--max-batch-size", str(max(case.sweep)))
+    limits = "--time", seconds, "--max-batch-size", str(max(case.sweep))
+    took_before = tune(case, root, root.parent / "release", *limits)[1]
+    report, took = tune(case, root, HERE.parent, *limits, *SAME_QUESTION)
     is_unchanged = sorted(root.rglob("*")) == before
     best = report["recommendation"]
     answer = best["batch_size"]
@@ -174,7 +194,8 @@ def measure(name: str, root: Path, seconds: str) -> dict[str, bool]:
     print(
         f"| {name} | `{report['workload']['batch_flag']}` | {answer} | {best['speedup'] or 0:.2f}x "
         f"| {best['samples_per_second']:,.0f} | {rates[answer]:,.0f} | {error:+.0%} "
-        f"| {best['peak_memory_bytes'] / MIB:.0f} | {peak / MIB:.0f} | {share:.0%} | {took:.0f} |",
+        f"| {best['peak_memory_bytes'] / MIB:.0f} | {peak / MIB:.0f} | {share:.0%} | {took:.0f} "
+        f"| {took / took_before:.2f} |",
         flush=True,
     )
     return {
@@ -182,6 +203,7 @@ def measure(name: str, root: Path, seconds: str) -> dict[str, bool]:
         "the real run's peak is within the budget": peak <= BUDGET,
         "the answer reaches 95% of the sweep's best": share >= 0.95,
         "it is tuned and confirmed in under two minutes": took < 120 and best["confirmed"],
+        "it takes half of the last release's time": took <= took_before / 2,
         "tuning leaves no file behind": is_unchanged,
     }
 
@@ -198,9 +220,11 @@ def main() -> None:
     paths = (os.environ.get("PYTHONPATH"), str(outside / "packages"))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     columns = "script,flag,answer,gain,reported/s,real/s,error,MiB,real MiB,of the best,seconds"
-    print("| " + columns.replace(",", " | ") + " |\n" + "| --- " * 11 + "|", flush=True)
+    columns += ",of the release's"
+    print("| " + columns.replace(",", " | ") + " |\n" + "| --- " * 12 + "|", flush=True)
     missed: dict[str, list[str]] = {}
     with tempfile.TemporaryDirectory() as folder:
+        unpack_release(Path(folder, "release"))
         write_digits(Path(folder, "data"))
         write_images(Path(folder, "images"))
         Path(folder, "mnist").symlink_to("data")

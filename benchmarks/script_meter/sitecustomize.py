@@ -1,6 +1,7 @@
 """Times a real run of a script for a few seconds, then ends it. `METER` is `STEP:FILE`.
 
-A step is the first optimizer's `update`, the first model's `forward`, or a batch of `keras`.
+A step is the first optimizer's `update`, the first model's `forward`, or a batch of `keras`, whose
+validation and saving between epochs are left out, as they are from a reported rate.
 """
 
 import json
@@ -15,13 +16,14 @@ STEP, _, FILE = os.environ.pop("METER", "").partition(":")
 WARM_UP_SECONDS, SECONDS = 1.0, 4.0
 _times: list[float] = []
 _first: list[object] = []
+_left_out = [0.0]
 
 
 def tick(source: object, *_: object) -> None:
     _first[:] = _first or [source]
     if source is not _first[0]:
         return
-    _times.append(time.perf_counter())
+    _times.append(time.perf_counter() - _left_out[0])
     if _times[-1] - _times[0] < WARM_UP_SECONDS + SECONDS or len(_times) < 8:
         return
     steady = [moment for moment in _times[2:] if moment - _times[0] > WARM_UP_SECONDS]
@@ -44,5 +46,11 @@ elif STEP == "forward":
 elif STEP == "keras":
     from keras.callbacks import CallbackList
 
+    def _begin_epoch(self, *args):
+        _begin(self, *args)
+        if _times:
+            _left_out[0] = time.perf_counter() - _times[-1]
+
+    _begin, CallbackList.on_epoch_begin = CallbackList.on_epoch_begin, _begin_epoch
     _end = CallbackList.on_train_batch_end
     CallbackList.on_train_batch_end = lambda self, *args: (_end(self, *args), tick(self))[0]

@@ -220,6 +220,7 @@ class AsyncJob(_protocol.JobState):
             await self.reload()
         if self.report is None:
             with Progress(f"job {self.id}: {self.status}", is_shown=progress) as shown:
+                self._on_progress = shown.show_phase
                 async for event in self.events(timeout):
                     shown.update(event.trial or f"job {self.id}: {event.status}")
         if self.report is None or self.status != "succeeded":

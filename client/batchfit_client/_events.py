@@ -19,6 +19,7 @@ from batchfit_client._protocol import PASSING_ERRORS, JobState, pause
 # The service sends something at least every 15 s.
 _SILENCE_SECONDS = 45.0
 _OUTAGE_SECONDS = 300.0
+_KINDS = (b"status", b"trial", b"progress", b"end")
 _ENDED_STATUSES = ("succeeded", "failed", "cancelled")
 
 
@@ -64,7 +65,7 @@ class Following:
         for block in blocks:
             fields = dict(line.partition(b": ")[::2] for line in block.split(b"\n"))
             # A later service may send other kinds, with any data.
-            is_known = (kind := fields.get(b"event")) in (b"status", b"trial", b"end")
+            is_known = (kind := fields.get(b"event")) in _KINDS
             if is_known and (event := self._apply(kind, json.loads(fields[b"data"]))):
                 yield event
 
@@ -87,6 +88,11 @@ class Following:
             trial = read(Trial, data)
             self._last_trial = int(trial.number)
             return Event("trial", job.status, trial)
+        if kind == b"progress":
+            job._state = job._state.model_copy(update={"progress": data["progress"]})
+            if job._on_progress:
+                job._on_progress(data["progress"])
+            return None
         if kind == b"end":
             job._state, self.has_ended = read(_resources.Job, data), True
             return Event("end", job.status)

@@ -8,7 +8,7 @@ import os
 import random
 import shlex
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote
@@ -211,6 +211,7 @@ class JobState:
         self._state = read(_resources.Job, data)
         self._path = job_path(self.id)
         self._argv: Sequence[str] = ()
+        self._on_progress: Callable[[str], None] | None = None
 
     def _given(self, argv: Sequence[str]) -> Self:
         """The service masks a script's secrets. The caller who supplied them gets them back."""
@@ -245,3 +246,8 @@ class JobState:
     def detail(self) -> str | None:
         """Why a queued job cannot start, if no node has its device."""
         return self._state.detail
+
+    @property
+    def progress(self) -> str | None:
+        """What a running job is doing, and about how long it has left."""
+        return self._state.progress

@@ -131,6 +131,17 @@ def test_a_working_folder_that_is_not_utf8_is_named(service, tmp_path, monkeypat
             ask("script:train.py")
 
 
+def test_a_running_job_names_its_phase_and_the_time_left(service, capsys):
+    job = service.client.submit(stand_in(ENDLESS, 65536))
+    eventually(lambda: "left" in (job.reload().progress or ""))
+    assert job.progress.startswith("exploring, about ")
+    with pytest.raises(batchfit_client.WaitTimeoutError):
+        job.wait(2, progress=True)
+    assert "exploring, about " in capsys.readouterr().err
+    list(job.cancel().events(60))
+    assert job.reload().progress is None
+
+
 def test_events_resume_after_the_last_id(service):
     job = service.client.publish(made_report())
     text = service.http.get(f"/api/v1/jobs/{job.id}/events", headers={"Last-Event-ID": "2"}).text

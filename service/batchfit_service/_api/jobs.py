@@ -87,12 +87,15 @@ async def stream_events(
     service: Service,
     last_event_id: Annotated[int, Header(ge=-1, lt=2**31)] = -1,
 ) -> AsyncIterable[ServerSentEvent]:
-    """Server-sent events: `status` when it changes, each `trial` with its number as the id, and
-    `end` with the whole job. `Last-Event-ID` resumes after that trial."""
-    told = None
+    """Server-sent events: `status` when it changes, each `trial` with its number as the id,
+    `progress` with the phase and the time left, and `end` with the whole job. `Last-Event-ID`
+    resumes after that trial."""
+    told = told_progress = None
     while not service.scheduler.stopping.is_set():
         try:
-            status, trials = await run_in_threadpool(service.jobs.progress, job.id, last_event_id)
+            status, trials, progress = await run_in_threadpool(
+                service.jobs.progress, job.id, last_event_id
+            )
             ended = (
                 None
                 if status in OPEN_STATUSES
@@ -106,6 +109,8 @@ async def stream_events(
             last_event_id = trial.number
             data = trial.model_dump_json()
             yield ServerSentEvent(event="trial", raw_data=data, id=str(trial.number))
+        if progress and progress != told_progress:
+            yield ServerSentEvent(event="progress", data={"progress": (told_progress := progress)})
         if ended:
             yield ServerSentEvent(event="end", raw_data=ended.model_dump_json())
         if status not in OPEN_STATUSES:

@@ -37,7 +37,8 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
     trials = job.report.trials if job.report else service.jobs.progress(job.id, -1)[1]
     data = view_data(job.spec, trials, job.report)
     if job.report is None:
-        data["headline"] = _progress_sentence(job, trials)
+        now = job.progress and f" Now {job.progress}."
+        data["headline"] = _progress_sentence(job, trials) + (now or "")
     else:
         data["time_to_continue"] = _time_to_continue(job.report)
     data["apply"] = f"batchfit apply {job.id}"

@@ -89,6 +89,7 @@ export async function jobPage({ show, id, signal }) {
     });
     on("status", ({ status }) => ["queued", "running"].includes(status) && (job.status = status));
     on("trial");
+    on("progress");
     on("end", (ended) => {
       events.close();
       job = ended;

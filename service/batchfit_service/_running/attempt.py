@@ -81,6 +81,8 @@ class Attempt:
             return False
         if "log" in event:
             return self._store(partial(self._queue.set_log, self.run, str(event["log"])))
+        if "progress" in event:
+            return self._store(partial(self._queue.set_progress, self.run, str(event["progress"])))
         if "trial" not in event:
             return True
         trial = Trial.model_validate(event["trial"])

@@ -9,6 +9,7 @@ import traceback
 
 from batchfit import Report, Spec, Trial
 from batchfit._process.protection.protection import Protection
+from batchfit._render.progress import progress_text
 from batchfit._scratch import scratch_folder
 from batchfit._secrets.output import Redactor
 from batchfit._tuning.guarding import run_guarded
@@ -67,6 +68,7 @@ def main() -> None:
             earlier=list(map(Trial.model_validate, order["trials"])),
             on_trial=lambda trial: parent.send(trial=trial.model_dump(mode="json")),
             on_output=log.add,
+            on_outlook=lambda outlook: parent.send(progress=progress_text(outlook)),
             is_cancelled=parent.has_stopped.is_set,
         )
 

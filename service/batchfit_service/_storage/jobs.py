@@ -127,14 +127,17 @@ class Jobs:
         query = query if is_brief else query.options(undefer(JobRow.report))
         with self._transaction() as session:
             found = page(session, JobRow, query, listing, lambda row: _job(row, is_brief))
-            _explain_waiting(session, found.items)
+            _add_present_state(session, found.items)
         return found
 
-    def progress(self, job_id: str, after: int) -> tuple[str | None, Sequence[Trial]]:
-        """The status is read first, so an ended job's trials are all there."""
+    def progress(self, job_id: str, after: int) -> tuple[str | None, Sequence[Trial], str | None]:
+        """Its status, its later trials, and what it is doing. The status is read first, so an
+        ended job's trials are all there."""
+        doing = select(RunRow.progress).filter_by(job_id=job_id, status="running")
         with self._transaction() as session:
             status = session.scalar(select(JobRow.status).filter_by(id=job_id))
-            return status, trials_of(session, job_id, after)
+            trials = trials_of(session, job_id, after)
+            return status, trials, session.scalar(doing.order_by(RunRow.id.desc()).limit(1))
 
     def with_secrets(self, spec: Spec, job: Job) -> Spec:
         """`spec` with its masks filled in from `job`, if both run the same script."""
@@ -165,7 +168,7 @@ class Jobs:
         query = select(JobRow).filter_by(**filters).options(undefer(JobRow.report))
         with self._transaction() as session:
             jobs = [_job(row) for row in session.scalars(query)]
-            _explain_waiting(session, jobs)
+            _add_present_state(session, jobs)
         return next(iter(jobs), None)
 
 
@@ -221,10 +224,13 @@ def _job(row: JobRow, is_brief: bool = False) -> Job:
     return read(Job, fields | times | row.outcome | {"report": None if is_brief else row.report})
 
 
-def _explain_waiting(session: Session, jobs: Sequence[Job]) -> None:
+def _add_present_state(session: Session, jobs: Sequence[Job]) -> None:
     if not (open_jobs := {job.id: job for job in jobs if job.status in OPEN_STATUSES}):
         return
     stale = RunRow.takeable_at < now(session) - UNTAKEABLE_SECONDS
     query = select(RunRow).where(RunRow.job_id.in_(open_jobs), RunRow.status == "queued", stale)
     for run in session.scalars(query):
         open_jobs[run.job_id].detail = f"waiting: {Need(**run.need).absence}"
+    running = select(RunRow).where(RunRow.job_id.in_(open_jobs), RunRow.status == "running")
+    for run in session.scalars(running.order_by(RunRow.id)):
+        open_jobs[run.job_id].progress = run.progress

@@ -126,7 +126,7 @@ class Queue:
                     owner,
                     row.attempt + 1,
                 )
-                row.lease_until = now(session) + LEASE_SECONDS
+                row.lease_until, row.progress = now(session) + LEASE_SECONDS, None
                 job.status, job.started_at = "running", job.started_at or datetime.now(UTC)
                 seconds = spec.limits.time / len(_runs_of(session, job))
                 return Claim(_run(row), spec, seconds, _own_trials(session, row), row.log)
@@ -149,6 +149,12 @@ class Queue:
         with self._transaction() as session:
             if locked := _lock(session, run):
                 locked[1].log = as_text(text)[-MAX_LOG_CHARACTERS:]
+        return locked is not None
+
+    def set_progress(self, run: Run, text: str) -> bool:
+        with self._transaction() as session:
+            if locked := _lock(session, run):
+                locked[1].progress = as_text(text)
         return locked is not None
 
     def finish(self, run: Run, result: Report | Message | None) -> bool:

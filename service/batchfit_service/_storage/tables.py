@@ -87,6 +87,8 @@ class RunRow(Base):
     lease_until: Mapped[float] = mapped_column(default=0.0)
     report: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     log: Mapped[str] = mapped_column(default="", deferred=True)
+    # Its phase and the time left, in words.
+    progress: Mapped[str | None]
 
 
 class TrialRow(Base):

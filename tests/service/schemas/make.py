@@ -33,9 +33,9 @@ with tempfile.TemporaryDirectory() as home:
             "recommendations": Results(engine).list(Listing()).items,
             "trials": [trial for job in listed for trial in jobs.progress(job.id, -1)[1]],
         }
-        # A job's `detail` is derived from the clock, not stored.
+        # These say how a job stands at one moment.
         expected = {
-            k: [item.model_dump(mode="json", exclude={"detail"}) for item in v]
+            k: [item.model_dump(mode="json", exclude={"detail", "progress"}) for item in v]
             for k, v in expected.items()
         }
         expected["logs"] = [jobs.log(job.id) for job in listed]

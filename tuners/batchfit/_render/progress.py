@@ -32,6 +32,16 @@ def printable(value: object) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(value))
 
 
+def progress_text(outlook: Outlook) -> str:
+    """The phase, and after a comma how long the job has left."""
+    text = _PHASES.get(outlook.plan.purpose, "exploring")
+    if outlook.seconds_left:
+        text += f", about {format_duration(math.ceil(outlook.seconds_left))} left"
+    if outlook.limit_needed:
+        text += f", though its starts need a time limit of {math.ceil(outlook.limit_needed / 60)}m"
+    return text
+
+
 class _Console(Console):
     """A job goes on when nobody can read of its progress."""
 
@@ -82,16 +92,16 @@ class Progress:
                 self._live.stop()
 
     def look_ahead(self, outlook: Outlook) -> None:
+        running = f": batch {outlook.plan.points[0].batch_size}" if self._is_live else ""
+        self.show_phase(progress_text(outlook) + running)
+
+    def show_phase(self, text: str) -> None:
         """A terminal shows what is running; a log gets a line when the phase changes."""
-        phase, point = _PHASES.get(outlook.plan.purpose, "exploring"), outlook.plan.points[0]
-        left = (
-            outlook.seconds_left
-            and f", about {format_duration(math.ceil(outlook.seconds_left))} left"
-        )
+        phase = text.partition(",")[0]
         if self._is_live:
-            self._live.update(self._task, phase=f"{phase}{left or ''}: batch {point.batch_size};")
+            self._live.update(self._task, phase=f"{printable(text)};")
         elif phase != self._phase:
-            self.update(f"{phase}{left or ''}")
+            self.update(text)
         self._phase = phase
 
     def update(self, news: Trial | str) -> None:

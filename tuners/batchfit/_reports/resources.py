@@ -54,6 +54,8 @@ class Job(Resource):
     """The devices that it runs on, in words."""
     detail: str | None = None
     """Why an open job is not running, if no node can take it."""
+    progress: str | None = None
+    """What a running job is doing, and about how long it has left."""
     recommendation: Recommendation | None = None
     """The report's, also where a list leaves the report out."""
     error: Message | None = None

@@ -23,14 +23,23 @@ class Outlook(NamedTuple):
 
     plan: Plan
     seconds_left: float | None
+    # Set where the job's limit cannot cover the starts of its script.
+    limit_needed: float | None = None
 
 
 def outlook(forecast: Forecast, plan: Plan) -> Outlook:
+    question = forecast.question
+    needed = seconds_for_starts(question.abilities, question.recipe is not None)[1]
+    is_short = question.abilities.checking_starts and needed > question.deadline
+    return Outlook(plan, _seconds_left(forecast, plan), needed if is_short else None)
+
+
+def _seconds_left(forecast: Forecast, plan: Plan) -> float | None:
     if not forecast.ranking:
-        return Outlook(plan, None)
+        return None
     history, question, leader = forecast.history, forecast.question, forecast.leader
     if history.has_confirmed:
-        return Outlook(plan, min(forecast.remaining, 2 * forecast.long_run_cost(plan.points[0])))
+        return min(forecast.remaining, 2 * forecast.long_run_cost(plan.points[0]))
     seconds = forecast.ending_cost(leader) + forecast.policy.confirm_seconds[0]
     if not (plan.purpose in LONG and history.trials[1:]):
         tests = [trial.elapsed_seconds for trial in history.trials if trial.training_test]
@@ -45,7 +54,7 @@ def outlook(forecast: Forecast, plan: Plan) -> Outlook:
         seconds += each * max(1, _USUAL_TESTS - len(tests)) * bool(question.recipe)
         trials = max(1, forecast.policy.usual_trials - len(history.timed)) * (not tests)
         seconds += trials * forecast.cost(leader, 2)
-    return Outlook(plan, min(seconds, forecast.remaining))
+    return min(seconds, forecast.remaining)
 
 
 def seconds_for_starts(abilities: Abilities, tests_learning: bool) -> tuple[int, float]:
