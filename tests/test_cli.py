@@ -23,7 +23,7 @@ def test_verbose_has_the_answer_then_the_trials():
     assert re.search(r"(?m)^Limited by +\w+; ", done.stdout)
     assert done.stdout.isascii()
     assert "\x1b" not in done.stdout + done.stderr
-    assert done.stderr.startswith("trial 0: batch 16 fp32, ok")
+    assert done.stderr.startswith("exploring\ntrial 0: batch 16 fp32, ok")
 
 
 def test_flags_override_and_json_is_alone_on_standard_output():
@@ -46,7 +46,7 @@ def test_ctrl_c_keeps_what_was_measured(tmp_path):
     # A test run in the background inherits an ignored SIGINT.
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([*COMMAND, "tune", job, "--json"], **options) as tuner:
-        tuner.stderr.readline()
+        next(line for line in tuner.stderr if line.startswith("trial 0"))
         tuner.send_signal(signal.SIGINT)
         output, errors = tuner.communicate()
     report = Report.model_validate_json(output)

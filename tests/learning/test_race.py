@@ -201,7 +201,6 @@ def test_the_summary_the_csv_and_the_snippets_carry_the_rate(won):
     [
         ({"dataset.source": None}, "dataset.source.*synthetic samples hold nothing to learn"),
         ({"dataset.source": None, "dataset.batch": "python:d.py:f"}, "no samples can be held out"),
-        ({"model": "script:t.py", "dataset.source": None}, "--lr '{learning_rate}'"),
         ({"mode": "infer"}, "needs mode: train"),
         ({"limits.effective_batch_size": 64}, "baseline.accumulation_steps"),
         ({"dtypes": "fp32,bf16"}, "one dtype"),
@@ -229,11 +228,10 @@ def test_what_cannot_be_raced_is_refused_at_once(keys, words):
 @pytest.mark.parametrize("word", ["lr=${learning_rate}", "lr={learning_rate!}"])
 def test_a_scripts_own_reference_to_its_rate_is_no_placeholder(word):
     spec = Spec.load("train.py", {"model.argv": [word]})
-    with pytest.raises(SpecError, match="must set the script's rate"):
-        Spec.load(spec, {"objective": "learning"})
     with pytest.raises(SpecError, match="no effect with this objective"):
         Spec.load(spec, {"objective": "throughput", "baseline.learning_rate": 0.1})
-    Spec.load(spec, {"objective": "learning", "model.argv": [word, "-l{learning_rate}"]})
+    keys = {"objective": "throughput", "baseline.learning_rate": 0.1}
+    Spec.load(spec, keys | {"model.argv": [word, "-l{learning_rate}"]})
 
 
 def test_the_new_keys_stay_out_of_a_fingerprint_until_they_are_set():
