@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import compileall
-import io
 import json
 import os
 import shlex
@@ -19,7 +18,6 @@ import statistics
 import struct
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -76,8 +74,7 @@ def fetch(folder: Path) -> None:
             subprocess.run(
                 [*pip, "download", "--no-deps", *source, f"{name}=={version}"], check=True
             )
-            with tarfile.open(folder / f"{name}-{version}.tar.gz") as archive:
-                archive.extractall(folder, filter="data")
+            subprocess.run(["tar", "-xzf", f"{name}-{version}.tar.gz"], cwd=folder, check=True)
     if not (folder / "packages").is_dir():
         pinned = [f"{name}=={version}" for name, version in ARCHIVES.items()]
         target = ["--target", str(folder / "packages")]
@@ -106,8 +103,8 @@ def write_images(folder: Path) -> None:
 
 def unpack_release(folder: Path) -> None:
     archive = subprocess.check_output(["git", "archive", RELEASE, *PACKAGES], cwd=HERE.parent)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    folder.mkdir()
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     compileall.compile_dir(folder, quiet=1)
 
 
