@@ -174,12 +174,14 @@ def sweep(case: Case, report: dict[str, Any], root: Path) -> tuple[dict[int, flo
     return {size: statistics.median(runs) for size, runs in rates.items()}, peak
 
 
-def measure(name: str, root: Path, seconds: str) -> dict[str, bool]:
+def measure(name: str, root: Path, seconds: str, times: list[list[float]]) -> dict[str, bool]:
+    """Adds to `times` what the job took, and what the release's took."""
     case = CASES[name]
     before = sorted(root.rglob("*"))
     limits = "--time", seconds, "--max-batch-size", str(max(case.sweep))
     took_before = tune(case, root, root.parent / "release", *limits)[1]
     report, took = tune(case, root, HERE.parent, *limits, *SAME_QUESTION)
+    times.append([took, took_before])
     is_unchanged = sorted(root.rglob("*")) == before
     best = report["recommendation"]
     answer = best["batch_size"]
@@ -220,6 +222,7 @@ def main() -> None:
     columns += ",of the release's"
     print("| " + columns.replace(",", " | ") + " |\n" + "| --- " * 12 + "|", flush=True)
     missed: dict[str, list[str]] = {}
+    times: list[list[float]] = []
     with tempfile.TemporaryDirectory() as folder:
         unpack_release(Path(folder, "release"))
         write_digits(Path(folder, "data"))
@@ -231,12 +234,13 @@ def main() -> None:
             (root / "images").symlink_to("../images")
             shutil.copy((outside if "/" in CASES[name].file else OWN) / CASES[name].file, root)
             try:
-                results = measure(name, root, args.time) | {"it runs": True}
+                results = measure(name, root, args.time, times) | {"it runs": True}
             except RuntimeError as error:
                 print(error, flush=True)
                 results = {"it runs": False}
             for target, is_met in results.items():
                 missed.setdefault(target, []).extend([] if is_met else [name])
+    print("in all {:.0f} s, against the release's {:.0f} s".format(*np.sum(times, axis=0)))
     verdict({f"{t} {', '.join(names)}".strip(): not names for t, names in missed.items()})
 
 

@@ -18,14 +18,14 @@ torch.nn.modules.module.register_module_forward_hook(lambda *_: time.sleep(0.05)
 """
 
 
-def test_a_gain_is_proven_in_turns_and_confirmed_in_a_process_of_its_own(tmp_path):
+def test_a_gain_is_proven_and_confirmed_in_a_process_of_its_own(tmp_path):
     spec, log = watched(tmp_path, {"cpu_launch": 50, "cpu_sample": 0.01}, 32)
     (tmp_path / spec["root"] / "model.py").write_text(_LOGS_ITS_ORIGIN)
     report = batchfit.tune(spec, baseline={"batch_size": 2})
     best = report.recommendation
     assert (best.verdict, best.confirmed, best.batch_size > 16) == ("use", True, True)
     assert best.speedup_interval[0] > 2
-    assert any(t.purpose == "comparison" and t.batch_size == 2 for t in report.trials)
+    assert any(t.purpose == "baseline" and t.batch_size == 2 for t in report.trials)
     assert {line.split()[1] for line in log.file.read_text().splitlines()} == {"forker", "probe"}
 
 

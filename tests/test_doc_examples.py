@@ -6,6 +6,7 @@ files without starting them. Indented ones name files and objects of the reader'
 read and checked as usual, and then get a made-up report.
 """
 
+import json
 import os
 import re
 import shutil
@@ -136,6 +137,8 @@ def readers_project(tmp_path, monkeypatch):
     for name, rate in ((".", 1000), ("before", 1000), ("after", 850)):
         (folder := tmp_path / name).mkdir(exist_ok=True)
         shutil.copy(REPOSITORY / "examples/own_script/train.py", folder)
+        cell = {"cell_type": "code", "source": (folder / "train.py").read_text()}
+        (folder / "train.ipynb").write_text(json.dumps({"cells": [cell], "nbformat": 4}))
         (folder / "job.yaml").write_text(_JOB)
         shutil.copy(REPOSITORY / "examples/own_model/model.py", folder)
         (folder / "rate").write_text(str(rate))

@@ -4,6 +4,7 @@ import json
 import resource
 import sys
 import time
+from pathlib import Path
 
 import torch
 
@@ -27,9 +28,11 @@ def train(steps: int) -> float:
 
 def memory() -> int:
     """A caching allocator gives nothing back by itself, so on a GPU this is the peak too."""
+    if device.type == "cpu" and sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if device.type == "cpu":
-        unit = 1 if sys.platform == "darwin" else 1024
-        return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        # On Linux, `ru_maxrss` begins at the parent's.
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     if device.type == "mps":
         return torch.mps.driver_allocated_memory()
     free, total = getattr(torch, device.type).mem_get_info(device)

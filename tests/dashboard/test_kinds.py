@@ -101,7 +101,8 @@ def test_the_form_offers_and_sends_only_what_applies_and_keeps_the_rest(page, se
     model, goal = (page.get_by_label(label, exact=True) for label in ("Model", "Goal"))
     model.fill("standin:model")
     offered = page.locator("[name=options]").evaluate_all("all => all.map(box => box.value)")
-    assert offered == ["auto", *OPTIONS]
+    loaders = ("workers", "pin_memory", "prefetch_factor")  # a script's are searched unasked
+    assert offered == ["auto", *(name for name in OPTIONS if name not in loaders)]
     expect(page.get_by_label("A script's arguments")).to_be_hidden()
     page.get_by_label("Shape of a sample").fill("wrong")
     page.get_by_label("compile").check()

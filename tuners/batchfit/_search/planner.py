@@ -50,7 +50,8 @@ def plan(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> Plan
         if points:
             return Plan("finalist" if history.visits(points[0]) else "search", points)
         wanted += options.waiting(forecast)
-        if not long_runs and (finalists := _rest_of_round(forecast)):
+        is_settled = bool(long_runs) or script_exploring.has_explored_in_place(history)
+        if not is_settled and (finalists := _rest_of_round(forecast)):
             return Plan("finalist", finalists)
     if first:
         return first

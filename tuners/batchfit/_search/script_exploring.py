@@ -15,6 +15,8 @@ _EXPLORING_SHARE = 0.4
 _ALL_WAITING = 0.93
 # In place, the batch grows by this factor for as long as that gains so much in log throughput.
 _GROWTH, _RISE = 4, 0.3
+# A smaller gain than that is looked at this often before the first start is left.
+_VISITS = 3
 
 
 def is_in_first_start(forecast: Forecast) -> bool:
@@ -27,9 +29,9 @@ def is_in_first_start(forecast: Forecast) -> bool:
 
 def amended(forecast: Forecast, explore: Callable[[Forecast], list[Point]]) -> list[Point]:
     """The points that `explore` wants, as far as they hold for this bench."""
-    if _has_explored_in_place(forecast.history):
+    if has_explored_in_place(forecast.history):
         return []
-    wanted = explore(forecast) or _while_it_rises(forecast)
+    wanted = explore(forecast) or _while_it_rises(forecast) or _second_opinion(forecast)
     is_for_speed = OBJECTIVES[forecast.question.objective].compares_speed
     return [p for p in wanted if not (is_for_speed and _only_waits_longer(forecast.history, p))]
 
@@ -46,7 +48,18 @@ def _while_it_rises(forecast: Forecast) -> list[Point]:
     return [variant.at(size)] if is_rising and is_new and is_in_first_start(forecast) else []
 
 
-def _has_explored_in_place(history: History) -> bool:
+def _second_opinion(forecast: Forecast) -> list[Point]:
+    """Following a small gain costs several starts, so first the two alternate where they are."""
+    history, baseline, leader = forecast.history, forecast.question.baseline, forecast.leader
+    if leader == baseline or not (is_in_first_start(forecast) and history.can_answer(baseline)):
+        return []
+    is_clear = forecast.log_rate(leader) > forecast.log_rate(baseline) + _RISE
+    due = (point for point in (baseline, leader) if len(history.visits(point)) < _VISITS)
+    latest = Point.of(history.trials[-1])
+    return [] if is_clear else [point for point in due if point != latest]
+
+
+def has_explored_in_place(history: History) -> bool:
     """Then more sizes are not worth a start each, unless a failure has changed the picture."""
     own = [trial for trial in history.trials if not trial.resumed]
     has_ended = any(trial.purpose == "whole_run" for trial in own)

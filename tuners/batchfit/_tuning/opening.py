@@ -81,7 +81,8 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
             bench = bench_for(spec)(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):
                 # A race has no confirmation for the spare to run.
-                if host_memory > _ROOM_FOR_A_SPARE and not OBJECTIVES[spec._objective()].races:
+                confirms = bench.confirms_unforked and not OBJECTIVES[spec._objective()].races
+                if host_memory > _ROOM_FOR_A_SPARE and confirms:
                     launcher.prepare_fresh()
                 environment = _open(bench, spec, request, host_memory)
                 request = bench.device.id

@@ -56,9 +56,20 @@ class Hooks:
     def over(self, iterable: Iterable[Any]) -> Iterable[Any]:
         return self._items_of(self._loops[-1], iterable) if self._is_following() else iterable
 
+    def comprehension(self, site: int, iterable: Iterable[Any]) -> Iterable[Any]:
+        def items() -> Iterator[Any]:
+            with self._running(site):
+                self._loops[-1].is_comprehension = True
+                yield from self._items_of(self._loops[-1], iterable)
+
+        return items() if self._is_following() else iterable
+
     def again(self) -> bool:
         if not self._is_following():
             return True
+        # An exception has left these, and keeps them from closing.
+        while self._loops[-1].is_comprehension:
+            self._loops.pop()
         if (loop := self._loops[-1]).has_begun:
             return self._between_iterations(loop)
         loop.has_begun = True
@@ -118,11 +129,13 @@ class Hooks:
 
     @contextlib.contextmanager
     def _running(self, site: int) -> Iterator[None]:
-        self._loops.append(Loop(site, self._state, self._histories[site]))
+        self._loops.append(loop := Loop(site, self._state, self._histories[site]))
         try:
             yield
         finally:
-            self._loops.pop().close()
+            if loop in self._loops:
+                del self._loops[self._loops.index(loop) :]
+                loop.close()
 
     def _items_of(self, loop: Loop, iterable: Iterable[Any]) -> Iterator[Any]:
         loop.items = items = Items(iterable)

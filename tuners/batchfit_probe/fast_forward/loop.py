@@ -39,7 +39,7 @@ class Loop:
         self.items: Items | None = None
         # Whether getting the next item reads a loader's batch.
         self.is_fed = False
-        self.has_begun = self.is_taking = False
+        self.has_begun = self.is_taking = self.is_comprehension = False
         # The iterations that the real run would have finished.
         self.position = 0
         # The count that each condition last had in this iteration.

@@ -39,7 +39,8 @@ class Site(NamedTuple):
 
 
 class Rewriter(ast.NodeTransformer):
-    """Leaves generators alone: their loops are suspended, so they do not nest with the others."""
+    """Leaves generators alone: their loops are suspended, so they do not nest with the others.
+    A library's that only delegates, as Ignite's engine does, runs through without a pause."""
 
     def __init__(self) -> None:
         self.sites: list[Site] = []
@@ -62,7 +63,8 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         is_traced = any(_TRACERS.search(ast.unparse(each)) for each in node.decorator_list)
-        yields = any(isinstance(part, ast.Yield | ast.YieldFrom) for part in _own_nodes(node))
+        pauses = (ast.Yield, ast.YieldFrom) if self._file else ast.Yield
+        yields = any(isinstance(part, pauses) for part in _own_nodes(node))
         if is_traced or yields or _INSIDE_A_STEP.fullmatch(node.name):
             return node
         return self.generic_visit(node)
@@ -79,6 +81,13 @@ class Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         node.test = ast.BoolOp(ast.And(), [ast.copy_location(_hook("again"), node), node.test])
         return self._as_loop(node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        self.generic_visit(node)
+        first = node.generators[0]
+        if self._file and any(isinstance(part, ast.Call) for part in ast.walk(node.elt)):
+            first.iter = _hook("comprehension", self._site(node), first.iter)
+        return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
         node.test = _spelled_out(node.test)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from batchfit._descriptor.fixed_size import has_fixed_size
 from batchfit._descriptor.spec import Spec
@@ -26,6 +27,9 @@ from batchfit_probe.protocol.messages import Block, DataInfo, DeviceInfo, ModelI
 
 class DeviceBench(ABC):
     """The search's `Bench`, on real probes."""
+
+    # Whether the confirmation's process starts from nothing, though a fork could be had.
+    confirms_unforked: ClassVar[bool] = True
 
     # Set by `open`.
     device: DeviceInfo
@@ -74,7 +78,7 @@ class DeviceBench(ABC):
             times_calls=False,
             checks_numerics=False,
             explains=False,
-            has_spare=self.session.launcher.has_spare,
+            has_spare=self.session.launcher.has_spare or (forks and not self.confirms_unforked),
             fresh_start_seconds=seconds,
             # A fork is quick, but has to make a GPU's context anew.
             restart_seconds=self.session.opening_seconds if forks else seconds,

@@ -50,6 +50,9 @@ _STEPS_OF_A_TRIAL = 12
 class LoopBench(DeviceBench):
     """Every start checks that the script really took the size, dtype and accumulation."""
 
+    # Each start runs the whole program anew, and its imports are the slowest part.
+    confirms_unforked = False
+
     # Set by `load`.
     script: ScriptLauncher
     _survey: ScriptSurvey
@@ -73,7 +76,7 @@ class LoopBench(DeviceBench):
         start = self.elapsed()
         self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
         self._survey = survey = ScriptSurvey(self.script, self.runs, self.job, self._with_workers)
-        self._running = RunningScript(self.script, self.runs, survey)
+        self._running = RunningScript(self.script, self.runs, survey, self.device.kind == "cpu")
         self.dtypes = ScriptDtypes(self.script, survey)
         self._options = ScriptOptions(self.script, survey)
         self._numerics = ScriptNumerics(self.script, self.runs, survey, self.job["seed"])
@@ -147,9 +150,9 @@ class LoopBench(DeviceBench):
         # A larger batch's last test is the real command, and may go on as its confirmation.
         is_last = bool(test.repeat and point.batch_size != own_size and not test.judging_samples)
         fed = with_fastest_loader(point, self._trials)
-        yield from self.training.test(fed, learning_rate, test, counting, own_size, is_last)
+        yield from self.training.test(fed, learning_rate, test, counting, own_size)
         if is_last:
-            self._running.note(Start(fed, test.accumulation_steps, None, is_fresh=True))
+            self._running.note(Start(fed, test.accumulation_steps, None, may_confirm=True))
         else:
             self.close()
 
@@ -307,7 +310,7 @@ class LoopBench(DeviceBench):
             if first:
                 return first
             start = self.elapsed()
-            first = self._start(point, accumulation, fresh=purpose == "confirm")
+            first = self._start(point, accumulation)
         self.startup_seconds = max(
             0.0, self.elapsed() - start - 2 * first.warm_up.first_step_seconds
         )
@@ -337,11 +340,11 @@ class LoopBench(DeviceBench):
                 failure.code = None
             raise
 
-    def _start(self, point: Point, accumulation: int, fresh: bool = False) -> FirstSteps:
+    def _start(self, point: Point, accumulation: int) -> FirstSteps:
         size, script, survey = point.batch_size, self.script, self._survey
         self.is_in_place = False
         try:
-            self.runs.start(script.at(point, accumulation), fresh)
+            self.runs.start(script.at(point, accumulation))
             with self.session.watching(timeout(self.timeouts.first_step(point))):
                 counting = self.counting(size, accumulation)
                 first = self.runs.call(LoopSession.first_steps, counting, None)

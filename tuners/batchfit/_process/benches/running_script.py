@@ -28,16 +28,21 @@ class Start:
     accumulation: int
     # What it showed; None if it was started for something else than a timed trial.
     first: FirstSteps | None
-    is_fresh: bool = False
+    may_confirm: bool = False
     # Whether it is still that start, and has not been timed, except to find its rate.
     is_untouched: bool = True
+    # Of the sizes that it was given in place.
+    largest: int = 0
 
 
 class RunningScript:
     """Only a start of the real command confirms an answer."""
 
-    def __init__(self, script: ScriptLauncher, runs: ScriptRuns, survey: ScriptSurvey) -> None:
+    def __init__(
+        self, script: ScriptLauncher, runs: ScriptRuns, survey: ScriptSurvey, is_on_cpu: bool
+    ) -> None:
         self._script, self._runs, self._survey = script, runs, survey
+        self._is_on_cpu = is_on_cpu
         self._start: Start | None = None
         self._number = 0
         # False once a switch has failed or misled.
@@ -57,9 +62,9 @@ class RunningScript:
             and (start.point, start.accumulation) == (point, accumulation)
         ):
             return None
-        if purpose not in ("search", "baseline") and not (purpose == "confirm" and start.is_fresh):
+        if purpose not in ("search", "baseline") and not (purpose == "confirm" and start.may_confirm):
             return None
-        start.is_untouched = purpose == "search" and start.is_fresh
+        start.is_untouched = purpose == "search" and start.may_confirm
         counting = self._survey.counting(point.batch_size, accumulation)
         start.first = start.first or self._runs.call(LoopSession.first_steps, counting, None)
         return start.first
@@ -70,6 +75,7 @@ class RunningScript:
         if not (start and self._can_switch(start, point, accumulation, purpose)):
             return None
         start.is_untouched, size = False, point.batch_size
+        start.largest = max(start.largest, size)
         loader = dict(only_feeding(point).options)
         own = self._survey.own.loader
         assert own is not None
@@ -111,8 +117,11 @@ class RunningScript:
         can_cast = is_open and point.dtype in MIXED and point.dtype not in self._failed_dtypes
         # What is compared with a long run must not be made to hold two sets of workers.
         is_plain = purpose != "comparison" or not any(map(changes_loader, (before, point)))
+        # After a larger batch the C heap keeps its pages, which spares a smaller one its faults.
+        is_flattered = self._is_on_cpu and point.batch_size < max(before.batch_size, start.largest)
         return (
             self.may_switch
+            and not (purpose == "comparison" and is_flattered)
             and purpose in _IN_PLACE
             and bool(start.first and start.first.can_switch)
             and start.accumulation == accumulation

@@ -39,13 +39,13 @@ class ScriptRuns:
     def is_running(self) -> bool:
         return self._session.is_running
 
-    def start(self, launch: Launch, fresh: bool = False) -> Started:
+    def start(self, launch: Launch) -> Started:
         last_use, self.before_next = self.before_next, None
         if last_use:
             last_use()
         # The probe that opened the device has run nothing yet.
-        if self._launch or fresh or not self._session.is_running:
-            self._session.start(fresh)
+        if self._launch or not self._session.is_running:
+            self._session.start()
         self._launch, self._output, self.first_steps = launch, "", None
         self.starts += 1
         self._set_cap()

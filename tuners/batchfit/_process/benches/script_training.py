@@ -33,11 +33,10 @@ class ScriptTraining:
         later_seed: int,
         samples: int,
         counting: Counting,
-        fresh: bool = False,
     ) -> FirstLoss:
         """Starts the script, and runs it for `samples` that update nothing."""
         launch = self._script.as_it_trains(point, accumulation, rate)
-        self._runs.start(replace(launch, seeds=[self._seed, later_seed]), fresh)
+        self._runs.start(replace(launch, seeds=[self._seed, later_seed]))
         first = self._runs.call(LoopSession.first_loss, samples, counting)
         if not abs(first.loss) < LARGEST_NUMBER:
             raise Failure("numerics", "the loss is not a number before any training")
@@ -50,11 +49,10 @@ class ScriptTraining:
         test: TrainingTest,
         counting: Counting,
         own_size: int,
-        fresh: bool,
     ) -> Iterator[TrainingTest]:
         seed = (self._seed + 1 + test.repeat) % 2**32
         steps, samples = test.accumulation_steps, test.start_samples
-        first = self.begin(point, steps, rate, seed, samples, counting, fresh)
+        first = self.begin(point, steps, rate, seed, samples, counting)
         own = self._runs.call(LoopSession.own_optimizer)
         if own.are_opposed and test.planned_samples:
             raise Failure("unsupported", "it trains on several losses, which may oppose each other")

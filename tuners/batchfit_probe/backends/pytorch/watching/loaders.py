@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import os
 import signal
@@ -82,6 +81,8 @@ class _Iteration:
         self.is_shortened = False
         self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
         self.batches = 0
+        # The number of the newest epoch, of any loader, when it last gave a batch.
+        self.read_during = epoch.number
         # What is left of a batch that is given in parts.
         self.parts: list[Any] = []
         self.part_size: int | None = None
@@ -113,13 +114,14 @@ class LoaderHooks:
         self.substitute: Substitute | None = None
         self.is_substituting = False
         self._clock, self._record = clock, record
-        self._numbers = itertools.count()
+        self._newest = -1
         self._serials: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._open: dict[int, _Iteration] = {}
         self._pid = os.getpid()
 
     def iterate(self, original: Any, loader: Any) -> Any:
-        number, time = next(self._numbers), self._clock.before()
+        self._newest += 1
+        number, time = self._newest, self._clock.before()
         if self.datasets:
             with self._clock.stopped():
                 self.datasets.before_epoch(loader, self._serials.setdefault(loader, number))
@@ -154,7 +156,7 @@ class LoaderHooks:
                 self.datasets.after_batch(loader, own.epoch.loader, own.batches + 1)
         if self.replace_batch and (loader := own.loader()) is not None:
             batch = self.replace_batch(loader, own.epoch, batch)
-        samples = own.samples_in(batch)
+        samples, own.read_during = own.samples_in(batch), self._newest
         self._record(Fetched(time, own.epoch, samples, own.batches, in_background, seconds))
         return batch
 
@@ -176,8 +178,10 @@ class LoaderHooks:
         return first
 
     def prepare_substitute(self, epoch: Epoch) -> bool:
-        """Not where several loaders are being read, whose sizes may follow one setting."""
-        loaders = {own.epoch.loader: own.loader() for own in list(self._open.values())}
+        """Not where several loaders are being read, whose sizes may follow one setting. One that
+        was left before this epoch began, as after a sanity check, is not being read."""
+        reading = (own for own in list(self._open.values()) if own.read_during >= epoch.number)
+        loaders = {own.epoch.loader: own.loader() for own in reading}
         own = loaders.get(epoch.loader) if len(loaders) == 1 else None
         if self.substitute is None and own is not None and is_replaceable(own):
             self.substitute = Substitute(own)

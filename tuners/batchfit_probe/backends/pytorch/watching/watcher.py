@@ -49,6 +49,7 @@ class TorchWatcher(Watcher):
 
     loop_modules = (
         *("accelerate.accelerator", "transformers.trainer", "transformers.trainer_callback"),
+        *("ignite.engine.engine", "ignite.engine.events"),
         *(f"{package}.{module}" for package in _LIGHTNING for module in _LIGHTNING_LOOPS),
     )
 
