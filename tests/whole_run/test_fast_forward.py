@@ -287,3 +287,17 @@ def test_loops_without_a_model_are_left_whole():
         step()
     """
     assert execute(source, True).updates == 1
+
+
+def test_a_comprehension_is_skipped_and_an_exception_in_one_leaves_the_other_loops_alone():
+    check("""
+        count = 0
+        while count < 5000:
+            try:
+                kept = [1 / int(n) for n in (1, 0)]
+            except ZeroDivisionError as error:
+                kept = error
+            step()
+            count += 1
+        [step() for batch in Loader(4000)]
+    """)

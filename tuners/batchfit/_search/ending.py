@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from batchfit._records.recommendation import Verdict
-from batchfit._search import shortcut
+from batchfit._search import in_place, shortcut
 from batchfit._search.bench import Point
 from batchfit._search.forecast import Forecast
 from batchfit._search.gain import Gain, gain_of
@@ -48,6 +48,8 @@ def winner(forecast: Forecast, among: list[Point] | None = None) -> Point:
     if not _baseline_competes(forecast):
         return best
     margin = math.log1p(question.tolerance) if question.knows_baseline else 0.0
+    if in_place.shows_no_gain(history.trials, best, baseline, question.tolerance):
+        return baseline
     if best != baseline and forecast.log_rate(best) >= forecast.log_rate(baseline) + margin:
         return best
     if not question.knows_baseline:

@@ -5,6 +5,7 @@ Such a trial changes only the loader. It misleads where other code reads the bat
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 
 from batchfit._records.trial import Trial
@@ -60,3 +61,14 @@ def _contradicts(real: Trial, hoped: Trial, has_ended: bool) -> bool:
     is_larger = peak - (run.later_bytes if run else 0) > _LARGER * (hoped.peak_memory_bytes or peak)
     rate = real.samples_per_second
     return is_larger or bool(rate and _SLOWER * rate < (hoped.samples_per_second or 0))
+
+
+def shows_no_gain(trials: Sequence[Trial], point: Point, baseline: Point, least: float) -> bool:
+    """Whether both ran in place twice, and tied. The baseline's own start is left out: other sizes
+    have warmed the heap since, which alone makes later trials look faster."""
+    ours, theirs = (
+        [t.samples_per_second or 0 for t in trials if t.in_place and Point.of(t) == own]
+        for own in (point, baseline)
+    )
+    is_known = point != baseline and min(len(ours), len(theirs)) > 1
+    return is_known and statistics.median(ours) <= (1 + least) * statistics.median(theirs)

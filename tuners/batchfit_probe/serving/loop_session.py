@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -193,6 +194,14 @@ class LoopSession(DeviceSession):
             wait_seconds=totals.waited or None,
             left_out_seconds=dict(totals.left_out),
         )
+
+    def thaw_heap(self) -> None:
+        """A probe's garbage collections skip what it imported. A real run's do not, which can cost
+        a quarter of the time where each sample is a Python object."""
+        if gc.get_freeze_count():
+            gc.unfreeze()
+            with self._watcher.clock.stopped():
+                gc.collect()
 
     def run_to_end(self, counting: Counting, seconds: float) -> RunSummary:
         """For a launch with `fast_forward`. Only a lack of memory is a failure."""

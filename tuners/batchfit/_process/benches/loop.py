@@ -210,6 +210,8 @@ class LoopBench(DeviceBench):
             self.startup_seconds or self.abilities.restart_seconds
         )
         self._is_metered = purpose in LONG or self.meters_every_trial
+        if purpose in LONG and self._timed is None:
+            self.runs.call(LoopSession.thaw_heap)
         if not (self.is_in_place and self.model):
             self._describe(is_final=purpose == "confirm")
         if self.device.shares_host_memory:

@@ -62,7 +62,9 @@ class RunningScript:
             and (start.point, start.accumulation) == (point, accumulation)
         ):
             return None
-        if purpose not in ("search", "baseline") and not (purpose == "confirm" and start.may_confirm):
+        if purpose not in ("search", "baseline") and not (
+            purpose == "confirm" and start.may_confirm
+        ):
             return None
         start.is_untouched = purpose == "search" and start.may_confirm
         counting = self._survey.counting(point.batch_size, accumulation)

@@ -213,6 +213,8 @@ class ScriptSurvey:
         """So that the baseline needs no second start."""
         start, steps = time.monotonic(), 1
         with contextlib.suppress(Failure):
+            if self.running:
+                self._runs.call(LoopSession.thaw_heap)
             while self.running and (
                 len(self.blocks) < 3 or time.monotonic() - start < _TIMING_SECONDS
             ):
