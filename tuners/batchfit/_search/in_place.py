@@ -59,8 +59,14 @@ def _contradicts(real: Trial, hoped: Trial, has_ended: bool) -> bool:
     if real.status in ("error", "crashed") or has_failed:
         return True
     is_larger = peak - (run.later_bytes if run else 0) > _LARGER * (hoped.peak_memory_bytes or peak)
-    rate = real.samples_per_second
+    rate = _best_rate(real)
     return is_larger or bool(rate and _SLOWER * rate < (hoped.samples_per_second or 0))
+
+
+def _best_rate(trial: Trial) -> float:
+    """A long run also meets pauses, such as the garbage collector's, that a brief trial misses."""
+    rates = (timing.samples / timing.seconds for timing in trial.timings)
+    return max(rates, default=trial.samples_per_second or 0)
 
 
 def shows_no_gain(trials: Sequence[Trial], point: Point, baseline: Point, least: float) -> bool:
