@@ -18,7 +18,7 @@ PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 .PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
-.PHONY: bench-card bench-options bench-generate bench-diff test-lowest
+.PHONY: bench-card bench-card-scripts bench-options bench-generate bench-diff test-lowest
 .PHONY: bench-learning bench-loops bench-whole-run bench-training-time bench-patched bench-starts
 
 # Makes one, unless it is there already with the same Python.
@@ -137,6 +137,9 @@ bench-intervals: install
 
 bench-card: install
 	PYTHONPATH=tests/projects/card $(BIN)/python benchmarks/card.py $(ARGS)
+
+bench-card-scripts: install
+	PYTHONPATH=tests/projects/card $(BIN)/python benchmarks/card_scripts.py $(ARGS)
 
 bench-generate: install
 	$(BIN)/python benchmarks/generating.py $(ARGS)

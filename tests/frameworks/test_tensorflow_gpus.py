@@ -86,6 +86,27 @@ def test_a_gpu_counts_its_context_and_kernels_but_not_its_unused_pool(install, k
     assert (device.peak_bytes(), device.held_bytes()) == (600 * MIB, 0)
 
 
+@pytest.mark.parametrize(("own", "pool"), [(None, 4096), (1024, 1024), (9000, 4096)])
+def test_a_program_may_set_memory_growth_and_gets_the_lower_limit(monkeypatch, own, pool):
+    """On TensorFlow's real settings, with a made-up GPU in its list of devices."""
+    from tensorflow.python.eager import context
+
+    from batchfit_probe.backends.tensorflow.pool import Pool, tf
+
+    fresh, gpu = context.Context(), context.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    fresh._initialize_physical_devices()
+    fresh._physical_devices.append(gpu)
+    monkeypatch.setattr(context, "_context", fresh)
+    (ours := Pool()).limit(4 * GIB)
+    tf.config.experimental.set_memory_growth(gpu, True)
+    if own:
+        limit = tf.config.LogicalDeviceConfiguration(memory_limit=own)
+        tf.config.experimental.set_virtual_device_configuration(gpu, [limit])
+    ours.limit(4 * GIB)
+    (found,) = tf.config.get_logical_device_configuration(gpu)
+    assert (found.memory_limit, ours.size) == (pool, pool * MIB)
+
+
 def test_the_scratch_memory_of_a_kernel_search_is_not_the_peak(install):
     card, framework, _ = install("cuda")
     session, needs = StepSession(framework), iter((9 * GIB, GIB))

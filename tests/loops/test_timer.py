@@ -9,6 +9,7 @@ import pytest
 from batchfit_probe.loops import goals
 from batchfit_probe.loops.counting import Counting
 from batchfit_probe.loops.events import OptimizerMade
+from batchfit_probe.loops.shapes import NewShapes
 from batchfit_probe.loops.timer import Timer
 from loop_traces import Trace, read_ahead
 
@@ -21,7 +22,7 @@ def _blocks(loop, *blocks):
     """Warms the loop up, looks for its period, and times these many batches at a time."""
     trace, found, waits = Trace(lambda event: timer.record(event)), [], []
     # Stand-ins for a device and its clock.
-    device = SimpleNamespace(synchronize=lambda: waits.append(1), _forget_kernel_search=bool)
+    device = SimpleNamespace(synchronize=lambda: waits.append(1))
     clock = SimpleNamespace(now=lambda: trace.time, stopped=contextlib.nullcontext)
 
     def steering():
@@ -36,7 +37,7 @@ def _blocks(loop, *blocks):
     steps = steering()
     timer = Timer(device, clock, True, lambda: setattr(timer, "missing", next(steps)))
     timer.expect(Counting(16))
-    timer.missing = goals.warm(timer, device)
+    timer.missing = goals.warm(timer, NewShapes(device))
     trace.add(OptimizerMade(0))
     with pytest.raises(_Done):
         loop(trace)

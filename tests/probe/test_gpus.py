@@ -16,7 +16,9 @@ from batchfit import Spec
 from batchfit._process.devices import choose_dtypes
 from batchfit._process.neighbours import Neighbours
 from batchfit._process.pinning import probe_environment
+from batchfit._tuning.live import LiveObjects
 from batchfit_probe.backends.pytorch.framework import Torch
+from batchfit_probe.backends.pytorch.numerics import TorchCheck
 from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32, tf32
 from batchfit_probe.devices import process_memory
 from batchfit_probe.protocol.messages import Failure
@@ -251,3 +253,43 @@ def test_the_callers_own_tensors_are_no_neighbour(monkeypatch):
 def test_pinning_counts_within_an_inherited_mask(inherited, device, expected):
     environment = probe_environment(inherited, device)
     assert {name: environment.get(name) for name in expected} == expected
+
+
+def test_a_gpu_in_the_hosts_memory_is_not_charged_for_the_page_cache(monkeypatch):
+    card = stand_in_gpus.install(monkeypatch, "cuda", is_integrated=True)
+    device = Torch().open_device("cuda")
+    assert (device.info.shares_host_memory, device.info.free_memory_bytes) == (True, None)
+    before = device.peak_bytes()
+    card.context += 4 * GIB  # files that were read
+    card.allocate(GIB)
+    assert device.peak_bytes() - before == pytest.approx(GIB, rel=0.05)
+
+
+@pytest.mark.parametrize(("waits", "is_blamed"), [([1, 0], False), ([1, 1], True)])
+def test_a_wait_in_the_first_step_alone_is_no_hidden_sync(monkeypatch, waits, is_blamed):
+    card, check = stand_in_gpus.install(monkeypatch, "cuda"), object.__new__(TorchCheck)
+    steps = mock.MagicMock(device=Torch().open_device("cuda"), model=torch.nn.Linear(1, 1))
+    steps.evaluate = lambda *_: waits.pop(0) and card.read_a_value()
+    vars(check).update(_steps=steps, _workload=mock.Mock(), _notes=[], _seed=0, _is_compiled=False)
+    check.evaluate(None, 1.0)
+    assert [note.code for note in check._notes] == ["hidden_sync"] * is_blamed
+
+
+def test_a_callers_large_model_leaves_its_gpu_for_the_job_and_returns_after_an_error(monkeypatch):
+    stand_in_gpus.install(monkeypatch, "cuda", total_memory=1000)
+    monkeypatch.setattr(torch.nn.Parameter, "device", torch.device("cuda:0"), raising=False)
+    moves, live = [], LiveObjects()
+    monkeypatch.setattr(torch.nn.Module, "to", lambda model, to: moves.append(str(to)))
+    live.name({"model": torch.nn.Linear(8, 8), "loss": torch.nn.Linear(1, 1)})
+    with pytest.raises(KeyboardInterrupt), live.off_the_gpu():
+        assert moves == ["cpu"]
+        raise KeyboardInterrupt
+    assert moves == ["cpu", "cuda:0"]
+
+
+def test_the_callers_kernel_search_reaches_the_probe(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    (live := LiveObjects()).name({"model": torch.nn.Linear(1, 1)})
+    packed, torch.backends.cudnn.benchmark = live.pack(tmp_path), False
+    Torch().preload({"live": packed})
+    assert torch.backends.cudnn.benchmark

@@ -18,13 +18,13 @@ SCRIPTS = REPOSITORY / "tests/projects/scripts"
 class Project:
     """A copy of one script, whose jobs share a forker so that the framework is imported once."""
 
-    def __init__(self, root, script, framework, source, stack):
-        self.root, self.script = root, script
+    def __init__(self, root, script, framework, source, stack, device="cpu"):
+        self.root, self.script, self._device = root, script, device
         shutil.copytree(source, root)
         job = self._job([])
         protection = stack.enter_context(protecting(job))
         self._launcher = stack.enter_context(
-            Launcher(framework, job, "cpu", None, self._hear, protection)
+            Launcher(framework, job, device, None, self._hear, protection)
         )
         self._listener = None
 
@@ -42,7 +42,7 @@ class Project:
     def bench(self, argv, **keys):
         launcher = self._launcher
         launcher.job, launcher.on_output = self._job(argv, **keys), None
-        with contextlib.closing(LoopBench(launcher, "cpu", JobClock(120))) as bench:
+        with contextlib.closing(LoopBench(launcher, self._device, JobClock(120))) as bench:
             self._listener, launcher.on_output = launcher.on_output, self._hear
             bench.open(available_memory())
             yield bench
@@ -70,10 +70,10 @@ def written(project_of, tmp_path):
 def project_of(tmp_path_factory):
     made = {}
 
-    def project(script="habits.py", framework="torch", source=SCRIPTS):
+    def project(script="habits.py", framework="torch", source=SCRIPTS, device="cpu"):
         if script not in made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
-            made[script] = Project(root, script, framework, source, stack)
+            made[script] = Project(root, script, framework, source, stack, device)
         return made[script]
 
     with contextlib.ExitStack() as stack:

@@ -29,7 +29,8 @@ class StandInWatcher:
         self.covers, self.skipped, self.opened, self.log = set(), {}, 0, []
         self.record = lambda event: None
         self.device = SimpleNamespace(peak_bytes=lambda: self.peak, held_bytes=lambda: self.held)
-        self.clock = watcher.Clock(self.device)
+        self.clock, self.peak_bytes = watcher.Clock(self.device), self.device.peak_bytes
+        self.shapes = SimpleNamespace(settled_peak_bytes=self.peak_bytes)
 
     def see_whole_run(self, *_):
         pass

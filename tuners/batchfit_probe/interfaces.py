@@ -73,6 +73,14 @@ class Device(ABC):
         get, and skips those that do not fit. Its peak is then more than any step needs."""
         return False
 
+    def _prepares_shapes(self) -> bool:
+        """Whether the first step on a shape takes far longer than the next."""
+        return self._searches_kernels() or self.kind in ("mps", "metal")
+
+    def _count_live_tensors(self) -> None:  # noqa: B027
+        """For shapes that keep changing, which fill a caching allocator up to its cap. From now on
+        the peak leaves the cache out."""
+
     def _forget_kernel_search(self) -> bool:
         """Call it after such a first step. True if another must show the peak."""
         if searches := self._searches_kernels():
@@ -152,6 +160,10 @@ class Workload(ABC):
 
     def output_bytes(self) -> int:
         """How much host memory `call` takes for its copy of a result like the latest."""
+        return 0
+
+    def _gathered_bytes(self) -> int:
+        """What the user's run collects on this device from their others, in each step."""
         return 0
 
     def require_finite(self) -> None:  # noqa: B027

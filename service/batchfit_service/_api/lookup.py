@@ -62,7 +62,19 @@ class Lookup:
             framework_for(spec), spec.interpreter, may_ask=not spec.interpreter
         )
         requested = requested_devices(spec, devices) if devices else []
-        return [(device, self._answer_on(device)) for _, device in requested]
+        return [
+            (device, self._answer_on(device) or self._followed(devices)) for _, device in requested
+        ]
+
+    def _followed(self, devices: list[Device]) -> StoredRecommendation | None:
+        """An answer on the device that a script chose for itself."""
+        found = (
+            candidate.answer
+            for device in (devices[1:] if self.spec._follows_program() else ())
+            for candidate in self._same_question(device)
+            if candidate.spec.device == "auto" and not any(self._failures(candidate, device))
+        )
+        return next(found, None)
 
     def _answer_on(self, device: Device) -> StoredRecommendation | None:
         same = self._same_question(device)

@@ -184,5 +184,5 @@ def _needs(spec: Spec, service: Dependencies, like: Sequence[Device] = ()) -> di
         devices = sorted(devices, key=lambda d: not any(need.is_met_by(d) for need in tied))
     return {
         Need.of(device, spec.interpreter, ":" in asked and executor.numbers_gpus): device
-        for asked, device in requested_devices(spec, devices)
+        for asked, device in requested_devices(spec, devices, like)
     }

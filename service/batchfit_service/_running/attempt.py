@@ -31,7 +31,10 @@ class Attempt:
         child: Child,
         stopping: threading.Event,
         metrics: Metrics,
+        may_move: bool = False,
     ) -> None:
+        """`may_move` says whether the run follows its script to another device."""
+        self._may_move = may_move
         self.run = run
         self.child = child
         self._queue = queue
@@ -86,7 +89,8 @@ class Attempt:
         if "trial" not in event:
             return True
         trial = Trial.model_validate(event["trial"])
-        if trial.device_name != self._device.name:
+        has_moved = self._may_move and trial.device != self._device.id
+        if trial.device_name != self._device.name and not has_moved:
             self._cause = f"it was given {trial.device_name}, not {self._device.name}"
             return False
         self._metrics.trials.labels(trial.status).inc()

@@ -156,7 +156,10 @@ class Scheduler:
                 "log_limit": MAX_LOG_CHARACTERS,
             }
             child = self._executor.start(order, device)
-            attempt = Attempt(self._queue, claim.run, device, child, self.stopping, self._metrics)
+            may_move = claim.spec._follows_program()
+            attempt = Attempt(
+                self._queue, claim.run, device, child, self.stopping, self._metrics, may_move
+            )
             thread = threading.Thread(target=self._follow, args=[attempt])
             self._attempts[thread] = attempt
             thread.start()

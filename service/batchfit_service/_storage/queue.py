@@ -139,6 +139,8 @@ class Queue:
             if (locked := _lock(session, run)) is None:
                 return False
             locked[1].need = vars(need)
+            if locked[0].spec.get("device") == "auto" and trial.device == "cpu":
+                locked[0].device = "cpu"
             place = {"run_id": run.id, "number_in_run": trial.number}
             if session.scalar(select(TrialRow.number).filter_by(**place)) is None:
                 count = select(func.count()).select_from(TrialRow).filter_by(job_id=run.job_id)

@@ -199,9 +199,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
         reserved = main_run(outcome.history, Point.of(best)).reserved_memory_bytes
         memory = "some speed and memory, so keep some headroom"
         if reserved:
-            memory = (
-                f"some speed. {format_bytes(reserved)} was kept free for its copy of the gradients"
-            )
+            memory = f"some speed. {format_bytes(reserved)} was kept free for what they exchange"
         yield Note(
             "one_device_measured",
             f"One device was measured; world_size {spec.world_size} is arithmetic only. "

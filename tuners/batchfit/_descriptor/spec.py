@@ -311,6 +311,10 @@ class Spec(Section):
     def _has_fixed_size(self) -> bool:
         return has_fixed_size(self.model_dump(include={"limits", "baseline"}))
 
+    def _follows_program(self) -> bool:
+        """Whether the job moves to the device that its script turns out to use."""
+        return self.device == "auto" and self._model().scheme == "script"
+
     def _names_files(self) -> bool:
         return bool(self.interpreter) or any(s.is_local for s in self._sources().values())
 

@@ -96,8 +96,14 @@ def matching(request: str, devices: Sequence[Device]) -> list[Device]:
     return found
 
 
-def requested_devices(spec: Spec, devices: Sequence[Device]) -> list[tuple[str, Device]]:
-    """The devices that a job runs on, each with the words that asked for it."""
+def requested_devices(
+    spec: Spec, devices: Sequence[Device], before: Sequence[Device] = ()
+) -> list[tuple[str, Device]]:
+    """The devices that a job runs on, each with the words that asked for it. `before` are those of
+    the job that it goes on from, which may have followed its script to one."""
+    if spec._follows_program():
+        same = [d for d in devices if any(d.id == earlier.id for earlier in before)]
+        devices = same or devices
     if spec.device == "all":
         # One of each kind of GPU; its twins would measure the same.
         firsts = {(device.kind, device.name): device for device in reversed(devices)}

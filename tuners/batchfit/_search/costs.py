@@ -38,6 +38,9 @@ class Costs:
         searched = [t for t in history.trials[1:] if t.purpose in ("search", "finalist")]
         self._restart_chance = _typical([t.startup_seconds is not None for t in searched])
         self.compiler = CompileCosts(history)
+        # With a static cache, `generate` compiles in each new process's first call.
+        firsts = (t.first_step_seconds or 0 for t in history.timed[:2] if self._abilities.generates)
+        self._first_call = max(firsts, default=0.0) * (question.device != "cpu")
         self._feed_seconds = question.policy.feed_seconds * self._abilities.times_loader
         fed = (trial.end_to_end for trial in history.trials if trial.end_to_end)
         self._fed_sample = min((timing.seconds / timing.samples for timing in fed), default=0.0)
@@ -65,7 +68,7 @@ class Costs:
         """For the numerics check, and then a newly started process."""
         is_ready = self._abilities.has_spare and all(t.purpose != "confirm" for t in self._trials)
         start = self._abilities.fresh_start_seconds * (not is_ready)
-        return start + 2 * self.new_probe + self._check_shapes * self.new_shape
+        return start + 2 * self.new_probe + self._check_shapes * self.new_shape + self._first_call
 
 
 def _set_up(trial: Trial, history: History) -> float:

@@ -36,7 +36,8 @@ def next_option_run(forecast: Forecast, is_settled: bool) -> Plan | None:
         can_follow = follows_option and not any(c.is_for_memory for c in history.option_tests[-1:])
         is_quick = not (OPTIONS[name].compiles or OPTIONS[name].saves_memory)
         # While the steps wait for their loader, sizes and dtypes cannot be told apart.
-        is_due = is_settled or is_late or OPTIONS[name].feeds or (can_follow and is_quick)
+        is_starved = OPTIONS[name].feeds and _waiting(history, rival) > forecast.policy.starved
+        is_due = is_settled or is_late or is_starved or (can_follow and is_quick)
         return _try(name, point, rival) if is_due else None
     return None
 
@@ -132,16 +133,21 @@ def why_idle(forecast: Forecast, name: str, point: Point) -> str | None:
     return None if waits or name == "pin_memory" else "the steps hardly wait for the loader"
 
 
+def _waiting(history: History, point: Point) -> float:
+    """The share of its time that it waited for the loader."""
+    timings = [timing for trial in history.visits(point) for timing in trial.timings]
+    return sum(t.wait_seconds or 0 for t in timings) / (sum(t.seconds for t in timings) or 1)
+
+
 def _tries(
     forecast: Forecast, names: list[str], dtypes: list[str]
 ) -> Iterator[tuple[str, Point, Point]]:
     """From the best point of these dtypes. Where a larger batch may yet fail its test of learning,
-    that is one of the user's own size, so that what an option gains there is not lost with it."""
+    that is one that keeps the updates, so that what an option gains there is not lost with it."""
     history, question = forecast.history, forecast.question
     points = [point for point in forecast.ranking if point.dtype in dtypes] or forecast.ranking
-    own_size = [point for point in points if point.batch_size == question.baseline.batch_size]
     if question.recipe and history.can_answer(question.baseline):
-        points = own_size
+        points = [point for point in points if question.keeps_effective_batch(point.batch_size)]
     if not points:
         return
     rival = OBJECTIVES[question.objective].choose(forecast, points)
@@ -152,7 +158,10 @@ def _tries(
         known = [dict(t.variant.options)[name] for t in others if t.tried.name == name]
         least = max(known, default=0) * OPTIONS[name].feeds
         runs = [[value for value in run if value >= least] for run in question.option_values[name]]
-        won = {dict(c.variant.options)[name]: c.is_won for c in own if c.tried.name == name}
+        # A larger batch has more to load and less fixed cost to hide it behind.
+        stale = rival.batch_size / 2 if name == "workers" and question.device != "cpu" else 0
+        tests = (c for c in own if c.is_won or c.has_failed or c.tried.batch_size > stale)
+        won = {dict(c.variant.options)[name]: c.is_won for c in tests if c.tried.name == name}
         for run in runs:
             value = next((value for value in run if not won.get(value)), None)
             if value is not None and value not in won:

@@ -155,6 +155,8 @@ class SearchPolicy:
     """A loader's options are tried where the steps wait for it for this share of their time..."""
     least_wait_seconds: float = 0.001
     """...and this long for each batch, since taking one from a worker costs half of that."""
+    starved: float = 0.4
+    """Steps that wait for this share get their loader's options before any other size."""
     more_feeding_gain: float = 0.07
     """What still more workers, or a longer queue, must gain."""
     most_waiting: float = 0.5

@@ -130,6 +130,10 @@ class Question:
     def allows(self, point: Point) -> bool:
         return point.variant.plain in self.variants and point.batch_size in self.sizes
 
+    def keeps_effective_batch(self, batch_size: int) -> bool:
+        ours, own = (n * self.accumulation(n) for n in (batch_size, self.baseline.batch_size))
+        return ours == own
+
     def accumulation(self, batch_size: int) -> int:
         effective = self.limits.effective_batch_size
         if not effective and self.recipe and self.recipe.can_accumulate:

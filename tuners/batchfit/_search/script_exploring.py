@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 from batchfit._search.bench import Point
@@ -62,9 +63,10 @@ def _second_opinion(forecast: Forecast) -> list[Point]:
 def has_explored_in_place(history: History) -> bool:
     """Then more sizes are not worth a start each, unless a failure has changed the picture."""
     own = [trial for trial in history.trials if not trial.resumed]
-    has_ended = any(trial.purpose == "whole_run" for trial in own)
+    first_start = list(itertools.takewhile(lambda trial: trial.purpose != "whole_run", own))
     is_unchanged = all(t.status in PASSED for t in own if t.purpose != "training_test")
-    sizes = {trial.batch_size for trial in own if trial.in_place}
+    sizes = {trial.batch_size for trial in first_start if trial.in_place}
+    has_ended = len(first_start) < len(own)
     return has_ended and is_unchanged and bool(sizes - {history.question.baseline.batch_size})
 
 

@@ -24,6 +24,7 @@ from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.outlook import seconds_for_starts
 from batchfit._search.policy import POLICY
 from batchfit._search.question import Question
+from batchfit._tuning.following import Placement
 from batchfit._tuning.opening import Caller, OpenDevice, open_device
 from batchfit._tuning.racing import Racing
 from batchfit._units import format_duration
@@ -49,7 +50,7 @@ class DeviceRun:
     ) -> None:
         self._spec = spec
         self._objective = spec._objective()
-        self._device = device
+        self._placement = Placement(device)
         self._caller = caller
         self._earlier = earlier
         self._on_trial = on_trial
@@ -65,6 +66,11 @@ class DeviceRun:
         except JobError as error:
             analysis = Analysis("failed", self._earlier, error)
         except Failure as failure:
+            if moved := self._opened and self._placement.following(
+                failure, self._spec, self._opened.bench.device
+            ):
+                self._placement = moved
+                return self.run(kills_left)
             # The search repeats a killed trial itself; this is a kill before it began.
             if failure.status == KILLED and kills_left:
                 return self.run(kills_left - 1)
@@ -77,7 +83,7 @@ class DeviceRun:
         return self._report(analysis)
 
     def _measure(self) -> Analysis:
-        with open_device(self._spec, self._device, self._clock, self._caller) as self._opened:
+        with open_device(self._spec, self._placement, self._clock, self._caller) as self._opened:
             bench = self._opened.bench
             self._load(bench)
             if OBJECTIVES[self._objective].races:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import pickle
@@ -26,6 +27,7 @@ _KEYS = {
     "loss": "loss",
     "optimizer": "optimizer",
 }
+_PARKING = "batchfit_probe.backends.pytorch.parking:parked"
 _SLOW_TO_IMPORT = ("lightning", "peft", "pytorch_lightning", "transformers")
 
 
@@ -74,13 +76,26 @@ class LiveObjects:
             files[source] = str(stem)
         path = [str(Path(entry).absolute()) for entry in sys.path]
         preload = [name for _, value in self._objects.values() for name in _imports_of(value)]
-        return {"files": files, "path": path, "preload": sorted(set(preload))}
+        # The caller's choice decides which kernels run.
+        searches = "torch" in sys.modules and sys.modules["torch"].backends.cudnn.benchmark
+        settings = {"path": path, "preload": sorted(set(preload)), "cudnn_benchmark": searches}
+        return {"files": files, **settings}
+
+    def off_the_gpu(self) -> contextlib.AbstractContextManager[None]:
+        """Or the weights would be on it twice, which the user's own run does not need."""
+        if not self or "torch" not in sys.modules:
+            return contextlib.nullcontext()
+        parts = [part for _, value in self._objects.values() for part in _parts_of(value)]
+        return registry.resolve(_PARKING)(parts)  # type: ignore[no-any-return]
+
+
+def _parts_of(value: Any) -> tuple[Any, ...]:
+    return value.parts if isinstance(value, Packable) else (value,)
 
 
 def _imports_of(value: Any) -> list[str]:
     """The installed modules, slow to import, that each forked probe would import to load it."""
-    parts = value.parts if isinstance(value, Packable) else [value]
-    modules = (base.__module__ for part in parts for base in type(part).__mro__)
+    modules = (base.__module__ for part in _parts_of(value) for base in type(part).__mro__)
     return [name for name in modules if name.partition(".")[0] in _SLOW_TO_IMPORT]
 
 

@@ -24,6 +24,7 @@ from batchfit._records.environment import Environment
 from batchfit._search.loop import job_error
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.outlook import Outlook
+from batchfit._tuning.following import Placement
 from batchfit._tuning.setup import find_device, warn_of_unusable_gpus
 from batchfit._units import GIB
 from batchfit._version import __version__
@@ -66,8 +67,11 @@ def job_of(spec: Spec, live: dict[str, Any] | None) -> Job:
 
 
 @contextlib.contextmanager
-def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> Iterator[OpenDevice]:
-    framework, job = framework_for(spec), job_of(spec, caller.live)
+def open_device(
+    spec: Spec, placement: Placement, clock: JobClock, caller: Caller
+) -> Iterator[OpenDevice]:
+    framework, job, request = framework_for(spec), job_of(spec, caller.live), placement.device
+    job["variables"] = placement.variables
     if devices.is_gpu_name(request):
         request = _find(request, spec)
     first_asked = request
@@ -89,6 +93,7 @@ def open_device(spec: Spec, request: str, clock: JobClock, caller: Caller) -> It
                 # After a wait for the device that `auto` turned out to mean, start again.
                 if not lock.take(request):
                     warn_of_unusable_gpus(bench, spec, first_asked)
+                    bench.notes += placement.notes()
                     yield OpenDevice(bench, environment, neighbours)
                     return
 

@@ -115,7 +115,7 @@ def tune(
 
     with scratch_folder() as folder:
         copied = live.pack(folder) if live else None
-        with shown, noting_interrupts() as interrupted:
+        with live.off_the_gpu(), shown, noting_interrupts() as interrupted:
             return last_jobs.keep(run_guarded(loaded, copied, run))._with_secrets(loaded.model.argv)
 
 
@@ -174,7 +174,8 @@ def _devices_for(spec: Spec, earlier: Report | None, live_copies: Path) -> dict[
     if earlier is None and isinstance(spec.device, str) and spec.device != "all":
         return {spec.device: []}  # its own probe will tell whether it exists
     available = list_devices(framework_for(spec), spec.interpreter)
-    devices = [device for _, device in requested_devices(spec, available)]
+    before = earlier.environment.devices if earlier and earlier.environment else []
+    devices = [device for _, device in requested_devices(spec, available, before)]
     if earlier is None:
         return {device.id: [] for device in devices}
     carried = carried_trials(earlier, spec, devices, live_copies=live_copies)

@@ -210,9 +210,7 @@ class Loop:
         if self._history.growth is not None:
             return True
         iterations = min(iterations, 10**6)
-        matters = max(
-            _LEAST_RISE, _RISE_SHARE * (state.watcher.device.peak_bytes() or 0) / iterations
-        )
+        matters = max(_LEAST_RISE, _RISE_SHARE * (state.watcher.peak_bytes() or 0) / iterations)
         in_bursts = any(e.number in state.read_in_background for e in self._feeding.values())
         is_possible = in_bursts or growth.may_rise(held, matters)
         has_time = len(held) < _MOST_READINGS and self._elapsed < _GROWTH_SECONDS

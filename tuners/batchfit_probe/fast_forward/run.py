@@ -124,7 +124,7 @@ class FastForward:
         ledger.settle()
         is_known = not obstacle and not state.is_endless
         samples, step_factor = ledger.totals(self._samples_per_pass(counting))
-        peak = self._watcher.device.peak_bytes()
+        peak = self._watcher.peak_bytes()
         covers = self._covers | self._watcher.covers
         if not obstacle:
             covers |= {"end"} if state.has_stopped_early else {"all_epochs", "end"}
@@ -197,7 +197,7 @@ class FastForward:
         self._phases.setdefault(len(self._events) - 1, (phase, self._share))
 
     def _note_peak(self, in_validation: bool) -> None:
-        if (peak := self._watcher.device.peak_bytes() or 0) > 1.02 * self._peak:
+        if (peak := self._watcher.shapes.settled_peak_bytes() or 0) > 1.02 * self._peak:
             self._peak, self._peaks_in_validation = peak, in_validation
         is_early = self._ledger.done[UPDATES] <= 1 and self._state.passes <= _FIRST_PASSES
         if not in_validation and is_early and "validation" not in self._covers:

@@ -45,6 +45,8 @@ class LoopStep(NamedTuple):
     waiting: Sequence[Event]
     # The part of `seconds` in which the loop waited for the counted loader.
     waited: float = 0.0
+    # The part before it called a model.
+    preparing: float = 0.0
 
 
 class Cut(NamedTuple):
@@ -100,6 +102,7 @@ def cut(events: Sequence[Event], counting: Counting) -> Cut:
                 given.taken[-1].epoch if given.taken else None,
                 given.waiting,
                 min(waited, took),
+                min(max(first.calls[0].time - start, 0), took) if first.calls else waited,
             )
         )
         start, seconds, passes = ended, Counter(), 0

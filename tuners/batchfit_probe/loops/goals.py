@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.cutting import LoopStep
+from batchfit_probe.loops.shapes import NewShapes
 from batchfit_probe.loops.timer import HISTORY_STEPS, Timer, Totals
 
 Goal = Callable[[Totals], float]
@@ -26,23 +26,19 @@ _FEW_BURSTS = 4
 _LEAST_SURVEYED_STEPS = 6
 
 
-def warm(timer: Timer, device: Device) -> Goal:
+def warm(timer: Timer, shapes: NewShapes) -> Goal:
     """Until all lazily made state exists, and the loader's workers have no head start."""
-    after_kernel_search = 0
 
     def missing(totals: Totals) -> float:
-        nonlocal after_kernel_search
         if timer.latest.is_uncountable or always_overflows(timer):
             return 0
         if not totals.steps:
             return 1
-        if not after_kernel_search:
-            after_kernel_search = totals.steps + device._forget_kernel_search()
         epoch, ahead = timer.history[-1].epoch, 0
         if epoch and totals.seconds - timer.history[0].seconds < _LONGEST_DRAIN_SECONDS:
             ahead = min(epoch.read_ahead, epoch.batches or epoch.read_ahead)
         has_state = timer.counting.updates_by_hand or timer.updates >= min(timer.optimizers, 2)
-        is_warm = has_state and totals.steps >= after_kernel_search
+        is_warm = has_state and shapes.is_settled
         return 0 if is_warm and totals.batches >= _WARM_UP_BATCHES + ahead else 1
 
     return missing

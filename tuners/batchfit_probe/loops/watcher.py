@@ -16,10 +16,11 @@ from batchfit_probe.loops.counting import FEW_UPDATES
 from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.outline import OutlineRecorder, Work
+from batchfit_probe.loops.shapes import NewShapes
 from batchfit_probe.loops.sketching import StepSketch
 from batchfit_probe.loops.switching import Switch
 from batchfit_probe.numerics.precision import PRECISIONS
-from batchfit_probe.protocol.messages import Failure, ModelInfo
+from batchfit_probe.protocol.messages import DEVICE, Failure, ModelInfo
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Watcher(ABC):
     def __init__(self, device: Device, listener: Listener) -> None:
         self.device, self.listener = device, listener
         self.clock = Clock(device)
+        self.shapes = NewShapes(device)
         # False where only inference is to be timed, and None until the program shows it.
         self.trains: bool | None = None
         self.has_run_model = False
@@ -123,7 +125,11 @@ class Watcher(ABC):
 
     @abstractmethod
     def precision(self, modules: Collection[int]) -> str | None:
-        """The dtype that these modules ran in. Refuses them if that was on another device."""
+        """The dtype that these modules ran in."""
+
+    @abstractmethod
+    def other_device(self, modules: Collection[int]) -> str | None:
+        """The kind of device that they ran on, if that is not the job's."""
 
     @abstractmethod
     def seed(self, seed: int) -> None:
@@ -149,6 +155,16 @@ class Watcher(ABC):
     @abstractmethod
     def has_frozen_weights(self) -> bool:
         """Of the same."""
+
+    def require_device(self, modules: Collection[int]) -> None:
+        if ran := self.other_device(modules):
+            own = self.device.info.id
+            cause = f"the script runs its model on {ran}, and the job is for {own}"
+            fix = f"tune with --device {ran}, or give the script its own flag for {own}"
+            raise Failure("error", f"{cause}; {fix}", "wrong_device", needs={DEVICE: ran})
+
+    def peak_bytes(self) -> int | None:
+        return self.shapes.peak_bytes()
 
     def split_batches(self, size: int) -> None:  # noqa: B027
         """From now on the program gets its batches in parts of this size, if that can be done."""

@@ -20,7 +20,7 @@ for group in optimizer.param_groups:  # before its first step
 _HOOK = """
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-def fuse(optimizer, *_):  # or make your optimizer with fused=True
+def fuse(optimizer, *_):
     for group in optimizer.param_groups:
         group.update(fused=True, foreach=False)
 

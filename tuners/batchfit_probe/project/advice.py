@@ -34,6 +34,7 @@ _FOR_BATCHES = (
         "Check that a sample has the shape that the model takes.",
     ),
 )
+_OTHER_GPU = r"(?i)invalid device (ordinal|id)|device_count\(\) is 1|But your machine only has"
 
 
 @contextlib.contextmanager
@@ -71,6 +72,11 @@ def for_batch(message: str, job: Job) -> str | None:
 
 
 def for_any_code(error: BaseException) -> str | None:
+    if re.search(_OTHER_GPU, str(error)):
+        return (
+            "A trial sees one GPU, as number 0. Let the code use `cuda` without a number, and "
+            "choose the GPU with --device cuda:N."
+        )
     if isinstance(error, ImportError):
         return "Install it, or set `interpreter` to the Python that has it."
     if isinstance(error, FileNotFoundError):

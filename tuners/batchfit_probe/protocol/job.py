@@ -72,6 +72,7 @@ class Job(TypedDict):
     dataset: DatasetSection
     limits: LimitsSection
     baseline: BaselineSection
+    device: str | list[str]
     mode: str
     runtime: str
     objective: str
@@ -89,6 +90,8 @@ class Job(TypedDict):
     live: dict[str, Any] | None
     # Packages to import before probes are forked.
     preload: list[str]
+    # Environment variables that a script has been seen to set before its framework reads them.
+    variables: dict[str, str]
 
 
 def trains(job: Job) -> bool:

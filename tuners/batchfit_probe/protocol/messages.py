@@ -293,14 +293,22 @@ class Failure(Exception):
     ag_pass_through = True
 
     def __init__(
-        self, status: str, message: str, code: str | None = None, traceback: str | None = None
+        self,
+        status: str,
+        message: str,
+        code: str | None = None,
+        traceback: str | None = None,
+        needs: dict[str, str] | None = None,
     ) -> None:
-        super().__init__(status, message, code, traceback)
+        super().__init__(status, message, code, traceback, needs)
         self.status = status
         self.message = message
         # Set when no other batch size or dtype could help: the job ends with this error code.
         self.code = code
         self.traceback = traceback
+        # What a probe has to start with for the program to run as it does by itself: environment
+        # variables, or under `DEVICE` a kind of device.
+        self.needs = needs
 
     def __str__(self) -> str:
         return self.message
@@ -313,6 +321,7 @@ class Failure(Exception):
 POSSIBLY_OOM = "possibly_oom"
 # Nor is this: the trial is repeated, and becomes `oom` if it is killed again and again.
 KILLED = "killed"
+DEVICE = "device"
 
 
 def refusal(code: str, message: str) -> Failure:

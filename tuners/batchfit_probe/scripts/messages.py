@@ -124,3 +124,5 @@ class Observed:
     # The loader that feeds the steps, and why workers would change what it gives.
     loader: Loader | None
     why_no_workers: str | None
+    # How many GPUs its own mask names; None if it sets none.
+    visible_gpus: int | None

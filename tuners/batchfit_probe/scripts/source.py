@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from batchfit_probe import registry
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.scripts.notebooks import is_notebook, python_source
+from batchfit_probe.scripts.variables import READ_AT_IMPORT
 
 _MAX_FILES = 60
 _TRAINS = re.compile(r"\.backward\(|\boptim(izers?)?\b|\.fit\(|Trainer\b|\.train\(\)|GradientTape")
@@ -124,7 +126,11 @@ class Script:
         """The variables that it sets to fixed text, which must hold before anything is imported."""
         found: dict[str, str] = {}
         for tree in list(self._trees.values())[:1]:
+            is_loaded = False
             for node in tree.body:
+                before = dict(found)
+                packages = (name.partition(".")[0] for _, name in _imports(iter([node])))
+                is_loaded |= any(map(registry.framework_of_package, packages))
                 match node:
                     case ast.Assign(
                         [ast.Subscript(owner, ast.Constant(str(name)))], ast.Constant(str(value))
@@ -134,6 +140,8 @@ class Script:
                         ast.Call(call, [ast.Constant(str(name)), ast.Constant(str(value))])
                     ) if ast.unparse(call).endswith("environ.setdefault"):
                         found[name] = os.environ.get(name, value)
+                if is_loaded and any(map(READ_AT_IMPORT.fullmatch, found.keys() - before.keys())):
+                    found = before  # it comes too late in the real run too
         # The tuner chooses the device.
         return {name: value for name, value in found.items() if "VISIBLE_DEVICES" not in name}
 

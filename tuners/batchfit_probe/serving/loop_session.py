@@ -16,8 +16,10 @@ from batchfit_probe.guard.mirror_view import placed_argument
 from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.loops import goals
+from batchfit_probe.loops.blocks import Blocks
 from batchfit_probe.loops.counting import FEW_BATCHES, Counting
 from batchfit_probe.loops.cutting import LoopStep, input_shapes
+from batchfit_probe.loops.events import Event
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.outline import OutlineRecorder
 from batchfit_probe.loops.sketching import SketchedStep, StepSketch
@@ -42,6 +44,8 @@ from batchfit_probe.scripts.parsers import watch_parsers
 from batchfit_probe.scripts.program import Program
 from batchfit_probe.scripts.source import Script
 from batchfit_probe.scripts.structured_parsers import watch_structured_parsers
+from batchfit_probe.scripts.variables import LateVariables
+from batchfit_probe.scripts.workers import why_workers_cannot_start
 from batchfit_probe.serving.device_session import DeviceSession
 from batchfit_probe.serving.script_thread import ScriptThread
 from batchfit_probe.serving.watched_options import WatchedOptions
@@ -68,6 +72,7 @@ class LoopSession(DeviceSession):
         self._flags: list[Flag] = []
         self._wants_flags = False
         self._dtype: str | None = None
+        self._variables: LateVariables | None = None
         self._fast_forward: FastForward | None = None
 
     def main(self) -> NoReturn:
@@ -81,12 +86,7 @@ class LoopSession(DeviceSession):
         if not (kind := registry.backends()[name].watcher):
             fix = "name the model instead, as python:FILE:FACTORY"
             raise refusal("unsupported", f"a script must use PyTorch or Keras, not {name}; {fix}")
-        listener = Listener(
-            lambda event: (self._fast_forward or self._timer).record(event),
-            self._thread.raised,
-            self._thread.end,
-            self._begin,
-        )
+        listener = Listener(self._record, self._thread.raised, self._thread.end, self._begin)
         self._watcher = watcher = registry.resolve(kind)(self._device, listener)
         watcher.trains, watcher.clock.is_exact = launch.trains, launch.is_brief
         if launch.seeds:
@@ -95,6 +95,7 @@ class LoopSession(DeviceSession):
         watcher.sketch = launch.sketch and StepSketch(launch.sketch)
         watcher.forbid_workers_on_streams(launch.options.get("workers") or None)
         self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
+        self._blocks = Blocks(watcher, self._run_until)
         self._options = WatchedOptions(launch.options, name)
         if not launch.reads_flags:
             return Started([], [])
@@ -107,12 +108,13 @@ class LoopSession(DeviceSession):
         batch or an update that takes `patience` seconds."""
         timer, watcher = self._timer, self._watcher
         timer.expect(counting)
+        self._blocks.begin_trial()
 
         def check() -> None:
             if patience and timer.waiting_seconds() > patience:
                 raise Failure("timeout", f"a step takes over {patience:.3g} s", TOO_SLOW)
 
-        totals = self._run_until(goals.warm(timer, self._device), check if patience else None)
+        totals = self._run_until(goals.warm(timer, watcher.shapes), check if patience else None)
         self._require_steps(totals)
         self._require_finite()
         position = timer.latest.counting.position or 0
@@ -120,10 +122,12 @@ class LoopSession(DeviceSession):
         # The latest of equals, since the first may be mixed up with a trial call of the model.
         steps = reversed(timer.latest.steps)
         self._full = full = max(steps, key=lambda step: step.samples / step.batches)
-        self._dtype = watcher.precision({call.module for call in full.calls})
+        modules = {call.module for call in full.calls}
+        watcher.require_device(modules)
+        self._dtype = watcher.precision(modules)
         first, shapes = timer.history[0], list(map(list, input_shapes(full)))
         return FirstSteps(
-            WarmUp(first.seconds / first.batches, self._device.peak_bytes()),
+            WarmUp(first.seconds / first.batches, watcher.peak_bytes()),
             trains=bool(timer.trains),
             has_idle_optimizer=bool(timer.optimizers and not timer.updates),
             lengths=full.batch.lengths,
@@ -152,8 +156,7 @@ class LoopSession(DeviceSession):
         # The program may have read a batch ahead.
         self._run_until(goals.samples(0))
         self._timer = self._new_timer(before)
-        self._device.empty_cache()
-        self._device.reset_peak()
+        self._watcher.shapes.reset_peak()
         self._launch = replace(self._launch, checks_loss=False)
 
     def observe(self, seconds: float) -> Observed:
@@ -173,12 +176,13 @@ class LoopSession(DeviceSession):
             self._program.files(),
             self._watcher.outline.outline(self._program.name_of, loader),
             self._loader() if loader else None,
-            why_no_workers,
+            why_no_workers or why_workers_cannot_start(self._script, self._loader()),
+            self._variables.visible_gpus if self._variables else None,
         )
 
     def run(self, steps: int) -> Block:
         """Whole updates that hold at least `steps` full batches; fewer once the script ends."""
-        totals = self._run_until(goals.block(self._timer, self._full, steps))
+        totals = self._blocks.run(self._timer, self._full, steps)
         is_exact = self._launch.is_brief or self._device.info.kind == "cpu"
         if self._thread.has_ended and not is_exact:
             totals = Totals()
@@ -187,7 +191,7 @@ class LoopSession(DeviceSession):
             totals.batches,
             totals.samples,
             totals.seconds,
-            self._device.peak_bytes(),
+            self._watcher.peak_bytes(),
             self._device.held_bytes(),
             cpu_seconds=totals.cpu_seconds,
             ended=totals.ended or time.monotonic(),
@@ -259,7 +263,7 @@ class LoopSession(DeviceSession):
         if not (trained := self._training.until(goals.lasting(seconds))):
             return None
         totals, loss = trained
-        return Trained(totals.steps, totals.seconds, loss, None, self._device.peak_bytes())
+        return Trained(totals.steps, totals.seconds, loss, None, self._watcher.peak_bytes())
 
     def loss_at_size(self, size: int, samples: int) -> float | None:
         """At the weights as they are now, with the loader's batches split into ones of this size.
@@ -287,6 +291,10 @@ class LoopSession(DeviceSession):
             return []
         cause = "The script's batches vary in shape, and memory was measured on the first few."
         return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
+
+    def _record(self, event: Event) -> None:
+        self._watcher.shapes.record(event)
+        (self._fast_forward or self._timer).record(event)
 
     def _new_timer(self, before: Timer) -> Timer:
         timer = Timer(self._device, self._watcher.clock, before.trains, self._pause_in_loop)
@@ -329,7 +337,13 @@ class LoopSession(DeviceSession):
         self._program = Program(self._script, self._plan.place, rewrite, self._plan.is_enforced)
         self._program.patch(self._launch.files)
         argv = [placed_argument(self._plan, word) for word in self._launch.argv]
-        self._program.run(argv, self._thread.raised)
+        if self._launch.reads_flags:
+            self._variables = LateVariables(self._device.info.kind, self._thread.end)
+        try:
+            self._program.run(argv, self._thread.raised)
+        finally:
+            if self._variables:
+                self._variables.require_in_time()
 
     def _pause_in_loop(self) -> None:
         with self._watcher.holding_workers():
@@ -346,6 +360,8 @@ class LoopSession(DeviceSession):
 
     def _begin(self) -> None:
         marks.mark(self._plan, marks.LOADED)
+        if self._variables:
+            self._variables.require_in_time()
         self._watcher.reseed()
         if self._wants_flags:
             self._wants_flags = False

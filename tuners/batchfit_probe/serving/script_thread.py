@@ -54,6 +54,10 @@ class ScriptThread:
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 how = f"status {stop.code}" if isinstance(stop.code, int) else repr(stop.code)
+                # Hydra and others print an error, and then exit.
+                hidden = _failure_of(stop.__context__) if stop.__context__ else None
+                if hidden and (hidden.status != "error" or hidden.code):
+                    self.end(hidden)
                 self.end(Failure("error", f"the script exited with {how}"))
         except BaseException as error:
             self.end(_failure_of(error))

@@ -35,11 +35,11 @@ class Start:
 class ScriptStart(Start):
     """For the user's loop."""
 
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(self, script: Script, variables: dict[str, str]) -> None:
+        self._script, self._variables = script, variables
 
     def before_imports(self) -> None:
-        os.environ.update(self._script.environment())
+        os.environ.update(self._script.environment() | self._variables)
 
     def preload(self) -> None:
         program.preload(self._script)
@@ -54,4 +54,4 @@ class ScriptStart(Start):
 
 def start_for(job: Job) -> Start:
     script = script_of(job)
-    return ScriptStart(script) if script else Start()
+    return ScriptStart(script, job.get("variables", {})) if script else Start()

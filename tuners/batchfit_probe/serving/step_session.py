@@ -116,6 +116,10 @@ class StepSession(DeviceSession):
         self._workload.require_finite()
         return WarmUp(first, self._device.peak_bytes(), self._workload.compile_seconds)
 
+    def gathered_bytes(self) -> int:
+        """For the size that was warmed up."""
+        return self._workload._gathered_bytes()
+
     def run(self, steps: int) -> Block:
         """Time `steps` batches, or more where it takes more to represent the data. When that is
         not a whole number of accumulated steps, the optimizer is timed apart and counted by its

@@ -132,6 +132,10 @@ class Card:
         self.synchronize()
         self.allocator.empty_cache()
 
+    def end_of_queue(self):
+        """When the latest step will have run."""
+        return self._ends[-1]
+
     def true_peak(self):
         """All that this process has held since the last reset."""
         return self._outside + self.allocator.peak

@@ -53,8 +53,9 @@ class Costs:
 
 
 class Network:
-    def __init__(self, costs, card, dtype, trains):
-        self.costs, self._gpu, self._trains = costs, card, trains
+    def __init__(self, costs, card, dtype, trains, steps_with_memory=_STEPS_WITH_MEMORY):
+        self.costs, self._gpu, self.trains = costs, card, trains
+        self._steps_with_memory = steps_with_memory
         whole = costs.weights_mib * MIB * (1 if PRECISIONS[dtype].weights == "float32" else 0.5)
         self._sizes = [whole * share for share in reversed(_SHARES)]
         self._weights = [card.tensor(size) for size in self._sizes]
@@ -70,13 +71,13 @@ class Network:
             self._shape, self._steps = (size, dtype), 0
             self._seconds = self.costs.gpu_seconds(size, dtype, self._gpu.hardware.has_bf16)
         self._steps += 1
-        if self._steps <= _STEPS_WITH_MEMORY:
+        if self._steps <= self._steps_with_memory:
             self._allocate([self.costs.activation_bytes(size, dtype) * s for s in _SHARES])
         faults = size > (self.costs.faults_above or math.inf)
         self._gpu.launch(self.costs.host_seconds(dtype), self._seconds, faults)
 
     def update(self):
-        if self._trains and self._steps <= _STEPS_WITH_MEMORY:
+        if self.trains and self._steps <= self._steps_with_memory:
             tensor = self._gpu.tensor
             self._moments = self._moments or [tensor(size) for size in 2 * self._sizes]
             # Adam's temporaries, all at once as in its `foreach` form.
@@ -89,11 +90,11 @@ class Network:
             self._search_kernels(layers[0])
         for size in layers:
             workspace = tensor(size / 2)
-            kept = [*(kept if self._trains else kept[-1:]), tensor(size)]
+            kept = [*(kept if self.trains else kept[-1:]), tensor(size)]
             del workspace
         self._output = tensor(layers[-1] / 100)
         flowing = None
-        while self._trains and kept:
+        while self.trains and kept:
             flowing = [tensor(layers[len(kept) - 1]), flowing and flowing[0]]
             self._gradients.append(tensor(self._sizes[len(kept) - 1]))
             kept.pop()

@@ -67,6 +67,7 @@ class DeviceBench(ABC):
         self.startup_seconds: float | None = None
         self._purpose: Purpose | None = None
         self._is_metered = False
+        self._gathered_bytes = 0
         self._allowed = allowed
 
     def open(self, host_memory: int, limit: int | None = None) -> None:
@@ -140,7 +141,11 @@ class DeviceBench(ABC):
     def reserved_bytes(self) -> int | None:
         # DistributedDataParallel keeps a second copy of the gradients in its buckets.
         is_shared = self.job["world_size"] > 1 and self.job["mode"] == "train"
-        return self.model.trainable_bytes if self.model and is_shared else None
+        return (
+            (self.model.trainable_bytes or 0) + self._gathered_bytes
+            if self.model and is_shared
+            else None
+        )
 
     def set_cap(self) -> None:
         # Until something has run, only free memory bounds the probe: if nothing fits the budget,

@@ -16,6 +16,7 @@ from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.running_script import RunningScript, Start
 from batchfit._process.benches.script_checks import ScriptChecks
 from batchfit._process.benches.script_dtypes import ScriptDtypes
+from batchfit._process.benches.script_gpus import require_one_gpu
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_numerics import ScriptNumerics
 from batchfit._process.benches.script_options import ScriptOptions, with_fastest_loader
@@ -90,6 +91,8 @@ class LoopBench(DeviceBench):
             cause = f"the script ran no step in the {self.clock.limit:.3g} s that the job had"
             fix = "raise limits.time, or set mode: infer if it does not train"
             raise self.runs.out_of_time(cause, fix) from None
+        is_chosen = self.job["device"] != "auto"
+        require_one_gpu(self.script.program, self.device, self.own.visible_gpus, is_chosen)
         self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
         self._checks = ScriptChecks(self.script.settings, self._options)
         self._note_survey()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from batchfit._descriptor.spec import Spec
 from batchfit._process import devices
 from batchfit._process.benches.script_launcher import ScriptLauncher
@@ -31,7 +33,7 @@ class ScriptDtypes:
         if spec.dtypes == "auto":
             is_open = own in ("fp32", None) and self._script.trains and searches
             is_open = is_open and not self._recipe.is_left_alone(DTYPE)
-            dtypes = (AS_IS, *(dtype for dtype in dtypes if dtype in MIXED and is_open))
+            dtypes = (AS_IS, *(dtype for dtype in _worth_starts(dtypes, device) if is_open))
         setting = MixedPrecision(self._script.program, device.kind, self._recipe.named(DTYPE))
         setting.value = own
         asked = dict.fromkeys(filter(None, (*dtypes, spec.baseline.dtype)))
@@ -52,3 +54,11 @@ class ScriptDtypes:
         except Unwritable as error:
             self.left_out[dtype] = str(error)
         return dtype not in self.left_out
+
+
+def _worth_starts(dtypes: Sequence[str], device: DeviceInfo) -> list[str]:
+    """A GPU with hardware for both runs them equally fast, and bf16 needs no loss scaling."""
+    mixed = [dtype for dtype in dtypes if dtype in MIXED]
+    native = [dtype for dtype in MIXED if dtype in mixed and device.dtypes[dtype] == "native"]
+    is_known = device.kind != "cpu" and device.dtypes.get("bf16") != "unknown"
+    return native[:1] if is_known else mixed

@@ -47,6 +47,8 @@ class OwnRun:
     # The loader that feeds its steps, and why workers would change its data.
     loader: Loader | None = None
     why_no_workers: str | None = None
+    # How many GPUs its own mask names.
+    visible_gpus: int | None = None
 
 
 class ScriptSurvey:
@@ -241,6 +243,7 @@ class ScriptSurvey:
     def _take(self, seen: Observed) -> None:
         self._script.learn(seen.files, outline=seen.outline)
         self.own.loader, self.own.why_no_workers = seen.loader, seen.why_no_workers
+        self.own.visible_gpus = seen.visible_gpus
 
     def _learn(self, first: FirstSteps, size: int | None, is_own: bool) -> DataInfo:
         script, own = self._script, self.own

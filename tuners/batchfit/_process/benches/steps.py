@@ -135,6 +135,8 @@ class StepBench(DeviceBench):
             self.code.require_unchanged()
             raise
         self._is_metered = purpose in LONG or self.meters_every_trial
+        if self.job["world_size"] > 1:
+            self._gathered_bytes = self.session.call(StepSession.gathered_bytes)
         if self._described != point.dtype or purpose == "confirm":
             self._describe(is_final=purpose == "confirm")
             self._described = point.dtype

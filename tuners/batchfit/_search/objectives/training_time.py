@@ -27,7 +27,8 @@ class TrainingTime(Throughput):
         has_larger = any(evidence.growth(Point.of(trial)) > 1 for trial in history.timed)
         least = 1 if fits else 0
         most = 1 if has_larger and evidence.why_no_larger_batch else math.inf
-        return [p for p in super().explore(forecast) if least <= evidence.growth(p) <= most]
+        wanted = [p for p in super().explore(forecast) if least <= evidence.growth(p) <= most]
+        return wanted or _with_same_updates(forecast)
 
     def next_test(self, forecast: Forecast) -> Plan | None:
         return planner.next_test(Evidence(forecast))
@@ -53,3 +54,20 @@ class TrainingTime(Throughput):
 
     def merit(self, best: Recommendation) -> float:
         return 1 / best.run_seconds if best.run_seconds else 0
+
+
+def _with_same_updates(forecast: Forecast) -> list[Point]:
+    """What is left if no larger batch passes its test. The search for the fastest setting may have
+    stepped over it."""
+    history, question = forecast.history, forecast.question
+    keeps = question.keeps_effective_batch
+    known = [forecast.log_rate(point) for point in forecast.ranking if keeps(point.batch_size)]
+    bar = max(known, default=math.inf) + math.log1p(question.tolerance)
+    points = (
+        variant.at(size)
+        for variant, own in history.live.items()
+        for size in filter(keeps, question.sizes.values if known and question.recipe else ())
+        if size <= max(own.reach, own.working[-1])
+    )
+    new = [point for point in points if not (history.visits(point) or history.was_cut(point))]
+    return sorted((p for p in new if forecast.log_rate(p) > bar), key=forecast.log_rate)[::-1]

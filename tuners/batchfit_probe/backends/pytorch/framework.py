@@ -27,6 +27,8 @@ class Torch(BuiltInFramework):
     device_classes, workload_class, self_test_class = KINDS, TorchWorkload, TorchSelfTest
 
     def preload(self, job: Job) -> None:
+        if (job.get("live") or {}).get("cudnn_benchmark"):
+            torch.backends.cudnn.benchmark = True
         if trains(job) or job.get("compile") or job.get("options"):
             import_module("torch._dynamo")  # the first optimizer would, in every fork
 

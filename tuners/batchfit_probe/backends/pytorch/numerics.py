@@ -40,6 +40,15 @@ class TorchCheck(NumericsCheck):
             return super().run(batch, size, reference_size)
 
     def evaluate(self, batch: Any, loss_scale: float) -> Tensors:
+        results, lines = self._watched_step(batch, loss_scale)
+        if lines and not (self._notes or self._fp32_on):
+            # A first step also waits for copies that are made only once.
+            again = self._watched_step(batch, loss_scale)[1]
+            self._notes += [_hidden_sync(again)] if again else []
+        return results
+
+    def _watched_step(self, batch: Any, loss_scale: float) -> tuple[Tensors, list[str]]:
+        """Its results, and the lines that waited for the GPU."""
         batch = self._workload.to_device(batch)
         if self._fp32_on:
             batch = batches.move(batch, self._fp32_on, torch.float32)
@@ -52,9 +61,7 @@ class TorchCheck(NumericsCheck):
             restored(self._steps.model),
         ):
             results = self._steps.evaluate(batch, loss_scale)
-        if lines and not (self._notes or self._fp32_on):
-            self._notes.append(_hidden_sync(lines))
-        return self._workload.read(results)
+        return self._workload.read(results), lines
 
     def _draw(self, wanted: int, size: int) -> Any:
         self._steps.use_batch_size(self._drawn_size(wanted, size))

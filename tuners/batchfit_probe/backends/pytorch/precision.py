@@ -78,6 +78,12 @@ def tf32(device_type: str, allowed: bool) -> Iterator[None]:
             write(value)
 
 
+def skips_itself(optimizer: torch.optim.Optimizer) -> bool:
+    """A gradient scaler calls a fused optimizer's step even after an overflow, and only tells it
+    so. Ask during that step."""
+    return bool(getattr(optimizer, "found_inf", False))
+
+
 def multiplies_in_tf32() -> bool:
     """Whichever generation of switch the user's code has set."""
     matmul: Any = torch.backends.cuda.matmul

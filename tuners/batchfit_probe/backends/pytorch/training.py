@@ -14,9 +14,7 @@ from torch.nn.parameter import is_lazy
 from batchfit_probe.backends import audit, steps
 from batchfit_probe.backends.pytorch import state
 from batchfit_probe.backends.pytorch.calling import ModelCaller
-from batchfit_probe.backends.pytorch.precision import (
-    autocast,
-)
+from batchfit_probe.backends.pytorch.precision import autocast, skips_itself
 from batchfit_probe.backends.pytorch.steps import TorchSteps
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import refusal
@@ -227,6 +225,8 @@ class Training(TorchSteps):
         return [gradient for gradient in found if gradient is not None and not gradient.is_sparse]
 
     def _count_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if self._is_auditing and skips_itself(optimizer):
+            return
         self._unstepped.discard(id(optimizer))
         self._stepped.add(id(optimizer))
         self.updates += 1

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
+from batchfit_probe.backends.tensorflow.pool import Pool
 from batchfit_probe.devices import gpu_driver
 from batchfit_probe.devices.host_device import (
     HostCpu,
@@ -64,7 +65,7 @@ class Cuda(TensorFlowDevice):
         self._gpu = gpu_driver.Gpu(self.kind, 0)
         self._free_at_start, total = self._gpu.memory()
         self._context = min(total - self._free_at_start, gpu_driver.LARGEST_CONTEXT)
-        self._pool = 0
+        self._pool = Pool()
         self.set_cap(total)
 
     @classmethod
@@ -88,21 +89,14 @@ class Cuda(TensorFlowDevice):
         return dtypes
 
     def set_cap(self, size: int) -> None:
-        pool = min(size - self._context, self._free_at_start - _OUTSIDE_THE_POOL)
-        mebibytes = max(1, pool // _MIB)
-        with contextlib.suppress(RuntimeError):  # the measured peak then judges alone
-            tf.config.set_logical_device_configuration(
-                tf.config.list_physical_devices("GPU")[0],
-                [tf.config.LogicalDeviceConfiguration(memory_limit=mebibytes)],
-            )
-            self._pool = mebibytes * _MIB
+        self._pool.limit(min(size - self._context, self._free_at_start - _OUTSIDE_THE_POOL))
 
     def reset_peak(self) -> None:
         tf.config.experimental.reset_memory_stats(self.name)
 
     def peak_bytes(self) -> int:
         in_pool = tf.config.experimental.get_memory_info(self.name)["peak"]
-        outside = self._free_at_start - self._gpu.memory().free - self._pool
+        outside = self._free_at_start - self._gpu.memory().free - self._pool.size
         return int(in_pool + self._context + max(0, outside))
 
     def held_bytes(self) -> int:

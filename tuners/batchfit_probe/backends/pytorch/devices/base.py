@@ -16,6 +16,9 @@ class TorchDevice(Device):
     # Whether the peak of a GPU includes the freed blocks that its allocator keeps.
     counts_cache = True
 
+    def _count_live_tensors(self) -> None:
+        self.counts_cache = False
+
     @contextlib.contextmanager
     def hidden_synchronizations(self) -> Iterator[list[str]]:
         """Yields a list that ends up holding each source line that waited for the device."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from batchfit_probe.backends.pytorch.devices.base import TorchDevice
 from batchfit_probe.devices.gpu_driver import LARGEST_CONTEXT
+from batchfit_probe.devices.process_memory import usage
 from batchfit_probe.protocol.messages import DeviceInfo
 
 
@@ -20,7 +22,9 @@ class DiscreteGpu(TorchDevice):
     def __init__(self) -> None:
         self._free_at_start, self._total, self._context = self._make_context(0)
         self._cap: int | None = None
-        self.info = replace(self.describe(0), free_memory_bytes=self._free_at_start + self._context)
+        self.info = self.describe(0)
+        if not self.info.shares_host_memory:
+            self.info = replace(self.info, free_memory_bytes=self._free_at_start + self._context)
 
     @classmethod
     @abstractmethod
@@ -38,13 +42,16 @@ class DiscreteGpu(TorchDevice):
             free = left + context
         except RuntimeError:  # full, or in another process's exclusive use
             free = None
+        # On DGX Spark and Jetson, what the driver calls free leaves the page cache out.
+        is_integrated = bool(getattr(gpu, "is_integrated", False))
         return DeviceInfo(
             id=f"{cls.kind}:{index}",
             kind=cls.kind,
             name=gpu.name,
             total_memory_bytes=gpu.total_memory,
-            free_memory_bytes=free,
+            free_memory_bytes=None if is_integrated else free,
             dtypes=cls.dtypes(index),
+            shares_host_memory=is_integrated,
             uuid=str(gpu.uuid) if hasattr(gpu, "uuid") else None,
             driver=cls.driver(index),
             bus_id=_bus_id(gpu),
@@ -76,6 +83,8 @@ class DiscreteGpu(TorchDevice):
         self.api.empty_cache()
 
     def _outside_allocator(self) -> int:
+        if self.info.shares_host_memory:
+            return usage(os.getpid()).current
         taken_since_start = self._free_at_start - self.api.mem_get_info(0)[0]
         return int(self._context + max(0, taken_since_start - self.api.memory_reserved()))
 

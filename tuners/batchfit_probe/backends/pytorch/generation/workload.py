@@ -101,7 +101,7 @@ class GenerationWorkload(TorchWorkload, Generating):
     def _new_steps(self, model: Any, precision: Precision) -> Any:
         # Each token makes the cache's tensors a little larger, so that none of the allocator's
         # freed blocks fits again. It fills the GPU with them, and drops them when it runs out.
-        self.device.counts_cache = False
+        self.device._count_live_tensors()
         return super()._new_steps(model, precision)
 
     @staticmethod

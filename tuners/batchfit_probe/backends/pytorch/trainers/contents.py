@@ -31,6 +31,8 @@ class Setup(NamedTuple):
     # For Lightning: the arguments that set the run's length and its validations, and what saves.
     course: Any = None
     checkpoints: Any = None
+    # The GPUs whose outputs `DataParallel` gathers on the first; 0 without it.
+    gathered_gpus: int = 0
 
     def precision(self, asked: Precision) -> Precision:
         """With the weights as they are, the trainer's autocast still applies."""

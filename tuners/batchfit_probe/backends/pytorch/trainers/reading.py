@@ -105,6 +105,7 @@ def _read_transformers(trainer: Any) -> Reading:
         optimizer and OptimizerLike(optimizer, model),
         # One that an earlier `train()` made is made anew by the next.
         trainer.lr_scheduler if optimizer and not trainer._created_lr_scheduler else None,
+        gathered_gpus=args.n_gpu if args.n_gpu > 1 else 0,
     )
     loaders = _transformers_loaders(trainer, settings.of_transformers(trainer, optimizer))
     return Reading(

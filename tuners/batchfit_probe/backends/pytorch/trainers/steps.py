@@ -15,6 +15,9 @@ from batchfit_probe.numerics.precision import Precision
 class TrainerSteps(PausedTraining):
     """Training steps that can also validate, with everything that training holds in place."""
 
+    # What the user's run collects on this device from their others; set by a warm-up.
+    gathered_bytes = 0
+
     def __init__(self, setup: Setup, loaders: TrainerData, context: Context) -> None:
         self._setup, self._loaders = setup, loaders
         # Callbacks write to the trainer's folder. This one goes with the trial's other files.

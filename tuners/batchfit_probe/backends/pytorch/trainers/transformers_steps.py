@@ -73,7 +73,14 @@ class TransformersSteps(TrainerSteps):
             # The trainer holds all of an update's batches on the device at once.
             others = range(1, self.accumulation)
             self._read_ahead = [t.clone() for _ in others for t in batches.tensors(batch)]
-        return super()._warm_up_step(batch)
+        if not (gpus := self._setup.gathered_gpus):
+            return super()._warm_up_step(batch)
+
+        def note(model: Any, inputs: Any, outputs: Any) -> None:
+            self.gathered_bytes = gpus * count_bytes(outputs)
+
+        with self.model.register_forward_hook(note):
+            return super()._warm_up_step(batch)
 
     def _loss(self, batch: Any) -> Any:
         return self._trainer.compute_loss(self._runner, copy.copy(batch), num_items_in_batch=None)

@@ -67,6 +67,9 @@ class TrainerWorkload(TorchWorkload, Validating, WholeTraining):
             run.compile()
         return run
 
+    def _gathered_bytes(self) -> int:
+        return self.steps.gathered_bytes
+
     def validation_data(self) -> ValidationData | None:
         if not self._validation:
             return None

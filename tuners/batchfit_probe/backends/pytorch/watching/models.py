@@ -11,7 +11,7 @@ import torch
 from batchfit_probe.backends.pytorch.precision import multiplies_in_tf32
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.watcher import dtype_named
-from batchfit_probe.protocol.messages import ModelInfo, refusal
+from batchfit_probe.protocol.messages import ModelInfo
 
 
 class CalledModels:
@@ -38,22 +38,20 @@ class CalledModels:
             if torch.is_autocast_enabled(self._kind):
                 self._autocast = torch.get_autocast_dtype(self._kind)
 
+    def other_device(self, ids: Collection[int]) -> str | None:
+        kinds = {weight.device.type for key in ids for weight in self.modules[key].parameters()}
+        return None if self._kind in kinds else min(kinds, default=None)
+
     def precision(self, ids: Collection[int]) -> str:
         self.notes_autocast = False
         weights = [weight for key in ids for weight in self.modules[key].parameters()]
-        kinds = {weight.device.type for weight in weights}
-        if kinds and self._kind not in kinds:
-            ran, own = min(kinds), self._device.info.id
-            fix = f"tune with --device {ran}, or give the script its own flag for {own}"
-            cause = f"the script runs its model on {ran}, and the job is for {own}"
-            raise refusal("wrong_device", f"{cause}; {fix}")
         sizes: Counter[torch.dtype] = Counter({torch.float32: 0})
         for weight in filter(torch.is_floating_point, weights):
             sizes[weight.dtype] += weight.numel()
         stored = sizes.most_common(1)[0][0]
         names = (str(dtype).removeprefix("torch.") for dtype in (self._autocast or stored, stored))
         name = dtype_named(*names) or "as-is"
-        return "tf32" if name == "fp32" and "cuda" in kinds and multiplies_in_tf32() else name
+        return "tf32" if name == "fp32" and self._kind == "cuda" and multiplies_in_tf32() else name
 
     def describe(self, trains: bool, input_shapes: list[list[int]]) -> ModelInfo:
         modules = list(self.modules.values())

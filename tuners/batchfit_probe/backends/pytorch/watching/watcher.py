@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import dataloader
 
+from batchfit_probe.backends.pytorch.precision import skips_itself
 from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
 from batchfit_probe.backends.pytorch.watching.datasets import STREAM, DatasetWatch
 from batchfit_probe.backends.pytorch.watching.largest import LargestSamples
@@ -84,6 +86,8 @@ class TorchWatcher(Watcher):
             (dataloader._BaseDataLoaderIter, "__next__", self._loaders.fetch),
             (torch, "save", self._save),
             (torch.autocast, "__enter__", self._enter_autocast),
+            (torch.cuda.CUDAGraph, "capture_begin", self._capture),
+            (torch.cuda, "make_graphed_callables", self._unwatched),
             (torch.multiprocessing, "spawn", self._spawn),
             (torch.multiprocessing, "start_processes", self._spawn),
         ):
@@ -113,6 +117,9 @@ class TorchWatcher(Watcher):
 
     def precision(self, modules: Collection[int]) -> str:
         return self._models.precision(modules)
+
+    def other_device(self, modules: Collection[int]) -> str | None:
+        return self._models.other_device(modules)
 
     def seed(self, seed: int) -> None:
         random.seed(seed)
@@ -190,6 +197,7 @@ class TorchWatcher(Watcher):
     def _generate(self, original: Any, module: Any, *args: Any, **keys: Any) -> Any:
         if self.is_inside:
             return original(module, *args, **keys)
+        self.device._count_live_tensors()
         with torch.no_grad():
             return self._forward(original, module, args, keys)
 
@@ -204,6 +212,7 @@ class TorchWatcher(Watcher):
             self._note_line("forward")
         if self._sketch:
             self._sketch.before_call(module)
+        self.shapes.before_call((id(module), has_gradients, shapes))
         start = self.clock.now() if is_usual else self.clock.before(where)
         with WithoutDropout() if self._is_frozen else _AS_IT_IS:
             call = functools.partial(self._in_half, original) if self._autocast else original
@@ -297,7 +306,9 @@ class TorchWatcher(Watcher):
             raise
         finally:
             self._is_updating = False
-        self._updated()
+        # Asking waits for the device, and only the first updates are in doubt.
+        if self._updates > 1 or not skips_itself(args[0]):
+            self._updated()
         return result
 
     @property
@@ -312,8 +323,12 @@ class TorchWatcher(Watcher):
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         if self._sketch:
             self._sketch.end_step(weights, optimizer)
-        self.losses.gradient = self.losses.gradient + projected_gradient(weights)
-        self.losses.stepped.add(id(optimizer))
+        if not skips_itself(optimizer):
+            scale = getattr(optimizer, "grad_scale", None)
+            self.losses.gradient += projected_gradient(weights) / float(
+                1 if scale is None else scale
+            )
+            self.losses.stepped.add(id(optimizer))
         return loss
 
     def _updated(self) -> None:
@@ -364,6 +379,14 @@ class TorchWatcher(Watcher):
         result = original(*args, **keys)
         self.listener.record(Saved(start, self.clock.now(), where))
         return result
+
+    def _capture(self, original: Any, *args: Any, **keys: Any) -> Any:
+        """The graphs that torch.compile captures are replayed within calls that we see."""
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+        if not (self.is_inside or any("torch/_inductor/" in file for file in files)):
+            cause = "the script captures a CUDA graph, whose replays show no steps"
+            self.listener.fail(refusal("no_steps", f"{cause}; switch that off while you tune"))
+        return original(*args, **keys)
 
     def _spawn(self, *_: Any, **__: Any) -> None:
         cause = "the script trains in processes of its own, through torch.multiprocessing."

@@ -64,6 +64,7 @@ class KerasLoops:
     def _after_side_batch(self, original: Any, *args: Any, **keys: Any) -> None:
         original(*args, **keys)
         if self.trains:
+            self._watcher.shapes.after_call((id(args[0].model), False, ()))
             self.on_side_batch()
 
     def _loop(self, original: Any, model: Any, *args: Any, **keys: Any) -> Any:

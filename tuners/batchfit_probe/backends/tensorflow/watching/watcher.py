@@ -31,6 +31,7 @@ class TensorFlowWatcher(Watcher):
 
     def install(self) -> None:
         numbers = itertools.count(1)
+        self.shapes.is_told_before = False
         self._steps = StepHooks(self, numbers)
         self._loops = KerasLoops(self, self._steps, numbers)
         self._is_saving = False
@@ -86,6 +87,11 @@ class TensorFlowWatcher(Watcher):
             return found
         largest = max(self._steps.trained.values(), key=_size, default=None)
         return None if largest is None else dtype_named(largest.dtype.name, largest.dtype.name)
+
+    def other_device(self, modules: Collection[int]) -> str | None:
+        weights = self._trainable() or _by_id([w for m in self.models() for w in m.weights])
+        is_on_cpu = bool(weights) and all("CPU" in weight.device for weight in weights.values())
+        return "cpu" if is_on_cpu and self.device.info.kind != "cpu" else None
 
     def describe(self, trains: bool, input_shapes: list[list[int]]) -> ModelInfo:
         models, trained = self.models(), self._trainable()
