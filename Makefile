@@ -15,7 +15,7 @@ UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs $(PIP_LIMITS) --python
 WORKERS ?= 4
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 
-.PHONY: install demo test test-long test-ray lint install-check gpu-check need-curves
+.PHONY: install demo test test-long test-mac test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-card-scripts bench-options bench-generate bench-diff test-lowest
@@ -79,6 +79,12 @@ test-lowest: .venv-lowest/installed
 		tests/probe/test_gpus.py::test_tf32_is_switched_and_back_without_breaking_a_reader \
 		"tests/frameworks/test_contract.py::test_a_job_finds_its_framework_and_confirms_an_answer[torch]" \
 		tests/frameworks/test_hubs.py::test_a_local_folder_is_read_and_its_own_code_never_runs
+
+# The script suite with a Mac's guard and spawned workers. Its probes are still forked, to save the
+# imports; tests/scripts/test_on_a_mac.py, in the long tests, does without that too.
+MAC_TESTS ?= tests/scripts --ignore-glob '*/test_on_a_*'
+test-mac: install
+	AS_A_MAC_WITH_FORKED_PROBES=1 PYTHONPATH=$(CURDIR)/tests/as_a_mac $(PYTEST) $(MAC_TESTS)
 
 # Where it is permitted, in a network that has nothing but loopback.
 ISOLATED = $(shell unshare -rn ip link set lo up 2>/dev/null && echo "unshare -rn sh -c 'ip link set lo up && exec \"\$$@\"' sh")

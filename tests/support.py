@@ -1,6 +1,7 @@
 """Helpers for tests that run real jobs."""
 
 import functools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ OLDEST_TENSORFLOW = str(REPOSITORY / ".venv-oldest/bin/python")
 COMMAND = [sys.executable, "-m", "batchfit_cli"]
 # For a test that is not about how a job is timed.
 QUICK_COMMAND = [sys.executable, str(REPOSITORY / "tests/quick_jobs.py")]
+SPAWNS_WORKERS = multiprocessing.get_all_start_methods()[0] != "fork"
 
 
 def descriptor(factory, args=None, limits=None, **keys):

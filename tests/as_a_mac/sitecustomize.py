@@ -11,7 +11,7 @@ from batchfit_probe.hooks import after_import, wrap
 def _spawn_workers(context):
     default, spawn = context._default_context, context._concrete_contexts["spawn"]
     default._default_context = spawn
-    default.get_all_start_methods = lambda: ["spawn", "fork", "forkserver"]
+    type(default).get_all_start_methods = lambda _: ["spawn", "fork", "forkserver"]
 
 
 def _use_the_sandbox(choosing):

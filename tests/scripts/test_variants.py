@@ -8,6 +8,7 @@ import pytest
 import batchfit
 from batchfit._search.bench import Point
 from batchfit_probe.protocol.messages import Failure
+from support import SPAWNS_WORKERS
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("written scripts")]
 
@@ -28,7 +29,7 @@ class Net(torch.nn.Sequential):
 model = Net(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Dropout(), nn.Linear(16, 1))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 loader = DataLoader(Rows(), batch_size=8)
-for epoch in range({epochs}):
+for epoch in range({epochs} if __name__ == "__main__" else 0):
     for x in loader:
         optimizer.zero_grad()
         out = model(x)
@@ -162,6 +163,7 @@ def test_precision_is_searched_where_the_own_size_does_not_fit(written):
         assert (spec.dtypes, "workers" in spec.options) == (["as-is", "bf16"], True)
 
 
+@pytest.mark.skipif(SPAWNS_WORKERS, reason="starting them takes longer than this script's epoch")
 def test_a_script_that_waits_for_its_loader_gets_a_patch_that_runs(written):
     project = written(loop(read="time.sleep(0.004)", rows=400, epochs=2))
     limits = {"min_batch_size": 8, "max_batch_size": 8}
@@ -190,7 +192,7 @@ accelerator = Accelerator()
 model = torch.nn.Linear(4, 1)
 loader = torch.utils.data.DataLoader(data, 8)
 model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters()), loader)
-for (x,) in loader:
+for (x,) in loader if __name__ == "__main__" else ():
     accelerator.backward(model(x).square().mean())
     optimizer.step()
 """,
@@ -208,14 +210,16 @@ trainer = L.Trainer(
     max_epochs=2,  # enough
     logger=False
 )
-trainer.fit(Net(), torch.utils.data.DataLoader(data, batch_size=8))
+if __name__ == "__main__":
+    trainer.fit(Net(), torch.utils.data.DataLoader(data, batch_size=8))
 """,
     "transformers": """
 from transformers import Trainer, TrainingArguments
 class Net(torch.nn.Linear):
     def forward(self, x):
         return {"loss": super().forward(x).square().mean()}
-Trainer(Net(4, 1), TrainingArguments("out"), train_dataset=[{"x": x} for (x,) in data]).train()
+if __name__ == "__main__":
+    Trainer(Net(4, 1), TrainingArguments("out"), train_dataset=[{"x": x} for (x,) in data]).train()
 """,
 }
 

@@ -73,6 +73,10 @@ class Device(ABC):
         get, and skips those that do not fit. Its peak is then more than any step needs."""
         return False
 
+    def _is_busy(self) -> bool:
+        """Whether queued work is still running, where that can be asked without waiting."""
+        return False
+
     def _prepares_shapes(self) -> bool:
         """Whether the first step on a shape takes far longer than the next."""
         return self._searches_kernels() or self.kind in ("mps", "metal")

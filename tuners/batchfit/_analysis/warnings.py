@@ -250,7 +250,7 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
             f"With {data.size:,} samples, each epoch ends on a batch of one, which {risk}. "
             "Set drop_last=True.",
         )
-    if best.steps_per_epoch and best.steps_per_epoch < _FEW_UPDATES:
+    if best.steps_per_epoch and best.steps_per_epoch < _FEW_UPDATES and not best.same_result:
         yield Note(
             "few_updates",
             f"An epoch has only {best.steps_per_epoch} updates at this size, so training may need "

@@ -81,7 +81,8 @@ class VariantHistory:
         """The largest size predicted to work."""
         start = self.working[-1]
         size = min(gauge.reach(start, self._question.policy) for gauge in self._gauges)
-        if len(self.working) == 1:
+        has_larger = any(t.status in PASSED and t.batch_size > start for t in self.trials)
+        if len(self.working) == 1 and not has_larger:
             # A second reading is the only way to learn what a sample costs.
             size = max(size, self._question.sizes.above(start))
         size = min(size, max(start, math.sqrt(start * self.too_slow)), self._largest_size)

@@ -69,7 +69,8 @@ class WholeRuns:
 
     def later_memory(self, variant: Variant) -> LaterMemory:
         baseline = self._question.baseline
-        extras = self.extras(variant) or self.extras(baseline.variant)
+        # What comes later depends little on the variant, so the two together show its slope.
+        extras = self.extras(baseline.variant) | self.extras(variant)
         own = [run for run in self._runs if Point.of(run).variant == variant]
         peaks = {run.batch_size: run.peak_memory_bytes for run in own if run.peak_memory_bytes}
         if own and own[-1].status in NO_ROOM and not own[-1].peak_memory_bytes:

@@ -11,8 +11,8 @@ from batchfit_probe.loops.timer import Timer, Totals
 from batchfit_probe.loops.watcher import Watcher
 
 # An idle start that can add less than this share to a block is not worth measuring.
-_NEGLIGIBLE = 0.01
-_LEAST_STEPS, _MOST_LONE_STEPS = 3, 3
+_NEGLIGIBLE = 0.02
+_LEAST_BATCHES, _MOST_LONE_STEPS = 3, 3
 
 
 class Blocks:
@@ -33,22 +33,22 @@ class Blocks:
         if len(self._lone_seconds) < _MOST_LONE_STEPS:
             lone = self._without_new_shapes(goals.samples(0))
             self._lone_seconds += [lone.seconds] * (lone.samples == full.samples)
-        least = _LEAST_STEPS * full.batches
+        least = max(_LEAST_BATCHES, 2 * full.batches)
         totals = self._without_new_shapes(goals.block(timer, full, max(batches, least)))
         if self._lone_seconds and (steps := totals.samples / full.samples) > 1:
             steady = (totals.seconds - statistics.median_low(self._lone_seconds)) / (steps - 1)
             # The idle start is no longer than a step, whatever the noise says.
             shortest = totals.seconds * steps / (steps + 1)
-            totals.seconds = min(totals.seconds, max(steady * steps, shortest))
-            totals.waited = min(totals.waited, totals.seconds)
+            idle = max(0.0, totals.seconds - max(steady * steps, shortest))
+            totals.seconds, totals.waited = totals.seconds - idle, max(0.0, totals.waited - idle)
         return totals
 
     def _overlaps(self, timer: Timer, full: LoopStep, batches: int) -> bool:
         if self._watcher.device.info.kind == "cpu" or self._watcher.clock.is_exact:
             return False
-        steps = timer.history[1:] or timer.history
-        preparing = statistics.median_low(step.preparing / step.seconds for step in steps)
-        return preparing * full.batches / batches > _NEGLIGIBLE
+        # The first step shows nothing of the later ones.
+        shares = [step.preparing / step.seconds for step in timer.history[1:]]
+        return statistics.median_low(shares or [1.0]) * full.batches / batches > _NEGLIGIBLE
 
     def _without_new_shapes(self, goal: goals.Goal) -> Totals:
         """An epoch's short last batch makes a GPU search its kernels, but only once."""

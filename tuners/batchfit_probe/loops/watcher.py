@@ -22,6 +22,8 @@ from batchfit_probe.loops.switching import Switch
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import DEVICE, Failure, ModelInfo
 
+_BRIEF_SECONDS = 1e-4
+
 
 @dataclass(frozen=True)
 class Listener:
@@ -53,6 +55,11 @@ class Clock:
         if self._waits:
             self._device.synchronize()
         return time.perf_counter() - self._stopped
+
+    def waited_since(self, start: float) -> float:
+        """Nothing if the device has had work all along."""
+        seconds = self.now() - start
+        return 0.0 if seconds > _BRIEF_SECONDS and self._device._is_busy() else seconds
 
     def before(self, place: int | None = None) -> float:
         """Work that may not be training is about to begin: at this place, or at a loader's end."""

@@ -132,6 +132,9 @@ class Card:
         self.synchronize()
         self.allocator.empty_cache()
 
+    def current_stream(self):
+        return SimpleNamespace(query=lambda: time.monotonic() - self._late >= self._ends[-1])
+
     def end_of_queue(self):
         """When the latest step will have run."""
         return self._ends[-1]

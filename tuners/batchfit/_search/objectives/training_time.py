@@ -21,8 +21,12 @@ class TrainingTime(Throughput):
     def explore(self, forecast: Forecast) -> list[Point]:
         """Not what could never be proven. One larger size still shows what that would gain."""
         history, evidence = forecast.history, Evidence(forecast)
-        if evidence.starts or evidence.trainings:
+        if evidence.trainings:
             return []
+        if evidence.starts:
+            # The winner's run to the end may have shown room for more.
+            traded = (Point.of(trial) for trial in evidence.starts[1:])
+            return _with_same_updates(forecast) if all(map(evidence.keeps_updates, traded)) else []
         fits = history.can_answer(evidence.baseline)
         has_larger = any(evidence.growth(Point.of(trial)) > 1 for trial in history.timed)
         least = 1 if fits else 0

@@ -60,6 +60,9 @@ class DiscreteGpu(TorchDevice):
     def synchronize(self) -> None:
         self.api.synchronize()
 
+    def _is_busy(self) -> bool:
+        return not self.api.current_stream().query()
+
     def set_cap(self, size: int) -> None:
         self._cap = size
         # The fraction covers the allocator alone. Older XPU builds have none.

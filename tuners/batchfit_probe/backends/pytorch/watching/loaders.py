@@ -150,7 +150,7 @@ class LoaderHooks:
         except StopIteration:
             self._close(id(iterator), is_exhausted=not in_background, time=time)
             raise
-        seconds = self._clock.now() - time
+        seconds = self._clock.waited_since(time)
         if self.datasets and (loader := own.loader()) is not None:
             with contextlib.nullcontext() if in_background else self._clock.stopped():
                 self.datasets.after_batch(loader, own.epoch.loader, own.batches + 1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import torch
 
@@ -34,12 +33,10 @@ class TorchSketch:
         if ends_step:
             self._sketch.end_step()
 
-    def end_step(self, weights: Iterable[torch.Tensor], optimizer: Any = None) -> None:
-        """A fused optimizer is left to unscale its gradients itself, and to skip an overflow."""
-        scale, overflows = (getattr(optimizer, name, None) for name in ("grad_scale", "found_inf"))
-        gradients = (w.grad.to_dense() for w in weights if w.grad is not None)
-        self._sketch.add("gradients", (g if scale is None else g / scale for g in gradients))
-        self._sketch.end_step(is_skipped=overflows is not None and bool(overflows))
+    def end_step(self, weights: Iterable[torch.Tensor], scale: float = 1.0) -> None:
+        gradients = (w.grad.to_dense() / scale for w in weights if w.grad is not None)
+        self._sketch.add("gradients", gradients)
+        self._sketch.end_step()
 
 
 def _tensors_in(value: object) -> Iterator[torch.Tensor]:

@@ -37,6 +37,7 @@ _is_compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_compiling", lambda: False
 )
 
+_SAFE_LOSS_SCALE = 1024.0
 _AS_IT_IS = contextlib.nullcontext()
 _LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 _LIGHTNING_LOOPS = (
@@ -307,7 +308,8 @@ class TorchWatcher(Watcher):
         finally:
             self._is_updating = False
         # Asking waits for the device, and only the first updates are in doubt.
-        if self._updates > 1 or not skips_itself(args[0]):
+        is_in_doubt = self._updates < 2 or self._is_frozen
+        if not (is_in_doubt and skips_itself(args[0])):
             self._updated()
         return result
 
@@ -321,14 +323,14 @@ class TorchWatcher(Watcher):
         with torch.enable_grad():
             loss = closure() if callable(closure) else None
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        if skips_itself(optimizer):
+            return loss
+        # A fused optimizer is left to unscale its gradients itself.
+        scale = 1.0 if (own := getattr(optimizer, "grad_scale", None)) is None else float(own)
         if self._sketch:
-            self._sketch.end_step(weights, optimizer)
-        if not skips_itself(optimizer):
-            scale = getattr(optimizer, "grad_scale", None)
-            self.losses.gradient += projected_gradient(weights) / float(
-                1 if scale is None else scale
-            )
-            self.losses.stepped.add(id(optimizer))
+            self._sketch.end_step(weights, scale)
+        self.losses.gradient = self.losses.gradient + projected_gradient(weights) / scale
+        self.losses.stepped.add(id(optimizer))
         return loss
 
     def _updated(self) -> None:
@@ -341,6 +343,9 @@ class TorchWatcher(Watcher):
         self.listener.record(Updated(self.clock.after_step()))
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        if not self.sketch and hasattr(scaler, "_init_scale"):
+            # It finds its scale by skipping updates, which the other side of a test would make.
+            scaler._init_scale = min(scaler._init_scale, _SAFE_LOSS_SCALE)
         if isinstance(outputs, torch.Tensor) and outputs.numel() == 1:
             self._unscaled = outputs.detach()
         return original(scaler, outputs)
