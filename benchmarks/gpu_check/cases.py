@@ -6,9 +6,10 @@ On the CPU they are as small as they can be: there they only prove that the chec
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import NamedTuple
 
-from checking import HERE, Check, require, require_figures
+from checking import HERE, Check, Skipped, require, require_figures
 
 MIB = 2**20
 _WITH_STREAMS = ("cuda", "rocm")
@@ -63,12 +64,49 @@ def contract(check: Check) -> None:
     check.python("-m", "pytest", "-q", "-k", "real", tests)
 
 
-@case(30)
+def _script(check: Check, file: str, most: int, **keys: object) -> dict[str, object]:
+    model = {"source": f"script:{file}", "argv": [check.torch_device.partition(":")[0]]}
+    return {"model": model, "limits": {"max_batch_size": most}, **keys}
+
+
+@case(65)
 def script(check: Check) -> None:
-    argv = ["--device", check.torch_device.partition(":")[0]]
-    limits = {"max_batch_size": check.sized(64, 8)}
-    report = check.tune({"model": {"source": "script:train.py", "argv": argv}, "limits": limits})
-    require_figures(report, "command", "peak_memory_bytes")
+    """A constant, workers and precision in one patch, and the memory of the whole run."""
+    dtype = "bf16" if check.device["dtypes"].get("bf16") == "native" else "fp16"
+    dtype = check.sized(dtype, "bf16")
+    # Alone, since this script gains nothing from it.
+    spec = _script(check, "train.py", check.sized(64, 8), objective="throughput", dtypes=[dtype])
+    report = check.tune(spec)
+    best = report["recommendation"]
+    missing = [w for w in ("+BATCH_SIZE", "autocast", "num_workers") if w not in str(best["patch"])]
+    require(not missing, f"the patch lacks {missing}: {best['patch']}")
+    require({"validation", "end"} <= {*best["memory_covers"]}, "the run's end was not reached")
+    confirming = (trial for trial in report["trials"] if trial["purpose"] == "confirm")
+    first_steps = max(trial["peak_memory_bytes"] for trial in confirming)
+    is_late = best["peak_memory_bytes"] > first_steps or "validation" in best["left_out"]
+    require(is_late, "the validation's memory is not in the peak")
+
+
+@case(45)
+def training_test(check: Check) -> None:
+    """The default objective: a larger batch has to learn as well."""
+    spec = _script(check, "learn.py", 16, dtypes=["as-is"])
+    spec["model"] |= {"settings": {"workers": "as-is"}}
+    report = check.tune(spec)
+    tests = [trial for trial in report["trials"] if trial["training_test"]]
+    larger = [t for t in tests if t["batch_size"] > 4 and t["training_test"]["points"]]
+    require(larger and all(t["status"] == "ok" for t in tests), f"the tests of training: {tests}")
+    require_figures(report, "same_result", "run_seconds")
+
+
+@case(35)
+def keras_script(check: Check) -> None:
+    if not find_spec("tensorflow"):
+        raise Skipped("TensorFlow is not installed")
+    limits = {"min_batch_size": 8, "max_batch_size": 16}
+    spec = {"model": "script:fit.py", "objective": "throughput", "dtypes": ["as-is"]}
+    report = check.tune(spec | {"limits": limits, "framework": "tensorflow"})
+    require_figures(report, "run_seconds", "peak_memory_bytes")
 
 
 @case(30)

@@ -25,6 +25,10 @@ class Failed(Exception):
     """Ends a case; its text says what was wrong."""
 
 
+class Skipped(Exception):
+    """Ends a case that this machine lacks a package for."""
+
+
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise Failed(problem)
@@ -73,7 +77,9 @@ class Check:
     ) -> dict[str, Any]:
         """The judged report of `batchfit tune`. Paths count from this folder."""
         limits = spec.get("limits", {}) | {"time": self.job_seconds(share)}
-        whole = spec | {"device": self.device["id"], "root": str(HERE), "limits": limits}
+        is_metal = self.device["kind"] == "mps" and spec.get("framework") == "tensorflow"
+        device = "metal" if is_metal else self.device["id"]
+        whole = spec | {"device": device, "root": str(HERE), "limits": limits}
         return self.judge(self.report_of(whole), warns)
 
     def report_of(self, spec: dict[str, Any]) -> Any:
@@ -91,7 +97,10 @@ class Check:
         require(not found, " ".join(f"warning {w['code']}: {w['message']}" for w in found))
         best = report["recommendation"]
         require(best["confirmed"], "the answer was not confirmed")
-        require(best["device"] == self.device["id"], f"it ran on {best['device']}")
+        require(
+            best["device"].replace("metal", "mps") == self.device["id"],
+            f"it ran on {best['device']}",
+        )
         return report
 
     def _run(self, arguments: tuple[object, ...]) -> subprocess.CompletedProcess[str]:

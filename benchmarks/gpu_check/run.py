@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cases import CASES
-from checking import Check, Failed
+from checking import Check, Failed, Skipped
 
 
 def main() -> None:
@@ -41,14 +41,16 @@ def main() -> None:
 
 
 def _run(name: str, check: Check) -> dict[str, Any]:
-    start, problem = time.monotonic(), None
+    start, problem, outcome = time.monotonic(), None, "ok"
     try:
         CASES[name].run(check)
     except Failed as failure:
-        problem = str(failure)
+        problem, outcome = str(failure), f"FAILED: {failure}"
+    except Skipped as cause:
+        outcome = f"skipped: {cause}"
     seconds = round(time.monotonic() - start, 1)
-    print(f"{name:18}{seconds:6.1f} s  {f'FAILED: {problem}' if problem else 'ok'}", flush=True)
-    return {"ok": not problem, "problem": problem, "seconds": seconds, "outputs": check.outputs}
+    print(f"{name:18}{seconds:6.1f} s  {outcome}", flush=True)
+    return {"ok": not problem, "outcome": outcome, "seconds": seconds, "outputs": check.outputs}
 
 
 if __name__ == "__main__":

@@ -108,8 +108,9 @@ def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
     feeding = [name for name in question.option_values if OPTIONS[name].feeds]
     for dtype in dict.fromkeys(point.dtype for point in forecast.ranking if feeding):
         own = next(point for point in forecast.ranking if point.dtype == dtype)
-        may_lead = own == forecast.leader or _waiting(history, own) > forecast.policy.starved
-        if may_lead and (dtype not in question.emulated or dtype == question.baseline.dtype):
+        is_native = dtype not in question.emulated or dtype == question.baseline.dtype
+        is_held_back = is_native and _waiting(history, own) > forecast.policy.starved
+        if own == forecast.leader or is_held_back:
             yield from _tries(forecast, feeding, [dtype])
     # The others stay with the dtype that they began on, unless that has dropped out.
     tests = (test for test in history.option_tests if test.tried.name not in feeding)
