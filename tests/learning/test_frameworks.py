@@ -204,5 +204,7 @@ def test_a_script_may_set_its_rate_in_each_step_and_accumulate_by_itself(monkeyp
 
 def test_a_keras_script_races_on_each_batchs_loss(monkeypatch):
     _without_repeats(monkeypatch)
+    # One batch's loss is noisy, so it takes more steps to see it fall.
+    monkeypatch.setattr(length, "_affordable", lambda *_: length.Length(1.5, None))
     trials = _runs(_script("fit.py", "--lr={learning_rate}", **_ONE_SIZE))
     assert [trial.learning_rate for trial in trials] == [0.05, 0.2]

@@ -1,12 +1,14 @@
 """A script is explored inside one start, and real starts have the last word."""
 
-import logging
+import contextlib
+import re
 import socket
 
 import pytest
 
 import batchfit
 from batchfit._search.bench import Point
+from batchfit._tuning import device_run
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("written scripts")]
 
@@ -59,10 +61,16 @@ def test_a_script_whose_work_follows_its_constant_is_explored_by_real_starts(tun
     assert report.recommendation.batch_size <= 8
 
 
-def test_a_limit_that_cannot_cover_the_starts_is_said_at_once(tune, caplog):
-    with caplog.at_level(logging.WARNING, "batchfit"):
-        tune("pass", start=2, **{"limits.time": 12})
-    assert "Give it --time 1m" in caplog.text
+def test_a_limit_that_cannot_cover_the_starts_is_said_at_once(tune, monkeypatch):
+    def press_ctrl_c(message, *values):
+        said.append(message % values)
+        raise KeyboardInterrupt
+
+    said = []
+    monkeypatch.setattr(device_run._log, "warning", press_ctrl_c)
+    with contextlib.suppress(KeyboardInterrupt):
+        tune("pass", start=10, **{"limits.time": 60})
+    assert re.search(r"Give it --time [2-9]m", said[0])
 
 
 def test_workers_and_precision_are_switched_too_and_a_failed_switch_is_a_real_start(written):

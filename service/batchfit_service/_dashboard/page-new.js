@@ -56,8 +56,8 @@ function guidedForm(signal) {
         hint: "The batch size is found by itself, in a flag or in the project's files. To name a flag, follow it with {batch_size}, {dtype} or {learning_rate}.",
       }),
       field("model.settings", "Where the script keeps its settings", {
-        placeholder: "batch_size=conf.yaml:fit.size, learning_rate=train.py:LR",
-        hint: "Only if batchfit finds several places and asks. Each is FILE:KEY, FILE:NAME or FILE:LINE.",
+        placeholder: "batch_size=conf.yaml:fit.size",
+        hint: "Only if batchfit finds several places and asks. Each is FILE:KEY, FILE:NAME or FILE:LINE; put commas between them.",
       }),
       field("dataset.source", "Real data", { placeholder: "python:data.py:make_loader", hint: "Or imagefolder:DIR or npz:FILE. Without it, the data is synthetic." }),
       h("div.fields", null,

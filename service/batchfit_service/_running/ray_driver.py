@@ -91,12 +91,13 @@ def _watch_nodes(parent: Parent) -> None:
         for node_id in alive.keys() - known.keys():
             if ray.wait([asked[node_id]], timeout=0)[0]:
                 known[node_id] = _result_or_nothing(asked[node_id], alive[node_id])
-        is_early = sent is None and time.monotonic() < started + _ASK_AGAIN_SECONDS
-        if is_early and alive.keys() - known.keys():
-            continue  # the first report is of the whole cluster
         nodes = dict(
             _describe(alive[node_id], known[node_id]) for node_id in alive if node_id in known
         )
+        is_early = time.monotonic() < started + _ASK_AGAIN_SECONDS
+        has_devices = any(node["devices"] for node in nodes.values())
+        if sent is None and alive.keys() - known.keys() and (is_early or not has_devices):
+            continue  # the first report is of the whole cluster, unless one node is slow
         if nodes != sent:
             parent.send(nodes=(sent := nodes))
 
