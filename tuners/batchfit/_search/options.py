@@ -150,7 +150,11 @@ def _tries(
     history, question = forecast.history, forecast.question
     points = [point for point in forecast.ranking if point.dtype in dtypes] or forecast.ranking
     if question.recipe and history.can_answer(question.baseline):
-        points = [point for point in points if question.keeps_effective_batch(point.batch_size)]
+        kept = [point for point in points if question.keeps_effective_batch(point.batch_size)]
+        # On a GPU, the loader may fall behind only at a larger size.
+        is_fed = kept and why_idle(forecast, "workers", kept[0])
+        is_starved = names[:1] == ["workers"] and not why_idle(forecast, "workers", points[0])
+        points = points[:1] if is_fed and is_starved and question.device != "cpu" else kept
     if not points:
         return
     rival = OBJECTIVES[question.objective].choose(forecast, points)

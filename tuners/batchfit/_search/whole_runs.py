@@ -18,6 +18,9 @@ _SAME_WORK = 1.15
 _PEAK_NOISE = 1.03
 # A run that was stopped for its memory is taken to have needed this many budgets.
 _UNKNOWN_EXCESS = 2
+# Beyond the sizes that ran to the end, later memory may be fixed or grow with the batch. A guess
+# that is too low costs one more such run, and one that is too high costs the gain.
+_EXPECTED_RISE = 0.5
 
 
 class LaterMemory(NamedTuple):
@@ -33,8 +36,11 @@ class LaterMemory(NamedTuple):
             return max(first_peak, _along(self.peaks, size))
         if size in self.peaks:
             return max(first_peak, self.peaks[size])
-        # One reading cannot tell a fixed cost from a cost per sample, so none counts as fixed.
-        return first_peak + (_along({0: 0.0, **self.extras}, size) if self.extras else 0)
+        if not self.extras:
+            return first_peak
+        extras = {0: 0.0, **self.extras}
+        known, extended = _along(extras, min(size, max(extras))), _along(extras, size)
+        return first_peak + known + _EXPECTED_RISE * (extended - known)
 
 
 class WholeRuns:

@@ -10,6 +10,7 @@ from batchfit._records.same_result import SameResult, TrainingTest
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point, Recipe
 from batchfit._search.forecast import Forecast
+from batchfit._search.option_kinds import only_computing
 from batchfit._search.same_result import losses
 from batchfit._search.same_result.policy import SAME_RESULT
 from batchfit._search.scaling import rounded, scaling_power
@@ -93,7 +94,9 @@ class Evidence:
         return [*(rounded(own.own_learning_rate * growth**power) for power in powers), None]
 
     def runs(self, point: Point, rate: float | None) -> list[Trial]:
-        return [t for t in self.trainings if (Point.of(t), t.learning_rate) == (point, rate)]
+        """A test holds for any workers, which it uses itself where they are known to help."""
+        alike = (t for t in self.trainings if only_computing(Point.of(t)) == only_computing(point))
+        return [trial for trial in alike if trial.learning_rate == rate]
 
     def final_loss(self, trial: Trial) -> float:
         """On the scale of the user's own; infinite if it cannot be put on that."""
