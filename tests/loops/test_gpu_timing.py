@@ -1,4 +1,4 @@
-"""What a GPU does to a watched loop's figures, on a simulated queue and the stand-in's allocator."""
+"""What a GPU does to a watched loop's figures, on a simulated queue and a stand-in allocator."""
 
 import importlib
 from types import SimpleNamespace

@@ -226,6 +226,14 @@ def test_the_weights_are_those_of_a_plain_run(load, library):
     assert not any(map(torch.equal, before.values(), model.state_dict().values()))
 
 
+@_long
+def test_room_is_kept_for_the_outputs_that_data_parallel_gathers(load):
+    keys = _trainer("transformers")[0]
+    keys["trainer"].args._n_gpu = 3
+    _trial(session := load(**keys), 4, 1)
+    assert session.gathered_bytes() == 3 * torch.float32.itemsize
+
+
 @pytest.mark.parametrize("library", _LIBRARIES)
 def test_each_trial_is_a_run_at_its_own_size_on_the_one_model(load, library):
     session, models = load(**_trainer(library)[0]), set()

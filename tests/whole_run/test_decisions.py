@@ -220,14 +220,14 @@ def test_training_time_needs_a_training(keys, cause):
 
 def test_a_size_that_only_its_later_memory_rules_out_is_measured_once():
     bench = StandInProgram(program := Program(later_memory=lambda size: 6 * GIB))
-    bench.memory = lambda size, dtype: 0.1 * GIB
+    bench.memory = lambda size, dtype: GIB // 10
     sizes = [t.batch_size for t in tune(program, bench=bench).trials if t.batch_size > OWN]
     assert sizes == [2 * OWN]
 
 
 def test_a_fixed_late_cost_is_told_from_one_for_each_sample():
-    program = Program(OWN * 8, 8, True, later_memory=lambda size: 2.4 * GIB)
+    program = Program(OWN * 8, 8, True, later_memory=lambda size: 12 * GIB // 5)
     bench = StandInProgram(program)
-    bench.memory = lambda size, dtype: 0.1 * GIB
+    bench.memory = lambda size, dtype: GIB // 10
     best = tune(program, bench=bench).best
     assert (best.batch_size, best.same_result.basis) == (OWN * 8, "same_updates")

@@ -313,7 +313,7 @@ class Spec(Section):
 
     def _follows_program(self) -> bool:
         """Whether the job moves to the device that its script turns out to use."""
-        return self.device == "auto" and self._model().scheme == "script"
+        return self.device == "auto" and self._program().starts_itself
 
     def _names_files(self) -> bool:
         return bool(self.interpreter) or any(s.is_local for s in self._sources().values())

@@ -56,6 +56,9 @@ class Mode(Kind):
 class ProgramKind(Kind):
     """What brings the model and the loop. Every job is of exactly one such kind."""
 
+    # Whether it is started as a program, and so chooses its device and is only watched.
+    starts_itself: ClassVar[bool] = False
+
     def framework(self, source: Source, root: Path) -> str:
         """The one that its files import; `auto` if they do not tell."""
         return "auto"

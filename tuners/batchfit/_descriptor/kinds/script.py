@@ -28,6 +28,7 @@ class ScriptKind(ProgramKind):
 
     name = "script"
     when = {"model.source": "^script:"}
+    starts_itself = True
     adds = dict.fromkeys(
         ("model.argv", "model.settings"), "is for a script: source only; remove it"
     )

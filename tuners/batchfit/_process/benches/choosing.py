@@ -13,7 +13,7 @@ Racer = LoopRacing | StepRacing
 
 
 def bench_for(spec: Spec) -> type[DeviceBench]:
-    return LoopBench if spec._model().scheme == "script" else StepBench
+    return LoopBench if spec._program().starts_itself else StepBench
 
 
 def racer_on(bench: DeviceBench) -> Racer:
