@@ -3,6 +3,7 @@ not multiply: a winner takes its rival's place, and exploring then settles its b
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from batchfit._records.trial import Tried
@@ -109,8 +110,10 @@ def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
     for dtype in dict.fromkeys(point.dtype for point in forecast.ranking if feeding):
         own = next(point for point in forecast.ranking if point.dtype == dtype)
         is_native = dtype not in question.emulated or dtype == question.baseline.dtype
-        is_held_back = is_native and _waiting(history, own) > forecast.policy.starved
-        if own == forecast.leader or is_held_back:
+        lead = math.exp(forecast.log_rate(forecast.leader) - forecast.log_rate(own))
+        is_held_back = 1 - _waiting(history, own) < (1 - forecast.policy.most_waiting) / lead
+        is_held_back |= _waiting(history, own) > forecast.policy.starved
+        if own == forecast.leader or (is_native and is_held_back):
             yield from _tries(forecast, feeding, [dtype])
     # The others stay with the dtype that they began on, unless that has dropped out.
     tests = (test for test in history.option_tests if test.tried.name not in feeding)

@@ -30,7 +30,8 @@ class Blocks:
         """Empty or short once the program has ended."""
         if not self._overlaps(timer, full, batches):
             return self._without_new_shapes(goals.block(timer, full, batches))
-        if len(self._lone_seconds) < _MOST_LONE_STEPS:
+        # The first follows the longest pause, after which a GPU's clocks have dropped.
+        for _ in range((len(self._lone_seconds) < _MOST_LONE_STEPS) + (not self._lone_seconds)):
             lone = self._without_new_shapes(goals.samples(0))
             self._lone_seconds += [lone.seconds] * (lone.samples == full.samples)
         least = max(_LEAST_BATCHES, 2 * full.batches)
