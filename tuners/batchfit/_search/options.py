@@ -111,8 +111,9 @@ def _untried(forecast: Forecast) -> Iterator[tuple[str, Point, Point]]:
         own = next(point for point in forecast.ranking if point.dtype == dtype)
         is_native = dtype not in question.emulated or dtype == question.baseline.dtype
         lead = math.exp(forecast.log_rate(forecast.leader) - forecast.log_rate(own))
-        is_held_back = 1 - _waiting(history, own) < (1 - forecast.policy.most_waiting) / lead
-        is_held_back |= _waiting(history, own) > forecast.policy.starved
+        share = _waiting(history, own)
+        could_lead = (1 - share) * lead * forecast.policy.lead_when_fed < 1
+        is_held_back = could_lead or share > forecast.policy.starved
         if own == forecast.leader or (is_native and is_held_back):
             yield from _tries(forecast, feeding, [dtype])
     # The others stay with the dtype that they began on, unless that has dropped out.

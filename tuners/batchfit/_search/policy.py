@@ -159,6 +159,8 @@ class SearchPolicy:
     """Steps that wait for this share get their loader's options before any other size."""
     more_feeding_gain: float = 0.07
     """What still more workers, or a longer queue, must gain."""
+    lead_when_fed: float = 1.15
+    """Another dtype gets workers too if, without its waiting, it would lead by this factor."""
     most_waiting: float = 0.5
     """Workers that are waited for longer cannot keep up, however far they may read ahead."""
     option_seconds: tuple[float, float] = (0.6, 3.0)
