@@ -86,7 +86,8 @@ def tune(program=None, objective="training_time", earlier=(), bench=None, **keys
     recipe = Recipe(program.accumulation, program.can_accumulate)
     keys = {"model": "script:train.py", "baseline": {"batch_size": OWN}, **keys}
     own = {"recipe": recipe} if objective == "training_time" else {}
-    result = Result(bench, ("as-is",), earlier=earlier, rest=own, objective=objective, **keys)
+    dtypes = keys.pop("dtypes", ["as-is"])
+    result = Result(bench, dtypes, earlier=earlier, rest=own, objective=objective, **keys)
     result.bench = bench
     result.best = result.best and with_whole_run(result.best, result.outcome.history)
     return result

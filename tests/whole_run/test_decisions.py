@@ -231,3 +231,11 @@ def test_a_fixed_late_cost_is_told_from_one_for_each_sample():
     bench.memory = lambda size, dtype: GIB // 10
     best = tune(program, bench=bench).best
     assert (best.batch_size, best.same_result.basis) == (OWN * 8, "same_updates")
+
+
+def test_a_dtype_that_wins_only_at_the_users_size_does_not_hide_a_larger_batch():
+    bench = StandInProgram(program := Program())
+    bench.seconds = lambda size, dtype: (0.0017 if dtype == "bf16" else 0.002) + 0.00001 * size
+    bench.memory = lambda size, dtype: 100 * GIB if dtype == "bf16" and size > OWN else GIB // 10
+    best = tune(program, bench=bench, dtypes=["as-is", "bf16"]).best
+    assert (best.batch_size > OWN, best.same_result.basis) == (True, "measured")

@@ -64,7 +64,7 @@ def hungry():
 
 def workers():
     subprocess.Popen(["sleep", "600"], start_new_session=True)
-    train(batches(DataLoader(data, size, num_workers=2)))
+    train(batches(DataLoader(data, size, num_workers=2, multiprocessing_context="fork")))
 
 
 def stream():

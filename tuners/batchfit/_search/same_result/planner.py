@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from batchfit._records.same_result import TrainingTest
-from batchfit._search.bench import Point
+from batchfit._search.bench import Point, Variant
 from batchfit._search.plan import Plan
 from batchfit._search.same_result.evidence import Evidence, length_of, test_of
 from batchfit._search.same_result.policy import SAME_RESULT
@@ -37,18 +37,23 @@ def fastest_proven(evidence: Evidence) -> Point:
 
 def worth_testing(evidence: Evidence) -> list[Point]:
     """Beyond the fastest proven point, up to the smallest that has nearly all of the gain."""
-    proven, sizes = fastest_proven(evidence), evidence.question.sizes
-    own = evidence.history.variants[proven.variant]
-    largest = max(own.working, default=0)
-    points = [proven.variant.at(n) for n in sizes.values if proven.batch_size < n <= largest]
-    # A loader's or a script's batch may fail at one size and work at a larger one.
-    points = [p for p in points if p.batch_size in own.working or not evidence.history.visits(p)]
-    if evidence.why_no_larger_batch:
-        points = [point for point in points if evidence.growth(point) == 1]
+    proven = fastest_proven(evidence)
+    # Larger sizes may have been explored only in a dtype that is a little slower at the user's own.
+    kept = (point for point in evidence.forecast.ranking if evidence.same_result(point))
+    variants = dict.fromkeys(point.variant for point in (proven, *kept))
+    points = next(filter(None, (_larger(evidence, proven, variant) for variant in variants)), [])
     least = min(map(evidence.seconds, points), default=0)
     enough = (p for p in points if SAME_RESULT.enough_gain * evidence.seconds(p) <= least)
     last, most = next(enough, proven), evidence.seconds(proven) / SAME_RESULT.least_gain
     return [point for point in points if point <= last and evidence.seconds(point) <= most]
+
+
+def _larger(evidence: Evidence, proven: Point, variant: Variant) -> list[Point]:
+    working, sizes = evidence.history.variants[variant].working, evidence.question.sizes.values
+    points = [variant.at(n) for n in sizes if proven.batch_size < n <= max(working, default=0)]
+    # A loader's or a script's batch may fail at one size and work at a larger one.
+    points = [p for p in points if p.batch_size in working or not evidence.history.visits(p)]
+    return [p for p in points if not evidence.why_no_larger_batch or evidence.growth(p) == 1]
 
 
 def length(evidence: Evidence, largest: Point) -> TrainingTest:
