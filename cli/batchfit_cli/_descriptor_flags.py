@@ -15,6 +15,8 @@ from batchfit_cli._options import Framework, Interpreter, option
 Overrides = dict[str, Any]
 # The parameter that holds the words after `--`, exactly as they were typed.
 SCRIPT_ARGUMENTS = "script_arguments"
+# The one that holds the words before the script, where those began with a launcher.
+LAUNCHER = "launcher"
 
 
 def with_descriptor_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -26,6 +28,8 @@ def with_descriptor_flags(command: Callable[..., None]) -> Callable[..., None]:
         overrides = _overrides(**{name: values.pop(name) for name in flags})
         if argv := values.pop(SCRIPT_ARGUMENTS, None):
             overrides["model.argv"] = argv
+        if launcher := values.pop(LAUNCHER, None):
+            overrides["model.launcher"] = launcher
         command(overrides=overrides, **values)
 
     parameters = [

@@ -82,6 +82,7 @@ def tune(
 
     \b
       batchfit tune train.py -- --data data/ --epochs 90
+      batchfit tune -- torchrun --nproc-per-node 4 train.py --data data/
       batchfit tune torchvision:resnet18 --input 3x64x64 --memory 4GiB
       batchfit tune job.yaml --mode infer --latency-ms 50
 

@@ -33,6 +33,8 @@ class Device(ABC):
 
     kind: ClassVar[str]
     info: DeviceInfo
+    # Which of the visible ones it is. A rank sets its own number before it opens its device.
+    _index: ClassVar[int] = 0
 
     @classmethod
     @abstractmethod
@@ -72,6 +74,9 @@ class Device(ABC):
         """Whether the first step on a shape tries kernels with all the scratch memory that it can
         get, and skips those that do not fit. Its peak is then more than any step needs."""
         return False
+
+    def _make_current(self) -> None:  # noqa: B027
+        """For the calling thread, where several are visible."""
 
     def _is_busy(self) -> bool:
         """Whether queued work is still running, where that can be asked without waiting."""

@@ -24,6 +24,7 @@ from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.replies import reply
 from batchfit_service._running.executor import lane_of
+from batchfit_service._running.placing import held_lanes
 
 router = APIRouter(prefix="/api/v1", tags=["results"])
 _Name = Annotated[str | None, Query(description="A descriptor's whole `name`.")]
@@ -123,7 +124,7 @@ def list_devices(service: Service, framework: str | None = None) -> Page[DeviceS
         )
     devices = service.executor.devices(framework) if framework else service.executor.all_devices()
     runs = service.queue.open_runs()
-    running = {run.slot: run.job_id for run in runs}
+    running = held_lanes(runs)
     return Page(
         items=[
             DeviceState(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -12,6 +13,9 @@ from batchfit._descriptor.bounds import MAX_BYTES
 from batchfit._descriptor.documents import parse_document
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.names import suggest
+from batchfit._descriptor.processes import gpus_wanted
+from batchfit._errors import JobError
+from batchfit._process.device_lock import SHARING_THE_HOST
 from batchfit._process.devices import requested_devices
 from batchfit._reports.questions import descriptors_of
 from batchfit._reports.resources import Job
@@ -30,6 +34,7 @@ from batchfit_service._api.lookup import Lookup
 from batchfit_service._api.problems import ApiError
 from batchfit_service._api.replies import reply
 from batchfit_service._api.trust import admit_stored
+from batchfit_service._running.placing import places_for
 from batchfit_service._storage.needs import Need
 
 router = APIRouter(prefix="/api/v1/jobs", tags=["jobs"])
@@ -183,6 +188,20 @@ def _needs(spec: Spec, service: Dependencies, like: Sequence[Device] = ()) -> di
     if not executor.numbers_gpus:
         devices = sorted(devices, key=lambda d: not any(need.is_met_by(d) for need in tied))
     return {
-        Need.of(device, spec.interpreter, ":" in asked and executor.numbers_gpus): device
+        _with_count(
+            Need.of(device, spec.interpreter, ":" in asked and executor.numbers_gpus), spec, devices
+        ): device
         for asked, device in requested_devices(spec, devices, like)
     }
+
+
+def _with_count(need: Need, spec: Spec, devices: Sequence[Device]) -> Need:
+    if need.kind in SHARING_THE_HOST or (wanted := gpus_wanted(spec)) == 1:
+        return need
+    counts = range(wanted or len(devices), 0, -1)
+    most = next(n for n in counts if places_for(replace(need, count=n), devices))
+    if most < wanted and spec.world_size == 1:
+        cause = f"the launcher starts {wanted} processes, and a node has {most} of {need.label}"
+        fix = f"start fewer, or set world_size: {wanted} to estimate one rank's memory"
+        raise JobError("device_not_found", f"{cause}; {fix}")
+    return replace(need, count=1 if most < wanted else most)

@@ -55,6 +55,8 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
         ("model.generation", spec.model.generation),
         ("dataset.args", spec.dataset.args),
         ("model.argv", list(_parts(spec.model.argv))),
+        # The launcher itself is never run.
+        ("model.launcher", list(_parts(spec.model.launcher[1:]))),
     ):
         texts = dict.fromkeys(_strings(args))
         # Each part costs a look at the disk.

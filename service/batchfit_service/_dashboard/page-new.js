@@ -55,6 +55,7 @@ function guidedForm(signal) {
         placeholder: "--data data/ --epochs 90",
         hint: "The batch size is found by itself, in a flag or in the project's files. To name a flag, follow it with {batch_size}, {dtype} or {learning_rate}.",
       }),
+      field("model.launcher", "Its launcher, for several processes", { placeholder: "torchrun --nproc-per-node 2" }),
       field("model.settings", "Where the script keeps its settings", {
         placeholder: "batch_size=conf.yaml:fit.size",
         hint: "Only if batchfit finds several places and asks. Each is FILE:KEY, FILE:NAME or FILE:LINE; put commas between them.",

@@ -137,9 +137,9 @@ def _describe(node: dict[str, Any], survey: dict[str, Any]) -> tuple[str, dict[s
 def _run_on_node(parent: Parent) -> None:
     place, order = parent.order, parent.order["run"]
     is_host = place["kind"] in SHARING_THE_HOST
-    # Ray shows a task its one GPU as number 0.
+    # Ray shows a task its first GPU as number 0.
     order["device"] = place["kind"] if is_host else f"{place['kind']}:0"
-    gpus = 0 if is_host else 1
+    gpus = 0 if is_host else order["gpus"]
     if not is_host and place["unlike_cards"]:
         # Ray could hand out the wrong one of them, so all are held.
         order["device"], gpus = place["device"], place["unlike_cards"]

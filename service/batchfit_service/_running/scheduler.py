@@ -22,6 +22,7 @@ from batchfit._secrets.sealing import unseal
 from batchfit_service._metrics import Metrics
 from batchfit_service._running.attempt import Attempt
 from batchfit_service._running.executor import Executor, lane_of
+from batchfit_service._running.placing import held_lanes, places_for
 from batchfit_service._settings import Settings
 from batchfit_service._storage.jobs import UNTAKEABLE_SECONDS
 from batchfit_service._storage.queue import LEASE_SECONDS, MAX_LOG_CHARACTERS, Queue, Run
@@ -101,22 +102,25 @@ class Scheduler:
     def _dispatch(self) -> None:
         self._woken.clear()
         runs = self._queue.open_runs()
-        busy = {run.slot: run.job_id for run in runs if run.slot}
+        busy = held_lanes(runs)
         devices_of, takeable = functools.cache(self._devices), []
         for run in (run for run in runs if run.status == "queued"):
             if self._is_for_another_service(run):
                 continue
             need = run.need
-            suitable = list(filter(need.is_met_by, devices_of(need.framework, need.interpreter)))
+            suitable = places_for(need, devices_of(need.framework, need.interpreter))
             if not suitable:
                 self._give_up_in_time(run)
             elif run.overdue > UNTAKEABLE_SECONDS / 3:
                 takeable.append(run.id)
             # One job's runs would disturb each other on one machine.
             taken = {slot.rpartition("/")[0] for slot, job in busy.items() if job == run.job_id}
-            free = (d for d in suitable if lane_of(d) not in busy and d.node not in taken)
-            if (device := next(free, None)) and self._begin(run, device):
-                busy[lane_of(device)] = run.job_id
+            free = (p for p in suitable if not busy.keys() & p[1] and p[0].node not in taken)
+            if (place := next(free, None)) and self._begin(run, place[0]):
+                busy |= dict.fromkeys(place[1], run.job_id)
+            elif suitable and need.count > 1:
+                # Or younger runs would keep taking its GPUs one by one, as they come free.
+                busy = dict.fromkeys(suitable[0][1], run.job_id) | busy
         if takeable:
             self._queue.vouch_for(takeable)
 
@@ -151,6 +155,7 @@ class Scheduler:
                 "seconds": claim.seconds,
                 "trials": [trial.model_dump(mode="json") for trial in claim.trials],
                 "allowed": list(map(str, self._settings.allowed)),
+                "gpus": run.need.count,
                 "device_wait": self._settings.device_wait,
                 "log": claim.log,
                 "log_limit": MAX_LOG_CHARACTERS,

@@ -191,7 +191,7 @@ def end_job(session: Session, row: JobRow, report: Report, parts: Sequence[Repor
     row.status, row.shared_key, row.finished_at = report.status, None, datetime.now(UTC)
     row.report = record = report.model_dump(mode="json")
     row.outcome = {key: record[key] for key in ("recommendation", "error")}
-    row.samples_per_second = best.samples_per_second if best else 0.0
+    row.samples_per_second = best._rate if best else 0.0
     for part in parts:
         if part.status == "succeeded":
             session.add_all(recommendation_rows(row.id, part, row.finished_at))

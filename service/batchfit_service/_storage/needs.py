@@ -19,6 +19,8 @@ class Need:
     id: str | None = None
     # Set once there are trials, which hold only for hardware and software that are alike.
     likeness: str | None = None
+    # How many such GPUs it holds on one node, with numbers that follow each other.
+    count: int = 1
 
     @classmethod
     def of(cls, device: Device, interpreter: str | None = None, is_exact: bool = False) -> Need:
@@ -44,7 +46,10 @@ class Need:
     @property
     def absence(self) -> str:
         like = f" like the one it began on ({self.likeness})" if self.likeness else ""
-        return f"no node has {self.id or self.kind} ({self.name}) with {self.framework}{like}"
+        several = f"{self.count} of " if self.count > 1 else ""
+        return (
+            f"no node has {several}{self.id or self.kind} ({self.name}) with {self.framework}{like}"
+        )
 
 
 def _likeness(device: Device) -> str:

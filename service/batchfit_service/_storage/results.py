@@ -103,7 +103,7 @@ def _of_workload(session: Session, workload: str) -> tuple[StoredRecommendation,
     query = select(Row.record).filter_by(workload_id=workload).order_by(Row.position.desc())
     records = session.scalars(query.execution_options(yield_per=_ROWS_AT_A_TIME))
     answers = (read(StoredRecommendation, record) for record in records)
-    # A later version's answer may have no rate to rank it by.
+    # An estimated answer has no rate to rank it by.
     return tuple(best_of_each_device(a for a in answers if a.samples_per_second))
 
 
@@ -141,7 +141,7 @@ def recommendation_rows(job_id: str, report: Report, moment: datetime) -> Iterat
             search_key=folded(stored.name, stored.model, stored.device, stored.device_name),
             device=as_text(stored.device),
             device_name=as_text(stored.device_name),
-            samples_per_second=stored.samples_per_second,
+            samples_per_second=stored._rate,
             sources=report.workload.model_dump(include=sources) if report.workload else {},
             record=stored.model_dump(mode="json"),
         )

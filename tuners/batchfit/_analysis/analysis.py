@@ -11,6 +11,7 @@ from batchfit._analysis.bottleneck import BottleneckMeasurer
 from batchfit._analysis.conclusion import explain_failure, main_run, recommend
 from batchfit._analysis.options import advise_options, with_option_results
 from batchfit._analysis.prices import delivered_rate, price_of, repriced
+from batchfit._analysis.ranks import as_estimate, with_ranks
 from batchfit._analysis.rule_of_thumb import Shape
 from batchfit._analysis.validation import eval_batch_size
 from batchfit._analysis.warnings import Findings, warnings_for
@@ -68,6 +69,9 @@ def analyse(outcome: Outcome, bench: DeviceBench, spec: Spec, neighbours: Neighb
             samples_vary_in_size=data.varies if data.scanned else None,
         )
     warnings = warnings_for(Findings(spec, outcome, best, model, data, bench.notes, busy))
+    if best and best.estimated and best.setting_counts:
+        best, warnings = as_estimate(best, warnings, question)
+        advice = []
     reason = "cancelled" if bench.clock.is_cancelled() and not error else reason
     return Analysis(reason, outcome.history.trials, error, workload, best, warnings, advice)
 
@@ -77,10 +81,10 @@ def _explain(
 ) -> tuple[Recommendation, list[Message]]:
     history, question, best = outcome.history, outcome.history.question, recommend(outcome)
     point = Point.of(best)
-    best = with_option_results(best, history, spec)
+    best = with_ranks(with_option_results(best, history, spec), history)
     advice: list[Note] = []
     own = history.variants[point.variant].trials
-    shape = Shape(own, question.memory_target, question.sizes.high)
+    shape = Shape(own, question.memory_target, question.sizes.high, question.ranks)
     if isinstance(bench, StepBench) and bench.data and bench.data.has_validation:
         best = best._replace(eval_batch_size=eval_batch_size(bench, question, best))
     if isinstance(bench, StepBench) and bench.abilities.explains:
@@ -118,4 +122,5 @@ def _with_epoch(
     samples = math.ceil(samples / question.world_size)
     samples -= samples % best.batch_size * drops_last
     steps = math.ceil(math.ceil(samples / best.batch_size) / best.accumulation_steps)
-    return best._replace(steps_per_epoch=steps, seconds_per_epoch=samples / delivered_rate(best))
+    seconds = samples * question.ranks / delivered_rate(best)
+    return best._replace(steps_per_epoch=steps, seconds_per_epoch=seconds)

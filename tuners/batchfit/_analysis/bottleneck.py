@@ -56,7 +56,7 @@ class BottleneckMeasurer:
         self._question = question
         self._best = best
         self._point = Point.of(best)
-        self._step = best.batch_size / best.samples_per_second
+        self._step = best.batch_size / best._rate
         self._searched = bench.elapsed()
 
     def run(self, is_overhead_bound: bool, checks_cpu: bool, is_quiet: bool) -> Measurements:
@@ -96,7 +96,7 @@ class BottleneckMeasurer:
             return
         bench, dtype = self._bench, self._best.dtype
         dtype = (bench.model and bench.model.own_dtype) or "fp32" if dtype == "as-is" else dtype
-        achieved = per_sample * self._best.samples_per_second
+        achieved = per_sample * self._best._rate
         self.found.peak_flops = self._peak(dtype, achieved, is_quiet)
         if self.found.peak_flops < achieved and dtype == "fp32" and "tf32" in bench.device.dtypes:
             # The default uses TF32 for convolutions.

@@ -62,8 +62,10 @@ class Side:
         own = (trial for trial in self.trials if Point.of(trial) == self.point)
         self._runs = [trial for trial in own if trial.purpose in LONG and not trial.resumed]
 
-    def throughput(self) -> _Reading:
+    def throughput(self) -> _Reading | None:
         value, bounds = self.best.samples_per_second, self.best.samples_per_second_interval
+        if value is None:
+            return None
         if mean := self.mean(lambda trial: trial.samples_per_second):
             # Generation's answer rests on one full call, and its interval on all the runs.
             return mean if self.best.first_token_ms else mean._replace(value=value)

@@ -32,7 +32,7 @@ def diagnose(
         "steps_per_execution_speedup": several,
     }
     if found.flops_per_sample:
-        achieved, peak = found.flops_per_sample * best.samples_per_second, found.peak_flops
+        achieved, peak = found.flops_per_sample * best._rate, found.peak_flops
         fields["flops"] = Flops(
             per_second=achieved, peak_per_second=peak, share=peak and achieved / peak
         )
@@ -52,7 +52,7 @@ def split_of(best: Recommendation, trial: Trial, found: Measurements) -> StepSpl
     return StepSplit(
         data_wait_ms=_milliseconds(found.wait_seconds),
         transfer_ms=_milliseconds(found.transfer_seconds),
-        compute_ms=1000 * best.batch_size / best.samples_per_second,
+        compute_ms=1000 * best.batch_size / best._rate,
         end_to_end_samples_per_second=feed.rate if feed else None,
         host_cpu_share=None if cores is None else min(1.0, cores / usable_cores()),
         device_utilization=feed.utilization if feed else sum(busy) / len(busy) if busy else None,
@@ -84,7 +84,7 @@ def bottleneck_of(
     # With no smaller size to go by, only a larger one or the arithmetic can tell.
     if not is_largest_run:
         return "compute"
-    achieved = (found.flops_per_sample or 0) * best.samples_per_second
+    achieved = (found.flops_per_sample or 0) * best._rate
     return "compute" if found.peak_flops and achieved > 0.25 * found.peak_flops else None
 
 
@@ -146,7 +146,7 @@ def _about_the_loader(
     seen = (
         f"With your loader, {waited:.0%} of a step waits for data: "
         f"{format_rate(given.feed.rate)} samples/s, where the model alone takes "
-        f"{format_rate(best.samples_per_second)}."
+        f"{format_rate(best._rate)}."
     )
     if advised == given:
         return Note(
@@ -169,11 +169,11 @@ def _about_the_loader(
 
 
 def cpu_warning(best: Recommendation, found: Measurements) -> Iterator[Note]:
-    if found.cpu and found.cpu[1] > WORTHWHILE * best.samples_per_second:
+    if found.cpu and found.cpu[1] > WORTHWHILE * best._rate:
         size, rate = found.cpu
         yield Note(
             "cpu_faster",
             f"In a brief check the CPU ran {format_rate(rate)} samples/s at batch size {size}, "
-            f"{rate / best.samples_per_second:.2f}x the speed of {best.device}: these steps are "
+            f"{rate / best._rate:.2f}x the speed of {best.device}: these steps are "
             f"too small to pay for launching there. Tune with device: [cpu, {best.device}].",
         )

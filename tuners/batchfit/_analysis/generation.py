@@ -40,10 +40,10 @@ def _at_limit(best: Recommendation, trial: Trial) -> Recommendation:
     and the gain stays."""
     if not trial.full_calls:
         return best._replace(estimated=trial.timings[0].spent_seconds is not None)
-    factor = rate([trial.full_calls]) / best.samples_per_second
+    factor = rate([trial.full_calls]) / best._rate
     interval, baseline = best.samples_per_second_interval, best.baseline
     return best._replace(
-        samples_per_second=factor * best.samples_per_second,
+        samples_per_second=factor * best._rate,
         samples_per_second_interval=interval and tuple(factor * end for end in interval),
         tokens_per_second=factor * (best.tokens_per_second or 0),
         baseline=baseline
@@ -55,7 +55,7 @@ def _at_real_lengths(best: Recommendation, history: History) -> Recommendation:
     """The trials' rates already hold the answers' lengths and what real calls took."""
     if not (lengths := lengths_of(history.trials)):
         return best._replace(estimated=True, prompts_sampled=0)
-    runs, speed = history.evidence(Point.of(best)), best.samples_per_second
+    runs, speed = history.evidence(Point.of(best)), best._rate
     if interval := best.samples_per_second_interval:
         doubt = math.hypot(math.log(interval[1] / speed), sample_doubt(history.trials, runs))
         interval = speed * math.exp(-doubt), speed * math.exp(doubt)

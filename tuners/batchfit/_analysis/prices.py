@@ -29,11 +29,11 @@ def price_of(prices: Prices, device: str, name: str) -> float | None:
 
 def delivered_rate(best: Recommendation) -> float:
     """End to end where that was measured, since waiting for data is paid for too."""
-    return (best.loader and best.loader.samples_per_second) or best.samples_per_second
+    return (best.loader and best.loader.samples_per_second) or best._rate
 
 
 def cost_per_million(price: float | None, rate: float) -> float | None:
-    return None if price is None else price / 3600 * 1e6 / rate
+    return None if price is None or not rate else price / 3600 * 1e6 / rate
 
 
 def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
@@ -44,11 +44,12 @@ def merit(best: Recommendation, objective: str) -> tuple[float, ...]:
 
 def repriced(best: _Best, price: float | None, world_size: int) -> _Best:
     def cost_of(seconds: float | None) -> float | None:
-        return None if price is None or seconds is None else price / 3600 * seconds * world_size
+        return None if price is None or seconds is None else price / 3600 * seconds * devices
 
+    devices = best._devices if best.ranks else world_size
     baseline = best.baseline
-    per_million = cost_per_million(price, delivered_rate(best))
-    tokens = (best.tokens_per_second or 0) / best.samples_per_second * delivered_rate(best)
+    per_million = cost_per_million(price, delivered_rate(best) / best._devices)
+    tokens = (best.tokens_per_second or 0) / (best._rate or 1) * delivered_rate(best)
     return best._replace(
         price_per_hour=price,
         cost_per_million_samples=per_million,

@@ -31,13 +31,15 @@ class LinearCost(NamedTuple):
 class Shape:
     """What one dtype's trials on one device show."""
 
-    def __init__(self, trials: Iterable[Trial], memory_target: float, most: float = np.inf) -> None:
-        """`most` is the largest size that the limits allow."""
+    def __init__(
+        self, trials: Iterable[Trial], memory_target: float, most: float = np.inf, ranks: int = 1
+    ) -> None:
+        """`most` is the largest size that the limits allow, and `ranks` share each rate."""
         self._most = most
         self._trials = list(trials)
         self._target = memory_target
         self.rates = rates_by_size(self._trials)
-        self._seconds = {size: size / rate for size, rate in self.rates.items()}
+        self._seconds = {size: size * ranks / rate for size, rate in self.rates.items()}
         self._memory: dict[int, float] = {}
         for trial in self._trials:
             if trial.peak_memory_bytes and trial.timings:

@@ -20,9 +20,9 @@ def with_same_result(best: Recommendation, history: History) -> Recommendation:
     if history.question.recipe is None:
         return best
     evidence, point = Evidence(Forecast(history, 1.0)), Point.of(best)
-    return best._replace(
-        same_result=evidence.same_result(point), learning_rate=evidence.learning_rate(point)
-    )
+    if (same := evidence.same_result(point)) and same.samples:
+        same = same._replace(samples=same.samples * history.question.ranks)
+    return best._replace(same_result=same, learning_rate=evidence.learning_rate(point))
 
 
 def grounds(same: SameResult) -> str:

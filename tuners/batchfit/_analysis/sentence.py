@@ -26,6 +26,8 @@ def _verdict(best: Recommendation, outcome: Outcome) -> str:
     question, gain = outcome.history.question, outcome.answer.winner
     objective = OBJECTIVES[question.objective]
     setting = f"{_words(Point.of(best))} on {best.device}"
+    if question.ranks > 1:
+        setting = f"{_words(Point.of(best))} for each of {question.ranks} ranks"
     if best.accumulation_steps > 1:
         setting += (
             f"{', and' if best.options else ' with'} {best.accumulation_steps} accumulation steps"
@@ -33,7 +35,7 @@ def _verdict(best: Recommendation, outcome: Outcome) -> str:
     if best.learning_rate:
         setting += f", at a learning rate of {best.learning_rate:g}"
     samples, tokens = question.mode.samples, question.mode.tokens
-    speed = f"{format_rate(best.samples_per_second)} {samples}/s"
+    speed = f"{format_rate(best._rate)} {samples}/s"
     if best.estimated:
         speed = f"an estimated {speed}"
     if best.tokens_per_second:

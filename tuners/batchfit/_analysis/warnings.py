@@ -170,13 +170,13 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
         yield Note(
             "estimated",
             "The rates are estimates from a few tokens: a full call takes about "
-            f"{format_duration(best.batch_size / best.samples_per_second)}, which did not fit in "
+            f"{format_duration(best.batch_size / best._rate)}, which did not fit in "
             "the time left. Raise limits.time to confirm them.",
         )
     yield from warn_of_few_answers(best, outcome.history)
     compares_speed = OBJECTIVES[outcome.history.question.objective].compares_speed
     interval = compares_speed and best.samples_per_second_interval
-    doubt = math.log(interval[1] / best.samples_per_second) if interval else 0
+    doubt = math.log(interval[1] / best._rate) if interval else 0
     if interval and doubt > POLICY.noisy_half_width and not _stands_out(outcome, best):
         low, high = map(format_rate, interval)
         cause = "Other work or throttling is the usual cause; try a quieter machine."
@@ -195,7 +195,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
             f"The p95 latency rests on {best.latency_ms.calls} calls, not {wanted}. "
             "Raise limits.time for more.",
         )
-    if spec.world_size > 1:
+    if spec.world_size > outcome.history.question.ranks:
         reserved = main_run(outcome.history, Point.of(best)).reserved_memory_bytes
         memory = "some speed and memory, so keep some headroom"
         if reserved:
@@ -219,7 +219,7 @@ def _stands_out(outcome: Outcome, best: Recommendation) -> bool:
     fastest = max((trial.samples_per_second or 0 for trial in rivals), default=math.inf)
     is_proven = best.speedup_interval is not None and best.speedup_interval[0] > 1
     # A rival's reading is as doubtful as the answer's.
-    return is_proven and fastest * math.exp(2 * doubt) < best.samples_per_second
+    return is_proven and fastest * math.exp(2 * doubt) < best._rate
 
 
 def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:

@@ -25,8 +25,8 @@ def diagnose_watched(
     # The host may wait while the GPU still computes.
     waiting = min(waiting, 1 - (split.device_utilization or 0))
     is_answer = Point.of(trial) == Point.of(best)
-    rate = (not is_answer and trial.samples_per_second) or best.samples_per_second
-    whole = 1000 * best.batch_size / rate
+    rate = (not is_answer and trial.samples_per_second) or best._rate
+    whole = 1000 * best.batch_size * history.question.ranks / rate
     split = split._replace(
         data_wait_ms=waiting * whole if any(t.wait_seconds for t in trial.timings) else None,
         compute_ms=(1 - waiting) * whole,
@@ -41,7 +41,7 @@ def diagnose_watched(
             workers=own["workers"],
             prefetch=(own["prefetch_factor"] or 2) if own["workers"] else None,
             pin_memory=own["pin_memory"],
-            samples_per_second=best.samples_per_second,
+            samples_per_second=best._rate,
         )
     )
     seen = (

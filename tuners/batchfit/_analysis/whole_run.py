@@ -49,7 +49,8 @@ def run_seconds(trial: Trial | None, rate: float, history: History) -> float | N
     """Several devices share the samples of an epoch, but each makes every update."""
     if not (trial and (run := trial.whole_run) and run.total_samples):
         return None
-    devices = history.question.world_size if _bound(history) == "epochs" else 1
+    question = history.question
+    devices = question.world_size / question.ranks if _bound(history) == "epochs" else 1
     return run.other_seconds + run.step_factor * run.total_samples / rate / devices
 
 
@@ -113,7 +114,7 @@ def _longer_run(best: Recommendation) -> str:
     before, after = map(format_duration, (best.baseline.run_seconds, best.run_seconds))
     return (
         f"Batch size {best.batch_size} on {best.device} has the highest throughput, "
-        f"{format_rate(best.samples_per_second)} samples/s, but the run gets longer: about {after} "
+        f"{format_rate(best._rate)} samples/s, but the run gets longer: about {after} "
         f"in place of {before}. It counts {BOUND_WORDS[best.run_bound]}, so a larger batch is more "
         "work."
     )

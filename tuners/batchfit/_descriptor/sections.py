@@ -29,7 +29,7 @@ from batchfit import _units
 from batchfit._descriptor import names, source_hints
 from batchfit._descriptor.bounds import short
 from batchfit._descriptor.names import Source
-from batchfit_probe import registry
+from batchfit_probe import launchers, registry
 from batchfit_probe.project import tasks
 
 _MAX_SAMPLE_ELEMENTS = 2**32
@@ -147,6 +147,13 @@ class Model(Section):
     ] = []
     """A script's arguments. They may hold `{batch_size}`, `{accumulation_steps}`, `{dtype}` and
     `{learning_rate}`. In reports and replies, tokens and passwords among them are masked."""
+    launcher: Annotated[
+        list[Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=4096)]],
+        Field(max_length=256),
+        BeforeValidator(_parse_argv, json_schema_input_type=list[str] | str),
+    ] = []
+    """The words before a script that runs as several processes: `torchrun` or `accelerate launch`,
+    with its flags."""
     settings: dict[str, Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)]] = {}
     """Where a script keeps `batch_size`, `accumulation_steps`, `learning_rate`, `dtype` or an
     option, if batchfit cannot tell: `FILE:KEY`, `FILE:NAME`, `FILE:LINE` or a flag. `as-is`
@@ -163,6 +170,13 @@ class Model(Section):
     """For `mode: generate`: whether every trial makes every token, without the shortcut."""
     # Where `argv` is masked: the arguments with their secrets, if this process was given them.
     _given_argv: Sequence[str] = PrivateAttr(())
+
+    @field_validator("launcher")
+    @classmethod
+    def _check_launcher(cls, words: list[str]) -> object:
+        if words and (cause := launchers.why_refused(words)):
+            raise ValueError(cause)
+        return words
 
     @field_validator("settings")
     @classmethod

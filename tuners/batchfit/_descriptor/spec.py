@@ -112,7 +112,8 @@ class Spec(Section):
     limits: Limits = Limits()
     """Bounds on the batch size, memory, latency and time."""
     world_size: Count = 1
-    """How many devices the training will use. One is measured; the rest is arithmetic."""
+    """How many devices the training will use, where that is more than are run here. One is
+    measured and the rest is arithmetic. With a launcher or FSDP, a rank's memory is estimated."""
     sampler: Annotated[_Sampler, choice(_Sampler)] = "guided"
     """What chooses the points: batchfit's own search, or one of Optuna's samplers."""
     price_per_hour: float | dict[str, float] | None = None

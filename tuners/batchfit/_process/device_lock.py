@@ -26,31 +26,35 @@ class DeviceLock:
 
     def __init__(self, clock: JobClock) -> None:
         self._clock = clock
-        self._name: str | None = None
-        self._file: int | None = None
+        self._names: list[str] = []
+        self._files: list[int] = []
 
-    def take(self, device: str) -> bool:
-        """Waits for the device, giving up any other; returns whether it had to wait."""
-        if (name := _lock_name(device)) == self._name:
+    def take(self, device: str, gpus: int = 1) -> bool:
+        """Waits for so many GPUs from this one on, giving up any others; returns whether it had to
+        wait. Every job takes its own in one order, so no two can wait for each other."""
+        kind, _, number = device.partition(":")
+        further = (f"{kind}:{int(number or 0) + step}" for step in range(1, gpus))
+        if (names := sorted({*map(_lock_name, (device, *further))})) == self._names:
             return False
         self.close()
-        self._name, self._file = name, _open(name)
+        self._names, self._files = names, [f for f in map(_open, names) if f is not None]
         before, has_waited = self._clock.elapsed(), False
-        while self._file is not None and not _lock(self._file):
-            if self._clock.is_cancelled():
-                raise Stop("cancelled")
-            if not has_waited:
-                _log.warning("waiting for another batchfit job to finish on %s", device)
-            has_waited = True
-            time.sleep(0.05)
-            # Queueing is not part of the job's time.
-            self._clock.set(before)
+        for file in self._files:
+            while not _lock(file):
+                if self._clock.is_cancelled():
+                    raise Stop("cancelled")
+                if not has_waited:
+                    _log.warning("waiting for another batchfit job to finish on %s", device)
+                has_waited = True
+                time.sleep(0.05)
+                # Queueing is not part of the job's time.
+                self._clock.set(before)
         return has_waited
 
     def close(self) -> None:
-        if self._file is not None:
-            os.close(self._file)
-        self._name = self._file = None
+        for file in self._files:
+            os.close(file)
+        self._names, self._files = [], []
 
 
 def _lock_name(device: str) -> str:

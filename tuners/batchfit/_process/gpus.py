@@ -9,6 +9,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from batchfit._descriptor.names import MASKS
 from batchfit._units import GIB
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -109,3 +110,12 @@ def _is_apple_silicon() -> bool:
         command = ["/usr/sbin/sysctl", "-in", "hw.optional.arm64"]
         return subprocess.check_output(command, text=True, timeout=5).strip() == "1"
     return False
+
+
+def visible_gpus(kind: str) -> int:
+    """Within this process's mask. For `auto` and `gpu`, of the kind that there are most of."""
+    if kind not in MASKS:
+        return max(map(visible_gpus, MASKS)) if kind in ("auto", "gpu") else 0
+    if mask := os.environ.get(MASKS[kind]):
+        return len(mask.split(","))
+    return sum(len(gpus.names) for gpus in gpus_on_machine() if gpus.kind == kind)

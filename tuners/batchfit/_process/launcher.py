@@ -25,6 +25,7 @@ from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
 from batchfit._process.probe import POLL_SECONDS, Probe, Watch
 from batchfit._process.protection.protection import Protection
+from batchfit_probe.launchers import has_one_thread
 from batchfit_probe.protocol.job import Job
 
 _SCRIPT = str(Path(batchfit_probe.__file__).with_name("launch.py"))
@@ -118,10 +119,13 @@ class Launcher:
         interpreter: str | None = None,
         on_output: Callable[[str], None] | None = None,
         protection: Protection | None = None,
+        gpus: int = 1,
     ) -> None:
         require_posix()
         self.framework, self.job, self.protection = framework, job, protection
-        self.environment = heap_variables(job) | probe_environment(os.environ, device)
+        self.environment = heap_variables(job) | probe_environment(os.environ, device, gpus)
+        if has_one_thread(job["model"]["launcher"] if job else []):
+            self.environment.setdefault("OMP_NUM_THREADS", "1")
         if interpreter:
             self.environment = for_interpreter(self.environment, interpreter)
         self.interpreter = interpreter or sys.executable

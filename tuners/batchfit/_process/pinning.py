@@ -1,4 +1,4 @@
-"""The environment that a probe starts in: one visible GPU, and none of our secrets."""
+"""The environment that a probe starts in: only its own GPUs visible, and none of our secrets."""
 
 from __future__ import annotations
 
@@ -22,14 +22,17 @@ def without_secrets(inherited: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in inherited.items() if name not in _PRIVATE}
 
 
-def probe_environment(inherited: Mapping[str, str], device: str | None) -> dict[str, str]:
-    """`device` is `cpu`, `auto` or `KIND[:N]`; None leaves every GPU visible."""
+def probe_environment(
+    inherited: Mapping[str, str], device: str | None, gpus: int = 1
+) -> dict[str, str]:
+    """`device` is `cpu`, `auto` or `KIND[:N]`, and the first of so many `gpus`; None leaves every
+    GPU visible."""
     environment = without_secrets(inherited)
     environment["PYTHONUNBUFFERED"] = "1"
     if device is None:
         return environment
     kind, _, number = device.partition(":")
-    index = int(number or 0)
+    index = range(int(number or 0), int(number or 0) + gpus)
     any_vendor = kind in ("auto", "gpu")
     if kind == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = ""
@@ -78,10 +81,10 @@ def _is_ours(folder: Path) -> bool:
     return is_installed or any((folder / name / "__init__.py").is_file() for name in packages)
 
 
-def _narrow(mask: str | None, index: int) -> str:
-    """The `index`th entry of an inherited mask; `-1`, which shows nothing, if there is none."""
+def _narrow(mask: str | None, index: range) -> str:
+    """These entries of an inherited mask; `-1`, which shows nothing, if there is none."""
     if mask is None:
-        return str(index)
+        return ",".join(map(str, index))
     entries: list[str] = []
     for entry in map(str.strip, mask.split(",")):
         if entry in entries:
@@ -89,4 +92,4 @@ def _narrow(mask: str | None, index: int) -> str:
         if not entry or entry.startswith("-"):
             break
         entries.append(entry)
-    return entries[index] if index < len(entries) else "-1"
+    return ",".join(entries[index.start : index.stop]) or "-1"

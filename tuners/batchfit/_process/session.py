@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from batchfit._process.launcher import Launcher
 from batchfit._process.probe import Probe, Watch
+from batchfit._process.rank_watchdog import RankWatchdog
 from batchfit._process.watchdog import Watchdog
 from batchfit_probe.protocol.messages import KILLED, Failure, Note, Opened
 from batchfit_probe.serving.device_session import DeviceSession
@@ -58,9 +59,9 @@ class ProbeSession:
         self.close()
         self._probe = self.launcher.fresh() if fresh else self.launcher.quick(self._watch)
         self._probe.notes, self._cap = self.notes, None
-        self.watchdog = Watchdog(self._probe.pid)
-        start = time.monotonic()
-        if protection := self.launcher.protection:
+        start, pid, protection = time.monotonic(), self._probe.pid, self.launcher.protection
+        self.watchdog = RankWatchdog(pid, protection.plan.trial) if protection else Watchdog(pid)
+        if protection:
             self._probe.enter(protection)
         self.opened = self.call(DeviceSession.open, self._kind, self.options)
         self.opening_seconds = time.monotonic() - start
@@ -77,6 +78,7 @@ class ProbeSession:
         assert self._probe is not None
         try:
             self._watch()
+            self.watchdog.begin_call()
             with self.watching(self.watchdog.check):
                 return self._probe.call(self._watch, op, *args, **keys)
         except BaseException as error:

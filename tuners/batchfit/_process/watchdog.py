@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections.abc import Sequence
 
 import psutil
 
@@ -74,9 +75,7 @@ class Watchdog:
         Counting them takes CPU from the loader, so `in_passing` recounts only the workers that
         have grown, and one other in turn.
         """
-        total, children = 0, []
-        with contextlib.suppress(psutil.Error):
-            children = psutil.Process(self._pid).children(recursive=True)
+        total, children = 0, self._children()
         for turn, child in enumerate(children, self._passes):
             with contextlib.suppress(psutil.Error, OSError):
                 seen = self._workers.setdefault(child.pid, PeakMeter(child.pid)).read()
@@ -89,6 +88,22 @@ class Watchdog:
         self.workers_peak = max(self.workers_peak, total)
         self._workers_read_at = time.monotonic()
         self._passes += 1
+
+    def begin_call(self) -> None:
+        """The probe has been asked to do something."""
+
+    def total(self, peak: int) -> int:
+        """A peak that the probe has reported, with its workers where they share its memory."""
+        return max(peak, self.own_peak) + self.workers_peak if self.cap else peak
+
+    def totals(self, peaks: Sequence[int]) -> list[int]:
+        """The same for each rank's."""
+        return list(map(self.total, peaks))
+
+    def _children(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self._pid).children(recursive=True)
+        return []
 
 
 def _private_bytes(process: psutil.Process, footprint: int) -> int:

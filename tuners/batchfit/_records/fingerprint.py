@@ -52,6 +52,7 @@ def workload_id(spec: Spec, workload: Workload | None) -> str:
     }
     work |= dict.fromkeys(("model", "dataset", "mode", "loss", "optimizer", "world_size"), True)
     parts = spec._masked().model_dump(mode="json", exclude_defaults=True, include=work)
+    parts["model"].pop("launcher", None)  # so that two ranks can be compared with four
     files = workload.files if workload else {}
     own = {name: digest for name, digest in files.items() if not name.endswith("METADATA")}
     return _digest({key: value for key, value in parts.items() if value != {}}, own)[:16]

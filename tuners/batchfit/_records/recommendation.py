@@ -9,6 +9,7 @@ from pydantic import field_serializer
 
 from batchfit._records.base import Record
 from batchfit._records.learning import Learning
+from batchfit._records.ranks import Rank
 from batchfit._records.same_result import SameResult
 from batchfit._records.trial import Latency, Options
 from batchfit._records.whole_run import Bound
@@ -208,8 +209,9 @@ class Recommendation(Record):
     """For `objective: learning`: what the race showed."""
     eval_batch_size: int | None = None
     """For a trainer with evaluation data: a size that fits beside the training state."""
-    samples_per_second: float
-    """The model's throughput, without the loader."""
+    samples_per_second: float | None
+    """The model's throughput, without the loader; of several processes, their sum. Null only if
+    it is `estimated` from one rank."""
     samples_per_second_interval: tuple[float, float] | None = None
     """Its 95% interval."""
     tokens_per_second: float | None = None
@@ -219,7 +221,13 @@ class Recommendation(Record):
     per_token_ms: float | None = None
     """For generation: the mean for each of its later tokens."""
     estimated: bool = False
-    """For generation: whether the rates are the shortcut's, since no full call fitted the time."""
+    """For generation: whether the rates are the shortcut's, since no full call fitted the time.
+    For `world_size` ranks: whether only the first ran, and the others were pretended."""
+    ranks: list[Rank] = []
+    """For several processes: each one's figures. `batch_size` is then one rank's, and
+    `peak_memory_bytes` the highest."""
+    setting_counts: Literal["one_rank", "all_ranks"] | None = None
+    """For several processes: whether the script's own setting is one rank's batch, or the total."""
     prompts_sampled: int | None = None
     """For generation: on how many real answers' lengths the rates rest; null if every answer is
     taken to run to the limit."""
@@ -289,6 +297,16 @@ class Recommendation(Record):
     takes. Null when `command` says everything."""
     reason: str
     """The answer in a sentence."""
+
+    @property
+    def _rate(self) -> float:
+        """For arithmetic, where an answer without a rate is the slowest."""
+        return self.samples_per_second or 0.0
+
+    @property
+    def _devices(self) -> int:
+        """How many its rate was measured on. Ranks on a CPU share one."""
+        return len({rank.device for rank in self.ranks}) or 1
 
     @field_serializer("command")
     def _masked_command(self, command: str | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import Literal
 from batchfit._records.answers import Answers
 from batchfit._records.base import Message, Record
 from batchfit._records.learning import TrainingRun
+from batchfit._records.ranks import RankTiming
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.whole_run import WholeRun
 
@@ -81,6 +82,8 @@ class Timing(Record):
     """For a script with a `DataLoader`: the part of `seconds` in which its loop waited for that."""
     left_out_seconds: dict[str, float] | None = None
     """For a script: time between these steps that is not in `seconds`, by what it went to."""
+    ranks: tuple[RankTiming, ...] | None = None
+    """For several processes: each one's part. `samples` is their sum, and `steps` one rank's."""
 
     @property
     def _spent(self) -> float:

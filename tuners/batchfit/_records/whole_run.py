@@ -42,3 +42,5 @@ class WholeRun(Record):
     """How many training batches really ran."""
     learning_rates: list[float] = []
     """Those that its optimizers began with."""
+    rank_peaks: list[int] = []
+    """For several processes: each one's peak memory."""

@@ -25,7 +25,7 @@ def why_not_the_peak(report: ReportRecord) -> str | None:
             visits[trial.batch_size, label(trial)].append(trial)
     own = visits.pop((best.batch_size, label(best)), [])
     peak = max(visits, key=lambda point: _charted(visits[point]), default=None)
-    if peak is None or _charted(visits[peak]) < (1 + _VISIBLE_LEAD) * best.samples_per_second:
+    if peak is None or _charted(visits[peak]) < (1 + _VISIBLE_LEAD) * best._rate:
         return None
     rate = format_rate(_charted(visits[peak]))
     cause = _cause(report, visits[peak], own)

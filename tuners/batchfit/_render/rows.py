@@ -11,7 +11,7 @@ from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import Figure, Recommendation, RuleOfThumb
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
-from batchfit._render import notes, option_rows, race_rows, whole_run
+from batchfit._render import notes, option_rows, race_rows, rank_rows, whole_run
 from batchfit._render.facts import Fact, as_milliseconds, as_percent, as_seconds, gain_fact, shown
 from batchfit._render.views import view_of
 from batchfit._secrets.arguments import mask_command
@@ -99,6 +99,7 @@ def facts(report: ReportRecord) -> dict[str, list[Fact]]:
         sections = {
             "Answer": _answer(report, best),
             **view_of(report.spec).sections(best),
+            "Each rank": rank_rows.each_rank(best),
             "Against the baseline": _baseline(best),
             "From the baseline to the answer": _speedup_parts(best),
             "Options tried": _options(best),
@@ -180,12 +181,13 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
     yield Fact(label, str(best.batch_size), ", ".join(remarks))
     yield from view_of(report.spec).setting_facts(best)
+    yield from rank_rows.answer_facts(best, report.spec.world_size)
     yield Fact("Evaluation batch size", shown(best.eval_batch_size, str), in_summary=True)
     own = report.workload and best.dtype == "as-is" and report.workload.own_dtype
     yield Fact("Dtype", best.dtype, (f"its own {own}, " if own else "") + f"on {_place(best)}")
     yield from option_rows.answer_facts(best)
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
-    yield Fact("Samples/s", format_rate(best.samples_per_second), interval)
+    yield Fact("Samples/s", shown(best.samples_per_second), interval)
     yield from view_of(report.spec).speed_facts(best)
     budget = shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
     yield Fact("Peak memory", shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
@@ -232,7 +234,7 @@ def _options(best: Recommendation) -> Iterator[Fact]:
 def _devices(report: ReportRecord) -> Iterator[Fact]:
     label = series_labels(report.trials)
     for best in report.devices if len(report.devices) > 1 else ():
-        rate = format_rate(best.samples_per_second)
+        rate = shown(best.samples_per_second) or "unknown"
         yield Fact(
             label(best),
             f"{rate} samples/s at batch size {best.batch_size}",

@@ -70,7 +70,7 @@ def note_line(report: ReportRecord, note: Message) -> Line:
 
 def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Line]:
     """Throughput by batch size, for the recommended dtype and device; or a race's table."""
-    if (best := report.recommendation) is None:
+    if (best := report.recommendation) is None or not best.samples_per_second:
         return []
     if (table := view_of(report.spec).table(best, most)) is not None:
         return table

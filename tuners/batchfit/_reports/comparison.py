@@ -9,7 +9,7 @@ from batchfit._reports.races import for_speed
 from batchfit._reports.resources import Comparison, Ranked, StoredRecommendation
 
 # A device's kind and name, and a runtime.
-_Place = tuple[str, str, str]
+_Place = tuple[str, str, str, int]
 
 
 def best_of_each_device(results: Iterable[StoredRecommendation]) -> list[StoredRecommendation]:
@@ -25,7 +25,12 @@ def _fastest(results: Iterable[StoredRecommendation]) -> dict[_Place, StoredReco
 
     best: dict[_Place, StoredRecommendation] = {}
     for result in results:
-        place = result.device.partition(":")[0], result.device_name, result.runtime
+        place = (
+            result.device.partition(":")[0],
+            result.device_name,
+            result.runtime,
+            len(result.ranks),
+        )
         if place not in best or merit(result) >= merit(best[place]):
             best[place] = result
     return best
@@ -36,7 +41,8 @@ def compare(results: Sequence[StoredRecommendation], prices: Mapping[str, float]
     ranked = sorted(best_of_each_device(results), key=delivered_rate, reverse=True)
     hourly = [price_of(prices, r.device, r.device_name) for r in ranked]
     hourly = [r.price_per_hour if p is None else p for r, p in zip(ranked, hourly, strict=True)]
-    costs = [cost_per_million(p, delivered_rate(r)) for r, p in zip(ranked, hourly, strict=True)]
+    rates = (delivered_rate(result) / result._devices for result in ranked)
+    costs = [cost_per_million(price, rate) for price, rate in zip(hourly, rates, strict=True)]
     known = sorted(cost for cost in costs if cost is not None)
     rows = [
         Ranked(

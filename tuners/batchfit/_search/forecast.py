@@ -76,7 +76,7 @@ class Forecast:
     def _whole_step_seconds(self, point: Point) -> float:
         if point.variant not in self.curves:
             point = self.leader.variant.at(point.batch_size)
-        return point.batch_size / math.exp(self.log_rate(point))
+        return point.batch_size * self.question.ranks / math.exp(self.log_rate(point))
 
     def cost(self, point: Point, blocks: int) -> float:
         return self.costs.next_trial(point) + self._steps_cost(point, blocks)

@@ -54,6 +54,9 @@ class Question:
     place: Place | None = None
     # Set where the answer must learn as the user's own setting does.
     recipe: Recipe | None = None
+    # How many of the `world_size` processes really run. Rates and a run's samples are their sum,
+    # while a batch size and a test's samples are one rank's.
+    ranks: int = 1
 
     @classmethod
     def resolve(

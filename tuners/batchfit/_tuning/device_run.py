@@ -148,6 +148,7 @@ class DeviceRun:
             emulated=frozenset(d for d in dtypes if devices.support(device, d) == "emulated"),
             abilities=bench.abilities,
             place=place,
+            ranks=bench.ranks,
             recipe=bench.recipe(spec) if OBJECTIVES[spec.objective].keeps_result else None,
         )
 

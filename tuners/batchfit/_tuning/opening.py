@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from batchfit._descriptor.frameworks import framework_for, slow_imports
+from batchfit._descriptor.processes import gpus_wanted
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process import devices
@@ -16,6 +17,7 @@ from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.choosing import bench_for
 from batchfit._process.clock import JobClock
 from batchfit._process.device_lock import DeviceLock
+from batchfit._process.gpus import visible_gpus
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.neighbours import Neighbours
@@ -74,13 +76,13 @@ def open_device(
     job["variables"] = placement.variables
     if devices.is_gpu_name(request):
         request = _find(request, spec)
-    first_asked = request
+    first_asked, gpus = request, _gpus_to_hold(spec, request)
     with contextlib.closing(DeviceLock(clock)) as lock:
-        lock.take(request)
+        lock.take(request, gpus)
         while True:
             host_memory, neighbours = available_memory(), Neighbours()
             launcher = Launcher(
-                framework, job, request, spec.interpreter, caller.on_output, caller.protection
+                framework, job, request, spec.interpreter, caller.on_output, caller.protection, gpus
             )
             bench = bench_for(spec)(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):
@@ -91,11 +93,20 @@ def open_device(
                 environment = _open(bench, spec, request, host_memory)
                 request = bench.device.id
                 # After a wait for the device that `auto` turned out to mean, start again.
-                if not lock.take(request):
+                if not lock.take(request, gpus):
                     warn_of_unusable_gpus(bench, spec, first_asked)
                     bench.notes += placement.notes()
                     yield OpenDevice(bench, environment, neighbours)
                     return
+
+
+def _gpus_to_hold(spec: Spec, first: str) -> int:
+    """No more than there are; a probe then says that they are too few."""
+    if (wanted := gpus_wanted(spec)) == 1:
+        return 1
+    kind, _, number = first.partition(":")
+    there = visible_gpus(kind) - int(number or 0)
+    return max(1, min(wanted or there, there))
 
 
 def _find(request: str, spec: Spec) -> str:

@@ -67,10 +67,10 @@ def _side_by_side(compiled: Report, native: Report) -> Report:
             code="native_failed", message=f"There is no native figure to compare with: {cause}"
         )
         return compiled._replace(**fields, warnings=[*compiled.warnings, warning])
-    times = best.samples_per_second / rival.samples_per_second
+    times = best._rate / rival._rate
     sentence = (
         f"With {best.runtime} that is {times:.2f}x the native best "
-        f"({format_rate(rival.samples_per_second)} samples/s at batch size {rival.batch_size} in "
+        f"({format_rate(rival._rate)} samples/s at batch size {rival.batch_size} in "
         f"{rival.dtype}){', so stay with the native runtime' if times < 1 else ''}."
     )
     best = best._replace(reason=f"{best.reason} {sentence}")

@@ -6,6 +6,7 @@ import math
 import time
 
 from batchfit_probe.fast_forward import growth
+from batchfit_probe.fast_forward.agreeing import Agreement, Decision, LoopRun, Skip
 from batchfit_probe.fast_forward.conditions import Condition, Progress
 from batchfit_probe.fast_forward.items import Items
 from batchfit_probe.fast_forward.iterations import Iterations, combined
@@ -59,6 +60,8 @@ class Loop:
         # The latest epoch of each loader that its iterations draw on, and those that began again.
         self._feeding: dict[int, Epoch] = {}
         self._restarted: set[int] = set()
+        self._agreed: LoopRun | None = None
+        self._passed_all = False
 
     @property
     def is_active(self) -> bool:
@@ -72,12 +75,14 @@ class Loop:
         self._state.ledger.settle()
         with self._state.watcher.clock.stopped():
             self._close_iteration()
-            goes_on = self._skip() if self._may_skip() else True
+            goes_on = self._skip_in_agreement()
             self._done_before, self._skips = dict(self._state.ledger.done), self._state.skips
             self._iteration_started = time.monotonic()
         return goes_on
 
     def close(self) -> None:
+        if self.is_active and (agreement := self._state.agreement) and agreement.tell:
+            agreement.tell(Decision(self._name(agreement), math.inf, Skip()))
         if not self.is_active or self._iterations.count < 2:
             return
         self._history.paces |= {c: own.pace for c, own in self._progress.items() if own.pace}
@@ -122,6 +127,28 @@ class Loop:
         if self._history.growth is None and self._iterations.count > 1:
             self._held = [*self._held[-_MOST_READINGS:], state.watcher.device.held_bytes() or 0]
 
+    def _skip_in_agreement(self) -> bool:
+        agreement, position = self._state.agreement, self.position
+        if agreement and not agreement.tell:
+            iterations, goes_on = agreement.wait_for(self._name(agreement), position)
+            if iterations < math.inf:
+                self._advance(int(min(iterations, self._left())))
+            elif self.items:
+                self._account_for(self.items.pass_over(math.inf))
+            return goes_on
+        self._passed_all = False
+        goes_on = self._skip() if self._may_skip() else True
+        if agreement and agreement.tell:
+            iterations = math.inf if self._passed_all else self.position - position
+            agreement.tell(Decision(self._name(agreement), position, Skip(iterations, goes_on)))
+        return goes_on
+
+    def _name(self, agreement: Agreement) -> LoopRun:
+        # In inference, ranks may make different numbers of passes.
+        passes = self._passes_before if self._state.watcher.trains else 0
+        self._agreed = self._agreed or agreement.name(self._state.sites[self._site].place, passes)
+        return self._agreed
+
     def _may_skip(self) -> bool:
         state, count, items = self._state, self._iterations.count, self.items
         if count < (2 if self._history.has_skipped else 3) or not self._iterations.plain():
@@ -159,6 +186,7 @@ class Loop:
         if self.items.is_endless:
             return not self._end()
         self._account_for(passed)
+        self._passed_all = True
         return True
 
     def _end(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 OUT_OF_TIME = "its end was not reached"
 
@@ -62,3 +62,5 @@ class RunSummary:
     batches_run: int
     # Those that each optimizer began with.
     rates: list[float]
+    # Each rank's own peak, where there are several.
+    rank_peaks: list[int] = field(default_factory=list)

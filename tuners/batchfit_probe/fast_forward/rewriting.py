@@ -36,6 +36,8 @@ class Site(NamedTuple):
     where: str
     # Whether its file joins tensors, which copies them once more.
     joins_outputs: bool
+    # The same in every process, whatever the order of its imports.
+    place: str
 
 
 class Rewriter(ast.NodeTransformer):
@@ -46,7 +48,7 @@ class Rewriter(ast.NodeTransformer):
         self.sites: list[Site] = []
         # The statements that may make frozen weights trainable.
         self.unfreezing: set[int] = set()
-        self._file, self._joins = "", False
+        self._file, self._library, self._joins = "", "", False
 
     def rewrite(self, tree: ast.Module, shown_as: str) -> ast.Module:
         """`shown_as` is the file's name for messages, or empty for a library's."""
@@ -58,6 +60,7 @@ class Rewriter(ast.NodeTransformer):
     def rewrite_library(self, module: ModuleType) -> None:
         """For one that is already imported: its functions get new code."""
         file = inspect.getsourcefile(module) or ""
+        self._library = module.__name__
         tree = self.rewrite(ast.parse(inspect.getsource(module)), "")
         replace_code(_functions_in(module), compile(tree, file, "exec", dont_inherit=True))
 
@@ -168,7 +171,8 @@ class Rewriter(ast.NodeTransformer):
         return ast.copy_location(ast.With([scope], [node]), node)
 
     def _site(self, node: ast.expr | ast.stmt) -> ast.Constant:
-        self.sites.append(Site(self._file and f"{self._file}:{node.lineno}", self._joins))
+        place = f"{self._file or self._library}:{node.lineno}"
+        self.sites.append(Site(self._file and place, self._joins, f"{place}:{node.col_offset}"))
         return ast.Constant(len(self.sites) - 1)
 
 

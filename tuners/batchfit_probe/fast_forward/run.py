@@ -12,6 +12,7 @@ from dataclasses import replace
 from statistics import median_high
 from types import ModuleType
 
+from batchfit_probe.fast_forward.agreeing import Agreement
 from batchfit_probe.fast_forward.hooks import Hooks
 from batchfit_probe.fast_forward.ledger import (
     OTHER_SECONDS,
@@ -55,7 +56,9 @@ _MOST_RATES = 64
 class FastForward:
     """Make it on the program's thread, before the program starts. `record` takes its events."""
 
-    def __init__(self, watcher: Watcher, plan: FastForwardPlan) -> None:
+    def __init__(
+        self, watcher: Watcher, plan: FastForwardPlan, agreement: Agreement | None = None
+    ) -> None:
         self._watcher, self._rewriter = watcher, Rewriter()
         self._ledger = Ledger(watcher.clock.now, plan.step_seconds)
         self._state = RunState(
@@ -64,6 +67,7 @@ class FastForward:
             self._rewriter.sites,
             time.monotonic() + plan.spare_seconds,
             plan.shortens_evaluations,
+            agreement,
         )
         self._hooks = Hooks(self._state)
         self._events: list[events.Event] = []

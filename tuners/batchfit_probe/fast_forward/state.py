@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from batchfit_probe.fast_forward.agreeing import Agreement
 from batchfit_probe.fast_forward.conditions import Amounts, Condition
 from batchfit_probe.fast_forward.ledger import Ledger
 from batchfit_probe.fast_forward.messages import StepCount
@@ -37,6 +38,8 @@ class RunState:
     # Until then, by `time.monotonic`, there is time for epochs that may hold nothing new.
     spare_time_ends: float
     shortens_evaluations: bool
+    # Among the ranks of a program that has several.
+    agreement: Agreement | None = None
 
     # Calls of a model and backward passes; of those, the calls that keep a graph.
     activity: int = 0

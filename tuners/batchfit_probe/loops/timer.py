@@ -68,6 +68,8 @@ class Timer:
     ) -> None:
         """`trains` is None where the program's own behaviour decides."""
         self.missing: Callable[[Totals], float] = lambda totals: 1
+        # Hears how many more steps may end before the loop is next looked at.
+        self.on_going: Callable[[int], None] = lambda ends: None
         self.trains = trains
         self.counting = Counting(trains=bool(trains))
         self.totals = Totals()
@@ -190,6 +192,7 @@ class Timer:
         # A step may hold many updates, as when a model decodes a batch token by token.
         ahead = max(missing * per_step - since_step, 1 if steps else since_step // 8, 1)
         self._ends, self._next_look = 0, min(int(ahead), _MOST_UNSEEN_UPDATES)
+        self.on_going(self._next_look)
 
     def _ends_per_step(self) -> tuple[int, int]:
         """The fewest events that may end a step in any recent one, so that no look comes late;

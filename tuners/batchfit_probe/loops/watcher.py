@@ -117,6 +117,8 @@ class Watcher(ABC):
         self.is_inside = False
         # The parts of a whole run that only the watcher can tell were seen.
         self.covers: set[str] = set()
+        # What `split_batches` was last given.
+        self.part_size: int | None = None
 
     @abstractmethod
     def install(self) -> None:
@@ -173,8 +175,9 @@ class Watcher(ABC):
     def peak_bytes(self) -> int | None:
         return self.shapes.peak_bytes()
 
-    def split_batches(self, size: int) -> None:  # noqa: B027
+    def split_batches(self, size: int) -> None:
         """From now on the program gets its batches in parts of this size, if that can be done."""
+        self.part_size = size
 
     def can_switch(self, epoch: Epoch) -> bool:
         """Whether the batches of this epoch's loader can be replaced."""

@@ -15,6 +15,7 @@ class ModelSection(TypedDict):
     args: dict[str, Any]
     task: str
     argv: list[str]
+    launcher: list[str]
     settings: dict[str, str]
     allow_unused: bool
     generation: dict[str, Any]

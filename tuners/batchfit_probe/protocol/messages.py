@@ -200,6 +200,8 @@ class Block:
     wait_seconds: float | None = None
     # For a watched loop: the time between these steps that is not in `seconds`, by its reason.
     left_out_seconds: dict[str, float] | None = None
+    # For several processes: the fields of each one's `RankTiming`. `samples` is then their sum.
+    ranks: list[dict[str, Any]] | None = None
 
     @property
     def wall_seconds(self) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from batchfit_probe.hooks import wrap
-from batchfit_probe.loops.launchers import ONE_PROCESS, launcher_in
+from batchfit_probe.launchers import WITH_LAUNCHER, launcher_in
 from batchfit_probe.protocol.messages import Failure, refusal
 
 
@@ -19,7 +19,7 @@ def keep_processes_together(fail: Callable[[Failure], NoReturn]) -> None:
     def popen(original: Any, process: Any, args: Any, *rest: Any, **keys: Any) -> None:
         words = str(args).split() if isinstance(args, str | os.PathLike) else map(str, args)
         if os.getpid() == own and (name := launcher_in(list(words))):
-            fail(refusal("launcher", f"the script starts {name}. {ONE_PROCESS}"))
+            fail(refusal("launcher", f"the script starts {name}. {WITH_LAUNCHER}"))
         for key in ("start_new_session", "process_group"):
             keys.pop(key, None)
         original(process, args, *rest, **keys)

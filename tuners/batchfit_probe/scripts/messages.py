@@ -63,6 +63,13 @@ class Launch:
     sketch: SketchPlan | None = None
     # The patched files by their paths from the root. Each character stands for one byte.
     files: dict[str, str] = field(default_factory=dict)
+    # The descriptor's `model.launcher` and `world_size`.
+    launcher: list[str] = field(default_factory=list)
+    world_size: int = 1
+    # Whether it is to be rank 0 of `world_size` even without a launcher.
+    pretends_ranks: bool = False
+    # Whether further ranks may be forked.
+    may_fork: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,9 @@ class FirstSteps:
     rates: list[float] = field(default_factory=list)
     parameters: int = 0
     shapes: list[list[int]] = field(default_factory=list)
+    # How many processes ran; and of how many it was the first, if the others were only pretended.
+    ranks: int = 1
+    pretended_ranks: int | None = None
 
     @property
     def batch_size(self) -> int:

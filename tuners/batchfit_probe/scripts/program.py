@@ -27,7 +27,7 @@ from batchfit_probe.scripts.source import Script
 _PRELOADED = ["accelerate", "datasets", "diffusers", "keras", "lightning", "numpy", "pandas"]
 _PRELOADED += ["peft", "pytorch_lightning", "scipy", "sklearn", "timm", "torch", "torchmetrics"]
 _PRELOADED += ["torchvision", "transformers"]
-_CAUGHT = "batchfit.caught"
+_CAUGHT, _CHILD = "batchfit.caught", "__mp_main__"
 
 # Changes one of the project's files as it is compiled, given the file's name.
 Rewrite = Callable[[ast.Module, str], ast.Module]
@@ -41,6 +41,17 @@ def preload(script: Script) -> None:
                 pkgutil.resolve_name(name)
     # Reads the packages' lists of modules, which each probe then finds in memory.
     packages.imported()
+
+
+def patch_files(root: Path, files: Mapping[str, str]) -> None:
+    """Gives this start its own version of some files; see `Launch.files`."""
+    for name, content in files.items():
+        path = root / name
+        spare = path.with_name(f".{path.name}.patched")
+        spare.write_bytes(content.encode("latin-1"))
+        spare.chmod(path.stat().st_mode)
+        # Never written in place, which could follow a link to the user's own file.
+        spare.replace(path)
 
 
 class Program:
@@ -61,20 +72,14 @@ class Program:
         # It counts wherever it lies, also in a cache or an installed package.
         self._main = {os.path.relpath(script.file, script.root)} if script.file else set()
 
-    def patch(self, files: Mapping[str, str]) -> None:
-        """Gives this start its own version of some files; see `Launch.files`."""
-        for name, content in files.items():
-            path = self._root / name
-            spare = path.with_name(f".{path.name}.patched")
-            spare.write_bytes(content.encode("latin-1"))
-            spare.chmod(path.stat().st_mode)
-            # Never written in place, which could follow a link to the user's own file.
-            spare.replace(path)
-
-    def run(self, argv: list[str], on_caught: Callable[[BaseException], None]) -> None:
-        """`on_caught` hears of each exception that the project's own code handles."""
-        os.chdir(folder := self._folder if self._script.is_notebook else self._root)
-        os.environ["PWD"] = str(folder)
+    def run(
+        self, argv: list[str], on_caught: Callable[[BaseException], None], as_child: bool = False
+    ) -> None:
+        """`on_caught` hears of each exception that the project's own code handles. `as_child` only
+        imports it, as multiprocessing does in a process that it has spawned."""
+        if not as_child:
+            os.chdir(folder := self._folder if self._script.is_notebook else self._root)
+            os.environ["PWD"] = str(folder)
         sys.path.insert(0, str(self._folder))
         # A preloaded package must not hide the project's own of the same name, such as `datasets`.
         own = self._script.own_packages()
@@ -86,13 +91,17 @@ class Program:
         on_audit(_CAUGHT, lambda: on_caught(sys.exc_info()[1] or Exception()))
         wrap(SourceFileLoader, "get_code", self._code)
         sys.argv[:] = [str(self._file), *argv]
-        if self._script.module:
-            runpy.run_module(self._script.module, run_name="__main__", alter_sys=True)
+        name = _CHILD if as_child else "__main__"
+        if self._script.module and not as_child:
+            runpy.run_module(self._script.module, run_name=name, alter_sys=True)
             return
         sys.modules["__batchfit_main__"] = sys.modules["__main__"]
-        sys.modules["__main__"] = main = ModuleType("__main__")
+        sys.modules["__main__"] = sys.modules[name] = main = ModuleType(name)
+        if self._script.module:
+            vars(main).update(runpy.run_module(self._script.module, run_name=name, alter_sys=True))
+            return
         main.__file__ = str(self._file)
-        main.__loader__ = loader = SourceFileLoader("__main__", main.__file__)
+        main.__loader__ = loader = SourceFileLoader(name, main.__file__)
         if self._script.is_notebook:
             NotebookShell(vars(main), self._guards_programs).install()
         loader.exec_module(main)
@@ -123,7 +132,9 @@ class Program:
     def _code(self, original: Any, loader: SourceFileLoader, name: str) -> CodeType | None:
         """An `except` in the project's code could hide a lack of memory, so each one reports."""
         file = os.path.abspath(loader.path)  # noqa: PTH100
-        if name != "__main__" and not self._places.in_project(self._places.real(file)):
+        if name not in ("__main__", _CHILD) and not self._places.in_project(
+            self._places.real(file)
+        ):
             return original(loader, name)  # type: ignore[no-any-return]
         source = python_source(Path(file))
         if is_notebook(file):

@@ -35,7 +35,7 @@ class Script:
     """`target` is a file, or `-m MODULE`. A module that is only installed has no `file`."""
 
     def __init__(self, target: str, root: str | Path) -> None:
-        self.root = Path(root)
+        self.target, self.root = target, Path(root)
         self.module = target[2:].strip() if target.startswith("-m ") else None
         self.file: Path | None = self.root / os.path.expanduser(target)  # noqa: PTH111
         # Where Python looks first for what it imports.
@@ -110,6 +110,10 @@ class Script:
     def used_names(self) -> set[str]:
         """Its names and attributes, with imports undone: `nn.Linear` is `torch.nn.Linear`."""
         return {name for tree in self._trees.values() for name in _used_names(tree)}
+
+    def arguments_named(self, name: str) -> list[ast.expr]:
+        nodes = (node for tree in self._trees.values() for node in ast.walk(tree))
+        return [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == name]
 
     def own_packages(self) -> set[str]:
         """The names of the modules and packages beside it that it imports."""

@@ -75,7 +75,7 @@ class LateVariables:
         """At once, since this GPU may be someone else's."""
         entries = [entry.strip() for entry in mask.split(",")]
         self.visible_gpus = len(entries)
-        if entries[0] != self._at_start.get(name):
+        if entries[0] != self._at_start.get(name, "-").partition(",")[0]:
             cause = f"the script sets {name} to {mask!r}, which overrules the job's device"
             fix = "leave --device out, or change that line"
             self._fail(Failure("error", f"{cause}; {fix}", "wrong_device", needs={name: mask}))

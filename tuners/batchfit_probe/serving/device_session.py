@@ -16,6 +16,7 @@ class DeviceSession:
     """The signatures of a session's public methods are the protocol: both ends read their types."""
 
     _device: Device
+    _cap: int | None = None
 
     def __init__(self, framework: Framework) -> None:
         self._framework = framework
@@ -38,6 +39,7 @@ class DeviceSession:
 
     def cap(self, size: int) -> None:
         self._device.set_cap(size)
+        self._cap = size
 
     def test_allocation(self, size: int) -> tuple[int | None, int | None]:
         """The peak counter before and after an allocation that is freed again."""

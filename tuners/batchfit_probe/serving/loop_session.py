@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from batchfit_probe import registry
+from batchfit_probe.fast_forward.agreeing import Agreement
 from batchfit_probe.fast_forward.messages import OUT_OF_TIME, RunSummary
 from batchfit_probe.fast_forward.run import FastForward
 from batchfit_probe.guard import marks
@@ -29,6 +30,10 @@ from batchfit_probe.loops.watcher import Listener, Watcher
 from batchfit_probe.options.base import Loader
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
 from batchfit_probe.protocol.race_messages import FirstLoss, OwnOptimizer, Trained
+from batchfit_probe.ranks.launching import start_ranks
+from batchfit_probe.ranks.leading import Leader
+from batchfit_probe.ranks.messages import Order
+from batchfit_probe.ranks.spawning import Spawning
 from batchfit_probe.scripts import effects, flags, terminal
 from batchfit_probe.scripts.messages import (
     ENDED_EARLY,
@@ -41,7 +46,7 @@ from batchfit_probe.scripts.messages import (
     Started,
 )
 from batchfit_probe.scripts.parsers import watch_parsers
-from batchfit_probe.scripts.program import Program
+from batchfit_probe.scripts.program import Program, patch_files
 from batchfit_probe.scripts.source import Script
 from batchfit_probe.scripts.structured_parsers import watch_structured_parsers
 from batchfit_probe.scripts.variables import LateVariables
@@ -62,6 +67,7 @@ class LoopSession(DeviceSession):
     _watcher: Watcher
     _timer: Timer
     _training: WatchedTraining
+    _leader: Leader
     # The largest step of the warm-up.
     _full: LoopStep
 
@@ -74,6 +80,7 @@ class LoopSession(DeviceSession):
         self._dtype: str | None = None
         self._variables: LateVariables | None = None
         self._fast_forward: FastForward | None = None
+        self._pretended_ranks: int | None = None
 
     def main(self) -> NoReturn:
         """The main thread's part."""
@@ -95,12 +102,16 @@ class LoopSession(DeviceSession):
         watcher.sketch = launch.sketch and StepSketch(launch.sketch)
         watcher.forbid_workers_on_streams(launch.options.get("workers") or None)
         self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
+        self._leader = Leader(watcher, self._order(name), self._thread.interrupt)
+        self._timer.on_going = lambda ends: self._leader.let_run(
+            ends, not self._timer.counting.updates_by_hand
+        )
         self._blocks = Blocks(watcher, self._run_until)
         self._options = WatchedOptions(launch.options, name)
         if not launch.reads_flags:
             return Started([], [])
         watcher.outline = OutlineRecorder()
-        self._thread.resume()
+        self._resume()
         return Started(self._flags, self._program.files())
 
     def first_steps(self, counting: Counting, patience: float | None) -> FirstSteps:
@@ -126,8 +137,9 @@ class LoopSession(DeviceSession):
         watcher.require_device(modules)
         self._dtype = watcher.precision(modules)
         first, shapes = timer.history[0], list(map(list, input_shapes(full)))
+        is_alone = not (self._thread.has_ended or self._pretended_ranks or self._leader.size > 1)
         return FirstSteps(
-            WarmUp(first.seconds / first.batches, watcher.peak_bytes()),
+            WarmUp(first.seconds / first.batches, self._leader.peak_bytes()),
             trains=bool(timer.trains),
             has_idle_optimizer=bool(timer.optimizers and not timer.updates),
             lengths=full.batch.lengths,
@@ -140,12 +152,12 @@ class LoopSession(DeviceSession):
             dataset_size=full.epoch and full.epoch.samples,
             drops_last=bool(full.epoch and full.epoch.drops_last),
             options=self._options.in_effect(watcher.models(), self._loader()),
-            can_switch=bool(
-                full.epoch and not self._thread.has_ended and watcher.can_switch(full.epoch)
-            ),
+            can_switch=bool(full.epoch and is_alone and watcher.can_switch(full.epoch)),
             rates=watcher.first_rates,
             parameters=watcher.describe(bool(timer.trains), shapes).parameters,
             shapes=shapes,
+            ranks=self._leader.size,
+            pretended_ranks=self._pretended_ranks,
         )
 
     def switch(self, switch: Switch) -> None:
@@ -187,7 +199,7 @@ class LoopSession(DeviceSession):
         if self._thread.has_ended and not is_exact:
             totals = Totals()
         self._require_finite()
-        return Block(
+        block = Block(
             totals.batches,
             totals.samples,
             totals.seconds,
@@ -198,6 +210,7 @@ class LoopSession(DeviceSession):
             wait_seconds=totals.waited or None,
             left_out_seconds=dict(totals.left_out),
         )
+        return self._leader.added_to(block)
 
     def thaw_heap(self) -> None:
         """A probe's garbage collections skip what it imported. A real run's do not, which can cost
@@ -216,7 +229,8 @@ class LoopSession(DeviceSession):
                 raise Failure("timeout", f"{OUT_OF_TIME} in {seconds:.0f} s")
 
         try:
-            self._thread.resume(check)
+            self._resume(check)
+            self._leader.pause(has_ended=True)
         except Failure as failure:
             if failure.status not in ("error", "unsupported", "timeout") or not self._fast_forward:
                 raise
@@ -224,7 +238,7 @@ class LoopSession(DeviceSession):
             is_late = failure.status == "timeout"
             obstacle = cause if is_late else f"it failed when steps were skipped ({cause})"
         assert self._fast_forward is not None
-        return self._fast_forward.summary(counting, obstacle)
+        return self._leader.added_to_run(self._fast_forward.summary(counting, obstacle))
 
     def exit(self) -> None:
         """After `run_to_end` has reached the end. The probe's death is the only reply."""
@@ -294,6 +308,7 @@ class LoopSession(DeviceSession):
 
     def _record(self, event: Event) -> None:
         self._watcher.shapes.record(event)
+        self._leader.record(event)
         (self._fast_forward or self._timer).record(event)
 
     def _new_timer(self, before: Timer) -> Timer:
@@ -316,14 +331,33 @@ class LoopSession(DeviceSession):
         if self._thread.has_ended:
             return Totals()
         self._timer.missing = goal
-        self._thread.resume(check)
+        self._resume(check)
         if self._thread.has_ended:
             self._timer.finish()
+        self._leader.pause(self._thread.has_ended)
         return self._timer.totals
 
+    def _resume(self, check: Callable[[], None] | None = None) -> None:
+        try:
+            self._thread.resume(check)
+        except Failure as failure:
+            raise self._leader.cause_of(failure) from None
+
+    def _order(self, framework: str) -> Order:
+        script, plan, launch = self._script, self._plan, self._launch
+        device = self._device.info.kind, self._cap
+        argv = [placed_argument(plan, word) for word in launch.argv]
+        # The patched files are in place before another rank starts.
+        launch = replace(launch, files={})
+        return Order(0, framework, *device, script.target, str(script.root), plan, launch, argv)
+
     def _run_script(self) -> None:
-        effects.keep_processes_together(self._thread.end)
         terminal.provide()
+        patch_files(self._plan.place(self._script.root), self._launch.files)
+        gpus = None if self._device.info.kind == "cpu" else type(self._device).count()
+        argv, self._pretended_ranks = start_ranks(self._leader, gpus)
+        effects.keep_processes_together(self._thread.end)
+        Spawning(self._leader, gpus, self._thread.end)
         if self._wants_flags and not self._script.is_notebook:
             watch_parsers(self._parsed)
             watch_structured_parsers(self._parsed)
@@ -332,11 +366,9 @@ class LoopSession(DeviceSession):
             self._watcher.seed(losses.seed)
         if plan := self._launch.fast_forward:
             self._watcher.clock.is_exact = True
-            self._fast_forward = FastForward(self._watcher, plan)
+            self._fast_forward = FastForward(self._watcher, plan, Agreement(self._leader.tell))
         rewrite = self._fast_forward.rewrite if self._fast_forward else None
         self._program = Program(self._script, self._plan.place, rewrite, self._plan.is_enforced)
-        self._program.patch(self._launch.files)
-        argv = [placed_argument(self._plan, word) for word in self._launch.argv]
         if self._launch.reads_flags:
             self._variables = LateVariables(self._device.info.kind, self._thread.end)
         try:

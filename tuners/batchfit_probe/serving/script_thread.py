@@ -5,19 +5,15 @@ from __future__ import annotations
 import gc
 import os
 import queue
-import re
 import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from batchfit_probe.loops import launchers
-from batchfit_probe.project.advice import for_any_code
-from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.messages import Failure
+from batchfit_probe.scripts import failures
 
-_OWN_FRAMES = re.compile(r'(?m)^  File "(.*/batchfit_probe/|<frozen ).*\n(    .*\n)*')
 _CHECK_SECONDS = 0.25
 
 
@@ -49,18 +45,8 @@ class ScriptThread:
 
     def main(self, run_script: Callable[[], None]) -> NoReturn:
         self._go.acquire()
-        try:
-            run_script()
-        except SystemExit as stop:
-            if stop.code not in (None, 0):
-                how = f"status {stop.code}" if isinstance(stop.code, int) else repr(stop.code)
-                # Hydra and others print an error, and then exit.
-                hidden = _failure_of(stop.__context__) if stop.__context__ else None
-                if hidden and (hidden.status != "error" or hidden.code):
-                    self.end(hidden)
-                self.end(Failure("error", f"the script exited with {how}"))
-        except BaseException as error:
-            self.end(_failure_of(error))
+        if failure := failures.of_running(run_script):
+            self.end(failure)
         self.has_ended = True
         if os.getpid() != self._pid:
             os._exit(0)
@@ -86,27 +72,14 @@ class ScriptThread:
         _stay()
 
     def raised(self, error: BaseException) -> None:
-        """A lack of memory ends the script, even if it would have caught that."""
-        # Some loops catch an exception for every sample, and classifying one is slow.
-        may_be_memory = isinstance(error, MemoryError | RuntimeError) or "Exhausted" in repr(
-            type(error)
-        )
-        is_own = os.getpid() == self._pid
-        if may_be_memory and is_own and (failure := classify(error)).status == "oom":
+        if os.getpid() == self._pid and (failure := failures.lack_of_memory(error)):
             self.end(failure)
+
+    def interrupt(self, failure: Failure) -> None:
+        """For any thread: the session hears of it, wherever the script is."""
+        self._stops.put(failure)
 
 
 def _stay() -> NoReturn:
     while True:
         time.sleep(3600)
-
-
-def _failure_of(error: BaseException) -> Failure:
-    failure = classify(error)
-    failure.traceback = _OWN_FRAMES.sub("", failure.traceback or "")
-    if launchers.needs_launcher(failure.message):
-        message = f"the script expects a launcher. {launchers.ONE_PROCESS}"
-        return Failure("error", message, "launcher", failure.traceback)
-    if next_step := for_any_code(error):
-        failure.message += f"\n\n{next_step}"
-    return failure

@@ -25,6 +25,7 @@ from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.failures import classify
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Failure, Note, refusal
+from batchfit_probe.ranks.launching import follow
 from batchfit_probe.serving.device_session import DeviceSession
 from batchfit_probe.serving.semaphores import spare_resource_tracker
 from batchfit_probe.serving.starting import Start, start_for
@@ -38,6 +39,8 @@ def main() -> NoReturn:
     # User code that parses the command line on import must not see ours.
     del sys.argv[1:]
     faulthandler.enable()
+    if role == "rank":
+        follow(int(descriptor))
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
     greeting = _read_message(channel)

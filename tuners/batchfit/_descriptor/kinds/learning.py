@@ -8,6 +8,7 @@ from batchfit._descriptor.kinds.training_time import TrainingTimeKind
 from batchfit._descriptor.sections import conflict
 
 _FIRST = "choose that with objective: throughput first"
+ONE_PROCESS = "a race trains in one process; use the default objective for several"
 
 
 class LearningKind(Kind):
@@ -25,6 +26,7 @@ class LearningKind(Kind):
             "the race trains on one device, which says little of a batch shared among several; "
             "set it to 1, or use another objective"
         ),
+        "model.launcher": ONE_PROCESS,
         "sampler": "a race chooses its own settings; remove this key",
         "options": f"are not raced; remove this key, and {_FIRST}",
     }

@@ -30,7 +30,8 @@ class ScriptKind(ProgramKind):
     when = {"model.source": "^script:"}
     starts_itself = True
     adds = dict.fromkeys(
-        ("model.argv", "model.settings"), "is for a script: source only; remove it"
+        ("model.argv", "model.launcher", "model.settings"),
+        "is for a script: source only; remove it",
     )
     refuses = {
         **dict.fromkeys(_ITS_OWN, _UP_TO_IT),
@@ -47,6 +48,8 @@ class ScriptKind(ProgramKind):
         check_placeholders(keys)
         if keys.get("model.argv") and is_notebook(keys["model.source"]):
             raise conflict("model.argv", "a notebook takes no arguments; remove them")
+        if keys.get("model.launcher") and is_notebook(keys["model.source"]):
+            raise conflict("model.launcher", "a launcher cannot start a notebook; name a script")
 
     def framework(self, source: Source, root: Path) -> str:
         return script_imports.framework_of(script_source.Script(source.target, root))

@@ -60,6 +60,8 @@ class DeviceBench(ABC):
         self.seeks_speed = False
         # Whether this trial's program was already running, and was handed other batches.
         self.is_in_place = False
+        # How many processes run the steps.
+        self.ranks = 1
         # The loader of a program that makes its own.
         self.loader: Loader | None = None
         # Of the latest trial.
@@ -155,9 +157,7 @@ class DeviceBench(ABC):
 
     def total_memory(self, peak: int | None) -> int | None:
         """With the loader's workers, where they draw on the same memory."""
-        if peak is None or not self.device.shares_host_memory:
-            return peak
-        return max(peak, self.session.watchdog.own_peak) + self.session.watchdog.workers_peak
+        return None if peak is None else self.session.watchdog.total(peak)
 
     def _with_host_speed(self, block: Block) -> Block:
         """A regression check and an option's runs allow for it."""

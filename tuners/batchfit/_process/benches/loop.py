@@ -20,6 +20,7 @@ from batchfit._process.benches.script_gpus import require_one_gpu
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_numerics import ScriptNumerics
 from batchfit._process.benches.script_options import ScriptOptions, with_fastest_loader
+from batchfit._process.benches.script_ranks import ScriptRanks, with_rank_totals
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.benches.script_to_end import ScriptToEnd
@@ -58,6 +59,7 @@ class LoopBench(DeviceBench):
     script: ScriptLauncher
     _survey: ScriptSurvey
     _checks: ScriptChecks
+    _ranks: ScriptRanks
 
     def __init__(
         self, launcher: Launcher, kind: str, clock: JobClock, allowed: list[str] | None = None
@@ -76,6 +78,7 @@ class LoopBench(DeviceBench):
     def load(self) -> DataInfo:
         start = self.elapsed()
         self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
+        self.script.may_fork = self.session.launcher.forks
         self._survey = survey = ScriptSurvey(self.script, self.runs, self.job, self._with_workers)
         self._running = RunningScript(self.script, self.runs, survey, self.device.kind == "cpu")
         self.dtypes = ScriptDtypes(self.script, survey)
@@ -91,8 +94,7 @@ class LoopBench(DeviceBench):
             cause = f"the script ran no step in the {self.clock.limit:.3g} s that the job had"
             fix = "raise limits.time, or set mode: infer if it does not train"
             raise self.runs.out_of_time(cause, fix) from None
-        is_chosen = self.job["device"] != "auto"
-        require_one_gpu(self.script.program, self.device, self.own.visible_gpus, is_chosen)
+        self._take_ranks()
         self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
         self._checks = ScriptChecks(self.script.settings, self._options)
         self._note_survey()
@@ -110,12 +112,13 @@ class LoopBench(DeviceBench):
         )
         if loader := self.own.loader:
             # A worker may come to hold its own copy of all that the script holds.
-            room = available_memory() // max(1, self.session.watchdog.own_peak)
+            room = available_memory() // max(1, self.session.watchdog.own_peak) // self.ranks
             self.loader = loader._replace(room=room)
         return self.data
 
     def adapted(self, spec: Spec) -> Spec:
         assert self.data is not None
+        spec = self._ranks.adapted(spec)
         script, size = self.script, spec.baseline.batch_size or self.data.batch_size
         if spec.objective == "training_time" and not script.trains:
             raise refusal("unsupported", "the script trains nothing; use objective: throughput")
@@ -142,7 +145,11 @@ class LoopBench(DeviceBench):
     def recipe(self, spec: Spec) -> Recipe:
         can_accumulate = ACCUMULATION in self.script.settings
         stated = can_accumulate and spec.baseline.accumulation_steps
-        return Recipe(stated or self.own.accumulation, can_accumulate)
+        return self._ranks.recipe(Recipe(stated or self.own.accumulation, can_accumulate))
+
+    def reserved_bytes(self) -> int | None:
+        """A rank's own peak already holds what the ranks exchange."""
+        return super().reserved_bytes() if self._ranks.world_size == 1 else None
 
     def test_training(
         self, point: Point, learning_rate: float | None, test: TrainingTest
@@ -165,6 +172,7 @@ class LoopBench(DeviceBench):
             self._numerics.check(point, reference_size)
 
     def recall(self, earlier: Sequence[Trial]) -> None:
+        self._ranks.require_same(earlier)
         self._to_end.recall(earlier)
         self._trials = list(earlier)
         self._running.may_switch &= not disagreement(earlier)
@@ -184,6 +192,8 @@ class LoopBench(DeviceBench):
         best = best._replace(
             command=self.command(*answer),
             patch=self.script.patch(*answer),
+            estimated=bool(self._ranks.pretended),
+            setting_counts=self._setting_counts(),
             changes=self._changes(*answer),
             option_results=self._options.results(best.option_results, self.job["options"]),
         )
@@ -199,7 +209,7 @@ class LoopBench(DeviceBench):
         stated = self.job["dataset"]["size"]
         if stated or not dataset_size or not self._has_loader_size:
             return dataset_size
-        return self._epoch_samples
+        return self._epoch_samples and self._epoch_samples * self._ranks.world_size
 
     def warm_up(self, point: Point, accumulation: int, purpose: Purpose) -> WarmUp:
         self.trial_point, self._accumulation, self._purpose = point, accumulation, purpose
@@ -242,8 +252,8 @@ class LoopBench(DeviceBench):
             self.notes += self.runs.call(LoopSession.remarks) if self._blocks == 1 else []
             self._epoch_samples = self.runs.call(LoopSession.epoch_samples) or self._epoch_samples
         self.timeouts.step_seconds[self.trial_point] = block.seconds / block.steps
-        block = replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
-        return self._with_host_speed(self.meter.added_to(block) if self._is_metered else block)
+        block = self._with_total_memory(self.meter.added_to(block) if self._is_metered else block)
+        return self._with_host_speed(block)
 
     def _run(self, steps: int) -> Block:
         # It may validate between two steps, for however long, so only the job's time bounds it.
@@ -274,7 +284,27 @@ class LoopBench(DeviceBench):
     def _with_workers(self, block: Block) -> Block:
         if self.device.shares_host_memory:
             self.session.watchdog.read_workers()
+        return self._with_total_memory(block)
+
+    def _with_total_memory(self, block: Block) -> Block:
+        block = with_rank_totals(block, self.session.watchdog)
         return replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
+
+    def _take_ranks(self) -> None:
+        assert self.data is not None
+        self._ranks = ranks = ScriptRanks(self.job, self.runs.latest_steps)
+        self.ranks, self.data = ranks.count, ranks.data(self.data)
+        if self.device.shares_host_memory:
+            self._free_memory //= ranks.count
+            self.memory_budget = min(self.memory_budget, self._free_memory)
+        if ranks.world_size == 1:
+            is_chosen = self.job["device"] != "auto"
+            require_one_gpu(self.script.program, self.device, self.own.visible_gpus, is_chosen)
+
+    def _setting_counts(self) -> str | None:
+        if self._ranks.world_size == 1:
+            return None
+        return "all_ranks" if self.script.shared_by > 1 else "one_rank"
 
     def _note_survey(self) -> None:
         """Its latest start can serve the first trials."""
@@ -384,14 +414,16 @@ class LoopBench(DeviceBench):
         return first
 
     def _describe(self, is_final: bool) -> None:
-        found = self.runs.call(LoopSession.describe)
+        found = self._ranks.model(self.runs.call(LoopSession.describe))
         if self.model:
             # Only the models that have run are counted, and a longer trial may see more of them.
             found = replace(found, parameters=self.model.parameters)
         self.code.note(found)
         model = found if is_final or not self.model else self.model
         flag = self.script.settings[SIZE].where
-        self.model = replace(self.code.described(model), batch_flag=flag)
+        # The start that was described may have been given another dtype.
+        dtype = self.own.dtype or model.own_dtype
+        self.model = replace(self.code.described(model), batch_flag=flag, own_dtype=dtype)
 
 
 def _mask(kind: str, environment: Mapping[str, str]) -> list[str]:

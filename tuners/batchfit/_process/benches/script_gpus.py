@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-import os
-
 from batchfit._descriptor.names import MASKS
-from batchfit._process.gpus import gpus_on_machine
-from batchfit._process.settings import calls
+from batchfit._process.gpus import visible_gpus
 from batchfit._process.settings.base import KnownProgram
 from batchfit_probe.protocol.messages import DeviceInfo, refusal
 
@@ -20,18 +16,11 @@ def require_one_gpu(
     user has asked for one."""
     if device.kind not in MASKS or (is_chosen and not own_mask) or not (how := _spreader(program)):
         return
-    if (count := own_mask or _visible(device.kind)) > 1:
-        cause = (
-            f"the script would spread over {count} GPUs through {how}, and batchfit measures one"
-        )
+    if (count := own_mask or visible_gpus(device.kind)) > 1:
+        cause = f"the script would spread one process over {count} GPUs through {how}"
         fix = "name only one in its own mask" if own_mask else f"add --device {device.id}"
-        raise refusal("launcher", f"{cause}. To train on one GPU, {fix}")
-
-
-def _visible(kind: str) -> int:
-    if mask := os.environ.get(MASKS[kind]):
-        return len(mask.split(","))
-    return sum(len(gpus.names) for gpus in gpus_on_machine() if gpus.kind == kind)
+        several = "To train on all, start it with torchrun, and give batchfit that line after --"
+        raise refusal("launcher", f"{cause}. To train on one GPU, {fix}. {several}")
 
 
 def _spreader(program: KnownProgram) -> str | None:
@@ -41,8 +30,4 @@ def _spreader(program: KnownProgram) -> str | None:
         return min(found)
     if "transformers" in program.outline.libraries:
         return "transformers' Trainer"
-    if (call := calls.lightning_trainer(program)) and all(k.arg for k in call.node.keywords):
-        devices = call.argument("devices")
-        if devices is None or ast.unparse(devices) in ("'auto'", "-1"):
-            return "Lightning's devices='auto'"
     return None

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from batchfit._descriptor.names import SETTINGS
+from batchfit._descriptor.processes import is_sharded
 from batchfit._descriptor.scripts import unescaped
 from batchfit._process.settings import arguments, finding, step_counts
 from batchfit._process.settings.base import (
@@ -64,6 +65,10 @@ class ScriptLauncher:
         self.is_brief = False
         # Set where the script divides its size by its accumulation.
         self.takes_whole_updates = False
+        # The number of ranks, where the script divides its size among them.
+        self.shared_by = 1
+        self.may_fork = False
+        self._pretends_ranks = job["world_size"] > 1 and is_sharded(script)
         self.learning_rate: float | None = job["baseline"]["learning_rate"]
         # The user's own size and accumulation, and the settings whose counts of steps are in those.
         self._own_batch: tuple[int, int] | None = None
@@ -187,6 +192,7 @@ class ScriptLauncher:
         target = os.path.expanduser(self._job["model"]["source"].partition(":")[2])  # noqa: PTH111
         program = ["-m", script.module] if script.module else [target]
         words = ["jupyter", "execute"] if script.is_notebook else [python]
+        words = self._job["model"]["launcher"] or words
         line = " ".join([*mask, shlex.join([*words, *program, *launch.argv])])
         is_in_root = is_here and Path.cwd() == script.root
         return line if is_in_root else f"cd {shlex.quote(str(script.root))} && {line}"
@@ -196,7 +202,7 @@ class ScriptLauncher:
         return {name: Placeholder(name, self.program) for name in held}
 
     def _values(self, point: Point, accumulation: int, rate: float | None) -> dict[str, Value]:
-        size = point.batch_size * (accumulation if self.takes_whole_updates else 1)
+        size = point.batch_size * (accumulation if self.takes_whole_updates else 1) * self.shared_by
         values: dict[str, Value] = {SIZE: size, ACCUMULATION: accumulation, DTYPE: point.dtype}
         values |= {LEARNING_RATE: rate} if rate else {}
         return values | dict.fromkeys(self.options, False) | dict(point.options)
@@ -265,6 +271,10 @@ class ScriptLauncher:
             self.trains,
             options=dict(only_feeding(point).options) if point else {},
             files={n: new.decode("latin-1") for n, new in files.patched(start.edits).items()},
+            launcher=self._job["model"]["launcher"],
+            world_size=self._job["world_size"],
+            pretends_ranks=self._pretends_ranks,
+            may_fork=self.may_fork,
         )
 
 

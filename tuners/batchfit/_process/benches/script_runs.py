@@ -33,6 +33,8 @@ class ScriptRuns:
         self.before_next: Callable[[], None] | None = None
         # The latest start's, once they have been asked for.
         self.first_steps: FirstSteps | None = None
+        # The same of any start.
+        self.latest_steps: FirstSteps | None = None
         self._sink, session.launcher.on_output = session.launcher.on_output, self._hear
 
     @property
@@ -60,6 +62,7 @@ class ScriptRuns:
             self.first_steps = self.first_steps or (
                 result if isinstance(result, FirstSteps) else None
             )
+            self.latest_steps = result if isinstance(result, FirstSteps) else self.latest_steps
             return result
         except Failure as failure:
             if failure.status not in ("error", "crashed") or failure.code not in _SHOWS_OUTPUT:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from batchfit._descriptor.processes import may_spawn
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_proofs import ScriptProofs
@@ -30,7 +31,7 @@ from batchfit_probe.serving.loop_session import LoopSession
 # comes every few steps; and the most seconds for the second.
 _SLOW_SHARE, _LOOKING_SHARE, _LOOKING_SECONDS = 0.2, 0.1, 4.0
 UNSEEN = "your own batch size did not run, so the lines to change were not seen"
-_SPARE_BATCHES = 64
+_SPARE_BATCHES, _SMALL_FOR_RANKS = 64, 8
 _TIMING_SECONDS = 1.2
 _SIZE_MAY_HELP = (*NO_ROOM, "unsupported", POSSIBLY_OOM, "size_limit", "timeout")
 
@@ -75,6 +76,7 @@ class ScriptSurvey:
         self.blocks: list[Block] = []
         self._script, self._runs = script, runs
         self._rhythm, self._source = Counting(), job["model"]["source"]
+        self._may_have_ranks = bool(job["model"]["launcher"]) or may_spawn(script.program.script)
         self._proofs = ScriptProofs(script, runs, self.counting)
         self.recipe = ScriptRecipe(script, self._proofs, job)
 
@@ -133,15 +135,19 @@ class ScriptSurvey:
         self.running = self.running if self._runs.starts == starts else None
         own.size = None if given else script.own_count(SIZE)
         own.accumulation = script.own_count(ACCUMULATION) or 1
-        if not (has_room or script.is_placeholder(DTYPE)):
+        if not first and (self._may_have_ranks or not (has_room or script.is_placeholder(DTYPE))):
             self._look_at_a_small_size()
         if first is None:
             return DataInfo(batch_size=own.size)
         return self._learn(first, given or own.size, is_own=not given)
 
     def notices_division(self, first: FirstSteps, size: int, accumulation: int) -> bool:
-        """Whether the script has just shown that it divides its size by its accumulation."""
-        script = self._script
+        """Whether the script has just shown that it divides its size by its accumulation, or among
+        its ranks."""
+        script, ranks = self._script, first.pretended_ranks or first.ranks
+        if script.shared_by < ranks and first.batch_size == size // ranks:
+            script.shared_by = ranks
+            return True
         if script.takes_whole_updates or ACCUMULATION not in script.settings or accumulation == 1:
             return False
         script.takes_whole_updates = max(1, size // accumulation) == first.batch_size != size
@@ -233,10 +239,14 @@ class ScriptSurvey:
     def _look_at_a_small_size(self) -> None:
         """For the lines that a patch needs, where the user's own size does not fit."""
         script = self._script
-        point = Point(2, AS_IS)
+        # The size may be that of all its ranks together.
+        size = _SMALL_FOR_RANKS if self._may_have_ranks else 2
+        point = Point(size, "fp32" if script.is_placeholder(DTYPE) else AS_IS)
         with contextlib.suppress(Failure):
             self._runs.start(replace(script.at(point, self.own.accumulation), reads_flags=True))
-            first = self._runs.call(LoopSession.first_steps, self.counting(2), None)
+            first = self._runs.call(LoopSession.first_steps, self.counting(size), None)
+            if self.notices_division(first, size, 1) and self.own.size:
+                self.own.size //= script.shared_by
             self._take(self._runs.call(LoopSession.observe, 0))
             self.own.dtype = first.dtype
 
@@ -249,6 +259,8 @@ class ScriptSurvey:
         script, own = self._script, self.own
         if size and self.notices_division(first, size, own.accumulation):
             size = first.batch_size
+            if script.shared_by > 1:
+                self._proofs.meaning, self._proofs.followed = None, set()
         if size and (meaning := self._proofs.meaning or size_meaning.evident(first, size)):
             self.meaning = meaning
             self.followed |= {size, *self._proofs.followed}

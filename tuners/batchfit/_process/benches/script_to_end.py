@@ -74,6 +74,7 @@ class ScriptToEnd:
     def _with_exit(self, found: WholeRun, point: Point) -> WholeRun:
         """The exit is timed once, after the first run that is short enough for it to matter."""
         session, batches = self._bench.session, (found.total_samples or 0) / point.batch_size
+        batches /= self._bench.ranks
         seconds = found.other_seconds + batches * self._bench.timeouts.step_seconds.get(point, 0)
         if batches and seconds < SHORT_RUN_SECONDS and not self._exit_seconds:
             start = time.monotonic()

@@ -54,5 +54,6 @@ def recorded(bench: DeviceBench, summary: RunSummary, start_seconds: float) -> R
         peaks_in_validation=summary.peaks_in_validation or bool(summary.gathered_bytes),
         batches_run=summary.batches_run,
         learning_rates=summary.rates,
+        rank_peaks=bench.session.watchdog.totals(summary.rank_peaks),
     )
     return RunToEnd(whole_run, peak and peak + summary.gathered_bytes)

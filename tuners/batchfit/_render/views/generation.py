@@ -22,7 +22,7 @@ class GenerationView(View):
             "New tokens/s", shown(best.tokens_per_second), ("estimated" if best.estimated else "")
         )
         if best.prompts_sampled and best.tokens_per_second:
-            mean = f"{best.tokens_per_second / best.samples_per_second:,.1f} tokens a prompt"
+            mean = f"{best.tokens_per_second / best._rate:,.1f} tokens a prompt"
             sample = f"the mean of {best.prompts_sampled:,} real answers"
             yield Fact("Answers", mean, sample, in_summary=True)
         later = shown(best.per_token_ms, as_milliseconds, "then {} a token")

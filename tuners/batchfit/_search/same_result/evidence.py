@@ -118,7 +118,7 @@ class Evidence:
         """What rules out every other effective batch, as a clause."""
         whole_runs = self.history.whole_runs
         own = whole_runs.own and whole_runs.own.whole_run
-        if self.question.world_size > 1:
+        if self.question.world_size > self.question.ranks:
             return "a test on one device says little of a batch that several share"
         if whole_runs.is_wanted and not (own and own.total_samples):
             return "the run's length could not be seen"

@@ -27,8 +27,8 @@ def cost(evidence: Evidence, plan: Plan) -> float:
     if plan.test is None:
         return forecast.whole_run_cost(point)
     samples = plan.test.start_samples + plan.test.planned_samples
-    judging = plan.test.judging_samples / math.exp(forecast.log_rate(evidence.baseline))
-    return forecast.costs.new_probe + samples / math.exp(forecast.log_rate(point)) + judging
+    judging = plan.test.judging_samples / _rate_of_a_rank(evidence, evidence.baseline)
+    return forecast.costs.new_probe + samples / _rate_of_a_rank(evidence, point) + judging
 
 
 def fastest_proven(evidence: Evidence) -> Point:
@@ -58,7 +58,7 @@ def _larger(evidence: Evidence, proven: Point, variant: Variant) -> list[Point]:
 
 def length(evidence: Evidence, largest: Point) -> TrainingTest:
     """That of the tests so far, unless much longer ones are both needed and affordable."""
-    rate = math.exp(evidence.forecast.log_rate(evidence.baseline))
+    rate = _rate_of_a_rank(evidence, evidence.baseline)
     samples = min(
         _most_samples(evidence), SAME_RESULT.time_share * evidence.question.deadline * rate
     )
@@ -96,7 +96,13 @@ def _most_samples(evidence: Evidence) -> float:
     trial, size = evidence.history.whole_runs.own, evidence.question.dataset_size
     total = trial.whole_run.total_samples if trial and trial.whole_run else None
     share = SAME_RESULT.longest_run_share if evidence.is_flat else SAME_RESULT.run_share
-    return share * (total or SAME_RESULT.assumed_epochs * (size or math.inf))
+    return (
+        share * (total or SAME_RESULT.assumed_epochs * (size or math.inf)) / evidence.question.ranks
+    )
+
+
+def _rate_of_a_rank(evidence: Evidence, point: Point) -> float:
+    return math.exp(evidence.forecast.log_rate(point)) / evidence.question.ranks
 
 
 def _next_start(evidence: Evidence) -> Plan | None:

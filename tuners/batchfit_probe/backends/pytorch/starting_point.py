@@ -25,14 +25,19 @@ class WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def own_shard(tensor: torch.Tensor) -> torch.Tensor:
+    """Of one that is spread over several ranks. Using the whole would need them all."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def projected_gradient(weights: Iterable[torch.Tensor]) -> torch.Tensor:
     """On fixed random directions, which keep distances roughly as they are."""
     total, signs = torch.zeros(_DIRECTIONS, dtype=torch.float64), torch.Generator().manual_seed(0)
     for weight in weights:
-        rows = -(-weight.numel() // _DIRECTIONS)
+        rows = -(-own_shard(weight).numel() // _DIRECTIONS)
         flips = torch.randint(2, (rows,), generator=signs) * 2.0 - 1
         if weight.grad is not None and weight.grad.is_floating_point():
-            flat = weight.grad.to_dense().float().flatten()
+            flat = own_shard(weight.grad).to_dense().float().flatten()
             padded = torch.nn.functional.pad(flat, (0, rows * _DIRECTIONS - len(flat)))
             total += (padded.view(rows, -1) * flips.to(flat.device)[:, None]).sum(0).cpu()
     return total

@@ -20,9 +20,10 @@ class DiscreteGpu(TorchDevice):
     api: ClassVar[Any]
 
     def __init__(self) -> None:
-        self._free_at_start, self._total, self._context = self._make_context(0)
+        self._free_at_start, self._total, self._context = self._make_context(self._index)
+        self._make_current()
         self._cap: int | None = None
-        self.info = self.describe(0)
+        self.info = self.describe(self._index)
         if not self.info.shares_host_memory:
             self.info = replace(self.info, free_memory_bytes=self._free_at_start + self._context)
 
@@ -60,6 +61,10 @@ class DiscreteGpu(TorchDevice):
     def synchronize(self) -> None:
         self.api.synchronize()
 
+    def _make_current(self) -> None:
+        if self._index:
+            self.api.set_device(self._index)
+
     def _is_busy(self) -> bool:
         return not self.api.current_stream().query()
 
@@ -88,7 +93,7 @@ class DiscreteGpu(TorchDevice):
     def _outside_allocator(self) -> int:
         if self.info.shares_host_memory:
             return usage(os.getpid()).current
-        taken_since_start = self._free_at_start - self.api.mem_get_info(0)[0]
+        taken_since_start = self._free_at_start - self.api.mem_get_info(self._index)[0]
         return int(self._context + max(0, taken_since_start - self.api.memory_reserved()))
 
     @classmethod

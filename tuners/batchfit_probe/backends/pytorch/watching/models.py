@@ -59,7 +59,9 @@ class CalledModels:
         sized = [p for p in weights if not torch.nn.parameter.is_lazy(p)]
         trained = [p for p in sized if p.requires_grad and trains]
         largest = max(modules, key=lambda module: len(list(module.parameters())), default=None)
-        kind = type(getattr(largest, "_orig_mod", largest))
+        largest = getattr(largest, "_orig_mod", largest)
+        is_wrapped = isinstance(largest, torch.nn.parallel.DistributedDataParallel)
+        kind = type(getattr(largest, "module", None) if is_wrapped else largest)
         layers = (layer for module in modules for layer in module.modules())
         return ModelInfo(
             f"{kind.__module__}.{kind.__qualname__}" if modules else "functions",

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 
+from batchfit_probe.backends.pytorch.starting_point import own_shard
 from batchfit_probe.loops.sketching import StepSketch
 
 
@@ -19,7 +20,7 @@ class TorchSketch:
         self._noise = torch.Generator().manual_seed(0)
 
     def before_call(self, module: torch.nn.Module) -> None:
-        for weight in module.parameters() if self._sketch.plan.rounding else ():
+        for weight in map(own_shard, module.parameters()) if self._sketch.plan.rounding else ():
             is_ready = weight.is_floating_point() and not torch.nn.parameter.is_lazy(weight)
             if is_ready and id(weight) not in self._disturbed:
                 self._disturbed.add(id(weight))
@@ -34,7 +35,7 @@ class TorchSketch:
             self._sketch.end_step()
 
     def end_step(self, weights: Iterable[torch.Tensor], scale: float = 1.0) -> None:
-        gradients = (w.grad.to_dense() / scale for w in weights if w.grad is not None)
+        gradients = (own_shard(w.grad).to_dense() / scale for w in weights if w.grad is not None)
         self._sketch.add("gradients", gradients)
         self._sketch.end_step()
 

@@ -27,7 +27,6 @@ from batchfit_probe.backends.pytorch.watching.unused import UnusedParts
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
-from batchfit_probe.loops.launchers import ONE_PROCESS
 from batchfit_probe.loops.switching import Switch
 from batchfit_probe.loops.watcher import Listener, Watcher, place
 from batchfit_probe.numerics.precision import PRECISIONS
@@ -89,8 +88,6 @@ class TorchWatcher(Watcher):
             (torch.autocast, "__enter__", self._enter_autocast),
             (torch.cuda.CUDAGraph, "capture_begin", self._capture),
             (torch.cuda, "make_graphed_callables", self._unwatched),
-            (torch.multiprocessing, "spawn", self._spawn),
-            (torch.multiprocessing, "start_processes", self._spawn),
         ):
             wrap(owner, name, around)
         after_import("safetensors.torch", lambda module: wrap(module, "save_file", self._save))
@@ -144,7 +141,7 @@ class TorchWatcher(Watcher):
         self._loaders.skip(epoch, count)
 
     def split_batches(self, size: int) -> None:
-        self._loaders.part_size = size
+        self._loaders.part_size = self.part_size = size
 
     def trainable_parameters(self) -> int:
         return sum(weight.requires_grad for weight in self._models.weights())
@@ -392,10 +389,6 @@ class TorchWatcher(Watcher):
             cause = "the script captures a CUDA graph, whose replays show no steps"
             self.listener.fail(refusal("no_steps", f"{cause}; switch that off while you tune"))
         return original(*args, **keys)
-
-    def _spawn(self, *_: Any, **__: Any) -> None:
-        cause = "the script trains in processes of its own, through torch.multiprocessing."
-        self.listener.fail(refusal("launcher", f"{cause} Switch that off. {ONE_PROCESS}"))
 
 
 def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
