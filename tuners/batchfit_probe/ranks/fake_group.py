@@ -5,10 +5,17 @@ Its collectives move no data, so the shards and the memory are right, and the re
 
 from __future__ import annotations
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
 from batchfit_probe.hooks import rebind, wrap
+
+_COLLECTIVES = (
+    *("all_gather_single", "all_gather_into_tensor"),
+    *("reduce_scatter_single", "reduce_scatter_tensor"),
+)
 
 
 def install(world_size: int) -> None:
@@ -33,3 +40,22 @@ def install(world_size: int) -> None:
         wrap(distributed, name, around)
         rebind(name, before, getattr(distributed, name))
     wrap(parallel.DistributedDataParallel, "__init__", replicate)
+    _stage_as_gloo_does(distributed)
+
+
+def _stage_as_gloo_does(distributed: Any) -> None:
+    """On a CPU, each collective goes through a copy of the whole tensor. An all-gather's is made
+    on one of two threads, each of which has a heap of its own."""
+    threads = itertools.cycle([ThreadPoolExecutor(1), ThreadPoolExecutor(1)])
+
+    def staged(original: Any, *args: Any, **keys: Any) -> Any:
+        tensors = (value for value in (*args, *keys.values()) if hasattr(value, "numel"))
+        whole = max(tensors, key=lambda tensor: tensor.numel())
+        if whole.device.type == "cpu" and "gather" in original.__name__:
+            next(threads).submit(lambda: whole.clone().shape).result()
+        elif whole.device.type == "cpu":
+            whole.clone()
+        return original(*args, **keys)
+
+    for name in _COLLECTIVES:
+        wrap(distributed, name, staged)

@@ -192,6 +192,8 @@ class ScriptLauncher:
         target = os.path.expanduser(self._job["model"]["source"].partition(":")[2])  # noqa: PTH111
         program = ["-m", script.module] if script.module else [target]
         words = ["jupyter", "execute"] if script.is_notebook else [python]
+        if self._pretends_ranks:
+            words = ["torchrun", "--nproc-per-node", str(self._job["world_size"])]
         words = self._job["model"]["launcher"] or words
         line = " ".join([*mask, shlex.join([*words, *program, *launch.argv])])
         is_in_root = is_here and Path.cwd() == script.root

@@ -50,6 +50,10 @@ def describe(loader: Any, number: int, serial: int) -> Epoch:
     stored, batches = _length(loader.dataset), _length(loader)
     # A sampler may give a part of the dataset, or its length may be in batches.
     lengths = [n for n in (_length(getattr(sampler, "sampler", None)), stored) if n]
+    # accelerate's sampler gives each process every n-th batch, or an n-th of each.
+    if (processes := getattr(sampler, "num_processes", 1)) > 1:
+        lengths = [math.ceil(length / processes) for length in lengths]
+        size = size and size // (processes if getattr(sampler, "split_batches", False) else 1)
     if size and batches:
         lengths = [n for n in lengths if abs(n / size - batches) < 1]
     samples = next(iter(lengths), None) if loader.batch_sampler is not None else None
