@@ -20,6 +20,7 @@ PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
 .PHONY: bench-card bench-card-scripts bench-options bench-generate bench-diff test-lowest
 .PHONY: bench-learning bench-loops bench-whole-run bench-training-time bench-patched bench-starts
+.PHONY: bench-ranks bench-rank-failures
 
 # Makes one, unless it is there already with the same Python.
 define environment
@@ -128,6 +129,12 @@ bench-whole-run: install
 
 bench-starts: install
 	$(BIN)/python benchmarks/starts.py $(ARGS)
+
+bench-ranks: install
+	$(BIN)/python benchmarks/ranks/run.py $(ARGS)
+
+bench-rank-failures: install
+	PYTHONPATH=tests $(BIN)/python benchmarks/ranks/failures.py
 
 bench-patched: install
 	$(BIN)/python benchmarks/patched/run.py $(ARGS)
