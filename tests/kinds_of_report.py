@@ -3,6 +3,7 @@
 import functools
 
 from batchfit import Report, Spec
+from batchfit._records.ranks import Rank
 from made_reports import made_report
 from stand_in_training import StandInTraining, race
 
@@ -15,6 +16,16 @@ def script_report(name=None):
     command = "python train.py --data a/folder/with/a/rather/long/name --batch-size 256"
     report = made_report(name, model="script:train.py", dtype="as-is", command=command)
     return report._replace(trials=[trial._replace(dtype="as-is") for trial in report.trials])
+
+
+def ranks_report(name=None):
+    ranks = [
+        Rank(device=f"cuda:{n}", samples_per_second=500, peak_memory_bytes=2**30, is_slowest=n == 1)
+        for n in range(2)
+    ]
+    keys = {"ranks": ranks, "setting_counts": "one_rank", "dtype": "as-is"}
+    report = made_report(name, model="script:ranks.py", **keys)
+    return _with_keys(report, **{"model.launcher": "torchrun --nproc-per-node 2"})
 
 
 def options_report(name=None):

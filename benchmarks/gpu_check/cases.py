@@ -99,6 +99,20 @@ def training_test(check: Check) -> None:
     require_figures(report, "same_result", "run_seconds")
 
 
+@case(55)
+def two_ranks(check: Check) -> None:
+    if check.on_gpu:
+        count = "import torch; print(torch.cuda.device_count())"
+        if int(check.python("-c", count)) < 2 + int(check.device["id"].partition(":")[2] or 0):
+            raise Skipped("it needs two NVIDIA or AMD GPUs")
+    spec = _script(check, "two_ranks.py", check.sized(64, 8), objective="throughput")
+    spec["model"] |= {"launcher": "torchrun --nproc-per-node 2", "settings": {"workers": "as-is"}}
+    best = check.tune(spec | {"dtypes": ["as-is"]})["recommendation"]
+    devices = {rank["device"] for rank in best["ranks"] if rank["peak_memory_bytes"]}
+    require((len(best["ranks"]), len(devices)) == (2, check.sized(2, 1)), f"ranks: {best['ranks']}")
+    require("end" in best["memory_covers"], "the ranks did not reach the run's end together")
+
+
 @case(35)
 def keras_script(check: Check) -> None:
     if not find_spec("tensorflow"):

@@ -26,7 +26,7 @@ class Failed(Exception):
 
 
 class Skipped(Exception):
-    """Ends a case that this machine lacks a package for."""
+    """Ends a case that this machine lacks a package or a GPU for."""
 
 
 def require(condition: object, problem: str) -> None:

@@ -162,7 +162,7 @@ def _memory_and_doubts(best: Recommendation | None, output: Format) -> tuple[obj
     rate = f"learning rate {best.learning_rate:g}" if best.learning_rate else ""
     fed = best.loader and best.loader.samples_per_second
     end_to_end = f"{format_rate(fed)} end to end" if fed else ""
-    return memory, ", ".join(filter(None, (rate, end_to_end, *doubts)))
+    return memory, ", ".join(filter(None, (rate, _ranks(best).lstrip(", "), end_to_end, *doubts)))
 
 
 def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, ...]:
@@ -170,6 +170,10 @@ def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, 
     if best and best.verdict != "inconclusive":
         return best.batch_size, best.dtype, best.samples_per_second
     return "inconclusive" if best and output != Format.csv else None, None, None
+
+
+def _ranks(best: Recommendation) -> str:
+    return f", {len(best.ranks)} ranks" if len(best.ranks) > 1 else ""
 
 
 def _doubt(best: Recommendation) -> str:
@@ -201,6 +205,7 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_j
                     row.rank_by_throughput,
                     row.result.device_name
                     + (" (GPU)" if row.result.device in ("mps", "metal") else "")
+                    + _ranks(row.result)
                     + _doubt(row.result),
                     row.result.batch_size,
                     row.result.dtype

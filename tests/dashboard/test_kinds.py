@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from batchfit import Spec
 from batchfit_probe.options import OPTIONS
 from browsing import audit, button, on_screen, visit
-from kinds_of_report import KINDS, race_report
+from kinds_of_report import KINDS, race_report, ranks_report
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("dashboard")]
 _CUT_OFF = """inputs => inputs.filter(input => {
@@ -32,6 +32,16 @@ def jobs(service):
 
 def _row(page, kind):
     return page.locator("tbody tr", has_text=f"kind {kind}")
+
+
+def test_ranks_show_on_the_job_page_and_in_the_lists(page, service):
+    job = service.client.publish(ranks_report("two processes"))
+    visit(page, service, f"jobs/{job.id}")
+    for words in ("Slowest rank", "one rank's batch", "256 x 2 ranks", "on cuda:1"):
+        expect(page.locator("main")).to_contain_text(words)
+    for path in ("recommendations?search=two", f"compare?job={job.id}"):
+        page.goto(f"{service.url}/#/{path}")
+        expect(page.locator("tbody tr", has_text="two processes")).to_contain_text("2 ranks")
 
 
 def test_lists_and_the_comparison_show_what_each_kind_answers(page, service, jobs):

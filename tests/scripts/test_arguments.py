@@ -1,5 +1,6 @@
 """Flags, placeholders and the descriptor of a script, without running one."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -121,8 +122,15 @@ def test_a_scripts_own_templates_reach_it(tmp_path, word, passed):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"model": "script:torchrun train.py"}, "name the training script itself"),
-        ({"model": "script:-m torch.distributed.run"}, "name the training script itself"),
+        ({"model": "script:torchrun train.py"}, "in model.launcher"),
+        ({"model": "script:-m torch.distributed.run"}, "in model.launcher"),
+        ({"model.launcher": "torchrun --nnodes 2"}, "processes of one machine"),
+        ({"model.launcher": "accelerate launch --num_machines=2"}, "processes of one machine"),
+        ({"model.launcher": "deepspeed"}, "with FSDP in place of stage 3"),
+        ({"model.launcher": "accelerate launch --use_deepspeed"}, "with FSDP in place of stage 3"),
+        ({"model.launcher": "mpirun -n 2"}, "start the script with torchrun"),
+        ({"model.launcher": "torchrun train.py"}, "put that in model.source"),
+        ({"model.launcher": "torchrun", "objective": "learning"}, "a race trains in one process"),
         ({"model": "script:train.py --lr 1"}, "put its arguments in argv"),
         ({"model.argv": "--bs {batchsize}"}, "did you mean 'batch_size'"),
         ({"model.argv": "data.bs={Batch-Size}"}, "write {Batch-Size!}"),
@@ -144,7 +152,9 @@ def test_keys_that_a_script_cannot_take_are_refused(keys, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("torchrun --nproc_per_node 2 train.py", "name the training script itself"),
+        ("torchrun --nproc_per_node 2 train.py", "`batchfit tune -- torchrun --nproc_per_node 2"),
+        ("-- torchrun --nproc_per_node 2", "names no script"),
+        ("a.py -- torchrun a.py", "name the script once"),
         ("train.py --data data/", "go after --"),
         ("train.py -- --tag caf\udce9", r"'caf\\xe9' holds a byte that is not UTF-8"),
         ("caf\udce9.py", "not UTF-8"),
@@ -168,6 +178,9 @@ def test_the_command_line_explains_a_line_that_it_cannot_take(line, words):
         ("python a.py", "a.py", ""),
         ("a.py -- " + shlex.join(_AWKWARD), "a.py", shlex.join(_AWKWARD)),
         ("--time 1m -- python3 a.py --help", "a.py", "--help"),
+        ("--time 1m -- torchrun --nproc-per-node=2 a.py -m b.py", "a.py", "-m b.py"),
+        ("-- accelerate launch --config_file f.yaml -m a.b x.yaml", "-m a.b", "x.yaml"),
+        ("--html r.json -- python -m torch.distributed.run --standalone a.py", "a.py", ""),
     ],
 )
 def test_the_command_line_hands_over_the_scripts_words_as_typed(monkeypatch, line, source, argv):
@@ -182,6 +195,8 @@ def test_the_command_line_hands_over_the_scripts_words_as_typed(monkeypatch, lin
         app(["tune", *shlex.split(line)])
     (model,) = caught.value.args
     assert (model.source, model.argv) == (f"script:{source}", shlex.split(argv))
+    launcher = line.partition("-- ")[2].partition(f" {source}")[0]
+    assert model.launcher == (launcher.split() if re.search("torch|accel", launcher) else [])
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_job_follows_the_mask_only_within_what_it_was_given(
 
 def test_a_script_that_would_take_every_gpu_is_not_tuned_as_one_unasked(on_gpu, monkeypatch):
     two = [Gpus("cuda", ["Stand-in"] * 2)]
-    monkeypatch.setattr("batchfit._process.benches.script_gpus.gpus_on_machine", lambda: two)
+    monkeypatch.setattr("batchfit._process.gpus.gpus_on_machine", lambda: two)
     project = on_gpu(loop(start="model = torch.nn.DataParallel(model); train()"))
     assert "2 GPUs through DataParallel" in failure_of(project).message
     with project.bench("", device="cuda:0") as bench:

@@ -138,8 +138,7 @@ def test_placeholders_keep_the_effective_batch_and_try_dtypes(project_of):
         ("--habit ignoring -b 12", 32, 1, "flag_ignored", "--batch-size changes nothing"),
         ("--test-batch-size {batch_size}", 32, 1, "flag_ignored", "--test-batch-size changes"),
         ("--accumulate {accumulation_steps}", 8, 4, "flag_ignored", "--accumulate is 4"),
-        ("--habit distributed", 8, 1, "launcher", "RANK=0"),
-        ("--habit spawning", 8, 1, "launcher", "torch.multiprocessing"),
+        ("--habit distributed", 8, 1, "launcher", "batchfit tune -- torchrun"),
     ],
 )
 def test_no_figure_is_given_for_what_the_script_did_not_do(

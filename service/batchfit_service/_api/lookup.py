@@ -11,6 +11,7 @@ from pathlib import Path
 from batchfit import Spec
 from batchfit._analysis.prices import merit, price_of, repriced
 from batchfit._descriptor.frameworks import framework_for
+from batchfit._descriptor.processes import EVERY_GPU, gpus_wanted
 from batchfit._process.devices import requested_devices
 from batchfit._records.environment import Device
 from batchfit._records.fingerprint import question, question_key
@@ -147,12 +148,23 @@ class Lookup:
             )
             yield Reason(code="busy", message=message)
         yield from budget_failures(answer, spec, _free_memory(device, answer))
+        yield from self._other_ranks(answer, device)
         yield from self._source_changes(candidate, device)
         if not sources or not candidate.device:
             yield Reason(code="unrecorded", message="Its report does not say what was measured.")
             return
         changes = validity.device_changes(candidate.device, device)
         yield from (reason for reason in changes if reason.code == "threads")
+
+    def _other_ranks(self, answer: StoredRecommendation, device: Device) -> Iterator[Reason]:
+        """A script may start as many ranks as its machine has GPUs."""
+        if device.shares_host_memory or answer.estimated or gpus_wanted(self.spec) != EVERY_GPU:
+            return
+        devices = self.service.executor.devices(device.framework, self.spec.interpreter, False)
+        count = sum((other.node, other.name) == (device.node, device.name) for other in devices)
+        if count != answer._devices:
+            message = f"It was measured on {answer._devices} GPU(s), and this machine has {count}."
+            yield Reason(code="ranks_differ", message=message)
 
     def _source_changes(self, candidate: StoredAnswer, device: Device) -> list[Reason]:
         """Found once for all the results that rest on the same files and packages."""
@@ -181,7 +193,9 @@ def _difference(key: str, then: object, now: object) -> Reason:
 def _free_memory(device: Device, answer: StoredRecommendation) -> int:
     """A GPU's figure is from when it was listed, and a job may have been filling it then."""
     free = device.free_memory_bytes or 0
-    return free if device.shares_host_memory else max(free, answer.memory_budget_bytes)
+    if device.shares_host_memory:
+        return free // (len(answer.ranks) or 1)
+    return max(free, answer.memory_budget_bytes)
 
 
 def budget_failures(answer: StoredRecommendation, spec: Spec, free: int) -> Iterator[Reason]:

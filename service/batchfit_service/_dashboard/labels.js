@@ -5,7 +5,8 @@ import { figure } from "./format.js";
 
 export const times = (ratio) => (ratio == null ? null : `${ratio.toFixed(2)}x`);
 // A Mac's CPU and GPU have one name.
-export const deviceOf = (best) => best.device_name + (["mps", "metal"].includes(best.device) ? " (GPU)" : "");
+const ranksOf = (best) => (best.ranks?.length > 1 ? `, ${best.ranks.length} ranks` : "");
+export const deviceOf = (best) => best.device_name + (["mps", "metal"].includes(best.device) ? " (GPU)" : "") + ranksOf(best);
 export const placeOf = (best) => deviceOf(best) + (best.runtime === "native" ? "" : ` with ${best.runtime}`);
 export const jobLink = (id, title) => h("a", { href: `#${jobPath(id)}` }, title);
 

@@ -8,11 +8,12 @@ import { allJobs, empty, heading, keepDrawn } from "./states.js";
 
 const MOST = 200;
 const commitOf = (best) => best.git_commit && best.git_commit.slice(0, 10) + (best.git_dirty ? " with changes" : "");
+const hasSoundRate = (best) => isSound(best) && best.samples_per_second;
 
 function commits(label, results) {
   function change(best) {
-    const earlier = results.slice(results.indexOf(best) + 1).find(isSound);
-    if (!earlier || !isSound(best)) return null;
+    const earlier = results.slice(results.indexOf(best) + 1).find(hasSoundRate);
+    if (!earlier || !hasSoundRate(best)) return null;
     return (best.samples_per_second / earlier.samples_per_second - 1).toLocaleString("en-US", { style: "percent", signDisplay: "exceptZero" });
   }
   return card(label, table(label, [

@@ -18,7 +18,9 @@ class Model(lightning.LightningModule):
         return torch.nn.functional.cross_entropy(self.layer(batch[0]), batch[1])
 
     def validation_step(self, batch, _):
-        self.log("hits", (self.layer(batch[0]).argmax(1) == batch[1]).float().mean(), sync_dist=True)
+        self.log(
+            "hits", (self.layer(batch[0]).argmax(1) == batch[1]).float().mean(), sync_dist=True
+        )
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.002)
@@ -33,6 +35,10 @@ if __name__ == "__main__":
     rows = torch.randn(4096, 16)
     data = TensorDataset(rows, (rows[:, 0] > 0).long())
     trainer = lightning.Trainer(
-        accelerator="cpu", devices=2, strategy=args.strategy, max_epochs=3, enable_progress_bar=False
+        accelerator="cpu",
+        devices=2,
+        strategy=args.strategy,
+        max_epochs=3,
+        enable_progress_bar=False,
     )
     trainer.fit(Model(), DataLoader(data, args.batch_size), DataLoader(data, 256))

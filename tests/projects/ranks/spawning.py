@@ -5,7 +5,6 @@ import sys
 
 import torch.distributed as dist
 import torch.multiprocessing as mp
-
 from ddp import parser, train
 
 

@@ -270,8 +270,4 @@ def distributed():
     print(os.environ["LOCAL_RANK"])
 
 
-def spawning():
-    torch.multiprocessing.spawn(print, nprocs=2)
-
-
 sys.exit(globals()[args.habit]())

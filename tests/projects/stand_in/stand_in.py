@@ -34,13 +34,13 @@ class Card(Cpu):
 
     @classmethod
     def count(cls):
-        return int(bool(os.environ.get("STAND_IN_CARD")))
+        return int(os.environ.get("STAND_IN_CARDS", 1)) if os.environ.get("STAND_IN_CARD") else 0
 
     @classmethod
     def describe(cls, index):
         name, size = os.environ["STAND_IN_CARD"], 16384 * MIB
         return extension.DeviceInfo(
-            "cuda:0", "cuda", name, size, size, {"fp32": "native"}, uuid="1"
+            f"cuda:{index}", "cuda", name, size, size, {"fp32": "native"}, uuid="1"
         )
 
     def peak_bytes(self):

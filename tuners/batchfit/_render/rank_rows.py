@@ -21,7 +21,9 @@ def answer_facts(best: Recommendation, world_size: int) -> Iterator[Fact]:
     yield Fact("Effective batch", str(total * best.accumulation_steps), parts, in_summary=True)
     for number, rank in enumerate(best.ranks):
         if rank.is_slowest:
-            late = shown(1000 * (rank.behind_seconds or 0) or None, as_milliseconds, "{} behind in each pass")
+            late = shown(
+                1000 * (rank.behind_seconds or 0) or None, as_milliseconds, "{} behind in each pass"
+            )
             yield Fact("Slowest rank", str(number), late, in_summary=True)
 
 
