@@ -24,7 +24,10 @@ from typing import NamedTuple
 
 # Each kind's words, and the paths that are its own without having one of them.
 KINDS = {
-    "script": (r"script", r"scripts|/loops/|/benches/loop|loop_session|/rewrites/|/settings/"),
+    "script": (
+        r"script",
+        r"scripts|/loops/|/ranks/|/benches/loop|loop_session|/rewrites/|/settings/",
+    ),
     "generation": (r"generat(e|es|ion|ing)|spent_seconds|shortcut", None),
     "learning": (r"learn(s|ing)(?!_rate)|races?", r"learning|racing"),
     "options": (r"options?|compil(es|ing|e_log)|saves_memory", r"switched|option_tests"),

@@ -25,6 +25,7 @@ _JOBS = {
 _VALUES = {
     "model.settings": {"batch_size": "a.py:N"},
     "model.argv": ["-x"],
+    "model.launcher": ["torchrun"],
     "model.args": {"n": 1},
     "model.generation": {"num_beams": 2},
     "model.full_calls": True,

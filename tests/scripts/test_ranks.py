@@ -131,7 +131,7 @@ def test_a_larger_batch_is_tested_on_all_ranks(project):
         bench.varies_rate = True
         bench.load()
         test = TrainingTest(start_samples=32, planned_samples=3200)
-        first, second = (list(bench.test_training(POINT, None, test))[-1] for _ in range(2))
+        first, second = (list(bench.test_training(POINT, 0.1, test))[-1] for _ in range(2))
     assert first.points[-1].loss < 0.9 * first.start_loss
     assert first.points == second.points
 

@@ -133,3 +133,31 @@ def test_the_default_answer_trains_as_good_a_model_on_the_same_samples():
     command = [sys.executable, *shlex.split(best.command.rpartition("&&")[2])[1:]]
     samples, accuracy = map(float, subprocess.check_output(command, cwd=root).split())
     assert (samples, accuracy > 0.96) == (pytest.approx(48_000, rel=0.01), True)
+
+
+@pytest.mark.parametrize(
+    ("interval", "ending", "is_fixed"),
+    [("200", "", True), ("SAVE_EVERY", "", False), ("200", "torch.save(model, 'last.pt')", False)],
+)
+def test_an_interval_that_the_last_checkpoint_needs_must_follow(
+    written, interval, ending, is_fixed
+):
+    project = written(f"""
+        import torch
+        BATCH_SIZE, MAX_STEPS, SAVE_EVERY = 4, 600, {200 if "SAVE" in interval else 0}
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for step in range(1, MAX_STEPS + 1):
+            model(torch.randn(BATCH_SIZE, 4)).square().mean().backward()
+            optimizer.step()
+            if step % 100 == 0:
+                print(step)
+            if step % {interval} == 0:
+                torch.save(model, "last.pt")
+        {ending}
+    """)
+    with project.bench("") as bench:
+        bench.load()
+        runs = [bench.run_to_end(Point(n, "as-is"), 1, None, 60).whole_run for n in (4, 16)]
+    constant = runs[0].step_limits.items() & runs[1].step_limits.items()
+    assert constant == ({("train.py:10", 200)} if is_fixed else set())

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from batchfit import Spec
-from batchfit._descriptor.processes import EVERY_GPU, gpus_wanted
+from batchfit._descriptor.script_processes import EVERY_GPU, gpus_wanted
 from batchfit._process.clock import JobClock
 from batchfit._process.device_lock import DeviceLock
 from batchfit._process.pinning import probe_environment
@@ -79,4 +79,5 @@ def test_the_queue_keeps_gpus_for_the_job_that_needs_them_all(tmp_path):
         assert (both.reload().status, last.reload().status) == ("queued", "queued")
         first.cancel()
         last.wait(120)
-        assert both.reload().finished_at <= last.reload().started_at
+        records = [service.http.get(f"/api/v1/jobs/{job.id}").json() for job in (both, last)]
+        assert records[0]["finished_at"] <= records[1]["started_at"]

@@ -11,7 +11,7 @@ from pathlib import Path
 from batchfit import Spec
 from batchfit._analysis.prices import merit, price_of, repriced
 from batchfit._descriptor.frameworks import framework_for
-from batchfit._descriptor.processes import EVERY_GPU, gpus_wanted
+from batchfit._descriptor.script_processes import EVERY_GPU, gpus_wanted
 from batchfit._process.devices import requested_devices
 from batchfit._records.environment import Device
 from batchfit._records.fingerprint import question, question_key

@@ -13,7 +13,7 @@ from batchfit._descriptor.bounds import MAX_BYTES
 from batchfit._descriptor.documents import parse_document
 from batchfit._descriptor.frameworks import framework_for
 from batchfit._descriptor.names import suggest
-from batchfit._descriptor.processes import gpus_wanted
+from batchfit._descriptor.script_processes import gpus_wanted
 from batchfit._errors import JobError
 from batchfit._process.device_lock import SHARING_THE_HOST
 from batchfit._process.devices import requested_devices

@@ -38,7 +38,7 @@ def with_ranks(best: Recommendation, history: History) -> Recommendation:
     ]
     behind = [fmean(own) if own else None for own in lags]
     slowest = max(range(len(each)), key=lambda rank: behind[rank] or 0)
-    if behind[0] is None and min(samples) < _SAME_RATE * max(samples):
+    if min(samples) < _SAME_RATE * max(samples):
         slowest = samples.index(min(samples))
     ranks = [
         Rank(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from batchfit._descriptor.frameworks import framework_for, slow_imports
-from batchfit._descriptor.processes import gpus_wanted
+from batchfit._descriptor.script_processes import gpus_wanted
 from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process import devices

@@ -100,6 +100,7 @@ class Hooks:
         condition = is_whole and self._condition((site, 0), number, period, int(remainder))
         if condition and number % period == remainder:
             self._state.ledger.done[condition] += 1
+            self._state.due_interval = condition if condition.is_rare else self._state.due_interval
             self._note_work(condition)
         return _OPERATORS[name](count % period, remainder)
 

@@ -89,6 +89,7 @@ class Loop:
         self._history.plain = self._iterations.plain()
         if not self._has_steps:
             return
+        self._state.due_interval = None
         self._note_counts()
         if self._is_outer:
             self._make_up_for_early_stop()

@@ -62,5 +62,7 @@ class RunSummary:
     batches_run: int
     # Those that each optimizer began with.
     rates: list[float]
+    # The line of the interval that its last checkpoint depends on, if one does.
+    last_saved_at: str | None = None
     # Each rank's own peak, where there are several.
     rank_peaks: list[int] = field(default_factory=list)

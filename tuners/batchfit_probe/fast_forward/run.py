@@ -119,6 +119,7 @@ class FastForward:
             self._at_last_update = self._at_last_update[0] + 1, state.passes
         elif isinstance(event, events.Saved):
             ledger.has_other_work = True
+            state.saving_interval = state.due_interval
             self._covers.add("saving")
 
     def summary(self, counting: Counting, obstacle: str | None) -> RunSummary:
@@ -128,7 +129,7 @@ class FastForward:
         ledger.settle()
         is_known = not obstacle and not state.is_endless
         samples, step_factor = ledger.totals(self._samples_per_pass(counting))
-        peak = self._watcher.peak_bytes()
+        peak, saving = self._watcher.peak_bytes(), state.saving_interval
         covers = self._covers | self._watcher.covers
         if not obstacle:
             covers |= {"end"} if state.has_stopped_early else {"all_epochs", "end"}
@@ -148,6 +149,7 @@ class FastForward:
             peaks_in_validation=self._peaks_in_validation,
             batches_run=state.passes,
             rates=self._watcher.first_rates[:_MOST_RATES],
+            last_saved_at=state.sites[saving.site].where if saving else None,
         )
 
     def _all_updates(self) -> float:
@@ -193,6 +195,7 @@ class FastForward:
     def _note_pass(self) -> None:
         self._state.activity += 1
         self._state.passes += 1
+        self._state.due_interval = None
         self._covers.add("training" if self._watcher.trains else "inference")
         with self._watcher.clock.stopped():
             self._note_peak(in_validation=False)

@@ -56,6 +56,10 @@ class RunState:
     # `passes` when each count first reached its target, which explains a loop that is then left.
     reached: dict[Condition, int] = field(default_factory=dict)
 
+    # The interval that has come round since the last step, and the one that the last save was in.
+    due_interval: Condition | None = None
+    saving_interval: Condition | None = None
+
     is_endless: bool = False
     has_stopped_early: bool = False
     has_shortened_evaluation: bool = False

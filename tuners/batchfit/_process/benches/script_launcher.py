@@ -7,12 +7,12 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from batchfit._descriptor.names import SETTINGS
-from batchfit._descriptor.processes import is_sharded
+from batchfit._descriptor.script_processes import is_sharded
 from batchfit._descriptor.scripts import unescaped
 from batchfit._process.settings import arguments, finding, step_counts
 from batchfit._process.settings.base import (
@@ -166,8 +166,10 @@ class ScriptLauncher:
             if value != place.value and (self.is_placeholder(name) or not _is_off(value))
         ]
 
-    def find_counts(self, seen: Sequence[StepCount]) -> step_counts.StepSettings:
-        return step_counts.find(self._other_places(), seen)
+    def find_counts(
+        self, seen: Sequence[StepCount], saving: Collection[str | None]
+    ) -> step_counts.StepSettings:
+        return step_counts.find(self._other_places(), seen, saving)
 
     def follow_counts(self, units: Mapping[str, CountUnit], size: int, accumulation: int) -> None:
         """From now on, these settings follow the batch. Their own values are for this one."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from batchfit._descriptor.kinds.learning import ONE_PROCESS
-from batchfit._descriptor.processes import settings_file
+from batchfit._descriptor.script_processes import settings_file
 from batchfit._descriptor.spec import Spec
 from batchfit._process.watchdog import Watchdog
 from batchfit._records.trial import Trial

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from batchfit._descriptor.processes import may_spawn
+from batchfit._descriptor.script_processes import may_spawn
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_proofs import ScriptProofs

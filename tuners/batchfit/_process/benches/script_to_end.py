@@ -34,6 +34,7 @@ class ScriptToEnd:
     ) -> None:
         self._bench, self._script, self._runs, self._survey = bench, script, runs, survey
         self._knows_counts = False
+        self._own_limits: dict[str, int] = {}
         self._exit_seconds = 0.0
         # Whether the user's own setting has reached the end.
         self._has_ended = False
@@ -86,7 +87,8 @@ class ScriptToEnd:
     def _with_counts(self, found: WholeRun, summary: RunSummary) -> WholeRun:
         if found.bound == "environment_steps" or not self._script.trains:
             return found
-        flags = self._script.find_counts(summary.counts)
+        # A run with fewer steps may never get to the interval at which the user's own saves.
+        flags = self._script.find_counts(summary.counts, {summary.last_saved_at, *self._own_limits})
         if flags.total and found.bound not in ("epochs", "unknown"):
             found = found._replace(bound="steps_per_epoch" if "epoch" in flags.total else "updates")
         # The flags' values are those of the user's own setting, so only the first run shows them.
@@ -94,6 +96,6 @@ class ScriptToEnd:
         return found._replace(counts=units, step_limits=flags.limits)
 
     def _follow_counts(self, first: WholeRun) -> None:
-        self._knows_counts, own = True, self._survey.own
+        self._knows_counts, self._own_limits, own = True, first.step_limits, self._survey.own
         if size := self._bench.job["baseline"]["batch_size"] or own.size:
             self._script.follow_counts(first.counts, size, own.accumulation)

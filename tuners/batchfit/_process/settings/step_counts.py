@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 from batchfit._process.settings.base import Setting
@@ -24,10 +24,13 @@ class StepSettings(NamedTuple):
     limits: dict[str, int]
 
 
-def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
+def find(
+    places: Sequence[Setting], seen: Sequence[StepCount], saving: Collection[str | None] = ()
+) -> StepSettings:
     """A place counts steps if the program compared its steps with that value, and its name agrees.
     A schedule often uses its value in arithmetic alone, so there a clear name is enough.
-    Where nothing tells which of two definitions of that name is used, both follow."""
+    Where nothing tells which of two definitions of that name is used, both follow.
+    `saving` are the lines of intervals that decide which weights the run leaves behind."""
     units: dict[str, CountUnit] = {}
     explained: set[StepCount] = set()
     total = None
@@ -52,7 +55,7 @@ def find(places: Sequence[Setting], seen: Sequence[StepCount]) -> StepSettings:
         ranks[name] = rank
         explained.update(matches)
         units[place.reference] = cast(CountUnit, matches[0].unit if matches else "updates")
-    late = (count for count in seen if count.role == "at" and count.value > FEW_UPDATES)
+    late = (c for c in seen if (c.role == "at" or c.where in saving) and c.value > FEW_UPDATES)
     limits = {count.where: count.value for count in late if count.where and count not in explained}
     return StepSettings(units, total, limits)
 
