@@ -1,4 +1,5 @@
-"""What programs are written against. A line of public_surface.txt may be added, never removed.
+"""What programs are written against. A line of public_surface.txt may be added. It is removed only
+with an upgrade step in CHANGELOG.md.
 
 A line with ` only ` lists the most that may be needed or given; it holds while that list shrinks.
 Run this file as a script to add what is new.

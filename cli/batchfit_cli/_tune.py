@@ -84,7 +84,6 @@ def tune(
       batchfit tune train.py -- --data data/ --epochs 90
       batchfit tune -- torchrun --nproc-per-node 4 train.py --data data/
       batchfit tune torchvision:resnet18 --input 3x64x64 --memory 4GiB
-      batchfit tune job.yaml --mode infer --latency-ms 50
 
     Flags override the descriptor; a script's own go after --. If its batch size is not found, mark
     the place there, as in 'data.batch={batch_size}'. No file is edited: `batchfit apply` does that.
