@@ -11,6 +11,9 @@ from support import REPOSITORY, need
 _PLUGINS = str(REPOSITORY / "tests/projects/stand_in")
 sys.path.append(_PLUGINS)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), _PLUGINS)))
+# Tests run side by side, and spinning thread pools would starve each other. Libraries read these as
+# they are imported, which happens while the tests are collected.
+os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
 
 import quick_jobs  # noqa: E402  (it reads the list of plugins)
 
@@ -21,8 +24,6 @@ def _own_environment(tmp_path_factory):
         os.environ.pop(name, None)
     os.environ["BATCHFIT_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ["BATCHFIT_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
-    # Tests run side by side, and spinning thread pools would starve each other.
-    os.environ["OMP_NUM_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
     yield
     quick_jobs.close_forkers()
 

@@ -19,7 +19,8 @@ class Cluster:
     def add_node(self, card="", **options):
         """`card` names the stand-in GPU that the node has."""
         resources = {"num_cpus": 1, "num_gpus": int(bool(card)), "object_store_memory": 2**27}
-        with mock.patch.dict(os.environ, STAND_IN_CARD=card):
+        path = f"{Path(__file__).with_name('few_frameworks')}{os.pathsep}{os.environ['PYTHONPATH']}"
+        with mock.patch.dict(os.environ, STAND_IN_CARD=card, PYTHONPATH=path):
             return self.ray.add_node(node_ip_address="127.0.0.1", **resources | options)
 
 

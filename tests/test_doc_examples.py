@@ -31,7 +31,7 @@ _SHELL = """
 set -e
 batchfit() {
   case $1 in
-    tune) case $2 in *.py) dtypes= ;; *) dtypes="--dtypes fp32" ;; esac
+    tune) case $2 in *.py) dtypes="--dtypes as-is" ;; *) dtypes="--dtypes fp32" ;; esac
       case $3 in --batch-size) less= ;; *) less="--max-batch-size 2" ;; esac
       case $2 in hf:*) less+=" --set model.args.num_hidden_layers=1" ;; esac
       python "$REPOSITORY/tests/quick_jobs.py" tune "$2" $less $dtypes "${@:3}" ;;

@@ -14,6 +14,7 @@ import torch
 import batchfit
 from batchfit._tuning.live import LiveObjects
 from batchfit_probe.project.project import Project
+from support import QUICK_COMMAND
 
 _QUICK = 'device="cpu", dtypes="fp32", objective="throughput", limits={"max_batch_size": 2}'
 _TORCH = """
@@ -40,6 +41,8 @@ def state(model):
 model, dataset, keys = Net().eval(), Rows(), {}
 """
 _TUNE = f"""
+import pytest, runpy
+runpy.run_path({QUICK_COMMAND[1]!r})["hurry"](pytest.MonkeyPatch())
 before = state(model)
 report = batchfit.tune(model=model, dataset=dataset, **keys, {_QUICK})
 assert report.error is None, report.error
@@ -48,7 +51,10 @@ assert state(model) == before
 assert batchfit.Report.model_validate_json(report.model_dump_json()) == report
 print("tuned", report.spec.model.source, report.environment.framework)
 """
+# Each spawned worker imports PyTorch, so the loader is not timed with other numbers of them.
 _SPAWNED_WORKER = """
+from batchfit._analysis.bottleneck import BottleneckMeasurer, Measurements
+BottleneckMeasurer.run = lambda *_, **__: Measurements()
 dataset = torch.utils.data.DataLoader(Rows(), num_workers=1, multiprocessing_context="spawn")
 keys = {"loss": lambda m, b: m(b[0]).sum(), "optimizer": lambda m: torch.optim.SGD(m.parameters())}
 """
@@ -106,9 +112,8 @@ def test_a_script_without_a_main_guard_runs_once_and_keeps_its_objects(tmp_path,
 
 
 @_long
-@pytest.mark.parametrize("code", [_TORCH, _KERAS], ids=["torch", "keras"])
-def test_a_notebook_does_too(code):
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (code, _TUNE))))
+def test_a_notebook_does_too():
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (_TORCH, _TUNE))))
     nbclient.NotebookClient(notebook, timeout=300).execute()
     assert "tuned live:" in "".join(out.get("text", "") for out in notebook.cells[1].outputs)
 

@@ -44,7 +44,7 @@ def test_the_printed_command_runs_and_the_report_resumes(tmp_path):
 
 def test_secrets_reach_the_script_and_the_callers_command_but_no_file(tmp_path, monkeypatch):
     monkeypatch.setenv("BATCHFIT_HOME", str(tmp_path / "home"))
-    spec, trials = script_job(root := tmp_path / "project"), []
+    spec, trials = script_job(root := tmp_path / "project", dtypes="as-is"), []
     report = batchfit.tune(spec, on_trial=trials.append)
     subprocess.run(report.recommendation.command, shell=True, check=True, capture_output=True)
     (file := tmp_path / "report.json").write_text(report.model_dump_json())
@@ -75,9 +75,8 @@ def test_a_baseline_that_does_not_fit_gives_way_to_one_that_does(root):
 
 def test_the_memory_budget_binds(root):
     limits = {"memory": resting_memory() + 640 * MIB, "multiple_of": 8}
-    report = batchfit.tune(
-        "habits.py", argv="--habit hungry -b 32", root=root, objective="largest", limits=limits
-    )
+    keys = {"root": root, "objective": "largest", "dtypes": "as-is", "limits": limits}
+    report = batchfit.tune("habits.py", argv="--habit hungry -b 32", **keys)
     best = report.recommendation
     assert (report.trials[0].batch_size, report.trials[0].status) == (32, "over_budget")
     assert (best.batch_size in (8, 16), best.confirmed) == (True, True)

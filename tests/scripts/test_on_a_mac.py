@@ -41,7 +41,7 @@ def test_a_constant_is_patched_and_spawned_workers_change_no_file(tmp_path):
     )
     for name in ("cache.txt", "model.pt"):
         (tmp_path / name).write_text("the user's own")
-    before, flags = state_of(tmp_path), "--objective throughput --dtypes as-is --multiple-of 4"
+    before, flags = state_of(tmp_path), "--objective largest --dtypes as-is --multiple-of 4"
     command = [sys.executable, REPOSITORY / "tests/quick_jobs.py", "tune", "train.py", "--json"]
     path = f"{REPOSITORY / 'tests/as_a_mac'}{os.pathsep}{os.environ['PYTHONPATH']}"
     done = subprocess.run(

@@ -41,7 +41,7 @@ def project(project_of, monkeypatch):
         ("ddp.py", "--shard", shlex.join(LAUNCHER), 8192),
         ("accelerated.py", "", "accelerate launch --config_file two_processes.yaml", 8192),
         ("trained.py", "--use_cpu --output_dir out", shlex.join(LAUNCHER), 4096),
-        ("lit.py", "", "", 4096),
+        ("lit_ranks.py", "", "", 4096),
         ("spawning.py", "", "", 8192),
     ],
 )

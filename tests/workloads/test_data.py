@@ -19,6 +19,7 @@ def test_memory_is_sized_on_the_worst_batch_and_speed_on_typical_ones(tmp_path):
     report = tune(
         "Sequences", {"log_file": str(log)}, limits, dataset=dataset, objective="throughput"
     )
+    assert report.error is None, report.error
     assert (report.workload.samples_scanned, report.workload.samples_vary_in_size) == (2000, True)
     assert report.recommendation.peak_memory_bytes > resting_memory() + 80 * MIB
     lengths = [int(line.split()[1]) for line in log.read_text().splitlines()]
