@@ -48,7 +48,10 @@ def inject(launcher, kind, rank, step):
     except Failure as failure:
         seconds = time.monotonic() - start
         assert len(seen) == 2
-        psutil.wait_procs(seen, 0.2)
+        # A killed process takes a moment to give its memory back.
+        end = time.monotonic() + 10
+        while any(map(_is_alive, seen)) and time.monotonic() < end:
+            time.sleep(0.02)
         return failure, seconds, [process for process in seen if _is_alive(process)]
     finally:
         session.close()

@@ -13,6 +13,7 @@ from batchfit._process.protection.protection import protecting
 from support import REPOSITORY
 
 SCRIPTS = REPOSITORY / "tests/projects/scripts"
+_MOST_FORKERS = 2
 
 
 class Project:
@@ -27,6 +28,9 @@ class Project:
             Launcher(framework, job, device, None, self._hear, protection)
         )
         self._listener = None
+
+    def end_forker(self):
+        self._launcher.__exit__()
 
     def _hear(self, text):
         self._listener(text)
@@ -74,6 +78,10 @@ def project_of(tmp_path_factory):
         if script not in made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
             made[script] = Project(root, script, framework, source, stack, device)
+        # Each forker holds half a gigabyte, and starts again when it is next needed.
+        made[script] = made.pop(script)
+        for idle in list(made.values())[:-_MOST_FORKERS]:
+            idle.end_forker()
         return made[script]
 
     with contextlib.ExitStack() as stack:

@@ -94,5 +94,5 @@ def test_a_src_project_runs_and_its_loader_workers_are_counted(start_method):
     )
     extra = report.recommendation.peak_memory_bytes - resting_memory()
     # Both caches of 300 MiB, and none of the pages that the workers share.
-    assert 450 * MIB < extra < (800 if start_method == "fork" else 1500) * MIB
+    assert 580 * MIB < extra < (800 if start_method == "fork" else 1500) * MIB
     assert set(report.workload.files) == {f"src/shop/{n}.py" for n in ("__init__", "feed", "net")}

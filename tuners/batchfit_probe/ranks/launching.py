@@ -47,6 +47,8 @@ def start_ranks(leader: Leader, gpus: int | None) -> tuple[list[str], int | None
     launch, argv = leader.order.launch, leader.order.argv
     if not launch.launcher and not launch.pretends_ranks:
         return argv, None
+    if leader.order.framework != "torch":
+        raise refusal("launcher", "only a PyTorch script can have a launcher; leave it out")
     asked = _asked(launch.launcher, gpus) if launch.launcher else _Asked(1, {})
     count, world = asked.processes, launch.world_size
     os.environ.update(asked.variables)

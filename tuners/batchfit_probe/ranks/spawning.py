@@ -68,7 +68,9 @@ class Spawning:
 
     def _start(self, original: Any, process: Any) -> None:
         work = process._target, process._args, process._kwargs
-        if self._is_starting or os.getpid() != self._pid or not _joins([work[0], *work[1]]):
+        # A loader's workers are daemons.
+        is_other = self._is_starting or process.daemon or os.getpid() != self._pid
+        if is_other or not _joins([work[0], *work[1]]):
             original(process)
             return
         if self._made:
