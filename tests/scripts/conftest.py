@@ -14,6 +14,14 @@ from support import REPOSITORY
 
 SCRIPTS = REPOSITORY / "tests/projects/scripts"
 _MOST_FORKERS = 2
+_made = {}
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    if nextitem and nextitem.path.parent != item.path.parent:
+        for project in _made.values():
+            project.end_forker()
 
 
 class Project:
@@ -72,17 +80,15 @@ def written(project_of, tmp_path):
 
 @pytest.fixture(scope="session")
 def project_of(tmp_path_factory):
-    made = {}
-
     def project(script="habits.py", framework="torch", source=SCRIPTS, device="cpu"):
-        if script not in made:
+        if script not in _made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
-            made[script] = Project(root, script, framework, source, stack, device)
+            _made[script] = Project(root, script, framework, source, stack, device)
         # Each forker holds half a gigabyte, and starts again when it is next needed.
-        made[script] = made.pop(script)
-        for idle in list(made.values())[:-_MOST_FORKERS]:
+        _made[script] = _made.pop(script)
+        for idle in list(_made.values())[:-_MOST_FORKERS]:
             idle.end_forker()
-        return made[script]
+        return _made[script]
 
     with contextlib.ExitStack() as stack:
         yield project
