@@ -59,7 +59,6 @@ class RankWatchdog(Watchdog):
                 raise
 
     def read_workers(self, in_passing: bool = False) -> None:
-        self._find_ranks()
         super().read_workers(in_passing)
         for other in () if in_passing else self._others.values():
             other.read_workers()

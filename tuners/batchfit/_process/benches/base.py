@@ -143,11 +143,9 @@ class DeviceBench(ABC):
     def reserved_bytes(self) -> int | None:
         # DistributedDataParallel keeps a second copy of the gradients in its buckets.
         is_shared = self.job["world_size"] > 1 and self.job["mode"] == "train"
-        return (
-            (self.model.trainable_bytes or 0) + self._gathered_bytes
-            if self.model and is_shared
-            else None
-        )
+        if not (self.model and is_shared):
+            return None
+        return (self.model.trainable_bytes or 0) + self._gathered_bytes
 
     def set_cap(self) -> None:
         # Until something has run, only free memory bounds the probe: if nothing fits the budget,
