@@ -49,7 +49,7 @@ install: .venv/installed
 .venv-lowest/installed: pyproject.toml | install
 	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) .venv-lowest
 	$(UV_INSTALL) --resolution lowest-direct --editable ".[hub]"
-	$(UV_INSTALL) pytest pytest-xdist hypothesis
+	$(UV_INSTALL) pytest pytest-timeout pytest-xdist hypothesis
 	touch $@
 
 # Without a GPU, PyTorch's CPU build spares gigabytes of CUDA libraries.
