@@ -18,7 +18,7 @@ PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup
 .PHONY: install demo test test-long test-mac test-ray lint install-check gpu-check need-curves
 .PHONY: bench bench-replay bench-intervals bench-hold bench-overhead bench-fit bench-catalogue
 .PHONY: bench-explaining bench-recovery bench-scale bench-ablation bench-confirm bench-scripts
-.PHONY: bench-card bench-card-scripts bench-options bench-generate bench-diff test-lowest
+.PHONY: bench-card bench-card-scripts bench-options bench-generate bench-check test-lowest
 .PHONY: bench-learning bench-loops bench-whole-run bench-training-time bench-patched bench-starts
 .PHONY: bench-ranks bench-rank-failures
 
@@ -115,7 +115,7 @@ bench-ablation: need-curves install
 bench-confirm: install
 	$(BIN)/python benchmarks/confirming.py
 
-bench-diff: install
+bench-check: install
 	$(BIN)/python benchmarks/regressions.py $(ARGS)
 
 bench-scripts: install

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import psutil
 
@@ -23,18 +20,12 @@ ROUNDS = 21
 COMMAND = str(Path(sys.executable).with_name("batchfit"))
 
 
-def advised_variables(report: dict[str, Any]) -> dict[str, str]:
-    advice = [note["message"] for note in report["advice"] if note["code"] == "steady_heap"]
-    return dict(re.findall(r"(\w+)=(\d+)", " ".join(advice)))
-
-
 def agreement(name: str, size: int) -> float:
     """The median ratio of reported to plain throughput, over runs that alternate."""
     limits, ratios = {"min_batch_size": size, "max_batch_size": size}, []
     for _ in range(ROUNDS):
         report, _ = tune(name, dtypes="fp32", limits=limits)
-        with mock.patch.dict(os.environ, advised_variables(report)):
-            plain, _ = in_new_process("plain.py", "rate", name, size, 2)
+        plain, _ = in_new_process("plain.py", "rate", name, size, 2)
         ratios.append(report["recommendation"]["samples_per_second"] / plain)
     print(f"{name} at {size}:", " ".join(f"{ratio:.2f}" for ratio in ratios), flush=True)
     return statistics.median(ratios)

@@ -65,6 +65,7 @@ def hurry(monkeypatch, policy=BRIEF):
     monkeypatch.setattr("batchfit._tuning.device_run.Question", brief)
     monkeypatch.setattr("batchfit._tuning.opening.Launcher", SharedLauncher)
     monkeypatch.setattr("batchfit._process.benches.script_to_end.SHORT_RUN_SECONDS", 0)
+    monkeypatch.setattr("batchfit._checking.rounds._SHORTEST", 0)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,7 @@
 
 import csv
 import json
-import math
-import platform
-import random
 import socket
-import subprocess
 
 import pytest
 
@@ -17,6 +13,7 @@ from batchfit._process.launcher import Launcher
 from batchfit._reports.files import parse_report, read_report
 from batchfit._reports.validity import shown_apart
 from made_reports import full_report, made_report
+from repositories import git
 from stand_in_bench import GIB, Result, StandInBench, saturating
 from support import run_command, stand_in, watched
 
@@ -67,60 +64,16 @@ def test_noise_raises_no_alarm_and_hides_no_slowdown():
     assert (alarms[0] <= 2, alarms[1] >= 38) == (True, True)
 
 
-def _on_a_host(report, usual_speed, seed):
-    """As if a processor of changing speed had run it, and the rate had followed in part."""
-    draw, trials = random.Random(seed), []
-    for trial in report.trials:
-        speed = usual_speed * math.exp(draw.gauss(0, 0.2))
-        rate = trial.samples_per_second * speed**0.9 * math.exp(draw.gauss(0, 0.02))
-        timings = [timing._replace(host_speed=3e4 * speed) for timing in trial.timings]
-        trials.append(trial._replace(samples_per_second=rate, timings=timings))
-    best = report.recommendation
-    best = best._replace(samples_per_second=best.samples_per_second * usual_speed**0.9)
-    return report._replace(trials=trials, recommendation=best, devices=[best])
+def test_a_fixed_size_runs_on_the_users_own_heap_and_does_not_time_the_processor():
+    job = batchfit.Spec.load({"model": "timm:a", **_FIXED}).model_dump()
+    assert "MALLOC_TRIM_THRESHOLD_" not in Launcher("torch", job, "cpu").environment
+    report = batchfit.tune(stand_in({}, 2), batch_size=2)
+    assert {timing.host_speed for trial in report.trials for timing in trial.timings} == {None}
 
 
-@pytest.mark.parametrize(("longer", "speed"), [(1, 0.6), (1.25, 1.3)])
-def test_the_processors_own_speed_neither_makes_nor_hides_a_regression(longer, speed):
-    before, after = _on_a_host(_measured(), 1, 1), _on_a_host(_measured(longer), speed, 2)
-    found = batchfit.diff(before, after)
-    assert found.changes[0].change == pytest.approx(1 / longer - 1, abs=0.04)
-    assert (found.regressed, "The processor itself" in found.cautions[-1]) == (longer > 1, True)
-    other = after._replace(environment=after.environment._replace(python_version="3.99"))
-    assert batchfit.diff(before, other).regressed == (longer == 1)
-
-
-def test_only_a_job_of_a_fixed_size_times_the_processor():
-    def speeds(**keys):
-        report = batchfit.tune(stand_in({}, 2), **keys)
-        return [timing.host_speed for trial in report.trials for timing in trial.timings]
-
-    assert (all(speeds(batch_size=2)), any(speeds())) == (True, False)
-
-
-def test_only_a_fixed_size_steadies_the_heap_and_the_users_own_setting_stays(monkeypatch):
-    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "4096")
-    jobs = (batchfit.Spec.load({"model": "timm:a", **keys}).model_dump() for keys in (_FIXED, {}))
-    fixed, searched = (Launcher("torch", job, "cpu").environment for job in jobs)
-    assert (fixed["MALLOC_MMAP_THRESHOLD_"], "MALLOC_TRIM_THRESHOLD_" in fixed) == ("4096", True)
-    assert "MALLOC_TRIM_THRESHOLD_" not in searched
-
-
-def test_equal_limits_alone_neither_steady_the_heap_nor_repeat_the_answer():
+def test_equal_limits_alone_are_no_fixed_size():
     spec = batchfit.Spec.load("timm:a", {"limits.min_batch_size": 8, "limits.max_batch_size": 8})
     assert not spec._has_fixed_size()
-    assert "MALLOC_TRIM_THRESHOLD_" not in Launcher("torch", spec.model_dump(), "cpu").environment
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
-def test_the_answer_names_the_heap_settings_that_its_rate_needs(monkeypatch):
-    def advised(**keys):
-        report = batchfit.tune(stand_in({}, 2), device="cpu", **keys)
-        return " ".join(note.message for note in report.advice if note.code == "steady_heap")
-
-    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "4096")
-    assert advised(batch_size=2).startswith("Run with MALLOC_TRIM_THRESHOLD_=1073741824, as")
-    assert not advised()
 
 
 def test_each_figure_has_its_change_and_its_threshold():
@@ -142,20 +95,44 @@ def test_each_figure_has_its_change_and_its_threshold():
     assert alarms == [True, True, False, False]
 
 
-def test_a_change_within_the_noise_passes_and_says_so():
+@pytest.mark.parametrize(("rate", "spread"), [(850, 0.9), (1000, 0.6)])
+def test_an_interval_that_reaches_past_the_threshold_does_not_pass(rate, spread):
     before, after = (
-        made_report(rate=rate, samples_per_second_interval=(0.9 * rate, rate / 0.9))
-        for rate in (1000, 850)
+        made_report(rate=own, samples_per_second_interval=(spread * own, own / spread))
+        for own in (1000, rate)
     )
     found = batchfit.diff(before, after)
-    assert (found.regressed, found.changes[0].finding) == (False, "unclear")
-    assert found.summary.startswith("No proven regression")
+    assert (found.verdict, found.passed, found.regressed) == ("undecided", False, False)
+    assert found.summary.startswith("Could not tell: samples/s")
+    assert found.summary.endswith("with `batchfit check --against REF`.")
 
 
-@pytest.mark.parametrize(("rate", "finding"), [(950, "worse"), (850, "unclear"), (45, "regressed")])
-def test_without_an_interval_only_a_very_large_change_counts(rate, finding):
-    found = batchfit.diff(made_report(rate=1000), made_report(rate=rate))
-    assert (found.changes[0].interval, found.changes[0].finding) == (None, finding)
+@pytest.mark.parametrize(("rate", "status"), [(950, 0), (850, 3), (45, 1)])
+def test_a_single_run_proves_only_a_very_large_change(tmp_path, rate, status):
+    for name, own in (("a.json", 1000), ("b.json", rate)):
+        (tmp_path / name).write_text(made_report(rate=own).model_dump_json())
+    done = run_command("diff", "a.json", "b.json", "--json", cwd=tmp_path)
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["changes"][0]["interval"]) == (status, None)
+    assert (found["passed"], found["regressed"]) == (status == 0, status == 1)
+
+
+@pytest.mark.parametrize("doubt", [{"confirmed": False}, {"verdict": "inconclusive"}])
+def test_an_unconfirmed_side_is_not_judged(doubt):
+    pair = made_report(), made_report(**doubt)
+    assert "the later job ended before" in batchfit.diff(*pair).summary
+    assert batchfit.diff(*pair).verdict == batchfit.diff(*pair[::-1]).verdict == "undecided"
+
+
+def test_a_loader_that_was_timed_once_still_counts_and_one_that_was_not_is_missed():
+    before, slow = _measured(reading=0.001), _measured(reading=0.004)
+    first = next(trial for trial in slow.trials if trial.end_to_end)
+    once = [t if t is first else t._replace(end_to_end=None) for t in slow.trials]
+    found = batchfit.diff(before, slow._replace(trials=once))
+    assert found.summary.startswith("Regression: samples/s with your loader fell by")
+    found = batchfit.diff(before, _measured())
+    assert found.verdict == "undecided"
+    assert "only one side has a figure for samples/s with your loader" in found.summary
 
 
 def test_generation_is_compared_by_the_runs_that_give_its_interval():
@@ -218,13 +195,8 @@ def test_bad_input_is_named(call, words):
         call()
 
 
-def _git(root, *words):
-    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words]
-    return subprocess.check_output(command, cwd=root, text=True).strip()
-
-
 def test_a_folder_without_a_commit_has_none(tmp_path):
-    _git(tmp_path, "init", "-q")
+    git(tmp_path, "init", "-q")
     assert checkout_of(str(tmp_path)) == checkout_of(str(tmp_path / "missing")) == (None, None)
 
 
@@ -233,14 +205,14 @@ def test_a_slower_commit_fails_the_command(tmp_path):
     spec, _ = watched(tmp_path, {})
     (root := tmp_path / spec["root"]).joinpath("job.json").write_text(json.dumps(spec))
     for words in ("init -q", "add .", "commit -qm first"):
-        _git(root, *words.split())
+        git(root, *words.split())
     for name in ("before.json", "after.json"):
         done = run_command("tune", root / "job.json", "--batch-size", 3, "--json")
         (tmp_path / name).write_text(done.stdout)
         report = parse_report(done.stdout.encode())
         assert {trial.batch_size for trial in report.trials} == {3}
         assert (report.recommendation.confirmed, report.git_dirty) == (True, name == "after.json")
-        assert report.git_commit == _git(root, "rev-parse", "HEAD")
+        assert report.git_commit == git(root, "rev-parse", "HEAD")
         slower = "import stand_in\ndef build(**c): return stand_in.costs(cpu_launch=80, **c)"
         (root / "model.py").write_text(slower)
 

@@ -25,9 +25,10 @@ for command in (
     _machine.devices,
     _machine.doctor,
     _compare.compare,
+    _diff.check,
     _diff.diff,
 ):
-    takes_scripts = command in (_tune.tune, _lookup.lookup)
+    takes_scripts = command in (_tune.tune, _lookup.lookup, _diff.check)
     app.command(cls=ScriptCommand if takes_scripts else None)(command)
 app.add_typer(_jobs.app, name="jobs")
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,15 +13,20 @@ from batchfit import BatchfitError
 from batchfit_cli._options import Framework, Interpreter, option
 
 Overrides = dict[str, Any]
+_Command = Callable[..., None]
 # The parameter that holds the words after `--`, exactly as they were typed.
 SCRIPT_ARGUMENTS = "script_arguments"
 # The one that holds the words before the script, where those began with a launcher.
 LAUNCHER = "launcher"
 
 
-def with_descriptor_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_descriptor_flags(without: Collection[str] = ()) -> Callable[[_Command], _Command]:
     """Puts the flags in the place of the command's parameter `overrides`."""
-    flags = inspect.signature(_overrides).parameters
+    return functools.partial(_with_flags, without=without)
+
+
+def _with_flags(command: _Command, without: Collection[str]) -> _Command:
+    flags = {n: p for n, p in inspect.signature(_overrides).parameters.items() if n not in without}
 
     @functools.wraps(command)
     def with_flags(**values: Any) -> None:

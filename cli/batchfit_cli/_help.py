@@ -5,6 +5,7 @@ from typing import Any
 from typer.core import TyperCommand
 
 _SECTIONS = {
+    "What to compare": "against max-slowdown max-memory-growth",
     "The model and its data": "input classes dataset mode task sequence-length new-tokens "
     "framework interpreter",
     "What to try": "device dtypes options objective baseline learning-rate batch-size compile "

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from batchfit_client import Client
 
 
-@with_descriptor_flags
+@with_descriptor_flags()
 def lookup(
     source: Annotated[
         str,

@@ -21,7 +21,7 @@ class ScriptCommand(GroupedCommand):
         end = [*args, "--"].index("--")
         own, theirs = args[:end], args[end + 1 :]
         if launcher_in(own):
-            fix = f"batchfit tune -- {shlex.join([*own, *theirs])}"
+            fix = f"batchfit {self.name} -- {shlex.join([*own, *theirs])}"
             raise BatchfitError(f"a launcher's line goes after --, as in `{fix}`")
         launcher: list[str] = []
         if launcher_in(theirs) and not any(map(is_source, _without_values(own))):

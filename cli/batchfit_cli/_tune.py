@@ -55,7 +55,7 @@ _BAD_INPUT_CODES = (
 )
 
 
-@with_descriptor_flags
+@with_descriptor_flags()
 def tune(
     *,
     source: Annotated[

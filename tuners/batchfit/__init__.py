@@ -8,6 +8,7 @@ from batchfit._errors import BatchfitError, SpecError
 from batchfit._version import __version__
 
 if TYPE_CHECKING:
+    from batchfit._checking.check import check
     from batchfit._descriptor.spec import Spec
     from batchfit._records.environment import Device
     from batchfit._records.recommendation import Recommendation
@@ -32,6 +33,7 @@ __all__ = [
     "StoredRecommendation",
     "Trial",
     "__version__",
+    "check",
     "diff",
     "tune",
 ]
@@ -48,6 +50,7 @@ _MODULES = {
     "Spec": "_descriptor.spec",
     "StoredRecommendation": "_reports.resources",
     "Trial": "_records.trial",
+    "check": "_checking.check",
     "diff": "_reports.regression",
     "tune": "_tuning.tune",
 }

@@ -21,7 +21,6 @@ from batchfit._descriptor.spec import Spec
 from batchfit._errors import JobError
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.steps import StepBench
-from batchfit._process.fixed_size_heap import advise_steady_heap
 from batchfit._process.neighbours import Neighbours
 from batchfit._records.base import Message
 from batchfit._records.environment import Workload
@@ -100,7 +99,6 @@ def _explain(
     elif main_run(history, point).timings[0].left_out_seconds is not None:
         best, advice = diagnose_watched(best, history, shape, bench.why_no_workers())
     # The summary shows only the first: after what was measured, and before the guess at options.
-    advice += advise_steady_heap(spec.model_dump(include={"limits", "baseline"}), best.device)
     if bench.abilities.explains:
         advice += advise_options(best, question, bench.model)
     best = best._replace(rule_of_thumb=shape.rule_of_thumb())

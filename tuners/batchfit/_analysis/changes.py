@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from batchfit._records.changes import Change, Finding
+from batchfit._records.changes import Change, Finding, Outcome
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
-from batchfit._search.covariance import Runs, log_host_speed, slope_within, unexplained_squares
 from batchfit._search.history import LONG, PASSED
-from batchfit._search.intervals import half_width_of_mean, student
+from batchfit._search.intervals import half_width_of_mean
 from batchfit._search.statistics import rate
 
+MEMORY = "peak_memory_bytes"
 # With fewer runs, Student's t is too large to say anything.
 _LEAST_RUNS = 3
 # A process's memory differs by this much from run to run, however steady it is within one job.
@@ -32,23 +30,17 @@ class Thresholds(NamedTuple):
     slowdown: float | None
     memory_growth: float | None
 
+    def of(self, figure: str) -> float | None:
+        if figure.endswith("per_second"):
+            return self.slowdown
+        return self.memory_growth if figure == MEMORY else None
+
 
 class _Reading(NamedTuple):
     """A figure, and half the 95% interval of its logarithm."""
 
     value: float
     half_width: float | None = None
-    # Empty unless enough of them timed the processor.
-    runs: Runs = ()
-
-
-class _Ratio(NamedTuple):
-    """Of the later job's figure to the earlier one's."""
-
-    value: float
-    half_width: float | None
-    # The same ratio for the processor, where that was allowed for.
-    host: float | None = None
 
 
 class Side:
@@ -71,6 +63,13 @@ class Side:
             return mean if self.best.first_token_ms else mean._replace(value=value)
         return _Reading(value, bounds and math.log(bounds[1] / bounds[0]) / 2)
 
+    def fed_rate(self) -> _Reading | None:
+        """A slow loader may have left the time for one run only."""
+        once = self.best.step and self.best.step.end_to_end_samples_per_second
+        seen = [value for value in map(_fed_rate, self._runs) if value]
+        value = statistics.geometric_mean(seen) if seen else once
+        return self.mean(_fed_rate) or (_Reading(value) if value else None)
+
     def memory(self, point: Point) -> _Reading | None:
         peaks = [t.peak_memory_bytes for t in self.trials if Point.of(t) == point]
         peak = self.best.peak_memory_bytes if point == self.point else next(iter(peaks), None)
@@ -89,68 +88,76 @@ class Side:
         values = list(filter(None, map(read, self._runs)))
         if len(values) < _LEAST_RUNS:
             return None
-        pairs = [(log_host_speed(run), read(run)) for run in self._runs]
-        runs = [(host, math.log(value)) for host, value in pairs if host is not None and value]
-        mean = statistics.geometric_mean(values)
-        return _Reading(mean, half_width_of_mean(values), runs * (len(runs) >= _LEAST_RUNS))
+        # A machine's speed also drifts between two jobs, which no number of runs averages out.
+        drift = statistics.stdev(map(math.log, values))
+        half_width = math.hypot(half_width_of_mean(values), drift)
+        return _Reading(statistics.geometric_mean(values), half_width)
 
 
-def changes(
-    before: Side, after: Side, thresholds: Thresholds, is_same_host: bool
-) -> Iterator[Change]:
-    """`is_same_host` if the two jobs' readings of the processor's speed can be compared."""
-    sides, point = (before, after), _common_point(before, after)
-    figures: dict[str, tuple[Callable[[Side], _Reading | None], float | None]] = {
-        "samples_per_second": (Side.throughput, thresholds.slowdown),
-        "end_to_end_samples_per_second": (lambda s: s.mean(_fed_rate), thresholds.slowdown),
-        "peak_memory_bytes": (lambda s: s.memory(point or s.point), thresholds.memory_growth),
-        "latency_p50_ms": (lambda side: side.latency("p50"), None),
-        "latency_p95_ms": (lambda side: side.latency("p95"), None),
+class Compared(NamedTuple):
+    """The figures that both jobs have, and the checked ones that only one has."""
+
+    changes: list[Change]
+    one_sided: list[str]
+
+
+def compare(before: Side, after: Side, thresholds: Thresholds) -> Compared:
+    point, found = _common_point(before, after), Compared([], [])
+    figures: dict[str, Callable[[Side], _Reading | None]] = {
+        "samples_per_second": Side.throughput,
+        "end_to_end_samples_per_second": Side.fed_rate,
+        MEMORY: lambda side: side.memory(point or side.point),
+        "latency_p50_ms": lambda side: side.latency("p50"),
+        "latency_p95_ms": lambda side: side.latency("p95"),
     }
-    for figure, (read, threshold) in figures.items():
-        then, now = map(read, sides)
-        if then is None or now is None:
-            continue
-        sign = -1 if figure.endswith("per_second") else 1
-        if is_same_host and then.runs and now.runs:
-            ratio, half_width, host = _ratio_at_equal_speed(then.runs, now.runs, -sign)
-        else:
-            ratio, half_width, host = _plain_ratio(then, now)
-        interval = None
-        if half_width is not None:
-            interval = ratio / math.exp(half_width) - 1, ratio * math.exp(half_width) - 1
-        least, most = sorted(sign * bound for bound in interval or (ratio - 1, ratio - 1))
-        if not interval and threshold is not None and least > threshold:
-            least -= _UNKNOWN_NOISE
-        yield Change(
-            figure=figure,
-            device=after.best.device,
-            batch_size=point.batch_size if point and figure == "peak_memory_bytes" else None,
-            before=then.value,
-            after=now.value,
-            change=ratio - 1,
-            host_change=host and host - 1,
-            interval=interval,
-            threshold=threshold,
-            finding=_finding(least, most, threshold),
-        )
+    for figure, read in figures.items():
+        then, now = read(before), read(after)
+        if then and now:
+            half_width = None
+            if then.half_width is not None and now.half_width is not None:
+                half_width = math.hypot(then.half_width, now.half_width)
+            device, size = after.best.device, point and figure == MEMORY and point.batch_size
+            change = change_of(figure, device, then.value, now.value, half_width, thresholds)
+            found.changes.append(change._replace(batch_size=size or None))
+        elif (then or now) and thresholds.of(figure) is not None:
+            found.one_sided.append(figure)
+    return found
 
 
-def _plain_ratio(then: _Reading, now: _Reading) -> _Ratio:
-    if then.half_width is None or now.half_width is None:
-        return _Ratio(now.value / then.value, None)
-    return _Ratio(now.value / then.value, math.hypot(then.half_width, now.half_width))
+def change_of(
+    figure: str,
+    device: str,
+    before: float,
+    after: float,
+    half_width: float | None,
+    thresholds: Thresholds,
+) -> Change:
+    """`half_width` is that of the 95% interval of the ratio's logarithm."""
+    ratio, threshold, interval = after / before, thresholds.of(figure), None
+    if half_width is not None:
+        interval = ratio / math.exp(half_width) - 1, ratio * math.exp(half_width) - 1
+    sign = -1 if figure.endswith("per_second") else 1
+    least, most = sorted(sign * bound for bound in interval or (ratio - 1, ratio - 1))
+    if not interval and threshold is not None and least > threshold:
+        least -= _UNKNOWN_NOISE
+    return Change(
+        figure=figure,
+        device=device,
+        before=before,
+        after=after,
+        change=ratio - 1,
+        interval=interval,
+        threshold=threshold,
+        finding=_finding(least, most, threshold),
+    )
 
 
-def _ratio_at_equal_speed(before: Runs, after: Runs, sign: int) -> _Ratio:
-    """`sign` is -1 for a time, which falls as the processor's speed rises."""
-    sides = [[(host, sign * value) for host, value in runs] for runs in (before, after)]
-    host_gap, gap = np.mean(sides[1], axis=0) - np.mean(sides[0], axis=0)
-    freedom = len(before) + len(after) - 3
-    slope = slope_within(sides, noise := unexplained_squares(sides) / freedom)
-    variance = noise * (1 / len(before) + 1 / len(after)) + slope.variance * host_gap**2
-    ratio = math.exp(sign * (gap - slope.value * host_gap))
-    return _Ratio(ratio, student(variance, freedom), math.exp(host_gap))
+def verdict_of(changes: Iterable[Change], obstacles: Sequence[str] = ()) -> Outcome:
+    """`obstacles` are the reasons why some figure could not be judged."""
+    findings = {change.finding for change in changes}
+    if "regressed" in findings:
+        return "regressed"
+    return "undecided" if obstacles or "unclear" in findings else "passed"
 
 
 def _common_point(before: Side, after: Side) -> Point | None:

@@ -1,11 +1,16 @@
-"""The commit that a project is at."""
+"""Asks git about a project, without writing to its repository."""
 
 from __future__ import annotations
 
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 
 _SECONDS = 3
+
+
+class GitError(Exception):
+    """With what git said, or why it could not be started."""
 
 
 class Checkout(NamedTuple):
@@ -15,21 +20,27 @@ class Checkout(NamedTuple):
     is_dirty: bool | None = None
 
 
-def checkout_of(root: str) -> Checkout:
-    head = _git(root, "rev-parse", "--verify", "HEAD")
-    if head is None:
+def checkout_of(root: str | Path) -> Checkout:
+    status = ("status", "--porcelain", "--untracked-files=no", "--ignore-submodules")
+    try:
+        head = git(root, "rev-parse", "--verify", "HEAD", seconds=_SECONDS).decode().strip()
+    except GitError:
         return Checkout()
-    changed = _git(root, "status", "--porcelain", "--untracked-files=no", "--ignore-submodules")
-    return Checkout(head.strip(), None if changed is None else bool(changed))
+    try:
+        return Checkout(head, bool(git(root, *status, seconds=_SECONDS)))
+    except GitError:
+        return Checkout(head)
 
 
-def _git(root: str, *arguments: str) -> str | None:
+def git(folder: str | Path, *arguments: str, seconds: float | None = None) -> bytes:
     # These keep it from writing to the repository, and from starting a daemon there.
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
     try:
         done = subprocess.run(
-            command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
         )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise GitError(f"git could not be run ({error})") from None
+    if done.returncode:
+        raise GitError(done.stderr.decode(errors="replace").strip())
+    return done.stdout

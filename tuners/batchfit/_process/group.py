@@ -25,10 +25,13 @@ class Group:
             start_new_session=True,
         )
 
+    def send(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
     def kill(self) -> None:
         if self._watcher.returncode is not None:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        self.send(signal.SIGKILL)
         self._watcher.kill()
         self._watcher.communicate()

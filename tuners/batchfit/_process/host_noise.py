@@ -9,7 +9,7 @@ _SECONDS = 0.012
 
 def host_speed() -> float:
     """Rounds a second of a fixed loop. It runs in the tuner, apart from the user's threads and
-    libraries. Stored reports are compared by it, so the loop must stay as it is."""
+    libraries. A resumed job compares its earlier trials by it, so the loop must stay as it is."""
     start, rounds = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SECONDS:
         sum(range(1000))

@@ -19,7 +19,6 @@ import psutil
 import batchfit_probe
 from batchfit._errors import JobError
 from batchfit._platform import require_posix
-from batchfit._process.fixed_size_heap import heap_variables
 from batchfit._process.group import Group
 from batchfit._process.output import Output
 from batchfit._process.pinning import for_interpreter, probe_environment
@@ -123,7 +122,7 @@ class Launcher:
     ) -> None:
         require_posix()
         self.framework, self.job, self.protection = framework, job, protection
-        self.environment = heap_variables(job) | probe_environment(os.environ, device, gpus)
+        self.environment = probe_environment(os.environ, device, gpus)
         if has_one_thread(job["model"]["launcher"] if job else []):
             self.environment.setdefault("OMP_NUM_THREADS", "1")
         if interpreter:

@@ -54,6 +54,7 @@ class Probe:
         self._exit_status = exit_status
         self._kills_before = _kills_for_memory()
         self._protection: Protection | None = None
+        self._is_frozen = False
 
     def enter(self, protection: Protection) -> None:
         """A guarded job's probe waits for this before it takes any call."""
@@ -71,6 +72,9 @@ class Probe:
         **keys: _P.kwargs,
     ) -> _R:
         """Run one of the session's methods there. After an exception, close the probe."""
+        if self._is_frozen:
+            self._is_frozen = False
+            self._group.send(signal.SIGCONT)
         named = inspect.signature(op).bind(None, *args, **keys).arguments
         del named["self"]
         request = json.dumps({"op": op.__name__, "args": named}, default=asdict)
@@ -91,6 +95,11 @@ class Probe:
         if failure := silent_failure(output):
             raise failure
         return result
+
+    def freeze(self) -> None:
+        """Until its next call, so that its threads and workers cannot read ahead meanwhile."""
+        self._is_frozen = True
+        self._group.send(signal.SIGSTOP)
 
     def close(self) -> None:
         self._group.kill()

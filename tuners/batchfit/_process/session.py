@@ -96,6 +96,10 @@ class ProbeSession:
         finally:
             self._watches.pop()
 
+    def freeze(self) -> None:
+        if self._probe:
+            self._probe.freeze()
+
     def close(self) -> None:
         if self._probe:
             self._probe.close()

@@ -1,12 +1,15 @@
-"""What a comparison of two reports is made of."""
+"""What a comparison of two versions is made of."""
 
 from __future__ import annotations
 
 from typing import Literal
 
+from pydantic import computed_field
+
 from batchfit._records.base import Record
 
 Finding = Literal["regressed", "unclear", "worse", "same", "better"]
+Outcome = Literal["passed", "regressed", "undecided"]
 
 
 class Change(Record):
@@ -24,11 +27,9 @@ class Change(Record):
     after: float
     """In the same unit."""
     change: float
-    """`after` over `before`, less 1; where there is a `host_change`, without the part due to it."""
-    host_change: float | None = None
-    """By what share the processor itself was faster afterwards, if both jobs measured that."""
+    """`after` over `before`, less 1."""
     interval: tuple[float, float] | None
-    """The 95% interval of `change`; null where a report has too few runs for one."""
+    """The 95% interval of `change`; null where there are too few runs for one."""
     threshold: float | None
     """By what share it may worsen; null if it is not checked."""
     finding: Finding
@@ -50,15 +51,30 @@ class Difference(Record):
 
 
 class DiffRecord(Record):
-    """What changed between two reports. `Diff` adds the methods that show it."""
+    """What changed between two versions. `Diff` adds the methods that show it."""
 
-    regressed: bool
-    """Whether a threshold was passed beyond the noise, or an answer was lost."""
+    verdict: Outcome
+    """`passed`; `regressed`, if a threshold was passed beyond the noise or the later side does not
+    run; or `undecided`, if that could not be told."""
     summary: str
     """The outcome in a sentence."""
     changes: list[Change]
-    """Each figure that both reports have, for each device."""
+    """Each figure that both sides have, for each device."""
     differences: list[Difference]
     """What else is not the same."""
     cautions: list[str]
-    """What may make the comparison misleading."""
+    """What may make the comparison misleading, or why a side does not run."""
+    rounds: int | None = None
+    """For `check`: how many pairs of processes were timed."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def regressed(self) -> bool:
+        """False also where the verdict is `undecided`, so a test should assert `passed`."""
+        return self.verdict == "regressed"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """Whether every checked figure was judged, and is within its threshold."""
+        return self.verdict == "passed"

@@ -77,7 +77,7 @@ class Timing(Record):
     utilization: float | None = None
     """The share of the time in which the GPU ran a kernel."""
     host_speed: float | None = None
-    """On a CPU, for a fixed size or an option's run: rounds a second of a fixed loop run next."""
+    """On a CPU, for an option's run: rounds a second of a fixed loop run next."""
     wait_seconds: float | None = None
     """For a script with a `DataLoader`: the part of `seconds` in which its loop waited for that."""
     left_out_seconds: dict[str, float] | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from batchfit._records.changes import Change, DiffRecord
+from batchfit._records.changes import Change, DiffRecord, Outcome
 from batchfit._render.progress import printable
 from batchfit._render.tables import as_markdown_table, as_markdown_text
 from batchfit._units import format_bytes, format_rate
@@ -19,21 +19,37 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def summary(changes: Sequence[Change]) -> str:
-    def clauses(finding: str) -> str:
-        return "; ".join(
+def summary(
+    verdict: Outcome, changes: Sequence[Change], obstacles: Sequence[str], next_step: str
+) -> str:
+    """`obstacles` are clauses, and `next_step` is what would settle an undecided verdict."""
+
+    def clauses(finding: str) -> list[str]:
+        return [
             f"{_label(c, changes)} {'fell' if c.change < 0 else 'rose'} by {abs(c.change):.1%}"
-            + (f" ({_bounds(c)})" if c.interval else "")
+            + (f" ({_bounds(c)})" if c.interval else " in a single run")
             + f", where {100 * (c.threshold or 0):g}% is allowed"
             for c in changes
             if c.finding == finding
-        )
+        ]
 
-    if regressed := clauses("regressed"):
-        return f"Regression: {regressed}."
-    if unclear := clauses("unclear"):
-        return f"No proven regression, but the noise could hide one: {unclear}."
-    return "No regression."
+    if verdict == "regressed":
+        return f"Regression: {'; '.join(clauses('regressed'))}."
+    if verdict == "passed":
+        return "No regression."
+    return f"Could not tell: {'; '.join([*obstacles, *clauses('unclear')])}. {next_step}"
+
+
+def one_sided(figure: str) -> str:
+    return f"only one side has a figure for {_FIGURES[figure][0]}"
+
+
+def brief(changes: Sequence[Change]) -> str:
+    """For a line of progress."""
+    return ", ".join(
+        f"{_label(c, changes)} {c.change:+.1%}" + (f" ({_bounds(c)})" if c.interval else "")
+        for c in changes
+    )
 
 
 def as_text(diff: DiffRecord) -> str:
@@ -46,16 +62,21 @@ def as_markdown(diff: DiffRecord) -> str:
         [
             f"**{as_markdown_text(diff.summary)}**\n",
             *map(as_markdown_table, _tables(diff)),
-            *(f"> {as_markdown_text(caution)}\n" for caution in diff.cautions),
+            *map(_quoted, diff.cautions),
         ]
     )
+
+
+def _quoted(text: str) -> str:
+    """A traceback keeps its lines."""
+    return "  \n".join(f"> {as_markdown_text(line)}" for line in text.splitlines()) + "\n"
 
 
 def _tables(diff: DiffRecord) -> list[_Table]:
     figures: _Table = [("figure", "before", "after", "change", "95% interval", "finding")]
     for c in diff.changes:
         then, now = map(_FIGURES[c.figure][1], (c.before, c.after))
-        finding = c.finding if c.interval or c.finding == "regressed" else "-"
+        finding = c.finding if c.interval or c.finding in ("regressed", "unclear") else "-"
         figures.append(
             (_label(c, diff.changes), then, now, f"{c.change:+.1%}", _bounds(c) or "-", finding)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from batchfit._analysis.changes import Side, Thresholds, changes
+from batchfit._analysis.changes import Side, Thresholds, compare, verdict_of
 from batchfit._errors import SpecError
 from batchfit._records.changes import Change, Difference, DiffRecord
 from batchfit._records.recommendation import Recommendation
@@ -16,11 +16,11 @@ from batchfit._reports.report import Report
 from batchfit._units import parse_number, parse_share
 
 _Source = Report | str | os.PathLike[str]
-_NOTABLE_HOST_CHANGE = 0.02
+_CHECK = "both in alternation, with `batchfit check --against REF`."
 
 
 class Diff(DiffRecord):
-    """What changed between two reports. `print` shows it as `batchfit diff` does."""
+    """What changed between two versions. `print` shows it as `batchfit diff` does."""
 
     def to_markdown(self) -> str:
         """For a pull request's comment."""
@@ -43,7 +43,7 @@ def diff(
     """Compare two reports of one workload, best made with `tune(batch_size=N)`.
 
     Example:
-        >>> assert not (found := diff("before.json", "after.json")).regressed, found.summary
+        >>> assert (found := diff("before.json", "after.json")).passed, found.summary
 
     Args:
         before: A report, or its JSON file.
@@ -54,23 +54,35 @@ def diff(
     Raises:
         SpecError: A file is no report, `before` has no answer, or a threshold is no share.
     """
-    thresholds = Thresholds(
-        _threshold("max_slowdown", max_slowdown), _threshold("max_memory_growth", max_memory_growth)
-    )
+    thresholds = thresholds_of(max_slowdown, max_memory_growth)
     then, now = (r if isinstance(r, Report) else read_report(r) for r in (before, after))
     if then.recommendation is None:
         raise SpecError([("before", f"has no answer to compare with ({_cause(then)}); tune again")])
     pairs = list(_pairs(then, now))
     others = list(differences(then, now))
-    is_same_host = not any(d.kind == "machine" and d.key in ("device", "Python") for d in others)
-    found = [change for pair in pairs for change in changes(*pair, thresholds, is_same_host)]
+    compared = [compare(*pair, thresholds) for pair in pairs]
+    found = [change for one in compared for change in one.changes]
+    lacking = [diffs.one_sided(figure) for one in compared for figure in one.one_sided]
+    unconfirmed = list(dict.fromkeys(_unconfirmed(pairs)))
+    obstacles = [*unconfirmed, *dict.fromkeys(lacking)]
+    # An answer that was not confirmed proves no regression either.
+    verdict = "undecided" if unconfirmed else verdict_of(found, obstacles)
+    next_step = (
+        f"{'Tune again with a longer --time, or measure' if obstacles else 'Measure'} {_CHECK}"
+    )
     lost = _lost(then, now)
     return Diff(
-        regressed=bool(lost) or any(change.finding == "regressed" for change in found),
-        summary=lost or _other_model(others) + diffs.summary(found),
+        verdict="regressed" if lost else verdict,
+        summary=lost or _other_model(others) + diffs.summary(verdict, found, obstacles, next_step),
         changes=found,
         differences=[*_settings(pairs), *others],
         cautions=list(dict.fromkeys(_cautions(pairs, found, others))),
+    )
+
+
+def thresholds_of(slowdown: float | str | None, memory_growth: float | str | None) -> Thresholds:
+    return Thresholds(
+        _threshold("max_slowdown", slowdown), _threshold("max_memory_growth", memory_growth)
     )
 
 
@@ -128,6 +140,13 @@ def _settings(pairs: list[tuple[Side, Side]]) -> Iterator[Difference]:
             yield Difference(kind="setting", key=key, before=then, after=now)
 
 
+def _unconfirmed(pairs: list[tuple[Side, Side]]) -> Iterator[str]:
+    for pair in pairs:
+        for name, best in zip(("earlier", "later"), (side.best for side in pair), strict=True):
+            if not best.confirmed or best.verdict == "inconclusive":
+                yield f"the {name} job ended before its answer was confirmed"
+
+
 def _cautions(
     pairs: list[tuple[Side, Side]], found: list[Change], others: list[Difference]
 ) -> Iterator[str]:
@@ -135,19 +154,11 @@ def _cautions(
         for name, best in zip(("earlier", "later"), (side.best for side in pair), strict=True):
             if not best.quiet:
                 yield f"Other processes used the device during the {name} job."
-            if not best.confirmed or best.verdict == "inconclusive":
-                yield f"The {name} job ended before its answer was confirmed; raise limits.time."
         if pair[0].best.estimated != pair[1].best.estimated:
             yield "Only one of the jobs had the time for a full call; raise limits.time."
         if pair[0].point != pair[1].point:
             yield "The answers are different settings. To compare one, tune with --batch-size."
     if any(d.kind == "machine" and d.key in ("device", "threads") for d in others):
         yield "The hardware differs, so the change need not come from the code."
-    host = next((change.host_change for change in found if change.host_change), 0)
-    if abs(host) > _NOTABLE_HOST_CHANGE:
-        yield (
-            f"The processor itself was {abs(host):.0%} {'faster' if host > 0 else 'slower'} during "
-            "the later job. The changes leave that out."
-        )
     if any(change.interval is None and change.threshold is not None for change in found):
-        yield "A report has too few runs for an interval, so only a very large change counts."
+        yield "A report has too few runs for an interval, so it cannot prove a small change."

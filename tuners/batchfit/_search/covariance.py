@@ -35,11 +35,5 @@ def slope_within(groups: Iterable[Runs], noise: float) -> Slope:
     return Slope((hosts @ rates + weight * usual) / precision, noise / precision)
 
 
-def unexplained_squares(groups: Iterable[Runs]) -> float:
-    hosts, rates = _centred(groups)
-    explained = (hosts @ rates) ** 2 / (hosts @ hosts) if hosts.any() else 0
-    return max(float(rates @ rates - explained), 0)
-
-
 def _centred(groups: Iterable[Runs]) -> np.ndarray:
     return np.concatenate([runs - np.mean(runs, axis=0) for runs in groups]).T

@@ -54,6 +54,16 @@ class Caller:
 
 
 @dataclass(frozen=True)
+class Sharing:
+    """For one side of a check. The sides hold the device together, and confirm nothing."""
+
+    lock: DeviceLock
+    bench: type[DeviceBench]
+    # Its processes start with these.
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
 class OpenDevice:
     """A device that is this job's alone."""
 
@@ -70,25 +80,31 @@ def job_of(spec: Spec, live: dict[str, Any] | None) -> Job:
 
 @contextlib.contextmanager
 def open_device(
-    spec: Spec, placement: Placement, clock: JobClock, caller: Caller
+    spec: Spec,
+    placement: Placement,
+    clock: JobClock,
+    caller: Caller,
+    sharing: Sharing | None = None,
 ) -> Iterator[OpenDevice]:
     framework, job, request = framework_for(spec), job_of(spec, caller.live), placement.device
     job["variables"] = placement.variables
     if devices.is_gpu_name(request):
         request = _find(request, spec)
     first_asked, gpus = request, _gpus_to_hold(spec, request)
-    with contextlib.closing(DeviceLock(clock)) as lock:
+    with contextlib.closing(DeviceLock(clock)) as own_lock:
+        lock, kind = (sharing.lock, sharing.bench) if sharing else (own_lock, bench_for(spec))
         lock.take(request, gpus)
         while True:
             host_memory, neighbours = available_memory(), Neighbours()
             launcher = Launcher(
                 framework, job, request, spec.interpreter, caller.on_output, caller.protection, gpus
             )
-            bench = bench_for(spec)(launcher, request.partition(":")[0], clock, caller.allowed)
+            launcher.environment |= sharing.variables if sharing else {}
+            bench = kind(launcher, request.partition(":")[0], clock, caller.allowed)
             with launcher, contextlib.closing(bench):
                 # A race has no confirmation for the spare to run.
                 confirms = bench.confirms_unforked and not OBJECTIVES[spec._objective()].races
-                if host_memory > _ROOM_FOR_A_SPARE and confirms:
+                if host_memory > _ROOM_FOR_A_SPARE and confirms and not sharing:
                     launcher.prepare_fresh()
                 environment = _open(bench, spec, request, host_memory)
                 request = bench.device.id

@@ -79,18 +79,18 @@ def tune(
     if argv is not None:
         keys["model.argv"] = argv
     if batch_size is not None:
-        keys = with_fixed_size(_dotted(keys), batch_size)
+        keys = with_fixed_size(dotted(keys), batch_size)
     if trainer is not None:
         if spec is not None:
             raise SpecError([("trainer", "takes the descriptor's place; pass its keys by name")])
-        live_trainer = LiveTrainer(trainer, _dotted(keys), is_resumed=resume is not None)
+        live_trainer = LiveTrainer(trainer, dotted(keys), is_resumed=resume is not None)
         keys, prepare = live_trainer.keys, live_trainer.prepare
     if resume is None:
         loaded = _load(spec, keys, live)
         loaded._require_secrets("write the value in its place")
     elif spec is None:
         earlier = resume if isinstance(resume, Report) else read_report(resume)
-        loaded = _resumed(earlier, live.name(_dotted(keys)))
+        loaded = _resumed(earlier, live.name(dotted(keys)))
     else:
         raise SpecError([("resume", "a report brings its own descriptor; leave the other out")])
     loaded = preflight(loaded, bool(live))
@@ -139,8 +139,8 @@ def _load(
     live: LiveObjects,
 ) -> Spec:
     if isinstance(spec, Mapping) and _holds_objects(spec):
-        return Spec.load({}, live.name(_dotted(spec) | _dotted(keys)))
-    return Spec.load({} if spec is None else spec, live.name(_dotted(keys)))
+        return Spec.load({}, live.name(dotted(spec) | dotted(keys)))
+    return Spec.load({} if spec is None else spec, live.name(dotted(keys)))
 
 
 def _on_each_device(
@@ -182,17 +182,17 @@ def _devices_for(spec: Spec, earlier: Report | None, live_copies: Path) -> dict[
     return {device.id: trials for device, trials in zip(devices, carried, strict=True)}
 
 
-def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:
-    dotted: dict[str, Any] = {}
+def dotted(keys: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
     for key, value in keys.items():
         if isinstance(value, Mapping) and key != "price_per_hour":
-            dotted |= {f"{key}.{name}": item for name, item in value.items()}
+            flat |= {f"{key}.{name}": item for name, item in value.items()}
         else:
-            dotted[key] = value
-    return dotted
+            flat[key] = value
+    return flat
 
 
 def _holds_objects(spec: Mapping[str, Any]) -> bool:
     trial = LiveObjects()
-    trial.name(_dotted(spec))
+    trial.name(dotted(spec))
     return bool(trial)

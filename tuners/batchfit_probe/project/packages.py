@@ -43,6 +43,13 @@ class Package(NamedTuple):
                     return line.partition(b":")[2].strip().decode(errors="replace")
         return None
 
+    def project_folder(self) -> Path | None:
+        """The folder that it was installed from, unless it came from an index."""
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if "dir_info" in (origin := json.loads(self.read("direct_url.json"))):
+                return Path(unquote(urlsplit(origin["url"]).path)).resolve()
+        return None
+
     def read(self, name: str) -> str:
         """One of its metadata files; empty if it has none of that name."""
         with contextlib.suppress(OSError):
@@ -143,9 +150,7 @@ def _top_level_names(package: Package) -> frozenset[str]:
 
 def _is_edited_in(package: Package, folders: list[Path]) -> bool:
     """Whether it was installed by `pip install -e` from a project that holds one of these."""
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        origin = json.loads(package.read("direct_url.json"))
-        project = Path(unquote(urlsplit(origin["url"]).path)).resolve()
-        holds_one = any(folder.resolve().is_relative_to(project) for folder in folders)
-        return holds_one and bool(origin["dir_info"]["editable"])
-    return False
+    project = package.project_folder()
+    if not (project and any(folder.resolve().is_relative_to(project) for folder in folders)):
+        return False
+    return bool(re.search(r'"editable":\s*true', package.read("direct_url.json")))

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from batchfit._descriptor.fixed_size import has_fixed_size
 from batchfit._descriptor.spec import Spec
+from batchfit._process.benches.script_ranks import with_rank_totals
 from batchfit._process.clock import JobClock
 from batchfit._process.code_version import CodeVersion
 from batchfit._process.host_noise import host_speed
@@ -157,8 +158,17 @@ class DeviceBench(ABC):
         """With the loader's workers, where they draw on the same memory."""
         return None if peak is None else self.session.watchdog.total(peak)
 
+    def with_total_memory(self, block: Block) -> Block:
+        block = with_rank_totals(block, self.session.watchdog)
+        return replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
+
+    def with_workers(self, block: Block) -> Block:
+        """The same, after a new count of the workers' memory."""
+        if self.device.shares_host_memory:
+            self.session.watchdog.read_workers()
+        return self.with_total_memory(block)
+
     def _with_host_speed(self, block: Block) -> Block:
-        """A regression check and an option's runs allow for it."""
-        is_compared = not self.searches or self._purpose == "option"
-        is_wanted = is_compared and self.device.kind == "cpu"
+        """An option's few runs allow for it."""
+        is_wanted = self._purpose == "option" and self.device.kind == "cpu"
         return replace(block, host_speed=host_speed()) if is_wanted else block

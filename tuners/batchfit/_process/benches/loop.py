@@ -20,7 +20,7 @@ from batchfit._process.benches.script_gpus import require_one_gpu
 from batchfit._process.benches.script_launcher import ScriptLauncher
 from batchfit._process.benches.script_numerics import ScriptNumerics
 from batchfit._process.benches.script_options import ScriptOptions, with_fastest_loader
-from batchfit._process.benches.script_ranks import ScriptRanks, with_rank_totals
+from batchfit._process.benches.script_ranks import ScriptRanks
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.benches.script_to_end import ScriptToEnd
@@ -79,7 +79,7 @@ class LoopBench(DeviceBench):
         start = self.elapsed()
         self.script = ScriptLauncher(self.job, self.session.opened.runtime.threads)
         self.script.may_fork = self.session.launcher.forks
-        self._survey = survey = ScriptSurvey(self.script, self.runs, self.job, self._with_workers)
+        self._survey = survey = ScriptSurvey(self.script, self.runs, self.job, self.with_workers)
         self._running = RunningScript(self.script, self.runs, survey, self.device.kind == "cpu")
         self.dtypes = ScriptDtypes(self.script, survey)
         self._options = ScriptOptions(self.script, survey)
@@ -252,7 +252,7 @@ class LoopBench(DeviceBench):
             self.notes += self.runs.call(LoopSession.remarks) if self._blocks == 1 else []
             self._epoch_samples = self.runs.call(LoopSession.epoch_samples) or self._epoch_samples
         self.timeouts.step_seconds[self.trial_point] = block.seconds / block.steps
-        block = self._with_total_memory(self.meter.added_to(block) if self._is_metered else block)
+        block = self.with_total_memory(self.meter.added_to(block) if self._is_metered else block)
         return self._with_host_speed(block)
 
     def _run(self, steps: int) -> Block:
@@ -280,15 +280,6 @@ class LoopBench(DeviceBench):
             for change in script.changes(point, accumulation, rate)
         )
         return [change for change in changes if change.before != change.after]
-
-    def _with_workers(self, block: Block) -> Block:
-        if self.device.shares_host_memory:
-            self.session.watchdog.read_workers()
-        return self._with_total_memory(block)
-
-    def _with_total_memory(self, block: Block) -> Block:
-        block = with_rank_totals(block, self.session.watchdog)
-        return replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
 
     def _take_ranks(self) -> None:
         assert self.data is not None

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from batchfit._descriptor.script_processes import may_spawn
 from batchfit._process.benches import size_meaning
@@ -15,7 +16,7 @@ from batchfit._process.benches.script_proofs import ScriptProofs
 from batchfit._process.benches.script_recipe import ScriptRecipe
 from batchfit._process.benches.script_runs import ScriptRuns
 from batchfit._process.benches.size_meaning import Meaning
-from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE
+from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE, Setting
 from batchfit._process.settings.script_refusals import only_defines
 from batchfit._records.trial import NO_ROOM
 from batchfit._search.bench import Point
@@ -50,6 +51,14 @@ class OwnRun:
     why_no_workers: str | None = None
     # How many GPUs its own mask names.
     visible_gpus: int | None = None
+
+
+class _FirstStart(NamedTuple):
+    # Where the size probably is, and the one that a placeholder had to be given.
+    likely_size: Setting | None
+    given_size: int | None
+    # Or a failure that another size may not have.
+    steps: FirstSteps | Failure
 
 
 class ScriptSurvey:
@@ -101,33 +110,14 @@ class ScriptSurvey:
     def run(self, job_seconds: float, wants_rate: bool, wants_count: bool) -> DataInfo:
         """Also finds the settings: the size, and if wanted the learning rate and accumulation."""
         script, own = self._script, self.own
-        self._start_as_given()
-        likely, given = self.recipe.likely_size(), script.given_size()
-        given = given if likely is script.settings.get(SIZE) else None
-        size = given or (by_name.count_of(likely) if likely else None)
-        first: FirstSteps | None
-        has_room = True
-        patience = _SLOW_SHARE * job_seconds if size != 1 else None
-        try:
-            first = self._runs.call(LoopSession.first_steps, self.counting(size), patience)
-        except Failure as failure:
-            if failure.code == ONLY_INFERS and script.trains:
-                script.trains = False
-                return self.run(job_seconds, wants_rate, wants_count)
-            if failure.code == ENDED_EARLY and script.can_lengthen():
-                script.is_brief = True
-                return self.run(job_seconds, wants_rate, wants_count)
-            if failure.status not in _SIZE_MAY_HELP:
-                raise self._why_no_steps(failure) from None
+        likely, given, seen = self._watch_own_run(job_seconds, _SLOW_SHARE * job_seconds)
+        first, has_room = None, True
+        if isinstance(seen, FirstSteps):
+            first = seen
+        else:
             # The search finds a size that works, and the first of them tells the rest.
-            script.is_brief |= failure.code == ENDED_EARLY
-            own.is_too_slow, first = failure.code == TOO_SLOW, None
-            has_room = failure.status not in NO_ROOM
-        if first:
-            script.trains = first.trains if script.trains is None else script.trains
-            own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
-            self.running = first
-            self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
+            script.is_brief |= seen.code == ENDED_EARLY
+            own.is_too_slow, has_room = seen.code == TOO_SLOW, seen.status not in NO_ROOM
         self.first, self._runs.before_next = first, self._time_own_steps
         starts, trains = self._runs.starts, bool(script.trains)
         self.recipe.find(likely, first, wants_rate and trains, wants_count and trains)
@@ -140,6 +130,12 @@ class ScriptSurvey:
         if first is None:
             return DataInfo(batch_size=own.size)
         return self._learn(first, given or own.size, is_own=not given)
+
+    def only_watch(self, job_seconds: float) -> FirstSteps:
+        """Looks for no setting."""
+        if isinstance(first := self._watch_own_run(job_seconds, None).steps, Failure):
+            raise first
+        return first
 
     def notices_division(self, first: FirstSteps, size: int, accumulation: int) -> bool:
         """Whether the script has just shown that it divides its size by its accumulation, or among
@@ -182,6 +178,34 @@ class ScriptSurvey:
             f"{other}. Name the place that sets it, as in `-- --bs '{{batch_size}}'` or "
             "`--set model.settings.batch_size=FILE:NAME`",
         )
+
+    def _watch_own_run(self, job_seconds: float, patience: float | None) -> _FirstStart:
+        """Gives up on a step that takes `patience` seconds."""
+        script, own = self._script, self.own
+        self._start_as_given()
+        likely, given = self.recipe.likely_size(), script.given_size()
+        given = given if likely is script.settings.get(SIZE) else None
+        size = given or (by_name.count_of(likely) if likely else None)
+        counting = self.counting(size)
+        try:
+            first = self._runs.call(
+                LoopSession.first_steps, counting, patience if size != 1 else None
+            )
+        except Failure as failure:
+            if failure.code == ONLY_INFERS and script.trains:
+                script.trains = False
+            elif failure.code == ENDED_EARLY and script.can_lengthen():
+                script.is_brief = True
+            elif failure.status in _SIZE_MAY_HELP:
+                return _FirstStart(likely, given, failure)
+            else:
+                raise self._why_no_steps(failure) from None
+            return self._watch_own_run(job_seconds, patience)
+        script.trains = first.trains if script.trains is None else script.trains
+        own.dtype, own.has_idle_optimizer = first.dtype, first.has_idle_optimizer
+        self.running = first
+        self._observe(min(_LOOKING_SECONDS, _LOOKING_SHARE * job_seconds))
+        return _FirstStart(likely, given, first)
 
     def _start_as_given(self) -> None:
         script = self._script

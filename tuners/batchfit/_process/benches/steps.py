@@ -47,6 +47,8 @@ _HOST_RESIDUE, _GPU_RESIDUE = 48 * MIB, 192 * MIB
 _IDLE_SECONDS, _RAMP_SECONDS = 0.5, 0.3
 # A comparison with fp32 on this many samples says as much as one on the whole batch.
 _ENOUGH_SAMPLES = 8
+# Forks share the layout of their heap, which moves their speed alike, so repeats would not show it.
+_UNFORKED = ("confirm", "repeat")
 
 
 class StepBench(DeviceBench):
@@ -129,7 +131,7 @@ class StepBench(DeviceBench):
             # An allocator that has seen a larger batch would flatter it.
             self.close()
         try:
-            result = self._warm_up(point, accumulation, fresh=purpose == "confirm")
+            result = self._warm_up(point, accumulation, fresh=purpose in _UNFORKED)
         except Failure:
             # A file that was saved half-edited is no limit of the batch size.
             self.code.require_unchanged()
@@ -163,7 +165,7 @@ class StepBench(DeviceBench):
         ):
             block = self.session.call(StepSession.run, steps)
         self.timeouts.step_seconds[self.trial_point] = (block.wall_seconds) / block.steps
-        block = replace(block, peak_memory_bytes=self.total_memory(block.peak_memory_bytes))
+        block = self.with_total_memory(block)
         # The counters would show the shortcut, not the call that it stands for.
         return self.meter.added_to(block) if self._is_metered and not block.spent_seconds else block
 

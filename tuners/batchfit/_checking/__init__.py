@@ -1,0 +1,1 @@
+"""`batchfit check`: a git revision and the working tree, measured in alternation."""
