@@ -109,9 +109,12 @@ class _Server(uvicorn.Server):
     stopping: threading.Event
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        # Ends the event streams, which uvicorn would wait for.
-        self.stopping.set()
+        is_first = not self.should_exit
         super().handle_exit(sig, frame)
+        # Ends the event streams, which uvicorn would wait for. A second signal can arrive while the
+        # first holds the event's lock, and would wait for it for ever.
+        if is_first:
+            self.stopping.set()
 
 
 def _token(file: str, variable: str) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 def noting_interrupts() -> Iterator[threading.Event]:
     """The first signal only sets the event: raised inside Optuna, it would lose the trials. A
     second Ctrl-C stops at once. A signal that the caller handles or ignores is left to them."""
-    arrived = threading.Event()
+    arrived, first = threading.Event(), threading.Lock()
     defaults = {
         signal.SIGINT: signal.default_int_handler,
         signal.SIGTERM: signal.SIG_DFL,
@@ -25,7 +25,9 @@ def noting_interrupts() -> Iterator[threading.Event]:
         # `timeout` and a closing terminal send theirs twice, so those never become fatal.
         if number == signal.SIGINT:
             signal.signal(number, signal.default_int_handler)
-        arrived.set()
+        # An event's lock is not reentrant, and the next signal may interrupt this one.
+        if first.acquire(blocking=False):
+            arrived.set()
 
     for number in taken:
         signal.signal(number, note)
