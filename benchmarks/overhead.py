@@ -16,7 +16,7 @@ from batchfit_client import Client
 from harness import in_new_process, tune, verdict
 
 SIZES = {"mlp": 256, "cnn": 32, "transformer": 16}
-ROUNDS = 21
+ROUNDS = int(os.environ.get("ROUNDS", "21"))
 COMMAND = str(Path(sys.executable).with_name("batchfit"))
 
 
@@ -24,7 +24,7 @@ def agreement(name: str, size: int) -> float:
     """The median ratio of reported to plain throughput, over runs that alternate."""
     limits, ratios = {"min_batch_size": size, "max_batch_size": size}, []
     for _ in range(ROUNDS):
-        report, _ = tune(name, dtypes="fp32", limits=limits)
+        report, _ = tune(name, dtypes="fp32", limits=limits, baseline={"batch_size": size})
         plain, _ = in_new_process("plain.py", "rate", name, size, 2)
         ratios.append(report["recommendation"]["samples_per_second"] / plain)
     print(f"{name} at {size}:", " ".join(f"{ratio:.2f}" for ratio in ratios), flush=True)

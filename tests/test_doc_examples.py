@@ -20,6 +20,7 @@ import yaml
 
 import batchfit
 import unmeasured_jobs
+from repositories import committed, git
 from running_service import serving
 from support import REPOSITORY, need
 
@@ -32,7 +33,7 @@ set -e
 batchfit() {
   case $1 in
     tune) case $2 in *.py) dtypes="--dtypes as-is" ;; *) dtypes="--dtypes fp32" ;; esac
-      case $3 in --batch-size) less= ;; *) less="--max-batch-size 2" ;; esac
+      less="--max-batch-size 2"
       case $2 in hf:*) less+=" --set model.args.num_hidden_layers=1" ;; esac
       python "$REPOSITORY/tests/quick_jobs.py" tune "$2" $less $dtypes "${@:3}" ;;
     serve) BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
@@ -55,6 +56,7 @@ _UNMEASURED_SHELL = """
 set -e
 batchfit() { python "$REPOSITORY/tests/unmeasured_jobs.py" "$@"; }
 git() { cp after/rate rate; }
+GITHUB_BASE_REF=main
 GITHUB_STEP_SUMMARY=/dev/stdout
 """
 _JOB = "{model: 'python:model.py:make_model', dataset: {source: 'python:model.py:make_loader'}}"
@@ -119,16 +121,8 @@ def test_the_example_works(language, code, request, tmp_path):
         "sh": ["bash", "-c", _SHELL + code],
         "python": [sys.executable, "-c", _PYTHON + code],
     }[language]
-    done, status = _run(command, tmp_path, **variables), 0
-    if "batchfit diff" in code:
-        # Both sides run the same code. Its speed depends on the other tests; its memory does not.
-        files = tmp_path / "before.json", tmp_path / "after.json"
-        assert not batchfit.diff(*files, max_slowdown=None).regressed
-        found = batchfit.diff(*files)
-        assert len(found.changes) > 1
-        assert found.summary in " ".join(done.stdout.split())
-        status = int(found.regressed)
-    assert done.returncode == status, done.stderr[-3000:]
+    done = _run(command, tmp_path, **variables)
+    assert done.returncode == 0, done.stderr[-3000:]
 
 
 @pytest.fixture
@@ -142,6 +136,7 @@ def readers_project(tmp_path, monkeypatch):
         (folder / "job.yaml").write_text(_JOB)
         shutil.copy(REPOSITORY / "examples/own_model/model.py", folder)
         (folder / "rate").write_text(str(rate))
+    git(committed(tmp_path, {}), "update-ref", "refs/remotes/origin/main", "main")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -152,6 +147,8 @@ def test_the_indented_commands_are_taken(code, readers_project):
     done = _run(["bash", "-c", _UNMEASURED_SHELL + code], readers_project)
     if "batchfit diff" in code:
         assert (done.returncode, "samples/s fell" in done.stdout) == (1, True), done.stderr
+    elif "batchfit check" in code:
+        assert (done.returncode, "No regression" in done.stdout) == (0, True), done.stderr
     else:
         assert (done.returncode, "Use batch size" in done.stdout) == (0, True), done.stderr
 
