@@ -3,6 +3,8 @@
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+PHONE = {"width": 375, "height": 800}
+
 
 def visit(page, service, path=""):
     page.goto(service.link)

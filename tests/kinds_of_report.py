@@ -28,6 +28,35 @@ def ranks_report(name=None):
     return _with_keys(report, **{"model.launcher": "torchrun --nproc-per-node 2"})
 
 
+def training_report(name=None):
+    """A notebook's patch, with the whole run's times and the tests that back it."""
+    patch = "".join(
+        f"{line}\n"
+        for line in (
+            *("--- a/train.ipynb", "+++ b/train.ipynb", "@@ -7,3 +7,3 @@", '     "EPOCHS = 9\\n",'),
+            *('-    "BATCH = 16\\n",', '-    "LR = 0.01\\n",'),
+            *('+    "BATCH = 256\\n",', '+    "LR = 0.04\\n",'),
+        )
+    )
+    own = {"batch_size": 16, "dtype": "fp32", "samples_per_second": 667, "run_seconds": 2460}
+    same = {"basis": "measured", "samples": 4096, "loss": 0.5, "baseline_loss": 0.51, "runs": 1}
+    best = {"verdict": "use", "baseline": own, "run_seconds": 1020, "learning_rate": 0.04}
+    best |= {"same_result": same, "patch": patch, "command": "jupyter execute train.ipynb"}
+    best |= {"memory_covers": ["start", "training", "validation", "saving", "all_epochs", "end"]}
+    report = made_report(name, model="script:train.ipynb", speedup=1.5, **best)
+
+    def tested(number, size, rate, scale):
+        points = [{"samples": 1024 * n, "loss": scale * 2 / n} for n in range(1, 5)]
+        test = {"start_samples": 256, "planned_samples": 4096, "start_loss": 2.3 * scale}
+        keys = {"purpose": "training_test", "training_test": test | {"points": points}}
+        return report.trials[0]._replace(number=number, batch_size=size, learning_rate=rate, **keys)
+
+    # Its loss is a sum, so that of the larger batch is 16 times as high.
+    return report._replace(
+        trials=[*report.trials, tested(5, 16, None, 1), tested(6, 256, 0.04, 16)]
+    )
+
+
 def options_report(name=None):
     on = {"channels_last": True, "threads": 4}
     gain = {"batch_size": 256, "speedup": 1.2, "speedup_interval": (1.1, 1.3)}

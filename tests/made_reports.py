@@ -113,3 +113,7 @@ def compared_report(name=None, **best):
         trials[4] | {"number": 7, "purpose": "recheck"},
     ]
     return Report(**data)
+
+
+def on_machine(host, report):
+    return report._replace(environment=report.environment._replace(host=host))

@@ -16,6 +16,7 @@ _JOBS = {
     "plain": {"model.source": "hf:a/b"},
     "script": {"model.source": "script:t.py"},
     "script with a rate": {"model.source": "script:t.py", "model.argv": _RATE},
+    "notebook": {"model.source": "script:t.ipynb"},
     "trainer": {"model.source": "live:Trainer(Net)"},
     "generation": {"model.source": "hf:a/b", "mode": "generate"},
     "learning": {"model.source": "hf:a/b", "objective": "learning", "dataset.source": "npz:a"},
@@ -60,7 +61,10 @@ def _problems(keys):
 )
 def test_a_kind_refuses_what_it_declares(kind, entry):
     expected = entry.partition("=")[0], kind.refuses[entry]
-    assert _problems(_with(_JOBS[kind.name], entry)) == [expected]
+    job = _JOBS[kind.name]
+    if entry == "model.launcher" and kind.name == "learning":
+        job = _JOBS["script"] | {"objective": "learning"}
+    assert _problems(_with(job, entry)) == [expected]
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,18 @@
 """Jobs that are read and checked as usual, and then get a made-up report at the rate that the file
-`rate` in their root gives. Run as a program, this file is the command with such jobs."""
+`rate` in their root gives. A check makes its copies, and then passes. Run as a program, this file
+is the command with such jobs."""
 
 from pathlib import Path
 
 import pytest
 
+from batchfit import diff
 from made_reports import made_report
 
 
 def install(monkeypatch):
     """Returns the list that each job's descriptor is added to."""
-    jobs = []
+    jobs, passed = [], diff(made_report(), made_report())
 
     def run(spec, *_):
         jobs.append(spec)
@@ -19,6 +21,7 @@ def install(monkeypatch):
         return made_report(rate=rate, **best)._replace(spec=spec)
 
     monkeypatch.setattr("batchfit._tuning.tune.run_guarded", run)
+    monkeypatch.setattr("batchfit._checking.check._Check.run", lambda *_: passed)
     return jobs
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from batchfit import BatchfitError
+from batchfit import BatchfitError, SpecError
 from batchfit_cli._options import Framework, Interpreter, option
 
 Overrides = dict[str, Any]
@@ -151,6 +151,12 @@ def _overrides(
     overrides = {key: value for key, value in flags.items() if value not in (None, [])}
     overrides |= dict(map(_parse_setting, settings or []))
     return overrides if batch_size is None else with_fixed_size(overrides, batch_size)
+
+
+def flag_hint(error: BatchfitError) -> str:
+    """For a key whose flag has another name."""
+    keys = (problem.key for problem in error.problems) if isinstance(error, SpecError) else ()
+    return "\nThe flag for dataset.inputs is --input." if "dataset.inputs" in keys else ""
 
 
 def _from_here(interpreter: str) -> str:

@@ -15,6 +15,9 @@ from rich.text import Text
 
 from batchfit._render.progress import printable
 from batchfit._render.tables import as_csv, as_markdown_table, as_markdown_text
+from batchfit._reports.comparison import is_sound
+from batchfit._reports.places import device_labels
+from batchfit._reports.resources import Ranked
 from batchfit._units import format_bytes, format_rate
 from batchfit_cli._options import Format
 
@@ -176,10 +179,12 @@ def _ranks(best: Recommendation) -> str:
     return f", {len(best.ranks)} ranks" if len(best.ranks) > 1 else ""
 
 
-def _doubt(best: Recommendation) -> str:
-    if best.verdict == "inconclusive":
+def _doubt(row: Ranked) -> str:
+    if row.result.verdict == "inconclusive":
         return " (inconclusive)"
-    return "" if best.confirmed and best.quiet else " (doubtful)"
+    if not is_sound(row.result):
+        return " (doubtful)"
+    return "" if row.can_win else " (a race)"
 
 
 def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_jobs: bool) -> None:
@@ -197,16 +202,14 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_j
         "per million",
         "cost rank",
     )
+    label = device_labels(row.result for comparison in comparisons for row in comparison.rows)
     groups = [
         (
             (comparison.model, comparison.mode, comparison.workload_id),
             [
                 (
                     row.rank_by_throughput,
-                    row.result.device_name
-                    + (" (GPU)" if row.result.device in ("mps", "metal") else "")
-                    + _ranks(row.result)
-                    + _doubt(row.result),
+                    label(row.result) + _ranks(row.result) + _doubt(row),
                     row.result.batch_size,
                     row.result.dtype
                     + (f" {row.result.runtime}" if row.result.runtime != "native" else ""),

@@ -1,5 +1,6 @@
 """Starting a job and mending one, in real Chromium."""
 
+import json
 import re
 
 import pytest
@@ -7,7 +8,7 @@ from playwright.sync_api import expect
 
 from batchfit import Spec
 from batchfit._descriptor.documents import as_yaml, parse_document
-from browsing import button, visit
+from browsing import button, downloaded, visit
 from made_reports import made_report
 from support import stand_in, watched
 
@@ -40,6 +41,68 @@ def test_typed_work_survives_and_a_retry_after_a_lost_reply_makes_one_job(page, 
     expect(page.get_by_label("Name", exact=True)).to_have_value("")
 
 
+def test_numbers_stay_as_typed_through_the_form_a_rerun_and_the_downloads(page, service, tmp_path):
+    spec, _ = watched(service.home, {})
+    typed = {"Model": "python:model.py:build", "Project folder": spec["root"], "Name": "numbers"}
+    typed |= {"The model's arguments": "t=1.0, seed=12345678901234567890, lr=1., n=1_000"}
+    expected = repr({"t": 1.0, "seed": 12345678901234567890, "lr": 1.0, "n": 1000})
+    visit(page, service, "new")
+    for label, text in (typed | {"Shape of a sample": "1"}).items():
+        page.get_by_label(label, exact=True).fill(text)
+    button(page, "Start tuning").click()
+    button(page, "Cancel").click()
+    saved = downloaded(page, button(page, "JSON"))
+    button(page, "Rerun").click()
+    button(page, "Cancel").click()
+    jobs = list(service.client.jobs(search="numbers"))
+    assert [repr(job.spec.model.args) for job in jobs] == [expected] * 2
+    (file := tmp_path / "report.html").write_text(jobs[-1].report.to_html())
+    page.goto(file.as_uri())
+    for text in (saved, downloaded(page, button(page, "JSON"))):
+        assert repr(json.loads(text)["spec"]["model"]["args"]) == expected
+
+
+def test_a_draft_is_each_tabs_own_and_is_sent_whole_before_the_devices_have_loaded(page, service):
+    page.expected = ["status of 422"]
+    visit(page, service, "new")
+    model = page.get_by_label("Model", exact=True)
+    model.fill("first tab")
+    page.locator("[name=device][value=cpu]").check()
+    page.get_by_label("fp32").check()
+    (other := page.context.new_page()).goto(page.url)
+    expect(other.get_by_label("Model", exact=True)).to_have_value("first tab")
+    other.get_by_label("Model", exact=True).fill("second tab")
+    other.close()
+
+    held = []
+    page.route("**/api/v1/devices*", lambda route: held.append(route))
+    page.reload()
+    button(page, "Start over").click()
+    expect(model).to_have_value("")
+    button(page, "Undo starting over").click()
+    with page.expect_response("**/api/v1/jobs") as refused:
+        button(page, "Start tuning").click()
+    sent = refused.value.request.post_data_json
+    assert (sent["model"], sent["device"], sent["dtypes"]) == (
+        {"source": "first tab"},
+        ["cpu"],
+        ["fp32"],
+    )
+    for route in held:
+        route.continue_()
+
+
+def test_a_missing_shape_is_flagged_at_its_field_in_the_pages_words(page, service):
+    page.expected = ["status of 422"]
+    spec, _ = watched(service.home, {})
+    visit(page, service, "new")
+    page.get_by_label("Model", exact=True).fill("python:model.py:build")
+    page.get_by_label("Project folder").fill(spec["root"])
+    button(page, "Start tuning").click()
+    shape = page.get_by_label("Shape of a sample")
+    expect(shape).to_have_accessible_description(re.compile("^this model's input cannot[^-]*$"))
+
+
 def test_a_failed_job_says_what_to_do_and_is_mended_in_place(page, service):
     spec, _ = watched(service.home, {}, 1, name="mended")
     factory = "import stand_in\ndef build(width, **c): return stand_in.costs(**c)"
@@ -65,8 +128,9 @@ def test_a_descriptor_that_is_offered_for_editing_reads_back_the_same():
 def test_arguments_and_pasted_text_are_read_as_people_write_them(page, service):
     page.expected = ["status of 422"]
     visit(page, service, "new")
-    read = """texts => import('/static/typed-text.js').then(({argumentsOf}) => texts.map(text => {
-        try { return argumentsOf('key', text) } catch { return 'refused' } }))"""
+    read = """texts => import('/static/typed-text.js').then(({argumentsOf, asJson}) =>
+        texts.map(text => {
+            try { return asJson(argumentsOf('key', text)) } catch { return '"refused"' } }))"""
     cases = {
         "a=1, b='x, y', c=(1, .5), d=True, e=relu,": (
             {"a": 1, "b": "x, y", "c": [1, 0.5], "d": True, "e": "relu"}
@@ -74,12 +138,18 @@ def test_arguments_and_pasted_text_are_read_as_people_write_them(page, service):
         '{"a": {"b": [1e-3]}, c: None, d: data/x.npz}': (
             {"a": {"b": [0.001]}, "c": None, "d": "data/x.npz"}
         ),
+        "a=1., b=1_000, c=(3,), d=-.5, e=+1e3, f=[1.0, {'g': 2,},]": (
+            {"a": 1.0, "b": 1000, "c": [3], "d": -0.5, "e": 1000.0, "f": [1.0, {"g": 2}]}
+        ),
+        "a=007, b=1.2.3, c=v1.0, d='1.'": {"a": "007", "b": "1.2.3", "c": "v1.0", "d": "1."},
         **dict.fromkeys(("128", "a=1 b=2", "a=[1, 2", "a="), "refused"),
     }
-    assert page.evaluate(read, list(cases)) == list(cases.values())
+    assert repr(list(map(json.loads, page.evaluate(read, list(cases))))) == repr([*cases.values()])
     button(page, "Paste a descriptor").click()
     box = page.get_by_label("Descriptor")
     for text, words in {
+        " ": "^Paste a descriptor here",
+        "standin:model": "such as `model: torchvision:resnet18`\\s*$",
         "model = standin:model\nlimits:\n  time: 1m": "line 1: in YAML, write",
         "model = 'standin:model'\n[limits]\ntime = 'soon'": "limits.time: expected a duration",
         '{\n\t"modle": "standin:model"\n}': "did you mean 'model'",

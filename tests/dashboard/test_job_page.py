@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 
 import batchfit
 from batchfit._units import format_bytes, format_rate
-from browsing import audit, button, visit
+from browsing import PHONE, audit, button, visit
+from kinds_of_report import training_report
 from made_reports import compared_report, full_report, made_report
 from support import run_command, stand_in
 
@@ -102,6 +103,38 @@ def test_every_display_shows_a_proven_gain_and_the_trials_behind_it(page, servic
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("screen", [PHONE, {"width": 1280, "height": 800}], ids=["phone", "laptop"])
+def test_the_first_screen_has_the_runs_time_the_patch_the_losses_and_the_memory(
+    page, service, screen
+):
+    page.set_viewport_size(screen)
+    visit(page, service, f"jobs/{service.client.publish(training_report('first screen')).id}")
+    losses = page.get_by_label("Loss against samples")
+    for part in (
+        page.get_by_text("Your run takes about 41 min; with this, about 17 min."),
+        page.get_by_text("start, training, validation, saving, all epochs, end"),
+        *(button(page, f"{verb} patch") for verb in ("Copy", "Download")),
+        losses,
+    ):
+        expect(part).to_be_in_viewport(ratio=1)
+    drawn = "canvas => Chart.getChart(canvas).data.datasets.map(set => [set.label, set.data[3].y])"
+    assert losses.evaluate(drawn) == [["yours: 16", 0.5], ["256 at rate 0.04", 0.5]]
+    if screen == PHONE:
+        button(page, "Why").click()
+    expect(page.get_by_text("Use batch size 256 in fp32 on a stand-in.")).to_be_visible()
+    page.goto(f"{service.url}/#/jobs?search=first+screen")
+    expect(page.locator("tbody tr").first).to_contain_text("2.41x41 min to 17 min")
+
+
+@pytest.mark.long
+def test_a_wide_interval_does_not_flatten_the_chart(page, service):
+    job = service.client.publish(made_report(samples_per_second_interval=(1, 8e6)))
+    visit(page, service, f"jobs/{job.id}")
+    expect(page.get_by_label("Answer")).to_be_visible()
+    assert page.evaluate("Chart.getChart(document.querySelector('canvas')).scales.y.max") <= 2000
+
+
+@pytest.mark.long
 def test_an_inconclusive_result_is_advice_nowhere(page, service):
     report = compared_report("barely begun", verdict="inconclusive", seconds_needed=900)
     job = service.client.publish(report)
@@ -156,6 +189,9 @@ def test_a_cancelled_job_is_continued_and_a_refusal_gives_its_reason(page, servi
     expect(page.locator("tbody tr").first).to_contain_text("resumed")
     continued = service.client.job(page.url.rpartition("/")[2]).cancel()
     assert continued.spec.limits.time == 180
+    job.delete()
+    page.reload()
+    expect(page.get_by_text("continues a job that was deleted")).to_be_visible()
 
     spec = batchfit.Spec.load(stand_in({"cpu_launch": 300}, 256))
     elsewhere = made_report(verdict="inconclusive").model_copy(update={"spec": spec})

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from batchfit import Spec
+from batchfit._descriptor.documents import parse_document
 from batchfit_cli._app import app
 from browsing import audit, button, visit
 from made_reports import made_report
@@ -81,7 +82,7 @@ def test_the_form_takes_a_notebook_and_its_settings_and_rerun_keeps_them(page, s
 
     def answer_with_that_job(route):
         """Running it would only add a framework's start."""
-        sent.append(Spec.load(route.request.post_data_json).model)
+        sent.append(Spec.load(parse_document(route.request.post_data_buffer, ".yaml")).model)
         route.fulfill(status=201, json={"id": job.id})
 
     visit(page, service, "new")

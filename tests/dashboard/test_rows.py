@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from batchfit import Spec
+from batchfit._render.page_words import with_keys
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.progress import Progress
 from batchfit._render.rows import facts
@@ -56,7 +57,7 @@ def test_progress_lines_say_why_a_trial_was_made(capsys):
 
 
 def test_a_running_jobs_page_names_options_and_calls_no_size_fastest_during_a_race():
-    job = SimpleNamespace(status="running", spec=Spec.load(_RACE))
+    job = SimpleNamespace(status="running", progress=None, spec=Spec.load(_RACE))
     trial = compared_report().trials[4]
     with_option = trial._replace(options={"threads": 4})
     assert "256 in fp32 + threads=4, at 970" in _progress_sentence(job, [with_option])
@@ -79,3 +80,17 @@ def test_a_peak_that_the_answer_matched_in_brief_trials_calls_for_nothing():
         t._replace(samples_per_second=1300) if t.number in (3, 4) else t for t in report.trials
     ]
     assert why_not_the_peak(report._replace(trials=trials[:5])).endswith("answer gave 1,300.")
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("add --device cuda:1.", "add device: cuda:1."),
+        ("start fewer, or leave --device out", "start fewer, or leave device out"),
+        ("or add --set world_size=4 to estimate", "or add world_size: 4 to estimate"),
+        ("`--set 'model.settings.batch_size=a b.py:N'`", "`model.settings.batch_size: a b.py:N`"),
+        ("train.py: error: argument --device: invalid", None),
+    ],
+)
+def test_a_remedy_on_the_page_names_keys_and_leaves_the_scripts_flags(message, shown):
+    assert with_keys(message) == (shown or message)

@@ -16,9 +16,17 @@ def test_the_form_takes_arguments_as_a_shell_would_and_names_a_refused_one(page,
     page.expected = ["403"]
     (service.home / "train.py").write_text("import torch")
     visit(page, service, "new")
-    page.get_by_label("Model", exact=True).fill("script:train.py")
-    page.get_by_label("A script's arguments").fill("--note 'a b' --out '../else where'")
-    button(page, "Start tuning").click()
+    model, arguments = (page.get_by_label(x, exact=True) for x in ("Model", "A script's arguments"))
+    model.fill("train.ipynb")
+    expect(page.get_by_label("Where the script keeps")).to_be_visible()
+    expect(arguments).to_be_hidden()
+    model.fill("train.py")
+    page.get_by_label("Goal").select_option("learning")
+    expect(page.get_by_label("Its launcher")).to_be_hidden()
+    arguments.fill("-- --note 'a b' --out '../else where'")
+    with page.expect_request("**/api/v1/jobs") as sent:
+        button(page, "Start tuning").click()
+    assert sent.value.post_data_json["model"]["argv"].startswith("--note")
     expect(page.locator("[data-key='model.argv']")).to_contain_text("'../else where' is not under")
 
 

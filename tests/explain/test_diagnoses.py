@@ -44,6 +44,9 @@ def test_a_tiny_model_is_bound_by_overhead_and_its_quick_loader_is_left_alone():
     report = tune("Plain", {"pause": 0.05}, limits, dataset=dataset)
     best = report.recommendation
     assert (best.batch_size, best.bottleneck, best.loader.workers) == (16, "overhead", 0)
+    with_loader = best.baseline.end_to_end_samples_per_second * best.end_to_end_speedup
+    rates = [best.step.end_to_end_samples_per_second, best.loader.samples_per_second]
+    assert rates == pytest.approx([with_loader] * 2)
     assert list(_advice(report)) == ["larger_batch", "try_options"]
     # Two layers forward, their weights' gradients, and the second one's input gradient.
     per_sample = 2 * (2 * 8 * 32 + 3 * 32 * 4)

@@ -150,7 +150,7 @@ def test_a_smaller_winner_that_fails_its_long_run_does_not_take_the_baseline_wit
 
 def test_a_loader_too_slow_to_time_at_the_winners_size_still_counts():
     best = Result(StandInBench(reading=0.05), limits={"time": 60}, **_today(16)).best
-    assert "and an estimated 19.6 with your loader, 1.02x" in best.reason
+    assert "by an estimate with your loader, 1.02x" in best.reason
     assert best.reason.endswith("in fp32); the model alone gains 2.19x.")
 
 

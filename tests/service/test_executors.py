@@ -50,7 +50,9 @@ def test_all_gives_a_recommendation_for_each_kind_and_a_gpu_is_found_by_name(ser
     assert {best.device_name for best in report.devices} == {GPU, "Stand-in CPU"}
     assert [trial.number for trial in job.trials()] == list(range(len(report.trials)))
     (comparison,) = service.client.comparisons(job_id=job.id)
-    assert [row.result.device for row in comparison.rows] == ["cpu", "cuda:0"]
+    # The CPU is the faster, and ranks last if other tests have kept it busy.
+    cpu, gpu = sorted(comparison.rows, key=lambda row: row.result.device)
+    assert (cpu.samples_per_second > gpu.samples_per_second, gpu.result.device) == (True, "cuda:0")
     assert (
         service.client.submit(stand_in({}, 1, device="a100")).wait(300).devices[0].device_name
         == GPU

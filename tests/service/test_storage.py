@@ -248,6 +248,30 @@ def test_an_upgraded_database_can_be_searched(database_url):
         assert _titles(Results(engine).list(Listing("PUBLISHED a100"))) == ["published"]
 
 
+def test_an_upgraded_database_knows_each_answers_machine_and_sorts_numbers_by_value(database_url):
+    restore(SCHEMAS / "0005.sql", database_url)
+    with database.open_database(database_url) as engine:
+        jobs, results = Jobs(engine), Results(engine)
+        stored = results.list(Listing(sort="model")).items
+        assert [r.host for r in stored] == [
+            jobs.get(r.job_id).report.environment.host for r in stored
+        ]
+        jobs.publish(made_report(model="torchvision:resnet101"))
+        models = [result.model for result in results.list(Listing(sort="-model")).items]
+        assert models[:2] == ["torchvision:resnet101", "torchvision:resnet18"]
+
+
+def test_jobs_without_a_rate_come_last_on_every_page_of_a_rising_order(engine):
+    jobs, seen, cursor = Jobs(engine), [], None
+    for name, rate in (("none", None), ("fast", 9), ("neither", None), ("slow", 1)):
+        report = made_report(name, rate=rate or 1)
+        jobs.publish(report if rate else report._of_failure(report.spec, "model_error", "no"))
+    for _ in range(4):
+        page = jobs.list(Listing(sort="samples_per_second", cursor=cursor, limit=1), True)
+        seen, cursor = [*seen, *_titles(page)], page.next_cursor
+    assert (seen, cursor) == (["slow", "fast", "none", "neither"], None)
+
+
 def test_any_number_of_later_results_hide_no_sound_one(engine):
     jobs, results = Jobs(engine), Results(engine)
     sound = [jobs.publish(made_report(card=card)).id for card in ("GPU A", "GPU B")]

@@ -6,7 +6,7 @@ import stat
 import httpx2
 import pytest
 
-from batchfit import Spec, _home
+from batchfit import Spec, SpecError, _home
 from batchfit_client import ApiError, Client, ServiceUnreachableError
 from batchfit_service._api.problems import ApiError as Refusal
 from batchfit_service._api.trust import admit
@@ -200,3 +200,13 @@ def test_yaml_that_curl_joined_into_one_line_names_the_flag(service):
     kind = {"Content-Type": "application/yaml"}
     response = service.http.post("/api/v1/jobs", content="model: a:bmode: infer", headers=kind)
     assert (response.status_code, "use --data-binary" in response.text) == (422, True)
+
+
+def test_with_two_code_folders_a_mistyped_file_is_not_blamed_on_the_folder(tmp_path):
+    for folder in (allowed := [tmp_path / "first", tmp_path / "second"]):
+        folder.mkdir()
+    (allowed[1] / "project").mkdir()
+    for root, places in (("project", allowed[1] / "project"), (".", "first or .*second")):
+        spec = Spec.load({"model": "python:modle.py:f", "dataset": {"inputs": 1}, "root": root})
+        with pytest.raises(SpecError, match=f"model.source: modle.py does not exist in .*{places}"):
+            admit(spec, allowed)

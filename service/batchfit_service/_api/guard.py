@@ -53,8 +53,10 @@ class Guard:
         self._metrics = metrics
         self._sign_outs = sign_outs
         self._is_exposed = host not in _LOOPBACK
-        self._proxies = set(map(_host_name, allowed_hosts)) - {""}
-        self._names = {*_LOOPBACK, host.lower(), *self._proxies}
+        names = set(map(_host_name, allowed_hosts)) - {""}
+        # A proxy on another port than 443 is named with it.
+        self._proxies = names | {name.strip().lower() for name in allowed_hosts if name.strip()}
+        self._names = {*_LOOPBACK, host.lower(), *names}
         if self._is_exposed:
             self._names.add(socket.gethostname().lower())
 

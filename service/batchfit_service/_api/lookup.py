@@ -136,7 +136,9 @@ class Lookup:
         """Of a result that answers this question. The costly checks come last."""
         answer, spec, sources = candidate.answer, self.spec, candidate.sources
         if answer.verdict == "inconclusive":
-            message = "Its search had barely begun; resume the job with more time."
+            message = (
+                "Its search was cut short before it had an answer; resume the job with more time."
+            )
             yield Reason(code="inconclusive", message=message)
         elif not answer.confirmed:
             message = "Its answer was not confirmed in a new process; resume the job."

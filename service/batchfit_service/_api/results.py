@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from batchfit import SpecError
+from batchfit import Device, SpecError
 from batchfit._analysis.prices import hourly_prices
+from batchfit._process.device_lock import WAITING
 from batchfit._reports.comparison import compare
 from batchfit._reports.files import MAX_REPORT_BYTES, parse_report
 from batchfit._reports.resources import Comparison, DeviceState, Job, Page, StoredRecommendation
@@ -30,7 +31,11 @@ router = APIRouter(prefix="/api/v1", tags=["results"])
 _Name = Annotated[str | None, Query(description="A descriptor's whole `name`.")]
 _Prices = Annotated[
     list[str],
-    Query(default_factory=list, max_length=100, description="`DEVICE=PRICE`; repeatable."),
+    Query(
+        default_factory=list,
+        max_length=100,
+        description="`DEVICE=PRICE` or `HOST=PRICE`; repeatable.",
+    ),
 ]
 
 
@@ -125,11 +130,18 @@ def list_devices(service: Service, framework: str | None = None) -> Page[DeviceS
     devices = service.executor.devices(framework) if framework else service.executor.all_devices()
     runs = service.queue.open_runs()
     running = held_lanes(runs)
+    waiting = held_lanes(run for run in runs if run.progress == WAITING)
+
+    def is_held_elsewhere(device: Device) -> bool:
+        lane = lane_of(device)
+        return lane in waiting if lane in running else service.executor.is_held(device)
+
     return Page(
         items=[
             DeviceState(
                 **dict(device),
                 running_job=running.get(lane_of(device)),
+                is_held_elsewhere=is_held_elsewhere(device),
                 queued_jobs=tuple(
                     r.job_id for r in runs if r.status == "queued" and r.need.is_met_by(device)
                 ),

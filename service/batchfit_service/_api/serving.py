@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from batchfit import BatchfitError, Spec
+from batchfit import BatchfitError, Spec, StoredRecommendation
 from batchfit._reports.resources import OPEN_STATUSES, Job, Reason
 from batchfit_service._api.context import Dependencies
 from batchfit_service._api.lookup import Lookup
@@ -15,7 +15,7 @@ def why_not_served(job: Job, service: Dependencies) -> list[Reason]:
         state = "has not ended yet" if job.status in OPEN_STATUSES else "did not succeed"
         return [Reason(code="no_answer", message=f"The job {state}.", job_id=job.id)]
     try:
-        spec = admit_stored(Spec.load(job.spec.model_dump(mode="json")), service.settings.allowed)
+        spec = _asked_again(job.spec, service)
         if reasons := Lookup(service, spec, job_id=job.id).reasons():
             return reasons
         served = Lookup(service, spec).answer
@@ -27,3 +27,15 @@ def why_not_served(job: Job, service: Dependencies) -> list[Reason]:
         message = "A later job's answer to the same question is served instead."
         return [Reason(code="superseded", message=message, job_id=served.job_id)]
     return []
+
+
+def answer_served_for(spec: Spec, service: Dependencies) -> StoredRecommendation | None:
+    """For a stored descriptor."""
+    try:
+        return Lookup(service, _asked_again(spec, service)).answer
+    except (ApiError, BatchfitError):
+        return None
+
+
+def _asked_again(spec: Spec, service: Dependencies) -> Spec:
+    return admit_stored(Spec.load(spec.model_dump(mode="json")), service.settings.allowed)

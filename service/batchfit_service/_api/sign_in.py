@@ -66,9 +66,7 @@ async def attempt(request: Request, credentials: Credentials, is_signed_in: bool
 def page(notice: str = "") -> Response:
     """It carries its own style and script, since nothing else is served before signing in."""
     style = asset("style.css")
-    script = (
-        "if (location.hash.startsWith('#/')) sessionStorage.setItem('batchfit.next', location.hash)"
-    )
+    script = asset("sign-in.js", DASHBOARD)
     html = asset("sign-in.html", DASHBOARD).format(style=style, script=script, notice=notice)
     policy = f"{policy_for([script], [style])}; form-action 'self'; frame-ancestors 'none'"
     return HTMLResponse(

@@ -42,7 +42,8 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
     roots = [root for root in roots if _is_within(root, allowed)]
     if not roots:
         raise _outside("root", spec.root)
-    root = next((r for r in roots if all(s.find(r) for s in local.values())), roots[0])
+    roots = list(dict.fromkeys(filter(os.path.isdir, roots))) or roots[:1]
+    root = max(roots, key=lambda own: sum(bool(source.find(own)) for source in local.values()))
     for key, source in local.items():
         # Judged whether or not it exists, so that the answer reveals nothing about other folders.
         path = source.find(root) if source.is_module else root / _expanded(source.target)
@@ -66,6 +67,10 @@ def admit(spec: Spec, allowed: Sequence[Path]) -> Spec:
         for text in texts:
             if not _is_within(_resolve(root / _expanded(text)), allowed):
                 raise _outside(key, _quotable(text, spec) if key == "model.argv" else text)
+    for key, source in local.items():
+        if len(roots) > 1 and not any(map(source.find, roots)):
+            places = " or ".join(map(str, roots))
+            raise SpecError([(key, f"{source.target} does not exist in {places}; check its name")])
     interpreter = spec.interpreter and _interpreter(spec.interpreter, root, allowed)
     admitted = preflight(spec.model_copy(update={"root": str(root), "interpreter": interpreter}))
     return admitted if admitted._names_files() else spec.model_copy(update={"root": "."})

@@ -60,9 +60,8 @@ export const jobPath = (id) => `/jobs/${encodeURIComponent(id)}`;
 /** Where to submit a descriptor that was made from this job's, whose secrets are masked in it. */
 export const rerunPath = (id) => `/jobs${query({ secrets_from: id })}`;
 
-/** Starts a job and opens its page. A request that got no answer keeps its key, so sending it again makes no second job. */
-export async function submit(content, { type, path = "/jobs" } = {}) {
-  const body = typeof content === "string" ? content : JSON.stringify(content);
+/** Starts a job from `body`, a text, and opens its page. A request that got no answer keeps its key, so sending it again makes no second job. */
+export async function submit(body, { type, path = "/jobs" } = {}) {
   const earlier = recall(sessionStorage, UNANSWERED);
   // randomUUID is missing on plain HTTP from another machine.
   const key = earlier?.path === path && earlier.body === body ? earlier.key : crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -1,7 +1,7 @@
 // Forms that start a job: their fields, their errors, and the draft that outlives the page.
 import { fill, h } from "./dom.js";
-import { forget, keep, mayHoldSecrets, recall } from "./keeping.js";
-import { refusal } from "./states.js";
+import { draftOf } from "./drafts.js";
+import { refusal, whileBusy } from "./states.js";
 
 /** A mistake that is found before anything is sent. */
 export class FieldError extends Error {
@@ -38,7 +38,7 @@ function showErrors(form, error) {
   if (!error.problem?.errors?.length) return fill(general, refusal(error));
   for (const { key, message } of error.problem.errors) {
     const isAbout = ({ dataset }) => key && (`${key}.`.startsWith(`${dataset.key}.`) || dataset.key.startsWith(`${key}.`));
-    const own = fields.find(isAbout);
+    const own = fields.find(({ dataset }) => dataset.key === key) ?? fields.find(isAbout);
     const place = own ?? fields.find(({ dataset }) => dataset.key === "descriptor");
     (place?.querySelector(".field-error") ?? general).append(`${own || !key ? "" : `${key}: `}${message}\n`);
     place?.querySelector("input, select, textarea")?.setAttribute("aria-invalid", "true");
@@ -55,22 +55,35 @@ function showWhatApplies(form, applying) {
   }
 }
 
-/** What is typed is kept under `name` until a job is made of it. `form.draft(key)` gives a key's values.
- * `applying(elements)` says which of the fields that depend on others are offered. */
+/** What is typed is kept under `name` until a job is made of it. `form.draft(key)` gives a key's values, and `send` gets
+ * the entries that apply. `applying(elements)` says which of the fields that depend on others are offered. */
 export function formOf(name, { send, initial = [], applying = () => ({}) }, ...content) {
-  const [stored, button] = [`batchfit.draft.${name}`, h("button.primary", null, "Start tuning")];
-  const startOver = h("button.quiet", { type: "button", onclick: () => forget(localStorage, stored) ?? restore() }, "Start over");
+  const [draft, button] = [draftOf(name, initial), h("button.primary", null, "Start tuning")];
+  const startOver = h("button.quiet", { type: "button", onclick: clearOrUndo }, "Start over");
   const form = h("form.stack", { novalidate: true, onsubmit }, content, h("p.field-error", { role: "alert" }), h("div.row", null, button, startOver));
-  const entries = () => recall(localStorage, stored) ?? initial;
-  form.draft = (key) => entries().filter(([own]) => own === key).map(([, value]) => value);
+  form.draft = (key) => draft.entries().filter(([own]) => own === key).map(([, value]) => value);
+  let cleared = null;
 
+  /** With the draft's own for fields that are hidden, or whose choices are not drawn yet. */
+  function entries() {
+    const absent = draft.entries().filter(([key]) => !form.querySelector(`[name="${key}"]:enabled`));
+    return [...absent, ...new FormData(form)];
+  }
+  function offerUndo(of) {
+    cleared = of;
+    fill(startOver, of ? "Undo starting over" : "Start over");
+  }
   function save(event) {
     if (event.detail === "restored") return;
-    // Fields that are hidden, or not drawn yet, keep what they had.
-    const absent = entries().filter(([key]) => !form.querySelector(`[name="${key}"]:enabled`));
-    const draft = [...absent, ...new FormData(form)];
-    const harmless = draft.filter(([key, value]) => key !== "model.argv" && !(key === "descriptor" && mayHoldSecrets(value)));
-    keep(localStorage, stored, draft, harmless.length && harmless);
+    draft.set(entries());
+    offerUndo(null);
+  }
+  function clearOrUndo() {
+    const before = entries();
+    if (cleared) draft.set(cleared);
+    else draft.clear();
+    offerUndo(cleared ? null : before);
+    restore();
   }
   function restore() {
     clearErrors();
@@ -88,14 +101,14 @@ export function formOf(name, { send, initial = [], applying = () => ({}) }, ...c
   async function onsubmit(event) {
     event.preventDefault();
     clearErrors();
-    button.disabled = true;
     try {
-      await send(form);
-      forget(localStorage, stored);
+      await whileBusy(button, async () => {
+        await send(entries().filter(([key]) => form.querySelector(`[data-key="${key}"]:not([hidden])`)));
+        draft.clear();
+      });
     } catch (error) {
       showErrors(form, error);
     }
-    button.disabled = false;
   }
   form.addEventListener("input", save);
   form.addEventListener("input", () => showWhatApplies(form, applying(form.elements)));

@@ -2,7 +2,7 @@
 import { api, jobPath, submit, whenBack } from "./api.js";
 import { fill, h } from "./dom.js";
 import { jobLink } from "./labels.js";
-import { refusal } from "./states.js";
+import { refusal, whileBusy } from "./states.js";
 
 /** Goes on from the job's trials, as a new job. `time` is the suggested limit. */
 export function continuePanel(id, time) {
@@ -10,13 +10,12 @@ export function continuePanel(id, time) {
   const [button, refused] = [h("button.primary", null, "Continue"), h("p.field-error", { id: "time-error", role: "alert" })];
   async function onsubmit(event) {
     event.preventDefault();
-    [button.disabled, refused.textContent] = [true, ""];
+    refused.textContent = "";
     try {
-      await submit({ time: input.value.trim() || undefined }, { path: `${jobPath(id)}/resume` });
+      await whileBusy(button, () => submit(JSON.stringify({ time: input.value.trim() || undefined }), { path: `${jobPath(id)}/resume` }));
     } catch (error) {
       fill(refused, refusal(error));
     }
-    button.disabled = false;
   }
   return h("form.card.stack.writes", { onsubmit },
     h("div.spread", null,

@@ -2,7 +2,7 @@
 import { api, query } from "./api.js";
 import { fill, h, refill, table } from "./dom.js";
 import { empty, failure, heading, loading, repeat } from "./states.js";
-import { recall, remember, setAddress } from "./visit.js";
+import { arrive, noteList, recall, remember, setAddress } from "./visit.js";
 
 const PAGE_SIZE = 25;
 const LONGEST_SEARCH = 200;
@@ -24,6 +24,7 @@ function choice(onRemove) {
     if (name == null) names.delete(id);
     else names.set(id, name);
     remember({ chosen: [...names] });
+    noteList();
     draw();
   }
   function draw() {
@@ -38,9 +39,10 @@ function choice(onRemove) {
 }
 
 export async function listPage({ show, params, signal }, list) {
-  const state = stateOf(params, list);
+  const [state, notice] = [stateOf(params, list), arrive()];
   const region = h("div.stack", null, loading());
   const chosen = choice(syncTicks);
+  const narrowing = ["search", ...list.filters.map(([name]) => name)];
   let [latest, typing] = [0, 0];
 
   function syncTicks() {
@@ -50,8 +52,16 @@ export async function listPage({ show, params, signal }, list) {
   async function change(values) {
     Object.assign(state, { page: 1 }, values);
     setAddress(`#${list.path}${query({ ...state, page: state.page > 1 && state.page })}`);
+    noteList();
     await load();
     if (values.page) scrollTo(0, 0);
+  }
+
+  function clearFilters(event) {
+    event.preventDefault();
+    filters.querySelectorAll("input, select").forEach((control) => (control.value = ""));
+    filters.querySelector("input").focus();
+    change(Object.fromEntries(narrowing.map((name) => [name, undefined])));
   }
 
   function sortable(column) {
@@ -83,11 +93,13 @@ export async function listPage({ show, params, signal }, list) {
       if (number !== latest) return;
       const pages = Math.max(1, Math.ceil(found.total / PAGE_SIZE));
       if (page > pages) return await change({ page: pages });
-      const isNarrowed = ["search", ...list.filters.map(([name]) => name)].some((name) => state[name]);
-      const nothing = () => empty("Nothing matches", "Try other words, or fewer filters.", h("a.button", { href: `#${list.path}` }, "Clear the filters"));
+      const isNarrowed = narrowing.some((name) => state[name]);
+      const nothing = () => empty("Nothing matches", "Try other words, or fewer filters.", h("a.button", { href: `#${list.path}`, onclick: clearFilters }, "Clear the filters"));
       filters.hidden = !found.total && !isNarrowed;
-      refill(region, JSON.stringify([state, found]), found.total ? rows(found, pages) : isNarrowed ? nothing() : list.whenEmpty());
+      const [key, before] = [JSON.stringify([state, found]), region.shownKey];
+      refill(region, key, found.total ? rows(found, pages) : isNarrowed ? nothing() : list.whenEmpty());
       syncTicks();
+      if (key !== before) list.annotate?.(region, found.items, signal);
     } catch (error) {
       if (number === latest && !signal.aborted && region.shownKey !== error.message) refill(region, error.message, failure(error, load, signal));
     }
@@ -103,7 +115,8 @@ export async function listPage({ show, params, signal }, list) {
       h("option", { value: "" }, any), values.map((value) => h("option", { selected: state[name] === value }, value)))),
     chosen.button);
   // The chips come last, so that a tick moves no row from under the pointer.
-  show(list.title, heading(list.title), filters, region, chosen.chips);
+  show(list.title, heading(list.title), notice && h("p.notice", { role: "status" }, notice), filters, region, chosen.chips);
+  noteList();
   repeat(signal, 3, load);
   await load();
 }

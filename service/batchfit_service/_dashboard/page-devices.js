@@ -14,19 +14,22 @@ function deviceCard(entries, names, isCurrent) {
   const { total_memory_bytes: total, free_memory_bytes: free } = device;
   const dtypes = Object.entries(device.dtypes).map(([dtype, support]) => (support === "emulated" ? `${dtype} (emulated)` : dtype));
   const running = isCurrent && entries.find((entry) => entry.running_job)?.running_job;
+  const isElsewhere = isCurrent && entries.some((entry) => entry.is_held_elsewhere);
+  const state = isElsewhere ? "in use" : running ? "measuring" : isCurrent ? "idle" : "unknown";
   const link = (id) => h("div", { "data-key": id }, jobLink(id, names.get(id) ?? id.slice(0, 8)));
   const more = queue.length > SHOWN_OF_QUEUE && h("a", { href: "#/jobs?status=queued&sort=created" }, `and ${queue.length - SHOWN_OF_QUEUE} more`);
   return h("section.card.stack", { "data-key": `${device.node} ${device.id}` },
     h("div.spread", null,
       h("div", null, h("h2", null, device.name), h("p.small.muted", null, `${device.id} on ${device.node}`)),
-      h(running ? "span.badge.live" : "span.badge", null, running ? "measuring" : isCurrent ? "idle" : "unknown")),
+      h(`span.badge.${{ "in use": "warn", measuring: "live" }[state] ?? ""}`, null, state)),
     total && free != null && h("div.bar", { "aria-hidden": "true" }, h("span", { style: { width: `${100 * (1 - free / total)}%`, background: "var(--series-0)" } })),
     factList([
       ["Memory", total ? (free == null ? bytes(total) : `${bytes(free)} free of ${bytes(total)}`) : "unknown"],
       ["Frameworks", entries.map((entry) => `${entry.framework} ${entry.framework_version}`).join(", ")],
       ["Driver", device.driver],
       ["Dtypes", dtypes.join(", ")],
-      ["Running", isCurrent && (running ? link(running) : "nothing")],
+      ["Running", isCurrent && (isElsewhere ? "a job outside this service" : running ? link(running) : "nothing")],
+      ["Waiting for it", isElsewhere && running && link(running)],
       [`Queue (${queue.length})`, isCurrent && (queue.length ? [queue.slice(0, SHOWN_OF_QUEUE).map(link), more] : "empty")],
     ]));
 }

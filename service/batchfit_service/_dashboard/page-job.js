@@ -6,6 +6,7 @@ import { continuePanel, showLookup } from "./job-panels.js";
 import { jobLink, namedObjective, when } from "./labels.js";
 import { reportView } from "./report.js";
 import { actionButton, confirmed, keepDrawn, repeat } from "./states.js";
+import { backToList } from "./visit.js";
 
 const RECONNECT_MS = 2000;
 
@@ -15,13 +16,17 @@ export async function jobPage({ show, id, signal }) {
   let events;
   let latest = 0;
   let isComplete = false;
-  const [next, lookup] = [h("div.stack"), h("div.stack")];
+  const [next, lookup, buttons] = [h("div.stack"), h("div.stack"), h("div.actions")];
   const view = reportView(next, lookup);
-  const [header, notice, progress] = [h("div.spread"), h("div.stack"), h("div.stack", { role: "status" })];
+  const [title, notice, progress] = [h("div"), h("div.stack"), h("div.stack", { role: "status" })];
+  const header = h("div.spread", null, title);
+  const phone = matchMedia("(max-width: 640px)");
+  // A phone's first screen is for the answer.
+  const placeButtons = () => (phone.matches ? next.before(buttons, notice) : [header.append(buttons), header.after(notice)]);
   const offline = h("p.notice", { role: "status", hidden: true }, "The connection was lost. Reconnecting…");
   const output = h("pre", { tabindex: 0 });
   const logs = h("details.card", { ontoggle: loadLogs }, h("summary", null, "Logs"), output);
-  const descriptor = h("details.card", null, h("summary", null, "Descriptor"), h("pre", { tabindex: 0 }, JSON.stringify(job.spec, null, 2)));
+  const descriptor = h("pre", { tabindex: 0 });
 
   async function loadLogs() {
     if (!logs.open) return;
@@ -33,19 +38,18 @@ export async function jobPage({ show, id, signal }) {
     const text = "Its trials and its stored answer go too, so lookups will no longer find it. This cannot be undone.";
     if (!(await confirmed("Delete this job?", text, "Delete job"))) return;
     await api(path, { method: "DELETE" });
-    location.replace("#/jobs");
+    backToList(id, `Deleted ${titleOf(job.spec)}.`);
   }
 
   function actions() {
     const act = (selector, label, action) => actionButton(selector, label, notice, action);
     if (!job.report) return act("button.danger.writes", "Cancel", () => api(`${path}/cancel`, { method: "POST" }));
     return [
-      // A published job's root is a folder on another machine.
-      act("button.writes", "Rerun", () => submit(job.report.origin === "published" ? { ...job.spec, root: "." } : job.spec, { path: rerunPath(job.id) })),
+      act("button.writes", "Rerun", () => submit(descriptor.textContent, { type: "application/yaml", path: rerunPath(job.id) })),
       h("a.button.writes", { href: `#/new${query({ from: job.id })}` }, "Edit and run"),
       job.spec.name && job.status === "succeeded" && h("a.button", { href: `#/history${query({ name: job.spec.name })}` }, "History"),
       job.recommendation && h("a.button", { href: `#/compare${query({ workload_of: job.id })}` }, "Compare devices"),
-      act("button", "JSON", () => download(`batchfit-${job.id.slice(0, 8)}.json`, "application/json", JSON.stringify(job.report, null, 2))),
+      act("button", "JSON", async () => download(`batchfit-${job.id.slice(0, 8)}.json`, "application/json", await request(`/views${path}/report`))),
       h("a.button", { href: `/api/v1${path}/trials?format=csv`, download: true }, "CSV"),
       act("button.danger.writes", "Delete", remove),
     ];
@@ -53,13 +57,13 @@ export async function jobPage({ show, id, signal }) {
 
   async function render() {
     const about = [job.spec.name && job.spec.model.source, job.spec.mode, namedObjective(job.report?.objective ?? job.spec.objective), job.device, job.report?.origin === "published" && "published"];
-    const earlier = job.resumed_from && [" · ", jobLink(job.resumed_from, "continues an earlier job")];
     const number = ++latest;
     const data = await request(`/views${path}`, { signal });
     if (number !== latest) return;
-    refill(header, job.status,
-      h("div", null, h("div.row", null, h("h1", null, titleOf(job.spec)), jobBadge(job)), h("p.muted", null, about.filter(Boolean).join(" · "), " · ", when(job.created_at), earlier)),
-      h("div.actions", null, actions()));
+    const earlier = job.resumed_from && [" · ", data.has_earlier_job ? jobLink(job.resumed_from, "continues an earlier job") : "continues a job that was deleted"];
+    refill(title, job.status, h("div.row", null, h("h1", null, titleOf(job.spec)), jobBadge(job)), h("p.muted", null, about.filter(Boolean).join(" · "), " · ", when(job.created_at), earlier));
+    refill(buttons, job.status, actions());
+    refill(descriptor, data.descriptor, data.descriptor);
     fill(progress, !data.report && h("p.card.answer.sentence", null, data.headline));
     view.show(data);
     if (isComplete || !job.report) return;
@@ -115,7 +119,9 @@ export async function jobPage({ show, id, signal }) {
     if (job.status !== "running") renderIfReachable();
   }
 
-  show(titleOf(job.spec), header, notice, offline, progress, view.element, logs, descriptor);
+  show(titleOf(job.spec), header, offline, progress, view.element, logs, h("details.card", null, h("summary", null, "Descriptor"), descriptor));
+  placeButtons();
+  phone.addEventListener("change", placeButtons, { signal });
   keepDrawn(view, signal);
   await render();
   listen();

@@ -1,10 +1,10 @@
 // The forms that start a job.
 import { api, jobPath, request, rerunPath, submit, whenBack } from "./api.js";
 import { fill, h } from "./dom.js";
-import { chip, field, formOf, group, select } from "./form.js";
+import { chip, field, FieldError, formOf, group, select } from "./form.js";
 import { bytes } from "./format.js";
 import { allJobs, empty, heading } from "./states.js";
-import { argumentsOf, formatOf } from "./typed-text.js";
+import { argumentsOf, asJson, formatOf, sourceOf } from "./typed-text.js";
 
 const MODELS = [
   "torchvision:resnet18", "torchvision:resnet50", "torchvision:vit_b_16", "timm:convnext_tiny", "timm:efficientnet_b0",
@@ -16,23 +16,28 @@ const OPTIONS = ["channels_last", "fused_optimizer", "threads", "checkpointing",
 const TAB = "batchfit.form";
 const SAMPLE = "model: torchvision:resnet18\ndataset:\n  inputs: [3, 64, 64]\nlimits:\n  memory: 4GiB\n  time: 2m\n";
 
-function descriptorOf(form) {
-  const [data, spec] = [new FormData(form), {}];
-  for (const key of new Set(data.keys())) {
-    const values = data.getAll(key).map((value) => value.trim()).filter(Boolean);
+/** `--` before a script's arguments is the command line's, and no part of them. */
+const READERS = { "model.source": sourceOf, "model.argv": (text) => text.replace(/^--\s+/, "") };
+
+function descriptorOf(entries) {
+  const spec = {};
+  for (const [key, own] of Map.groupBy(entries, ([key]) => key)) {
+    const values = own.map(([, value]) => value.trim()).filter(Boolean);
     const [section, name] = key.split(".");
     if (!values.length) continue;
-    const value = ["args", "settings"].includes(name) ? argumentsOf(key, values[0]) : ["device", "dtypes", "options"].includes(key) ? values : values[0];
+    const one = READERS[key]?.(values[0]) ?? values[0];
+    const value = ["args", "settings"].includes(name) ? argumentsOf(key, one) : ["device", "dtypes", "options"].includes(key) ? values : one;
     if (name) (spec[section] ??= {})[name] = value;
     else spec[section] = value;
   }
-  return spec;
+  return asJson(spec);
 }
 
 /** For each field that some kind of job adds or refuses, whether this job takes it. The service declares the kinds. */
 function applying(elements) {
   const kinds = JSON.parse(document.documentElement.dataset.kinds);
-  const matches = ([key, pattern]) => new RegExp(pattern, "i").test(elements[key]?.value?.trim() ?? "");
+  const valueOf = (key, text = elements[key]?.value?.trim() ?? "") => READERS[key]?.(text) ?? text;
+  const matches = ([key, pattern]) => new RegExp(pattern, "i").test(valueOf(key));
   const own = kinds.filter(({ when }) => Object.entries(when).every(matches));
   const [added, refused] = [(some) => some.flatMap(({ adds }) => adds), (some) => some.flatMap(({ refuses }) => refuses)];
   const takes = (key) => (added(own).includes(key) || !added(kinds).includes(key)) && !refused(own).includes(key);
@@ -43,17 +48,17 @@ function applying(elements) {
 function guidedForm(signal) {
   const [deviceChips, dtypeChips] = [h("div.row", null, h("span.muted", null, "Looking for devices…")), h("div.row")];
   const section = (title, ...content) => h("section.card.stack", null, h("h2", null, title), content);
-  const form = formOf("guided", { send: () => submit(descriptorOf(form)), applying },
+  const form = formOf("guided", { send: (entries) => submit(descriptorOf(entries)), applying },
     section("Model and data",
       field("model.source", "Model", {
         list: "models", required: true, placeholder: "Pick one, or type a source",
-        hint: "A source is hf:NAME, timm:NAME, torchvision:NAME, keras:NAME, script:train.py (or a notebook) or python:model.py:make_model.",
+        hint: "Your script or notebook, such as train.py; or hf:NAME, timm:NAME, torchvision:NAME, keras:NAME or python:model.py:make_model.",
       }),
       h("datalist", { id: "models" }, MODELS.map((value) => h("option", { value }))),
       field("model.args", "The model's arguments", { placeholder: "width=128, num_classes=10" }),
       field("model.argv", "A script's arguments", {
         placeholder: "--data data/ --epochs 90",
-        hint: "The batch size is found by itself, in a flag or in the project's files. To name a flag, follow it with {batch_size}, {dtype} or {learning_rate}.",
+        hint: "The batch size is found by itself, in a flag or in the project's files. To name the flag yourself, write --bs {batch_size}; likewise {dtype} and {learning_rate}.",
       }),
       field("model.launcher", "Its launcher, for several processes", { placeholder: "torchrun --nproc-per-node 2" }),
       field("model.settings", "Where the script keeps its settings", {
@@ -114,7 +119,11 @@ function guidedForm(signal) {
 }
 
 function pastedForm(name, text, path) {
-  const send = ({ elements: { descriptor } }) => submit(descriptor.value, { type: `application/${formatOf(descriptor.value)}`, path });
+  function send([[key, typed]]) {
+    if (!typed.trim()) throw new FieldError(key, "Paste a descriptor here, or fill in the form.");
+    // The service takes a single line without its end for a file that curl has joined.
+    return submit(`${typed}\n`, { type: `application/${formatOf(typed)}`, path });
+  }
   return formOf(name, { send, initial: [["descriptor", text]] },
     h("section.card", null, field("descriptor", "Descriptor, in YAML, JSON or TOML", { rows: 16, placeholder: SAMPLE }, "textarea")));
 }

@@ -25,18 +25,27 @@ export function refusal(error, selector = "span") {
 
 export const heading = (title, text) => h("div", null, h("h1", null, title), text && h("p.muted", null, text));
 
+/** Runs `action` unless `button` is busy already. Disabling it would take its focus away. */
+export async function whileBusy(button, action) {
+  if (button.ariaDisabled) return;
+  button.ariaDisabled = "true";
+  try {
+    await action();
+  } finally {
+    button.ariaDisabled = null;
+  }
+}
+
 /** A button that rests while its action runs, and puts any error in `notice`. */
 export function actionButton(selector, label, notice, action) {
   const button = h(selector, { onclick: run, type: "button" }, label);
   async function run() {
-    button.disabled = true;
     fill(notice);
     try {
-      await action();
+      await whileBusy(button, action);
     } catch (error) {
       fill(notice, refusal(error, "p.notice.bad")).firstChild.role = "alert";
     }
-    button.disabled = false;
   }
   return button;
 }

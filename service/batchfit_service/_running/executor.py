@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from batchfit._errors import JobError
-from batchfit._process.device_lock import SHARING_THE_HOST
+from batchfit._process.device_lock import SHARING_THE_HOST, is_held
 from batchfit._process.devices import list_devices
 from batchfit._process.host import available_memory
 from batchfit._records.environment import Device
@@ -49,6 +49,10 @@ class Executor(ABC):
         """The versions that are installed where the device is; None if that is this machine."""
         return None
 
+    def is_held(self, device: Device) -> bool:
+        """Whether any job measures on it, as far as that shows from here."""
+        return False
+
     def close(self) -> None:  # noqa: B027
         """Called when the service stops."""
 
@@ -80,6 +84,9 @@ class LocalExecutor(Executor):
             with contextlib.suppress(JobError):
                 devices += self.devices(framework)
         return devices or self.devices("auto")
+
+    def is_held(self, device: Device) -> bool:
+        return is_held(device.id)
 
     def start(self, order: dict[str, Any], device: Device) -> Child:
         return Child("batchfit_service._running.worker", order | {"device": device.id})

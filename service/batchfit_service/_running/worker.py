@@ -69,6 +69,7 @@ def main() -> None:
             on_trial=lambda trial: parent.send(trial=trial.model_dump(mode="json")),
             on_output=log.add,
             on_outlook=lambda outlook: parent.send(progress=progress_text(outlook)),
+            on_waiting=lambda text: parent.send(progress=text),
             is_cancelled=parent.has_stopped.is_set,
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from sqlalchemy import Engine, delete, func, select
@@ -20,7 +20,15 @@ from batchfit_service._storage.database import now
 from batchfit_service._storage.needs import Need
 from batchfit_service._storage.paging import Listing, page
 from batchfit_service._storage.results import recommendation_rows
-from batchfit_service._storage.tables import JobRow, RunRow, TrialRow, as_text, folded, in_utc
+from batchfit_service._storage.tables import (
+    JobRow,
+    RunRow,
+    TrialRow,
+    as_text,
+    folded,
+    in_utc,
+    sort_key,
+)
 
 # No service has vouched for a queued run's device for this long.
 UNTAKEABLE_SECONDS = 8
@@ -130,6 +138,11 @@ class Jobs:
             _add_present_state(session, found.items)
         return found
 
+    def specs(self, job_ids: Iterable[str]) -> dict[str, Spec]:
+        query = select(JobRow.id, JobRow.spec).where(JobRow.id.in_(set(job_ids)))
+        with self._transaction() as session:
+            return {job_id: read(Spec, spec) for job_id, spec in session.execute(query)}
+
     def progress(self, job_id: str, after: int) -> tuple[str | None, Sequence[Trial], str | None]:
         """Its status, its later trials, and what it is doing. The status is read first, so an
         ended job's trials are all there."""
@@ -207,7 +220,8 @@ def _new_row(spec: Spec, needs: Sequence[Need], submitted_by: str | None) -> Job
         name=as_text(spec.name),
         model=spec.model.source,
         mode=spec.mode,
-        title_key=folded(spec.name or spec.model.source),
+        title_key=sort_key(spec.name or spec.model.source),
+        model_sort_key=sort_key(spec.model.source),
         search_key=folded(spec.name, spec.model.source, device, *(need.name for need in needs)),
         device=as_text(device),
         created_at=datetime.now(UTC),

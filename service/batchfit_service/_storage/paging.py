@@ -18,6 +18,8 @@ from batchfit._reports.resources import Page
 from batchfit_service._storage.tables import folded
 
 _Item = TypeVar("_Item")
+_SORT_KEYS = {"name": "title_key", "model": "model_sort_key"}
+_BEYOND_ANY_RATE = 1e300
 
 
 class CursorError(BatchfitError):
@@ -52,14 +54,17 @@ def page(
             places.append(_id(table).startswith(word))
         query = query.where(or_(*places))
     name, is_falling = listing.sort.lstrip("-"), listing.sort.startswith("-")
-    name = "title_key" if name == "name" else name
+    name = _SORT_KEYS.get(name, name)
     total = None
     if listing.counts:
         total = session.scalar(query.with_only_columns(func.count(table.position)))
     keys = [table.position] if name == "created" else [getattr(table, name), table.position]
     # By code point, as SQLite does; a server's locale would pass over spaces and signs.
-    is_worded = name in ("title_key", "model") and session.get_bind().dialect.name != "sqlite"
-    order = [keys[0].collate("C"), *keys[1:]] if is_worded else keys
+    is_worded = name in _SORT_KEYS.values() and session.get_bind().dialect.name != "sqlite"
+    order = [keys[0].collate("C"), *keys[1:]] if is_worded else list(keys)
+    # A row without a rate holds 0, and comes last in either direction.
+    if is_rising_rate := listing.sort == "samples_per_second":
+        order[0] = func.coalesce(func.nullif(keys[0], 0), _BEYOND_ANY_RATE)
     query = query.order_by(*(key.desc() if is_falling else key for key in order))
     if listing.cursor is None:
         query = query.offset(listing.offset)
@@ -70,7 +75,10 @@ def page(
     rows = session.scalars(query.limit(listing.limit + 1)).all()
     cursor = None
     if len(rows) > listing.limit:
-        cursor = _encode([getattr(rows[listing.limit - 1], key.key) for key in keys])
+        values = [getattr(rows[listing.limit - 1], key.key) for key in keys]
+        if is_rising_rate:
+            values[0] = values[0] or _BEYOND_ANY_RATE
+        cursor = _encode(values)
     result: Page[_Item] = Page(items=list(map(convert, rows[: listing.limit])), next_cursor=cursor)
     result._total = total
     return result

@@ -50,6 +50,7 @@ class Run:
     # Seconds since its lease ended, or since any service had a device for it.
     overdue: float = 0.0
     sealed_argv: str | None = None
+    progress: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Queue:
                     is_cancelled=is_cancelled,
                     overdue=moment - (row.lease_until if row.slot else row.takeable_at),
                     sealed_argv=sealed_argv,
+                    progress=row.progress,
                 )
                 for row, is_cancelled, sealed_argv in session.execute(query.order_by(RunRow.id))
             ]

@@ -19,7 +19,7 @@ from batchfit._reports.lenient import read
 from batchfit._reports.questions import descriptors_of
 from batchfit._reports.resources import Page, StoredRecommendation
 from batchfit_service._storage.paging import Listing, page
-from batchfit_service._storage.tables import JobRow, as_text, folded
+from batchfit_service._storage.tables import JobRow, as_text, folded, sort_key
 from batchfit_service._storage.tables import RecommendationRow as Row
 
 _ROWS_AT_A_TIME, _MODEL_KEY = 50, 200
@@ -137,7 +137,8 @@ def recommendation_rows(job_id: str, report: Report, moment: datetime) -> Iterat
             name=as_text(stored.name),
             model=stored.model,
             mode=stored.mode,
-            title_key=folded(stored.name or stored.model),
+            title_key=sort_key(stored.name or stored.model),
+            model_sort_key=sort_key(stored.model),
             search_key=folded(stored.name, stored.model, stored.device, stored.device_name),
             device=as_text(stored.device),
             device_name=as_text(stored.device_name),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from datetime import UTC, datetime
 from typing import Any, ClassVar
@@ -27,8 +28,9 @@ class Base(DeclarativeBase):
 class Listed:
     """`folded` text, since databases differ on case, accents and order beyond ASCII."""
 
-    # What a list shows as the row's title.
+    # The `sort_key` of what a list shows as the row's title, and of its model.
     title_key: Mapped[str] = mapped_column(server_default="")
+    model_sort_key: Mapped[str] = mapped_column(server_default="")
     search_key: Mapped[str] = mapped_column(server_default="")
 
 
@@ -156,6 +158,11 @@ def folded(*texts: str | None) -> str:
     """Without case and accents."""
     letters = unicodedata.normalize("NFKD", " ".join(map(as_text, texts))).casefold()
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def sort_key(text: str) -> str:
+    """Each number follows its count of digits, so that `run 16` comes before `run 106`."""
+    return re.sub(r"0*([0-9]+)", lambda number: f"{len(number[1]):03}{number[1]}", folded(text))
 
 
 def as_text(value: str | None) -> str:

@@ -27,6 +27,7 @@ from batchfit._records.environment import Workload
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import StopReason, Trial
 from batchfit._search.bench import Point
+from batchfit._search.gain import gain_of
 from batchfit._search.loop import Outcome
 from batchfit._search.question import Question
 from batchfit_probe.protocol.messages import Note
@@ -87,7 +88,9 @@ def _explain(
     if isinstance(bench, StepBench) and bench.data and bench.data.has_validation:
         best = best._replace(eval_batch_size=eval_batch_size(bench, question, best))
     if isinstance(bench, StepBench) and bench.abilities.explains:
-        found = BottleneckMeasurer(bench, question, best).run(
+        gain = gain_of(history, point)
+        fed_rate = gain.end_to_end.rate if gain and gain.end_to_end else None
+        found = BottleneckMeasurer(bench, question, best, fed_rate).run(
             is_overhead_bound=(shape.fixed_share(best.batch_size) or 0) >= diagnosis.OVERHEAD_SHARE,
             checks_cpu=spec.device == "auto",
             is_quiet=is_quiet,
@@ -98,7 +101,7 @@ def _explain(
         advice += diagnosis.advise(best, question, shape, found, framework)
     elif main_run(history, point).timings[0].left_out_seconds is not None:
         best, advice = diagnose_watched(best, history, shape, bench.why_no_workers())
-    # The summary shows only the first: after what was measured, and before the guess at options.
+    # The summary shows only the first, so the guess at options follows what was measured.
     if bench.abilities.explains:
         advice += advise_options(best, question, bench.model)
     best = best._replace(rule_of_thumb=shape.rule_of_thumb())

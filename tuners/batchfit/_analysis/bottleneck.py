@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from batchfit._analysis import peaks
 from batchfit._analysis.loader_search import Choice, search_loader
@@ -50,7 +50,11 @@ class Measurements:
 class BottleneckMeasurer:
     """Takes the measurements at the recommended point."""
 
-    def __init__(self, bench: StepBench, question: Question, best: Recommendation) -> None:
+    def __init__(
+        self, bench: StepBench, question: Question, best: Recommendation, fed_rate: float | None
+    ) -> None:
+        """`fed_rate` is what the search's long runs measured with the user's loader."""
+        self._fed_rate = fed_rate
         self.found = Measurements()
         self._bench = bench
         self._question = question
@@ -144,6 +148,11 @@ class BottleneckMeasurer:
             block = bench.run(max(1, round(0.3 / self._step)))
             compute = block.seconds / block.steps
         feed = bench.feed(None, _FEED_SECONDS)
+        if self._fed_rate:
+            # A report has one such rate. This brief run only shows how its time divides.
+            longer = feed.rate / self._fed_rate
+            feed = replace(feed, seconds=feed.seconds * longer, waited=feed.waited * longer)
+            compute *= longer
         found.given = found.advised = Choice(LoaderSettings(**bench.data.loader), feed)
         whole, waited = feed.seconds / feed.steps, feed.waited / feed.steps
         lost = max(0.0, whole - compute - (found.transfer_seconds or 0))

@@ -66,9 +66,10 @@ def _verdict(best: Recommendation, outcome: Outcome) -> str:
         return f"{opening}.{fallback}"
     is_excluded = gain.seen.value < 1 and not outcome.history.can_answer(question.baseline)
     excuse = " The baseline is outside the limits or the dtypes asked for." if is_excluded else ""
-    if gain.seen is not gain.model:
-        fed = f"{'' if gain.end_to_end else 'an estimated '}{format_rate(gain.seen.rate)}"
-        opening += f" for the model alone, and {fed} with your loader"
+    if gain.end_to_end:
+        opening += f" for the model alone, and {format_rate(gain.seen.rate)} with your loader"
+    elif gain.estimate:
+        opening += " for the model alone; by an estimate with your loader"
     return f"{opening}, {_comparison(gain, question)}.{excuse}{fallback}"
 
 

@@ -66,7 +66,7 @@ class Side:
             spec = preflight(Spec.load(keys))
             self._root = Path(spec.root)
             caller = Caller(protection=stack.enter_context(protecting(job_of(spec, None))))
-            is_as_written = spec._program().starts_itself and not spec._has_fixed_size()
+            is_as_written = spec._program().starts_itself and not spec.baseline.batch_size
             kind = ScriptAsWritten if is_as_written else bench_for(spec)
             sharing = Sharing(lock, kind, variables_for(self.copy, spec.interpreter))
             while True:

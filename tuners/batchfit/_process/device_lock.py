@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from batchfit._process.clock import JobClock
@@ -18,14 +19,16 @@ SHARING_THE_HOST = ("cpu", "mps", "metal")
 # Not under TMPDIR, which differs between users and between a service and a shell.
 _SHARED_FOLDER = "/tmp/batchfit-locks"
 _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri")
+# A job's progress while another holds its device.
+WAITING = "waiting for another batchfit job to finish"
 _log = logging.getLogger("batchfit")
 
 
 class DeviceLock:
     """The kernel drops the lock when this process ends, however it ends."""
 
-    def __init__(self, clock: JobClock) -> None:
-        self._clock = clock
+    def __init__(self, clock: JobClock, on_progress: Callable[[str], None] | None = None) -> None:
+        self._clock, self._tell = clock, on_progress or (lambda text: None)
         self._names: list[str] = []
         self._files: list[int] = []
 
@@ -44,17 +47,30 @@ class DeviceLock:
                 if self._clock.is_cancelled():
                     raise Stop("cancelled")
                 if not has_waited:
-                    _log.warning("waiting for another batchfit job to finish on %s", device)
+                    _log.warning("%s on %s", WAITING, device)
+                    self._tell(WAITING)
                 has_waited = True
                 time.sleep(0.05)
                 # Queueing is not part of the job's time.
                 self._clock.set(before)
+        if has_waited:
+            self._tell("loading")
         return has_waited
 
     def close(self) -> None:
         for file in self._files:
             os.close(file)
         self._names, self._files = [], []
+
+
+def is_held(device: str) -> bool:
+    """By any job on this machine."""
+    if (file := _open(_lock_name(device))) is None:
+        return False
+    try:
+        return not _lock(file)
+    finally:
+        os.close(file)
 
 
 def _lock_name(device: str) -> str:

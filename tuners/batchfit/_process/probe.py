@@ -143,6 +143,10 @@ class Probe:
         # Before the traceback that faulthandler adds comes the native library's own message.
         native = output.partition("Fatal Python error")[0].strip().splitlines()
         last_words = f": {native[-1][:300]}" if native else ""
+        if status is not None and status >= 0 and not native:
+            last_words = (
+                "\n\nThe code ended the process itself; find the call of exit, and remove it."
+            )
         trace = output.partition("\nExtension modules:")[0][-4000:]
         return Failure(status_of(output) or "crashed", f"the probe {how}{last_words}", None, trace)
 

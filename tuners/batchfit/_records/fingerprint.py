@@ -45,14 +45,19 @@ def fingerprint(key: str, workload: Workload | None) -> str:
     return _digest(key, workload.files if workload else {}, workload and workload.revision)
 
 
-def workload_id(spec: Spec, workload: Workload | None) -> str:
-    """What stays the same when one job is run on another machine."""
+def work_keys(spec: Spec) -> dict[str, Any]:
+    """The keys of a descriptor that say what work is done, where they are set."""
     work: dict[str, Any] = {
         "limits": {"effective_batch_size", "latency_ms", "first_token_ms", "per_token_ms"}
     }
     work |= dict.fromkeys(("model", "dataset", "mode", "loss", "optimizer", "world_size"), True)
     parts = spec._masked().model_dump(mode="json", exclude_defaults=True, include=work)
     parts["model"].pop("launcher", None)  # so that two ranks can be compared with four
+    return {key: value for key, value in parts.items() if value != {}}
+
+
+def workload_id(spec: Spec, workload: Workload | None) -> str:
+    """What stays the same when one job is run on another machine."""
     files = workload.files if workload else {}
     own = {name: digest for name, digest in files.items() if not name.endswith("METADATA")}
-    return _digest({key: value for key, value in parts.items() if value != {}}, own)[:16]
+    return _digest(work_keys(spec), own)[:16]

@@ -18,6 +18,8 @@ class Fact:
     note: str | None = None
     share_of_step: float | None = None
     in_summary: bool = False
+    # Whether a page shows it ahead of the patch and the losses.
+    leads: bool = False
 
     def __str__(self) -> str:
         return "; ".join(filter(None, (self.value, self.note)))

@@ -16,14 +16,16 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
 from batchfit._render import rows
+from batchfit._render.page_words import with_keys
 from batchfit._render.patches import shown_patch
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
+from batchfit._render.tested_losses import tested_losses
 from batchfit._render.views import view_of
 
 ASSETS = Path(__file__).with_name("assets")
-_MODULES = ("dom.js", "format.js", "charts.js", "report.js", "standalone.js")
+_MODULES = ("dom.js", "format.js", "charts.js", "answer.js", "report.js", "standalone.js")
 
 
 def asset(name: str, folder: Path = ASSETS) -> str:
@@ -50,7 +52,10 @@ def view_data(
         "spec": spec,
         "trials": trials,
         "report": report,
-        "headline": report and rows.headline(report),
+        "headline": report and with_keys(rows.headline(report)),
+        "headline_parts": report and list(map(with_keys, rows.headline_parts(report))),
+        "notes": _notes(report) if report else [],
+        "tested_losses": tested_losses(trials, best),
         "command": report and rows.command(report),
         "patch": shown_patch(best),
         "facts": rows.facts(report) if report else {},
@@ -66,11 +71,21 @@ def view_data(
     }
 
 
+def _notes(report: ReportRecord) -> list[dict[str, str]]:
+    return [
+        {"tone": tone, "code": note.code, "message": with_keys(note.message)}
+        for tone, own in (("good", report.advice), ("warn", report.warnings))
+        for note in own
+    ]
+
+
 def standalone(report: ReportRecord) -> str:
     # A file cannot import others, so the modules are joined into one.
     code = re.sub(r"(?m)^import .*\n|^export ", "", "".join(map(asset, _MODULES)))
     library = f"/*\n{asset('chart.LICENSE.txt')}*/\n{asset('chart.min.js')}"
     data = view_data(report.spec, report.trials, report)
+    # As text, since a browser that parsed it would turn 1.0 into 1.
+    data["report"] = report.model_dump_json(indent=2)
     data["csv"] = trials_csv(report.spec, report.trials, report)
     data["apply"] = "batchfit apply report.json"
     style = asset("style.css")

@@ -64,13 +64,43 @@ def race_facts(race: Learning) -> Iterator[_Fact]:
     yield "The baseline's learning rate", f"{race.baseline_learning_rate:g}", None
 
 
+def earlier_rival(race: Learning) -> str | None:
+    """Why a setting that reached the target before the answer is not the answer."""
+
+    def first_there(curve: LossCurve) -> float:
+        seen = (point.seconds for point in curve.points if point.loss <= (race.target_loss or 0))
+        return min(next(seen, math.inf), curve.seconds_to_target or math.inf)
+
+    answer = next((curve for curve in race.curves if "answer" in curve.roles), None)
+    if race.target_loss is None or answer is None:
+        return None
+    first = min([answer, *race.curves], key=first_there)
+    if first is answer:
+        return None
+    why = (
+        "its lead is not proven" if first.seconds_to_target else "not in every run, or not to stay"
+    )
+    return f"{label(first)} got there first, but {why}."
+
+
 def table(race: Learning, most: int | None) -> list[tuple[str, LossCurve | None]]:
-    """Aligned lines, each with its curve. With `most`, the roles and each batch's best rate."""
+    """Aligned lines, each with its curve."""
+    rows, curves = cells(race, most)
+    widths = [max(len(row[index]) for row in rows) for index in range(5)]
+    lines = (
+        "  ".join([*(c.rjust(w) for c, w in zip(row, widths, strict=False) if w), row[-1]]).rstrip()
+        for row in rows
+    )
+    return list(zip(lines, [None, *curves], strict=True)) if curves else []
+
+
+def cells(race: Learning, most: int | None) -> tuple[list[tuple[str, ...]], list[LossCurve]]:
+    """The headings and a row for each curve. With `most`, the roles and each batch's best rate."""
     curves = _few(race.curves, most) if most else race.curves
     curves = sorted(curves, key=lambda c: (c.batch_size * c.accumulation_steps, c.learning_rate))
     target = "" if race.target_loss is None else f"to {format_loss(race.target_loss)}"
     end = f"loss at {format_duration(race.race_seconds)}"
-    rows = [("batch", "learning rate", end, target, "runs", "")]
+    rows: list[tuple[str, ...]] = [("batch", "learning rate", end, target, "runs", "")]
     for curve in curves:
         loss = curve.final_loss if curve.outcome == "finished" else None
         seconds = format_duration(curve.seconds_to_target) if curve.seconds_to_target else "-"
@@ -78,12 +108,7 @@ def table(race: Learning, most: int | None) -> list[tuple[str, LossCurve | None]
         rows.append(
             (_batch(curve), f"{curve.learning_rate:g}", *figures, str(curve.runs), remark(curve))
         )
-    widths = [max(len(row[index]) for row in rows) for index in range(5)]
-    lines = (
-        "  ".join([*(c.rjust(w) for c, w in zip(row, widths, strict=False) if w), row[-1]]).rstrip()
-        for row in rows
-    )
-    return list(zip(lines, [None, *curves], strict=True)) if curves else []
+    return rows, curves
 
 
 def _few(curves: Sequence[LossCurve], most: int) -> list[LossCurve]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -63,6 +64,11 @@ def title(spec: Spec) -> str:
 
 def headline(report: ReportRecord) -> str:
     """The answer, with whatever undermines it."""
+    return " ".join(filter(None, headline_parts(report)))
+
+
+def headline_parts(report: ReportRecord) -> tuple[str, str, str]:
+    """Its first sentence, the others, and the doubts."""
     if best := report.recommendation:
         warnings = unsaid_warnings(report)
         if best.verdict == "use" and best.speedup_interval and best.speedup_interval[0] > 1:
@@ -70,11 +76,14 @@ def headline(report: ReportRecord) -> str:
             warnings = [warning for warning in warnings if warning.code != "noisy"]
         *others, last = notes.ranked(warnings).doubts or [""]
         doubts = ", ".join(others) + (", and " if others else "") + last
-        sentences = (whole_run.lead(best), best.reason, doubts and f"But {doubts}.")
-        return " ".join(filter(None, sentences))
+        lead, rest = whole_run.lead(best), best.reason
+        if lead is None:
+            # Up to the figures, or else to the first full stop.
+            lead, rest = [*re.split(r"(?<=[.:])(?<!^Inconclusive:) ", rest, maxsplit=1), ""][:2]
+        return lead, rest, doubts and f"But {doubts}."
     if report.error:
-        return report.error.message
-    return "Cancelled before anything could be recommended."
+        return report.error.message, "", ""
+    return "Cancelled before anything could be recommended.", "", ""
 
 
 def unsaid_warnings(report: ReportRecord) -> list[Message]:
@@ -179,7 +188,7 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
         remarks.append(f"with {best.accumulation_steps} accumulation steps")
     is_given = best.verdict == "keep" and best.baseline is None
     label = _VERDICTS.get("" if is_given else best.verdict or "", "Batch size")
-    yield Fact(label, str(best.batch_size), ", ".join(remarks))
+    yield Fact(label, str(best.batch_size), ", ".join(remarks), leads=True)
     yield from view_of(report.spec).setting_facts(best)
     yield from rank_rows.answer_facts(best, report.spec.world_size)
     yield Fact("Evaluation batch size", shown(best.eval_batch_size, str), in_summary=True)
@@ -187,10 +196,11 @@ def _answer(report: ReportRecord, best: Recommendation) -> Iterator[Fact]:
     yield Fact("Dtype", best.dtype, (f"its own {own}, " if own else "") + f"on {_place(best)}")
     yield from option_rows.answer_facts(best)
     interval = " to ".join(map(format_rate, best.samples_per_second_interval or ()))
-    yield Fact("Samples/s", shown(best.samples_per_second), interval)
+    yield Fact("Samples/s", shown(best.samples_per_second), interval, leads=not best.run_seconds)
     yield from view_of(report.spec).speed_facts(best)
     budget = shown(report.memory_budget_bytes, format_bytes, "the budget is {}")
-    yield Fact("Peak memory", shown(best.peak_memory_bytes, format_bytes), budget, in_summary=True)
+    peak = shown(best.peak_memory_bytes, format_bytes)
+    yield Fact("Peak memory", peak, budget, in_summary=True, leads=True)
     yield from whole_run.facts(best)
     yield whole_run.payback(best, report.elapsed_seconds)
     if (limit := report.spec.limits.latency_ms) and best.latency_ms:

@@ -28,7 +28,7 @@ def lead(best: Recommendation) -> str | None:
 
 def facts(best: Recommendation) -> Iterator[Fact]:
     if best.same_result and best.learning_rate:
-        yield Fact("Learning rate", f"{best.learning_rate:g}")
+        yield Fact("Learning rate", f"{best.learning_rate:g}", leads=True)
     bound = best.run_bound and f"bounded by {BOUND_WORDS[best.run_bound]}"
     seconds = best.run_seconds and _about(best.run_seconds, best.cost_per_run)
     yield Fact("Whole run", seconds or (bound and "length unknown") or None, bound)
@@ -36,7 +36,7 @@ def facts(best: Recommendation) -> Iterator[Fact]:
     if best.same_result and best.verdict == "use":
         yield _same_result(best.same_result)
     parts = (part.replace("_", " ") for part in best.memory_covers or ())
-    yield Fact("Memory covers", ", ".join(parts), in_summary=True)
+    yield Fact("Memory covers", ", ".join(parts), in_summary=True, leads=True)
 
 
 def payback(best: Recommendation, tuning_seconds: float) -> Fact:
@@ -83,7 +83,8 @@ def _change(change: SettingChange) -> str | None:
 
 def _same_result(same: SameResult) -> Fact:
     if same.basis == "same_updates":
-        return Fact("Same result", "the same updates", "the same samples and gradients in each")
+        note = "the same samples and gradients in each"
+        return Fact("Same result", "the same updates", note, leads=True)
     ours, theirs = (format_loss(loss or 0) for loss in (same.loss, same.baseline_loss))
     seeds = "" if same.runs == 1 else f", over {same.runs} seeds each"
     training = f"after {same.samples or 0:,} samples{seeds}"

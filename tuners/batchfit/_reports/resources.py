@@ -112,6 +112,8 @@ class StoredRecommendation(Recommendation):
     """The descriptor's `name`."""
     device_name: str
     """The device's product name."""
+    host: str | None = None
+    """The name of the machine that measured it."""
     fingerprint: str
     """The same for the same question on the same hardware, framework and files."""
     workload_id: str
@@ -145,6 +147,7 @@ class StoredRecommendation(Recommendation):
                 model=spec.model.source,
                 mode=spec.mode,
                 name=spec.name,
+                host=report.environment and report.environment.host,
                 fingerprint=fingerprint(question_key(report._question(), device), report.workload),
                 workload_id=workload_id(spec, report.workload),
                 origin=report.origin,
@@ -161,6 +164,9 @@ class DeviceState(Device):
 
     running_job: str | None = None
     """The id of the job that has it now."""
+    is_held_elsewhere: bool = False
+    """Whether a job outside the service, such as a local `batchfit tune`, is measuring on it. A
+    `running_job` then only waits."""
     queued_jobs: tuple[str, ...] = ()
     """The ids of the jobs that wait for it, the oldest first."""
 
@@ -170,6 +176,9 @@ class Ranked(Resource):
 
     result: StoredRecommendation
     """Its fastest sound answer."""
+    can_win: bool = True
+    """False for a race, and for an answer that is unconfirmed, inconclusive or from a busy device.
+    Those rank after all others."""
     samples_per_second: float
     """End to end where that was measured."""
     price_per_hour: float | None
@@ -177,7 +186,7 @@ class Ranked(Resource):
     cost_per_million_samples: float | None
     """In the price's currency."""
     rank_by_throughput: int
-    """1 for the fastest."""
+    """1 for the fastest; equal figures share a rank."""
     rank_by_cost: int | None
     """1 for the cheapest; null without a price."""
 
@@ -192,4 +201,4 @@ class Comparison(Resource):
     mode: str
     """The descriptor's `mode`."""
     rows: list[Ranked]
-    """One for each device and runtime."""
+    """One for each machine, device and runtime."""

@@ -51,6 +51,8 @@ class Caller:
     is_cancelled: Callable[[], bool] = lambda: False
     # Hears of each trial before it begins.
     on_outlook: Callable[[Outlook], None] | None = None
+    # Hears that the job waits for its device, and that it has got it.
+    on_waiting: Callable[[str], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def open_device(
     if devices.is_gpu_name(request):
         request = _find(request, spec)
     first_asked, gpus = request, _gpus_to_hold(spec, request)
-    with contextlib.closing(DeviceLock(clock)) as own_lock:
+    with contextlib.closing(DeviceLock(clock, caller.on_waiting)) as own_lock:
         lock, kind = (sharing.lock, sharing.bench) if sharing else (own_lock, bench_for(spec))
         lock.take(request, gpus)
         while True:

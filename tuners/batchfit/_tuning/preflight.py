@@ -50,9 +50,8 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
     if live and interpreter:
         problems.append(("interpreter", "live objects run in your own Python; remove this key"))
     if not (data.inputs or data.batch or data.source or may_describe_its_input(spec)):
-        fix = "add inputs, batch or source, such as `inputs: [{shape: [3, 64, 64]}]`"
-        fix += " or --input 3x64x64"
-        problems.append(("dataset", f"this model's input cannot be known; {fix}"))
+        fix = "give one sample's shape, such as 3x64x64, or real data as dataset.source"
+        problems.append(("dataset.inputs", f"this model's input cannot be known; {fix}"))
     try:
         Sizes.allowed(spec, data.size)
     except JobError as error:

@@ -44,7 +44,7 @@ def advising(next_step: Callable[[str], str]) -> Iterator[None]:
         yield
     except Failure:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         failure = classify(error)
         if failure.status == "error":
             failure.message += f"\n\n{for_any_code(error) or next_step(failure.message)}"
@@ -76,6 +76,13 @@ def for_any_code(error: BaseException) -> str | None:
         return (
             "A trial sees one GPU, as number 0. Let the code use `cuda` without a number, and "
             "choose the GPU with --device cuda:N."
+        )
+    if isinstance(error, SyntaxError):
+        return f"Correct line {error.lineno} of {error.filename}."
+    if isinstance(error, SystemExit):
+        return (
+            "The code ended the process itself, as argparse does when it lacks an argument. Keep "
+            "that under a __main__ guard, and pass the factory its values in model.args."
         )
     if isinstance(error, ImportError):
         return "Install it, or set `interpreter` to the Python that has it."

@@ -9,7 +9,7 @@ from batchfit._descriptor.kinds.inference import InferenceMode
 from batchfit._descriptor.kinds.learning import LearningKind
 from batchfit._descriptor.kinds.options import WithOptions
 from batchfit._descriptor.kinds.programs import PROGRAMS
-from batchfit._descriptor.kinds.script import ScriptWithRate
+from batchfit._descriptor.kinds.script import Notebook, ScriptWithRate
 from batchfit._descriptor.kinds.training import TrainingMode
 from batchfit._descriptor.kinds.training_time import StatedTrainingTime, TrainingTimeKind
 from batchfit._descriptor.sections import conflict
@@ -18,6 +18,7 @@ from batchfit._descriptor.sections import conflict
 KINDS: tuple[Kind, ...] = (
     WithOptions(),
     *PROGRAMS,
+    Notebook(),
     GenerationMode(),
     StatedTrainingTime(),
     TrainingTimeKind(),

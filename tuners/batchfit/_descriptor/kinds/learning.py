@@ -26,6 +26,7 @@ class LearningKind(Kind):
             "the race trains on one device, which says little of a batch shared among several; "
             "set it to 1, or use another objective"
         ),
+        "model.launcher": ONE_PROCESS,
         "sampler": "a race chooses its own settings; remove this key",
         "options": f"are not raced; remove this key, and {_FIRST}",
     }
@@ -33,8 +34,6 @@ class LearningKind(Kind):
     def check(self, keys: Keys) -> None:
         if mode := keys.get("mode"):
             raise conflict("objective", f"learning needs mode: train, not {mode}; change one")
-        if keys.get("model.launcher"):
-            raise conflict("model.launcher", ONE_PROCESS)
         if keys.get("framework") == "mindspore":
             raise conflict("objective", "learning needs PyTorch or Keras; use another")
         program_of(keys).check_learnable(keys)

@@ -9,9 +9,7 @@ from batchfit._descriptor.kinds.base import Keys, Kind, ProgramKind
 from batchfit._descriptor.kinds.training import UNUSED
 from batchfit._descriptor.names import Source
 from batchfit._descriptor.scripts import RATE, check_placeholders
-from batchfit._descriptor.sections import conflict
 from batchfit_probe.scripts import source as script_source
-from batchfit_probe.scripts.notebooks import is_notebook
 
 _ITS_OWN = (
     *("model.args", "dataset.inputs", "dataset.classes", "dataset.batch", "dataset.source"),
@@ -46,10 +44,6 @@ class ScriptKind(ProgramKind):
 
     def check(self, keys: Keys) -> None:
         check_placeholders(keys)
-        if keys.get("model.argv") and is_notebook(keys["model.source"]):
-            raise conflict("model.argv", "a notebook takes no arguments; remove them")
-        if keys.get("model.launcher") and is_notebook(keys["model.source"]):
-            raise conflict("model.launcher", "a launcher cannot start a notebook; name a script")
 
     def framework(self, source: Source, root: Path) -> str:
         return script_imports.framework_of(script_source.Script(source.target, root))
@@ -61,6 +55,17 @@ class ScriptKind(ProgramKind):
     def why_not_over_rest(self, source: Source) -> str | None:
         is_python = source.is_module or source.target.endswith((".py", ".ipynb"))
         return None if is_python else "over REST, a script's name must end in .py or .ipynb"
+
+
+class Notebook(Kind):
+    """A script that is run from its cells."""
+
+    name = "notebook"
+    when = {"model.source": r"^script:.*\.ipynb$"}
+    refuses = {
+        "model.argv": "a notebook takes no arguments; remove them",
+        "model.launcher": "a launcher cannot start a notebook; name a script",
+    }
 
 
 class ScriptWithRate(Kind):

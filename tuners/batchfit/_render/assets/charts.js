@@ -46,7 +46,7 @@ export function line(label, data, index) {
   return { label, data, showLine: true, order: 2, key: () => seriesKey(index), ...look };
 }
 
-function marker(label, data, tone, pointStyle, pointRadius = 8) {
+export function marker(label, data, tone, pointStyle, pointRadius = 8) {
   const look = { borderColor: colour(tone), backgroundColor: "transparent", borderWidth: 2.5, pointBorderWidth: 2.5 };
   return { label, data, pointStyle, pointRadius, pointHoverRadius: pointRadius + 1, clip: false, order: 1, key: () => stroke(tone, pointStyle), ...look };
 }
@@ -124,14 +124,21 @@ export function plot(label, describe, isTall = false) {
       border: { display: false },
     });
     const tip = ({ dataset, raw }) => [raw.label ?? dataset.label, `${x}: ${xLabel(raw.x)}`, `${y}: ${yLabel(raw.y)}`];
+    const points = datasets.flatMap((dataset) => dataset.data);
+    // A very wide interval is cut off, or the points would lie flat on the axis.
+    const top = Math.min(Math.max(0, ...points.flatMap((point) => point.range ?? [])), 1.5 * Math.max(0, ...points.map((point) => point.y)));
+    const addressAt = (event) => chart.getElementsAtEventForMode(event, "nearest", { intersect: true }).map(({ datasetIndex, index }) => datasets[datasetIndex].data[index].address)[0];
     const options = {
+      elements: { point: { hitRadius: 8 } },
+      onHover: (event) => (canvas.style.cursor = addressAt(event) ? "pointer" : ""),
+      onClick: (event) => addressAt(event) && location.assign(addressAt(event)),
       // Animation would take processor time from what is being measured.
       animation: false,
       maintainAspectRatio: false,
       interaction: { mode: "nearest", intersect: false },
       scales: {
         x: { ...axis(x, xLabel), ...scale },
-        y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%", suggestedMax: Math.max(0, ...datasets.flatMap((d) => d.data.flatMap((p) => p.range ?? []))), ...ranges?.y },
+        y: { ...axis(y, yLabel, { maxTicksLimit: 7, stepSize: yStep }), beginAtZero: true, grace: "8%", suggestedMax: top, ...ranges?.y },
       },
       plugins: {
         legend: { display: false },
@@ -192,6 +199,14 @@ export function tokenChart(trials, best, limits, key, x) {
   if (limits[key]) drawLimit(datasets, limits[key]);
   return { datasets, x, y: "samples/s", base: 10 };
 }
+
+/** The losses in the test of learning: the user's own setting first. */
+export const testedLossChart = (curves) => ({
+  datasets: curves.map(({ label, points }, index) => ({ ...line(label, points, index ? index - 1 : COLOURS - 1), pointRadius: 0 })),
+  x: "samples trained on",
+  y: "loss",
+  ranges: { x: { min: 0 }, y: { beginAtZero: false } },
+});
 
 /** The leading settings get a colour each, and the others are grey. The axis leaves out the steep start. */
 export function lossChart({ curves, start_loss: start, target_loss: target }) {

@@ -34,7 +34,8 @@ export function refill(region, key, ...content) {
   const scrolled = [...region.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
   fill(region, content).shownKey = key;
   region.querySelectorAll(".scroll").forEach((box, index) => (box.scrollLeft = scrolled[index] ?? 0));
-  if (focused >= 0) (controls(scope)[focused] ?? region.querySelector(".scroll"))?.focus({ preventScroll: true });
+  const nearest = [controls(scope)[focused], ...controls(scope), region.querySelector(".scroll")].find((control) => control && !control.disabled);
+  if (focused >= 0) nearest?.focus({ preventScroll: true });
 }
 
 /** Each column has a `title` and a `cell(row)`, and may have a `kind` (classes), a `sort` and a `heading`

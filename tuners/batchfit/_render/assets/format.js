@@ -11,4 +11,9 @@ export function bytes(size) {
   return size >= 10 * 2 ** 20 ? `${Math.round(size / 2 ** 20)} MiB` : `${figure(size / 1024)} KiB`;
 }
 
+export function duration(seconds) {
+  if (seconds < 120) return `${figure(seconds)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
 export const titleOf = (spec) => spec.name || spec.model.source;

@@ -20,7 +20,9 @@ class LearningView(View):
 
     def setting_facts(self, best: Recommendation) -> Iterator[Fact]:
         for fact in race_rows.answer_facts(best, best.learning) if best.learning else ():
-            yield Fact(*fact, in_summary=fact[0] == "Learning rate")
+            yield Fact(
+                *fact, in_summary=fact[0] == "Learning rate", leads="batch size" not in fact[0]
+            )
 
     def speed_facts(self, best: Recommendation) -> Iterator[Fact]:
         if not best.learning:
@@ -38,12 +40,7 @@ class LearningView(View):
             Line(text, "" if not curve else "bold green" if "answer" in curve.roles else "cyan")
             for text, curve in table
         ]
-        curves = [curve for _, curve in table if curve and curve.seconds_to_target]
-        first = min(curves, key=lambda curve: curve.seconds_to_target or 0, default=None)
-        if first and "answer" not in first.roles and any("answer" in c.roles for c in curves):
-            label = race_rows.label(first)
-            lines.append(Line(f"{label} got there first, but its lead is not proven."))
-        return lines
+        return lines + [Line(note) for note in filter(None, [race_rows.earlier_rival(race)])]
 
     def loss_chart(
         self, trials: Sequence[Trial], best: Recommendation | None
@@ -55,6 +52,8 @@ class LearningView(View):
         return {
             "start_loss": race.start_loss if race else race_history.start_loss,
             "target_loss": race and race.target_loss,
+            "table": race and race_rows.cells(race, None)[0],
+            "note": race and race_rows.earlier_rival(race),
             "curves": [
                 {**dict(curve), "label": race_rows.label(curve), "remark": race_rows.remark(curve)}
                 for curve in curves

@@ -206,15 +206,7 @@ class Evidence:
         return error <= SAME_RESULT.same_gradient[not is_full]
 
     def _factor(self, size: int, ours: TrainingTest, theirs: TrainingTest) -> float | None:
-        if ours.start_loss is None or theirs.start_loss is None:
-            return None
-        sizes = size / self.baseline.batch_size
-        counts = ours.accumulation_steps / theirs.accumulation_steps
-        return losses.loss_factor(
-            (ours.start_loss, ours.start_loss_error),
-            (theirs.start_loss, theirs.start_loss_error),
-            (sizes, counts, sizes * counts),
-        )
+        return losses.factor_between(ours, theirs, size / self.baseline.batch_size)
 
 
 def length_of(test: TrainingTest) -> tuple[int, int]:

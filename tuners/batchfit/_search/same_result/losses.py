@@ -25,6 +25,18 @@ def loss_factor(
     return factor if abs(factor * loss - wanted) <= allowed else None
 
 
+def factor_between(ours: TrainingTest, theirs: TrainingTest, sizes: float) -> float | None:
+    """The `loss_factor` of two tests. `sizes` is our batch size over theirs."""
+    if ours.start_loss is None or theirs.start_loss is None:
+        return None
+    counts = ours.accumulation_steps / theirs.accumulation_steps
+    return loss_factor(
+        (ours.start_loss, ours.start_loss_error),
+        (theirs.start_loss, theirs.start_loss_error),
+        (sizes, counts, sizes * counts),
+    )
+
+
 def gradient_error(ours: TrainingTest, theirs: TrainingTest) -> float | None:
     """Relative to theirs; None unless both were recorded."""
     if not ours.gradient or len(ours.gradient) != len(theirs.gradient):

@@ -1,0 +1,34 @@
+"""What lists call the place where a result was measured."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from batchfit._reports.resources import StoredRecommendation
+
+_Label = Callable[[StoredRecommendation], str]
+
+
+def device_labels(results: Iterable[StoredRecommendation]) -> _Label:
+    """The device, with its machine where several of these have one of that name."""
+    hosts = defaultdict(set)
+    for result in results:
+        hosts[_device(result)].add(result.host)
+
+    def label(result: StoredRecommendation) -> str:
+        is_shared = len(hosts[name := _device(result)]) > 1
+        return f"{name} on {result.host}" if is_shared and result.host else name
+
+    return label
+
+
+def how_it_ran(result: StoredRecommendation) -> str:
+    """What follows the device's label."""
+    ranks = f", {len(result.ranks)} ranks" if len(result.ranks) > 1 else ""
+    return ranks + ("" if result.runtime == "native" else f" with {result.runtime}")
+
+
+def _device(result: StoredRecommendation) -> str:
+    """A Mac's CPU and GPU have one name."""
+    return result.device_name + (" (GPU)" if result.device in ("mps", "metal") else "")
