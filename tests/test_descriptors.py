@@ -172,8 +172,8 @@ def test_root_is_relative_to_the_file_and_a_spec_survives_json(read, tmp_path):
         ({"model": "python:some.module:f"}, "input cannot be known"),
         ({"model": {"task": "fill-mask"}}, "of an hf: model only"),
         ({"framework": "keras"}, "torchvision: models run on torch"),
-        ({"runtime": "tvm"}, "set mode: infer"),
-        ({"model": "onnx:model.onnx"}, "needs runtime: tvm"),
+        ({"runtime": "tvm"}, "set `mode: infer`"),
+        ({"model": "onnx:model.onnx"}, "needs `runtime: tvm`"),
         (
             {"model": "keras:ResNet50", "runtime": "tvm", "mode": "infer"},
             "cannot compile tensorflow",

@@ -8,7 +8,6 @@ import typer
 
 from batchfit import BatchfitError, __version__
 from batchfit_cli import _apply, _compare, _diff, _jobs, _lookup, _machine, _serve, _tune
-from batchfit_cli._descriptor_flags import flag_hint
 from batchfit_cli._script_line import ScriptCommand, is_source
 
 app = typer.Typer(
@@ -60,7 +59,7 @@ def main() -> None:
     except BatchfitError as error:
         from batchfit_cli import _display
 
-        _display.print_error(str(error) + flag_hint(error))
+        _display.print_error(str(error))
         is_outage = (
             isinstance(error, ConnectionError | TimeoutError) or getattr(error, "status", 0) >= 429
         )

@@ -35,7 +35,10 @@ def _with_flags(command: _Command, without: Collection[str]) -> _Command:
             overrides["model.argv"] = argv
         if launcher := values.pop(LAUNCHER, None):
             overrides["model.launcher"] = launcher
-        command(overrides=overrides, **values)
+        try:
+            command(overrides=overrides, **values)
+        except SpecError as error:
+            raise SpecError(_as_typed(error, overrides)) from None
 
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
@@ -153,10 +156,18 @@ def _overrides(
     return overrides if batch_size is None else with_fixed_size(overrides, batch_size)
 
 
-def flag_hint(error: BatchfitError) -> str:
-    """For a key whose flag has another name."""
-    keys = (problem.key for problem in error.problems) if isinstance(error, SpecError) else ()
-    return "\nThe flag for dataset.inputs is --input." if "dataset.inputs" in keys else ""
+def _as_typed(error: SpecError, overrides: Overrides) -> list[tuple[str, str]]:
+    """Names the flag for a problem of a flag, and the file and key for one of a file."""
+    from batchfit._render.remedies import FLAGS, as_flags
+
+    problems = []
+    for problem in error.problems:
+        key = next((key for key in FLAGS if f"{problem.key}.".startswith(f"{key}.")), problem.key)
+        if error.file and key not in overrides:
+            problems.append((error.file, str(problem)))
+        else:
+            problems.append((FLAGS.get(key, problem.key), as_flags(problem.message)))
+    return problems
 
 
 def _from_here(interpreter: str) -> str:

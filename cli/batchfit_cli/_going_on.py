@@ -10,6 +10,7 @@ from pathlib import Path
 from batchfit import Report, _home
 from batchfit._render.progress import printable
 from batchfit._reports.resuming import seconds_to_suggest
+from batchfit._units import format_time_limit
 
 _REPORTS_KEPT = 50
 
@@ -40,7 +41,7 @@ def offer_on_service(report: Report, job_id: str, server: str | None) -> None:
 
 
 def _offer(words: list[str], seconds: int) -> None:
-    time = f"{seconds}s" if seconds % 60 else f"{seconds // 60}m"
+    time = format_time_limit(seconds)
     command = printable(shlex.join(["batchfit", *words, "--time", time]))
     sys.stdout.flush()
     print(f"\nTo go on from these trials:\n  {command}", file=sys.stderr)

@@ -11,9 +11,12 @@ from rich.console import Console
 from rich.table import Table
 
 from batchfit import BatchfitError, Report, Trial
+from batchfit._descriptor.source_hints import DESCRIPTORS
 from batchfit._render import rows, summary, tables
+from batchfit._render.bar_chart import chart
 from batchfit._render.facts import Line
 from batchfit._render.patches import patch_lines
+from batchfit._render.remedies import as_flags, as_keys, reworded
 from batchfit._render.snippets import parse_target
 from batchfit._reports.resources import Job
 from batchfit_cli import _display
@@ -25,8 +28,14 @@ class OutputOptions:
     """The format, snippet and page asked for, checked before a job starts, not after it."""
 
     def __init__(
-        self, output: Format, snippet: str | None, html: str | None, is_verbose: bool
+        self,
+        output: Format,
+        snippet: str | None,
+        html: str | None,
+        is_verbose: bool,
+        source: str | None = None,
     ) -> None:
+        """`source` is what was typed for the job: remedies name keys only for a descriptor."""
         if snippet and output in (Format.json, Format.csv):
             raise BatchfitError(f"{output} output holds only the report; leave out --snippet")
         if html and (Path(html).is_dir() or not os.access(Path(html).absolute().parent, os.W_OK)):
@@ -35,6 +44,7 @@ class OutputOptions:
             )
         self.output, self.snippet, self._html = output, snippet and parse_target(snippet), html
         self.is_verbose = is_verbose
+        self.reword = as_keys if source and source.lower().endswith(DESCRIPTORS) else as_flags
 
     def write_page(self, report: Report) -> None:
         try:
@@ -46,21 +56,22 @@ class OutputOptions:
 
 def print_report(report: Report, options: OutputOptions, apply: str = "batchfit apply") -> None:
     """`apply` is the command that applies its patch."""
+    shown = reworded(report, options.reword)
     if options.output == Format.json:
         _display.print_json(report.model_dump(mode="json"))
     elif options.output == Format.csv:
         sys.stdout.write(tables.trials_csv(report.spec, report.trials, report))
     elif options.output == Format.markdown:
-        _display.print_plain(tables.report_markdown(report, apply))
+        _display.print_plain(tables.report_markdown(shown, apply))
     else:
-        _print_text(report, options.is_verbose, apply)
+        _print_text(shown, options.is_verbose, apply)
     if options.snippet and report.recommendation:
         code = report.snippet(options.snippet)
         print(
             f"\n```python\n{code}```" if options.output == Format.markdown else f"\n{code.rstrip()}"
         )
-    if report.error:
-        _display.print_error(report.error.message)
+    if shown.error:
+        _display.print_error(shown.error.message)
 
 
 def print_open_job(job: Job, trials: Sequence[Trial], output: Format) -> None:
@@ -88,7 +99,7 @@ def _print_text(report: Report, is_verbose: bool, apply: str) -> None:
         console.print()
         _display.print_table(console, _trial_table(report))
         console.print()
-        _print_paragraphs(console, [summary.chart(report, block)])
+        _print_paragraphs(console, [chart(report, block)])
         _display.print_table(console, _fact_table(report))
     for note in (*report.advice, *report.warnings):
         console.print()

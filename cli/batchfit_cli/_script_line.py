@@ -39,16 +39,20 @@ class ScriptCommand(GroupedCommand):
             index = own.index("-m")
             own[index : index + 2] = [f"script:-m {own[index + 1]}"]
         if any(word.endswith(".py") or word.startswith("script:") for word in own):
-            self._require_own_flags(ctx, own)
+            self._require_own_flags(ctx, own, theirs)
         rest = super().parse_args(ctx, own)
         ctx.params[SCRIPT_ARGUMENTS], ctx.params[LAUNCHER] = theirs, launcher
         return rest
 
-    def _require_own_flags(self, ctx: Any, words: list[str]) -> None:
+    def _require_own_flags(self, ctx: Any, words: list[str], theirs: list[str]) -> None:
         known = {name for p in self.get_params(ctx) for name in (*p.opts, *p.secondary_opts)}
-        for name in (word.partition("=")[0] for word in words):
+        for index, name in enumerate(word.partition("=")[0] for word in words):
             if name.startswith("--") and name not in known:
-                fix = f"the script's own arguments go after --, as in `train.py -- {name} ...`"
+                # What was typed before the script is batchfit's; the rest is likely the script's.
+                start = next((n + 1 for n in range(index) if is_source(words[n])), index)
+                start = index if set(words[start:index]) & known else start
+                line = shlex.join([*words[:start], "--", *words[start:], *theirs])
+                fix = f"the script's own arguments go after --: `batchfit {self.name} {line}`"
                 raise BatchfitError(f"batchfit has no flag {name}; {fix}")
 
 

@@ -91,7 +91,7 @@ def tune(
     from batchfit import Spec
     from batchfit_cli import _delivery, _going_on, _report
 
-    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose)
+    options = _report.OutputOptions(chosen_format(output, as_json), snippet, html, verbose, source)
     if server and publish:
         raise BatchfitError("a job that runs on --server is stored there; leave out --publish")
     if (source is None) == (resume is None):

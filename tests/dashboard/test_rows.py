@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from batchfit import Spec
-from batchfit._render.page_words import with_keys
 from batchfit._render.peak import why_not_the_peak
 from batchfit._render.progress import Progress
+from batchfit._render.remedies import as_keys
 from batchfit._render.rows import facts
 from batchfit_cli._options import Format
 from batchfit_cli._report import OutputOptions, print_report
@@ -28,7 +28,7 @@ def test_without_a_loader_the_gain_is_the_models():
 
 
 @pytest.mark.parametrize(
-    ("source", "words"), [("stated", "as you stated"), ("assumed", "set baseline.batch_size")]
+    ("source", "words"), [("stated", "as you stated"), ("assumed", "baseline.batch_size")]
 )
 def test_a_kept_baseline_says_where_it_came_from(source, words):
     baseline = {"batch_size": 256, "dtype": "fp32", "samples_per_second": 1000, "source": source}
@@ -68,7 +68,7 @@ def test_a_peak_that_is_not_the_answer_is_explained():
     report = compared_report()
     assert why_not_the_peak(report) is None
     high = report.trials[3]._replace(samples_per_second=1300)
-    causes = {"ok": "brief trials, in which the answer gave 970. If", "over_budget": "not pass"}
+    causes = {"ok": "brief trials. If", "over_budget": "not pass"}
     for status, words in causes.items():
         trials = [*report.trials[:3], high._replace(status=status), *report.trials[4:]]
         assert words in why_not_the_peak(report._replace(trials=trials))
@@ -79,7 +79,7 @@ def test_a_peak_that_the_answer_matched_in_brief_trials_calls_for_nothing():
     trials = [
         t._replace(samples_per_second=1300) if t.number in (3, 4) else t for t in report.trials
     ]
-    assert why_not_the_peak(report._replace(trials=trials[:5])).endswith("answer gave 1,300.")
+    assert why_not_the_peak(report._replace(trials=trials[:5])).endswith("as fast in those.")
 
 
 @pytest.mark.parametrize(
@@ -93,4 +93,4 @@ def test_a_peak_that_the_answer_matched_in_brief_trials_calls_for_nothing():
     ],
 )
 def test_a_remedy_on_the_page_names_keys_and_leaves_the_scripts_flags(message, shown):
-    assert with_keys(message) == (shown or message)
+    assert as_keys(message) == (shown or message)

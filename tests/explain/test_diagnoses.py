@@ -41,7 +41,8 @@ def test_a_slow_loader_is_the_bottleneck_and_workers_are_advised():
 def test_a_tiny_model_is_bound_by_overhead_and_its_quick_loader_is_left_alone():
     dataset = {"source": "python:data.py:slow_rows", "args": {"pause": 0}}
     limits = {"max_batch_size": 16, "multiple_of": 4}
-    report = tune("Plain", {"pause": 0.05}, limits, dataset=dataset)
+    keys = {"objective": "throughput", "baseline": {"batch_size": 4}}
+    report = tune("Plain", {"pause": 0.05}, limits, dataset=dataset, **keys)
     best = report.recommendation
     assert (best.batch_size, best.bottleneck, best.loader.workers) == (16, "overhead", 0)
     with_loader = best.baseline.end_to_end_samples_per_second * best.end_to_end_speedup

@@ -124,7 +124,7 @@ def test_a_quantized_model_is_refused_with_random_weights(probes, tmp_path, part
     config = {"model_type": "llama", "quantization_config": {"quant_method": "gptq", "bits": 4}}
     whole = {"model_type": "llava", part: config} if part else config
     (tmp_path / "config.json").write_text(json.dumps(whole))
-    with pytest.raises(Failure, match=r"pretrained: true and dtypes: \[as-is\]"):
+    with pytest.raises(Failure, match=r"pretrained: true` and `dtypes: \[as-is\]"):
         _run(probes, f"hf:{tmp_path}")
 
 

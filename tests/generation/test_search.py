@@ -56,7 +56,7 @@ def test_without_time_for_a_real_call_the_answer_says_that_it_is_an_estimate():
     result = _tune(bench := Generating(scale=20), limits={"time": 200, "min_batch_size": 8})
     assert (bench.full_sizes, result.best.estimated) == ([], True)
     assert "an estimated" in result.best.reason
-    assert "Raise limits.time" in result.warnings["estimated"]
+    assert "Raise `limits.time`" in result.warnings["estimated"]
 
 
 def test_a_real_call_that_does_not_fit_undoes_the_estimate():
@@ -86,9 +86,9 @@ def test_each_limit_binds_and_is_named_when_nothing_meets_it(key, ms):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"mode": "infer", "dataset.new_tokens": 8}, "dataset.new_tokens.*set mode: generate"),
-        ({"mode": "train", "limits.per_token_ms": 8}, "limits.per_token_ms.*set mode: generate"),
-        ({"model.generation": {"max_new_tokens": 8}}, "use dataset.new_tokens"),
+        ({"mode": "infer", "dataset.new_tokens": 8}, "dataset.new_tokens.*set `mode: generate`"),
+        ({"mode": "train", "limits.per_token_ms": 8}, "limits.per_token_ms.*set `mode: generate`"),
+        ({"model.generation": {"max_new_tokens": 8}}, "use `dataset.new_tokens`"),
         ({"model": "script:write.py"}, "inside a script"),
         ({"model": "timm:resnet18"}, "needs a PyTorch model with that method"),
         ({"compile": True}, "cache_implementation"),

@@ -201,7 +201,7 @@ def test_the_summary_the_csv_and_the_snippets_carry_the_rate(won):
     [
         ({"dataset.source": None}, "dataset.source.*synthetic samples hold nothing to learn"),
         ({"dataset.source": None, "dataset.batch": "python:d.py:f"}, "no samples can be held out"),
-        ({"mode": "infer"}, "needs mode: train"),
+        ({"mode": "infer"}, "needs `mode: train`"),
         ({"limits.effective_batch_size": 64}, "baseline.accumulation_steps"),
         ({"dtypes": "fp32,bf16"}, "one dtype"),
         ({"device": "cpu,cuda"}, "one device"),
@@ -242,9 +242,10 @@ def test_the_new_keys_stay_out_of_a_fingerprint_until_they_are_set():
 
 
 @pytest.mark.parametrize(("most", "is_told"), [(128, False), (256, True)])
-def test_a_throughput_answer_over_four_times_the_batch_gives_both_commands(most, is_told):
+def test_a_throughput_answer_over_four_times_the_batch_is_warned_of_more_strongly(most, is_told):
     result = Result(StandInBench(), baseline={"batch_size": 32}, limits={"max_batch_size": most})
     note = result.warnings["recipe_change"]
     assert (result.best.batch_size, "\n" in note) == (most, False)
-    commands = ("changes learning", "--effective-batch-size 32", "--objective training_time")
-    assert [words in note for words in commands] == [is_told] * 3
+    assert "`limits.effective_batch_size: 32`" in note
+    assert "`objective: training_time`" in note
+    assert ("changes learning" in note) == is_told

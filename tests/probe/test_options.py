@@ -214,7 +214,7 @@ def test_a_strangers_option_does_not_reach_a_snippet():
         ({"options": ["channel_last"]}, "did you mean 'channels_last'"),
         ({"options": {"compile": True}}, "a list such as"),
         ({"options": "checkpointing", "mode": "infer"}, "checkpointing is for training"),
-        ({"options": "compile", "compile": True}, "set compile: false"),
+        ({"options": "compile", "compile": True}, "set `compile: false`"),
         ({"options": "auto", "mode": "infer", "runtime": "tvm"}, "tvm takes none"),
     ],
 )

@@ -209,7 +209,7 @@ def test_a_criterion_and_an_optimizer_are_taken_as_they_are(load, dtype):
         ("habits.py:Branched", {}, "model.args"),
         ("models.py:Plain", {"dataset": {"source": "python:habits.py:Branched"}}, "dataset.args"),
         ("habits.py:needs_a_package", {}, "`interpreter`"),
-        ("models.py:Plain", {"dataset": {"inputs": 9}}, r"\[4x9, None\]. Give dataset.inputs"),
+        ("models.py:Plain", {"dataset": {"inputs": 9}}, r"\[4x9, None\]. Give `dataset.inputs`"),
         ("habits.py:Decoder", {"dataset": {"inputs": 9}}, "`dtype`"),
         ("habits.py:Decoder", {"dataset": {"inputs": [_IDS | {"high": 9000}]}}, "`high`"),
         (

@@ -122,14 +122,14 @@ def test_a_scripts_own_templates_reach_it(tmp_path, word, passed):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"model": "script:torchrun train.py"}, "in model.launcher"),
-        ({"model": "script:-m torch.distributed.run"}, "in model.launcher"),
+        ({"model": "script:torchrun train.py"}, "in `model.launcher`"),
+        ({"model": "script:-m torch.distributed.run"}, "in `model.launcher`"),
         ({"model.launcher": "torchrun --nnodes 2"}, "processes of one machine"),
         ({"model.launcher": "accelerate launch --num_machines=2"}, "processes of one machine"),
         ({"model.launcher": "deepspeed"}, "with FSDP in place of stage 3"),
         ({"model.launcher": "accelerate launch --use_deepspeed"}, "with FSDP in place of stage 3"),
         ({"model.launcher": "mpirun -n 2"}, "start the script with torchrun"),
-        ({"model.launcher": "torchrun train.py"}, "put that in model.source"),
+        ({"model.launcher": "torchrun train.py"}, "put that in `model.source`"),
         ({"model.launcher": "torchrun", "objective": "learning"}, "a race trains in one process"),
         ({"model": "script:train.py --lr 1"}, "put its arguments in argv"),
         ({"model.argv": "--bs {batchsize}"}, "did you mean 'batch_size'"),

@@ -214,7 +214,7 @@ def test_compiling_never_costs_the_confirmation(seconds):
     result = search(OptionBench({"compile": 1.5}), options=["compile"], limits={"time": seconds})
     assert result.best.confirmed
     if not result.best.options:
-        assert "raise limits.time" in result.options["compile"].message
+        assert "raise `limits.time`" in result.options["compile"].message
         assert result.outcome.stop_reason == "time_limit"
 
 

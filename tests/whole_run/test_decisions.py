@@ -25,7 +25,7 @@ def test_the_largest_batch_that_learns_as_well_is_taken_with_its_rate(critical):
     assert (best.verdict, best.confirmed, same.basis) == ("use", True, "measured")
     assert same.loss == pytest.approx(same.baseline_loss)
     assert f"after {same.samples:,} samples" in best.reason
-    assert "learned less in the test; objective: throughput" in best.reason
+    assert "learned less in the test; `objective: throughput`" in best.reason
     assert best.run_seconds == pytest.approx(2 + 400_000 / best.samples_per_second)
     assert whole_run.lead(best).startswith("Your run takes about 56")
 

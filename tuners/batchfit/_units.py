@@ -147,5 +147,14 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
+def format_time_limit(seconds: float) -> str:
+    """As it is typed, rounded up."""
+    return f"{math.ceil(seconds / 60)}m" if seconds >= 60 else f"{math.ceil(seconds)}s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def format_loss(loss: float) -> str:
     return f"{loss:.3g}" if abs(loss) < 1 else f"{loss:.4g}"

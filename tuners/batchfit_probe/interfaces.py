@@ -220,7 +220,7 @@ class Workload(ABC):
         return None
 
     def _learner(self) -> Learner:
-        raise refusal("unsupported", "objective: learning needs PyTorch or Keras; use another")
+        raise refusal("unsupported", "`objective: learning` needs PyTorch or Keras; use another")
 
 
 class Learner(ABC):

@@ -73,7 +73,7 @@ def why_refused(words: Sequence[str]) -> str | None:
     if value_of(words, "--no-python") is not None:
         return "--no-python starts a program that cannot be watched; name its Python script"
     if any(word.endswith(".py") or word in ("-m", "--module") for word in own_arguments(words)):
-        return "holds the script; put that in model.source, and its arguments in model.argv"
+        return "holds the script; put that in `model.source`, and its arguments in `model.argv`"
     return None
 
 

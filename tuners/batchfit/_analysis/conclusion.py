@@ -24,6 +24,9 @@ from batchfit._search.question import Question
 from batchfit._search.statistics import joules_per_sample
 from batchfit._units import format_bytes
 
+# A suggested limit leaves room for the next job's timings to be slower.
+_LATENCY_MARGIN = 1.5
+
 
 def recommend(outcome: Outcome) -> Recommendation:
     history, question, answer = outcome.history, outcome.history.question, outcome.answer
@@ -115,10 +118,12 @@ def explain_failure(outcome: Outcome) -> JobError:
     short = [t for t in failed if t.status in NO_ROOM and t.batch_size == smallest]
     for limit in latency_limits(question.limits):
         if slow := [limit.read(trial) or 0 for trial in short if limit.is_passed_by(trial)]:
+            enough = math.ceil(_LATENCY_MARGIN * min(slow))
             return JobError(
                 "latency_unreachable",
-                f"batch size {smallest}, the smallest, has a {limit.words} of {min(slow):.3g} ms; "
-                f"raise limits.{limit.key} ({limit.ms:g}) or use a faster device",
+                f"batch size {smallest}, the smallest, has a {limit.words} of {min(slow):.3g} ms, "
+                f"and the limit is {limit.ms:g} ms; "
+                f"use `limits.{limit.key}: {enough}`, or a faster device",
             )
     if short:
         return JobError("nothing_fits", _shortfall(outcome, short))
@@ -139,11 +144,11 @@ def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
     if not over or not (needed := needed_memory(trial)):
         fix = "free some memory, or use a smaller model or a larger device"
         if question.limits.memory == question.memory_budget:
-            fix = "raise limits.memory, which must also hold the framework itself"
+            fix = "raise `limits.memory`, which must also hold the framework itself"
         return f"{subject} needs more than the {budget} available ({trial.message}); {fix}"
     headroom = question.limits.headroom
+    enough = format_bytes(1.02 * needed / (1 - headroom)).replace(" ", "")
     return (
         f"{subject} needs {format_bytes(needed)}, and the budget is {budget} "
-        f"less {headroom:.0%} headroom; set limits.memory to at least "
-        f"{format_bytes(1.02 * needed / (1 - headroom))}"
+        f"less {headroom:.0%} headroom; use `limits.memory: {enough}` or more"
     )

@@ -124,7 +124,7 @@ def advise(
     rise = f"batch size {best.batch_size} measured {gain:.2f}x the speed of {smaller}"
     if best.bottleneck == "memory":
         is_ours = question.limits.memory == question.memory_budget
-        room = "Raise limits.memory" if is_ours else "Use a device with more free memory"
+        room = "Raise `limits.memory`" if is_ours else "Use a device with more free memory"
         yield Note(
             "more_memory",
             f"Throughput was still rising when the {format_bytes(question.memory_budget)} budget "
@@ -175,5 +175,5 @@ def cpu_warning(best: Recommendation, found: Measurements) -> Iterator[Note]:
             "cpu_faster",
             f"In a brief check the CPU ran {format_rate(rate)} samples/s at batch size {size}, "
             f"{rate / best._rate:.2f}x the speed of {best.device}: these steps are "
-            f"too small to pay for launching there. Tune with device: [cpu, {best.device}].",
+            f"too small to pay for launching there. Tune with `device: [cpu, {best.device}]`.",
         )

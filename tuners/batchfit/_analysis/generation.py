@@ -32,7 +32,7 @@ def warn_of_few_answers(best: Recommendation, history: History) -> Iterator[Note
     else:
         return
     effect = "A batch waits for its longest answer, so the real rate may be lower."
-    yield Note("few_answers", f"{seen}. {effect} Raise limits.time.")
+    yield Note("few_answers", f"{seen}. {effect} Raise `limits.time`.")
 
 
 def _at_limit(best: Recommendation, trial: Trial) -> Recommendation:

@@ -44,12 +44,12 @@ def _why_no_rate(race: Learning, loss: str) -> str:
     lowest = [curve.final_loss for curve in race.curves if curve.final_loss is not None]
     if not lowest or race.start_loss is None:
         cause = "every run diverged or failed" if race.curves else "no run came to its end"
-        fix = "Lower baseline.learning_rate" if race.curves else "Raise limits.time"
+        fix = "Lower `baseline.learning_rate`" if race.curves else "Raise `limits.time`"
         return f"{cause}, so there is no learning rate to give. {fix}."
     return (
         f"in {format_duration(race.race_seconds)} of training, {loss} went from "
         f"{format_loss(race.start_loss)} to {format_loss(min(lowest))} at best, too little to tell "
-        "settings apart, so there is no learning rate to give. Raise limits.time, and check the "
+        "settings apart, so there is no learning rate to give. Raise `limits.time`, and check the "
         "data and the loss."
     )
 

@@ -20,7 +20,7 @@ from batchfit_probe.options import OPTIONS
 from batchfit_probe.options.base import DOES_NOT_APPLY
 from batchfit_probe.protocol.messages import ModelInfo, Note
 
-_NO_TIME = "there was no time; raise limits.time"
+_NO_TIME = "there was no time; raise `limits.time`"
 _PICTURE_AXES = 4
 
 
@@ -139,7 +139,7 @@ def warn_of_compiling(spec: Spec, question: Question, model: ModelInfo | None) -
         yield Note(
             "xla_off",
             "The model is compiled for XLA, as Keras 3 does by default on a GPU, but was measured "
-            "without it. Set compile: true to measure what you run.",
+            "without it. Set `compile: true` to measure what you run.",
         )
 
 
@@ -164,5 +164,5 @@ def advise_options(
     }
     if likely:
         why = " and ".join(dict.fromkeys(likely.values()))
-        fix = f"Measure that with --options {','.join(likely)}, or options: auto."
+        fix = f"Measure that with `options: [{', '.join(likely)}]`."
         yield Note("try_options", f"Other settings may be faster, since {why}. {fix}")

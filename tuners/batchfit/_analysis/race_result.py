@@ -17,6 +17,7 @@ from batchfit._search.racing.curves import curves_of
 from batchfit._search.racing.race_history import RaceHistory
 from batchfit._search.racing.race_setup import RaceSetup
 from batchfit._search.racing_policy import RACE
+from batchfit._units import counted
 
 # What the survey would say of a throughput answer. The race trains with the loader.
 _NOT_FOR_A_RACE = ("recipe_change", "unconfirmed", "time_limit", "input_not_measured")
@@ -127,20 +128,20 @@ class RaceResult:
         race_setup, question = self.race_setup, self.race_setup.question
         if self.has_fallen and not self.is_whole:
             cause = "The race ended before its rivals had all been run and repeated."
-            yield Message(code="time_limit", message=f"{cause} Raise limits.time.")
+            yield Message(code="time_limit", message=f"{cause} Raise `limits.time`.")
         if race_setup.is_rate_assumed:
             cause = f"The baseline ran at an assumed rate of {race_setup.baseline.learning_rate:g}."
-            fix = "Set baseline.learning_rate (--learning-rate) to compare with yours."
+            fix = "Set `baseline.learning_rate` to compare with yours."
             yield Message(code="learning_rate_assumed", message=f"{cause} {fix}")
         if weights == "random":
-            fix = "To fine-tune, set model.args.pretrained: true."
+            fix = "To fine-tune, set `model.args.pretrained: true`."
             message = f"The race began from random weights. {fix}"
             yield Message(code="learning_from_scratch", message=message)
         runs = self.race_history.evidence(self.answer)
         steps = median_high([run.points[-1].steps for run in runs if run.points] or [0])
         if self.has_fallen and 0 < steps < _FEW_STEPS:
-            cause = f"A run held only {steps} updates, which flatters small batches."
-            yield Message(code="learning_brief", message=f"{cause} Raise limits.time.")
+            cause = f"A run held only {counted(steps, 'update')}, which flatters small batches."
+            yield Message(code="learning_brief", message=f"{cause} Raise `limits.time`.")
         samples = steps * best.batch_size * best.accumulation_steps
         epochs = samples / (question.dataset_size or math.inf)
         if epochs > 1.1 and not race_setup.dry_run.owns_loop:

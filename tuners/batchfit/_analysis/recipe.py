@@ -5,6 +5,7 @@ from __future__ import annotations
 from batchfit._descriptor.kinds import takes
 from batchfit._descriptor.spec import Spec
 from batchfit._records.recommendation import Recommendation
+from batchfit._units import counted
 from batchfit_probe.protocol.messages import Note
 
 _LARGE_RAISE = 4
@@ -15,23 +16,17 @@ def is_large_raise(before: int, after: int) -> bool:
 
 
 def recipe_change(spec: Spec, best: Recommendation, before: int) -> Note:
-    epoch = f" ({best.steps_per_epoch:,} steps per epoch)" if best.steps_per_epoch else ""
+    epoch = f" ({counted(best.steps_per_epoch, 'step')} per epoch)" if best.steps_per_epoch else ""
     change = f"Going from batch size {before} to {best.batch_size}{epoch} changes"
-    fix = (
-        "the training itself. Review the learning rate and schedule, or set "
-        "limits.effective_batch_size to keep them."
-    )
+    effect = "the training itself"
     if is_large_raise(before, best.batch_size):
-        keep, test = _commands(spec, before * best.accumulation_steps * spec.world_size)
-        fix = f"learning, and can slow it: test it with {test}, or keep your batch with {keep}."
-    return Note("recipe_change", f"{change} {fix}")
-
-
-def _commands(spec: Spec, effective: int) -> tuple[str, str]:
-    lacks_data = takes(spec._keys(), "dataset.source") and not spec.dataset.source
-    if any(source.scheme == "live" for source in spec._sources().values()):
-        keep = f"limits={{'effective_batch_size': {effective}}}"
-        test = "objective='training_time'" + (", dataset=YOUR_DATA" if lacks_data else "")
-        return f"`tune(..., {keep})`", f"`tune(..., {test})`"
-    test = "--objective training_time" + (" --dataset YOUR_DATA" if lacks_data else "")
-    return f"`batchfit tune ... --effective-batch-size {effective}`", f"`batchfit tune ... {test}`"
+        effect = "learning, and can slow it"
+    test = "`objective: training_time`"
+    if takes(spec._keys(), "dataset.source") and not spec.dataset.source:
+        test += " and your data in `dataset.source`"
+    effective = before * best.accumulation_steps * spec.world_size
+    keep = f"`limits.effective_batch_size: {effective}`"
+    return Note(
+        "recipe_change",
+        f"{change} {effect}. Test it with {test}, or keep your updates with {keep}.",
+    )

@@ -75,7 +75,7 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
         if planner.has_failed(evidence, point) and not evidence.has_learnt_as_well(point)
     ]
     if failed and (lowest := min(failed).batch_size) <= rival.batch_size:
-        subject = "it" if lowest == rival.batch_size else f"already {lowest}"
+        subject = "it" if lowest == rival.batch_size else f"even batch size {lowest}"
         hint = (
             ""
             if evidence.rates(rival) != [None] or not is_larger
@@ -96,5 +96,5 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
         return "the run would have too few updates to test it", anyway
     was_cut = any(trial.hurried for trial in evidence.history.trials if not trial.resumed)
     if was_cut or not planner.is_testable(evidence, rival, test):
-        return "there was no time to test how it learns", "raise limits.time"
+        return "there was no time to test how it learns", "raise `limits.time`"
     return "its gain was too unclear to be worth a test", ""

@@ -107,6 +107,8 @@ def _comparison(gain: Gain, question: Question) -> str:
 def _why_it_stays(gain: Gain | None, question: Question) -> str:
     whose = "your baseline" if question.knows_baseline else "the assumed baseline"
     if gain is None or gain.point == question.baseline:
+        if question.recipe:
+            return "nothing that was tried shortens the run by enough"
         return f"there is no gain over {whose}"
     rival = _words(gain.point)
     if _is_held_back(gain):

@@ -28,7 +28,7 @@ def eval_batch_size(bench: StepBench, question: Question, best: Recommendation) 
     try:
         search.run()
     except Stop:
-        search.cause = "time ran out; raise limits.time"
+        search.cause = "time ran out; raise `limits.time`"
     except Failure as failure:
         search.cause = f"evaluation failed ({failure.message[:300]}); check that it runs by itself"
     if search.cause and not search.size:
@@ -58,7 +58,7 @@ class _Search:
         size = first = int(min(data.batch_size or self._best.batch_size, most))
         while size and not self._fits(size):
             size = min(size // 2, self._best.batch_size) if size == first else size // 2
-        self.size, self.cause = size or None, "not one sample fits; raise limits.memory"
+        self.size, self.cause = size or None, "not one sample fits; raise `limits.memory`"
         if size == first:
             with contextlib.suppress(Failure):
                 self._grow(size, int(most))

@@ -19,7 +19,7 @@ from batchfit._search.intervals import seen_half_width
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
 from batchfit._search.policy import POLICY
-from batchfit._units import format_bytes, format_duration, format_rate
+from batchfit._units import counted, format_bytes, format_duration, format_rate
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
 
 _FEW_UPDATES = 10
@@ -68,7 +68,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
         yield Note(
             "random_weights",
             "The numerics check saw random weights, which can overflow where trained ones do not. "
-            "Set model.args.pretrained: true to check the real ones.",
+            "Set `model.args.pretrained: true` to check the real ones.",
         )
     if not findings.recommendation:
         return
@@ -82,9 +82,8 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
         last = min(own.ceilings or own.failures, key=lambda trial: trial.batch_size)
         where = f"batch size {last.batch_size} in {variant}"
         if not own.working:
-            yield Note(
-                "dtype_failed", f"{variant} is out ({last.status}): {last.message}. Avoid it."
-            )
+            cause = (last.message or last.status).rstrip(".")
+            yield Note("dtype_failed", f"{variant} does not work for this model: {cause}.")
         elif last.purpose == "confirm":
             yield Note(
                 "fell_back",
@@ -127,7 +126,7 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
     if (asked := question.limits.memory or 0) > question.memory_budget:
         yield Note(
             "budget_reduced",
-            f"limits.memory is {format_bytes(asked)}, but only "
+            f"`limits.memory` is {format_bytes(asked)}, but only "
             f"{format_bytes(question.memory_budget)} was free, so that was the budget. "
             "Free the rest and tune again to use it.",
         )
@@ -140,14 +139,14 @@ def _about_the_machine(findings: Findings) -> Iterator[Note]:
     if findings.recommendation and findings.recommendation.peak_memory_bytes is None:
         yield Note(
             "memory_unknown",
-            "This device has no memory counter, so limits.memory and headroom were not applied, "
+            "This device has no memory counter, so `limits.memory` and headroom were not applied, "
             "and only failures bounded the batch. Watch memory in the first real run.",
         )
     if findings.model and findings.model.cast_from:
         yield Note(
             "weights_cast",
             f"The model's weights were {findings.model.cast_from} and were cast to float32. "
-            "Use dtypes: [as-is] to measure it untouched.",
+            "Use `dtypes: [as-is]` to measure it untouched.",
         )
     yield from warn_of_compiling(findings.spec, question, findings.model)
 
@@ -157,21 +156,21 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
     if outcome.stop_reason == "time_limit":
         yield Note(
             "time_limit",
-            "The search had more to measure when limits.time ran short; "
-            "this is the best answer so far. Raise the limit for a better one.",
+            "The time ran out with more to measure, so "
+            "this is the best answer so far. Raise `limits.time` for a better one.",
         )
     if not best.confirmed:
         yield Note(
             "unconfirmed",
             "The answer was measured briefly, but not confirmed by a longer run in a new process. "
-            "Let a job finish, with a higher limits.time if need be, before relying on it.",
+            "Raise `limits.time` and let the job finish before you rely on it.",
         )
     if best.estimated:
         yield Note(
             "estimated",
             "The rates are estimates from a few tokens: a full call takes about "
             f"{format_duration(best.batch_size / best._rate)}, which did not fit in "
-            "the time left. Raise limits.time to confirm them.",
+            "the time left. Raise `limits.time` to confirm them.",
         )
     yield from warn_of_few_answers(best, outcome.history)
     compares_speed = OBJECTIVES[outcome.history.question.objective].compares_speed
@@ -193,7 +192,7 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
         yield Note(
             "few_latency_calls",
             f"The p95 latency rests on {best.latency_ms.calls} calls, not {wanted}. "
-            "Raise limits.time for more.",
+            "Raise `limits.time` for more.",
         )
     if spec.world_size > outcome.history.question.ranks:
         reserved = main_run(outcome.history, Point.of(best)).reserved_memory_bytes
@@ -230,7 +229,7 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
         yield Note(
             "partial_scan",
             f"Samples vary in size, and memory was sized on the largest of {data.scanned:,}"
-            f"{share}. A larger one may exist; cap their size, or raise limits.headroom.",
+            f"{share}. A larger one may exist; cap their size, or raise `limits.headroom`.",
         )
     if spec.dataset.source and not data.loader and spec._mode().times_loader:
         fix = "name it as a python: source" if "live:" in spec.dataset.source else "time an epoch"
@@ -253,6 +252,6 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
     if best.steps_per_epoch and best.steps_per_epoch < _FEW_UPDATES and not best.same_result:
         yield Note(
             "few_updates",
-            f"An epoch has only {best.steps_per_epoch} updates at this size, so training may need "
-            "more epochs. Set limits.max_batch_size to keep more.",
+            f"An epoch has only {counted(best.steps_per_epoch, 'update')} at this size, so "
+            "training may need more epochs. Set `limits.max_batch_size` to keep more.",
         )

@@ -10,7 +10,7 @@ from batchfit._records.trial import Trial
 from batchfit._search.bench import Point
 from batchfit._search.history import History
 from batchfit._search.option_kinds import changes_loader
-from batchfit._units import format_rate
+from batchfit._units import counted, format_rate
 from batchfit_probe.protocol.messages import Note
 
 
@@ -48,7 +48,12 @@ def diagnose_watched(
         f"With your loader, {waiting:.0%} of a step waits for data: {format_rate(rate)} samples/s."
     )
     if own["workers"] != given.workers:
-        return best, [Note("tune_loader", f"{seen} The answer gives it {own['workers']} workers.")]
+        return best, [
+            Note(
+                "tune_loader",
+                f"{seen} The answer gives it {counted(int(own['workers']), 'worker')}.",
+            )
+        ]
     if waiting < LIMITING_SHARE or not (cause := why_no_workers or _what_came_of_workers(best)):
         return best, []
     fix = "Make each sample cheaper to read, by resizing or decoding it ahead of time."

@@ -73,8 +73,10 @@ def warn_of_unreached(history: History) -> Iterator[Note]:
     elif runs.is_capped:
         effect = f"So the answer needs no more memory than your own batch size of {own}."
     else:
-        effect = "It may need more memory; set baseline.batch_size to a size that you know to fit."
-    fix = " Raise limits.time to see the rest." if is_late else ""
+        effect = (
+            "It may need more memory; set `baseline.batch_size` to a size that you know to fit."
+        )
+    fix = " Raise `limits.time` to see the rest." if is_late else ""
     yield Note("run_not_covered", f"{cause} {effect}{fix}")
 
 

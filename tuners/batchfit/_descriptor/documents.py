@@ -22,7 +22,7 @@ _NUMBERS = (_TAG + "int", _TAG + "float")
 
 def read_document(path: Path) -> dict[str, Any]:
     if hint := source_hints.for_file(str(path)):
-        raise SpecError([("", f"is not a descriptor; {hint}")], str(path))
+        raise SpecError([("", f"cannot be tuned as it is; {hint}")], str(path))
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)

@@ -15,7 +15,7 @@ class ScriptScheme(Scheme):
     def parse(self, target: str, text: str) -> tuple[str, str]:
         words = target.split()
         if name := launcher_in(words):
-            raise ValueError(f"name the script alone, and put {name}'s words in model.launcher")
+            raise ValueError(f"name the script alone, and put {name}'s words in `model.launcher`")
         if words[:1] == ["-m"]:
             if len(words) != 2 or not all(part.isidentifier() for part in words[1].split(".")):
                 fix = "arguments go in argv"

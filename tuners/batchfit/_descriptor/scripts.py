@@ -28,7 +28,7 @@ def check_placeholders(keys: Mapping[str, Any]) -> None:
     _refuse_misspellings(argv)
     is_given = "baseline.learning_rate" in keys
     if "learning_rate" in named and not is_given and keys.get("objective") in _FIXED_RATE:
-        fix = "write the rate in its place, or set baseline.learning_rate"
+        fix = "write the rate in its place, or set `baseline.learning_rate`"
         raise conflict("model.argv", f"{{learning_rate}} has no value; {fix}")
 
 

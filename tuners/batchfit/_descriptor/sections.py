@@ -192,7 +192,7 @@ class Model(Section):
     @classmethod
     def _check_generation(cls, settings: dict[str, JsonValue]) -> object:
         for name in sorted(settings.keys() & _LENGTH_SETTINGS):
-            raise ValueError(f"{name} would set the length; use dataset.new_tokens")
+            raise ValueError(f"{name} would set the length; use `dataset.new_tokens`")
         return {name: _units.number_if_any(value) for name, value in settings.items()}
 
     @field_validator("task")
@@ -280,7 +280,7 @@ class Dataset(Section):
     def _accept_short_inputs(cls, value: object) -> object:
         items = list(value) if isinstance(value, list | tuple) else [value]
         if len(items) > _MOST_INPUTS:
-            raise ValueError(f"holds more than {_MOST_INPUTS} inputs; use dataset.batch")
+            raise ValueError(f"holds more than {_MOST_INPUTS} inputs; use `dataset.batch`")
         # A list of plain numbers is one shape, not several inputs.
         if items and all(isinstance(_units.number_if_any(item), int) for item in items):
             items = [items]
@@ -292,9 +292,9 @@ class Dataset(Section):
         if len(given) > 1:
             raise conflict(given[1], f"cannot be combined with {given[0]}; keep one of them")
         if self.args and not (self.batch or self.source):
-            raise conflict("args", "are passed to dataset.source or dataset.batch; set one")
+            raise conflict("args", "are passed to `dataset.source` or `dataset.batch`; set one")
         if self.target_shape and not self.classes:
-            raise conflict("target_shape", "needs dataset.classes; set it")
+            raise conflict("target_shape", "needs `dataset.classes`; set it")
         if self.classes and (self.batch or self.source):
             raise conflict("classes", f"is for synthetic targets; {given[0]} brings its own")
         return self

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 _WEIGHTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".h5", ".pkl")
 _SCHEMES = {".keras": "keras", ".onnx": "onnx", ".py": "script", ".ipynb": "script"}
-_DESCRIPTORS = (".yaml", ".yml", ".json", ".toml")
+DESCRIPTORS = (".yaml", ".yml", ".json", ".toml")
 
 
 def for_file(path: str) -> str | None:
@@ -24,7 +24,7 @@ def for_name(text: str) -> str | None:
     """For a source without its scheme."""
     if re.fullmatch(r"[^:]+\.py:\w+", text):
         return f"did you mean python:{text}?"
-    if (hint := for_file(text)) or text.lower().endswith(_DESCRIPTORS):
+    if (hint := for_file(text)) or text.lower().endswith(DESCRIPTORS):
         return hint
     if match := re.fullmatch(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/?", text):
         return f"for the Hugging Face model, write hf:{match[1]}"

@@ -156,7 +156,9 @@ class Spec(Section):
             data = dict(source)
         elif not isinstance(source, str | os.PathLike):
             fix = "pass a live object by name: batchfit.tune(model=...) or (trainer=...)"
-            raise SpecError([("", f"a {type(source).__name__} is not a descriptor; {fix}")])
+            raise SpecError(
+                [("", f"a {type(source).__name__} cannot be the first argument; {fix}")]
+            )
         elif os.fspath(source).endswith((".py", ".ipynb")) and not re.match(
             r"\w+:", os.fspath(source)
         ):
@@ -228,7 +230,7 @@ class Spec(Section):
         if self.framework not in ("auto", own):
             raise conflict("framework", f"{source.scheme}: models run on {own}; remove this key")
         if own != self.runtime and own in backends and backends[own].compiles:
-            raise conflict("runtime", f"this needs runtime: {own}, with mode: infer")
+            raise conflict("runtime", f"this needs `runtime: {own}`, with `mode: infer`")
         if self.runtime == "native":
             return self
         if own not in ("auto", self.runtime, *backends[self.runtime].compiles):
@@ -236,7 +238,7 @@ class Spec(Section):
                 "runtime", f"{self.runtime} cannot compile {own} models; remove this key"
             )
         if self.mode != "infer":
-            raise conflict("mode", f"{self.runtime} runs inference only; set mode: infer")
+            raise conflict("mode", f"{self.runtime} runs inference only; set `mode: infer`")
         if self.compile:
             raise conflict("compile", f"{self.runtime} always compiles; remove this key")
         return self

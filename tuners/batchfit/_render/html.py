@@ -16,9 +16,9 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.report import ReportRecord
 from batchfit._records.trial import Trial
 from batchfit._render import rows
-from batchfit._render.page_words import with_keys
 from batchfit._render.patches import shown_patch
 from batchfit._render.peak import why_not_the_peak
+from batchfit._render.remedies import as_keys
 from batchfit._render.snippets import all_snippets
 from batchfit._render.tables import trials_csv
 from batchfit._render.tested_losses import tested_losses
@@ -52,8 +52,8 @@ def view_data(
         "spec": spec,
         "trials": trials,
         "report": report,
-        "headline": report and with_keys(rows.headline(report)),
-        "headline_parts": report and list(map(with_keys, rows.headline_parts(report))),
+        "headline": report and as_keys(rows.headline(report)),
+        "headline_parts": report and list(map(as_keys, rows.headline_parts(report))),
         "notes": _notes(report) if report else [],
         "tested_losses": tested_losses(trials, best),
         "command": report and rows.command(report),
@@ -73,7 +73,7 @@ def view_data(
 
 def _notes(report: ReportRecord) -> list[dict[str, str]]:
     return [
-        {"tone": tone, "code": note.code, "message": with_keys(note.message)}
+        {"tone": tone, "code": note.code, "message": as_keys(note.message)}
         for tone, own in (("good", report.advice), ("warn", report.warnings))
         for note in own
     ]

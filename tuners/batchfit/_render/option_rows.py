@@ -45,7 +45,7 @@ def described(result: OptionResult) -> tuple[str, str, str]:
             ", ".join([f"compiles in {format_duration(result.compile_seconds)}", *counted])
         )
     if result.payback_steps is not None:
-        parts.append(f"pays back after {result.payback_steps:,} steps")
+        parts.append(f"pays back after {counted(result.payback_steps, 'step')}")
     (label,) = option_words({result.name: result.value or True})
     outcome = _OUTCOMES.get(result.outcome, result.outcome)
     return label, outcome, "; ".join(filter(None, (*parts, result.message)))

@@ -12,7 +12,7 @@ from batchfit._search.history import LONG, PASSED
 from batchfit._units import format_rate
 
 # A smaller lead than this cannot be seen on a chart.
-_VISIBLE_LEAD = 0.05
+VISIBLE_LEAD = 0.05
 
 
 def why_not_the_peak(report: ReportRecord) -> str | None:
@@ -25,22 +25,23 @@ def why_not_the_peak(report: ReportRecord) -> str | None:
             visits[trial.batch_size, label(trial)].append(trial)
     own = visits.pop((best.batch_size, label(best)), [])
     peak = max(visits, key=lambda point: _charted(visits[point]), default=None)
-    if peak is None or _charted(visits[peak]) < (1 + _VISIBLE_LEAD) * best._rate:
+    if peak is None or _charted(visits[peak]) < (1 + VISIBLE_LEAD) * best._rate:
         return None
     rate = format_rate(_charted(visits[peak]))
-    cause = _cause(report, visits[peak], own)
+    cause = why_not(report, visits[peak], own)
     setting = f"{peak[0]}" + (f" in {peak[1]}" if peak[1] != "as-is" else "")
     return f"Batch size {setting} looks faster, at {rate} samples/s, but {cause}."
 
 
-def _cause(report: ReportRecord, theirs: list[Trial], own: list[Trial]) -> str:
+def why_not(report: ReportRecord, theirs: list[Trial], own: list[Trial]) -> str:
+    """Why the point of the trials `theirs` is not the answer, whose trials are `own`."""
     best, first = report.recommendation, theirs[0]
     assert best is not None
     if failed := next((trial for trial in theirs if trial.status not in PASSED), None):
         message = (failed.message or failed.status).partition("\n")[0][:200]
         return f"it did not pass: {message}"
     if best.same_result:
-        return "it was not shown to learn as well, or to shorten the run by enough"
+        return "it was not shown to train the same model sooner"
     if (objective := report._question().objective) != "throughput":
         return f"the objective is {objective}, not speed"
     if first.runtime != best.runtime:
@@ -56,10 +57,8 @@ def _cause(report: ReportRecord, theirs: list[Trial], own: list[Trial]) -> str:
         return "its gain over the baseline was not proven; the answer above says why"
     brief = [trial for trial in own if trial.purpose not in LONG]
     cause = "it had only brief trials"
-    if brief:
-        cause += f", in which the answer gave {format_rate(_charted(brief))}"
-        if _charted(theirs) < (1 + _VISIBLE_LEAD) * _charted(brief):
-            return cause
+    if brief and _charted(theirs) < (1 + VISIBLE_LEAD) * _charted(brief):
+        return f"{cause}, and the answer was as fast in those"
     return f"{cause}. If the difference matters, tune again on an idle device"
 
 

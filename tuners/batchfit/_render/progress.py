@@ -113,7 +113,8 @@ class Progress:
 
 
 def _describe(trial: Trial) -> str:
-    line = f"trial {trial.number}: batch {trial.batch_size} {variant_label(trial)}, {trial.status}"
+    variant = f" {variant_label(trial)}".removeprefix(" as-is")
+    line = f"trial {trial.number}: batch {trial.batch_size}{variant}, {trial.status}"
     if trial.samples_per_second:
         line += f", {format_rate(trial.samples_per_second)} samples/s"
     if trial.peak_memory_bytes:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from batchfit._records.learning import Learning, LossCurve
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.trial import Trial
-from batchfit._units import format_duration, format_loss
+from batchfit._units import counted, format_duration, format_loss
 
 _ROLES = {"answer": "recommended", "baseline": "baseline", "tuned_baseline": "baseline's best rate"}
 _OUTCOMES = {"behind": "stopped, far behind", "diverged": "diverged", "failed": "failed"}
@@ -40,7 +40,9 @@ def trial_words(trial: Trial) -> str | None:
 
 def answer_facts(best: Recommendation, race: Learning) -> Iterator[_Fact]:
     rate = best.learning_rate
-    warmup = f"after a warm-up of {race.warmup_steps:,} steps" if race.warmup_steps else None
+    warmup = (
+        f"after a warm-up of {counted(race.warmup_steps, 'step')}" if race.warmup_steps else None
+    )
     yield "Learning rate", f"{rate:g}" if rate else None, warmup
     if race.target_loss is None or race.seconds_to_target is None:
         return

@@ -16,7 +16,7 @@ from batchfit._render import notes, option_rows, race_rows, rank_rows, whole_run
 from batchfit._render.facts import Fact, as_milliseconds, as_percent, as_seconds, gain_fact, shown
 from batchfit._render.views import view_of
 from batchfit._secrets.arguments import mask_command
-from batchfit._units import format_bytes, format_rate
+from batchfit._units import counted, format_bytes, format_rate
 
 TRIAL_HEADINGS = ("#", "batch", "dtype", "samples/s", "memory", "first step", "status", "note")
 NUMERIC_COLUMNS = (0, 1, 3, 4, 5)
@@ -38,7 +38,7 @@ _VERDICTS = {
 _SOURCES = {
     "stated": "as you stated",
     "observed": "what you run now",
-    "assumed": "assumed; set baseline.batch_size to yours",
+    "assumed": "assumed; give yours as --baseline or baseline.batch_size",
 }
 _BOTTLENECKS = {
     "compute": "the arithmetic itself",
@@ -271,7 +271,10 @@ def _step(best: Recommendation) -> Iterator[Fact]:
         given = step.end_to_end_samples_per_second
         yield Fact("With your loader", shown(given, form="{} samples/s"))
         if best.loader and (advised := best.loader.samples_per_second) != given:
-            yield Fact(f"With {best.loader.workers} workers", shown(advised, form="{} samples/s"))
+            yield Fact(
+                f"With {counted(best.loader.workers, 'worker')}",
+                shown(advised, form="{} samples/s"),
+            )
         yield Fact("Host CPU busy", shown(step.host_cpu_share, as_percent))
         yield Fact("Device busy", shown(step.device_utilization, as_percent))
     if flops := best.flops:

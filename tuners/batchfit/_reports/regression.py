@@ -155,7 +155,7 @@ def _cautions(
             if not best.quiet:
                 yield f"Other processes used the device during the {name} job."
         if pair[0].best.estimated != pair[1].best.estimated:
-            yield "Only one of the jobs had the time for a full call; raise limits.time."
+            yield "Only one of the jobs had the time for a full call; raise `limits.time`."
         if pair[0].point != pair[1].point:
             yield "The answers are different settings. To compare one, tune with --batch-size."
     if any(d.kind == "machine" and d.key in ("device", "threads") for d in others):

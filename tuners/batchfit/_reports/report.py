@@ -58,11 +58,13 @@ class Report(ReportRecord):
         """The command line's summary."""
         from batchfit._render.facts import Line
         from batchfit._render.progress import printable
+        from batchfit._render.remedies import as_keywords, reworded
         from batchfit._render.summary import as_text, summary
 
-        paragraphs = summary(self, "see .trials, .warnings and .advice", "report.apply()")
-        if self.error:
-            paragraphs.insert(0, [Line(f"error: {self.error.message}")])
+        shown = reworded(self, as_keywords)
+        paragraphs = summary(shown, "see .trials, .warnings and .advice", "report.apply()")
+        if shown.error:
+            paragraphs.insert(0, [Line(f"error: {shown.error.message}")])
         return printable(as_text(paragraphs))
 
     def __repr__(self) -> str:

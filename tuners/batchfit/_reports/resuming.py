@@ -57,7 +57,8 @@ def resumed_spec(report: Report, overrides: Mapping[str, Any]) -> Spec:
     free = {*_FREE_KEYS, "allow_uploads", "allow_unprotected_files"}
     if now.limits.max_batch_size > then.limits.max_batch_size:
         free.add("limits.max_batch_size")
-    fix = f"tune anew, or change only {', '.join(_FREE_KEYS)}, or raise limits.max_batch_size"
+    changeable = "the time, name, price or tolerance"
+    fix = f"tune anew, or change only {changeable}, or raise `limits.max_batch_size`"
     problems = [
         (key, f"the trials hold for {validity.shown(before.get(key))} only; {fix}")
         for key in before | after

@@ -152,7 +152,7 @@ class Recipe(NamedTuple):
     # Why training cannot be tested at all, as a clause.
     why_untestable: str | None = None
     # What asks for the fastest setting, however it learns.
-    untested: str = "objective: throughput"
+    untested: str = "`objective: throughput`"
 
 
 class TestsTraining(Protocol):

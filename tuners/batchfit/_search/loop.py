@@ -140,7 +140,7 @@ class Search:
             is_late = reason == "time_limit"
             if not is_late or self._bench.elapsed() >= self._question.deadline:
                 self._stop = reason
-            message = "stopped to keep within limits.time" if is_late else "cancelled"
+            message = "stopped to keep within the time limit" if is_late else "cancelled"
             return runner.finish(status="interrupted", message=message, hurried=is_late)
         return runner.finish()
 

@@ -17,6 +17,7 @@ from batchfit._process.git import Checkout, checkout_of
 from batchfit._records.base import Message
 from batchfit._records.fingerprint import fingerprint, question_key
 from batchfit._records.trial import StopReason, Trial
+from batchfit._render.remedies import reworded, with_values
 from batchfit._reports.report import Report
 from batchfit._search.bench import Stop
 from batchfit._search.loop import Search, job_error
@@ -155,7 +156,7 @@ class DeviceRun:
     def _report(self, analysis: Analysis) -> Report:
         opened, best, error = self._opened, analysis.recommendation, analysis.error
         if analysis.stop_reason == "time_limit" and not best:
-            message = f"nothing ran in the {self._clock.limit:.3g} s it had; raise limits.time"
+            message = f"nothing ran in the {self._clock.limit:.3g} s it had; raise `limits.time`"
             if slow := next((t for t in analysis.trials if t.first_step_seconds), None):
                 message += (
                     f" (a first step of {slow.batch_size} took {slow.first_step_seconds:.3g} s)"
@@ -164,7 +165,7 @@ class DeviceRun:
         status = "failed" if error else "succeeded"
         asked = self._spec._with_objective(self._objective)
         key = opened and analysis.trials and question_key(asked, opened.environment.devices[0])
-        return Report(
+        report = Report(
             spec=self._spec,
             objective=self._objective,
             status="cancelled" if analysis.stop_reason == "cancelled" else status,
@@ -183,6 +184,7 @@ class DeviceRun:
             warnings=analysis.warnings,
             advice=analysis.advice,
         )
+        return reworded(report, lambda message: with_values(message, self._spec))
 
 
 def _warn_of_slow_starts(question: Question, limit: float) -> None:

@@ -50,7 +50,7 @@ def preflight(spec: Spec, has_live_objects: bool = False) -> Spec:
     if live and interpreter:
         problems.append(("interpreter", "live objects run in your own Python; remove this key"))
     if not (data.inputs or data.batch or data.source or may_describe_its_input(spec)):
-        fix = "give one sample's shape, such as 3x64x64, or real data as dataset.source"
+        fix = "give one sample's shape, such as 3x64x64, or real data as `dataset.source`"
         problems.append(("dataset.inputs", f"this model's input cannot be known; {fix}"))
     try:
         Sizes.allowed(spec, data.size)

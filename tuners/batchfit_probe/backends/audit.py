@@ -9,7 +9,7 @@ from batchfit_probe.protocol import notes
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.protocol.messages import Note, refusal
 
-_IF_MEANT = "If it is meant, set model.allow_unused: true."
+_IF_MEANT = "If it is meant, set `model.allow_unused: true`."
 _NAMES_SHOWN = 4
 # A catalogue's models skip layers at random, and keep weights for other tasks.
 _USUAL_IN_A_CATALOGUE = 0.1
@@ -62,7 +62,7 @@ def note_stand_in_loss(job: Job, outputs: str, has_targets: bool) -> None:
     fix = "Name your `loss` function"
     if not has_targets:
         is_synthetic = not (job["dataset"]["source"] or job["dataset"]["batch"])
-        fix += ", or set dataset.classes" if is_synthetic else ", or add targets to the batch"
+        fix += ", or set `dataset.classes`" if is_synthetic else ", or add targets to the batch"
     finding = f"No targets fit {outputs}, which was trained against zero; your loss may cost more."
     notes.add(Note("stand_in_loss", f"{finding} {fix}."))
 
@@ -76,7 +76,9 @@ def note_left_out(job: Job, parts: Sequence[str]) -> None:
 
 def note_empty_targets(argument: str) -> None:
     finding = f"The model's `{argument}` argument was left empty, so it may have skipped its loss."
-    fix = "Set dataset.classes (and dataset.target_shape), or pass targets with dataset.batch."
+    fix = (
+        "Set `dataset.classes` (and `dataset.target_shape`), or pass targets with `dataset.batch`."
+    )
     notes.add(Note("targets_unused", f"{finding} {fix}"))
 
 

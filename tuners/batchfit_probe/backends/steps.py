@@ -100,7 +100,7 @@ class Steps(ABC):
         return f"The batch is {record.shown(batch)}. {fix}" if fix else self._how_to_call(batch)
 
     def _how_to_call(self, batch: Any) -> str:
-        fix = "If the model takes another form, return that from dataset.batch."
+        fix = "If the model takes another form, return that from `dataset.batch`."
         return f"The batch is {record.shown(batch)}. {fix}"
 
     def _called_by_own_loss(self, batch: Any) -> dict[str, Any]:
@@ -170,11 +170,11 @@ def _is_criterion(loss: Callable[..., Any]) -> bool:
 
 
 def nothing_to_train() -> Exception:
-    return refusal("bad_model", "the model has nothing to train; use mode: infer")
+    return refusal("bad_model", "the model has nothing to train; use `mode: infer`")
 
 
 def needs_targets(loss: str = "cross_entropy") -> Exception:
-    fix = "set dataset.classes, add them to the data, or use loss: mse"
+    fix = "set `dataset.classes`, add them to the data, or use `loss: mse`"
     return refusal("bad_loss", f"{loss} needs targets; {fix}")
 
 

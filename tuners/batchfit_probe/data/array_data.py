@@ -100,7 +100,7 @@ def padded_notes() -> dict[str, str]:
     return {
         "batches_replaced": "Your batches could not be made at another size, so they were split "
         "and joined, with the padding that they had. Smaller batches may be faster than measured; "
-        "give the samples unbatched, or use dataset.batch."
+        "give the samples unbatched, or use `dataset.batch`."
     }
 
 
@@ -204,7 +204,7 @@ def _head(source: Any, batching: Any) -> tuple[list[Any], bool]:
         rows = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
         source = _unbatched(rows, source.get_batch_size()) if batching else rows
     elif not hasattr(source, "__iter__"):
-        message = f"dataset.source returned {type(source).__name__}; return a dataset of samples"
+        message = f"`dataset.source` returned {type(source).__name__}; return a dataset of samples"
         raise refusal("bad_dataset", message)
     kept, room = [], _STREAM_BYTES
     for sample in source:
@@ -225,7 +225,7 @@ def _unbatched(batches: Iterable[Any], size: int) -> Iterator[Any]:
             raise refusal(
                 "bad_dataset",
                 f"a batch of the pipeline has shapes {[part.shape for part in batch]}, not a row "
-                "for each sample, so it cannot be resized; use dataset.batch",
+                "for each sample, so it cannot be resized; use `dataset.batch`",
             )
         was_short = is_short
         yield from zip(*batch, strict=True)

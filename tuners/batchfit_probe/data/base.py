@@ -103,4 +103,4 @@ def batch_shape(spec: InputSection, size: int) -> list[int]:
 def refuse_workers(name: str, args: dict[str, Any]) -> None:
     """For the frameworks that read `npz:` and `imagefolder:` without a DataLoader."""
     if name.startswith(("npz:", "imagefolder:")) and args.get("workers"):
-        raise refusal("bad_dataset", "dataset.args.workers applies to PyTorch only; remove it")
+        raise refusal("bad_dataset", "`dataset.args.workers` applies to PyTorch only; remove it")

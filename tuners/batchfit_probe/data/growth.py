@@ -9,7 +9,7 @@ from typing import Any
 from batchfit_probe.data.structures import count_values, flatten, mapped, parts_of, shapes
 from batchfit_probe.protocol.messages import Failure, refusal
 
-_OWN_FUNCTION = "use dataset.batch with a function that makes a batch of a given size"
+_OWN_FUNCTION = "use `dataset.batch` with a function that makes a batch of a given size"
 
 
 def require_collate_grows(
@@ -53,7 +53,7 @@ def require_function_grows(make: Callable[[int], Any], batch: Any, size: int) ->
         return
     if set(rows) != {1} and rows == [shape[0] for shape in shapes(larger) if shape]:
         most = max(set(rows) - {1}, key=rows.count)
-        found = f"dataset.batch gave {most} samples when asked for {size}"
+        found = f"`dataset.batch` gave {most} samples when asked for {size}"
         if most < size:
             raise Failure("size_limit", found)
         raise refusal("bad_dataset", f"{found}; make it use its first argument, the batch size")
@@ -61,7 +61,7 @@ def require_function_grows(make: Callable[[int], Any], batch: Any, size: int) ->
     few = max(1, size // 4)
     small, large = (sum(count_values(make(n)) for _ in range(4)) for n in (few, max(size, 16)))
     if large < 1.5 * small:
-        found = f"dataset.batch makes no more for {max(size, 16)} samples than for {few}"
+        found = f"`dataset.batch` makes no more for {max(size, 16)} samples than for {few}"
         raise refusal("bad_dataset", f"{found}; make it use its first argument, the batch size")
 
 

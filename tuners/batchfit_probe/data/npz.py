@@ -48,7 +48,7 @@ def read(path: Path, args: dict[str, Any]) -> Arrays:
     if unused and not (args.get("inputs") and "targets" in args):
         notes["data_left_out"] = (
             f"Of {path.name}, {', '.join(inputs)} was the input and {target or 'nothing'} the "
-            f"target; {', '.join(unused)} went unused. Choose with dataset.args: "
+            f"target; {', '.join(unused)} went unused. Choose with `dataset.args`: "
             "{inputs: NAME, targets: NAME}."
         )
     return Arrays(

@@ -38,7 +38,9 @@ def listing(folder: Path, suffixes: tuple[str, ...] = _SUFFIXES) -> ImageFiles:
     if split := _training_split(folder, classes):
         inner = listing(folder / split, suffixes)
         if others := ", ".join(f"{name}/" for name in classes if name != split):
-            text = f"Only {split}/ was read, not {others}. For another, name it in dataset.source."
+            text = (
+                f"Only {split}/ was read, not {others}. For another, name it in `dataset.source`."
+            )
             return inner._replace(notes={"data_left_out": text})
         return inner
     loose = sum(entry.name.lower().endswith(suffixes) for entry in entries)
@@ -61,7 +63,7 @@ def _training_split(folder: Path, classes: dict[str, list[str]]) -> str | None:
         return training[0]
     if len(classes) > 1 and len(training) + len(held_out) == len(classes):
         names = ", ".join(f"{name}/" for name in classes)
-        message = f"{folder} holds the splits {names}; name one of them in dataset.source"
+        message = f"{folder} holds the splits {names}; name one of them in `dataset.source`"
         raise refusal("bad_dataset", message)
     return None
 

@@ -28,7 +28,7 @@ def scan_seconds(job: Job) -> float:
 
 
 def empty_dataset() -> Exception:
-    return refusal("bad_dataset", "the dataset is empty; check its path and dataset.args")
+    return refusal("bad_dataset", "the dataset is empty; check its path and `dataset.args`")
 
 
 def scan(samples: Iterable[tuple[int, Any]], seconds: float) -> Scan:

@@ -14,23 +14,23 @@ from batchfit_probe.protocol.messages import Failure
 _FOR_BATCHES = (
     (
         r"index out of range in self|Target -?\d+ is out of bounds|is not in \[0,",
-        "Lower `high` in dataset.inputs, or dataset.classes, to what the model has.",
-        "An id or a class in the data is beyond what the model has; check model.args.",
+        "Lower `high` in `dataset.inputs`, or `dataset.classes`, to what the model has.",
+        "An id or a class in the data is beyond what the model has; check `model.args`.",
     ),
     (
         r"NoneType|None values",
-        "If the step needs targets, set dataset.classes; for another form, write dataset.batch.",
+        "If it needs targets, set `dataset.classes`; for another form, write `dataset.batch`.",
         "Check that the batch holds all that the step reads.",
     ),
     (
         r"scalar type|same dtype|[Ii]nput type|Found dtype",
-        "Set the `dtype` that the model takes in dataset.inputs, such as int64 for ids.",
+        "Set the `dtype` that the model takes in `dataset.inputs`, such as int64 for ids.",
         "Convert the data to the types that the model takes.",
     ),
     (
         r"(?i)shape|size|dimension|channels|\dD\b",
-        "Give dataset.inputs the shape of one sample, without the batch dimension; "
-        "dataset.target_shape does the same for targets.",
+        "Give `dataset.inputs` the shape of one sample, without the batch dimension; "
+        "`dataset.target_shape` does the same for targets.",
         "Check that a sample has the shape that the model takes.",
     ),
 )
@@ -82,7 +82,7 @@ def for_any_code(error: BaseException) -> str | None:
     if isinstance(error, SystemExit):
         return (
             "The code ended the process itself, as argparse does when it lacks an argument. Keep "
-            "that under a __main__ guard, and pass the factory its values in model.args."
+            "that under a __main__ guard, and pass the factory its values in `model.args`."
         )
     if isinstance(error, ImportError):
         return "Install it, or set `interpreter` to the Python that has it."

@@ -36,7 +36,7 @@ class ModelSource(ABC):
         if self.has_pretrained:
             pretrained = self.args.pop("pretrained", False)
             if not isinstance(pretrained, bool):
-                raise refusal("bad_model", "model.args.pretrained must be true or false")
+                raise refusal("bad_model", "`model.args.pretrained` must be true or false")
             self.weights = "pretrained" if pretrained else "random"
 
     @abstractmethod
@@ -73,7 +73,7 @@ def require_kind(model: object, kind: type, description: str) -> None:
     fix = f"return {description}"
     other = registry.framework_of(model)
     if other and other != registry.framework_of_package(kind.__module__.partition(".")[0]):
-        fix = f"set framework: {other}"
+        fix = f"set `framework: {other}`"
     raise refusal("bad_model", f"the factory returned {type(model).__name__}; {fix}")
 
 
@@ -99,6 +99,6 @@ def unknown_model(catalogue: str, name: str, known: Iterable[str]) -> Exception:
 def unknown_input() -> Exception:
     return refusal(
         "input_unknown",
-        "this model's input cannot be known; add dataset.inputs, dataset.batch or "
-        "dataset.source, such as `inputs: [{shape: [3, 64, 64]}]` or --input 3x64x64",
+        "this model's input cannot be known; give one sample's shape, as in "
+        "`dataset.inputs: 3x64x64`, or real data in `dataset.source`",
     )

@@ -304,7 +304,9 @@ class LoopSession(DeviceSession):
         if not is_ragged and all(input_shapes(step) == input_shapes(full) for step in alike):
             return []
         cause = "The script's batches vary in shape, and memory was measured on the first few."
-        return [Note("partial_scan", f"{cause} A later one may need more; raise limits.headroom.")]
+        return [
+            Note("partial_scan", f"{cause} A later one may need more; raise `limits.headroom`.")
+        ]
 
     def _record(self, event: Event) -> None:
         self._watcher.shapes.record(event)

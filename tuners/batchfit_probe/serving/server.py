@@ -173,7 +173,7 @@ def _note_fallbacks() -> None:
     def record(message: Warning | str, *details: Any) -> None:
         if _FALLBACK_WARNING in str(message):
             seen = str(message).partition(_FALLBACK_WARNING)[0].strip()
-            advice = "runs on the CPU, with a copy each way. Replace it, or try device: cpu."
+            advice = "runs on the CPU, with a copy each way. Replace it, or try `device: cpu`."
             notes.add(Note("cpu_fallback", f"{seen} {advice}"))
         show(message, *details)
 

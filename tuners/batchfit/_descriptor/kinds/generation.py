@@ -11,7 +11,7 @@ _ITS_OWN = (
 )
 _WITHOUT_GENERATE = ("torchvision:", "timm:", "keras:", "onnx:")
 _NOT_COMPILED = (
-    "does not reach generate; remove it, or set model.generation.cache_implementation: static, "
+    "does not reach generate; remove it, or set `model.generation.cache_implementation: static`, "
     "which transformers compiles"
 )
 
@@ -21,7 +21,7 @@ class GenerationMode(Mode):
 
     name = "generation"
     when = {"mode": "^generate$"}
-    adds = dict.fromkeys(_ITS_OWN, "is for text generation; remove it or set mode: generate")
+    adds = dict.fromkeys(_ITS_OWN, "is for text generation; remove it or set `mode: generate`")
     refuses = {"compile": _NOT_COMPILED, "options=compile": f"compile {_NOT_COMPILED}"}
     samples, tokens = "prompts", "new tokens"
     times_loader = needs_many_calls = False

@@ -7,7 +7,7 @@ from batchfit._descriptor.kinds.programs import program_of
 from batchfit._descriptor.kinds.training_time import TrainingTimeKind
 from batchfit._descriptor.sections import conflict
 
-_FIRST = "choose that with objective: throughput first"
+_FIRST = "choose that with `objective: throughput` first"
 ONE_PROCESS = "a race trains in one process; use the default objective for several"
 
 
@@ -19,8 +19,8 @@ class LearningKind(Kind):
     adds = TrainingTimeKind.adds
     refuses = {
         "limits.effective_batch_size": (
-            "fixes what objective: learning varies; remove it, and if you accumulate today, set "
-            "baseline.accumulation_steps"
+            "fixes what `objective: learning` varies; remove it, and if you accumulate today, set "
+            "`baseline.accumulation_steps`"
         ),
         "world_size": (
             "the race trains on one device, which says little of a batch shared among several; "
@@ -33,12 +33,12 @@ class LearningKind(Kind):
 
     def check(self, keys: Keys) -> None:
         if mode := keys.get("mode"):
-            raise conflict("objective", f"learning needs mode: train, not {mode}; change one")
+            raise conflict("objective", f"learning needs `mode: train`, not {mode}; change one")
         if keys.get("framework") == "mindspore":
             raise conflict("objective", "learning needs PyTorch or Keras; use another")
         program_of(keys).check_learnable(keys)
         if keys.get("device") == "all" or isinstance(keys.get("device"), list):
             raise conflict("device", f"a race is run on one device; {_FIRST}, and name it")
         if len({*keys.get("dtypes", ()), keys.get("baseline.dtype")} - {None}) > 1:
-            fix = f"{_FIRST}, and name it in both dtypes and baseline.dtype"
+            fix = f"{_FIRST}, and name it in both dtypes and `baseline.dtype`"
             raise conflict("dtypes", f"a race is run in one dtype; {fix}")

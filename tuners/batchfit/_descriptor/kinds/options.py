@@ -18,10 +18,12 @@ class WithOptions(Kind):
             raise conflict("options", f"{runtime} takes none; remove this key")
         for name in () if keys["options"] == "auto" else keys["options"]:
             if OPTIONS[name].needs_training and "mode" in keys:
-                raise conflict("options", f"{name} is for training; remove it or use mode: train")
+                raise conflict("options", f"{name} is for training; remove it or use `mode: train`")
             if OPTIONS[name].compiles and keys.get("compile"):
-                cause = "the model is compiled in every trial, by compile: true or by your own code"
-                raise conflict("options", f"{cause}; set compile: false to try both ways")
+                cause = (
+                    "the model is compiled in every trial, by `compile: true` or by your own code"
+                )
+                raise conflict("options", f"{cause}; set `compile: false` to try both ways")
 
 
 def option_names(asked: str | list[str]) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ class Plain(ProgramKind):
         subject = f"objective: {keys['objective']}"
         if "dataset.batch" in keys:
             cause = f"no samples can be held out from a function's batches, as {subject} needs"
-            raise conflict("dataset.batch", f"{cause}; name the real samples as dataset.source")
+            raise conflict("dataset.batch", f"{cause}; name the real samples as `dataset.source`")
         if "dataset.source" not in keys:
             cause = f"{subject} needs real data, since synthetic samples hold nothing to learn"
             fix = "name yours as python:FILE:FN, imagefolder:DIR or npz:FILE"

@@ -16,7 +16,7 @@ class TrainingMode(Mode):
     when = {"mode": "^(train)?$"}
     adds = dict.fromkeys(
         ("loss", "optimizer", "limits.effective_batch_size"),
-        "has no effect on inference; remove it or use mode: train",
+        "has no effect on inference; remove it or use `mode: train`",
     )
 
     def check(self, keys: Keys) -> None:

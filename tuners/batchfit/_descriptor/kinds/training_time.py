@@ -24,6 +24,8 @@ class StatedTrainingTime(Kind):
 
     def check(self, keys: Keys) -> None:
         if mode := keys.get("mode"):
-            raise conflict("objective", f"training_time needs mode: train, not {mode}; change one")
+            raise conflict(
+                "objective", f"training_time needs `mode: train`, not {mode}; change one"
+            )
         if not (program := program_of(keys)).has_recipe(keys, has_size=True):
             program.check_learnable(keys)

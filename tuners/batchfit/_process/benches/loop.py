@@ -92,7 +92,7 @@ class LoopBench(DeviceBench):
             if stop.reason != "time_limit":
                 raise
             cause = f"the script ran no step in the {self.clock.limit:.3g} s that the job had"
-            fix = "raise limits.time, or set mode: infer if it does not train"
+            fix = "raise `limits.time`, or set `mode: infer` if it does not train"
             raise self.runs.out_of_time(cause, fix) from None
         self._take_ranks()
         self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
@@ -121,7 +121,7 @@ class LoopBench(DeviceBench):
         spec = self._ranks.adapted(spec)
         script, size = self.script, spec.baseline.batch_size or self.data.batch_size
         if spec.objective == "training_time" and not script.trains:
-            raise refusal("unsupported", "the script trains nothing; use objective: throughput")
+            raise refusal("unsupported", "the script trains nothing; use `objective: throughput`")
         keys: dict[str, object] = {"mode": "train" if script.trains else "infer"}
         if script.takes_whole_updates and spec.baseline.batch_size:
             keys["baseline.batch_size"] = size = max(1, (size or 1) // self.own.accumulation)
@@ -132,7 +132,7 @@ class LoopBench(DeviceBench):
         accumulates = script.is_required(ACCUMULATION) and script.trains
         if accumulates and not spec.limits.effective_batch_size:
             if not size:
-                fix = "set limits.effective_batch_size"
+                fix = "set `limits.effective_batch_size`"
                 raise refusal("no_flag", f"the script's own effective batch is unknown; {fix}")
             keys["limits.effective_batch_size"] = size * self.own.accumulation * spec.world_size
         return Spec.load(spec, keys)
@@ -355,7 +355,9 @@ class LoopBench(DeviceBench):
             return
         per_sample = (s / p.batch_size for p, s in self.timeouts.step_seconds.items())
         if _STEPS_OF_A_TRIAL * size * min(per_sample, default=math.inf) > self.clock.remaining():
-            raise Failure("timeout", "its steps are too slow for the job's time; raise limits.time")
+            raise Failure(
+                "timeout", "its steps are too slow for the job's time; raise `limits.time`"
+            )
 
     @contextlib.contextmanager
     def _blaming_the_size(self) -> Iterator[None]:

@@ -136,7 +136,7 @@ class ScriptLauncher:
         with contextlib.suppress(ValueError):
             if (rate := float(given or 0)) > 0:
                 return rate
-        fix = "set baseline.learning_rate to the one that you use"
+        fix = "set `baseline.learning_rate` to the one that you use"
         raise refusal("no_flag", f"the script shows no learning rate of its own; {fix}")
 
     def at(self, point: Point, accumulation: int) -> Launch:

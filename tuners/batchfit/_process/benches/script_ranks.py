@@ -43,7 +43,7 @@ class ScriptRanks:
         if self.world_size == 1:
             return spec
         if (spec.limits.effective_batch_size or 0) % self.world_size:
-            cause = f"limits.effective_batch_size cannot be split over {self.world_size} ranks"
+            cause = f"`limits.effective_batch_size` cannot be split over {self.world_size} ranks"
             raise refusal("no_batch_size", f"{cause}; use a multiple")
         # Without real results, no dtype could be compared with fp32.
         dtypes = {"dtypes": ["as-is"]} if self.pretended and spec.dtypes == "auto" else {}

@@ -19,7 +19,7 @@ from batchfit_probe.serving.step_session import StepSession
 _NO_ROOM = ("oom", "over_budget", POSSIBLY_OOM, KILLED)
 # A run whose training needs this much more than its first steps has a later phase.
 _LATER_PEAK = 1.1
-_UNTESTED = "objective: throughput with limits.effective_batch_size: None"
+_UNTESTED = "`objective: throughput` with `limits.effective_batch_size: null`"
 
 
 class TrainerPart:

@@ -89,7 +89,7 @@ class StepTraining:
     def _require_known_rate(self, own: OwnOptimizer) -> None:
         job = self._bench.job
         if not (own.learning_rate or job["baseline"]["learning_rate"]):
-            raise _untestable("that needs your optimizer, or baseline.learning_rate")
+            raise _untestable("that needs your optimizer, or `baseline.learning_rate`")
         if own.has_fixed_schedule and not job["limits"]["effective_batch_size"]:
             raise _untestable("its schedule counts steps, and would not follow another batch")
 

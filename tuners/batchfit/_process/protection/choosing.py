@@ -44,7 +44,7 @@ def choose(plan: GuardPlan, allows_unprotected: bool) -> GuardPlan:
         "files_unprotected",
         f"nothing was run, because this system cannot keep a trial from changing your files "
         f"({causes}). Tune on macOS, or on Linux 5.13 or later. Or back up the program's outputs "
-        "and add --allow-unprotected-files (allow_unprotected_files: true): writes from Python are "
+        "and add `allow_unprotected_files: true`: writes from Python are "
         "then still caught, but not those of shell commands and other native code",
     )
 

@@ -106,7 +106,7 @@ class Observations:
             return ""
         return (
             f"These were not sent, so that no trial replaces your real data: {_listed(uploads)}. "
-            "If the program needs them, add --allow-uploads HOST (allow_uploads)."
+            "If the program needs them, name the hosts, as in `allow_uploads: HOST`."
         )
 
 

@@ -93,12 +93,12 @@ class MixedPrecision(Setting):
 
     def _new_lines(self, dtype: str) -> list[Edit]:
         if self._chooses_itself():
-            fix = "name it with a {dtype} placeholder or model.settings.dtype"
+            fix = "name it with a {dtype} placeholder or `model.settings.dtype`"
             raise Unwritable(
                 f"the program has precision code of its own, but no setting was found; {fix}"
             )
         if _LIBRARIES.intersection(self._program.outline.libraries):
-            fix = "pass it from a flag or a constant, and name that in model.settings.dtype"
+            fix = "pass it from a flag or a constant, and name that in `model.settings.dtype`"
             raise Unwritable(f"the call that takes the trainer's precision was not found; {fix}")
         if not calls.uses_keras(self._program):
             return autocast_edits(self._program, self._device, dtype)

@@ -43,13 +43,13 @@ def named_by(reference: str, name: str, program: KnownProgram) -> list[Setting]:
         try:
             source = program.files.read(file.strip())
         except ValueError as error:
-            raise refusal("no_flag", f"model.settings.{name} names {file}, but {error}") from None
+            raise refusal("no_flag", f"`model.settings.{name}` names {file}, but {error}") from None
         found = literals_at(source, part.strip())
         numbers = (Literal(source, own) for own in source.scalars if own.path)
         likely = [own.reference for own in numbers if not isinstance(own.value, str)][:8]
         cause = f"no value is written there. The file has {', '.join(likely) or 'none'}"
     if not found:
-        raise refusal("no_flag", f"model.settings.{name} is {reference}, but {cause}")
+        raise refusal("no_flag", f"`model.settings.{name}` is {reference}, but {cause}")
     return list(found)
 
 

@@ -13,8 +13,8 @@ from batchfit_probe.protocol.messages import Failure, refusal
 _SETTINGS_MODULE = re.compile(r"(conf|config|settings|params)\.py$")
 _WORDS = {
     SIZE: "the batch size",
-    ACCUMULATION: "accumulation, which limits.effective_batch_size needs",
-    LEARNING_RATE: "the learning rate, which objective: learning needs",
+    ACCUMULATION: "accumulation, which `limits.effective_batch_size` needs",
+    LEARNING_RATE: "the learning rate, which `objective: learning` needs",
 }
 
 

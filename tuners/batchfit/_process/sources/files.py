@@ -58,7 +58,7 @@ class ProjectFiles:
         """Raises a ValueError, whose message is a clause about the file."""
         path = Path(os.path.realpath(self._root / name))
         if not path.is_relative_to(self._root):
-            raise ValueError(f"it lies outside {self._root}; set --root to a folder above both")
+            raise ValueError(f"it lies outside {self._root}; tune from a folder above both")
         own, kind = str(path.relative_to(self._root)), _kind_of(name)
         if own not in self._files:
             if kind is None:

@@ -77,7 +77,7 @@ class Race:
                 raise job_error(failure) from None
         except (Stop, KeyboardInterrupt) as stop:
             is_late = isinstance(stop, Stop) and stop.reason == "time_limit"
-            message = "stopped to keep within limits.time" if is_late else "cancelled"
+            message = "stopped to keep within the time limit" if is_late else "cancelled"
             self._update(status="interrupted", message=message)
             raise
         finally:

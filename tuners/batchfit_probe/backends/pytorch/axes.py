@@ -58,7 +58,7 @@ class AxisWatch:
         fix = "Check your data's layout, or the layer's batch_first."
         if self._is_synthetic:
             axis = int(not layer.batch_first)
-            fix = f"Set batch_axis: {axis} in dataset.inputs, or change the layer's batch_first."
+            fix = f"Set batch_axis: {axis} in `dataset.inputs`, or change the layer's batch_first."
         return Note(
             "batch_axis",
             f"{name or 'The model'} ({type(layer).__name__}) has batch_first={layer.batch_first} "

@@ -95,7 +95,7 @@ class ModelCaller:
         count = max(1, self._required)
         inputs, target = ", ".join(parts[:count]) or "batch", [*parts[count:], "..."][0]
         return (
-            f"{facts} To call it your way, adapt this and set loss: python:FILE:loss\n\n"
+            f"{facts} To call it your way, adapt this and set `loss: python:FILE:loss`\n\n"
             f"    def loss(model, batch):\n        output = model({inputs})\n"
             f"        return torch.nn.functional.cross_entropy(output, {target})"
         )

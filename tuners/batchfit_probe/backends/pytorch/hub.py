@@ -120,7 +120,9 @@ class HuggingFace(ModelSource):
         for name, value in self.args.items():
             if name.startswith("_") or name == "auto_map" or not hasattr(self._config, name):
                 kind = type(self._config).__name__
-                raise refusal("bad_model", f"model.args.{name} is no setting of {kind}; remove it")
+                raise refusal(
+                    "bad_model", f"`model.args.{name}` is no setting of {kind}; remove it"
+                )
             setattr(self._config, name, value)
         if "num_labels" not in self.args and (classes := self.job["dataset"]["classes"]):
             self._config.num_labels = self.args["num_labels"] = classes
@@ -138,7 +140,7 @@ class HuggingFace(ModelSource):
         configs = self._config, self._config.get_text_config(decoder=True)
         is_quantized = any(getattr(config, "quantization_config", None) for config in configs)
         if is_quantized and self.weights == "random":
-            fix = "set model.args.pretrained: true and dtypes: [as-is]"
+            fix = "set `model.args.pretrained: true` and `dtypes: [as-is]`"
             raise refusal(
                 "bad_model", f"{self.name} is quantized, which random weights are not; {fix}"
             )

@@ -96,7 +96,7 @@ class _Batches:
         if most and (skipped := getattr(table, "padding_idx", None)) is not None:
             most -= skipped + 1
         if asked and most and 0 < most < asked:
-            message = f"dataset.sequence_length is {asked}, and this model takes {most}; lower it"
+            message = f"`dataset.sequence_length` is {asked}, and this model takes {most}; lower it"
             raise refusal("bad_dataset", message)
         usual = TEXT_TOKENS if self._input == "input_ids" else _TRANSCRIPT_TOKENS
         return asked or (min(usual, most) if most and most > 0 else usual)

@@ -90,7 +90,7 @@ class LightningTraining(PausedTraining):
         return record.of_whole("training_step", batch) | own
 
     def _how_to_call(self, batch: Any) -> str:
-        fix = "If it takes another form, return that from dataset.batch or dataset.source."
+        fix = "If it takes another form, return that from `dataset.batch` or `dataset.source`."
         return f"training_step got {record.shown(batch)}. {fix}"
 
     def _compile(self, compiler: Callable[[Any], Any]) -> None:
@@ -122,7 +122,7 @@ class LightningTraining(PausedTraining):
 
     def _start(self) -> None:
         if self.accumulation > 1 and not self.repeatable:
-            fix = "remove limits.effective_batch_size"
+            fix = "remove `limits.effective_batch_size`"
             raise refusal("bad_model", f"manual optimization accumulates by itself; {fix}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about a loader and a Trainer that are ours

@@ -42,7 +42,7 @@ def open_source(source: Any, seed: int, seconds: float, known: DataInfo | None) 
         raise refusal(
             "bad_dataset",
             "the DataLoader has batch_size=None, so its batches cannot be resized; "
-            "use dataset.batch with a function that makes a batch of a given size",
+            "use `dataset.batch` with a function that makes a batch of a given size",
         )
     is_stream = isinstance(loader.dataset, IterableDataset)
     data = _Stream(loader, seconds, known) if is_stream else _Indexed(loader, seed, seconds, known)
@@ -71,7 +71,7 @@ def _plain_loader(dataset: Any) -> DataLoader[Any]:
                 'name a function that calls its setup("fit") and returns its train_dataloader(). '
                 "Its batch hooks then do not run, so move any into the LightningModule"
             )
-        raise refusal("bad_dataset", f"dataset.source returned {kind}; {fix}")
+        raise refusal("bad_dataset", f"`dataset.source` returned {kind}; {fix}")
     if not len(dataset):
         raise empty_dataset()
     return DataLoader(dataset, shuffle=True)  # type: ignore[arg-type]
@@ -297,4 +297,4 @@ class _Stream(Data):
 
 
 def _too_few(size: int) -> Failure:
-    return Failure("size_limit", f"dataset.source gave fewer than the {size} samples asked for")
+    return Failure("size_limit", f"`dataset.source` gave fewer than the {size} samples asked for")

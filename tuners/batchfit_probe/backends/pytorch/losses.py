@@ -151,5 +151,5 @@ def _by_class(logits: torch.Tensor, target: torch.Tensor) -> tuple[tuple[Any, An
 
 
 def _no_loss(source: str) -> Failure:
-    fix = "set loss: python:FILE:FN with FN(model, batch)"
+    fix = "set `loss: python:FILE:FN` with FN(model, batch)"
     return refusal("bad_loss", f"no loss can be made {source}; {fix}")

@@ -37,7 +37,7 @@ class Training(TorchSteps):
     # Whether old gradients live through the forward pass, which needs more memory.
     clears_late = False
     _how_to_train_all = (
-        "Pass what reaches them with `loss` or dataset.batch, or freeze them with "
+        "Pass what reaches them with `loss` or `dataset.batch`, or freeze them with "
         "requires_grad_(False)."
     )
 
@@ -99,7 +99,7 @@ class Training(TorchSteps):
         caller, fix = self._caller, self._how_to_train_all
         if caller.left_targets_out:
             audit.note_empty_targets(str(caller.target_name))
-            fix = f"Its `{caller.target_name}` argument was left empty; set dataset.classes."
+            fix = f"Its `{caller.target_name}` argument was left empty; set `dataset.classes`."
         audit.judge_training(self._job, self._weights(), bool(self._stepped), fix)
         if caller.against_zero:
             outputs = ", ".join(caller.against_zero[:3])
@@ -149,7 +149,7 @@ class Training(TorchSteps):
         if self._gradients_spent:
             self._clear_gradients()
         if not loss.requires_grad:
-            fix = "check for detach(), no_grad() or a constant, or use mode: infer"
+            fix = "check for detach(), no_grad() or a constant, or use `mode: infer`"
             raise refusal("bad_loss", f"the loss depends on no trainable parameter; {fix}")
         self._scaler.scale(loss).backward()
         self.result = loss.detach()

@@ -153,7 +153,7 @@ class RealData(Data):
                 kept, is_whole = head(one_pass.take(_KEPT_BATCHES).with_options(options))
                 self._kept = kept if is_whole or len(kept) >= 8 else []
         if own is not None and own.cardinality() == 0:
-            raise Failure("size_limit", f"dataset.source gives no full batch of {size}")
+            raise Failure("size_limit", f"`dataset.source` gives no full batch of {size}")
 
     def _counted(self, batch: Any) -> Any:
         self.drawn = count_rows(batch) if self._pipeline.has_buckets else None
@@ -176,7 +176,7 @@ class RealData(Data):
             if pipeline.has_rows:
                 return padded_notes()
             found = "the pipeline's batches have no row for each sample, and cannot be resized"
-            raise refusal("bad_dataset", f"{found}; use dataset.batch")
+            raise refusal("bad_dataset", f"{found}; use `dataset.batch`")
         return {}
 
     def _padding_hides_lengths(self) -> bool:

@@ -25,7 +25,7 @@ class Keras(ModelSource):
         self._file = project.loaded(self.name) if self.name.endswith(".keras") else None
         if self._file:
             if job["model"]["args"]:
-                raise refusal("bad_model", "a .keras file takes no model.args; remove them")
+                raise refusal("bad_model", "a .keras file takes no `model.args`; remove them")
             self.weights = "own"
             return
         functions = inspect.getmembers(tf.keras.applications, inspect.isfunction)

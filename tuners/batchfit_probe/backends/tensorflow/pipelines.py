@@ -75,7 +75,7 @@ class Pipeline:
         else:
             kind = type(source).__name__
             fix = "return a tf.data.Dataset, a PyDataset or a tuple of arrays"
-            raise refusal("bad_dataset", f"dataset.source returned {kind}; {fix}")
+            raise refusal("bad_dataset", f"`dataset.source` returned {kind}; {fix}")
 
     def _take_apart(self, source: Any, batching: Any) -> None:
         self.form, self.has_buckets = "batched_pipeline", "group" in _kind(batching)

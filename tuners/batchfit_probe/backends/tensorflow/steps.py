@@ -142,7 +142,7 @@ class Training(KerasSteps):
         if not accumulating:
             return
         if not self.repeatable:
-            fix = "remove limits.effective_batch_size, or name a loss function"
+            fix = "remove `limits.effective_batch_size`, or name a loss function"
             raise refusal("bad_model", f"a custom train_step cannot accumulate gradients; {fix}")
         self._sums = self._sums or [
             tf.Variable(tf.zeros(weight.shape, weight.dtype), trainable=False)

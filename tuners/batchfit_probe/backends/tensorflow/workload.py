@@ -39,7 +39,7 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
         self, job: Job, project: Project, device: TensorFlowDevice, known: DataInfo | None
     ) -> None:
         if job["compile"] and not device.has_xla:
-            raise refusal("unsupported", f"{device.kind} has no XLA; remove compile: true")
+            raise refusal("unsupported", f"{device.kind} has no XLA; remove `compile: true`")
         if job.get("live"):
             _require_room(device.info)
         super().__init__(job, project, device, known)
@@ -149,7 +149,7 @@ class KerasWorkload(ModelWorkload[KerasSteps]):
 def _require_built_for(model: Any, size: int) -> None:
     with contextlib.suppress(AttributeError, ValueError):  # as for a model that was never called
         if model.inputs and (fixed := model.inputs[0].shape[0]) not in (None, size):
-            fix = f"set limits.min_batch_size and limits.max_batch_size to {fixed}"
+            fix = f"set `limits.min_batch_size` and `limits.max_batch_size` to {fixed}"
             raise refusal("bad_model", f"this stateful model takes batches of {fixed} only; {fix}")
 
 

@@ -85,7 +85,7 @@ def require_room(config: Any, prompt: int, new_tokens: int) -> None:
     needed = max(prompt, new_tokens + 1) if config.is_encoder_decoder else prompt + new_tokens
     if needed > most:
         found = f"a prompt of {prompt} tokens and {new_tokens} new ones need {needed} positions"
-        fix = "lower dataset.new_tokens, or shorten the prompts"
+        fix = "lower `dataset.new_tokens`, or shorten the prompts"
         raise refusal("bad_dataset", f"{found}, and this model has {most}; {fix}")
 
 
@@ -97,7 +97,7 @@ def _padding_loader(samples: Any, batch_sampler: Any, model: ModelSource) -> Dat
         isinstance(samples, Sized) and hasattr(samples, "__getitem__")
     ):
         fix = "return a list of prompts, a Dataset or a DataLoader"
-        raise refusal("bad_dataset", f"dataset.source returned {type(samples).__name__}; {fix}")
+        raise refusal("bad_dataset", f"`dataset.source` returned {type(samples).__name__}; {fix}")
     if not len(samples):
         raise empty_dataset()
     return DataLoader(_Prompts(samples, read), batch_sampler=batch_sampler, collate_fn=_padded)

@@ -44,7 +44,7 @@ class GenerationSteps(TorchSteps):
 
     def __init__(self, model: torch.nn.Module, context: steps.Context) -> None:
         if not callable(getattr(model, "generate", None)):
-            fix = "use a model that has one, or mode: infer"
+            fix = "use a model that has one, or `mode: infer`"
             raise refusal("bad_model", f"{type(model).__name__} has no generate method; {fix}")
         super().__init__(model, context)
         self._model: Any = model
@@ -118,7 +118,7 @@ class GenerationSteps(TorchSteps):
                 found = (
                     f"gave {made.shape[1]} tokens for a prompt of {prompt} and {wanted} new ones"
                 )
-                fix = "keep it from stopping early, through model.generation or in your factory"
+                fix = "keep it from stopping early, through `model.generation` or in your factory"
                 raise refusal("bad_model", f"the model's generate {found}; {fix}")
         return made
 
@@ -150,7 +150,7 @@ class GenerationSteps(TorchSteps):
         return {self._length_name: self.new_tokens} | self._settings
 
     def _how_to_call(self, batch: Any) -> str:
-        fix = "Check that the model's generate runs on that, with any model.generation."
+        fix = "Check that the model's generate runs on that, with any `model.generation`."
         return f"The batch is {record.shown(batch)}. {fix}"
 
     def _next_step(self, message: str, batch: Any) -> str:
@@ -227,7 +227,7 @@ class HubGeneration(GenerationSteps):
         self.sequences = config.num_return_sequences or 1
         self.why_full = shortcut.why_not(model, config, self.new_tokens)
         if job["model"]["full_calls"]:
-            self.why_full = "model.full_calls is set"
+            self.why_full = "`model.full_calls` is set"
         elif job["objective"] == "energy":
             self.why_full = "energy cannot be estimated"
 
@@ -263,4 +263,4 @@ class HubGeneration(GenerationSteps):
 
 
 def _unknown_setting(name: str, owner: str) -> Exception:
-    return refusal("bad_model", f"model.generation.{name} is no setting of {owner}; remove it")
+    return refusal("bad_model", f"`model.generation.{name}` is no setting of {owner}; remove it")

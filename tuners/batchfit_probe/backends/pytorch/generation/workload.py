@@ -26,7 +26,7 @@ _MOST_SAMPLED = 16_384
 _RANDOM_WEIGHTS = Note(
     "answers_at_limit",
     "Random weights do not end answers as the real ones do, so every answer was timed to the "
-    "limit, which favours large batches. Set model.args.pretrained: true to rank by real lengths.",
+    "limit, which favours large batches. Set `model.args.pretrained: true` to use real lengths.",
 )
 
 
