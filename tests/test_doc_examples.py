@@ -2,8 +2,8 @@
 
 Fenced ones run real jobs, with fewer sizes to try and fewer layers. What cannot be run from within
 the tests is checked instead: `make` plans its targets without running them, and Compose reads its
-files without starting them. Indented ones name files and objects of the reader's, so their jobs are
-read and checked as usual, and then get a made-up report.
+files without starting them. The jobs of indented ones are read and checked as usual, and then get a
+made-up report. Where a block shows output, its commands are the lines that start with `$`.
 """
 
 import json
@@ -26,25 +26,28 @@ from support import REPOSITORY, need
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 _FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
-_INDENTED = re.compile(r"(?m)^\n((?: {4}.*\n)+)")
+_INDENTED = re.compile(r"(?m)^\n((?: {4}.*\n|\n(?= {4}))+)")
+_COMMAND = re.compile(r"(?:.*\bbatchfit\.\w+\(|(?:\w+=\S* )*(?:batchfit|make|pip|docker|curl) ).*")
 _USES_THE_SERVICE = re.compile(r"batchfit_client|batchfit jobs|127\.0\.0\.1:8470")
 _SHELL = """
 set -e
+serve() { BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
+  until grep -qs dashboard served; do kill -0 $!; sleep 0.2; done; pkill -P $! || kill $!; }
+make() { command make --dry-run -C "$REPOSITORY" "$@"; }
+docker() { cd "$REPOSITORY"; command docker "${@:1:$#-2}" config --quiet; }
+pip() { python -m pip "$@" --no-build-isolation --no-index --target plugins
+  export PYTHONPATH=$PWD/plugins:$PYTHONPATH; }
+"""
+_MEASURED_SHELL = """
 batchfit() {
   case $1 in
     tune) case $2 in *.py) dtypes="--dtypes as-is" ;; *) dtypes="--dtypes fp32" ;; esac
       less="--max-batch-size 2"
       case $2 in hf:*) less+=" --set model.args.num_hidden_layers=1" ;; esac
       python "$REPOSITORY/tests/quick_jobs.py" tune "$2" $less $dtypes "${@:3}" ;;
-    serve) BATCHFIT_HOME=$PWD/home command batchfit "$@" --port 0 > served &
-      until grep -q dashboard served; do kill -0 $!; sleep 0.2; done; pkill -P $! || kill $! ;;
     *) command batchfit "$@" ;;
   esac
 }
-make() { command make --dry-run -C "$REPOSITORY" "$@"; }
-docker() { cd "$REPOSITORY"; command docker "${@:1:$#-2}" config --quiet; }
-pip() { python -m pip "$@" --no-build-isolation --no-index --target plugins
-  PYTHONPATH=plugins:$PYTHONPATH; }
 """
 _PYTHON = """
 import batchfit, os, pytest, runpy
@@ -53,8 +56,9 @@ load, quick = batchfit.Spec.load, {"limits.max_batch_size": 2, "dtypes": "fp32"}
 batchfit.Spec.load = lambda source, overrides=None: load(source, (overrides or {}) | quick)
 """
 _UNMEASURED_SHELL = """
-set -e
-batchfit() { python "$REPOSITORY/tests/unmeasured_jobs.py" "$@"; }
+batchfit() {
+  case $1 in serve) serve "$@" ;; *) python "$REPOSITORY/tests/unmeasured_jobs.py" "$@" ;; esac
+}
 git() { cp after/rate rate; }
 GITHUB_BASE_REF=main
 GITHUB_STEP_SUMMARY=/dev/stdout
@@ -62,28 +66,48 @@ GITHUB_STEP_SUMMARY=/dev/stdout
 _JOB = "{model: 'python:model.py:make_model', dataset: {source: 'python:model.py:make_loader'}}"
 
 
-def _fenced():
-    for page in PAGES:
+def _fenced(pages=PAGES):
+    for page in pages:
         for index, (language, code) in enumerate(_FENCED.findall(page.read_text())):
             marks = [pytest.mark.xdist_group("docs")] if _USES_THE_SERVICE.search(code) else []
-            yield pytest.param(language, code, id=f"{page.stem}-{index}", marks=marks)
+            if language in ("sh", "python", "yaml"):
+                yield pytest.param(language, code, id=f"{page.stem}-{index}", marks=marks)
 
 
-def _indented(language):
-    """A block may mix commands and Python. One that shows output is no example to run."""
-    for page in PAGES:
+def _indented(language, pages=PAGES):
+    """A block may mix commands and Python."""
+    for page in pages:
         for index, block in enumerate(_INDENTED.findall(_FENCED.sub("", page.read_text()))):
-            if (code := textwrap.dedent(block)).startswith("on: "):
+            lines = (code := textwrap.dedent(block)).splitlines()
+            if code.startswith("on: "):
                 (job,) = yaml.safe_load(code)["jobs"].values()
                 shell, python = [step["run"] for step in job["steps"] if "run" in step], []
-            elif re.match(r" {4}(batchfit |git |(\w+ = )?batchfit\.)", block):
-                lines = code.splitlines()
+            elif code.startswith("$ "):
+                shell, python = [line[2:] for line in lines if line.startswith("$ ")], []
+            elif re.match(r"import batchfit|batchfit |git |(\w+ = )?batchfit\.", code):
                 shell = [line for line in lines if line.startswith(("batchfit ", "git "))]
                 python = [line for line in lines if line not in shell]
             else:
                 continue
             if lines := {"sh": shell, "python": python}[language]:
                 yield pytest.param("\n".join(lines), id=f"{page.stem}-{index}")
+
+
+def _commands_not_run(page):
+    """Reads the page line by line, so that it also sees blocks that the patterns above miss."""
+    cases = [*_fenced([page]), *_indented("sh", [page]), *_indented("python", [page])]
+    run = {line.strip() for case in cases for line in case.values[-1].splitlines()}
+    is_fenced = shows_output = False
+    for line in page.read_text().splitlines():
+        text = line.strip()
+        is_fenced ^= text.startswith(("```", "~~~"))
+        if not (is_fenced or line.startswith("    ")):
+            shows_output &= not text
+        elif text.startswith("$ ") or not shows_output:
+            shows_output |= text.startswith("$ ")
+            command = text.removeprefix("$ ").removeprefix("- run: ")
+            if _COMMAND.match(command) and command not in run:
+                yield command
 
 
 def _run(command, folder, **variables):
@@ -118,7 +142,7 @@ def test_the_example_works(language, code, request, tmp_path):
         variables = {"BATCHFIT_HOME": str(service.home), "BATCHFIT_TOKEN": service.token}
         code = code.replace("http://127.0.0.1:8470", service.url)
     command = {
-        "sh": ["bash", "-c", _SHELL + code],
+        "sh": ["bash", "-c", _SHELL + _MEASURED_SHELL + code],
         "python": [sys.executable, "-c", _PYTHON + code],
     }[language]
     done = _run(command, tmp_path, **variables)
@@ -136,6 +160,9 @@ def readers_project(tmp_path, monkeypatch):
         (folder / "job.yaml").write_text(_JOB)
         shutil.copy(REPOSITORY / "examples/own_model/model.py", folder)
         (folder / "rate").write_text(str(rate))
+    shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    for folder in ("examples", "examples/own_script"):
+        (tmp_path / folder / "rate").write_text("1000")
     git(committed(tmp_path, {}), "update-ref", "refs/remotes/origin/main", "main")
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -144,13 +171,18 @@ def readers_project(tmp_path, monkeypatch):
 @pytest.mark.long
 @pytest.mark.parametrize("code", list(_indented("sh")))
 def test_the_indented_commands_are_taken(code, readers_project):
-    done = _run(["bash", "-c", _UNMEASURED_SHELL + code], readers_project)
-    if "batchfit diff" in code:
-        assert (done.returncode, "samples/s fell" in done.stdout) == (1, True), done.stderr
-    elif "batchfit check" in code:
-        assert (done.returncode, "No regression" in done.stdout) == (0, True), done.stderr
-    else:
-        assert (done.returncode, "Use batch size" in done.stdout) == (0, True), done.stderr
+    done = _run(["bash", "-c", _SHELL + _UNMEASURED_SHELL + code], readers_project)
+    last = re.findall(r"batchfit (\S+)", code)[-1]
+    status, printed = {
+        "tune": (0, "Use batch size"),
+        "apply": (0, "nothing to apply"),
+        "check": (0, "No regression"),
+        "diff": (1, "samples/s fell"),
+        "compare": (0, "Stand-in A100"),
+        "serve": (0, ""),
+        "--help": (0, "Commands:"),
+    }[last]
+    assert (done.returncode, printed in done.stdout) == (status, True), done.stdout + done.stderr
 
 
 def _trainers(folder):
@@ -184,6 +216,22 @@ def test_the_indented_python_runs(code, readers_project, monkeypatch):
     assert len(jobs) == 1 + code.count("batchfit.tune(")
 
 
-def test_the_indented_examples_are_found():
-    pages = {case.id.split("-")[0] for kind in ("sh", "python") for case in _indented(kind)}
-    assert pages >= {"learning", "options", "regressions", "scripts", "trainers"}
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_command_in_a_code_block_is_run(page):
+    assert list(_commands_not_run(page)) == []
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "```console\nbatchfit devices\n```",
+        "```sh\n$ batchfit devices\n```",
+        "- A list:\n  ```sh\n  curl localhost\n  ```",
+        "    make test",
+        "    cd project\n    X=1 docker compose up",
+        "    import torch\n    batchfit.tune(model=model)",
+    ],
+)
+def test_a_command_that_is_not_run_is_noticed(block, tmp_path):
+    (page := tmp_path / "page.md").write_text(f"Text.\n\n{block}\n")
+    assert len(list(_commands_not_run(page))) == 1
