@@ -15,6 +15,7 @@ from batchfit._process.rewrites.precision import MixedPrecision
 from batchfit._process.settings import finding, step_counts
 from batchfit._process.settings.base import Invocation, KnownProgram, Unwritable
 from batchfit._process.settings.literals import Keyword, literals_at
+from batchfit._process.settings.script_refusals import missing
 from batchfit._process.sources.files import ProjectFiles
 from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.loops.outline import Line, Outline
@@ -365,3 +366,18 @@ def test_keras_gets_fp16_before_its_layers_where_fit_does_all_training(tmp_path)
     program = known(tmp_path, f"{text}tf.GradientTape()\n")
     with pytest.raises(Unwritable, match="does all training"):
         MixedPrecision(program, "cuda", []).change(Invocation([]), "fp16")
+
+
+def test_asking_for_bf16_turns_off_an_fp16_that_the_program_has_on(tmp_path):
+    text = "TrainingArguments(\n    fp16=True,\n    bf16=False,\n)"
+    program = known(tmp_path, text, libraries=["transformers"])
+    lines = changed(program, MixedPrecision(program, "cuda", []), "bf16")
+    assert lines == ["    fp16=False,", "    bf16=True,"]
+
+
+def test_a_size_that_is_computed_is_refused_with_its_formula(tmp_path):
+    program = known(tmp_path, "batch_size = 0\nargs.minibatch_size = int(rollout // parts)\n")
+    first = FirstSteps(None, True, False, [0, 128], [0, 128], 0, 1, False, 1, "fp32", None, False)
+    message = missing("batch_size", program, {}, first).message
+    assert "the batch size, 128, is no setting of its own" in message
+    assert "\n  train.py:2: args.minibatch_size = int(rollout // parts)\n" in message

@@ -15,6 +15,7 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point
+from batchfit._search.history import DATA_ENDED
 from batchfit._search.intervals import seen_half_width
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
@@ -80,7 +81,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
         if not own.working and variant.dtype == findings.recommendation.dtype:
             continue
         last = min(own.ceilings or own.failures, key=lambda trial: trial.batch_size)
-        where = f"batch size {last.batch_size} in {variant}"
+        where = f"batch size {last.batch_size} in {variant}".removesuffix(" in as-is")
         if not own.working:
             cause = (last.message or last.status).rstrip(".")
             yield Note("dtype_failed", f"{variant} does not work for this model: {cause}.")
@@ -96,7 +97,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
                 f"Larger batches work, but {where} does not ({last.status}: {last.message}). "
                 "Make sure that an epoch's last batch does not fail too, with drop_last=True.",
             )
-        elif last.status not in ("oom", "over_budget"):
+        elif last.status not in ("oom", "over_budget") and DATA_ENDED not in (last.message or ""):
             yield Note(
                 "ceiling",
                 f"Smaller batches work, but {where} does not ({last.status}: {last.message}). "

@@ -31,10 +31,21 @@ from batchfit._search.variant_history import (
 )
 from batchfit._search.whole_runs import WholeRuns, spoils_variant
 
-__all__ = ["DOUBTFUL", "LONG", "NO_ROOM", "PASSED", "History", "lacks_memory", "needed_memory"]
+__all__ = [
+    "DATA_ENDED",
+    "DOUBTFUL",
+    "LONG",
+    "NO_ROOM",
+    "PASSED",
+    "History",
+    "lacks_memory",
+    "needed_memory",
+]
 
 _UNTRUSTED = ("numerics", "interrupted")
 # A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.
+# How a trial's message ends where its size is more than all of the data.
+DATA_ENDED = ", probably because it has no more"
 _FLOOR_STATUSES = ("error", "size_limit", "numerics")
 
 

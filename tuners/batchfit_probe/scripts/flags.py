@@ -76,6 +76,10 @@ def batch_like(places: Iterable[_N]) -> list[_N]:
     return [p for p in named if not (_snake(p.meaning).endswith("batch") and _words(p) & _NO_SIZE)]
 
 
+def names_batch(name: str) -> bool:
+    return bool(_BATCH.search(_snake(name))) and _snake(name).split("_")[-1] not in ("b", "batch")
+
+
 def names_no_batch(named: Named) -> bool:
     return bool(_NO_BATCH.search(own_name(named)))
 

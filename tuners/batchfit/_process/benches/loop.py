@@ -34,7 +34,7 @@ from batchfit._records.recommendation import Recommendation, SettingChange
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Trial
 from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
-from batchfit._search.history import LONG, NO_ROOM
+from batchfit._search.history import DATA_ENDED, LONG, NO_ROOM
 from batchfit._search.in_place import disagreement
 from batchfit._search.option_kinds import only_feeding
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
@@ -399,7 +399,7 @@ class LoopBench(DeviceBench):
             seen, unit = meaning.seen(first), "tokens" if meaning.in_tokens else "samples"
             cause = f"the script's batches held {seen} {unit}, not {round(size * meaning.scale)}"
             is_short = seen < size * meaning.scale and not meaning.whole_updates
-            reason = ", probably because it has no more" if is_short else ""
+            reason = DATA_ENDED if is_short else ""
             raise Failure("unsupported", cause + reason)
         survey.followed.add(size)
         self._checks.require(first, point, accumulation)

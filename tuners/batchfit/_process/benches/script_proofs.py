@@ -54,7 +54,7 @@ class ScriptProofs:
                 use = finding.size_at_its_use(self._script.program, first.batch_size)
                 if use and self._sets_size(use, first):
                     return use
-        raise missing(SIZE, self._script.program, self._tried)
+        raise missing(SIZE, self._script.program, self._tried, first)
 
     def recipe(
         self, rates: Sequence[Setting], counts: Sequence[Setting], first: FirstSteps

@@ -41,7 +41,7 @@ class MixedPrecision(Setting):
             raise Unwritable(f"only {' and '.join(MIXED)} can be written; give it a {{dtype}} flag")
         if changes := self._own_settings(dtype) or self._arguments(dtype):
             self._where = changes[0][0].where
-            for setting, word in changes:
+            for setting, word in (*changes, *self._other_switched_off(dtype)):
                 invocation = setting.change(invocation, word)
             return invocation
         edits = self._new_lines(dtype)
@@ -71,6 +71,16 @@ class MixedPrecision(Setting):
             w for w in first("dtype", False) if "." not in w.meaning and not is_library
         ]
         return [*((w, self._spelled(w, dtype)) for w in words), *((s, True) for s in switches)]
+
+    def _other_switched_off(self, dtype: str) -> list[tuple[Setting, Value]]:
+        """`fp16=True` may have no effect on this device, and still rules out `bf16=True`."""
+        other = rf"(use_)?{MIXED[1 - MIXED.index(dtype)]}"
+        on = (p for p in places(self._program) if p.value is True)
+        found = [place for place in on if re.fullmatch(other, own_name(place))]
+        for place in found:
+            if isinstance(place, FlagSetting) and place.flag.is_switch:
+                raise Unwritable(f"{place.where} asks for another precision; leave it out")
+        return [(place, False) for place in found]
 
     def _on_the_cpu(self, found: list[Setting], dtype: str) -> list[tuple[Setting, Value]]:
         """transformers takes bf16 without a GPU only with `use_cpu`."""

@@ -8,7 +8,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from batchfit._process.settings.base import ACCUMULATION, LEARNING_RATE, SIZE, KnownProgram, Setting
+from batchfit._process.settings.no_size import why_no_size
 from batchfit_probe.protocol.messages import Failure, refusal
+from batchfit_probe.scripts.messages import FirstSteps
 
 _SETTINGS_MODULE = re.compile(r"(conf|config|settings|params)\.py$")
 _WORDS = {
@@ -24,8 +26,12 @@ def ambiguous(name: str, found: Sequence[Setting]) -> Failure:
     return refusal("ambiguous_flag", "\n".join([cause, *lines]))
 
 
-def missing(name: str, program: KnownProgram, tried: Mapping[Setting, str]) -> Failure:
-    """`tried` has what came of changing each place."""
+def missing(
+    name: str, program: KnownProgram, tried: Mapping[Setting, str], first: FirstSteps | None = None
+) -> Failure:
+    """`tried` has what came of changing each place, and `first` are the user's own steps."""
+    if first and (cause := why_no_size(program, first)):
+        return refusal("no_flag", cause)
     causes = [f"{own.where} {outcome}" for own, outcome in tried.items()]
     # A library on PYTHONPATH brings many modules, which are unlikely to hold it.
     own = {os.path.relpath(file, program.script.root) for file in program.script.files()}
