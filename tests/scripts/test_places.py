@@ -189,6 +189,17 @@ def test_a_size_that_cannot_be_changed_alone_is_refused_with_the_cause(written):
         answer(project)
 
 
+def test_training_on_all_of_the_data_at_once_is_refused_as_that(written):
+    project = written("""
+        import torch
+        model, nodes = torch.nn.Linear(4, 1), torch.ones(len("graph" * 99), 4)
+        for epoch in range(200):
+            model(nodes).mean().backward()
+    """)
+    with pytest.raises(Failure, match=r"shape \[495, 4\].* all of its data at once"):
+        answer(project)
+
+
 def test_a_file_that_a_link_puts_outside_the_root_is_never_patched(written, tmp_path):
     script = "import json\nfrom steps import train\ntrain(json.load(open('c.json'))['batch_size'])"
     project = written({"train.py": script, "steps.py": TRAINING})

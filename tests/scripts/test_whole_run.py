@@ -55,6 +55,22 @@ def test_a_short_run_counts_what_happens_as_python_exits(project_of, tmp_path):
     assert run.other_seconds > imports + 3
 
 
+def test_one_call_on_all_held_out_data_is_validation(written):
+    project = written("""
+        import torch
+        batch_size, model, rows = 16, torch.nn.Linear(4, 1), torch.ones(999, 4)
+        for epoch in range(3):
+            model.train()
+            for start in range(0, 960, batch_size):
+                model(rows[start : start + batch_size]).mean().backward()
+            with torch.no_grad():
+                model.eval()(rows)
+    """)
+    with project.bench([]) as bench:
+        bench.load()
+        assert "validation" in bench.run_to_end(OWN, 1, None, 120).whole_run.covers
+
+
 def test_what_is_built_and_never_used_is_a_sign(project_of, tmp_path):
     source = (PROGRAMS / "metric_unfreezing.py").read_text()
     source += "spare = DataLoader(rows(8))\ntorch.optim.SGD(Model().parameters(), 0.1)\n"

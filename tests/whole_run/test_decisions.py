@@ -1,6 +1,7 @@
 """What the search makes of runs to the end and of tests of training, on a stand-in program."""
 
 import math
+import re
 
 import pytest
 
@@ -77,7 +78,8 @@ def test_a_flat_curve_is_not_worth_a_test():
 def test_what_is_not_proven_is_kept_with_the_reason(program, cause):
     best = tune(program).best
     assert (best.verdict, best.batch_size, best.learning_rate) == ("keep", OWN, None)
-    assert "x faster, but " in best.reason
+    assert re.search(r"x (faster|as many samples a second), but ", best.reason)
+    assert not ("environment" in cause and "would be" in best.reason)
     assert cause in best.reason
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.same_result import SameResult
 from batchfit._search.bench import Point
@@ -53,9 +55,12 @@ def what_more(best: Recommendation, history: History) -> str | None:
         return None
     fix = fix or "tune again"
     variant = "" if rival.variant == point.variant else f" in {rival.variant}"
-    return (
-        f"Batch size {rival.batch_size}{variant} would be {gain:.1f}x faster, but {cause}; {fix}."
-    )
+    lead = f"would be {gain:.1f}x faster"
+    if evidence.growth(rival) != 1 and evidence.why_no_larger_batch:
+        # The run need not get shorter, so only the rate is claimed.
+        ratio = math.exp(evidence.forecast.log_rate(rival) - evidence.forecast.log_rate(point))
+        lead = f"takes {ratio:.1f}x as many samples a second"
+    return f"Batch size {rival.batch_size}{variant} {lead}, but {cause}; {fix}."
 
 
 def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
@@ -85,10 +90,7 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
     worse = [point for point in tested if not evidence.has_learnt_as_well(point)]
     if worse and planner.is_sparing(evidence) and not planner.next_test(evidence):
         lowest = min(worse).batch_size
-        return (
-            f"the tests that a slow start allows did not show that {lowest} learns as well",
-            anyway,
-        )
+        return f"even batch size {lowest} was not shown to learn as well in a few tests", anyway
     test = planner.length(evidence, rival)
     if not planner.is_testable(evidence, rival, test) and not planner.is_cut_by_time(
         evidence, test

@@ -179,13 +179,15 @@ def _about_the_answer(findings: Findings, best: Recommendation) -> Iterator[Note
     doubt = math.log(interval[1] / best._rate) if interval else 0
     if interval and doubt > POLICY.noisy_half_width and not _stands_out(outcome, best):
         low, high = map(format_rate, interval)
+        spread = f"another run may give {low} to {high} samples/s"
+        if doubt > math.log(2):
+            spread = "the rate may be off by more than a factor of two"
         cause = "Other work or throttling is the usual cause; try a quieter machine."
         if findings.data.varies:
             cause = "Batches differ in size, and the machine may be busy too."
         yield Note(
             "noisy",
-            f"Timings varied: another run may give {low} to {high} samples/s, and a nearby size "
-            f"may be as fast. {cause}",
+            f"Timings varied: {spread}, and a nearby size may be as fast. {cause}",
         )
     wanted = outcome.history.question.policy.latency_calls[1]
     is_limited = spec.limits.latency_ms and spec._mode().needs_many_calls

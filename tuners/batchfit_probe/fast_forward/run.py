@@ -175,6 +175,8 @@ class FastForward:
             self._note_pass()
         elif not (call.has_gradients and call.in_training_mode) and self._ledger.has_other_work:
             self._note_side_batch()
+        elif not (call.has_gradients or call.in_training_mode) and call.module in self._modules:
+            self._covers.add("validation")  # on all of its data at once, with no loader
 
     def _without_batch(self, call: events.Forward) -> Hashable:
         """Its inputs' shapes. An epoch's last batch may be short, and counts for as much."""

@@ -15,8 +15,9 @@ from batchfit_probe.scripts.messages import FirstSteps
 _MOST_FORMULAS = 3
 
 
-def why_no_size(program: KnownProgram, first: FirstSteps) -> str | None:
-    """None where the program shows no cause."""
+def why_no_size(program: KnownProgram, first: FirstSteps, has_tried: bool) -> str | None:
+    """None where the program shows no cause. `has_tried` says that some number might have been
+    the size."""
     named = by_name.batch_candidates(finding.places(program), program.trains)
     # Where it is computed, a flag of the same name holds 0 until then.
     if any(by_name.count_of(place) for place in named):
@@ -30,7 +31,13 @@ def why_no_size(program: KnownProgram, first: FirstSteps) -> str | None:
                 "batch size, give it a constant or flag that nothing else follows.",
             ]
         )
-    return None
+    if first.lengths[0] or not first.shapes or has_tried or program.files.unusable:
+        return None
+    return (
+        f"each step runs the model on an input of shape {first.shapes[0]}, which no loader "
+        "feeds and no number in the program sets. A program that trains on all of its data at "
+        "once has no batch size to tune. If it does have one, keep that in a constant or a flag."
+    )
 
 
 def _formulas(program: KnownProgram) -> Iterator[str]:

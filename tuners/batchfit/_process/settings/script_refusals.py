@@ -30,7 +30,7 @@ def missing(
     name: str, program: KnownProgram, tried: Mapping[Setting, str], first: FirstSteps | None = None
 ) -> Failure:
     """`tried` has what came of changing each place, and `first` are the user's own steps."""
-    if first and (cause := why_no_size(program, first)):
+    if first and (cause := why_no_size(program, first, bool(tried))):
         return refusal("no_flag", cause)
     causes = [f"{own.where} {outcome}" for own, outcome in tried.items()]
     # A library on PYTHONPATH brings many modules, which are unlikely to hold it.
