@@ -88,3 +88,30 @@ def test_workers_and_precision_are_switched_too_and_a_failed_switch_is_a_real_st
         bench.warm_up(Point(32, "as-is"), 1, "search")
         assert (bench.run(2).samples, bench.runs.starts) == (64, starts + 1)
         assert not bench.take_remarks().in_place
+
+
+@pytest.mark.parametrize("held_out", [range(64, 80), range(64, 128)], ids=["smaller", "as large"])
+def test_validation_on_a_split_of_the_same_dataset_ends_while_sizes_are_switched(written, held_out):
+    project = written(f"""
+        import torch
+        from torch.utils.data import DataLoader, SubsetRandomSampler
+        rows, model = torch.randn(128, 4), torch.nn.Linear(4, 1)
+        train = DataLoader(rows, batch_size=8, sampler=SubsetRandomSampler(range(64)))
+        valid = DataLoader(rows, 4, sampler=SubsetRandomSampler({held_out}))
+        for epoch in range(9999):
+            for number, x in enumerate(train):
+                model(x).mean().backward()
+                if number == len(train):
+                    break
+            for x in valid:
+                with torch.no_grad():
+                    model(x)
+    """)
+    with project.bench("") as bench:
+        bench.seeks_speed = True
+        bench.load()
+        bench.adapted(project.spec(""))
+        bench.warm_up(Point(16, "as-is"), 1, "search")
+        block = bench.run(40)
+        assert bench.take_remarks().in_place
+    assert block.samples == 16 * block.steps >= 640

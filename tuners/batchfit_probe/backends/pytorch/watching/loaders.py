@@ -84,7 +84,7 @@ class _Iteration:
         # Once batches were skipped, the loader itself does not know where the epoch ends.
         self.is_shortened = False
         self.pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
-        self.batches = 0
+        self.batches = self.substituted = 0
         # The number of the newest epoch, of any loader, when it last gave a batch.
         self.read_during = epoch.number
         # What is left of a batch that is given in parts.
@@ -142,6 +142,9 @@ class LoaderHooks:
         if os.getpid() != self._pid or not (own := self._open.get(id(iterator))):
             return original(iterator)
         if self.is_substituting and self.substitute and self.substitute.replaces(own.loader()):
+            own.substituted += not self.substitute.is_endless_for(own.loader())
+            if own.substituted > (own.epoch.batches or _ENDLESS):
+                raise StopIteration
             # It is a loader too, so its batch is recorded as it is read.
             return self.substitute.next_batch()
         in_background = threading.get_ident() != self.thread

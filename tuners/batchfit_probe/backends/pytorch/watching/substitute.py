@@ -14,6 +14,11 @@ def is_replaceable(loader: Any) -> bool:
     return type(loader.batch_sampler) is data.BatchSampler
 
 
+def _reading(loader: Any) -> tuple[type, int | None]:
+    sampler = loader.sampler
+    return type(sampler), len(getattr(sampler, "indices", ())) or None
+
+
 class Substitute:
     """It starts over for ever, so the program stays within one epoch unless it counts batches."""
 
@@ -23,12 +28,19 @@ class Substitute:
         self._is_stale = False
 
     def replaces(self, loader: Any) -> bool:
-        """Also a loader that the program makes anew for each epoch."""
+        """Also a loader that the program makes anew for each epoch, but not one that reads another
+        split of the same dataset."""
+        own = self._own
         return (
             loader is not None
             and loader is not self._loader
-            and loader.dataset is self._own.dataset
+            and loader.dataset is own.dataset
+            and _reading(loader) == _reading(own)
         )
+
+    def is_endless_for(self, loader: Any) -> bool:
+        """Another loader may be one that evaluates, and that has to end."""
+        return loader is self._own
 
     def switch(self, switch: Switch) -> None:
         own = self._own
