@@ -1,4 +1,4 @@
-"""Alembic's entry point. The service passes its own connection; see docs/architecture.md."""
+"""Alembic's entry point. The service passes its own connection; see docs/contributing.md."""
 
 from alembic import context
 from sqlalchemy import Connection, create_engine

@@ -82,7 +82,7 @@ def watched(folder, costs, most=65536, **keys):
 
 
 def install_numpy_backend(folder):
-    """Installs the example of docs/extending.md into `folder`, for PYTHONPATH."""
+    """Installs the example of docs/contributing.md into `folder`, for PYTHONPATH."""
     options = ["--quiet", "--no-build-isolation", "--no-index", "--target", folder]
     example = REPOSITORY / "examples/numpy_backend"
     subprocess.run([sys.executable, "-m", "pip", "install", *options, example], check=True)

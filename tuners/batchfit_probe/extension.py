@@ -1,4 +1,4 @@
-"""What another package needs to add a framework or a model source; see docs/extending.md.
+"""What another package needs to add a framework or a model source; see docs/contributing.md.
 
 This is the one public module of `batchfit_probe`.
 """

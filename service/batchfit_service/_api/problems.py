@@ -37,7 +37,7 @@ class KeyProblem(Resource):
 
 
 class Problem(Resource):
-    """Sent as application/problem+json. docs/codes.md lists the codes."""
+    """Sent as application/problem+json. docs/reference.md lists the codes."""
 
     type: str = "about:blank"
     """Always `about:blank`; `code` tells problems apart."""

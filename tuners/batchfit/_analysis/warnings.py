@@ -1,4 +1,4 @@
-"""Warnings: what was seen, the likely cause, what to do. docs/codes.md lists them."""
+"""Warnings: what was seen, the likely cause, what to do. docs/reference.md lists them."""
 
 from __future__ import annotations
 

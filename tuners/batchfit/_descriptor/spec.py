@@ -68,7 +68,7 @@ def _parse_hosts(value: object) -> object:
 
 
 class Spec(Section):
-    """What to tune, on what, within which limits. docs/descriptor.md describes every key."""
+    """What to tune, on what, within which limits. docs/reference.md describes every key."""
 
     _prefix = ""
     name: Annotated[str, Field(max_length=200)] | None = None

@@ -30,6 +30,6 @@ class Message(Record):
     """A warning, a piece of advice or an error."""
 
     code: str
-    """For programs; docs/codes.md lists them."""
+    """For programs; docs/reference.md lists them."""
     message: str
     """For people: what was seen, and what to do."""

@@ -78,7 +78,7 @@ class Reason(Record):
     """Why a stored result does not hold for a descriptor here and now."""
 
     code: str
-    """For programs; docs/service.md lists them."""
+    """For programs; docs/team.md lists them."""
     key: str | None = None
     """The descriptor key that it is about."""
     message: str

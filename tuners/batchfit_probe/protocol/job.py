@@ -1,6 +1,6 @@
 """The descriptor, as the probe gets it: validated JSON, with every default filled in.
 
-docs/descriptor.md describes the keys. Those that no probe or bench reads are not listed.
+docs/reference.md describes the keys. Those that no probe or bench reads are not listed.
 """
 
 from __future__ import annotations

@@ -282,7 +282,7 @@ class Validated:
 
 @dataclass(frozen=True)
 class Note:
-    """A warning for the report: one of the codes of docs/codes.md, and what to do."""
+    """A warning for the report: one of the codes of docs/reference.md, and what to do."""
 
     code: str
     message: str
