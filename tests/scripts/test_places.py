@@ -189,6 +189,17 @@ def test_a_size_that_cannot_be_changed_alone_is_refused_with_the_cause(written):
         answer(project)
 
 
+def test_a_settings_file_of_another_suffix_counts_where_the_command_names_it(written):
+    script = """
+        import sys
+        from steps import train
+        settings = dict(line.split("=") for line in open(sys.argv[1]))
+        train(int(settings["batch_size"]) // int(settings["subdivisions"]))
+    """
+    files = {"train.py": script, "steps.py": TRAINING, "my.data": "batch_size=32\nsubdivisions=1"}
+    assert answer(written(files), "my.data")[:2] == (32, ["batch_size=48"])
+
+
 def test_training_on_all_of_the_data_at_once_is_refused_as_that(written):
     project = written("""
         import torch

@@ -55,7 +55,7 @@ def test_a_short_run_counts_what_happens_as_python_exits(project_of, tmp_path):
     assert run.other_seconds > imports + 3
 
 
-def test_one_call_on_all_held_out_data_is_validation(written):
+def test_validation_without_a_loader_and_early_stopping_are_noticed(written):
     project = written("""
         import torch
         batch_size, model, rows = 16, torch.nn.Linear(4, 1), torch.ones(999, 4)
@@ -65,10 +65,12 @@ def test_one_call_on_all_held_out_data_is_validation(written):
                 model(rows[start : start + batch_size]).mean().backward()
             with torch.no_grad():
                 model.eval()(rows)
+            early_stop = False
     """)
     with project.bench([]) as bench:
         bench.load()
-        assert "validation" in bench.run_to_end(OWN, 1, None, 120).whole_run.covers
+        run = bench.run_to_end(OWN, 1, None, 120).whole_run
+    assert ("validation" in run.covers, run.may_stop_early) == (True, True)
 
 
 def test_what_is_built_and_never_used_is_a_sign(project_of, tmp_path):

@@ -241,3 +241,20 @@ def test_a_dtype_that_wins_only_at_the_users_size_does_not_hide_a_larger_batch()
     bench.memory = lambda size, dtype: 100 * GIB if dtype == "bf16" and size > OWN else GIB // 10
     best = tune(program, bench=bench, dtypes=["as-is", "bf16"]).best
     assert (best.batch_size > OWN, best.same_result.basis) == (True, "measured")
+
+
+@pytest.mark.parametrize("samples", [400_000, 10**15])
+def test_a_run_that_may_stop_early_is_given_no_certain_length(samples):
+    program = Program(16, samples=lambda _: samples, whole_run={"may_stop_early": True})
+    best = tune(program).best
+    lead = whole_run.lead(best) or ""
+    assert best.may_stop_early
+    assert (best.run_seconds is None) == (samples > 400_000)
+    assert ("unless it stops early" in lead) == (samples == 400_000)
+
+
+def test_no_larger_batch_is_taken_that_would_end_an_epoch_on_one_sample():
+    samples = 128 * 48 + 1
+    best = tune(baseline={"batch_size": 10}, dataset={"size": samples}).best
+    assert best.batch_size > 10
+    assert samples % best.batch_size != 1

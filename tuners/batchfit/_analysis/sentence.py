@@ -17,7 +17,11 @@ from batchfit._units import format_bytes, format_duration, format_rate
 
 
 def sentence(best: Recommendation, outcome: Outcome) -> str:
-    why = f"{grounds(best.same_result)}." if best.verdict == "use" and best.same_result else None
+    why = None
+    if best.verdict == "use" and (same := best.same_result):
+        is_cast = best.dtype != outcome.history.question.baseline.dtype
+        rounding = f", apart from rounding in {best.dtype}" * (is_cast and not same.samples)
+        why = f"{grounds(same)}{rounding}."
     return " ".join(filter(None, (_verdict(best, outcome), why, what_more(best, outcome.history))))
 
 

@@ -46,6 +46,8 @@ def warnings_for(findings: Findings) -> list[Message]:
     # What was said of another point's confirmation does not concern the answer.
     own = (t for t in trials if t.purpose != "confirm" or not best or Point.of(t) == Point.of(best))
     notes = [Note(**dict(warning)) for trial in own for warning in trial.warnings]
+    if best and "longest_samples" in (best.memory_covers or ()):
+        notes = [note for note in notes if note.code != "partial_scan"]
     notes += [Note(*note) for note in findings.data.notes.items()]
     notes += [*findings.notes, *_about_the_search(findings), *_about_the_machine(findings)]
     if best:

@@ -24,6 +24,8 @@ BOUND_WORDS: dict[Bound, str] = {
 # Validation limits the size if it needs this much more than training, and more at a larger size.
 _VALIDATION_SHARE, _GROWTH = 0.1, 1.5
 _MOST_SIGNS = 3
+# A program that plans for over a year and can stop early leaves its end to that.
+_NO_REAL_PLAN_SECONDS = 365 * 24 * 3600
 
 
 def with_whole_run(best: Recommendation, history: History) -> Recommendation:
@@ -35,6 +37,7 @@ def with_whole_run(best: Recommendation, history: History) -> Recommendation:
     best = best._replace(
         memory_covers=seen.covers if seen else ["start", _step_name(history)],
         run_bound=_bound(history),
+        may_stop_early=any(t.whole_run.may_stop_early for t in runs.attempts if t.whole_run),
         run_seconds=run_seconds(exact, delivered_rate(best), history),
     )
     if (baseline := best.baseline) is None:
@@ -51,7 +54,8 @@ def run_seconds(trial: Trial | None, rate: float, history: History) -> float | N
         return None
     question = history.question
     devices = question.world_size / question.ranks if _bound(history) == "epochs" else 1
-    return run.other_seconds + run.step_factor * run.total_samples / rate / devices
+    seconds = run.other_seconds + run.step_factor * run.total_samples / rate / devices
+    return None if run.may_stop_early and seconds > _NO_REAL_PLAN_SECONDS else seconds
 
 
 def is_longer(best: Recommendation, history: History) -> bool:

@@ -240,6 +240,8 @@ class Recommendation(Record):
     """The whole run, estimated, with start-up, validation and saving; null if it has no length."""
     run_bound: Bound | None = None
     """What ends it: `epochs`, `updates`, `steps_per_epoch`, `environment_steps` or `unknown`."""
+    may_stop_early: bool = False
+    """Whether the program has early stopping, so that `run_seconds` is the longest it can take."""
     latency_ms: Latency | None = None
     """Of individually synchronised calls."""
     speedup: float | None = None

@@ -23,6 +23,8 @@ class WholeRun(Record):
     """The time of a mean step over that of the first ones, which the other trials time."""
     bound: Bound | None = None
     """What ends it, as far as this one run shows."""
+    may_stop_early: bool = False
+    """Whether the program has early stopping, so that these figures are the most that it does."""
     counts: dict[str, CountUnit] = {}
     """The settings that count steps, and so change with the effective batch."""
     step_limits: dict[str, int] = {}

@@ -21,6 +21,7 @@ def lead(best: Recommendation) -> str | None:
     if not (baseline and baseline.run_seconds) or best.verdict == "inconclusive":
         return None
     before = f"Your run takes {_about(baseline.run_seconds, baseline.cost_per_run)}"
+    before += " unless it stops early" if best.may_stop_early else ""
     if best.verdict == "keep" or not best.run_seconds:
         return f"{before}."
     return f"{before}; with this, {_about(best.run_seconds, best.cost_per_run)}."

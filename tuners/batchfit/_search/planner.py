@@ -140,6 +140,8 @@ def _opening(history: History, variant: Variant) -> Point | None:
     is_brief = other.batch_size / rate < question.policy.brief_step_seconds
     if variant.dtype not in question.emulated or (is_brief and question.abilities.checking_starts):
         return variant.at(max(own.floor, other.batch_size))
+    if question.recipe and question.abilities.checking_starts and not question.names_dtypes:
+        return None  # it cannot shorten the run, and its slow steps would take most of the job
     beside = other.variant.at(max(own.floor, history.variants[other.variant].floor))
     return variant.at(own.floor) if history.visits(beside) or history.was_cut(beside) else beside
 

@@ -44,6 +44,8 @@ class Question:
     device: str = "cpu"
     device_name: str | None = None
     emulated: frozenset[str] = frozenset()
+    # Whether the user listed the dtypes, so that each has to be tried.
+    names_dtypes: bool = True
     abilities: Abilities = Abilities()  # noqa: RUF009
     has_fixed_size: bool = False
     # Whether to end with the finalists' round, the confirmation and the baseline.

@@ -108,7 +108,7 @@ class ScriptLauncher:
     def learn(self, files: Sequence[str] = (), **known: object) -> None:
         """Takes what a start has shown: the files that it used, and fields of `program`."""
         self.program = replace(self.program, trains=self.trains is True, **known)  # type: ignore[arg-type]
-        self.program.files.add(files)
+        self.program.files.add(files, self.program.argv)
         own = (name for name in list(self.settings) if self.is_placeholder(name))
         self.settings |= {name: Placeholder(name, self.program) for name in own}
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +26,7 @@ from batchfit_probe.serving.loop_session import LoopSession
 # Python takes about a second to unload a framework, which matters only to a run shorter than this.
 SHORT_RUN_SECONDS = 120
 _LONGEST_EXIT_SECONDS = 3
+_EARLY_STOPPING = re.compile(r"(?i)early_?stop")
 
 
 class ScriptToEnd:
@@ -62,7 +65,7 @@ class ScriptToEnd:
         has_failed = "end" not in summary.covers and OUT_OF_TIME not in summary.unreached[0]
         is_changed = point.variant not in (Variant(AS_IS), Variant(own.dtype or AS_IS))
         found, peak = to_end.recorded(bench, summary, imports)
-        found = self._with_exit(found, point)
+        found = self._with_exit(found, point)._replace(may_stop_early=self._may_stop_early())
         bench.close()
         if has_failed and is_changed and self._has_ended:
             raise Failure("unsupported", f"{summary.unreached[0]}, and did not without this change")
@@ -71,6 +74,13 @@ class ScriptToEnd:
         if is_first:
             self._follow_counts(found)
         return RunToEnd(found, peak)
+
+    def _may_stop_early(self) -> bool:
+        """A run that skips its steps has no real scores to stop on, so only the code can tell."""
+        files = self._script.program.files
+        texts = [ast.unparse(file.tree) for file in files.python]
+        texts += [scalar.path for file in files.all for scalar in file.scalars]
+        return any(map(_EARLY_STOPPING.search, texts))
 
     def _with_exit(self, found: WholeRun, point: Point) -> WholeRun:
         """The exit is timed once, after the first run that is short enough for it to matter."""

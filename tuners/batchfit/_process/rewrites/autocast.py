@@ -116,7 +116,8 @@ def _statements(
     is_own = is_innermost and end is ends[-1][1]
     computes_loss = is_own and sum(isinstance(node, ast.Call) for node in ast.walk(end)) > 1
     if block is not its_block or (max(forwards) >= end.lineno and not computes_loss):
-        raise Unwritable(f"the forward pass cannot be set apart from {_shown(program, line)}")
+        where = _shown(program, line)
+        raise Unwritable(f"autocast cannot be put around the forward pass alone, at {where}")
     statements = block[block.index(first) : block.index(end) + computes_loss]
     needed = {node.id for node in ast.walk(ends[-1][1]) if isinstance(node, ast.Name)}
     while not (statements[-1].lineno <= max(forwards) or _binds(statements[-1], needed)):

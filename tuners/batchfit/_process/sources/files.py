@@ -13,13 +13,15 @@ from batchfit._process.sources.notebook import Notebook
 from batchfit._process.sources.python import PythonFile
 from batchfit._process.sources.text import Edit, SourceFile
 
+# Such a file is usually data, so it counts only where the command line names it.
+_SETTINGS_IF_PASSED = (".conf", ".data", ".properties", ".txt")
 _KINDS: dict[str, type[SourceFile]] = {
     ".py": PythonFile,
     ".ipynb": Notebook,
     **dict.fromkeys((".yaml", ".yml"), Yaml),
     **dict.fromkeys((".json", ".jsonc"), Json),
     ".toml": Toml,
-    **dict.fromkeys((".ini", ".cfg", ".gin", ".env"), Assignments),
+    **dict.fromkeys((".ini", ".cfg", ".gin", ".env", *_SETTINGS_IF_PASSED), Assignments),
 }
 # A larger document, or one among more, is data.
 _LARGEST_DOCUMENT_BYTES, _MOST_DOCUMENTS = 256 * 1024, 64
@@ -43,9 +45,13 @@ class ProjectFiles:
     def python(self) -> list[PythonFile]:
         return [file for file in self.all if isinstance(file, PythonFile)]
 
-    def add(self, names: Iterable[str | Path]) -> None:
+    def add(self, names: Iterable[str | Path], argv: Sequence[str] = ()) -> None:
         """Passes over what is no code and no settings file."""
+        passed = {os.path.realpath(self._root / word.rpartition("=")[2]) for word in argv}
         for name in map(str, names):
+            is_passed = os.path.realpath(self._root / name) in passed
+            if name.lower().endswith(_SETTINGS_IF_PASSED) and not is_passed:
+                continue
             kind = _kind_of(name)
             is_data = kind and not issubclass(kind, PythonFile) and not self._is_settings(name)
             if kind and not is_data:
