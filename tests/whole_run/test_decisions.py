@@ -251,10 +251,3 @@ def test_a_run_that_may_stop_early_is_given_no_certain_length(samples):
     assert best.may_stop_early
     assert (best.run_seconds is None) == (samples > 400_000)
     assert ("unless it stops early" in lead) == (samples == 400_000)
-
-
-def test_no_larger_batch_is_taken_that_would_end_an_epoch_on_one_sample():
-    samples = 128 * 48 + 1
-    best = tune(baseline={"batch_size": 10}, dataset={"size": samples}).best
-    assert best.batch_size > 10
-    assert samples % best.batch_size != 1

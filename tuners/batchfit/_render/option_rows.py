@@ -38,12 +38,10 @@ def described(result: OptionResult) -> tuple[str, str, str]:
         parts.append(f"{result.memory_ratio:.2f}x the memory")
     if result.compile_seconds is not None:
         counts = {"graph break": result.graph_breaks, "recompile": result.recompiles}
-        counted = (
+        counts = (
             f"{n} {name}{'s' if n != 1 else ''}" for name, n in counts.items() if n is not None
         )
-        parts.append(
-            ", ".join([f"compiles in {format_duration(result.compile_seconds)}", *counted])
-        )
+        parts.append(", ".join([f"compiles in {format_duration(result.compile_seconds)}", *counts]))
     if result.payback_steps is not None:
         parts.append(f"pays back after {counted(result.payback_steps, 'step')}")
     (label,) = option_words({result.name: result.value or True})
