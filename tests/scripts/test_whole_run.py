@@ -65,7 +65,9 @@ def test_validation_without_a_loader_and_early_stopping_are_noticed(written):
                 model(rows[start : start + batch_size]).mean().backward()
             with torch.no_grad():
                 model.eval()(rows)
-            early_stop = False
+            patience = 5
+            if epoch > patience:
+                break
     """)
     with project.bench([]) as bench:
         bench.load()

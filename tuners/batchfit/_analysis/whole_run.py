@@ -24,8 +24,8 @@ BOUND_WORDS: dict[Bound, str] = {
 # Validation limits the size if it needs this much more than training, and more at a larger size.
 _VALIDATION_SHARE, _GROWTH = 0.1, 1.5
 _MOST_SIGNS = 3
-# A program that plans for over a year and can stop early leaves its end to that.
-_NO_REAL_PLAN_SECONDS = 365 * 24 * 3600
+# A program that plans for a century, or for a year and can stop early, ends in some other way.
+_YEAR_SECONDS = 365 * 24 * 3600
 
 
 def with_whole_run(best: Recommendation, history: History) -> Recommendation:
@@ -55,7 +55,8 @@ def run_seconds(trial: Trial | None, rate: float, history: History) -> float | N
     question = history.question
     devices = question.world_size / question.ranks if _bound(history) == "epochs" else 1
     seconds = run.other_seconds + run.step_factor * run.total_samples / rate / devices
-    return None if run.may_stop_early and seconds > _NO_REAL_PLAN_SECONDS else seconds
+    longest = _YEAR_SECONDS * (1 if run.may_stop_early else 100)
+    return seconds if seconds <= longest else None
 
 
 def is_longer(best: Recommendation, history: History) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from batchfit._records.option_words import option_words
 from batchfit._records.recommendation import OptionResult, Recommendation
 from batchfit._render.facts import Fact
-from batchfit._units import format_duration
+from batchfit._units import counted, format_duration
 from batchfit_probe.options import OPTIONS
 
 _OUTCOMES = {
@@ -38,10 +38,8 @@ def described(result: OptionResult) -> tuple[str, str, str]:
         parts.append(f"{result.memory_ratio:.2f}x the memory")
     if result.compile_seconds is not None:
         counts = {"graph break": result.graph_breaks, "recompile": result.recompiles}
-        counts = (
-            f"{n} {name}{'s' if n != 1 else ''}" for name, n in counts.items() if n is not None
-        )
-        parts.append(", ".join([f"compiles in {format_duration(result.compile_seconds)}", *counts]))
+        seen = (counted(n, name) for name, n in counts.items() if n is not None)
+        parts.append(", ".join([f"compiles in {format_duration(result.compile_seconds)}", *seen]))
     if result.payback_steps is not None:
         parts.append(f"pays back after {counted(result.payback_steps, 'step')}")
     (label,) = option_words({result.name: result.value or True})

@@ -26,7 +26,7 @@ from batchfit_probe.serving.loop_session import LoopSession
 # Python takes about a second to unload a framework, which matters only to a run shorter than this.
 SHORT_RUN_SECONDS = 120
 _LONGEST_EXIT_SECONDS = 3
-_EARLY_STOPPING = re.compile(r"(?i)early_?stop")
+_EARLY_STOPPING = re.compile(r"(?is)early_?stop|patience.*\bbreak\b")
 
 
 class ScriptToEnd:
