@@ -147,7 +147,7 @@ class DeviceRun:
             device=device.id,
             device_name=device.name,
             emulated=frozenset(d for d in dtypes if devices.support(device, d) == "emulated"),
-            names_dtypes=spec.dtypes != "auto",
+            names_dtypes=self._spec.dtypes != "auto",
             abilities=bench.abilities,
             place=place,
             ranks=bench.ranks,
