@@ -297,7 +297,7 @@ def test_a_lightning_run_is_seen_to_its_end_and_its_late_peak_bounds_the_size(
     assert (own.total_samples, own.total_updates, own.unreached) == (6400, 200, [])
     assert 2 < best.batch_size < 32
     assert {"validation", "saving", "all_epochs", "end"} <= set(best.memory_covers)
-    assert (best.run_bound, best.run_seconds > 0) == ("epochs", True)
+    assert (best.run_bound, best.run_seconds > 0, best.may_stop_early) == ("epochs", True, False)
 
     names = {}
     exec(report.snippet(), names)
@@ -341,6 +341,7 @@ def test_in_batch_negatives_need_measured_proof_and_a_late_callback_is_seen(tmp_
     assert (best.same_result.basis, best.batch_size * best.accumulation_steps) == ("measured", 8)
     own = next(trial for trial in report.trials if trial.whole_run)
     assert (own.whole_run.total_samples, best.run_bound) == (1440, "updates")
+    assert list(own.whole_run.step_limits.values()) == [77]
     assert own.peak_memory_bytes > first.peak_memory_bytes + 150 * MIB
     assert [(c.where, c.before, c.after) for c in best.changes] == [
         ("args.per_device_train_batch_size", 2, best.batch_size),

@@ -1,4 +1,4 @@
-"""Every constant that steers the search; a race's are in `racing_policy.py`.
+"""The constants that steer the search for a size; a race and a test of training have their own.
 
 `make bench-ablation` shows what each rule gains. Gains and margins are in log throughput, so 0.02
 is about 2%.

@@ -58,7 +58,7 @@ def tune(
             masked in the report, except in its `recommendation.command` and its printed summary.
         batch_size: Measure and confirm this one size, with no search; see `diff`.
         trainer: A transformers `Trainer`; or a Lightning one, with `model` and `dataset`. Its
-            settings are the baseline, and its effective batch is kept.
+            settings are the baseline.
         progress: Show each trial on standard error. By default, in a terminal or a notebook.
         **keys: Descriptor keys, which override those in `spec`. `model` and `dataset` may be
             live objects, and `loss`, `optimizer` and `dataset.batch` functions. They are copied

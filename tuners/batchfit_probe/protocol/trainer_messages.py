@@ -24,6 +24,7 @@ class TrainerSettings:
     bound: str | None = None
     # Why its training cannot be tested, as a clause.
     why_untestable: str | None = None
+    may_stop_early: bool = False
 
 
 @dataclass(frozen=True)

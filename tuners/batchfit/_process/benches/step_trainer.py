@@ -132,5 +132,6 @@ class TrainerPart:
         return found._replace(
             bound=cast(Bound, bound) if bound else found.bound,
             counts=units,
+            may_stop_early=self.settings.may_stop_early,
             step_limits=step_counts.find((), summary.counts).limits,
         )

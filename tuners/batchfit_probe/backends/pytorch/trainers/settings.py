@@ -41,6 +41,9 @@ def of_transformers(trainer: Any, optimizer: Any) -> TrainerSettings:
         updates=updates,
         multiples={"args.save_steps": "args.eval_steps"} if is_in_step else {},
         bound="updates" if args.max_steps > 0 else "epochs",
+        may_stop_early=any(
+            "EarlyStopping" in type(own).__name__ for own in trainer.callback_handler.callbacks
+        ),
     )
 
 
@@ -80,6 +83,7 @@ def of_lightning(trainer: Any, model: Any, kinds: Any) -> TrainerSettings:
         batches=_counts(batches),
         bound=_lightning_bound(trainer, is_timed),
         why_untestable=why,
+        may_stop_early=is_timed or bool(callbacks(kinds.EarlyStopping)),
     )
 
 
