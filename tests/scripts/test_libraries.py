@@ -42,3 +42,24 @@ def test_its_flag_its_size_and_its_samples_are_found(
         assert block.samples == 24 * block.steps >= 144
         assert (bench.model.batch_flag, bench.model.own_dtype) == (flag, "fp32")
     assert sorted(project.root.rglob("*")) == before
+
+
+def test_tracing_for_a_short_last_batch_of_fit_is_not_timed(written):
+    script = """
+        import time, keras, numpy
+        class SlowToTrace(keras.layers.Dense):
+            def call(self, x):
+                time.sleep(3 * (x.shape[0] != 16 and self.steps > 0))
+                self.steps += x.shape[0] == 16
+                return super().call(x)
+        layer = SlowToTrace(1)
+        layer.steps = 0
+        model = keras.Sequential([keras.Input((4,)), layer])
+        model.compile("sgd", "mse")
+        rows = numpy.ones((16 * 40 + 8, 4))
+        model.fit(rows, rows[:, 0], batch_size=16, epochs=999, verbose=0)
+    """
+    with written(script, "keras").bench("") as bench:
+        bench.load()
+        bench.warm_up(Point(16, "as-is"), 1, "confirm")
+        assert bench.run(82).seconds < 3

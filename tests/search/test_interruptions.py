@@ -142,3 +142,10 @@ def test_calls_that_no_limit_asks_for_cannot_fail_the_confirmation():
 
     best = Result(LargeOutputs(), mode="infer").best
     assert (best.confirmed, best.latency_ms, best.batch_size > 200) == (True, None, True)
+
+
+def test_a_dtype_that_never_works_says_nothing_about_a_batch_of_one():
+    bench = StandInBench(fails=lambda size, dtype: "error" if dtype == "bf16" else None)
+    result = Result(bench, ("fp32", "bf16"))
+    assert any((trial.batch_size, trial.dtype) == (1, "bf16") for trial in result.trials)
+    assert set(result.warnings) & {"dtype_failed", "batch_of_one"} == {"dtype_failed"}

@@ -172,7 +172,10 @@ class History:
     def _floor(self, variant: Variant, others: Iterable[Variant]) -> int:
         # A variant that has not tried a batch of one goes by those that have.
         ones = {other.plain.at(1) for other in others}
-        at_one = [trial for point in ones for trial in self.visits(point)]
+        # One that works at no size says nothing about that size.
+        working = {Point.of(t).variant.plain for t in self.trials if t.status in PASSED}
+        telling = [point for point in ones if point.variant in working or not working]
+        at_one = [trial for point in telling for trial in self.visits(point)]
         verdicts = self.visits(variant.plain.at(1))[:1] or at_one
         is_floor = any(trial.status in _FLOOR_STATUSES for trial in verdicts)
         is_floor &= all(trial.status not in PASSED for trial in verdicts)

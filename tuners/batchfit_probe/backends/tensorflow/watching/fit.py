@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from batchfit_probe.backends import keras_parts
+from batchfit_probe.backends.tensorflow.watching.graphs import FEW_TRACES
 from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
 from batchfit_probe.hooks import wrap
 from batchfit_probe.loops import events
@@ -42,6 +43,9 @@ class KerasLoops:
         self._epoch: events.Epoch | None = None
         self._batches, self._began = 0, 0.0
         self._samples: int | None = None
+        # Graphs traced before this step, steps that traced one, and the latest other step's time.
+        self._traced = self._tracing_steps = 0
+        self._step_seconds = math.inf
 
     def install(self, keras: ModuleType) -> None:
         for name in _STEPS:
@@ -154,6 +158,7 @@ class KerasLoops:
         if self._epoch is None:
             self.begin_epoch(None)
         assert self._epoch is not None
+        self._leave_out_tracing()
         epoch, record, ended = self._epoch, self._record, self._clock.after_step()
         size = math.ceil(new_samples / new_batches)
         shapes = tuple((size, *shape[1:]) for shape in self._shapes)
@@ -179,7 +184,18 @@ class KerasLoops:
             assert self._steps.start is not None
             self._steps.start.round_weights()
             self._start = [(variable, variable.numpy()) for variable in self.model.weights]
-        self._began = self._clock.now()
+        self._began, self._traced = self._clock.now(), self._steps.graphs.traced
+
+    def _leave_out_tracing(self) -> None:
+        """A short last batch gets a graph of its own, once in a whole run. That step is taken to
+        last no longer than the one before it."""
+        graphs, seconds = self._steps.graphs, self._clock.now() - self._began
+        if graphs.traced == self._traced:
+            self._step_seconds = seconds
+            return
+        self._tracing_steps += 1
+        if not graphs.counts_tracing and self._tracing_steps <= FEW_TRACES:
+            self._clock.leave_out(max(0.0, seconds - self._step_seconds))
 
     def begin_epoch(self, batches: int | None) -> None:
         self._so_far, self._batches = (0, 0.0), 0

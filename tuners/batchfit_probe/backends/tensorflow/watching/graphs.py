@@ -25,7 +25,7 @@ from batchfit_probe.loops.watcher import Watcher
 
 _NOTES = "_batchfit_notes"
 # A step that is traced more often than this is traced throughout the run, which is its speed.
-_FEW_TRACES = 3
+FEW_TRACES = 3
 
 
 class Call(NamedTuple):
@@ -98,6 +98,8 @@ class Graphs:
         self.variables: list[Any] = []
         # Set where a late trace is to count, as in the time of a whole run.
         self.counts_tracing = False
+        # How many graphs of any kind were traced so far.
+        self.traced = 0
         self._watcher, self._is_watching = watcher, is_watching
         self._replay, self._refuse_loop = replay, refuse_loop
         self._eager = _Notes()
@@ -208,6 +210,7 @@ class Graphs:
             graph = original(*args, **keys)
         finally:
             self._watcher.is_inside = was_inside
+        self.traced += 1
         self._notes(graph).tracing_seconds = time.perf_counter() - start
         return graph
 
@@ -239,7 +242,7 @@ class Graphs:
             self._step_seconds[name] = seconds
             return 0.0
         self._traces[name] += 1
-        if self.counts_tracing or not 1 < self._traces[name] <= _FEW_TRACES:
+        if self.counts_tracing or not 1 < self._traces[name] <= FEW_TRACES:
             return 0.0
         usual = min(seconds, self._step_seconds.get(name, seconds))
         self._watcher.clock.leave_out(tracing + seconds - usual)
