@@ -79,7 +79,11 @@ def test_transformers_arguments_cover_the_same_samples_and_stay_valid(tmp_path, 
         load_best_model_at_end=True,
     )
     optimizer = _optimizer(torch.nn.Linear(2, 2))
-    trainer = SimpleNamespace(args=args, state=transformers.TrainerState())
+    known = {
+        "state": transformers.TrainerState(),
+        "callback_handler": SimpleNamespace(callbacks=[]),
+    }
+    trainer = SimpleNamespace(args=args, **known)
     found = settings.of_transformers(trainer, optimizer if is_given else None)
     names = {"args": args, "optimizer": optimizer}
     exec(code := _snippet(_changes(found), "transformers"), names)

@@ -45,7 +45,7 @@ def test_every_size_trains_on_the_same_number_of_samples_from_the_same_loss(prob
 
 
 def test_a_rate_that_is_not_known_is_not_guessed(probes):
-    with pytest.raises(Failure, match=r"needs your optimizer, or baseline\.learning_rate"):
+    with pytest.raises(Failure, match=r"needs your optimizer, or `baseline.learning_rate`"):
         _tested(_open(probes), 4, 1, 768)
 
 

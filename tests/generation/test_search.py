@@ -80,7 +80,7 @@ def test_each_limit_binds_and_is_named_when_nothing_meets_it(key, ms):
     found = best.latency_ms.p95 if key == "latency" else getattr(best, f"{key}_ms")
     assert 0.7 * ms < found <= ms
     error = explain_failure(_tune(Generating(), limits={f"{key}_ms": ms / 10}).outcome)
-    assert (error.code, f"raise limits.{key}_ms" in error.message) == ("latency_unreachable", True)
+    assert (error.code, f"`limits.{key}_ms: " in error.message) == ("latency_unreachable", True)
 
 
 @pytest.mark.parametrize(
