@@ -52,8 +52,12 @@ def test_each_column_sorts_by_what_it_shows_and_the_served_answer_is_marked(page
         button(page, "Samples/s").click()
         expect(titles).to_have_text([f"order {number}" for number in numbers])
 
+    # Beside other tests a real job finds its device busy, and such an answer is never served.
+    real = service.client.submit(stand_in({"cpu_sample": 0.5}, 1)).wait(120)
+    best = real.recommendation._replace(quiet=True, confirmed=True, verdict="use")
     for name in ("asked first", "asked again"):
-        service.client.submit(stand_in({"cpu_sample": 0.5}, 1, name=name)).wait(120)
+        spec = real.spec.model_copy(update={"name": name})
+        service.client.publish(real._replace(spec=spec, recommendation=best, devices=[best]))
     page.goto(f"{service.url}/#/recommendations?search=asked")
     expect(page.locator("td.title")).to_have_text(["asked againserved", "asked first"])
 

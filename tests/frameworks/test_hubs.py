@@ -132,7 +132,7 @@ def test_a_quantized_model_is_refused_with_random_weights(probes, tmp_path, part
     ("arguments", "words"),
     [
         (("hf:./nowhere",), "neither a hub name nor a folder"),
-        ((_MINI, {"num_layerz": 1}), "num_layerz is no setting of BertConfig"),
+        ((_MINI, {"num_layerz": 1}), "num_layerz` is no setting of BertConfig"),
         ((_MINI, _ONE_LAYER, "image-classification"), "no head for image-classification"),
         ((_MINI, _ONE_LAYER, "auto", 513), "this model takes 512"),
         (("timm:resnet51",), "did you mean resnet"),

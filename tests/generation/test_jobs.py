@@ -139,7 +139,7 @@ def test_the_first_logits_are_compared_with_fp32(run, dataset, model):
     [
         ({"sequence_length": 40}, {}, "40 tokens and 30 new ones need 70 positions.* has 64"),
         ({"source": "python:writers.py:texts", "args": {"longest": 35}}, {}, "need 65 positions"),
-        ({}, {"generation": {"custom_generate": "some/repo"}}, "custom_generate is no setting"),
+        ({}, {"generation": {"custom_generate": "some/repo"}}, "custom_generate` is no setting"),
         (_IDS, {"source": "python:writers.py:mute"}, "Linear has no generate"),
         (_IDS, {"source": "python:writers.py:Bigram", "args": {"most": 3}}, "stopping early"),
         ({"source": "python:writers.py:texts"}, {"source": "python:writers.py:Bigram"}, "tokenize"),

@@ -96,7 +96,7 @@ def test_without_a_guard_nothing_runs_unless_it_is_allowed(user):
     refused = user.tune("unenforced")
     report = json.loads(refused.communicate()[0])
     assert (refused.returncode, report["error"]["code"]) == (2, "files_unprotected")
-    assert "--allow-unprotected-files" in report["error"]["message"]
+    assert "`allow_unprotected_files: true`" in report["error"]["message"]
     assert user.is_unchanged()
 
     allowed = user.tune("unenforced", "--allow-unprotected-files", *_ONE_SIZE)

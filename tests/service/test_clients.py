@@ -265,7 +265,8 @@ def test_compare_and_diff_take_ids_and_names_and_the_list_marks_doubts(service):
     for sources in (["nightly: b"], ids):
         done = service.run("compare", *sources, "--json")
         (comparison,) = json.loads(done.stdout)
-        assert [row["samples_per_second"] for row in comparison["rows"]] == [2000, 1000]
+        # The faster result is unconfirmed, so it ranks last.
+        assert [row["samples_per_second"] for row in comparison["rows"]] == [1000, 2000]
     assert done.stderr.startswith(f"{ids[2]} is left out")
     done = service.run("diff", ids[0], ids[2], "--json")
     assert (done.returncode, json.loads(done.stdout)["changes"][0]["change"]) == (1, -0.5)
