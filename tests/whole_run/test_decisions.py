@@ -10,6 +10,7 @@ from batchfit._process.settings import step_counts
 from batchfit._process.settings.flags import FlagSetting
 from batchfit._records.fingerprint import question
 from batchfit._render import whole_run
+from batchfit._search.bench import RunToEnd
 from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.scripts.messages import Flag
 from stand_in_bench import GIB, Result, StandInBench
@@ -251,3 +252,17 @@ def test_a_run_that_may_stop_early_is_given_no_certain_length(samples):
     assert best.may_stop_early
     assert (best.run_seconds is None) == (samples > 400_000)
     assert ("unless it stops early" in lead) == (samples == 400_000)
+
+
+@pytest.mark.parametrize(("fixed_seconds", "verdict"), [(100, "use"), (180, "keep")])
+def test_a_new_effective_batch_must_shorten_the_run_by_a_fifth(fixed_seconds, verdict):
+    bench = StandInProgram(program := Program())
+    to_end = bench.run_to_end
+
+    def with_a_long_ending(*arguments):
+        run, peak = to_end(*arguments)
+        return RunToEnd(run._replace(other_seconds=fixed_seconds), peak)
+
+    bench.run_to_end = with_a_long_ending
+    assert tune(program, bench=bench).best.verdict == verdict
+    assert any(size > OWN for size, *_ in bench.tests)

@@ -72,7 +72,7 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
     if rival.batch_size == evidence.baseline.batch_size and evidence.keeps_updates(rival) is False:
         return "its gradients differ from yours", anyway
     if evidence.has_learnt_as_well(rival):
-        return "its run to the end was no shorter than yours", anyway
+        return "its whole run was not shorter than yours by enough", anyway
     tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
     failed = [
         point

@@ -182,12 +182,14 @@ class Evidence:
         return next((r for r in tried if len(r) >= self.repeats and self.is_as_good(r)), [])
 
     def does_no_more(self, point: Point) -> bool:
-        """False once its run to the end has shown other work than the user's own, or more time."""
+        """False once its run to the end has shown other work than the user's own, or too
+        little gain."""
         runs = self.history.whole_runs
         ours, theirs = (trial and trial.whole_run for trial in (runs.at(point), runs.own))
         if not (ours and theirs and theirs.total_samples):
             return True
         seconds = self.seconds(point) + ours.other_seconds - theirs.other_seconds
+        seconds *= 1 if self.growth(point) == 1 else SAME_RESULT.least_gain_of_new_batch
         is_shorter = seconds < self.seconds(self.baseline) or not self.history.can_answer(
             self.baseline
         )

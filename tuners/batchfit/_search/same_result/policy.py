@@ -12,6 +12,9 @@ class SameResultPolicy:
     # What is worth a test.
     least_gain: float = 1.12
     """A whole run must get this many times shorter."""
+    least_gain_of_new_batch: float = 1.25
+    """The same for another effective batch, over the user's own run. A test cannot rule out a
+    small loss in the result, so a small gain is not worth that risk."""
     enough_gain: float = 0.9
     """The smallest size with this share of the best speed-up is the largest that is tested."""
     most_starts: int = 5
