@@ -16,7 +16,7 @@ from rich.text import Text
 from batchfit._render.progress import printable
 from batchfit._render.tables import as_csv, as_markdown_table, as_markdown_text
 from batchfit._reports.comparison import is_sound
-from batchfit._reports.places import device_labels
+from batchfit._reports.places import device_labels, rank_count
 from batchfit._reports.resources import Ranked
 from batchfit._units import format_bytes, format_rate
 from batchfit_cli._options import Format
@@ -165,7 +165,9 @@ def _memory_and_doubts(best: Recommendation | None, output: Format) -> tuple[obj
     rate = f"learning rate {best.learning_rate:g}" if best.learning_rate else ""
     fed = best.loader and best.loader.samples_per_second
     end_to_end = f"{format_rate(fed)} end to end" if fed else ""
-    return memory, ", ".join(filter(None, (rate, _ranks(best).lstrip(", "), end_to_end, *doubts)))
+    return memory, ", ".join(
+        filter(None, (rate, rank_count(best).lstrip(", "), end_to_end, *doubts))
+    )
 
 
 def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, ...]:
@@ -173,10 +175,6 @@ def _answer_cells(best: Recommendation | None, output: Format) -> tuple[object, 
     if best and best.verdict != "inconclusive":
         return best.batch_size, best.dtype, best.samples_per_second
     return "inconclusive" if best and output != Format.csv else None, None, None
-
-
-def _ranks(best: Recommendation) -> str:
-    return f", {len(best.ranks)} ranks" if len(best.ranks) > 1 else ""
 
 
 def _doubt(row: Ranked) -> str:
@@ -209,7 +207,7 @@ def print_comparisons(comparisons: Sequence[Comparison], output: Format, names_j
             [
                 (
                     row.rank_by_throughput,
-                    label(row.result) + _ranks(row.result) + _doubt(row),
+                    label(row.result) + rank_count(row.result) + _doubt(row),
                     row.result.batch_size,
                     row.result.dtype
                     + (f" {row.result.runtime}" if row.result.runtime != "native" else ""),

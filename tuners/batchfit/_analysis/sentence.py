@@ -20,7 +20,7 @@ def sentence(best: Recommendation, outcome: Outcome) -> str:
     why = None
     if best.verdict == "use" and (same := best.same_result):
         is_cast = best.dtype != outcome.history.question.baseline.dtype
-        rounding = f", apart from rounding in {best.dtype}" * (is_cast and not same.samples)
+        rounding = f", apart from rounding in {best.dtype}" if is_cast and not same.samples else ""
         why = f"{grounds(same)}{rounding}."
     return " ".join(filter(None, (_verdict(best, outcome), why, what_more(best, outcome.history))))
 

@@ -36,17 +36,17 @@ def chart(report: ReportRecord, block: str, most: int | None = None) -> list[Lin
         marks.setdefault(best.baseline.batch_size, "baseline")
         rates[best.baseline.batch_size] = best.baseline.samples_per_second
     rates[best.batch_size] = best.samples_per_second
-    long = {trial.batch_size for trial in trials if trial.purpose in LONG}
+    estimated = rates.keys() - marks.keys() - {t.batch_size for t in trials if t.purpose in LONG}
     own_style = "yellow" if best.verdict == "inconclusive" else "bold green"
     heading = f"{report.spec._mode().samples}/s by batch size"
     heading += (f", {label}" if label != "as-is" else "") + (
         ", the model alone" if best.loader and not best.command else ""
     )
-    heading += " (~ is an estimate from a brief trial)" if set(rates) - set(marks) - long else ""
+    heading += " (~ is an estimate from a brief trial)" if estimated else ""
     lines, top = [Line(heading)], max(rates, key=rates.__getitem__)
     for size in _spread(rates, [*marks, top], most or len(rates)):
         bar = block * max(1, round(_BAR_CELLS * rates[size] / rates[top]))
-        rate = ("" if size in marks or size in long else "~") + format_rate(rates[size])
+        rate = ("~" if size in estimated else "") + format_rate(rates[size])
         text = f"{size:>7} {bar} {rate} {marks.get(size, '')}".rstrip()
         lines.append(Line(text, own_style if size == best.batch_size else "cyan"))
     theirs, own = ([t for t in trials if t.batch_size == size] for size in (top, best.batch_size))

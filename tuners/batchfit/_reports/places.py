@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from batchfit._records.recommendation import Recommendation
 from batchfit._reports.resources import StoredRecommendation
 
 _Label = Callable[[StoredRecommendation], str]
@@ -25,8 +26,12 @@ def device_labels(results: Iterable[StoredRecommendation]) -> _Label:
 
 def how_it_ran(result: StoredRecommendation) -> str:
     """What follows the device's label."""
-    ranks = f", {len(result.ranks)} ranks" if len(result.ranks) > 1 else ""
-    return ranks + ("" if result.runtime == "native" else f" with {result.runtime}")
+    return rank_count(result) + ("" if result.runtime == "native" else f" with {result.runtime}")
+
+
+def rank_count(result: Recommendation) -> str:
+    """As a clause to append; nothing for one process."""
+    return f", {len(result.ranks)} ranks" if len(result.ranks) > 1 else ""
 
 
 def _device(result: StoredRecommendation) -> str:

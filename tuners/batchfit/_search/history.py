@@ -43,9 +43,9 @@ __all__ = [
 ]
 
 _UNTRUSTED = ("numerics", "interrupted")
-# A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.
 # How a trial's message ends where its size is more than all of the data.
 DATA_ENDED = ", probably because it has no more"
+# A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.
 _FLOOR_STATUSES = ("error", "size_limit", "numerics")
 
 

@@ -49,8 +49,8 @@ class ProjectFiles:
         """Passes over what is no code and no settings file."""
         passed = {os.path.realpath(self._root / word.rpartition("=")[2]) for word in argv}
         for name in map(str, names):
-            is_passed = os.path.realpath(self._root / name) in passed
-            if name.lower().endswith(_SETTINGS_IF_PASSED) and not is_passed:
+            is_usually_data = name.lower().endswith(_SETTINGS_IF_PASSED)
+            if is_usually_data and os.path.realpath(self._root / name) not in passed:
                 continue
             kind = _kind_of(name)
             is_data = kind and not issubclass(kind, PythonFile) and not self._is_settings(name)
