@@ -10,5 +10,5 @@ for gpu in tf.config.list_physical_devices("GPU"):
 layers = keras.layers
 model = keras.Sequential([layers.Conv2D(8, 3), layers.Flatten(), layers.Dense(10, "softmax")])
 model.compile("adam", "sparse_categorical_crossentropy")
-images, labels = np.ones((4099, 16, 16, 1), "float32"), np.zeros(4099)
+images, labels = np.ones((4100, 16, 16, 1), "float32"), np.zeros(4100)
 model.fit(images, labels, batch_size=8, epochs=20, validation_split=0.1, verbose=0)

@@ -81,14 +81,15 @@ def written(project_of, tmp_path):
 @pytest.fixture(scope="session")
 def project_of(tmp_path_factory):
     def project(script="habits.py", framework="torch", source=SCRIPTS, device="cpu"):
-        if script not in _made:
+        key = script, framework, device
+        if key not in _made:
             root = tmp_path_factory.mktemp("scripts") / "my project"
-            _made[script] = Project(root, script, framework, source, stack, device)
+            _made[key] = Project(root, script, framework, source, stack, device)
         # Each forker holds half a gigabyte, and starts again when it is next needed.
-        _made[script] = _made.pop(script)
+        _made[key] = _made.pop(key)
         for idle in list(_made.values())[:-_MOST_FORKERS]:
             idle.end_forker()
-        return _made[script]
+        return _made[key]
 
     with contextlib.ExitStack() as stack:
         yield project
