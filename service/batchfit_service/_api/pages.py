@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic_core import to_json
 
-from batchfit import Report, Trial
+from batchfit import Trial
 from batchfit._descriptor.documents import as_yaml
 from batchfit._descriptor.kinds import declarations
 from batchfit._process.device_lock import WAITING
@@ -20,7 +20,7 @@ from batchfit._render.views import view_of
 from batchfit._reports.history import lines_of
 from batchfit._reports.resources import Job
 from batchfit._reports.resuming import seconds_to_suggest
-from batchfit._units import format_rate
+from batchfit._units import format_rate, format_time_limit
 from batchfit_service._api import sign_in
 from batchfit_service._api.context import ExistingJob, Service
 from batchfit_service._api.credentials import claim_of
@@ -46,7 +46,8 @@ def get_job_view(job: ExistingJob, service: Service) -> Response:
         now = job.progress and job.progress != WAITING and f" Now {job.progress}."
         data["headline"] = _progress_sentence(job, trials) + (now or "")
     else:
-        data["time_to_continue"] = _time_to_continue(job.report)
+        seconds = seconds_to_suggest(job.report)
+        data["time_to_continue"] = seconds and format_time_limit(seconds)
     data["has_earlier_job"] = bool(job.resumed_from and service.jobs.specs([job.resumed_from]))
     data["apply"] = f"batchfit apply {job.id}"
     keys = job.spec.model_dump(mode="json", exclude_defaults=True)
@@ -79,13 +80,6 @@ def list_served(
     specs = {spec.model_dump_json(): spec for spec in service.jobs.specs(job).values()}
     answers = (answer_served_for(spec, service) for spec in specs.values())
     return [(best.job_id, best.device, best.device_name) for best in answers if best]
-
-
-def _time_to_continue(report: Report) -> str | None:
-    """A limit to suggest, as a descriptor spells it. None if the search has nothing left to do."""
-    if (seconds := seconds_to_suggest(report)) is None:
-        return None
-    return f"{seconds}s" if seconds < 120 else f"{seconds // 60}m"
 
 
 def _progress_sentence(job: Job, trials: Sequence[Trial]) -> str:

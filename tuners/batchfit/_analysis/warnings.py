@@ -15,7 +15,6 @@ from batchfit._descriptor.spec import Spec
 from batchfit._records.base import Message
 from batchfit._records.recommendation import Recommendation
 from batchfit._search.bench import Point
-from batchfit._search.history import DATA_ENDED
 from batchfit._search.intervals import seen_half_width
 from batchfit._search.loop import Outcome
 from batchfit._search.objectives import OBJECTIVES
@@ -99,7 +98,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
                 f"Larger batches work, but {where} does not ({last.status}: {last.message}). "
                 "Make sure that an epoch's last batch does not fail too, with drop_last=True.",
             )
-        elif last.status not in ("oom", "over_budget") and DATA_ENDED not in (last.message or ""):
+        elif last.status not in ("oom", "over_budget") and not last.data_ended:
             yield Note(
                 "ceiling",
                 f"Smaller batches work, but {where} does not ({last.status}: {last.message}). "

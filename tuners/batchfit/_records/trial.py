@@ -155,6 +155,8 @@ class Trial(Record):
     """For generation: the mean for each of their later tokens."""
     message: str | None = None
     """Why it did not pass."""
+    data_ended: bool = False
+    """For a script: whether it failed because its data holds less than one batch of this size."""
     timings: tuple[Timing, ...] = ()
     """The blocks of steps that the throughput comes from."""
     end_to_end: Timing | None = None

@@ -14,7 +14,7 @@ from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, StopReason, Trial
 from batchfit._records.whole_run import WholeRun
 from batchfit_probe.options import OPTIONS
-from batchfit_probe.protocol.messages import Block, Feed, WarmUp
+from batchfit_probe.protocol.messages import Block, Failure, Feed, WarmUp
 
 _Options = tuple[tuple[str, bool | int], ...]
 
@@ -72,6 +72,10 @@ class Stop(Exception):
 
 class Exhausted(Exception):
     """Raised by `run` when the user's program has no more steps; the trial keeps what it has."""
+
+
+class DataEnded(Failure):
+    """The size is more than all of the program's data."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,6 @@ from batchfit._search.variant_history import (
 from batchfit._search.whole_runs import WholeRuns, spoils_variant
 
 __all__ = [
-    "DATA_ENDED",
     "DOUBTFUL",
     "LONG",
     "NO_ROOM",
@@ -43,8 +42,6 @@ __all__ = [
 ]
 
 _UNTRUSTED = ("numerics", "interrupted")
-# How a trial's message ends where its size is more than all of the data.
-DATA_ENDED = ", probably because it has no more"
 # A batch of one fails for reasons of its own: BatchNorm, squeeze(), a variance of nothing.
 _FLOOR_STATUSES = ("error", "size_limit", "numerics")
 

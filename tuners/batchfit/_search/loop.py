@@ -13,7 +13,7 @@ from batchfit._errors import JobError
 from batchfit._records.recommendation import Verdict
 from batchfit._records.trial import StopReason, Trial
 from batchfit._search import ending
-from batchfit._search.bench import Bench, Point, Stop
+from batchfit._search.bench import Bench, DataEnded, Point, Stop
 from batchfit._search.ending import Answer
 from batchfit._search.forecast import Forecast
 from batchfit._search.generating import GenerationRunner
@@ -134,7 +134,10 @@ class Search:
             status = _status_of(failure, point, before.history)
             # On an interrupted trial, `hurried` means that it was stopped to save time.
             late = {"hurried": False} if status == "interrupted" else {}
-            return runner.finish(status=status, message=failure.message, **late)
+            data_ended = isinstance(failure, DataEnded)
+            return runner.finish(
+                status=status, message=failure.message, data_ended=data_ended, **late
+            )
         except (Stop, KeyboardInterrupt) as stop:
             reason = stop.reason if isinstance(stop, Stop) else "cancelled"
             is_late = reason == "time_limit"

@@ -8,52 +8,35 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from batchfit_probe import registry
-from batchfit_probe.fast_forward.agreeing import Agreement
 from batchfit_probe.fast_forward.messages import OUT_OF_TIME, RunSummary
-from batchfit_probe.fast_forward.run import FastForward
-from batchfit_probe.guard import marks
-from batchfit_probe.guard.mirror_view import placed_argument
 from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.loops import goals
 from batchfit_probe.loops.blocks import Blocks
 from batchfit_probe.loops.counting import FEW_BATCHES, Counting
 from batchfit_probe.loops.cutting import LoopStep, input_shapes
-from batchfit_probe.loops.events import Event
-from batchfit_probe.loops.losses import Losses
-from batchfit_probe.loops.outline import OutlineRecorder
-from batchfit_probe.loops.sketching import SketchedStep, StepSketch
+from batchfit_probe.loops.sketching import SketchedStep
 from batchfit_probe.loops.switching import Switch
 from batchfit_probe.loops.timer import Timer, Totals
-from batchfit_probe.loops.watcher import Listener, Watcher
+from batchfit_probe.loops.watcher import Watcher
 from batchfit_probe.options.base import Loader
 from batchfit_probe.protocol.messages import Block, Failure, ModelInfo, Note, WarmUp, refusal
 from batchfit_probe.protocol.race_messages import FirstLoss, OwnOptimizer, Trained
-from batchfit_probe.ranks.launching import start_ranks
 from batchfit_probe.ranks.leading import Leader
-from batchfit_probe.ranks.messages import Order
-from batchfit_probe.ranks.spawning import Spawning
-from batchfit_probe.scripts import effects, flags, terminal
 from batchfit_probe.scripts.messages import (
     ENDED_EARLY,
     ONLY_INFERS,
     TOO_SLOW,
     FirstSteps,
-    Flag,
     Launch,
     Observed,
     Started,
 )
-from batchfit_probe.scripts.parsers import watch_parsers
-from batchfit_probe.scripts.program import Program, patch_files
 from batchfit_probe.scripts.source import Script
-from batchfit_probe.scripts.structured_parsers import watch_structured_parsers
-from batchfit_probe.scripts.variables import LateVariables
 from batchfit_probe.scripts.workers import why_workers_cannot_start
 from batchfit_probe.serving.device_session import DeviceSession
-from batchfit_probe.serving.script_thread import ScriptThread
 from batchfit_probe.serving.watched_options import WatchedOptions
+from batchfit_probe.serving.watched_script import WatchedScript
 from batchfit_probe.serving.watched_training import WatchedTraining
 
 # A gradient scaler skips fewer.
@@ -73,36 +56,30 @@ class LoopSession(DeviceSession):
 
     def __init__(self, framework: Framework, script: Script, plan: GuardPlan) -> None:
         super().__init__(framework)
-        self._script, self._plan = script, plan
-        self._thread = ScriptThread(lambda: marks.mark(plan, marks.LOADED))
-        self._flags: list[Flag] = []
-        self._wants_flags = False
+        self._script, self._running = script, WatchedScript(script, plan)
+        self._thread = self._running.thread
         self._dtype: str | None = None
-        self._variables: LateVariables | None = None
-        self._fast_forward: FastForward | None = None
-        self._pretended_ranks: int | None = None
 
     def main(self) -> NoReturn:
         """The main thread's part."""
-        self._thread.main(self._run_script)
+        self._running.main()
 
     def start(self, launch: Launch) -> Started:
         """With `reads_flags`, runs the script until its parser has shown them."""
-        self._launch, self._wants_flags = launch, launch.reads_flags
-        name = self._framework.runtime().framework
-        if not (kind := registry.backends()[name].watcher):
-            fix = "name the model instead, as python:FILE:FACTORY"
-            raise refusal("unsupported", f"a script must use PyTorch or Keras, not {name}; {fix}")
-        listener = Listener(self._record, self._thread.raised, self._thread.end, self._begin)
-        self._watcher = watcher = registry.resolve(kind)(self._device, listener)
-        watcher.trains, watcher.clock.is_exact = launch.trains, launch.is_brief
-        if launch.seeds:
-            watcher.losses = Losses(*launch.seeds)
+        self._launch, running, name = launch, self._running, self._framework.runtime().framework
+        # A switch replaces the timer.
+        running.prepare(
+            launch,
+            name,
+            self._device,
+            self._cap,
+            on_begin=lambda: self._timer.note_progress(),
+            on_event=lambda event: self._timer.record(event),
+        )
+        watcher, self._watcher, self._leader = running.watcher, running.watcher, running.leader
+        if watcher.losses:
             self._training = WatchedTraining(watcher, watcher.losses, self._run_until)
-        watcher.sketch = launch.sketch and StepSketch(launch.sketch)
-        watcher.forbid_workers_on_streams(launch.options.get("workers") or None)
-        self._timer = Timer(self._device, watcher.clock, launch.trains, self._pause_in_loop)
-        self._leader = Leader(watcher, self._order(name), self._thread.interrupt)
+        self._timer = Timer(self._device, watcher.clock, launch.trains, running.pause_in_loop)
         self._timer.on_going = lambda ends: self._leader.let_run(
             ends, not self._timer.counting.updates_by_hand
         )
@@ -110,9 +87,8 @@ class LoopSession(DeviceSession):
         self._options = WatchedOptions(launch.options, name)
         if not launch.reads_flags:
             return Started([], [])
-        watcher.outline = OutlineRecorder()
-        self._resume()
-        return Started(self._flags, self._program.files())
+        running.resume()
+        return Started(running.flags, running.program.files())
 
     def first_steps(self, counting: Counting, patience: float | None) -> FirstSteps:
         """Run until the optimizers' state exists and the loader has no head start. Gives up on a
@@ -137,7 +113,9 @@ class LoopSession(DeviceSession):
         watcher.require_device(modules)
         self._dtype = watcher.precision(modules)
         first, shapes = timer.history[0], list(map(list, input_shapes(full)))
-        is_alone = not (self._thread.has_ended or self._pretended_ranks or self._leader.size > 1)
+        is_alone = not (
+            self._thread.has_ended or self._running.pretended_ranks or self._leader.size > 1
+        )
         return FirstSteps(
             WarmUp(first.seconds / first.batches, self._leader.peak_bytes()),
             trains=bool(timer.trains),
@@ -157,7 +135,7 @@ class LoopSession(DeviceSession):
             parameters=watcher.describe(bool(timer.trains), shapes).parameters,
             shapes=shapes,
             ranks=self._leader.size,
-            pretended_ranks=self._pretended_ranks,
+            pretended_ranks=self._running.pretended_ranks,
         )
 
     def switch(self, switch: Switch) -> None:
@@ -185,11 +163,11 @@ class LoopSession(DeviceSession):
             timer.period(),
             is_short,
             self._thread.has_ended,
-            self._program.files(),
-            self._watcher.outline.outline(self._program.name_of, loader),
+            self._running.program.files(),
+            self._watcher.outline.outline(self._running.program.name_of, loader),
             self._loader() if loader else None,
             why_no_workers or why_workers_cannot_start(self._script, self._loader()),
-            self._variables.visible_gpus if self._variables else None,
+            self._running.variables.visible_gpus if self._running.variables else None,
         )
 
     def run(self, steps: int) -> Block:
@@ -229,16 +207,19 @@ class LoopSession(DeviceSession):
                 raise Failure("timeout", f"{OUT_OF_TIME} in {seconds:.0f} s")
 
         try:
-            self._resume(check)
+            self._running.resume(check)
             self._leader.pause(has_ended=True)
         except Failure as failure:
-            if failure.status not in ("error", "unsupported", "timeout") or not self._fast_forward:
+            if (
+                failure.status not in ("error", "unsupported", "timeout")
+                or not self._running.fast_forward
+            ):
                 raise
             cause = failure.message.partition("\n")[0]
             is_late = failure.status == "timeout"
             obstacle = cause if is_late else f"it failed when steps were skipped ({cause})"
-        assert self._fast_forward is not None
-        return self._leader.added_to_run(self._fast_forward.summary(counting, obstacle))
+        assert self._running.fast_forward is not None
+        return self._leader.added_to_run(self._running.fast_forward.summary(counting, obstacle))
 
     def exit(self) -> None:
         """After `run_to_end` has reached the end. The probe's death is the only reply."""
@@ -289,10 +270,10 @@ class LoopSession(DeviceSession):
         shapes = list(map(list, input_shapes(self._full)))
         return replace(
             self._watcher.describe(bool(self._timer.trains), shapes),
-            files=dict.fromkeys(self._program.files(), ""),
-            rewritten=self._program.rewritten(),
-            packages=self._program.packages(),
-            package_folders=self._program.package_folders(),
+            files=dict.fromkeys(self._running.program.files(), ""),
+            rewritten=self._running.program.rewritten(),
+            packages=self._running.program.packages(),
+            package_folders=self._running.program.package_folders(),
             own_dtype=self._dtype,
         )
 
@@ -308,13 +289,8 @@ class LoopSession(DeviceSession):
             Note("partial_scan", f"{cause} A later one may need more; raise `limits.headroom`.")
         ]
 
-    def _record(self, event: Event) -> None:
-        self._watcher.shapes.record(event)
-        self._leader.record(event)
-        (self._fast_forward or self._timer).record(event)
-
     def _new_timer(self, before: Timer) -> Timer:
-        timer = Timer(self._device, self._watcher.clock, before.trains, self._pause_in_loop)
+        timer = Timer(self._device, self._watcher.clock, before.trains, self._running.pause_in_loop)
         timer.optimizers, timer.updates = before.optimizers, before.updates
         timer.counting = Counting(
             trains=bool(before.trains), updates_by_hand=before.counting.updates_by_hand
@@ -333,74 +309,11 @@ class LoopSession(DeviceSession):
         if self._thread.has_ended:
             return Totals()
         self._timer.missing = goal
-        self._resume(check)
+        self._running.resume(check)
         if self._thread.has_ended:
             self._timer.finish()
         self._leader.pause(self._thread.has_ended)
         return self._timer.totals
-
-    def _resume(self, check: Callable[[], None] | None = None) -> None:
-        try:
-            self._thread.resume(check)
-        except Failure as failure:
-            raise self._leader.cause_of(failure) from None
-
-    def _order(self, framework: str) -> Order:
-        script, plan, launch = self._script, self._plan, self._launch
-        device = self._device.info.kind, self._cap
-        argv = [placed_argument(plan, word) for word in launch.argv]
-        # The patched files are in place before another rank starts.
-        launch = replace(launch, files={})
-        return Order(0, framework, *device, script.target, str(script.root), plan, launch, argv)
-
-    def _run_script(self) -> None:
-        terminal.provide()
-        patch_files(self._plan.place(self._script.root), self._launch.files)
-        gpus = None if self._device.info.kind == "cpu" else type(self._device).count()
-        argv, self._pretended_ranks = start_ranks(self._leader, gpus)
-        effects.keep_processes_together(self._thread.end)
-        Spawning(self._leader, gpus, self._thread.end)
-        if self._wants_flags and not self._script.is_notebook:
-            watch_parsers(self._parsed)
-            watch_structured_parsers(self._parsed)
-        self._watcher.install()
-        if losses := self._watcher.losses:
-            self._watcher.seed(losses.seed)
-        if plan := self._launch.fast_forward:
-            self._watcher.clock.is_exact = True
-            self._fast_forward = FastForward(self._watcher, plan, Agreement(self._leader.tell))
-        rewrite = self._fast_forward.rewrite if self._fast_forward else None
-        self._program = Program(self._script, self._plan.place, rewrite, self._plan.is_enforced)
-        if self._launch.reads_flags:
-            self._variables = LateVariables(self._device.info.kind, self._thread.end)
-        try:
-            self._program.run(argv, self._thread.raised)
-        finally:
-            if self._variables:
-                self._variables.require_in_time()
-
-    def _pause_in_loop(self) -> None:
-        with self._watcher.holding_workers():
-            self._thread.pause()
-
-    def _parsed(self, found: list[Flag]) -> None:
-        if not self._wants_flags:
-            return
-        self._flags += [flag for flag in found if all(flag.names != f.names for f in self._flags)]
-        names = {name for flag in found for name in flag.names}
-        if flags.batch_like(found) or names.intersection(self._launch.named_flags):
-            self._wants_flags = False
-            self._thread.pause()
-
-    def _begin(self) -> None:
-        marks.mark(self._plan, marks.LOADED)
-        if self._variables:
-            self._variables.require_in_time()
-        self._watcher.reseed()
-        if self._wants_flags:
-            self._wants_flags = False
-            self._thread.pause()
-        self._timer.note_progress()
 
     def _require_finite(self) -> None:
         if self._launch.checks_loss and not self._watcher.has_finite_loss():

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from batchfit._descriptor.names import MASKS
 from batchfit._descriptor.spec import Spec
 from batchfit._process.benches import size_meaning
 from batchfit._process.benches.base import DeviceBench
 from batchfit._process.benches.running_script import RunningScript, Start
-from batchfit._process.benches.script_checks import ScriptChecks
+from batchfit._process.benches.script_answer import ScriptAnswer, gpu_mask
 from batchfit._process.benches.script_dtypes import ScriptDtypes
 from batchfit._process.benches.script_gpus import require_one_gpu
 from batchfit._process.benches.script_launcher import ScriptLauncher
@@ -22,6 +18,7 @@ from batchfit._process.benches.script_numerics import ScriptNumerics
 from batchfit._process.benches.script_options import ScriptOptions, with_fastest_loader
 from batchfit._process.benches.script_ranks import ScriptRanks
 from batchfit._process.benches.script_runs import ScriptRuns
+from batchfit._process.benches.script_starts import ScriptStarts, too_short
 from batchfit._process.benches.script_survey import ScriptSurvey
 from batchfit._process.benches.script_to_end import ScriptToEnd
 from batchfit._process.benches.script_training import ScriptTraining
@@ -30,21 +27,18 @@ from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE
 from batchfit._process.timeouts import timeout
-from batchfit._records.recommendation import Recommendation, SettingChange
+from batchfit._records.recommendation import Recommendation
 from batchfit._records.same_result import TrainingTest
 from batchfit._records.trial import Purpose, Trial
 from batchfit._search.bench import Exhausted, Point, Recipe, RunToEnd, Stop
-from batchfit._search.history import DATA_ENDED, LONG, NO_ROOM
+from batchfit._search.history import LONG, NO_ROOM
 from batchfit._search.in_place import disagreement
-from batchfit._search.option_kinds import only_feeding
 from batchfit_probe.protocol.messages import Block, DataInfo, Failure, Note, WarmUp, refusal
-from batchfit_probe.scripts.messages import ENDED_EARLY, ONLY_INFERS, FirstSteps
+from batchfit_probe.scripts.messages import FirstSteps
 from batchfit_probe.serving.loop_session import LoopSession
 
 # How often one trial starts a script again that has come to its end.
 _MAX_RESTARTS = 2
-# These end a job whose script has never worked. Once it has, they are one size's fault.
-_SCRIPT_FAULTS = (ONLY_INFERS, "no_steps", "script_failed")
 # A size that was too slow is tried again only if smaller ones promise this many steps in time.
 _STEPS_OF_A_TRIAL = 12
 
@@ -58,7 +52,8 @@ class LoopBench(DeviceBench):
     # Set by `load`.
     script: ScriptLauncher
     _survey: ScriptSurvey
-    _checks: ScriptChecks
+    _starts: ScriptStarts
+    _answer: ScriptAnswer
     _ranks: ScriptRanks
 
     def __init__(
@@ -70,8 +65,7 @@ class LoopBench(DeviceBench):
         self._trials: list[Trial] = []
         # The blocks that the survey has timed for this trial; None where it runs its own.
         self._timed: list[Block] | None = None
-        # What the steps showed: for each size the batches of an update, and an epoch's samples.
-        self._batches_per_update: dict[int, int] = {}
+        # What the steps showed of an epoch's samples.
         self._epoch_samples: int | None = None
         self._has_loader_size = False
 
@@ -96,7 +90,9 @@ class LoopBench(DeviceBench):
             raise self.runs.out_of_time(cause, fix) from None
         self._take_ranks()
         self._to_end = ScriptToEnd(self, self.script, self.runs, survey)
-        self._checks = ScriptChecks(self.script.settings, self._options)
+        self._starts = ScriptStarts(self, self.script, self.runs, survey, self._options)
+        mask = gpu_mask(self.device.kind, self.session.launcher.environment)
+        self._answer = ScriptAnswer(self.script, self.own, self._ranks, mask, self._allowed is None)
         self._note_survey()
         if self.script.trains is False and self.job["mode"] == "train":
             message = "The script trains nothing, so inference was timed."
@@ -138,9 +134,7 @@ class LoopBench(DeviceBench):
         return Spec.load(spec, keys)
 
     def command(self, point: Point, accumulation: int, rate: float | None = None) -> str:
-        mask = _mask(self.device.kind, self.session.launcher.environment)
-        launch = self.script.as_it_trains(point, accumulation, rate)
-        return self.script.line(launch, self._allowed is None, mask)
+        return self._answer.command(point, accumulation, rate)
 
     def recipe(self, spec: Spec) -> Recipe:
         can_accumulate = ACCUMULATION in self.script.settings
@@ -168,7 +162,7 @@ class LoopBench(DeviceBench):
 
     def check(self, point: Point, reference_size: int) -> None:
         self.code.require_unchanged()
-        with self._blaming_the_size():
+        with self._starts.blaming_the_size():
             self._numerics.check(point, reference_size)
 
     def recall(self, earlier: Sequence[Trial]) -> None:
@@ -187,19 +181,8 @@ class LoopBench(DeviceBench):
         return self._to_end.run(point, accumulation, learning_rate, seconds)
 
     def amended(self, best: Recommendation) -> Recommendation:
-        point, accumulation, size = Point.of(best), best.accumulation_steps, best.batch_size
-        answer = point, accumulation, best.learning_rate
-        best = best._replace(
-            command=self.command(*answer),
-            patch=self.script.patch(*answer),
-            estimated=bool(self._ranks.pretended),
-            setting_counts=self._setting_counts(),
-            changes=self._changes(*answer),
-            option_results=self._options.results(best.option_results, self.job["options"]),
-        )
-        if ACCUMULATION not in self.script.settings:
-            accumulation = self._batches_per_update.get(size, self.own.accumulation)
-        return best._replace(accumulation_steps=accumulation)
+        results = self._options.results(best.option_results, self.job["options"])
+        return self._answer.added_to(best)._replace(option_results=results)
 
     def why_no_workers(self) -> str | None:
         return self._options.left_out.get("workers")
@@ -216,7 +199,7 @@ class LoopBench(DeviceBench):
         self._restarts = self._blocks = 0
         self.code.require_unchanged()
         first = self._first_steps(point, accumulation, purpose)
-        self._batches_per_update[point.batch_size] = first.batches_per_update
+        self._answer.batches_per_update[point.batch_size] = first.batches_per_update
         self._has_loader_size = bool(first.dataset_size)
         self.timeouts.step_seconds.setdefault(point, first.warm_up.first_step_seconds)
         self.timeouts.warm_up_seconds[point] = (
@@ -243,10 +226,9 @@ class LoopBench(DeviceBench):
             if self._blocks and self._restarts >= (_MAX_RESTARTS if self._is_metered else 0):
                 raise Exhausted
             if self._restarts > _MAX_RESTARTS or (self._restarts and not self._blocks):
-                raise _too_short("the script ends before a step can be timed")
+                raise too_short("the script ends before a step can be timed")
             self._restarts += 1
-            with self._blaming_the_size():
-                self._start(self.trial_point, self._accumulation)
+            self._start(self.trial_point, self._accumulation)
         self._blocks += 1
         if not self.is_in_place:
             self.notes += self.runs.call(LoopSession.remarks) if self._blocks == 1 else []
@@ -265,21 +247,8 @@ class LoopBench(DeviceBench):
                 raise
         assert self.trial_point is not None
         self._running.give_up()
-        with self._blaming_the_size():
-            self._start(self.trial_point, self._accumulation)
+        self._start(self.trial_point, self._accumulation)
         return self._run(steps)
-
-    def _changes(self, point: Point, accumulation: int, rate: float | None) -> list[SettingChange]:
-        """A placeholder's own value may show only in the steps."""
-        own, script = self.own, self.script
-        seen = script.values(Point(own.size or 0, own.dtype or ""), own.accumulation, None)
-        changes = (
-            change._replace(before=seen.get(change.setting) or None)
-            if script.is_placeholder(change.setting)
-            else change
-            for change in script.changes(point, accumulation, rate)
-        )
-        return [change for change in changes if change.before != change.after]
 
     def _take_ranks(self) -> None:
         assert self.data is not None
@@ -292,11 +261,6 @@ class LoopBench(DeviceBench):
             is_chosen = self.job["device"] != "auto"
             require_one_gpu(self.script.program, self.device, self.own.visible_gpus, is_chosen)
 
-    def _setting_counts(self) -> str | None:
-        if self._ranks.world_size == 1:
-            return None
-        return "all_ranks" if self.script.shared_by > 1 else "one_rank"
-
     def _note_survey(self) -> None:
         """Its latest start can serve the first trials."""
         own, survey, latest = self.own, self._survey, self.runs.first_steps
@@ -304,7 +268,7 @@ class LoopBench(DeviceBench):
         if not (own.size and meaning and first and latest):
             return
         dtype = (own.dtype or AS_IS) if self.script.is_placeholder(DTYPE) else AS_IS
-        is_own = not self._changes(point := Point(own.size, dtype), own.accumulation, None)
+        is_own = not self._answer.changes(point := Point(own.size, dtype), own.accumulation, None)
         if is_own and latest.batches_per_update == first.batches_per_update:
             point = point if survey.running else point._replace(batch_size=latest.batch_size)
             is_untouched = bool(survey.running)
@@ -317,12 +281,14 @@ class LoopBench(DeviceBench):
         """From the running script if it can serve, and else from a new start."""
         survey, self._timed = self._survey, None
         blocks, survey.blocks = survey.blocks, []
-        is_own = point.batch_size == self.own.size and not self._changes(point, accumulation, None)
+        is_own = point.batch_size == self.own.size and not self._answer.changes(
+            point, accumulation, None
+        )
         if blocks and is_own and survey.first and self.session.is_running and self.seeks_speed:
             self._timed = blocks
             return survey.first
         self._require_time_for(point)
-        with self._blaming_the_size():
+        with self._starts.blaming_the_size():
             if self.session.is_running:
                 self.session.set_cap(self.memory_budget)
             first = self._running.as_started(point, accumulation, purpose)
@@ -332,7 +298,7 @@ class LoopBench(DeviceBench):
                 with self.session.watching(timeout(2 * self.timeouts.first_step(point))):
                     first = self._running.switched(point, accumulation, purpose)
             elif first is not survey.first:
-                self._require_as_asked(first, point, accumulation)
+                self._starts.require_as_asked(first, point, accumulation)
             if first:
                 return first
             start = self.elapsed()
@@ -341,13 +307,6 @@ class LoopBench(DeviceBench):
             0.0, self.elapsed() - start - 2 * first.warm_up.first_step_seconds
         )
         return first
-
-    def _require_as_asked(self, first: FirstSteps, point: Point, accumulation: int) -> None:
-        meaning = self._survey.meaning
-        if meaning and not meaning.holds(first, point.batch_size):
-            cause = f"the script's batches held {meaning.seen(first)}, not {point.batch_size}"
-            raise Failure("unsupported", cause)
-        self._checks.require(first, only_feeding(point), accumulation)
 
     def _require_time_for(self, point: Point) -> None:
         size = point.batch_size
@@ -359,50 +318,10 @@ class LoopBench(DeviceBench):
                 "timeout", "its steps are too slow for the job's time; raise `limits.time`"
             )
 
-    @contextlib.contextmanager
-    def _blaming_the_size(self) -> Iterator[None]:
-        try:
-            yield
-        except Failure as failure:
-            if failure.code in _SCRIPT_FAULTS and self._survey.followed:
-                failure.code = None
-            raise
-
     def _start(self, point: Point, accumulation: int) -> FirstSteps:
-        size, script, survey = point.batch_size, self.script, self._survey
         self.is_in_place = False
-        try:
-            self.runs.start(script.at(point, accumulation))
-            with self.session.watching(timeout(self.timeouts.first_step(point))):
-                counting = self.counting(size, accumulation)
-                first = self.runs.call(LoopSession.first_steps, counting, None)
-        except Failure as failure:
-            self.code.require_unchanged()
-            if failure.code != ENDED_EARLY:
-                raise
-            can_lengthen, script.is_brief = script.can_lengthen(), True
-            if not can_lengthen:
-                raise _too_short(failure.message) from None
-            return self._start(point, accumulation)
-        if first.has_idle_optimizer and self.own.dtype and not self.own.has_idle_optimizer:
-            cause = "the script never updates at this size"
-            raise Failure("unsupported", f"{cause}, probably because an epoch has too few batches")
-        if survey.notices_division(first, size, accumulation):
-            return self._start(point, accumulation)
-        survey.meaning = survey.meaning or size_meaning.evident(first, size)
-        if not (meaning := survey.meaning) or not meaning.holds(first, size):
-            if len(survey.followed) < 2:
-                survey.calibrate(first, size)
-                if survey.meaning != meaning:
-                    return self._start(point, accumulation)
-            assert meaning is not None
-            seen, unit = meaning.seen(first), "tokens" if meaning.in_tokens else "samples"
-            cause = f"the script's batches held {seen} {unit}, not {round(size * meaning.scale)}"
-            is_short = seen < size * meaning.scale and not meaning.whole_updates
-            reason = DATA_ENDED if is_short else ""
-            raise Failure("unsupported", cause + reason)
-        survey.followed.add(size)
-        self._checks.require(first, point, accumulation)
+        with self._starts.blaming_the_size():
+            first = self._starts.start(point, accumulation)
         self._running.note(Start(point, accumulation, first, is_untouched=False))
         return first
 
@@ -417,16 +336,3 @@ class LoopBench(DeviceBench):
         # The start that was described may have been given another dtype.
         dtype = self.own.dtype or model.own_dtype
         self.model = replace(self.code.described(model), batch_flag=flag, own_dtype=dtype)
-
-
-def _mask(kind: str, environment: Mapping[str, str]) -> list[str]:
-    """The probe saw one GPU or none, and the real run must see the same."""
-    name = MASKS.get(kind, "CUDA_VISIBLE_DEVICES")
-    has_gpus = kind in MASKS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd")))
-    if not has_gpus or name not in environment:
-        return []
-    return [f"{name}={shlex.quote(environment[name] if kind in MASKS else '')}"]
-
-
-def _too_short(cause: str) -> Failure:
-    return Failure("unsupported", f"{cause}; give it more epochs, steps or data")
