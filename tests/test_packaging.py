@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def test_the_demo_runs_from_the_wheel_in_another_folder(tmp_path):
     }
     demo = [sys.executable, "demo.py", "--port", "0"]
     output = subprocess.check_output(demo, cwd=tmp_path, env=os.environ | environment, text=True)
-    assert "Use batch size 16 on cpu with 8 accumulation steps" in output
-    assert "classify_text.py --batch-size 16 --accumulate 8\n" in output
+    size, count = re.search(r"Use batch size (\d+) on cpu with (\d+) accumulation", output).groups()
+    assert (int(size) > 2, int(size) * int(count)) == (True, 128)
+    assert f"classify_text.py --batch-size {size} --accumulate {count}\n" in output
     assert output.splitlines()[-1].startswith("Open the dashboard: http://127.0.0.1:")

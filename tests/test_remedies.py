@@ -83,7 +83,11 @@ def test_a_remedy_is_worded_for_its_reader_and_a_traceback_is_left(remedy, flag,
     ("flags", "symptom", "flag"),
     [
         ("--max-batch-size 2 --memory 1MiB", "the smallest, needs", "--memory"),
-        ("--max-batch-size 2 --mode infer --latency-ms 0.1", "the limit is 0.1", "--latency-ms"),
+        (
+            "--max-batch-size 2 --mode infer --latency-ms 0.1 --set model.args.cpu_launch=40",
+            "the limit is 0.1",
+            "--latency-ms",
+        ),
         ("--max-batch-size 2 --mode infer --set limits.effective_batch_size=2", "no eff", "--mode"),
         (
             "--max-batch-size 16 --baseline 2 --set model.args.cpu_launch=30",

@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batchfit
@@ -86,6 +86,7 @@ def test_an_innocent_argument_is_left_alone(line):
     assert arguments.mask_arguments(argv := shlex.split(line)) == argv
 
 
+@settings(derandomize=True, deadline=None)
 @given(st.text(min_size=6).filter(lambda text: text[0] not in "-{$" and text.isprintable()))
 def test_any_password_survives_the_round_trip_and_is_masked_in_output(password):
     argv = ["--password", password, "--lr", "1"]

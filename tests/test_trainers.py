@@ -309,7 +309,7 @@ def test_in_batch_negatives_need_measured_proof_and_a_late_callback_is_seen(tmp_
 
     class Matching(torch.nn.Linear):
         def forward(self, left, right):
-            time.sleep(0.003)
+            time.sleep(0.008)
             scores = super().forward(left) @ right.T
             return {"loss": torch.nn.functional.cross_entropy(scores, torch.arange(len(left)))}
 

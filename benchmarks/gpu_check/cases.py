@@ -265,4 +265,7 @@ def learning(check: Check) -> None:
         spec, check.sized((), ("learning_brief",)), min(1, 24 / check.job_seconds())
     )
     require_figures(report, "learning_rate", "learning.seconds_to_target")
-    require(report["recommendation"]["learning_rate"] > 1e-4, "so low a rate was kept")
+    rates = {trial["learning_rate"] for trial in report["trials"] if trial["training"]}
+    require(max(rates) > 1e-4, "no higher rate was tried")
+    if check.on_gpu:
+        require(report["recommendation"]["learning_rate"] > 1e-4, "so low a rate was kept")

@@ -21,7 +21,7 @@ def main(device):
     torch.backends.cudnn.benchmark = True
     model = nets.cnn().to(device)
     optimizer = torch.optim.AdamW(model.parameters())
-    loader = DataLoader(nets.loader().dataset, BATCH_SIZE, collate_fn=read_slowly)
+    loader = DataLoader(nets.loader().dataset, BATCH_SIZE, collate_fn=read_slowly, drop_last=True)
     for images, labels in loader:
         optimizer.zero_grad()
         output = model(images.to(device))

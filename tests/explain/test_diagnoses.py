@@ -66,12 +66,12 @@ def test_a_model_held_back_by_memory_is_told_so():
 
 
 def test_a_compute_bound_model_gets_its_rule_of_thumb_and_no_advice():
-    report = batchfit.tune(stand_in({"launch": 5, "sample": 2}, 128, device="cuda"))
+    report = batchfit.tune(stand_in({"launch": 20, "sample": 8, "memory": 4}, 32, device="cuda"))
     best, rule = report.recommendation, report.recommendation.rule_of_thumb
     assert (best.bottleneck, report.advice) == ("compute", [])
-    assert (rule.fixed_memory_bytes.value, rule.sample_memory_bytes.value) == (500 * MIB, MIB)
+    assert (rule.fixed_memory_bytes.value, rule.sample_memory_bytes.value) == (500 * MIB, 4 * MIB)
     assert (rule.largest_batch_size.basis, rule.sample_ms.basis) == ("extrapolated", "measured")
-    assert rule.largest_batch_size.value == int(0.9 * 16384 - 500)
+    assert rule.largest_batch_size.value == int((0.9 * 16384 - 500) / 4)
     page = report_markdown(report)
     assert all(words in page for words in ("Limited by", "A step", "Rule of thumb"))
 
@@ -130,9 +130,12 @@ def test_energy_comes_from_the_gpus_counter(monkeypatch):
 
     assert [name for name in vars(_stand_in_nvml()) if not hasattr(pynvml, name)] == []
     monkeypatch.setitem(sys.modules, "pynvml", _stand_in_nvml())
-    best = batchfit.tune(stand_in({}, 4, device="cuda", objective="energy")).recommendation
+    report = batchfit.tune(stand_in({}, 4, device="cuda", objective="energy"))
+    best = report.recommendation
     assert (best.batch_size, best.step.device_utilization) == (4, 0.75)
-    assert best.joules_per_sample == pytest.approx(200 / best.samples_per_second, rel=0.05)
+    blocks = next(t for t in reversed(report.trials) if t.purpose == "confirm").timings
+    seconds_per_sample = sum(b.seconds for b in blocks) / sum(b.samples for b in blocks)
+    assert best.joules_per_sample == pytest.approx(200 * seconds_per_sample, rel=0.05)
 
 
 def test_the_energy_objective_is_refused_without_a_counter():

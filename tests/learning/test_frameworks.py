@@ -108,6 +108,8 @@ def test_a_transformers_trainer_races_from_its_own_rate_and_accumulation(tmp_pat
     import transformers
 
     _without_repeats(monkeypatch)
+    monkeypatch.setattr(length, "_affordable", lambda *_: length.Length(1.5, 64))
+    torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
     config = transformers.BertConfig(vocab_size=4, num_hidden_layers=1, **sizes)
     rows = [{"input_ids": torch.tensor([1 + n % 2] * 4), "labels": n % 2} for n in range(800)]
@@ -176,6 +178,7 @@ def test_a_script_races_on_its_own_losses_and_its_command_carries_the_rate(monke
     _without_repeats(monkeypatch)
     limits = {"min_batch_size": 16, "max_batch_size": 64, "multiple_of": 16}
     monkeypatch.setattr(RACE, "least_steps", 0)
+    monkeypatch.setattr(length, "_affordable", lambda *_: length.Length(1.0, None))
     report = _script("train.py", "--lr", "{learning_rate}", limits=limits)
     trials = [trial for trial in report.trials if trial.training]
     assert (trials[0].learning_rate, len({trial.batch_size for trial in trials}) > 1) == (

@@ -56,7 +56,7 @@ def test_sizes_are_tried_without_a_start_and_the_answer_has_its_own(tune, capfd)
 
 
 def test_a_script_whose_work_follows_its_constant_is_explored_by_real_starts(tune):
-    report, _ = tune("time.sleep(BATCH_SIZE**2 / 20000)", **{"limits.max_batch_size": 32})
+    report, _ = tune("time.sleep(BATCH_SIZE**2 / 5000)", **{"limits.max_batch_size": 32})
     assert any(trial.in_place and trial.batch_size == 32 for trial in report.trials)
     assert report.recommendation.batch_size <= 8
 
@@ -83,10 +83,11 @@ def test_workers_and_precision_are_switched_too_and_a_failed_switch_is_a_real_st
         starts = bench.runs.starts
         bench.warm_up(Point(16, "bf16", (("workers", 1),)), 1, "option")
         block = bench.run(4)
-        assert (block.samples, bench.runs.starts) == (64, starts)
+        assert (block.samples / block.steps, bench.runs.starts) == (16, starts)
         assert bench.take_remarks().in_place
         bench.warm_up(Point(32, "as-is"), 1, "search")
-        assert (bench.run(2).samples, bench.runs.starts) == (64, starts + 1)
+        block = bench.run(2)
+        assert (block.samples / block.steps, bench.runs.starts) == (32, starts + 1)
         assert not bench.take_remarks().in_place
 
 

@@ -41,7 +41,8 @@ def test_each_option_is_seen_in_the_script(project_of):
         )
         on = {"channels_last": True, "checkpointing": True, "fused_optimizer": True, "threads": 2}
         bench.warm_up(point := plain._replace(options=tuple(on.items())), 1, "option")
-        assert bench.run(2).samples == 8
+        block = bench.run(2)
+        assert block.samples == 4 * block.steps >= 8
         assert "--channels-last --fused=1 --recompute yes --threads 2" in bench.command(point, 1)
 
 

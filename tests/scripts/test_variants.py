@@ -77,7 +77,8 @@ def test_a_plain_loop_gets_each_dtype_and_option_and_computes_the_same(written):
         options = (("channels_last", True), ("fused_optimizer", True))
         for point in (Point(8, "bf16"), Point(8, "fp16", options)):
             bench.warm_up(point, 1, "search")
-            assert bench.run(2).samples == 16
+            block = bench.run(2)
+            assert block.samples == 8 * block.steps >= 16
             bench.check(point, 8)
         assert added(bench, point) == [
             "model.to(memory_format=torch.channels_last)",
@@ -165,7 +166,7 @@ def test_precision_is_searched_where_the_own_size_does_not_fit(written):
 
 @pytest.mark.skipif(SPAWNS_WORKERS, reason="starting them takes longer than this script's epoch")
 def test_a_script_that_waits_for_its_loader_gets_a_patch_that_runs(written):
-    project = written(loop(read="time.sleep(0.004)", rows=400, epochs=2))
+    project = written(loop(read="time.sleep(0.004)", rows=1200, epochs=2))
     limits = {"min_batch_size": 8, "max_batch_size": 8}
     best = batchfit.tune(project.spec("", dtypes="as-is", limits=limits)).recommendation
     workers = best.options["workers"]

@@ -134,7 +134,8 @@ def test_in_batch_negatives_are_judged_on_batches_of_the_own_size(project_of):
 
 def test_the_default_answer_trains_as_good_a_model_on_the_same_samples():
     root = REPOSITORY / "tests/projects/scripts"
-    report = batchfit.tune("learner.py", root=root, limits={"max_batch_size": 64})
+    model = {"source": "script:learner.py", "argv": "--pause 0.005"}
+    report = batchfit.tune(model=model, root=root, limits={"max_batch_size": 64})
     best = report.recommendation
     assert (report.objective, best.verdict, best.same_result.basis) == (
         "training_time",

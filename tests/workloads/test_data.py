@@ -74,7 +74,7 @@ def test_an_effective_batch_size_is_kept_exactly_with_a_custom_loss_and_optimize
     log = tmp_path / "steps"
     spec = descriptor(
         "Plain",
-        {"log_file": str(log), "pause": 0.002},
+        {"log_file": str(log), "pause": 0.02},
         {"effective_batch_size": 24, "max_batch_size": 5, "min_batch_size": 3},
         dataset={"batch": "python:data.py:pairs"},
         loss="python:models.py:paired_loss",

@@ -14,6 +14,7 @@ parser.add_argument("--learning-rate", type=float, default=0.02)
 parser.add_argument("--max-steps", type=int, default=3000)
 parser.add_argument("--warmup-steps", type=int, default=100)
 parser.add_argument("--rows", type=int, default=20_000)
+parser.add_argument("--pause", type=float, default=0.002)
 parser.add_argument("--kind", default="plain", choices=["plain", "norm", "summed", "negatives"])
 args = parser.parse_args()
 
@@ -35,7 +36,7 @@ def loss_of(outputs, labels):
 batches = updates = samples = 0
 while updates < args.max_steps:
     for batch, labels in loader:
-        time.sleep(0.002)
+        time.sleep(args.pause)
         (loss_of(model(batch), labels) / args.grad_accum).backward()
         batches, samples = batches + 1, samples + len(batch)
         if batches % args.grad_accum == 0:
