@@ -38,6 +38,7 @@ class StandInWatcher:
     def skip_batches(self, epoch, count):
         self.skipped[epoch.number] = self.skipped.get(epoch.number, 0) + count
 
+    weight_copies = set
     trainable_parameters = has_frozen_weights = lambda self: 0
     unused_parts = lambda self: []  # noqa: E731
 

@@ -69,11 +69,17 @@ def _obstacle(evidence: Evidence, rival: Point) -> tuple[str, str]:
     is_larger = evidence.growth(rival) != 1
     if cause := evidence.why_no_larger_batch if is_larger else evidence.why_no_test:
         return cause, anyway
+    if cause := evidence.veto(rival):
+        return cause, anyway
+    tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
+    for point in sorted(tested):
+        if error := evidence.failure_in_test(point):
+            fix = "if it needs full batches, drop each epoch's short last one"
+            return f"the program failed at batch size {point.batch_size} ({error})", fix
     if rival.batch_size == evidence.baseline.batch_size and evidence.keeps_updates(rival) is False:
         return "its gradients differ from yours", anyway
     if evidence.has_learnt_as_well(rival):
         return "its whole run was not shorter than yours by enough", anyway
-    tested = {Point.of(trial) for trial in evidence.trainings} - {evidence.baseline}
     failed = [
         point
         for point in tested

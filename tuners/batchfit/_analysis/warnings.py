@@ -22,6 +22,7 @@ from batchfit._search.policy import POLICY
 from batchfit._units import counted, format_bytes, format_duration, format_rate
 from batchfit_probe.protocol.messages import DataInfo, ModelInfo, Note
 
+_DROP_LAST = "Drop it, with drop_last=True in a DataLoader or drop_remainder=True in tf.data."
 _FEW_UPDATES = 10
 
 
@@ -96,7 +97,7 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
             yield Note(
                 "size_failed",
                 f"Larger batches work, but {where} does not ({last.status}: {last.message}). "
-                "Make sure that an epoch's last batch does not fail too, with drop_last=True.",
+                f"An epoch's last batch may fail too. {_DROP_LAST}",
             )
         elif last.status not in ("oom", "over_budget") and not last.data_ended:
             yield Note(
@@ -111,15 +112,15 @@ def _about_the_search(findings: Findings) -> Iterator[Note]:
         yield Note(
             "batch_of_one",
             f"A batch of one sample fails ({cause}), as it does with BatchNorm. "
-            "Make sure that no batch holds a single sample, with drop_last=True.",
+            f"An epoch's last batch may hold one sample too. {_DROP_LAST}",
         )
     leaks = [trial.memory_growth_bytes_per_step or 0 for trial in history.trials]
     if growth := max(leaks):
         yield Note(
             "memory_leak",
             f"Memory grew by {growth:,} bytes per step ({format_bytes(growth)}), so a long run "
-            "will run out. Look for tensors kept in a list or cache, or a loss summed without "
-            ".item().",
+            "will run out. Look for tensors kept in a list or cache, or a loss that is summed "
+            "as a tensor.",
         )
 
 
@@ -247,11 +248,13 @@ def _about_the_data(findings: Findings, best: Recommendation) -> Iterator[Note]:
     per_device = math.ceil(data.size / spec.world_size)
     if best.batch_size > 1 and per_device % best.batch_size == 1 and not data.drops_last:
         has_norm = findings.model and findings.model.has_batch_norm
-        risk = "this model's BatchNorm may reject" if has_norm else "gives a very noisy update"
+        risk = (
+            "this model's BatchNorm cannot normalise" if has_norm else "gives a very noisy update"
+        )
         yield Note(
             "last_batch_of_one",
             f"With {data.size:,} samples, each epoch ends on a batch of one, which {risk}. "
-            "Set drop_last=True.",
+            f"{_DROP_LAST}",
         )
     if best.steps_per_epoch and best.steps_per_epoch < _FEW_UPDATES and not best.same_result:
         yield Note(

@@ -11,7 +11,6 @@ from batchfit._records.whole_run import Bound
 from batchfit._search.bench import Point
 from batchfit._search.history import History
 from batchfit._units import format_bytes, format_duration, format_rate
-from batchfit_probe.fast_forward.messages import OUT_OF_TIME
 from batchfit_probe.protocol.messages import Note
 
 BOUND_WORDS: dict[Bound, str] = {
@@ -71,7 +70,6 @@ def warn_of_unreached(history: History) -> Iterator[Note]:
     if not runs.signs:
         return
     cause = f"A part of the run may not have been seen: {'; '.join(runs.signs[:_MOST_SIGNS])}."
-    is_late = any(OUT_OF_TIME in sign or "limits.time" in sign for sign in runs.signs)
     own = question.baseline.batch_size
     if runs.is_capped and runs.safest_size > own:
         effect = "So the answer is the smallest size that your limits allow, and may need more."
@@ -81,7 +79,9 @@ def warn_of_unreached(history: History) -> Iterator[Note]:
         effect = (
             "It may need more memory; set `baseline.batch_size` to a size that you know to fit."
         )
-    fix = " Raise `limits.time` to see the rest." if is_late else ""
+    fix = " Raise `limits.time` to see the rest." if runs.lacked_time else ""
+    if runs.failed:
+        fix += " If the program needs full batches, drop each epoch's short last one."
     yield Note("run_not_covered", f"{cause} {effect}{fix}")
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from batchfit._records.base import Record
 
 Bound = Literal["epochs", "updates", "steps_per_epoch", "environment_steps", "unknown"]
+Ending = Literal["end", "timeout", "failed"]
 CountUnit = Literal["updates", "batches"]
 
 
@@ -32,8 +33,10 @@ class WholeRun(Record):
     be a constant, or be derived from the batch size."""
     covers: list[str] = []
     """The parts of the run that were seen."""
+    ending: Ending = "end"
+    """Whether it came to its end, ran out of time, or failed."""
     unreached: list[str] = []
-    """The signs of a part that was not."""
+    """The signs of a part that was not seen."""
     later_bytes: int = 0
     """How far the trial's peak lies above that of its first steps."""
     gathered_bytes: int = 0
@@ -44,5 +47,13 @@ class WholeRun(Record):
     """How many training batches really ran."""
     learning_rates: list[float] = []
     """Those that its optimizers began with."""
+    rate_curves: list[list[tuple[float, float]]] = []
+    """For each optimizer or schedule: pairs of a share of the way and a share of its top rate."""
+    optimizer_updates: list[int] = []
+    """How many updates each optimizer makes, in the order in which they begin."""
+    averages_weights: bool = False
+    """Whether the program keeps a moving average of its weights."""
+    evaluated_samples: int | None = None
+    """The fewest samples that an evaluation reads, of those that take only whole batches."""
     rank_peaks: list[int] = []
     """For several processes: each one's peak memory."""

@@ -57,8 +57,18 @@ class WholeRuns:
             if not t.resumed or not _signs_in(t) or spoils_variant(t, question)
         ]
         self.own = self.at(question.baseline)
-        telling = (run for run in self._runs if not spoils_variant(run, question))
-        self.signs = list(dict.fromkeys(sign for run in telling for sign in _signs_in(run)))
+        # The points at which the program fails, though it does not at the user's own setting.
+        self.failed = {
+            Point.of(run)
+            for run in self._runs
+            if (_ending(self.own), _ending(run)) == ("end", "failed")
+        }
+        telling = [run for run in self._runs if not spoils_variant(run, question)]
+        self.signs = list(dict.fromkeys(sign for run in telling for sign in self._named(run)))
+        self.lacked_time = any(
+            _ending(run) == "timeout" or run.status == "timeout" or (run.hurried and _signs_in(run))
+            for run in telling
+        )
 
     def at(self, point: Point) -> Trial | None:
         return next((run for run in reversed(self._runs) if Point.of(run) == point), None)
@@ -95,7 +105,9 @@ class WholeRuns:
         return min(larger, key=lambda run: run.batch_size, default=None)
 
     def vouches_for(self, point: Point) -> bool:
-        """Whether it fits for the whole run."""
+        """Whether it fits, and works, for the whole run."""
+        if point in self.failed:
+            return False
         baseline = self._question.baseline
         is_no_larger = point.variant == baseline.variant and point <= baseline
         is_own = is_no_larger and self._question.knows_baseline and not self._lacks_room(self.own)
@@ -107,21 +119,9 @@ class WholeRuns:
         ours, theirs = (run and run.whole_run and run.whole_run.total_samples for run in runs)
         return 1 / _SAME_WORK < ours / theirs < _SAME_WORK if ours and theirs else None
 
-    def constant_counts(self, point: Point) -> list[str]:
-        """The places that act after as many steps at this point as at the user's own setting."""
-        ours, theirs = (run and run.whole_run for run in (self.at(point), self.own))
-        if not (ours and theirs):
-            return []
-        return [at for at, count in theirs.step_limits.items() if ours.step_limits.get(at) == count]
-
-    def leaves_a_rate_behind(self, point: Point) -> bool:
-        """Whether some of the program's learning rates moved and others did not, as when a second
-        model or a later stage shares the batch size but has a rate of its own."""
-        ours, theirs = (run and run.whole_run for run in (self.at(point), self.own))
-        pairs = (
-            zip(ours.learning_rates, theirs.learning_rates, strict=False) if ours and theirs else ()
-        )
-        return len({math.isclose(new, old, rel_tol=1e-4) for new, old in pairs if old}) > 1
+    def _named(self, run: Trial) -> list[str]:
+        where = f"at batch size {run.batch_size}, " if Point.of(run) in self.failed else ""
+        return [where + sign for sign in _signs_in(run)]
 
     def _is_within_cap(self, run: Trial) -> bool:
         if not self.is_capped or run is self.own:
@@ -147,6 +147,10 @@ def _along(readings: Mapping[int, float], size: int) -> float:
     values = [readings[known] for known in sizes]
     slope = max(0.0, (values[-1] - values[-2]) / (sizes[-1] - sizes[-2]))
     return float(np.interp(size, sizes, values)) + slope * max(0, size - sizes[-1])
+
+
+def _ending(run: Trial | None) -> str | None:
+    return run.whole_run.ending if run and run.whole_run else None
 
 
 def _signs_in(run: Trial) -> list[str]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from batchfit_probe.hooks import wrap
 from batchfit_probe.loops.watcher import Watcher, dtype_named
 
 # The steps at which a schedule is read, up to some 600,000.
@@ -59,15 +60,40 @@ def loss_scale(optimizer: Any) -> float:
 
 def peak_rate(optimizer: Any) -> float:
     """Its rate, or the highest of its schedule; 0 if it has none."""
-    own = unwrapped(optimizer)
-    names = ("_learning_rate", "learning_rate", "_lr")
-    rate = next((found for name in names if (found := getattr(own, name, None)) is not None), 0)
-    if not callable(rate):
+    if not callable(rate := _rate_or_schedule(optimizer)):
         # Seven digits undo the rounding to float32.
         return float(f"{float(rate):.7g}")
-    is_schedule = any(kind.__name__ == "LearningRateSchedule" for kind in type(rate).__mro__)
-    rates = [float(rate(step)) for step in _STEPS] if is_schedule else [float(rate())]
+    rates = [float(rate(step)) for step in _STEPS] if _is_schedule(rate) else [float(rate())]
     return float(f"{max(filter(math.isfinite, rates), default=0):.7g}")
+
+
+def note_update(watcher: Watcher, optimizer: Any) -> None:
+    """For a whole run. A schedule is a function of the optimizer's own count of updates."""
+    if not (watcher.whole_run and optimizer):
+        return
+    own, rates = unwrapped(optimizer), watcher.whole_run.rates
+    if _is_schedule(rate := _rate_or_schedule(own)):
+        rates.note_schedule_step(rate, lambda: lambda steps: (float(rate(n)) for n in steps))
+    with watcher.clock.stopped():
+        rates.note_update(own, None if callable(rate) else float(rate))
+
+
+def watch_plateaus(watcher: Watcher, keras: Any) -> None:
+    def note(original: Any, *args: Any, **keys: Any) -> Any:
+        if watcher.whole_run:
+            watcher.whole_run.rates.follows_scores = True
+        return original(*args, **keys)
+
+    wrap(keras.callbacks.ReduceLROnPlateau, "on_epoch_end", note)
+
+
+def _rate_or_schedule(optimizer: Any) -> Any:
+    own, names = unwrapped(optimizer), ("_learning_rate", "learning_rate", "_lr")
+    return next((found for name in names if (found := getattr(own, name, None)) is not None), 0)
+
+
+def _is_schedule(rate: Any) -> bool:
+    return any(kind.__name__ == "LearningRateSchedule" for kind in type(rate).__mro__)
 
 
 class UsedOptimizers:

@@ -201,6 +201,9 @@ class Loop:
         if not (self.is_fed and left < math.inf):
             for epoch, batches in self._drawn().items():
                 left = min(left, self._batches_left(epoch) // batches)
+        elif self._state.tries_short_batches:
+            # A wrapper that reads a batch ahead gives the last one an iteration later.
+            left -= any(self._batches_left(epoch) == left - 1 for epoch in self._drawn())
         return left - 1
 
     def _drawn(self) -> dict[Epoch, float]:
@@ -269,8 +272,10 @@ class Loop:
         skipped = self._iterations.skipped(count, self.position, ledger.phase)
         for epoch, batches in (drawn or {}).items():
             skipped[Batches(epoch.number)] = count * batches
-            # The batch that runs last is a full one, and stands for the short one.
-            if self._batches_left(epoch) - count * batches <= batches and skipped.get(PASSES):
+            state.shortened.add(epoch.number)
+            is_at_end = self._batches_left(epoch) - count * batches <= batches
+            if is_at_end and skipped.get(PASSES) and not state.tries_short_batches:
+                # The batch that runs last is a full one, and stands for the short one.
                 lacking = (
                     _missing_share(epoch) * skipped[PASSES] / (count * batches * len(drawn or ()))
                 )

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-OUT_OF_TIME = "its end was not reached"
+from batchfit_probe.protocol.messages import Failure
+
+# The statuses of a failure that ends the run but not its trial: all but a lack of memory.
+OBSTACLES = ("error", "unsupported", "timeout")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class FastForwardPlan:
     # For finding each dataset's largest samples.
     scan_seconds: float
     shortens_evaluations: bool = True
+    # Whether a shortened epoch ends on a short batch, where the real one does. The user's own size
+    # is known to work.
+    tries_short_batches: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class RunSummary:
     bound: str | None
     counts: list[StepCount]
     covers: list[str]
+    # `end`, `timeout` or `failed`.
+    ending: str
     # The signs of something that was not reached, each as a clause.
     unreached: list[str]
     # Whether it failed after an evaluation had been cut short, which may be the cause.
@@ -62,7 +70,16 @@ class RunSummary:
     batches_run: int
     # Those that each optimizer began with.
     rates: list[float]
+    rate_curves: list[list[tuple[float, float]]]
+    optimizer_updates: list[int]
+    averages_weights: bool
+    # The fewest samples of an evaluation that takes only whole batches.
+    evaluated_samples: int | None
     # The line of the interval that its last checkpoint depends on, if one does.
     last_saved_at: str | None = None
     # Each rank's own peak, where there are several.
     rank_peaks: list[int] = field(default_factory=list)
+
+
+def out_of_time(seconds: float) -> Failure:
+    return Failure("timeout", f"its end was not reached in {seconds:.0f} s")

@@ -14,6 +14,7 @@ from types import ModuleType
 
 from batchfit_probe.fast_forward.agreeing import Agreement
 from batchfit_probe.fast_forward.hooks import Hooks
+from batchfit_probe.fast_forward.last_batches import LastBatches
 from batchfit_probe.fast_forward.ledger import (
     OTHER_SECONDS,
     PASSES,
@@ -28,9 +29,12 @@ from batchfit_probe.fast_forward.rewriting import HOOKS, Rewriter
 from batchfit_probe.fast_forward.state import RunState
 from batchfit_probe.hooks import after_import
 from batchfit_probe.loops import events
+from batchfit_probe.loops.averaging import AverageWatch
 from batchfit_probe.loops.counting import Counting
 from batchfit_probe.loops.cutting import cut
-from batchfit_probe.loops.watcher import Watcher
+from batchfit_probe.loops.rates import RateTrace
+from batchfit_probe.loops.watcher import RunListener, Watcher
+from batchfit_probe.protocol.messages import Failure
 
 # The first events tell how many samples a pass stands for.
 _KEPT_EVENTS = 4000
@@ -67,6 +71,7 @@ class FastForward:
             self._rewriter.sites,
             time.monotonic() + plan.spare_seconds,
             plan.shortens_evaluations,
+            plan.tries_short_batches,
             agreement,
         )
         self._hooks = Hooks(self._state)
@@ -86,7 +91,19 @@ class FastForward:
         self._recent_shapes: list[Hashable] = []
         self._steady_shapes: Hashable = None
         setattr(builtins, HOOKS, self._hooks)
-        watcher.see_whole_run(self._note_side_batch, plan.scan_seconds)
+        self._rates = RateTrace(self._ledger.done, PASSES)
+        self._averages = AverageWatch(watcher.weight_copies)
+        self._ends = LastBatches(self._state)
+        watcher.see_whole_run(
+            RunListener(
+                self._rates,
+                self._note_side_batch,
+                self._ends.evaluated.add,
+                self._ends.short_size,
+                plan.tries_short_batches,
+                plan.scan_seconds,
+            )
+        )
         for name in watcher.loop_modules:
             after_import(name, self._rewrite_library)
 
@@ -110,6 +127,7 @@ class FastForward:
             if isinstance(event, events.EpochClosed) and event.is_exhausted:
                 state.exhausted.add(event.epoch.number)
             ledger.has_other_work = True
+            self._ends.record(event)
         elif isinstance(event, events.Forward):
             self._note_call(event)
         elif isinstance(event, events.Backward):
@@ -117,14 +135,17 @@ class FastForward:
         elif isinstance(event, events.Updated):
             ledger.done[UPDATES] += 1
             self._at_last_update = self._at_last_update[0] + 1, state.passes
+            with self._watcher.clock.stopped():
+                self._averages.note_update()
         elif isinstance(event, events.Saved):
             ledger.has_other_work = True
             state.saving_interval = state.due_interval
             self._covers.add("saving")
 
-    def summary(self, counting: Counting, obstacle: str | None) -> RunSummary:
-        """`obstacle` says why the program has not come to its end."""
+    def summary(self, counting: Counting, failure: Failure | None) -> RunSummary:
+        """`failure` is one of the `OBSTACLES`, if the program has not come to its end."""
         state, ledger = self._state, self._ledger
+        ending, obstacle = _ending(failure)
         ledger.has_other_work = True
         ledger.settle()
         is_known = not obstacle and not state.is_endless
@@ -141,6 +162,7 @@ class FastForward:
             bound=self._bound(),
             counts=sorted(state.counts, key=lambda count: (count.role, count.value, count.where)),
             covers=[part for part in _PARTS if part in covers],
+            ending=ending,
             unreached=[obstacle] if obstacle else list(dict.fromkeys(self._signs())),
             needs_whole_evaluations=bool(obstacle) and state.has_shortened_evaluation,
             peak_memory_bytes=peak,
@@ -149,6 +171,10 @@ class FastForward:
             peaks_in_validation=self._peaks_in_validation,
             batches_run=state.passes,
             rates=self._watcher.first_rates[:_MOST_RATES],
+            optimizer_updates=[round(count) for count in self._rates.updates()],
+            averages_weights=self._averages.is_found,
+            evaluated_samples=min(self._ends.evaluated, default=None),
+            rate_curves=self._rates.curves() if is_known else [],
             last_saved_at=state.sites[saving.site].where if saving else None,
         )
 
@@ -260,3 +286,13 @@ class FastForward:
                 for site in sorted(idle)
             ]
         return signs
+
+
+def _ending(failure: Failure | None) -> tuple[str, str | None]:
+    """How the run ended, and what kept it from its end."""
+    if failure is None:
+        return "end", None
+    cause = failure.message.partition("\n")[0]
+    if failure.status == "timeout":
+        return "timeout", cause
+    return "failed", f"it failed when steps were skipped ({cause})"

@@ -38,6 +38,7 @@ class RunState:
     # Until then, by `time.monotonic`, there is time for epochs that may hold nothing new.
     spare_time_ends: float
     shortens_evaluations: bool
+    tries_short_batches: bool
     # Among the ranks of a program that has several.
     agreement: Agreement | None = None
 
@@ -52,6 +53,7 @@ class RunState:
     # The loaders' epochs that have given a batch and are not over, by their numbers.
     open_epochs: dict[int, Epoch] = field(default_factory=dict)
     exhausted: set[int] = field(default_factory=set)
+    shortened: set[int] = field(default_factory=set)
     read_in_background: set[int] = field(default_factory=set)
     # `passes` when each count first reached its target, which explains a loop that is then left.
     reached: dict[Condition, int] = field(default_factory=dict)

@@ -12,10 +12,12 @@ from types import FrameType
 from typing import Any, ClassVar, NoReturn
 
 from batchfit_probe.interfaces import Device
+from batchfit_probe.loops.averaging import Values
 from batchfit_probe.loops.counting import FEW_UPDATES
 from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
 from batchfit_probe.loops.outline import OutlineRecorder, Work
+from batchfit_probe.loops.rates import RateTrace
 from batchfit_probe.loops.shapes import NewShapes
 from batchfit_probe.loops.sketching import StepSketch
 from batchfit_probe.loops.switching import Switch
@@ -36,6 +38,23 @@ class Listener:
     fail: Callable[[Failure], NoReturn]
     # A model is about to run for the first time.
     begin: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True)
+class RunListener:
+    """What a watcher also reports to, and asks, in a run that is fast-forwarded."""
+
+    rates: RateTrace
+    # For a batch outside training that has no event of its own.
+    side_batch: Callable[[], None]
+    # An evaluation reads only this many samples, since it takes whole batches.
+    evaluates: Callable[[int], None]
+    # The size to cut the batch to that this epoch is about to give, if any.
+    short_size: Callable[[Epoch], int | None]
+    # Whether the program has yet to show that it can take a short batch.
+    tries_short_batches: bool
+    # For finding each dataset's largest samples.
+    scan_seconds: float
 
 
 class Clock:
@@ -113,6 +132,7 @@ class Watcher(ABC):
         self.first_rates: list[float] = []
         # Set for the start that shows how the program is written.
         self.outline: OutlineRecorder | None = None
+        self.whole_run: RunListener | None = None
         # Whether a model or a backward pass is running.
         self.is_inside = False
         # The parts of a whole run that only the watcher can tell were seen.
@@ -149,9 +169,12 @@ class Watcher(ABC):
         """Of the latest step."""
 
     @abstractmethod
-    def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
-        """Call it after `install` if the run will be fast-forwarded. `on_side_batch` is for the
-        batches outside training that have no event of their own."""
+    def see_whole_run(self, listener: RunListener) -> None:
+        """Call it after `install` if the run will be fast-forwarded. It sets `whole_run`."""
+
+    @abstractmethod
+    def weight_copies(self) -> set[Values]:
+        """What `averaging.copies_of` finds for the weights that are trained."""
 
     @abstractmethod
     def skip_batches(self, epoch: Epoch, count: int) -> None:

@@ -121,3 +121,7 @@ def names_interval(named: Named) -> bool:
 def lengths(places: Iterable[_N]) -> list[_N]:
     """Those that say how long the script runs."""
     return [place for place in places if count_of(place) and _LENGTH.search(own_name(place))]
+
+
+def lengths_in_epochs(places: Iterable[_N]) -> list[_N]:
+    return [place for place in lengths(places) if "epoch" in own_name(place)]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from batchfit_probe.fast_forward.messages import OUT_OF_TIME, RunSummary
+from batchfit_probe.fast_forward.messages import OBSTACLES, RunSummary, out_of_time
 from batchfit_probe.guard.plan import GuardPlan
 from batchfit_probe.interfaces import Framework
 from batchfit_probe.loops import goals
@@ -204,20 +204,15 @@ class LoopSession(DeviceSession):
 
         def check() -> None:
             if time.monotonic() > deadline:
-                raise Failure("timeout", f"{OUT_OF_TIME} in {seconds:.0f} s")
+                raise out_of_time(seconds)
 
         try:
             self._running.resume(check)
             self._leader.pause(has_ended=True)
         except Failure as failure:
-            if (
-                failure.status not in ("error", "unsupported", "timeout")
-                or not self._running.fast_forward
-            ):
+            if failure.status not in OBSTACLES or not self._running.fast_forward:
                 raise
-            cause = failure.message.partition("\n")[0]
-            is_late = failure.status == "timeout"
-            obstacle = cause if is_late else f"it failed when steps were skipped ({cause})"
+            obstacle = failure
         assert self._running.fast_forward is not None
         return self._leader.added_to_run(self._running.fast_forward.summary(counting, obstacle))
 

@@ -6,7 +6,7 @@ import time
 from typing import NoReturn
 
 from batchfit_probe.fast_forward.loaded import rewrite_loaded
-from batchfit_probe.fast_forward.messages import OUT_OF_TIME, FastForwardPlan, RunSummary
+from batchfit_probe.fast_forward.messages import OBSTACLES, FastForwardPlan, RunSummary, out_of_time
 from batchfit_probe.fast_forward.run import FastForward
 from batchfit_probe.interfaces import Device, OwnRun
 from batchfit_probe.loops.counting import Counting
@@ -32,7 +32,7 @@ def run_to_end(
     def record(event: Event) -> None:
         fast_forward.record(event)
         if isinstance(event, Forward | Backward) and time.monotonic() > deadline:
-            _end(Failure("timeout", f"{OUT_OF_TIME} in {seconds:.0f} s"))
+            _end(out_of_time(seconds))
 
     watcher = kind(device, Listener(record, _end_if_out_of_memory, _end))
     watcher.trains = watcher.clock.is_exact = True
@@ -43,12 +43,9 @@ def run_to_end(
     try:
         own.run()
     except (_Ended, Exception, SystemExit) as error:
-        failure = error.failure if isinstance(error, _Ended) else classify(error)
-        if failure.status not in ("error", "timeout"):
-            raise failure from None
-        cause = failure.message.partition("\n")[0]
-        is_late = failure.status == "timeout"
-        obstacle = cause if is_late else f"it failed when steps were skipped ({cause})"
+        obstacle = error.failure if isinstance(error, _Ended) else classify(error)
+        if obstacle.status not in OBSTACLES:
+            raise obstacle from None
     return fast_forward.summary(Counting(plan.batch_size), obstacle)
 
 

@@ -26,6 +26,7 @@ from batchfit._process.clock import JobClock
 from batchfit._process.host import available_memory
 from batchfit._process.launcher import Launcher
 from batchfit._process.settings.base import ACCUMULATION, AS_IS, DTYPE, SIZE
+from batchfit._process.settings.script_refusals import missing
 from batchfit._process.timeouts import timeout
 from batchfit._records.recommendation import Recommendation
 from batchfit._records.same_result import TrainingTest
@@ -131,6 +132,14 @@ class LoopBench(DeviceBench):
                 fix = "set `limits.effective_batch_size`"
                 raise refusal("no_flag", f"the script's own effective batch is unknown; {fix}")
             keys["limits.effective_batch_size"] = size * self.own.accumulation * spec.world_size
+        elif accumulates and ACCUMULATION not in script.settings:
+            if (
+                spec.limits.effective_batch_size
+                != (size or 0) * self.own.accumulation * spec.world_size
+            ):
+                raise missing(ACCUMULATION, script.program, {})
+            keys |= {"limits.min_batch_size": size, "limits.max_batch_size": size}
+            keys |= {"limits.multiple_of": 1, "limits.effective_batch_size": None}
         return Spec.load(spec, keys)
 
     def command(self, point: Point, accumulation: int, rate: float | None = None) -> str:

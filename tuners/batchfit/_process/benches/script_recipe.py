@@ -8,7 +8,7 @@ from batchfit._process.settings import finding
 from batchfit._process.settings.base import ACCUMULATION, AS_IS, LEARNING_RATE, SIZE, Setting
 from batchfit._process.settings.flags import FlagSetting
 from batchfit._process.settings.placeholders import Placeholder
-from batchfit._process.settings.script_refusals import ambiguous, missing
+from batchfit._process.settings.script_refusals import ambiguous
 from batchfit_probe.protocol.job import Job
 from batchfit_probe.scripts import flags as by_name
 from batchfit_probe.scripts.messages import FirstSteps
@@ -92,12 +92,9 @@ class ScriptRecipe:
         script.settings |= {
             n: own for n, own in ((LEARNING_RATE, rate), (ACCUMULATION, count)) if own
         }
-        if is_required and ACCUMULATION not in script.settings:
-            raise (
-                ambiguous(ACCUMULATION, counts)
-                if counts[1:]
-                else missing(ACCUMULATION, program, {})
-            )
+        # Without accumulation, an effective batch can still be kept by keeping the size.
+        if is_required and ACCUMULATION not in script.settings and counts[1:]:
+            raise ambiguous(ACCUMULATION, counts)
         if LEARNING_RATE in script.settings:
             script.learning_rate = script.own_learning_rate()
 

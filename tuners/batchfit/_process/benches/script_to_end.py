@@ -19,7 +19,7 @@ from batchfit._process.timeouts import timeout
 from batchfit._records.trial import Trial
 from batchfit._records.whole_run import WholeRun
 from batchfit._search.bench import Point, RunToEnd, Variant
-from batchfit_probe.fast_forward.messages import OUT_OF_TIME, FastForwardPlan, RunSummary
+from batchfit_probe.fast_forward.messages import FastForwardPlan, RunSummary
 from batchfit_probe.protocol.messages import Failure
 from batchfit_probe.serving.loop_session import LoopSession
 
@@ -62,12 +62,11 @@ class ScriptToEnd:
         summary = to_end.summary_of(bench, point, seconds, start)
         # A probe that is not forked has made its imports before the script's clock began, too.
         imports = bench.session.launcher.import_seconds or bench.abilities.fresh_start_seconds
-        has_failed = "end" not in summary.covers and OUT_OF_TIME not in summary.unreached[0]
         is_changed = point.variant not in (Variant(AS_IS), Variant(own.dtype or AS_IS))
         found, peak = to_end.recorded(bench, summary, imports)
         found = self._with_exit(found, point)._replace(may_stop_early=self._may_stop_early())
         bench.close()
-        if has_failed and is_changed and self._has_ended:
+        if found.ending == "failed" and is_changed and self._has_ended:
             raise Failure("unsupported", f"{summary.unreached[0]}, and did not without this change")
         self._has_ended |= is_first and "end" in found.covers
         found = self._with_counts(found, summary)

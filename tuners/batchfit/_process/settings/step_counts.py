@@ -35,6 +35,7 @@ def find(
     explained: set[StepCount] = set()
     total = None
     ranks: dict[str, tuple[int, int]] = {}
+    epochs = max((int(own.value or 0) for own in by_name.lengths_in_epochs(places)), default=0)
     for place in sorted(filter(by_name.count_of, places), key=lambda own: _rank(own, seen)):
         name, matches = by_name.own_name(place), _matches(place, seen)
         rank, is_total = _rank(place, seen), by_name.names_total_steps(place)
@@ -52,6 +53,8 @@ def find(
             or (by_name.names_interval(place) and len(ends) < len(matches))
         ):
             continue
+        if not matches and int(place.value or 0) <= epochs and "warm" not in name:
+            continue  # `lr_decay_step` often counts epochs
         ranks[name] = rank
         explained.update(matches)
         units[place.reference] = cast(CountUnit, matches[0].unit if matches else "updates")

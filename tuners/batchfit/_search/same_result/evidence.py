@@ -8,10 +8,11 @@ from statistics import fmean
 
 from batchfit._records.same_result import SameResult, TrainingTest
 from batchfit._records.trial import Trial
+from batchfit._records.whole_run import WholeRun
 from batchfit._search.bench import Point, Recipe
 from batchfit._search.forecast import Forecast
 from batchfit._search.option_kinds import only_computing
-from batchfit._search.same_result import losses
+from batchfit._search.same_result import losses, vetoes
 from batchfit._search.same_result.policy import SAME_RESULT
 from batchfit._search.scaling import rounded, scaling_power
 
@@ -122,13 +123,12 @@ class Evidence:
             return "a test on one device says little of a batch that several share"
         if whole_runs.is_wanted and not (own and own.total_samples):
             return "the run's length could not be seen"
-        if own and own.bound == "environment_steps":
-            return "the run counts environment steps, so a larger batch is more work"
+        if cause := own and vetoes.against_any_batch(own):
+            return cause
         larger = [Point.of(t) for t in whole_runs.attempts if self.growth(Point.of(t)) > 1]
-        if fixed := [place for point in larger for place in whole_runs.constant_counts(point)]:
-            return f"the run counts steps at {fixed[0]}, and no setting was found for that number"
-        if any(map(whole_runs.leaves_a_rate_behind, larger)):
-            return "a later optimizer has a learning rate of its own, which would not follow"
+        for runs in filter(None, map(self._whole_runs_of, larger)):
+            if cause := vetoes.against_larger_batches(*runs):
+                return cause
         if any(whole_runs.does_same_work(point) is False for point in larger):
             return "the run counts steps, and no setting was found that shortens it"
         return self.why_no_test
@@ -185,6 +185,8 @@ class Evidence:
         """False once its run to the end has shown other work than the user's own, or too
         little gain."""
         runs = self.history.whole_runs
+        if self.veto(point):
+            return False
         ours, theirs = (trial and trial.whole_run for trial in (runs.at(point), runs.own))
         if not (ours and theirs and theirs.total_samples):
             return True
@@ -194,6 +196,36 @@ class Evidence:
             self.baseline
         )
         return bool(runs.does_same_work(point)) and is_shorter
+
+    def veto(self, point: Point) -> str | None:
+        """What a run to the end holds against its size, as a clause. What holds against a larger
+        effective batch holds against any above it."""
+        for other, cause in self._vetoed.items():
+            is_above = point.batch_size > other.batch_size and 1 < self.growth(other) < self.growth(
+                point
+            )
+            if point.batch_size == other.batch_size or is_above:
+                return cause
+        return None
+
+    @cached_property
+    def _vetoed(self) -> dict[Point, str]:
+        points = {Point.of(trial) for trial in self.history.whole_runs.attempts}
+        others = (point for point in sorted(points) if point.batch_size != self.baseline.batch_size)
+        runs = {point: self._whole_runs_of(point) for point in others}
+        causes = {point: pair and vetoes.against_this_size(*pair) for point, pair in runs.items()}
+        return {point: cause for point, cause in reversed(causes.items()) if cause}
+
+    def _whole_runs_of(self, point: Point) -> tuple[WholeRun, WholeRun] | None:
+        """Its own and the user's."""
+        runs = self.history.whole_runs
+        ours, theirs = (trial and trial.whole_run for trial in (runs.at(point), runs.own))
+        return (ours, theirs) if ours and theirs else None
+
+    def failure_in_test(self, point: Point) -> str | None:
+        """The error that ended one of its trainings."""
+        own = (trial for trial in self.trainings if Point.of(trial) == point)
+        return next((_first_line(t) for t in own if t.status in ("error", "crashed")), None)
 
     def _has_same_start(self, point: Point) -> bool | None:
         trials = {Point.of(trial): trial for trial in self.starts}

@@ -53,6 +53,7 @@ def _larger(evidence: Evidence, proven: Point, variant: Variant) -> list[Point]:
     points = [variant.at(n) for n in sizes if proven.batch_size < n <= max(working, default=0)]
     # A loader's or a script's batch may fail at one size and work at a larger one.
     points = [p for p in points if p.batch_size in working or not evidence.history.visits(p)]
+    points = [p for p in points if not evidence.veto(p)]
     return [p for p in points if not evidence.why_no_larger_batch or evidence.growth(p) == 1]
 
 

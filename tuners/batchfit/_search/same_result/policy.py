@@ -68,5 +68,15 @@ class SameResultPolicy:
     repeats: int = 2
     """The seeds that each side needs."""
 
+    # Judging the rest of the run.
+    same_rate: float = 0.12
+    """Two schedules are the same if their rates differ by at most this share of the highest..."""
+    schedule_shift: float = 0.02
+    """...at points of the run that are at most this far apart."""
+    least_later_updates: int = 120
+    """A later optimizer must keep as many updates as a run needs to be tested."""
+    least_evaluated: float = 0.95
+    """An evaluation must keep this share of its samples."""
+
 
 SAME_RESULT = SameResultPolicy()

@@ -66,6 +66,7 @@ class TorchAndKerasWatcher(TorchWatcher):
             if self.losses:
                 wrap(kind, "scale_loss", self._scale_loss)
         wrap(torch.autograd, "backward", _uncompiled(self._announce_optimizers))
+        keras_parts.watch_plateaus(self, keras)
         wrap(keras.Model, "fit", self._announce_optimizers)
         for name in ("save", "save_weights"):
             wrap(keras.Model, name, self._save)
@@ -162,6 +163,7 @@ class TorchAndKerasWatcher(TorchWatcher):
             if is_skipped:
                 self.listener.record(Updated(self.clock.after_step(), is_skipped=True))
             else:
+                keras_parts.note_update(self, optimizer)
                 self._updated()
         return result
 

@@ -18,17 +18,21 @@ from torch.utils.data import dataloader
 
 from batchfit_probe.backends.pytorch.precision import skips_itself
 from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
+from batchfit_probe.backends.pytorch.watching.copies import weight_copies
 from batchfit_probe.backends.pytorch.watching.datasets import STREAM, DatasetWatch
 from batchfit_probe.backends.pytorch.watching.largest import LargestSamples
 from batchfit_probe.backends.pytorch.watching.loaders import LoaderHooks, shapes_in
 from batchfit_probe.backends.pytorch.watching.models import CalledModels
+from batchfit_probe.backends.pytorch.watching.schedulers import SchedulerHooks, rate_of
+from batchfit_probe.backends.pytorch.watching.short_batch import short_batch
 from batchfit_probe.backends.pytorch.watching.sketches import TorchSketch
 from batchfit_probe.backends.pytorch.watching.unused import UnusedParts
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
+from batchfit_probe.loops.averaging import Values
 from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
 from batchfit_probe.loops.switching import Switch
-from batchfit_probe.loops.watcher import Listener, Watcher, place
+from batchfit_probe.loops.watcher import Listener, RunListener, Watcher, place
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 
@@ -129,13 +133,23 @@ class TorchWatcher(Watcher):
         # A scaled loss may be infinite by design.
         return self._loss is None or not bool(self._loss.isnan().any())
 
-    def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
-        self._unused = UnusedParts()
-        largest = LargestSamples(self.clock, scan_seconds, self.covers)
-        # An optimizer's state must exist by then.
-        self._loaders.replace_batch = lambda loader, epoch, batch: (
-            largest.once_for(loader, epoch, batch) if self._updates or not self.trains else batch
-        )
+    def see_whole_run(self, listener: RunListener) -> None:
+        self.whole_run, self._unused = listener, UnusedParts()
+        SchedulerHooks(listener.rates)
+        largest = LargestSamples(self.clock, listener.scan_seconds, self.covers)
+
+        def replace_batch(loader: Any, epoch: Epoch, batch: Any) -> Any:
+            if size := listener.short_size(epoch):
+                with self.clock.stopped():
+                    return short_batch(loader, size, batch)
+            # An optimizer's state must exist by then.
+            is_ready = self._updates or not self.trains
+            return largest.once_for(loader, epoch, batch) if is_ready else batch
+
+        self._loaders.replace_batch = replace_batch
+
+    def weight_copies(self) -> set[Values]:
+        return weight_copies(self._models.weights())
 
     def skip_batches(self, epoch: Epoch, count: int) -> None:
         self._loaders.skip(epoch, count)
@@ -296,6 +310,8 @@ class TorchWatcher(Watcher):
         self._note_line("update")
         if self._made_with and (made_with := self._made_with.pop(id(args[0]), None)):
             self.first_rates += _scheduled_rates(args[0]) or made_with
+        if self.whole_run:
+            self.whole_run.rates.note_update(args[0], rate_of(args[0]))
         self._is_updating = True
         try:
             result = (self._only_look if self._is_frozen else original)(*args, **keys)

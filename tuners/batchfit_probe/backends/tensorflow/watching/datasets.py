@@ -54,6 +54,14 @@ def _length(dataset: Any) -> int | None:
     return length if (length := int(dataset.cardinality())) > 0 else None
 
 
+def _part(batch: Any, whole: int | None, start: int, size: int) -> Any:
+    def cut(leaf: Any) -> Any:
+        has_samples = tf.is_tensor(leaf) and tuple(leaf.shape)[:1] == (whole,)
+        return leaf[start : start + size] if has_samples else leaf
+
+    return tf.nest.map_structure(cut, batch)
+
+
 @dataclass
 class _Iteration:
     """One epoch."""
@@ -131,6 +139,8 @@ class DatasetHooks:
         except tf.errors.OutOfRangeError:
             self._close(id(iterator), not in_background, time if is_past_last else None)
             raise
+        if (whole_run := self._watcher.whole_run) and (size := whole_run.short_size(epoch)):
+            batch = _part(batch, epoch.batch_size, 0, size)
         if not own.batches:
             self._record(EpochOpened(own.opened, epoch))
         own.batches += 1
@@ -153,15 +163,8 @@ class DatasetHooks:
         size = self.part_size
         if not size or not (arrays := arrays_in(batch)) or (whole := arrays[0].shape[0]) <= size:
             return batch
-
-        def part(start: int) -> Any:
-            def cut(leaf: Any) -> Any:
-                has_samples = tf.is_tensor(leaf) and tuple(leaf.shape)[:1] == (whole,)
-                return leaf[start : start + size] if has_samples else leaf
-
-            return tf.nest.map_structure(cut, batch)
-
-        first, *own.parts = map(part, range(0, whole - size + 1, size))
+        starts = range(0, whole - size + 1, size)
+        first, *own.parts = (_part(batch, whole, start, size) for start in starts)
         return first
 
     def _close(self, key: int, is_exhausted: bool, time: float | None = None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -13,6 +13,11 @@ import tensorflow as tf
 
 from batchfit_probe.backends import keras_parts
 from batchfit_probe.backends.tensorflow.watching.graphs import FEW_TRACES
+from batchfit_probe.backends.tensorflow.watching.short_batches import (
+    may_end_short,
+    require_any_size,
+    whole_batches,
+)
 from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
 from batchfit_probe.hooks import wrap
 from batchfit_probe.loops import events
@@ -28,7 +33,6 @@ class KerasLoops:
         # The model whose loop was last watched, and its latest loss.
         self.model: Any = None
         self.loss = 0.0
-        self.on_side_batch: Callable[[], None] = lambda: None
         self._watcher, self._steps, self._numbers = watcher, steps, numbers
         self._clock = watcher.clock
         self._is_running = self._wants_callback = False
@@ -36,6 +40,9 @@ class KerasLoops:
         self._counter: Any = None
         self._seen, self._trained = (0, 0), 0
         self._shapes: list[list[int]] = []
+        # For a whole run: the latest step with the specs of its batch, and the largest batch.
+        self._traced_step: tuple[Any, Any] | None = None
+        self._largest = 0
         # A `train_step` may update by hand, so an update that is not wanted is undone from these.
         self._start: list[tuple[Any, Any]] = []
         # The samples of this epoch so far, and the sum of their losses.
@@ -69,7 +76,8 @@ class KerasLoops:
         original(*args, **keys)
         if self.trains:
             self._watcher.shapes.after_call((id(args[0].model), False, ()))
-            self.on_side_batch()
+            if self._watcher.whole_run:
+                self._watcher.whole_run.side_batch()
 
     def _loop(self, original: Any, model: Any, *args: Any, **keys: Any) -> Any:
         before, self._steps.is_in_keras_loop = self._steps.is_in_keras_loop, True
@@ -92,19 +100,32 @@ class KerasLoops:
             self._record(events.OptimizerMade(self._clock.now()))
         if (name == "fit") != self.trains:
             return self._beside_the_steps(original, model, args, keys)
-        self._watch(model, _STEPS[name], args[0] if args else keys.get("x"), keys)
+        self._watch(model, _STEPS[name], data := args[0] if args else keys.get("x"), keys)
         self._is_running = self._wants_callback = True
         try:
-            return original(model, *args, **keys)
+            result = original(model, *args, **keys)
+            self._try_short_batch(data)
+            return result
         finally:
             self._is_running = False
             self.end_epoch()
+
+    def _try_short_batch(self, data: object) -> None:
+        whole_run, traced, self._traced_step = self._watcher.whole_run, self._traced_step, None
+        if not (traced and whole_run and whole_run.tries_short_batches):
+            return
+        if self._largest > 1 and may_end_short(data):
+            with self._clock.stopped():
+                require_any_size(*traced, self._largest)
 
     def _beside_the_steps(self, original: Any, model: Any, args: Any, keys: Any) -> Any:
         """`evaluate` is recorded as one batch of another loader, which makes it validation."""
         start, record = self._clock.before(where := place()), self._record
         result = original(model, *args, **keys)
         if original.__name__ == "evaluate":
+            whole_run, data = self._watcher.whole_run, args[0] if args else keys.get("x")
+            if whole_run and (samples := whole_batches(data, keys)):
+                whole_run.evaluates(samples)
             other = events.Epoch(number := next(self._numbers), number)
             record(events.Fetched(start, other, 1, 1))
         if self.trains:
@@ -129,6 +150,8 @@ class KerasLoops:
                 self._shapes = [[length or 0 for length in inputs[0].shape]]
                 size = tf.shape(inputs[0], out_type=tf.int64)[0]
                 self._counter.assign_add(tf.stack([size, 1]))
+                if self._watcher.whole_run:
+                    self._traced_step = original, tf.nest.map_structure(_spec_of, batch)
                 return original(batch)
 
             object.__setattr__(model, step, counted)
@@ -161,6 +184,7 @@ class KerasLoops:
         self._leave_out_tracing()
         epoch, record, ended = self._epoch, self._record, self._clock.after_step()
         size = math.ceil(new_samples / new_batches)
+        self._largest = max(self._largest, size)
         shapes = tuple((size, *shape[1:]) for shape in self._shapes)
         # One execution may hold several batches, which it runs without a return to Python.
         for done in range(0, new_samples, size):
@@ -173,6 +197,7 @@ class KerasLoops:
         if not self.trains:
             record(events.Forward(self._began, ended, id(self.model), 0, shapes, False))
         elif self._trained // accumulation != before // accumulation:
+            keras_parts.note_update(self._watcher, getattr(self.model, "optimizer", None))
             record(events.Updated(ended))
         # The end of an epoch is announced only after its validation.
         if self._batches == epoch.batches:
@@ -212,6 +237,10 @@ class KerasLoops:
         samples, total = self._so_far
         self._so_far = samples + new_samples, mean * (samples + new_samples)
         return (self._so_far[1] - total) / new_samples
+
+
+def _spec_of(value: Any) -> Any:
+    return None if value is None else tf.type_spec_from_value(value)
 
 
 class _Callback:

@@ -295,6 +295,7 @@ class StepHooks:
                 record(Backward(start := clock.after_backward(), action.place))
             elif self._completes_update(action):
                 self._end_sketched_step(action.is_skipped)
+                keras_parts.note_update(watcher, action.optimizer)
                 record(Updated(start := clock.after_step(), action.is_skipped))
 
     def _completes_update(self, applied: Applied) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
@@ -16,8 +16,9 @@ from batchfit_probe.backends.tensorflow.watching.fit import KerasLoops
 from batchfit_probe.backends.tensorflow.watching.hooking import hook, place, variable_of
 from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
 from batchfit_probe.hooks import after_import
+from batchfit_probe.loops.averaging import VALUES_READ, Values, copies_of, rows_read
 from batchfit_probe.loops.events import Epoch, Saved
-from batchfit_probe.loops.watcher import Watcher, dtype_named
+from batchfit_probe.loops.watcher import RunListener, Watcher, dtype_named
 from batchfit_probe.protocol.messages import ModelInfo
 
 
@@ -47,9 +48,22 @@ class TensorFlowWatcher(Watcher):
         self._watch_keras(tf.keras if keras.__version__.startswith("2.") else keras)
         after_import("tf_keras", self._watch_keras)
 
-    def see_whole_run(self, on_side_batch: Callable[[], None], scan_seconds: float) -> None:
-        self._loops.on_side_batch = on_side_batch
-        self._steps.graphs.counts_tracing = True
+    def see_whole_run(self, listener: RunListener) -> None:
+        self.whole_run, self._steps.graphs.counts_tracing = listener, True
+
+    def weight_copies(self) -> set[Values]:
+        trained = self._trainable()
+
+        def read(variable: Any) -> Values:
+            rows = variable[-rows_read(variable.shape) :]
+            return tuple(tf.reshape(rows, [-1])[:VALUES_READ].numpy().tolist())
+
+        def is_other(variable: Any) -> bool:
+            # One that a graph returns from an assignment cannot be read outside it.
+            is_plain = type(variable).__name__ != "_UnreadVariable" and variable.shape.rank
+            return bool(is_plain and variable.dtype.is_floating) and id(variable) not in trained
+
+        return copies_of(list(trained.values()), tf.Variable, is_other, read)
 
     def skip_batches(self, epoch: Epoch, count: int) -> None:
         self._loops.skip(epoch, count)
@@ -112,6 +126,7 @@ class TensorFlowWatcher(Watcher):
     def _watch_keras(self, module: ModuleType) -> None:
         self._steps.watch_keras(module)
         self._loops.install(module)
+        keras_parts.watch_plateaus(self, module)
         for name in ("save", "save_weights", "export"):
             hook(module.Model, name, self._save)
         for owner in (module.models, getattr(module, "saving", None)):
