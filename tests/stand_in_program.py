@@ -36,6 +36,9 @@ class Program:
     # The samples of the run, by its effective batch.
     samples: object = lambda effective: 400_000
     whole_run: dict = field(default_factory=lambda: {"bound": "epochs"})
+    # By a batch's size: more of its whole run, and whether its training raises an error.
+    at_size: object = lambda size: {}
+    fails_at: object = lambda size: False
 
 
 class StandInProgram(StandInBench):
@@ -51,6 +54,7 @@ class StandInProgram(StandInBench):
             raise Failure("oom", "out of memory")
         samples = self.program.samples(size * accumulation)
         known = {"covers": ["start", "training", "end"], **self.program.whole_run}
+        known |= self.program.at_size(size)
         known["learning_rates"] = [learning_rate or RATE, *self.program.later_rates]
         known["later_bytes"] = (peak - self.memory(size, point.dtype)) * self.program.shows_early
         return RunToEnd(WholeRun(total_samples=samples, other_seconds=2, **known), peak)
@@ -67,6 +71,8 @@ class StandInProgram(StandInBench):
             gradient=(1.0, size if program.couples_samples else 1.0),
         )
         yield test
+        if program.fails_at(size):
+            raise Failure("error", "RuntimeError: a short batch")
         effective, own = size * test.accumulation_steps, OWN * program.accumulation
         pace = (
             (learning_rate or RATE) / RATE * own / effective * min(1, program.critical / effective)

@@ -33,7 +33,8 @@ KERAS = """
 import keras, numpy, tensorflow as tf
 BATCH_SIZE, EPOCHS, ROWS = 8, 3, 40_008
 x = numpy.ones((ROWS, 4), "float32")
-model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(16), keras.layers.Dense(2), {layer}])
+layers = [keras.layers.Dense(16), keras.layers.Dense(2), {layer}]
+model = keras.Sequential([keras.Input((4,)), *layers])
 model.compile(keras.optimizers.SGD({optimizer}), "mse")
 model.fit(x, x[:, :2], batch_size=BATCH_SIZE, epochs=EPOCHS, verbose=0)
 {after}

@@ -74,6 +74,9 @@ def test_a_flat_curve_is_not_worth_a_test():
         (Program(whole_run={"bound": "environment_steps"}), "environment steps"),
         (Program(whole_run={"bound": "epochs", "step_limits": {"train.py:9": 500}}), "train.py:9"),
         (Program(samples=lambda _: None), "length could not be seen"),
+        (Program(whole_run={"bound": "epochs", "averages_weights": True}), "moving average"),
+        (Program(at_size=lambda n: {"rate_curves": [[(0, 1), (1, min(1, n / 64))]]}), "schedule"),
+        (Program(fails_at=lambda size: size > OWN), "failed at batch size 32 (RuntimeError: a"),
     ],
 )
 def test_what_is_not_proven_is_kept_with_the_reason(program, cause):
@@ -82,6 +85,26 @@ def test_what_is_not_proven_is_kept_with_the_reason(program, cause):
     assert re.search(r"x (faster|as many samples a second), but ", best.reason)
     assert not ("environment" in cause and "would be" in best.reason)
     assert cause in best.reason
+
+
+@pytest.mark.parametrize(
+    ("at_size", "cause"),
+    [
+        (lambda n: {"optimizer_updates": [400_000 // n, 8000 // n]}, "62 updates in place of 500"),
+        (lambda n: {"evaluated_samples": 200 // n * n}, "128 samples in place of 192"),
+    ],
+)
+def test_a_size_that_would_starve_a_later_part_gives_way_to_a_smaller(at_size, cause):
+    best = tune(Program(at_size=at_size)).best
+    assert (best.verdict, best.batch_size, best.confirmed) == ("use", 64, True)
+    assert cause in best.reason
+
+
+def test_a_smaller_size_at_which_the_program_fails_later_is_not_taken():
+    failed = {"ending": "failed", "covers": ["start"], "unreached": ["it failed"]}
+    bench = StandInProgram(Program(at_size=lambda size: {} if size == OWN else failed))
+    bench.seconds = lambda size, dtype: 0.001 + 0.0001 * size**2
+    assert tune(objective="throughput", bench=bench).best.batch_size == OWN
 
 
 def test_a_loss_that_depends_on_the_size_is_compared_at_one_size():
@@ -180,6 +203,8 @@ def test_only_counts_of_steps_follow_the_batch():
         "critic-start": 700,
         "log-every": 10,
         "warmup-epochs": 2,
+        "epochs": 400,
+        "lr-decay-step": 30,
     }
     seen = [("at", 5000), ("every", 250), ("every", 5), ("every", 10), ("at", 700), ("at", 900)]
     found = step_counts.find(

@@ -106,7 +106,7 @@ class WholeRuns:
 
     def vouches_for(self, point: Point) -> bool:
         """Whether it fits, and works, for the whole run."""
-        if point in self.failed:
+        if point in self.failed or (self.failed and not self.at(point)):
             return False
         baseline = self._question.baseline
         is_no_larger = point.variant == baseline.variant and point <= baseline
