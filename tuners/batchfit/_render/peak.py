@@ -35,6 +35,7 @@ def why_not_the_peak(report: ReportRecord) -> str | None:
 
 def why_not(report: ReportRecord, theirs: list[Trial], own: list[Trial]) -> str:
     """Why the point of the trials `theirs` is not the answer, whose trials are `own`."""
+    theirs = [trial for trial in theirs if trial.status != "interrupted"] or theirs
     best, first = report.recommendation, theirs[0]
     assert best is not None
     if failed := next((trial for trial in theirs if trial.status not in PASSED), None):

@@ -62,6 +62,8 @@ class Loop:
         self._restarted: set[int] = set()
         self._agreed: LoopRun | None = None
         self._passed_all = False
+        # Whether it was skipped towards a count, though only its own test knows where it ends.
+        self._skipped_blindly = False
 
     @property
     def is_active(self) -> bool:
@@ -91,6 +93,7 @@ class Loop:
             return
         self._state.due_interval = None
         self._note_counts()
+        self._state.is_endless |= self._skipped_blindly and not self._has_met_a_target()
         if self._is_outer:
             self._make_up_for_early_stop()
         elif self._feeding:
@@ -107,6 +110,15 @@ class Loop:
     @property
     def _elapsed(self) -> float:
         return time.monotonic() - self._started
+
+    def _has_met_a_target(self) -> bool:
+        """Otherwise it has an end of its own, as an episode has, and the skips went past that."""
+        return any(
+            abs(self.seen.get(condition, own.count_at(self.position)) - condition.target)
+            <= 2 * max(1, own.pace)
+            for condition, own in self._progress.items()
+            if own.pace and not condition.is_periodic
+        )
 
     def _close_iteration(self) -> None:
         state = self._state
@@ -177,6 +189,7 @@ class Loop:
         if not self._is_outer and not self._knows_growth(left if left < math.inf else horizon):
             return True
         if count < math.inf:
+            self._skipped_blindly |= left == math.inf and not (self.items or self._is_outer)
             self._advance(self._stride(math.ceil(count - 1e-6)))
             return True
         if self.items is None or self._restarted:

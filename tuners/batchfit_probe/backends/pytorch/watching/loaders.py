@@ -25,9 +25,11 @@ _ENDLESS, _ENDLESS_FACTOR = 10**9, 100
 
 
 def shapes_in(value: object, depth: int = 0) -> tuple[Shape, ...]:
-    """Of the tensors in a batch. A list counts as an axis, since it may hold one item a sample."""
+    """Of the tensors and arrays in a batch. A list is an axis, as it may hold one item a sample."""
     if isinstance(value, torch.Tensor):
         return ((value.size(0),) if value.is_nested else tuple(value.shape),)
+    if type(value).__name__ == "ndarray" and (shape := getattr(value, "shape", None)):
+        return (tuple(shape),)
     if isinstance(value, torch.nn.utils.rnn.PackedSequence):
         return ((int(value.batch_sizes[0]),),)
     if depth < _MAX_DEPTH and isinstance(value, Mapping):
