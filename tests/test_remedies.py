@@ -9,6 +9,7 @@ import typer
 
 import batchfit
 from batchfit import Report
+from batchfit._render.peak import why_not
 from batchfit._render.remedies import FLAGS, as_flags, as_keywords
 from batchfit_cli._app import app
 from made_reports import compared_report
@@ -120,6 +121,13 @@ def test_a_problem_is_named_by_its_flag_or_by_its_file_and_key(tmp_path):
 def test_a_scripts_flag_before_the_dashes_gets_the_whole_line():
     done = _tune("train.py --data 'my data' --epochs 3")
     assert "`batchfit tune train.py -- --data 'my data' --epochs 3`" in done.stderr
+
+
+def test_a_trial_that_was_set_aside_is_not_why_a_size_lost():
+    report = compared_report()
+    passed = report.trials[3]
+    void = passed._replace(status="interrupted", message="it was made in place")
+    assert why_not(report, [void, passed], []) == why_not(report, [passed], [])
 
 
 def test_the_chart_shows_no_lead_that_only_brief_trials_had():

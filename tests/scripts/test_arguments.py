@@ -41,6 +41,7 @@ def line_of(setup):
         ("batch-size test-batch-size log-every-n-batch num_batches", "batch-size"),
         ("batchSize testBatchSize nz", "batchSize"),
         ("bs val_bs b", "bs"),
+        ("b_sz emb_size", "b_sz"),
         ("device_batch_size total_batch_size", "device_batch_size"),
         ("train.batch eval.batch", "train.batch"),
         (

@@ -200,6 +200,20 @@ def test_a_settings_file_of_another_suffix_counts_where_the_command_names_it(wri
     assert answer(written(files), "my.data")[:2] == (32, ["batch_size=48"])
 
 
+def test_a_model_that_takes_numpy_arrays_has_its_samples_counted(written):
+    project = written("""
+        import numpy, torch
+        BATCH_SIZE = 32
+        class Model(torch.nn.Linear):
+            def forward(self, rows):
+                return super().forward(torch.tensor(rows))
+        model = Model(4, 1)
+        for step in range(20_000):
+            model(numpy.ones((BATCH_SIZE, 4), "float32")).mean().backward()
+    """)
+    assert answer(project)[:2] == (32, ["BATCH_SIZE = 48"])
+
+
 def test_training_on_all_of_the_data_at_once_is_refused_as_that(written):
     project = written("""
         import torch

@@ -249,6 +249,20 @@ def test_a_run_without_an_end_has_no_length_but_its_rare_work_is_seen():
     assert (found.samples, found.peak_memory_bytes, found.unreached) == (None, 40 * MIB, [])
 
 
+def test_a_run_that_is_skipped_past_the_end_of_an_episode_has_no_length():
+    source = """
+        count = 0
+        while count < 4000:
+            is_over = False
+            while not is_over:
+                step()
+                count += 1
+                log.append(count < 1_000_000)
+                is_over = str(len(log)).endswith("00")
+    """
+    assert execute(source, True).samples is None
+
+
 def test_a_count_that_cannot_be_moved_is_a_sign():
     source = """
         for batch in Loader(5000):

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
-_BATCH = re.compile(r"(^|_)((mini|micro)?_?batch_?(size|sz)|m?bsz?|m?b_?(size|sz))(_|$)|(^|_)(mini)?batch$|^b$")
+_BATCH = re.compile(
+    r"(^|_)((mini|micro)?_?batch_?(size|sz)|m?bsz?|m?b_?(size|sz))(_|$)|(^|_)(mini)?batch$|^b$"
+)
 _EVALUATION = {"eval", "evaluation", "test", "testing", "val", "valid", "validation", "dev"}
 _EVALUATION |= {"predict", "prediction", "infer", "inference", "sample", "sampling", "gen"}
 # Not the size of one step's batch, unless nothing else is.
