@@ -25,6 +25,8 @@ from batchfit._search.statistics import joules_per_sample
 from batchfit._units import format_bytes
 
 # A suggested limit leaves room for the next job's timings to be slower.
+# Two processes of one setting differ by a few pages, and a figure is rounded when it is shown.
+_MEMORY_MARGIN = 4 * 2**20
 _LATENCY_MARGIN = 1.5
 
 
@@ -147,7 +149,7 @@ def _shortfall(outcome: Outcome, trials: list[Trial]) -> str:
             fix = "raise `limits.memory`, which must also hold the framework itself"
         return f"{subject} needs more than the {budget} available ({trial.message}); {fix}"
     headroom = question.limits.headroom
-    enough = format_bytes(1.02 * needed / (1 - headroom)).replace(" ", "")
+    enough = format_bytes((1.03 * needed + _MEMORY_MARGIN) / (1 - headroom)).replace(" ", "")
     return (
         f"{subject} needs {format_bytes(needed)}, and the budget is {budget} "
         f"less {headroom:.0%} headroom; use `limits.memory: {enough}` or more"
