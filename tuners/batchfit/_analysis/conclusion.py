@@ -24,10 +24,8 @@ from batchfit._search.question import Question
 from batchfit._search.statistics import joules_per_sample
 from batchfit._units import format_bytes
 
-# A suggested limit leaves room for the next job's timings to be slower.
-# Two processes of one setting differ by a few pages, and a figure is rounded when it is shown.
-_MEMORY_MARGIN = 4 * 2**20
-_LATENCY_MARGIN = 1.5
+# A suggested limit leaves room for the next job to be slower, or to need a few more pages.
+_LATENCY_MARGIN, _MEMORY_MARGIN = 1.5, 4 * 2**20
 
 
 def recommend(outcome: Outcome) -> Recommendation:
