@@ -11,7 +11,7 @@ from batchfit._descriptor.fixed_size import with_fixed_size
 from batchfit._process.git import checkout_of
 from batchfit._process.launcher import Launcher
 from batchfit._reports.files import parse_report, read_report
-from batchfit._reports.validity import shown_apart
+from batchfit._reports.values import shown_apart
 from made_reports import full_report, made_report
 from repositories import git
 from stand_in_bench import GIB, Result, StandInBench, saturating
@@ -166,6 +166,10 @@ def test_devices_are_compared_with_themselves_and_a_lost_answer_regresses():
     failed = batchfit.Report._of_failure(before.spec, "nothing_fits", "too large\n\ntrace")
     found = batchfit.diff(before, failed)
     assert (found.regressed, "no answer (too large)" in found.summary) == (True, True)
+    assert "hardware" not in str(found)
+    late = batchfit.Report._of_failure(before.spec, "time_limit", "no step in time")
+    cancelled = late._replace(status="cancelled", error=None)
+    assert [batchfit.diff(before, r).verdict for r in (late, cancelled)] == ["undecided"] * 2
     with pytest.raises(batchfit.SpecError, match="before: has no answer"):
         batchfit.diff(failed, before)
 

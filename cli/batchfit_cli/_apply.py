@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from batchfit_cli._diff import report_of
 from batchfit_cli._options import Server, option
+from batchfit_cli._sources import report_of
 
 
 def apply(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from batchfit import BatchfitError
-from batchfit_cli._diff import report_of
 from batchfit_cli._jobs import find_job, is_job_id
 from batchfit_cli._options import Format, Json, Output, Server, chosen_format, option, tell
+from batchfit_cli._sources import report_of
 
 if TYPE_CHECKING:
     from batchfit import Comparison

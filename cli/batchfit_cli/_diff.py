@@ -1,17 +1,19 @@
 """`check` and `diff`: did a change make a workload slower or larger?"""
 
-from pathlib import Path
+import contextlib
+import traceback
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from batchfit import BatchfitError
 from batchfit_cli._descriptor_flags import Overrides, with_descriptor_flags
-from batchfit_cli._jobs import find_job, is_job_id
 from batchfit_cli._options import Format, Json, Output, Server, chosen_format, option, tell
+from batchfit_cli._sources import report_of
 
 if TYPE_CHECKING:
-    from batchfit import Diff, Report
+    from batchfit import Diff
 
 _Source = Annotated[str, typer.Argument(help="A report from `tune --json`, or a job's id.")]
 _Slowdown = Annotated[str, option("SHARE", "How far throughput may fall: 10%.")]
@@ -52,7 +54,9 @@ def check(
 
     output = chosen_format(output, as_json)
     limits: Overrides = {"max_slowdown": max_slowdown, "max_memory_growth": max_memory_growth}
-    _finish(batchfit.check(source, against=against, progress=True, **(limits | overrides)), output)
+    with _undecided_on_a_crash():
+        found = batchfit.check(source, against=against, progress=True, **(limits | overrides))
+    _finish(found, output)
 
 
 def diff(
@@ -68,13 +72,28 @@ def diff(
     import batchfit
 
     output = chosen_format(output, as_json)
-    found = batchfit.diff(
-        report_of(before, server),
-        report_of(after, server),
-        max_slowdown=max_slowdown,
-        max_memory_growth=max_memory_growth,
-    )
+    with _undecided_on_a_crash():
+        found = batchfit.diff(
+            report_of(before, server),
+            report_of(after, server),
+            max_slowdown=max_slowdown,
+            max_memory_growth=max_memory_growth,
+        )
     _finish(found, output)
+
+
+@contextlib.contextmanager
+def _undecided_on_a_crash() -> Iterator[None]:
+    """Python would exit with 1, which here means a regression."""
+    try:
+        yield
+    except BatchfitError:
+        raise
+    except Exception as error:
+        if not isinstance(error, OSError):
+            traceback.print_exc()
+        tell(f"Could not tell: {error}")
+        raise typer.Exit(_EXIT_STATUS["undecided"]) from None
 
 
 def _finish(found: "Diff", output: Format) -> None:
@@ -102,21 +121,3 @@ def _finish(found: "Diff", output: Format) -> None:
     else:
         _display.print_plain(found.to_markdown() if output == Format.markdown else f"{found}\n")
     raise typer.Exit(_EXIT_STATUS[found.verdict])
-
-
-def report_of(source: str, server: str | None) -> "Report":
-    from batchfit._reports.files import read_report
-
-    if Path(source).exists() or not is_job_id(source):
-        return read_report(source)
-    from batchfit_client import Client
-
-    try:
-        with Client(server, retries=1) as client:
-            job = find_job(client, source)
-    except BatchfitError as error:
-        # An outage would exit with 1, which here means a regression.
-        raise BatchfitError(str(error)) from None
-    if job.report is None:
-        raise BatchfitError(f"job {job.id[:8]} is {job.status}; wait until it has ended")
-    return job.report

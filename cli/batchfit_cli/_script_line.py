@@ -3,6 +3,7 @@
 import itertools
 import re
 import shlex
+import sys
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -34,7 +35,7 @@ class ScriptCommand(GroupedCommand):
             count = next((n + 1 + (w == "-m") for n, w in enumerate(theirs) if is_source(w)), 0)
             own, theirs = [*theirs[:count], *own], theirs[count:]
         if own and re.fullmatch(r"python[\d.]*", PurePath(own[0]).name):
-            own = [*own[1:], *(["--interpreter", own[0]] if "/" in own[0] else [])]
+            own = [*own[1:], *(["--interpreter", own[0]] if _is_another(own[0]) else [])]
         if "-m" in own[:-1]:
             index = own.index("-m")
             own[index : index + 2] = [f"script:-m {own[index + 1]}"]
@@ -54,6 +55,12 @@ class ScriptCommand(GroupedCommand):
                 line = shlex.join([*words[:start], "--", *words[start:], *theirs])
                 fix = f"the script's own arguments go after --: `batchfit {self.name} {line}`"
                 raise BatchfitError(f"batchfit has no flag {name}; {fix}")
+
+
+def _is_another(python: str) -> bool:
+    """A bare `python` or `python3` is taken for this one, as is this one's own version."""
+    major, minor = sys.version_info[:2]
+    return python not in ("python", f"python{major}", f"python{major}.{minor}")
 
 
 def _split(line: list[str]) -> tuple[list[str], str, list[str]]:

@@ -13,7 +13,7 @@ from batchfit import Comparison, Device, Recommendation, Report, Spec, StoredRec
 from batchfit._render.progress import Progress
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import DeviceState, Reason
-from batchfit_client import _protocol
+from batchfit_client import _own_files, _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following
 from batchfit_client._protocol import (
@@ -81,9 +81,10 @@ class AsyncClient:
             return stored
         _protocol.log_retuning(reasons)
         job = await self._submit(spec, True, None)
-        best = (await job.wait(timeout, progress=progress)).recommendation
-        assert best is not None
-        return best
+        report = await job.wait(timeout, progress=progress)
+        _own_files.require_same(spec, report)
+        assert report.recommendation is not None
+        return report.recommendation
 
     async def publish(self, report: Report) -> AsyncJob:
         return await self._job(_protocol.publication(report))
@@ -151,7 +152,10 @@ class AsyncClient:
             if not miss.reasons:
                 raise  # not a lookup's answer, but a wrong address
             return None, miss.reasons
-        return read(StoredRecommendation, response.json())._with_secrets(spec.model.argv), []
+        stored = read(StoredRecommendation, response.json())._with_secrets(spec.model.argv)
+        report = (await self.job(stored.job_id)).report if _own_files.has_own_copy(spec) else None
+        reasons = _own_files.differences(spec, report)
+        return None if reasons else stored, reasons
 
     async def _items(
         self, call: HttpRequest | None, convert: Callable[[Any], _Item]

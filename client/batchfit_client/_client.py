@@ -13,7 +13,7 @@ from batchfit import Comparison, Device, Recommendation, Report, Spec, StoredRec
 from batchfit._render.progress import Progress
 from batchfit._reports.lenient import read
 from batchfit._reports.resources import DeviceState, Reason
-from batchfit_client import _protocol
+from batchfit_client import _own_files, _protocol
 from batchfit_client._errors import JobFailedError, NotFoundError, WaitTimeoutError
 from batchfit_client._events import Event, Following
 from batchfit_client._protocol import (
@@ -114,9 +114,10 @@ class Client:
             return stored
         _protocol.log_retuning(reasons)
         job = self._submit(spec, True, None)
-        best = (job.wait(timeout, progress=progress)).recommendation
-        assert best is not None
-        return best
+        report = job.wait(timeout, progress=progress)
+        _own_files.require_same(spec, report)
+        assert report.recommendation is not None
+        return report.recommendation
 
     def publish(self, report: Report) -> Job:
         """Store a report that was measured elsewhere, as an ended job."""
@@ -182,7 +183,10 @@ class Client:
             if not miss.reasons:
                 raise  # not a lookup's answer, but a wrong address
             return None, miss.reasons
-        return read(StoredRecommendation, response.json())._with_secrets(spec.model.argv), []
+        stored = read(StoredRecommendation, response.json())._with_secrets(spec.model.argv)
+        report = self.job(stored.job_id).report if _own_files.has_own_copy(spec) else None
+        reasons = _own_files.differences(spec, report)
+        return None if reasons else stored, reasons
 
     def _items(self, call: HttpRequest | None) -> Iterator[Any]:
         while call:

@@ -1,5 +1,6 @@
 """`batchfit check` on real repositories and processes. The stand-in framework's steps sleep."""
 
+import errno
 import itertools
 import json
 import subprocess
@@ -8,6 +9,8 @@ import psutil
 import pytest
 
 import batchfit
+from batchfit._search.bench import Exhausted
+from batchfit_cli._app import app
 from repositories import committed, snapshot, write
 from support import QUICK_COMMAND, run_command
 
@@ -102,6 +105,29 @@ def test_a_side_that_fails_is_named_with_the_users_paths(root, then, now, verdic
     assert (found.verdict, words in found.summary) == (verdict, True)
     assert "no layer" in found.cautions[0]
     assert "batchfit-" not in str(found)
+
+
+def test_a_model_that_is_not_in_git_is_not_compared_with_itself(root):
+    write(root, {"new.py": _MODEL})
+    found = _check(model="python:new.py:build")
+    assert (found.verdict, "new.py is not in git" in found.summary) == ("undecided", True)
+
+
+def test_a_program_that_ends_before_its_turn_is_no_regression(root, monkeypatch):
+    def run(*_):
+        raise Exhausted
+
+    monkeypatch.setattr("batchfit._process.benches.steps.StepBench.run", run)
+    found = _check()
+    assert (found.verdict, "ends before it can be timed" in found.summary) == ("undecided", True)
+
+
+def test_a_full_disk_is_no_regression(root, monkeypatch):
+    def copy(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("shutil.copy2", copy)
+    assert app(["check", "--against", "main", "job.json"], standalone_mode=False) == 3
 
 
 def test_a_revision_that_loads_the_working_trees_code_is_not_judged(root):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -35,8 +36,10 @@ def test_the_command_applies_this_folders_last_job_once_and_needs_no_git(root, m
     last_jobs.keep(patch_report(root, after={"train.py": b"an older answer"}))
     last_jobs.keep(patch_report(root))
     (root / "train.py").chmod(0o751)
+    os.utime(root / "train.py", (0, 0))
     monkeypatch.setenv("PATH", "")
     done = run_command("apply")
+    assert (root / "train.py").stat().st_mtime > 0
     assert done.stdout == f"Changed train.py, conf/my run.yaml. Run:\n\n    {COMMAND}\n"
     assert (read(root), (root / "train.py").stat().st_mode & 0o777) == (AFTER, 0o751)
     assert _printed("apply").startswith("The patch is already applied to train.py")

@@ -254,3 +254,12 @@ def test_over_rest_a_script_and_its_paths_lie_in_an_allowed_folder(tmp_path, sou
         with pytest.raises(ApiError) as caught:
             admit(spec, folders)
         assert caught.value.code == "not_allowed"
+
+
+def test_a_python_of_another_version_becomes_the_interpreter(monkeypatch):
+    def tune(spec, **_):
+        raise LookupError(spec.interpreter)
+
+    monkeypatch.setattr("batchfit.tune", tune)
+    with pytest.raises(LookupError, match=r"^python3\.10$"):
+        app(["tune", "--", "python3.10", "a.py"], standalone_mode=False)

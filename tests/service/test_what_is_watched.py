@@ -5,8 +5,10 @@ import pytest
 import batchfit
 from batchfit._reports.validity import file_changes
 from batchfit_probe.project.files import digest
+from running_service import serving
 from support import stand_in
 
+_PLAIN_MODEL = "import stand_in\ndef build(): return stand_in.costs()"
 _MODEL = """
 import glob, os, pathlib, sys
 sys.path.insert(0, "../common")
@@ -81,3 +83,20 @@ def test_a_folders_digest_sees_through_links_and_survives_a_loop(tmp_path):
     before = digest(images)
     (cats / "1.jpg").write_text("x")
     assert before != digest(images) == digest(images)
+
+
+def test_an_answer_for_the_services_copy_is_not_given_for_other_code(tmp_path, monkeypatch):
+    for folder in ("served", "mine"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "model.py").write_text(_PLAIN_MODEL)
+    monkeypatch.chdir(tmp_path / "mine")
+    keys = {"model": "python:model.py:build", "dataset": {"inputs": 1}}
+    job = stand_in(most=1, framework="standin") | keys
+    with serving(tmp_path / "home", "--allow-code", tmp_path / "served") as service:
+        client = service.client
+        assert client.recommend(job, accept_busy=True).batch_size == 1
+        (tmp_path / "mine/model.py").write_text("build = None")
+        (reason,) = client.lookup_reasons(job, accept_busy=True)
+        assert (reason.code, "its own model.py" in reason.message) == ("file_changed", True)
+        with pytest.raises(batchfit.BatchfitError, match="differs from yours"):
+            client.recommend(job, accept_busy=True)

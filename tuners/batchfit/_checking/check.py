@@ -13,7 +13,7 @@ from batchfit._analysis.alternation import LEAST_ROUNDS, changes_in
 from batchfit._analysis.changes import Thresholds, verdict_of
 from batchfit._checking.copies import Copy, commit_of, repository_of
 from batchfit._checking.environment import STEADY_HEAP
-from batchfit._checking.rounds import Rounds
+from batchfit._checking.rounds import Rounds, TooShort
 from batchfit._checking.side import Side, SideError
 from batchfit._descriptor.fixed_size import with_fixed_size
 from batchfit._descriptor.spec import Spec
@@ -146,7 +146,11 @@ class _Check:
                 except SideError as error:
                     errors[side] = error
             if not errors:
-                errors = self._alternate()
+                try:
+                    errors = self._alternate()
+                except TooShort:
+                    cause = "it ends before it can be timed; give it more epochs, steps or data"
+                    return _unmeasured("undecided", f"Could not tell: {cause}.")
         if len(errors) == 2:
             raise BatchfitError(str(errors[after]))
         if before in errors:
@@ -202,6 +206,9 @@ class _Check:
             cause = f"{format_duration(elapsed)} were not enough for two rounds"
             return _unmeasured("undecided", f"Could not tell: {cause}. {more}")
         obstacles = [diffs.one_sided(figure) for figure in {*before.figures} ^ {*after.figures}]
+        if not self._uses_changed_files() and (source := self._untracked_source()):
+            cause = f"{source} is not in git, so both sides ran the same code"
+            return _unmeasured("undecided", f"Could not tell: {cause}. Commit it first.")
         verdict = verdict_of(changes, obstacles)
         return Diff(
             verdict=verdict,
@@ -211,6 +218,19 @@ class _Check:
             cautions=list(self._cautions()),
             rounds=count,
         )
+
+    def _uses_changed_files(self) -> bool:
+        sides = self._before, self._after
+        used = {side.copy.outward(str(path)) for side in sides for path in side.used_files()}
+        return not used.isdisjoint(map(str, self._before.copy.changed))
+
+    def _untracked_source(self) -> str | None:
+        """The model's or script's own file, if the revision has borrowed it."""
+        spec = self._after.spec
+        source = spec._sources()["model.source"]
+        file = source.find(Path(spec.root)) if source.is_local else None
+        is_borrowed = file and file.resolve() in self._before.copy.untracked_code
+        return file.name if file and is_borrowed else None
 
     def _settings(self) -> Iterator[Difference]:
         then, now = (
@@ -224,10 +244,9 @@ class _Check:
         if after.is_size_assumed:
             size = after.point.batch_size
             yield f"It has no batch size of its own, so {size} was used; set --batch-size to yours."
-        used = {
-            side.copy.outward(str(path)) for side in (before, after) for path in side.used_files()
-        }
-        if used.isdisjoint(map(str, before.copy.changed)):
+        if source := self._untracked_source():
+            yield f"{source} is not in git, so both sides ran the same version of it."
+        if not self._uses_changed_files():
             yield f"None of the files that it was seen to use has changed since {before.name}."
         is_added = not os.environ.keys() >= STEADY_HEAP.keys()
         if is_added and after.device.kind == "cpu" and platform.libc_ver()[0] == "glibc":

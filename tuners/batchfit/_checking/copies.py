@@ -1,7 +1,7 @@
 """Copies of a repository, at a revision or as it is now, in which the untracked data is there too.
 
-Both sides of a check run in one, so that neither writes to the repository. Code is really copied,
-since Python follows a link to find a script's neighbours. Large files and data folders are links.
+Both sides of a check run in one. Code is really copied, since Python follows a link to find a
+script's neighbours. Large files and data folders are links, which only a file guard protects.
 """
 
 from __future__ import annotations
@@ -56,6 +56,7 @@ class Copy:
         self.top = self.place(repository)
         # The working tree's files that are not as they are here.
         self.changed: set[Path] = set()
+        self.untracked_code: set[Path] = set()
         self.top.mkdir(parents=True)
         for parent in above:
             with contextlib.suppress(PermissionError):
@@ -131,6 +132,7 @@ class Copy:
         if path.name == "__pycache__" or any(p.is_symlink() or p.is_file() for p in on_the_way):
             return
         if path.is_symlink() or not path.is_dir():
+            self.untracked_code.update([path] if path.name.endswith(_CODE) else ())
             self._bring_file(path)
         elif place.is_dir() or self._holds_code(path):
             place.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from batchfit._analysis.alternation import Round
 from batchfit._checking.side import Side, SideError
-from batchfit._errors import JobError
 from batchfit._process.host import available_memory
 from batchfit._records.trial import Timing
 from batchfit._search.bench import Exhausted
@@ -20,6 +19,10 @@ _LEAST_TURNS = 2
 _ROOM = 2
 
 _Turns = dict[str, list[Timing]]
+
+
+class TooShort(Exception):
+    """A script has ended before it had a turn, which says nothing of its speed."""
 
 
 class Rounds:
@@ -46,18 +49,16 @@ class Rounds:
             f: list(zip(turns[before][f], turns[after][f], strict=False)) for f in self._figures
         }
         if not all(pairs.values()):
-            short = min(order, key=lambda side: len(turns[side][self._figures[0]]))
-            fix = "give it more epochs, steps or data"
-            raise SideError(short, JobError("no_steps", f"it ends before it can be timed; {fix}"))
+            raise TooShort
         self.done.append(Round(pairs, (before.peak_bytes, after.peak_bytes)))
 
     def _side_by_side(self, first: Side, second: Side) -> dict[Side, _Turns] | None:
         """None if they cannot run together: they may need the same memory, port or file."""
         began = time.monotonic()
-        self._start(first)
+        first.start()
         if available_memory() > _ROOM * (first.peak_bytes or 0):
             with contextlib.suppress(SideError):
-                self._start(second)
+                second.start()
                 return self._take_turns([first, second], time.monotonic() - began)
         first.stop()
         second.stop()
@@ -65,14 +66,10 @@ class Rounds:
 
     def _alone(self, side: Side) -> _Turns:
         began = time.monotonic()
-        self._start(side)
+        side.start()
         turns = self._take_turns([side], time.monotonic() - began)[side]
         side.stop()
         return turns
-
-    def _start(self, side: Side) -> None:
-        with contextlib.suppress(Exhausted):
-            side.start()
 
     def _take_turns(self, sides: Sequence[Side], start_seconds: float) -> dict[Side, _Turns]:
         """In the order A B B A, so that a steady drift favours neither."""

@@ -24,7 +24,7 @@ from batchfit._process.protection.protection import protecting
 from batchfit._records.environment import Workload
 from batchfit._records.trial import Timing
 from batchfit._reports.report import Report
-from batchfit._search.bench import Stop
+from batchfit._search.bench import Exhausted, Stop
 from batchfit._search.loop import job_error
 from batchfit._search.question import Question
 from batchfit._tuning.following import Placement
@@ -97,7 +97,8 @@ class Side:
         with self._blaming():
             self._bench.warm_up(self.point, self._accumulation, "comparison")
         self.peak_bytes = None
-        self.turn(MODEL)
+        with contextlib.suppress(Exhausted):
+            self.turn(MODEL)
 
     def turn(self, figure: str) -> Timing:
         """Raises `Exhausted` once a script has ended."""

@@ -38,7 +38,10 @@ def _beside(path: Path, content: bytes, cleanup: contextlib.ExitStack) -> Path:
         copy = Path(file.name)
         cleanup.callback(copy.unlink, missing_ok=True)
         file.write(content)
-    with contextlib.suppress(PermissionError):  # only root may give a file away
-        os.chown(copy, path.stat().st_uid, path.stat().st_gid)
-    shutil.copymode(path, copy)
+    # Only root may give a file away, but any member may give it to its group.
+    for owner in (-1, path.stat().st_uid):
+        with contextlib.suppress(PermissionError):
+            os.chown(copy, owner, path.stat().st_gid)
+    shutil.copystat(path, copy)
+    os.utime(copy)
     return copy

@@ -7,14 +7,16 @@ from typing import Any
 
 from batchfit._records.changes import Difference
 from batchfit._reports.report import Report
-from batchfit._reports.validity import flattened, shown_apart
+from batchfit._reports.values import flattened, shown_apart
 
 _MOST_FILES = _MOST_PACKAGES = 10
 
 
 def differences(before: Report, after: Report) -> Iterator[Difference]:
     for kind, read in (("descriptor", _descriptor), ("code", _code), ("machine", _machine)):
-        yield from _unequal(kind, read(before), read(after))
+        then, now = read(before), read(after)
+        # A job that failed early has recorded no machine.
+        yield from _unequal(kind, then, now) if then and now else ()
     if before.workload and after.workload:
         yield from _files(before.workload.files, after.workload.files)
         yield from _packages(before.workload.packages, after.workload.packages)

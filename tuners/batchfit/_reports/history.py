@@ -13,7 +13,7 @@ from batchfit._reports.comparison import is_sound
 from batchfit._reports.places import device_labels, how_it_ran
 from batchfit._reports.races import seeks_speed
 from batchfit._reports.resources import StoredRecommendation
-from batchfit._reports.validity import flattened, shown
+from batchfit._reports.values import flattened, shown
 
 # As much as `check` and `diff` allow by default.
 _SLOWDOWN = 0.1

@@ -16,6 +16,7 @@ from batchfit._reports.report import Report
 from batchfit._units import parse_number, parse_share
 
 _Source = Report | str | os.PathLike[str]
+_NO_FAULT_OF_THE_CODE = ("time_limit", "interrupted", "no_node", "download_failed")
 _CHECK = "both in alternation, with `batchfit check --against REF`."
 
 
@@ -58,6 +59,9 @@ def diff(
     then, now = (r if isinstance(r, Report) else read_report(r) for r in (before, after))
     if then.recommendation is None:
         raise SpecError([("before", f"has no answer to compare with ({_cause(then)}); tune again")])
+    if now.recommendation is None and (not now.error or now.error.code in _NO_FAULT_OF_THE_CODE):
+        summary = f"Could not tell: the later job has no answer ({_cause(now)}). Tune again."
+        return Diff(verdict="undecided", summary=summary, changes=[], differences=[], cautions=[])
     pairs = list(_pairs(then, now))
     others = list(differences(then, now))
     compared = [compare(*pair, thresholds) for pair in pairs]
