@@ -35,7 +35,7 @@ BATCH_SIZE, EPOCHS, ROWS = 8, 3, 40_008
 x = numpy.ones((ROWS, 4), "float32")
 layers = [keras.layers.Dense(16), keras.layers.Dense(2), {layer}]
 model = keras.Sequential([keras.Input((4,)), *layers])
-model.compile(keras.optimizers.SGD({optimizer}), "mse")
+model.compile(keras.optimizers.SGD({optimizer}), "mse", steps_per_execution=4)
 model.fit(x, x[:, :2], batch_size=BATCH_SIZE, epochs=EPOCHS, verbose=0)
 {after}
 """
@@ -79,8 +79,10 @@ by_step = SequentialLR(optimizer, parts, [steps // 10])
 best = copy.deepcopy(model)
 """
     each_epoch = "by_epoch.step(); best = copy.deepcopy(model)"
-    ours, theirs = whole_runs(written(script(before, "by_step.step()", each_epoch)))
-    assert (veto(ours, theirs), theirs.counts, len(ours.rate_curves)) == (None, {}, 2)
+    ours, theirs = whole_runs(
+        written(script(before, "by_step.step(); last = model.weight.data.clone()", each_epoch))
+    )
+    assert (veto(ours, theirs), theirs.counts, len(ours.rate_curves)) == (None, {}, 3)
     assert sorted({rate for _, rate in ours.rate_curves[1]}) == [0.01, 0.1, 1]
     assert ours.total_samples == pytest.approx(20 * 40_008, rel=0.001)
 
@@ -89,7 +91,14 @@ best = copy.deepcopy(model)
     ("parts", "words"),
     [
         ({"each_step": SET_RATE + "1 + math.cos(step / EPOCHS / len(loader) * 3.14)"}, None),
-        ({"each_step": SET_RATE + "0.1 * 0.99997**step"}, "schedule"),
+        (
+            {
+                "before": "s = StepLR(optimizer, 100)",
+                "each_step": SET_RATE + "0.1 * 0.99997**step",
+                "each_epoch": "s.step()",
+            },
+            "schedule",
+        ),
         (
             {"before": "s = CosineAnnealingLR(optimizer, 100_000)", "each_step": "s.step()"},
             "schedule",

@@ -13,6 +13,7 @@ from batchfit_probe.fast_forward import items, loop, run, state
 from batchfit_probe.fast_forward.messages import FastForwardPlan
 from batchfit_probe.fast_forward.rewriting import HOOKS
 from batchfit_probe.loops import events, watcher
+from batchfit_probe.loops.averaging import Copies
 from batchfit_probe.loops.counting import Counting
 
 SIZE, STEP_SECONDS, MIB = 8, 0.5, 2**20
@@ -32,13 +33,16 @@ class StandInWatcher:
         self.clock, self.peak_bytes = watcher.Clock(self.device), self.device.peak_bytes
         self.shapes = SimpleNamespace(settled_peak_bytes=self.peak_bytes)
 
-    def see_whole_run(self, *_):
-        pass
+    def see_whole_run(self, listener):
+        self._rates = listener.rates
+
+    def set_rate(self, rate):
+        self._rates.note_update(self, rate)
 
     def skip_batches(self, epoch, count):
         self.skipped[epoch.number] = self.skipped.get(epoch.number, 0) + count
 
-    weight_copies = set
+    weight_copies = Copies
     trainable_parameters = has_frozen_weights = lambda self: 0
     unused_parts = lambda self: []  # noqa: E731
 
@@ -247,6 +251,20 @@ def test_a_run_without_an_end_has_no_length_but_its_rare_work_is_seen():
     """
     found = execute(source, True)
     assert (found.samples, found.peak_memory_bytes, found.unreached) == (None, 40 * MIB, [])
+
+
+@pytest.mark.parametrize("total", [2000, 100_000])
+def test_a_rate_that_the_program_computes_is_read_at_eighths_of_the_run(total):
+    source = """
+        count = 0
+        while count < total:
+            set_rate(1 - count / total)
+            step()
+            count += 1
+    """
+    (curve,) = execute(source, True, total=total).rate_curves
+    assert {round(8 * share) for share, _ in curve} >= {*range(8)}
+    assert all(rate == pytest.approx(1 - share, abs=0.02) for share, rate in curve)
 
 
 def test_a_run_that_is_skipped_past_the_end_of_an_episode_has_no_length():

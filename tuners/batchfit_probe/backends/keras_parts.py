@@ -79,10 +79,12 @@ def note_update(watcher: Watcher, optimizer: Any) -> None:
 
 
 def watch_plateaus(watcher: Watcher, keras: Any) -> None:
-    def note(original: Any, *args: Any, **keys: Any) -> Any:
-        if watcher.whole_run:
-            watcher.whole_run.rates.follows_scores = True
-        return original(*args, **keys)
+    """A score means nothing in a whole run, and neither does a rate that follows one."""
+
+    def note(original: Any, callback: Any, *args: Any, **keys: Any) -> None:
+        original(callback, *args, **keys)
+        if watcher.whole_run and not callable(rate := _rate_or_schedule(callback.model.optimizer)):
+            watcher.whole_run.rates.scheduled[id(callback)] = float(rate)
 
     wrap(keras.callbacks.ReduceLROnPlateau, "on_epoch_end", note)
 

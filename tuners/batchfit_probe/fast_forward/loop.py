@@ -27,6 +27,7 @@ _SIDE_LOOP_SECONDS, _ENDLESS_SECONDS, _GROWTH_SECONDS = 1.0, 2.0, 1.5
 _MOST_SETTLING, _MOST_ACCUMULATED, _MOST_READINGS = 6, 256, 36
 # Epochs that are run between the first ones and the last, in case they differ.
 _EPOCHS_BETWEEN = 6
+_RATE_READINGS = 8
 # Less is within the reach of batchfit's own records.
 _LEAST_RISE = 16 * 1024
 # A rise matters from this share of the peak on.
@@ -64,6 +65,7 @@ class Loop:
         self._passed_all = False
         # Whether it was skipped towards a count, though only its own test knows where it ends.
         self._skipped_blindly = False
+        self._expected_length = 0.0
 
     @property
     def is_active(self) -> bool:
@@ -89,6 +91,7 @@ class Loop:
             return
         self._history.paces |= {c: own.pace for c, own in self._progress.items() if own.pace}
         self._history.plain = self._iterations.plain()
+        self._history.runs += 1
         if not self._has_steps:
             return
         self._state.due_interval = None
@@ -172,7 +175,7 @@ class Loop:
         if items and is_list and (items.length or 0) <= _LONGEST_LIST_OF_STAGES:
             return False
         if self._has_steps and state.watcher.trains:
-            return True
+            return self._is_outer or not state.rates.awaits_reading
         if not self._has_steps and not state.shortens_evaluations:
             return False
         is_long = self._history.has_skipped or self._elapsed > _SIDE_LOOP_SECONDS
@@ -190,6 +193,7 @@ class Loop:
             return True
         if count < math.inf:
             self._skipped_blindly |= left == math.inf and not (self.items or self._is_outer)
+            count = min(count, self._until_reading(count, left if left < math.inf else horizon))
             self._advance(self._stride(math.ceil(count - 1e-6)))
             return True
         if self.items is None or self._restarted:
@@ -241,6 +245,17 @@ class Loop:
         is_early = self._state.ledger.done[UPDATES] < 2 and self._state.passes < _MOST_ACCUMULATED
         is_training = self._has_steps and bool(self._state.watcher.trains)
         return is_training and is_early and not stops_at_condition
+
+    def _until_reading(self, count: float, horizon: float) -> float:
+        """A rate that the program computes is read at the same shares of a loop's first run,
+        whatever its length."""
+        is_wanted = self._has_steps and self._state.rates.is_computed and not self._is_outer
+        if not is_wanted or self._history.runs or horizon == math.inf:
+            return math.inf
+        if self.position + count > self._expected_length:
+            self._expected_length = self.position + horizon + 2
+        stretch = max(1.0, self._expected_length / _RATE_READINGS)
+        return stretch - self.position % stretch
 
     def _stride(self, count: int) -> int:
         """Later epochs may differ in ways that no condition shows, so some of them run too."""
@@ -300,6 +315,7 @@ class Loop:
         self.position, history.has_skipped = self.position + count, True
         if self._has_steps:
             state.skips += 1
+            state.rates.note_skip()
         else:
             state.has_shortened_evaluation = ledger.has_other_work = True
         if history.growth and not (self._has_steps and state.watcher.trains):

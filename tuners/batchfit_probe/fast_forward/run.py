@@ -65,9 +65,11 @@ class FastForward:
     ) -> None:
         self._watcher, self._rewriter = watcher, Rewriter()
         self._ledger = Ledger(watcher.clock.now, plan.step_seconds)
+        self._rates = RateTrace(self._ledger.done, PASSES)
         self._state = RunState(
             watcher,
             self._ledger,
+            self._rates,
             self._rewriter.sites,
             time.monotonic() + plan.spare_seconds,
             plan.shortens_evaluations,
@@ -91,7 +93,6 @@ class FastForward:
         self._recent_shapes: list[Hashable] = []
         self._steady_shapes: Hashable = None
         setattr(builtins, HOOKS, self._hooks)
-        self._rates = RateTrace(self._ledger.done, PASSES)
         self._averages = AverageWatch(watcher.weight_copies)
         self._ends = LastBatches(self._state)
         watcher.see_whole_run(
@@ -135,8 +136,9 @@ class FastForward:
         elif isinstance(event, events.Updated):
             ledger.done[UPDATES] += 1
             self._at_last_update = self._at_last_update[0] + 1, state.passes
-            with self._watcher.clock.stopped():
-                self._averages.note_update()
+            if not event.is_skipped:
+                with self._watcher.clock.stopped():
+                    self._averages.note_update()
         elif isinstance(event, events.Saved):
             ledger.has_other_work = True
             state.saving_interval = state.due_interval

@@ -13,6 +13,7 @@ from batchfit_probe.fast_forward.ledger import Ledger
 from batchfit_probe.fast_forward.messages import StepCount
 from batchfit_probe.fast_forward.rewriting import Site
 from batchfit_probe.loops.events import Epoch
+from batchfit_probe.loops.rates import RateTrace
 from batchfit_probe.loops.watcher import Watcher
 
 
@@ -23,6 +24,7 @@ class LoopHistory:
     paces: dict[Condition, float] = field(default_factory=dict)
     plain: Amounts = field(default_factory=dict)
     has_skipped: bool = False
+    runs: int = 0
     was_ended: bool = False
     # Bytes an iteration; None until that was looked into.
     growth: float | None = None
@@ -34,6 +36,7 @@ class RunState:
 
     watcher: Watcher
     ledger: Ledger
+    rates: RateTrace
     sites: list[Site]
     # Until then, by `time.monotonic`, there is time for epochs that may hold nothing new.
     spare_time_ends: float

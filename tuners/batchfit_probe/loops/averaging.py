@@ -6,7 +6,7 @@ import gc
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 Values = tuple[float, ...]
 VALUES_READ = 256
@@ -14,45 +14,54 @@ VALUES_READ = 256
 _LEAST_VALUES = 32
 
 # The updates after which the weights' copies are read.
-_READINGS = (2, 4)
+_READINGS = (2, 3, 4)
 _CLASS = re.compile(r"(?<![A-Z])EMA(?![A-Z]{2})|Ema(?![a-z])|ExponentialMovingAverage")
 _FOR_A_FIGURE = re.compile(r"^tqdm\.|Meter|Metric|Loss")
 
 
-class AverageWatch:
-    """An average is a tensor that stays close to a weight, and moves with each update. One that
-    begins later, or is updated only now and then, shows by the name of its class."""
+class Copies(NamedTuple):
+    """Some values of a few weights, and of the other tensors that are close to them."""
 
-    def __init__(self, read_copies: Callable[[], set[Values]]) -> None:
+    weights: frozenset[Values] = frozenset()
+    # Each with its count of writes, where there is one: a slow average may not have moved yet.
+    others: frozenset[tuple[Values, int]] = frozenset()
+
+
+class AverageWatch:
+    """An average is a tensor that stays close to a weight, lags it, and is written in each step.
+    One that begins later, or is updated only now and then, shows by the name of its class."""
+
+    def __init__(self, read_copies: Callable[[], Copies]) -> None:
         self.is_found = False
         self._read_copies, self._updates = read_copies, 0
-        self._before: set[Values] = set()
+        self._readings: list[Copies] = []
 
     def note_update(self) -> None:
         self._updates += 1
-        if self._updates == _READINGS[0]:
-            self._before = self._read_copies()
-        elif self._updates == _READINGS[1]:
-            has_moved = bool(self._before and self._read_copies() - self._before)
-            self.is_found = has_moved or any(map(_is_average, set(map(type, gc.get_objects()))))
+        if self._updates in _READINGS:
+            self._readings.append(self._read_copies())
+        if self._updates == _READINGS[-1]:
+            first, previous, last = self._readings
+            written = {values for values, _ in last.others - first.others}
+            lags = bool(first.others and written - previous.weights - last.weights)
+            self.is_found = lags or any(map(_is_average, set(map(type, gc.get_objects()))))
 
 
 def copies_of(
     weights: Sequence[Any], kind: type, others: Callable[[Any], bool], read: Callable[[Any], Values]
-) -> set[Values]:
-    """Some values of each live object of this kind that is close to one of a few weights.
-    `others` tells which of them hold values of their own."""
+) -> Copies:
+    """Among the live objects of this kind. `others` tells which of them may be one."""
     matrices = [weight for weight in weights if len(weight.shape) > 1]
     matrices = [weight for weight in matrices if math.prod(weight.shape) >= _LEAST_VALUES]
     picked = [matrices[index] for index in {0, len(matrices) // 2, -1}] if matrices else []
     known = [(tuple(weight.shape), read(weight)) for weight in picked]
-    found: set[Values] = set()
+    found = set()
     for own in gc.get_objects():
         if issubclass(type(own), kind) and others(own):
             alike = [values for shape, values in known if shape == tuple(own.shape)]
             if alike and any(_is_close(copy := read(own), values) for values in alike):
-                found.add(copy)
-    return found
+                found.add((copy, getattr(own, "_version", 0)))
+    return Copies(frozenset(values for _, values in known), frozenset(found))
 
 
 def rows_read(shape: Sequence[int]) -> int:

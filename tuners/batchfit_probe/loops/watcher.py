@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any, ClassVar, NoReturn
 
 from batchfit_probe.interfaces import Device
-from batchfit_probe.loops.averaging import Values
+from batchfit_probe.loops.averaging import Copies
 from batchfit_probe.loops.counting import FEW_UPDATES
 from batchfit_probe.loops.events import Epoch, Event
 from batchfit_probe.loops.losses import Losses
@@ -173,7 +173,7 @@ class Watcher(ABC):
         """Call it after `install` if the run will be fast-forwarded. It sets `whole_run`."""
 
     @abstractmethod
-    def weight_copies(self) -> set[Values]:
+    def weight_copies(self) -> Copies:
         """What `averaging.copies_of` finds for the weights that are trained."""
 
     @abstractmethod

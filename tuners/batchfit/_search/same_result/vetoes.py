@@ -5,7 +5,6 @@ Each reason is a clause. It compares the setting's run, `ours`, with the user's 
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections.abc import Sequence
 
@@ -13,7 +12,9 @@ from batchfit._records.whole_run import WholeRun
 from batchfit._search.same_result.policy import SAME_RESULT
 
 _Curve = Sequence[tuple[float, float]]
-_OTHER_SCHEDULE = "its learning-rate schedule would not follow the change"
+_OTHER_SCHEDULE = "its learning-rate schedule took another course than yours"
+# Two runs have read a rate at the same point if that is this share, or this many updates, apart.
+_SAME_POINT, _UPDATES_APART = 0.004, 5
 
 
 def against_any_batch(theirs: WholeRun) -> str | None:
@@ -57,18 +58,25 @@ def against_this_size(ours: WholeRun, theirs: WholeRun) -> str | None:
 
 def _have_same_schedules(ours: WholeRun, theirs: WholeRun) -> bool:
     pairs = zip(ours.rate_curves, theirs.rate_curves, strict=False)
-    return all(_lies_on(new, old) and _lies_on(old, new) for new, old in pairs)
+    updates = min(run.total_updates or 1 for run in (ours, theirs))
+    apart = min(SAME_RESULT.schedule_shift, max(_SAME_POINT, _UPDATES_APART / updates))
+    shared = [(_shared(new, old, apart), _shared(old, new, apart)) for new, old in pairs]
+    return all(_lies_on(new, old) and _lies_on(old, new) for new, old in shared)
+
+
+def _near(curve: _Curve, share: float, apart: float) -> list[float]:
+    return [rate for own, rate in curve if abs(own - share) <= apart]
+
+
+def _shared(curve: _Curve, other: _Curve, apart: float) -> _Curve:
+    """A rate may be known at few points. These are the ones that both have, on their own scale."""
+    points = [(share, rate) for share, rate in curve if _near(other, share, apart)]
+    highest = max((rate for _, rate in points), default=0)
+    return [(share, rate / highest) for share, rate in points] if highest else []
 
 
 def _lies_on(curve: _Curve, other: _Curve) -> bool:
-    """A rate may be known at few points, so each need only lie between the other's around it."""
-    shares = [share for share, _ in other]
-    for share, rate in curve:
-        first = bisect.bisect_right(shares, share - SAME_RESULT.schedule_shift) - 1
-        last = bisect.bisect_left(shares, share + SAME_RESULT.schedule_shift)
-        if not shares or not shares[0] <= share <= shares[-1] + SAME_RESULT.schedule_shift:
-            continue
-        near = [own for _, own in other[max(0, first) : last + 1]]
-        if not min(near) - SAME_RESULT.same_rate <= rate <= max(near) + SAME_RESULT.same_rate:
-            return False
-    return True
+    """A short warm-up is too steep to be compared, and is left to the test of learning."""
+    shift, margin = SAME_RESULT.schedule_shift, SAME_RESULT.same_rate
+    later = ((rate, _near(other, share, shift)) for share, rate in curve if share > shift)
+    return all(min(near) - margin <= rate <= max(near) + margin for rate, near in later if near)

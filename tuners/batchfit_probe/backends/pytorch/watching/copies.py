@@ -7,16 +7,17 @@ from typing import Any
 
 import torch
 
-from batchfit_probe.loops.averaging import VALUES_READ, Values, copies_of, rows_read
+from batchfit_probe.loops.averaging import VALUES_READ, Copies, Values, copies_of, rows_read
 
 
-def weight_copies(weights: Iterable[Any]) -> set[Values]:
+def weight_copies(weights: Iterable[Any]) -> Copies:
     trained = [weight for weight in weights if weight.requires_grad and _is_plain(weight)]
     addresses = {weight.data_ptr() for weight in trained}
 
     def is_other(tensor: Any) -> bool:
-        # What is computed from a weight in each pass has a gradient, as with weight normalization.
-        return _is_plain(tensor) and tensor.is_leaf and tensor.data_ptr() not in addresses
+        # Neither a normalized weight, which is computed in each pass, nor a master weight.
+        is_passive = _is_plain(tensor) and tensor.is_leaf and tensor.grad is None
+        return is_passive and tensor.data_ptr() not in addresses
 
     return copies_of(trained, torch.Tensor, is_other, _read)
 

@@ -29,7 +29,7 @@ from batchfit_probe.backends.pytorch.watching.sketches import TorchSketch
 from batchfit_probe.backends.pytorch.watching.unused import UnusedParts
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
-from batchfit_probe.loops.averaging import Values
+from batchfit_probe.loops.averaging import Copies
 from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
 from batchfit_probe.loops.switching import Switch
 from batchfit_probe.loops.watcher import Listener, RunListener, Watcher, place
@@ -103,7 +103,7 @@ class TorchWatcher(Watcher):
 
     def watch_training(self) -> None:
         """Only backward passes and updates, which is enough for a loop that we give its batches."""
-        self._updated_eagerly = _uncompiled(self._updated)
+        self._updated_eagerly = _uncompiled(self._updated_in_a_graph)
         scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
         wrap(torch.autograd, "backward", _uncompiled(self._backward))
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
@@ -135,7 +135,7 @@ class TorchWatcher(Watcher):
 
     def see_whole_run(self, listener: RunListener) -> None:
         self.whole_run, self._unused = listener, UnusedParts()
-        SchedulerHooks(listener.rates)
+        SchedulerHooks(listener.rates, _uncompiled)
         largest = LargestSamples(self.clock, listener.scan_seconds, self.covers)
 
         def replace_batch(loader: Any, epoch: Epoch, batch: Any) -> Any:
@@ -148,7 +148,7 @@ class TorchWatcher(Watcher):
 
         self._loaders.replace_batch = replace_batch
 
-    def weight_copies(self) -> set[Values]:
+    def weight_copies(self) -> Copies:
         return weight_copies(self._models.weights())
 
     def skip_batches(self, epoch: Epoch, count: int) -> None:
@@ -303,15 +303,14 @@ class TorchWatcher(Watcher):
             self._unused.note_step(args[0])
         if _is_compiling():
             result = original(*args, **keys)
-            self._updated_eagerly()
+            self._updated_eagerly(args[0])
             return result
         if self._is_updating or self.is_inside:
             return original(*args, **keys)
         self._note_line("update")
         if self._made_with and (made_with := self._made_with.pop(id(args[0]), None)):
             self.first_rates += _scheduled_rates(args[0]) or made_with
-        if self.whole_run:
-            self.whole_run.rates.note_update(args[0], rate_of(args[0]))
+        self._note_rate(args[0])
         self._is_updating = True
         try:
             result = (self._only_look if self._is_frozen else original)(*args, **keys)
@@ -345,6 +344,14 @@ class TorchWatcher(Watcher):
         self.losses.gradient = self.losses.gradient + projected_gradient(weights) / scale
         self.losses.stepped.add(id(optimizer))
         return loss
+
+    def _note_rate(self, optimizer: Any) -> None:
+        if self.whole_run:
+            self.whole_run.rates.note_update(optimizer, rate_of(optimizer))
+
+    def _updated_in_a_graph(self, optimizer: Any) -> None:
+        self._note_rate(optimizer)
+        self._updated()
 
     def _updated(self) -> None:
         self._updates += 1

@@ -28,8 +28,7 @@ def describe(dataset: Any, number: int) -> Epoch:
     batches, stages = _length(dataset), list(_stages(dataset))
     buffers = (int(stage._buffer_size) for stage in stages if "Prefetch" in type(stage).__name__)
     read_ahead = sum(size if size >= 0 else _TUNED_READ_AHEAD for size in buffers)
-    batching = next((stage for stage in stages if "batch" in type(stage).__name__.lower()), None)
-    size = getattr(batching, "_batch_size", getattr(batching, "_batch_size_t", None))
+    batching, size = _batching(dataset)
     if batching is None or size is None:
         return Epoch(number, number, batches=batches, read_ahead=read_ahead)
     size, drops_last = int(size), bool(getattr(batching, "_drop_remainder", False))
@@ -41,6 +40,20 @@ def describe(dataset: Any, number: int) -> Epoch:
         samples = round(batches * (per_batch if is_repeated else size))
     samples = samples if batches else None
     return Epoch(number, number, size, samples, batches, drops_last, read_ahead=read_ahead)
+
+
+def left_over(dataset: Any) -> int:
+    """The size of the short batch that it gives, even if it repeats; 0 if none is known."""
+    batching, size = _batching(dataset)
+    if size is None or getattr(batching, "_drop_remainder", False):
+        return 0
+    return (_length(batching._input_dataset) or 0) % int(size)
+
+
+def _batching(dataset: Any) -> tuple[Any, Any]:
+    stages = (stage for stage in _stages(dataset) if "batch" in type(stage).__name__.lower())
+    batching = next(stages, None)
+    return batching, getattr(batching, "_batch_size", getattr(batching, "_batch_size_t", None))
 
 
 def _stages(dataset: Any) -> Iterator[Any]:

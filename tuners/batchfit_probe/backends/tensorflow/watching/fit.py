@@ -14,8 +14,9 @@ import tensorflow as tf
 from batchfit_probe.backends import keras_parts
 from batchfit_probe.backends.tensorflow.watching.graphs import FEW_TRACES
 from batchfit_probe.backends.tensorflow.watching.short_batches import (
-    may_end_short,
-    require_any_size,
+    require_size,
+    rows_of,
+    short_sizes,
     whole_batches,
 )
 from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
@@ -104,19 +105,19 @@ class KerasLoops:
         self._is_running = self._wants_callback = True
         try:
             result = original(model, *args, **keys)
-            self._try_short_batch(data)
+            self._try_short_batch(data, keys)
             return result
         finally:
             self._is_running = False
             self.end_epoch()
 
-    def _try_short_batch(self, data: object) -> None:
+    def _try_short_batch(self, data: object, keys: dict[str, Any]) -> None:
         whole_run, traced, self._traced_step = self._watcher.whole_run, self._traced_step, None
         if not (traced and whole_run and whole_run.tries_short_batches):
             return
-        if self._largest > 1 and may_end_short(data):
-            with self._clock.stopped():
-                require_any_size(*traced, self._largest)
+        with self._clock.stopped():
+            for short in short_sizes(data, keys, self._largest)[:1]:
+                require_size(*traced, self._largest, short)
 
     def _beside_the_steps(self, original: Any, model: Any, args: Any, keys: Any) -> Any:
         """`evaluate` is recorded as one batch of another loader, which makes it validation."""
@@ -136,9 +137,8 @@ class KerasLoops:
 
     def _watch(self, model: Any, step: str, data: object, keys: dict[str, Any]) -> None:
         self.model = model
-        first = next(iter(tf.nest.flatten(data)), None) if isinstance(data, dict | tuple) else data
-        shape = getattr(first, "shape", None)
-        self._samples = int(shape[0] * (1 - keys.get("validation_split", 0))) if shape else None
+        rows = rows_of(data)
+        self._samples = int(rows * (1 - keys.get("validation_split", 0))) if rows else None
         if self._counter is None:
             self._counter = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         if (id(model), step) not in self._counted:
@@ -196,8 +196,9 @@ class KerasLoops:
         before, self._trained = self._trained, self._trained + new_batches * self.trains
         if not self.trains:
             record(events.Forward(self._began, ended, id(self.model), 0, shapes, False))
-        elif self._trained // accumulation != before // accumulation:
-            keras_parts.note_update(self._watcher, getattr(self.model, "optimizer", None))
+        elif updates := self._trained // accumulation - before // accumulation:
+            for _ in range(updates):
+                keras_parts.note_update(self._watcher, getattr(self.model, "optimizer", None))
             record(events.Updated(ended))
         # The end of an epoch is announced only after its validation.
         if self._batches == epoch.batches:

@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from batchfit_probe.backends.tensorflow.watching.datasets import describe
+from batchfit_probe.backends.tensorflow.watching.datasets import describe, left_over
 
 
-def may_end_short(data: Any) -> bool:
-    return not (isinstance(data, tf.data.Dataset) and describe(data, 0).drops_last)
+def short_sizes(data: Any, keys: dict[str, Any], size: int) -> list[int]:
+    """Of the last batches of a loop over this data, and of its validation, where they are known."""
+    samples, split = rows_of(data), keys.get("validation_split", 0)
+    if samples and split:
+        trained = int(samples * (1 - split))
+        found = [trained % size, (samples - trained) % size]
+    else:
+        found = [_left_over(own, size) for own in (data, keys.get("validation_data"))]
+    return list(filter(None, found))
 
 
-def require_any_size(step: Callable[[Any], Any], specs: Any, size: int) -> None:
-    """Raises what a batch of one sample fewer would. Keras reads its batches within a graph, so
-    the step is traced for that shape instead of being given one."""
+def rows_of(data: Any) -> int | None:
+    """None unless it is arrays."""
+    first = (
+        next(iter(tf.nest.flatten(data)), None) if isinstance(data, dict | tuple | list) else data
+    )
+    shape = getattr(first, "shape", None)
+    return int(shape[0]) if shape else None
+
+
+def _left_over(data: Any, size: int) -> int:
+    if isinstance(data, tf.data.Dataset):
+        return left_over(data)
+    if hasattr(data, "on_epoch_end") and hasattr(data, "__len__"):  # a `PyDataset`
+        with contextlib.suppress(Exception):  # it may have no length, or no item, outside `fit`
+            return (rows_of(data[len(data) - 1]) or 0) % size
+    return (rows_of(data) or 0) % size
+
+
+def require_size(step: Callable[[Any], Any], specs: Any, size: int, short: int) -> None:
+    """Raises what a batch of `short` samples would, in place of `size`. Keras reads its batches
+    within a graph, so the step is traced for that shape instead of being given one."""
 
     def trace(length: int) -> None:
         def sized(spec: Any) -> Any:
@@ -28,7 +54,7 @@ def require_any_size(step: Callable[[Any], Any], specs: Any, size: int) -> None:
         function.get_concrete_function(tf.nest.map_structure(sized, specs))
 
     try:
-        trace(size - 1)
+        trace(short)
     except Exception as error:
         try:
             trace(size)

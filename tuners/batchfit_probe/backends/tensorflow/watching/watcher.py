@@ -16,7 +16,7 @@ from batchfit_probe.backends.tensorflow.watching.fit import KerasLoops
 from batchfit_probe.backends.tensorflow.watching.hooking import hook, place, variable_of
 from batchfit_probe.backends.tensorflow.watching.steps import StepHooks
 from batchfit_probe.hooks import after_import
-from batchfit_probe.loops.averaging import VALUES_READ, Values, copies_of, rows_read
+from batchfit_probe.loops.averaging import VALUES_READ, Copies, Values, copies_of, rows_read
 from batchfit_probe.loops.events import Epoch, Saved
 from batchfit_probe.loops.watcher import RunListener, Watcher, dtype_named
 from batchfit_probe.protocol.messages import ModelInfo
@@ -51,7 +51,7 @@ class TensorFlowWatcher(Watcher):
     def see_whole_run(self, listener: RunListener) -> None:
         self.whole_run, self._steps.graphs.counts_tracing = listener, True
 
-    def weight_copies(self) -> set[Values]:
+    def weight_copies(self) -> Copies:
         trained = self._trainable()
 
         def read(variable: Any) -> Values:
