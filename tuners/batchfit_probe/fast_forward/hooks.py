@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import math
 import operator
 import os
 import threading
@@ -33,8 +34,22 @@ _PASSING = (("Gt", "LtE"), ("Lt", "GtE"))
 _MOST_LIMITS = 12
 # A loop this long in which no model has run prepares data.
 _LONG_LOOP = 32
+# A loop that has run this often, and never with a model in it, is no longer followed.
+_MOST_IDLE_RUNS = 300
 _TENSORS = frozenset(("EagerTensor", "ResourceVariable", "Variable"))
 _UNWATCHED = contextlib.nullcontext()
+
+
+class _Pausing:
+    """No hook acts within it."""
+
+    is_on = False
+
+    def __enter__(self) -> None:
+        self.is_on = True
+
+    def __exit__(self, *_: object) -> None:
+        self.is_on = False
 
 
 class Hooks:
@@ -47,11 +62,13 @@ class Hooks:
         self._loops: list[Loop] = []
         self._histories: defaultdict[int, LoopHistory] = defaultdict(LoopHistory)
         self._thread: int | None = threading.get_ident()
-        self._is_skipping = False
+        self._pausing = _Pausing()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_thread", None))
 
     def loop(self, site: int) -> contextlib.AbstractContextManager[None]:
-        return self._running(site) if self._is_following() else _UNWATCHED
+        if not self._is_following():
+            return _UNWATCHED
+        return self._pausing if self._is_idle(site) else self._running(site)
 
     def over(self, iterable: Iterable[Any]) -> Iterable[Any]:
         return self._items_of(self._loops[-1], iterable) if self._is_following() else iterable
@@ -62,7 +79,7 @@ class Hooks:
                 self._loops[-1].is_comprehension = True
                 yield from self._items_of(self._loops[-1], iterable)
 
-        return items() if self._is_following() else iterable
+        return items() if self._is_following() and not self._is_idle(site) else iterable
 
     def again(self) -> bool:
         if not self._is_following():
@@ -117,7 +134,11 @@ class Hooks:
 
     def _is_following(self) -> bool:
         is_own = threading.get_ident() == self._thread
-        return is_own and not self._is_skipping and not self._state.watcher.is_inside
+        return is_own and not self._pausing.is_on and not self._state.watcher.is_inside
+
+    def _is_idle(self, site: int) -> bool:
+        """Following a small loop takes longer than it does, and would count as the run's time."""
+        return self._histories[site].idle_runs > _MOST_IDLE_RUNS
 
     def _is_in_steps(self) -> bool:
         """False for the loops that only prepare data, so that they stay quick."""
@@ -136,6 +157,7 @@ class Hooks:
         finally:
             if loop in self._loops:
                 del self._loops[self._loops.index(loop) :]
+                self._histories[site].idle_runs += -math.inf if loop.is_active else 1
                 loop.close()
 
     def _items_of(self, loop: Loop, iterable: Iterable[Any]) -> Iterator[Any]:
@@ -154,11 +176,8 @@ class Hooks:
 
     def _between_iterations(self, loop: Loop) -> bool:
         # Passing over items may run the program's code.
-        self._is_skipping = True
-        try:
+        with self._pausing:
             return loop.next_iteration()
-        finally:
-            self._is_skipping = False
 
     def _note_index(self, enumerated: Enumerated) -> None:
         loop = self._loops[-1] if self._loops else None

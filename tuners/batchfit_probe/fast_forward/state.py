@@ -25,6 +25,8 @@ class LoopHistory:
     plain: Amounts = field(default_factory=dict)
     has_skipped: bool = False
     runs: int = 0
+    # Those without a model; minus infinity once one has had a model.
+    idle_runs: float = 0
     was_ended: bool = False
     # Bytes an iteration; None until that was looked into.
     growth: float | None = None
