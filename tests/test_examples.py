@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support import COMMAND, QUICK_COMMAND, REPOSITORY, run_command
+from support import QUICK_COMMAND, REPOSITORY, run_command
 
 EXAMPLES = REPOSITORY / "examples"
 _long = pytest.mark.long
@@ -35,7 +35,7 @@ def test_embeddings_report_tokens_and_say_which_weights_ran():
 
 @_long
 def test_lora_trains_only_its_adapters_and_is_left_as_it_is():
-    report = _tune("lora/job.yaml", COMMAND)
+    report = _tune("lora/job.yaml")
     assert report["recommendation"]["dtype"] == "as-is"
     assert 0 < report["workload"]["trainable_parameters"] < report["workload"]["parameters"] / 100
     assert "weights_cast" not in [warning["code"] for warning in report["warnings"]]

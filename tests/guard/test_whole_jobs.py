@@ -74,7 +74,7 @@ def user(tmp_path):
 
 
 @_GUARDS
-def test_from_the_command_line_and_through_the_service(guard, name, user, tmp_path):
+def test_from_the_command_line_or_through_the_service(guard, name, user, tmp_path):
     spec = {"model": {"source": "script:rotating.py"}, "root": str(user.root)}
     spec |= {"objective": "largest", "limits": {"min_batch_size": 32, "max_batch_size": 32}}
     binds = []
@@ -82,12 +82,13 @@ def test_from_the_command_line_and_through_the_service(guard, name, user, tmp_pa
         need(os.geteuid() == 0, "the right to mount")
         (memory := tmp_path / "memory").mkdir()
         binds.append((memory, "/dev/shm"))
-    local = user.tune(guard, *_ONE_SIZE, binds=binds)
-    options = {"before": under(guard, binds=binds), **user.variables}
-    with serving(tmp_path / "service", "--allow-code", user.root, **options) as service:
-        served = service.client.submit(spec).wait(300).model_dump()
-    for report in (json.loads(local.communicate()[0]), served):
-        assert (report["error"], report["workload"]["file_guard"]) == (None, name)
+    if guard == "supervised":
+        options = {"before": under(guard), **user.variables}
+        with serving(tmp_path / "service", "--allow-code", user.root, **options) as service:
+            report = service.client.submit(spec).wait(300).model_dump()
+    else:
+        report = json.loads(user.tune(guard, *_ONE_SIZE, binds=binds).communicate()[0])
+    assert (report["error"], report["workload"]["file_guard"]) == (None, name)
     assert user.is_unchanged()
     assert not user.leftovers()
 

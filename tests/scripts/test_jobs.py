@@ -4,7 +4,6 @@ import json
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -102,25 +101,3 @@ for x in torch.utils.data.DataLoader(torch.randn(99999, 4), size):
         assert service.client.lookup(asked, accept_busy=True).patch == patch
     assert batchfit.tune(resume=report).recommendation.patch == patch
     assert report.apply().files == [root / "train.ipynb"]
-
-
-def test_a_service_runs_it_and_a_lookup_follows_its_files_and_arguments(root, tmp_path):
-    def job(*argv):
-        limits = {"min_batch_size": 16, "max_batch_size": 16}
-        return {"model": {"source": "script:habits.py", "argv": argv}, "limits": limits}
-
-    with serving(tmp_path / "home", "--allow-code", root) as service:
-        client, asked = service.client, job("--samples", "512")
-        ran = client.submit(asked)
-        expected = f"cd {root} && {sys.executable} habits.py --samples 512 --batch-size 16"
-        assert ran.wait(120).recommendation.command == expected
-        assert client.lookup(asked, accept_busy=True).command == expected
-        assert client.lookup(job("--samples", "256"), accept_busy=True) is None
-
-        for route in ("jobs", "recommendations"):
-            assert ran.id in service.http.get(f"/api/v1/{route}").text
-
-        with (root / "layers.py").open("a") as neighbour:
-            neighbour.write("# edited\n")
-        (reason,) = client.lookup_reasons(asked, accept_busy=True)
-        assert (reason.code, "layers.py" in reason.message) == ("file_changed", True)

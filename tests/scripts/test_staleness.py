@@ -263,7 +263,12 @@ def test_a_service_notices_each_change(project, tmp_path):
     job = {"model": model, "root": str(project.root), "limits": limits}
     with serving(tmp_path / "service", "--allow-code", project.root.parent) as service:
         client = service.client
-        assert "torch" in client.submit(job).wait(180).workload.packages
+        report = client.submit(job).wait(180)
+        command = f"cd {project.root} && {sys.executable} train.py @args.txt"
+        assert "torch" in report.workload.packages
+        assert client.lookup(job, accept_busy=True).command.startswith(command)
+        other = job | {"model": model | {"argv": ["--depth=2"]}}
+        assert client.lookup(other, accept_busy=True) is None
         for file, code in (
             *((project.root / n, "file_changed") for n in ("../common/width", ".env", "args.txt")),
             (info / "METADATA", "package"),

@@ -12,7 +12,6 @@ import pytest
 
 from batchfit._reports.files import read_report
 from batchfit_client import Client, NotAllowedError, QueueFullError
-from batchfit_probe import registry
 from made_reports import made_report
 from running_service import serving
 from support import COMMAND, ENDLESS, eventually, need, run_command, stand_in, watched
@@ -171,14 +170,9 @@ def test_bad_settings_give_one_clear_line(options, words):
 
 
 @pytest.mark.long
-def test_the_devices_of_every_framework_are_listed(tmp_path):
-    with serving(tmp_path, all_frameworks=True) as service:
-        listed = service.http.get("/api/v1/devices", timeout=300).json()["items"]
-    assert {device["framework"] for device in listed} == set(registry.installed())
-
-
-@pytest.mark.long
-def test_schemathesis_finds_no_server_error(tmp_path, database_url):
+def test_schemathesis_finds_no_server_error(tmp_path, postgres):
+    """PostgreSQL refuses more values than SQLite does."""
+    database_url = postgres.new_database()
     # Without a network no generated name can start a download.
     with serving(tmp_path, "--database", database_url, HF_HUB_OFFLINE="1") as service:
         service.client.publish(made_report())

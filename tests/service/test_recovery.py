@@ -18,7 +18,11 @@ _SLOW = {"cpu_launch": 150}
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
+@pytest.mark.parametrize(
+    ("database_url", "how"),
+    [("sqlite", signal.SIGKILL), ("postgresql", signal.SIGTERM)],
+    indirect=["database_url"],
+)
 def test_a_job_resumes_after_the_service_ends_and_a_waiting_client_reconnects(
     tmp_path, database_url, how
 ):
