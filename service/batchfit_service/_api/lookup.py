@@ -15,8 +15,9 @@ from batchfit._descriptor.script_processes import EVERY_GPU, gpus_wanted
 from batchfit._process.devices import requested_devices
 from batchfit._records.environment import Device
 from batchfit._records.fingerprint import question, question_key
-from batchfit._reports import validity, values
+from batchfit._reports import validity
 from batchfit._reports.resources import Reason, StoredRecommendation
+from batchfit._reports.values import flattened, shown_apart
 from batchfit._units import format_bytes
 from batchfit_service._api.context import Dependencies
 from batchfit_service._storage.results import StoredAnswer
@@ -124,8 +125,8 @@ class Lookup:
             spec._with_objective(spec._objective(has_own_size=source == "observed"))
             for spec in (candidate.spec, self.spec)
         ]
-        then, now = (values.flattened(question(spec)) for spec in specs)
-        values = [values.flattened(spec._masked().model_dump(mode="json")) for spec in specs]
+        then, now = (flattened(question(spec)) for spec in specs)
+        values = [flattened(spec._masked().model_dump(mode="json")) for spec in specs]
         for key in then | now:
             if repr(then.get(key)) != repr(now.get(key)):
                 yield _difference(key, *(value.get(key) for value in values))
@@ -187,7 +188,7 @@ class Lookup:
 
 
 def _difference(key: str, then: object, now: object) -> Reason:
-    before, after = values.shown_apart(then, now)
+    before, after = shown_apart(then, now)
     message = f"It was tuned with {key} {before}, not {after}."
     return Reason(code="differs", key=key, message=message)
 

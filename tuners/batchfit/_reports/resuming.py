@@ -11,9 +11,10 @@ from batchfit._descriptor.spec import Spec
 from batchfit._errors import SpecError
 from batchfit._records.environment import Device
 from batchfit._records.trial import Trial
-from batchfit._reports import validity, values
+from batchfit._reports import validity
 from batchfit._reports.report import Report
 from batchfit._reports.resources import Reason
+from batchfit._reports.values import flattened, shown
 
 # No trial depends on these. A moved `root` is vouched for by the digests of its files.
 _FREE_KEYS = ("limits.time", "name", "price_per_hour", "root", "tolerance")
@@ -53,14 +54,14 @@ def resumed_spec(report: Report, overrides: Mapping[str, Any]) -> Spec:
         then = then.model_copy(update={"root": "."})
     now = Spec.load(then, overrides)
     dumps = (spec._masked().model_dump(mode="json") for spec in (then, now))
-    before, after = map(values.flattened, dumps)
+    before, after = map(flattened, dumps)
     free = {*_FREE_KEYS, "allow_uploads", "allow_unprotected_files"}
     if now.limits.max_batch_size > then.limits.max_batch_size:
         free.add("limits.max_batch_size")
     changeable = "the time, name, price or tolerance"
     fix = f"tune anew, or change only {changeable}, or raise `limits.max_batch_size`"
     problems = [
-        (key, f"the trials hold for {values.shown(before.get(key))} only; {fix}")
+        (key, f"the trials hold for {shown(before.get(key))} only; {fix}")
         for key in before | after
         if before.get(key) != after.get(key) and not {key, key.partition(".")[0]} & free
     ]
