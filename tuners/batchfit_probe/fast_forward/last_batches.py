@@ -23,7 +23,7 @@ class LastBatches:
         is_last = state.ledger.done.get(Batches(epoch.number), 0) + 1 == epoch.batches
         if not (state.tries_short_batches and is_last and epoch.number in state.shortened):
             return None
-        return None if epoch.drops_last else _left_over(epoch)
+        return None if epoch.drops_last else epoch.left_over
 
     def record(self, event: EpochOpened | EpochClosed) -> None:
         epoch, state = event.epoch, self._state
@@ -34,8 +34,4 @@ class LastBatches:
             return
         is_read = event.is_exhausted or epoch.number in state.shortened
         if self._opened_at.pop(epoch.number, None) == state.passes > 0 and is_read:
-            self.evaluated.add(epoch.samples - _left_over(epoch))
-
-
-def _left_over(epoch: Epoch) -> int:
-    return epoch.samples % epoch.batch_size if epoch.samples and epoch.batch_size else 0
+            self.evaluated.add(epoch.samples - epoch.left_over)

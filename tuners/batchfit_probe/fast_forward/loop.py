@@ -360,6 +360,6 @@ class Loop:
 
 def _missing_share(epoch: Epoch) -> float:
     """How much of a batch the epoch's last one lacks."""
-    if not (epoch.samples and epoch.batch_size) or epoch.drops_last:
+    if not epoch.batch_size or epoch.drops_last:
         return 0.0
-    return -epoch.samples % epoch.batch_size / epoch.batch_size
+    return -epoch.left_over % epoch.batch_size / epoch.batch_size

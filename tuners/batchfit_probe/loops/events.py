@@ -28,6 +28,11 @@ class Epoch(NamedTuple):
     read_ahead: int = 0
     pins_memory: bool = False
 
+    @property
+    def left_over(self) -> int:
+        """The samples beyond its last full batch; 0 where that is unknown."""
+        return self.samples % self.batch_size if self.samples and self.batch_size else 0
+
 
 class EpochOpened(NamedTuple):
     """An epoch is about to begin."""

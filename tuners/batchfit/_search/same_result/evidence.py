@@ -184,10 +184,9 @@ class Evidence:
     def does_no_more(self, point: Point) -> bool:
         """False once its run to the end has shown other work than the user's own, or too
         little gain."""
-        runs = self.history.whole_runs
         if self.veto(point):
             return False
-        ours, theirs = (trial and trial.whole_run for trial in (runs.at(point), runs.own))
+        ours, theirs = self._whole_runs_of(point) or (None, None)
         if not (ours and theirs and theirs.total_samples):
             return True
         seconds = self.seconds(point) + ours.other_seconds - theirs.other_seconds
@@ -195,15 +194,14 @@ class Evidence:
         is_shorter = seconds < self.seconds(self.baseline) or not self.history.can_answer(
             self.baseline
         )
-        return bool(runs.does_same_work(point)) and is_shorter
+        return bool(self.history.whole_runs.does_same_work(point)) and is_shorter
 
     def veto(self, point: Point) -> str | None:
         """What a run to the end holds against its size, as a clause. What holds against a larger
         effective batch holds against any above it."""
         for other, cause in self._vetoed.items():
-            is_above = point.batch_size > other.batch_size and 1 < self.growth(other) < self.growth(
-                point
-            )
+            has_grown = 1 < self.growth(other) < self.growth(point)
+            is_above = has_grown and point.batch_size > other.batch_size
             if point.batch_size == other.batch_size or is_above:
                 return cause
         return None

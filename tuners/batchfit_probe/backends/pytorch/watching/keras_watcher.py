@@ -13,11 +13,8 @@ import torch
 
 from batchfit_probe.backends import keras_parts
 from batchfit_probe.backends.pytorch.starting_point import projected_gradient
-from batchfit_probe.backends.pytorch.watching.watcher import (
-    TorchWatcher,
-    _is_compiling,
-    _uncompiled,
-)
+from batchfit_probe.backends.pytorch.watching.training import is_compiling, uncompiled
+from batchfit_probe.backends.pytorch.watching.watcher import TorchWatcher
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.events import OptimizerMade, Updated
@@ -65,7 +62,7 @@ class TorchAndKerasWatcher(TorchWatcher):
             wrap(kind, "apply", self._apply)
             if self.losses:
                 wrap(kind, "scale_loss", self._scale_loss)
-        wrap(torch.autograd, "backward", _uncompiled(self._announce_optimizers))
+        wrap(torch.autograd, "backward", uncompiled(self._announce_optimizers))
         keras_parts.watch_plateaus(self, keras)
         wrap(keras.Model, "fit", self._announce_optimizers)
         for name in ("save", "save_weights"):
@@ -144,7 +141,7 @@ class TorchAndKerasWatcher(TorchWatcher):
         return loss.detach() / batches if loss.numel() == 1 else None
 
     def _apply(self, original: Any, optimizer: Any, grads: Any, *args: Any, **keys: Any) -> Any:
-        apply = _uncompiled(self._watch_apply) if _is_compiling() else self._watch_apply
+        apply = uncompiled(self._watch_apply) if is_compiling() else self._watch_apply
         return apply(optimizer, grads, lambda: original(optimizer, grads, *args, **keys))
 
     def _watch_apply(self, optimizer: Any, gradients: Any, run: Any) -> Any:

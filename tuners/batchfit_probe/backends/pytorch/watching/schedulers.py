@@ -53,12 +53,12 @@ class SchedulerHooks:
             self._is_stepping = False
         # A score means nothing in this run.
         if not is_told or isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
-            self._trace.scheduled[id(scheduler)] = rate_of(scheduler.optimizer)
+            self._trace.scheduled[id(scheduler)] = max(rates_of(scheduler.optimizer))
         return result
 
 
-def rate_of(optimizer: Any) -> float:
-    return max(float(group.get("lr") or 0) for group in optimizer.param_groups)
+def rates_of(optimizer: Any) -> list[float]:
+    return [float(group.get("lr") or 0) for group in optimizer.param_groups]
 
 
 def _replay_of(scheduler: Any) -> Replay:
@@ -80,7 +80,7 @@ def _replay_of(scheduler: Any) -> Replay:
                     return
                 twin.step()
                 done += 1
-            yield rate_of(optimizer)
+            yield max(rates_of(optimizer))
 
     return replay
 

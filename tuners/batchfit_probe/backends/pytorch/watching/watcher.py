@@ -1,4 +1,4 @@
-"""Hooks PyTorch's forward and backward passes, its optimizers, its loaders and `torch.save`."""
+"""Hooks PyTorch's models, its loaders and `torch.save`."""
 
 from __future__ import annotations
 
@@ -9,38 +9,36 @@ import random
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import dataloader
 
-from batchfit_probe.backends.pytorch.precision import skips_itself
-from batchfit_probe.backends.pytorch.starting_point import WithoutDropout, projected_gradient
+from batchfit_probe.backends.pytorch.starting_point import WithoutDropout
 from batchfit_probe.backends.pytorch.watching.copies import weight_copies
 from batchfit_probe.backends.pytorch.watching.datasets import STREAM, DatasetWatch
 from batchfit_probe.backends.pytorch.watching.largest import LargestSamples
 from batchfit_probe.backends.pytorch.watching.loaders import LoaderHooks, shapes_in
-from batchfit_probe.backends.pytorch.watching.models import CalledModels
-from batchfit_probe.backends.pytorch.watching.schedulers import SchedulerHooks, rate_of
+from batchfit_probe.backends.pytorch.watching.schedulers import SchedulerHooks
 from batchfit_probe.backends.pytorch.watching.short_batch import short_batch
 from batchfit_probe.backends.pytorch.watching.sketches import TorchSketch
+from batchfit_probe.backends.pytorch.watching.training import (
+    TrainingWatcher,
+    is_compiling,
+    uncompiled,
+)
 from batchfit_probe.backends.pytorch.watching.unused import UnusedParts
 from batchfit_probe.hooks import after_import, wrap
 from batchfit_probe.interfaces import Device
 from batchfit_probe.loops.averaging import Copies
-from batchfit_probe.loops.events import Backward, Epoch, Forward, OptimizerMade, Saved, Updated
+from batchfit_probe.loops.events import Epoch, Forward, Saved
 from batchfit_probe.loops.switching import Switch
-from batchfit_probe.loops.watcher import Listener, RunListener, Watcher, place
+from batchfit_probe.loops.watcher import Listener, RunListener, place
 from batchfit_probe.numerics.precision import PRECISIONS
 from batchfit_probe.protocol.messages import Failure, ModelInfo, refusal
 
-_is_compiling: Callable[[], bool] = getattr(
-    getattr(torch, "compiler", None), "is_compiling", lambda: False
-)
-
-_SAFE_LOSS_SCALE = 1024.0
 _AS_IT_IS = contextlib.nullcontext()
 _LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 _LIGHTNING_LOOPS = (
@@ -50,7 +48,7 @@ _LIGHTNING_LOOPS = (
 )
 
 
-class TorchWatcher(Watcher):
+class TorchWatcher(TrainingWatcher):
     """Records only outermost calls, and nothing in a loader's workers."""
 
     loop_modules = (
@@ -62,17 +60,6 @@ class TorchWatcher(Watcher):
     def __init__(self, device: Device, listener: Listener) -> None:
         super().__init__(device, listener)
         self._loaders = LoaderHooks(self.clock, lambda event: self.listener.record(event))
-        self._models = CalledModels(device)
-        self._is_updating = self._has_updated = False
-        self._updates = 0
-        self._loss: torch.Tensor | None = None
-        self._unscaled: torch.Tensor | None = None
-        # Those whose learning rates a race has yet to read at their first update.
-        self._new_optimizers: list[torch.optim.Optimizer] = []
-        self._unused: UnusedParts | None = None
-        self._sketch: TorchSketch | None = None
-        # The rates that each optimizer was made with, by its id, until its first update.
-        self._made_with: dict[int, list[float]] = {}
         self._given_workers: int | None = None
         # The type that a switch has the models compute in.
         self._autocast: torch.dtype | None = None
@@ -101,16 +88,6 @@ class TorchWatcher(Watcher):
             lambda module: wrap(module.GenerationMixin, "generate", self._generate),
         )
 
-    def watch_training(self) -> None:
-        """Only backward passes and updates, which is enough for a loop that we give its batches."""
-        self._updated_eagerly = _uncompiled(self._updated_in_a_graph)
-        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
-        wrap(torch.autograd, "backward", _uncompiled(self._backward))
-        wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
-        wrap(scaler, "update", self._rescale)
-        if self.losses:
-            wrap(scaler, "scale", self._scale)
-
     def models(self) -> list[Any]:
         return list(self._models.modules.values())
 
@@ -129,13 +106,9 @@ class TorchWatcher(Watcher):
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(seed)
 
-    def has_finite_loss(self) -> bool:
-        # A scaled loss may be infinite by design.
-        return self._loss is None or not bool(self._loss.isnan().any())
-
     def see_whole_run(self, listener: RunListener) -> None:
         self.whole_run, self._unused = listener, UnusedParts()
-        SchedulerHooks(listener.rates, _uncompiled)
+        SchedulerHooks(listener.rates, uncompiled)
         largest = LargestSamples(self.clock, listener.scan_seconds, self.covers)
 
         def replace_batch(loader: Any, epoch: Epoch, batch: Any) -> Any:
@@ -189,7 +162,7 @@ class TorchWatcher(Watcher):
         original = torch.nn.Module.__call__
 
         def call(module: torch.nn.Module, *args: Any, **keys: Any) -> Any:
-            if _is_compiling():
+            if is_compiling():
                 return original(module, *args, **keys)
             if self._models.notes_autocast:
                 self._models.note_autocast()
@@ -202,7 +175,7 @@ class TorchWatcher(Watcher):
     def _enter_autocast(self, original: Any, context: Any) -> Any:
         """accelerate enters it within the model's call, where no further module may be called."""
         entered = original(context)
-        if not _is_compiling() and self._models.notes_autocast and self.is_inside:
+        if not is_compiling() and self._models.notes_autocast and self.is_inside:
             self._models.note_autocast()
         return entered
 
@@ -246,140 +219,6 @@ class TorchWatcher(Watcher):
             torch.Tensor, lambda t: t.float() if t.dtype == self._autocast else t, result
         )
 
-    def _backward(self, original: Any, tensors: Any, *args: Any, **keys: Any) -> Any:
-        if self.is_inside or self.trains is False:
-            return original(tensors, *args, **keys)
-        self._before_model()
-        self.trains = True
-        self._note_line("backward")
-        result = self._unwatched(original, tensors, *args, **keys)
-        if isinstance(tensors, torch.Tensor) and tensors.numel() == 1:
-            self._loss = tensors.detach()
-            if self.losses:
-                loss, self._unscaled = self._unscaled, None
-                self.losses.add(loss := (self._loss if loss is None else loss).float())
-                if self.sketch:
-                    self.sketch.add("loss", [loss])
-                self.losses.backward_places.update([place()] if self._is_frozen else ())
-        if self.losses and self._is_frozen and not self.losses.optimizer:
-            if self._sketch:
-                self._sketch.end_step(self._models.weights())
-            # The program updates by hand, and then has nothing to add.
-            for gradient in (w.grad for w in self._models.weights() if w.grad is not None):
-                gradient.zero_()
-        self.listener.record(Backward(self.clock.after_backward(), place(), self._is_updating))
-        return result
-
-    def _unwatched(self, original: Any, /, *args: Any, **keys: Any) -> Any:
-        self.is_inside = True
-        try:
-            return original(*args, **keys)
-        except Exception as error:
-            self.listener.raised(error)
-            raise
-        finally:
-            self.is_inside = False
-
-    def _new_optimizer(self, original: Any, optimizer: Any, *args: Any, **keys: Any) -> None:
-        original(optimizer, *args, **keys)
-        if self.trains is False:
-            return
-        self.trains = True
-        self._note_line("optimizer")
-        self._made_with[id(optimizer)] = _rates(optimizer)
-        if self._unused:
-            self._unused.note_optimizer(optimizer)
-        if self.losses:
-            self._new_optimizers.append(optimizer)
-            self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
-        # PyTorch's own hooks miss a `step` that a subclass wraps, and cannot see an exception.
-        if not getattr((kind := type(optimizer)).step, "_is_watched", False):
-            wrap(kind, "step", self._update)
-            kind.step._is_watched = True
-        self.listener.record(OptimizerMade(self.clock.now()))
-
-    def _update(self, original: Any, *args: Any, **keys: Any) -> Any:
-        if self._unused and not _is_compiling():
-            self._unused.note_step(args[0])
-        if _is_compiling():
-            result = original(*args, **keys)
-            self._updated_eagerly(args[0])
-            return result
-        if self._is_updating or self.is_inside:
-            return original(*args, **keys)
-        self._note_line("update")
-        if self._made_with and (made_with := self._made_with.pop(id(args[0]), None)):
-            self.first_rates += _scheduled_rates(args[0]) or made_with
-        self._note_rate(args[0])
-        self._is_updating = True
-        try:
-            result = (self._only_look if self._is_frozen else original)(*args, **keys)
-        except Exception as error:
-            self.listener.raised(error)
-            raise
-        finally:
-            self._is_updating = False
-        # Asking waits for the device, and only the first updates are in doubt.
-        is_in_doubt = self._updates < 2 or self._is_frozen
-        if not (is_in_doubt and skips_itself(args[0])):
-            self._updated()
-        return result
-
-    @property
-    def _is_frozen(self) -> bool:
-        return self.losses is not None and self.losses.is_frozen
-
-    def _only_look(self, optimizer: Any, closure: Any = None, *_: Any, **__: Any) -> Any:
-        """In the place of an optimizer's step."""
-        assert self.losses is not None
-        with torch.enable_grad():
-            loss = closure() if callable(closure) else None
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        if skips_itself(optimizer):
-            return loss
-        # A fused optimizer is left to unscale its gradients itself.
-        scale = 1.0 if (own := getattr(optimizer, "grad_scale", None)) is None else float(own)
-        if self._sketch:
-            self._sketch.end_step(weights, scale)
-        self.losses.gradient = self.losses.gradient + projected_gradient(weights) / scale
-        self.losses.stepped.add(id(optimizer))
-        return loss
-
-    def _note_rate(self, optimizer: Any) -> None:
-        if self.whole_run:
-            self.whole_run.rates.note_update(optimizer, rate_of(optimizer))
-
-    def _updated_in_a_graph(self, optimizer: Any) -> None:
-        self._note_rate(optimizer)
-        self._updated()
-
-    def _updated(self) -> None:
-        self._updates += 1
-        self._has_updated, self._models.notes_autocast = True, not self.has_run_model
-        # Many loops set the rate by hand before each update.
-        while self.losses and self._new_optimizers:
-            optimizer = self._new_optimizers.pop()
-            self.losses.note_optimizer(type(optimizer).__name__, _rates(optimizer))
-        self.listener.record(Updated(self.clock.after_step()))
-
-    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
-        if not self.sketch and hasattr(scaler, "_init_scale"):
-            # It finds its scale by skipping updates, which the other side of a test would make.
-            scaler._init_scale = min(scaler._init_scale, _SAFE_LOSS_SCALE)
-        if isinstance(outputs, torch.Tensor) and outputs.numel() == 1:
-            self._unscaled = outputs.detach()
-        return original(scaler, outputs)
-
-    def _rescale(self, original: Any, *args: Any, **keys: Any) -> None:
-        """A gradient scaler skips the update after an overflow, which is no accumulation."""
-        original(*args, **keys)
-        if self.trains and not _is_compiling():
-            has_updated, self._has_updated = self._has_updated, False
-            if not has_updated and self.sketch:
-                self.sketch.end_step(is_skipped=True)
-            if not has_updated:
-                self.listener.record(Updated(self.clock.after_step(), is_skipped=True))
-
     def _new_loader(self, original: Any, loader: Any, *args: Any, **keys: Any) -> None:
         original(loader, *args, **keys)
         assert self.outline is not None
@@ -412,20 +251,3 @@ class TorchWatcher(Watcher):
             cause = "the script captures a CUDA graph, whose replays show no steps"
             self.listener.fail(refusal("no_steps", f"{cause}; switch that off while you tune"))
         return original(*args, **keys)
-
-
-def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A script may compile its whole step, and the compiler would trace into the watcher."""
-    compiler = sys.modules.get("torch._dynamo")
-    return compiler.disable(function) if compiler else function
-
-
-def _scheduled_rates(optimizer: torch.optim.Optimizer) -> list[float]:
-    """A scheduler keeps the rate that it starts from. Empty if a warm-up has zeroed it."""
-    groups = optimizer.param_groups
-    rates = [float(group.get("initial_lr") or group.get("lr") or 0) for group in groups]
-    return rates if any(rates) else []
-
-
-def _rates(optimizer: torch.optim.Optimizer) -> list[float]:
-    return [float(group.get("lr") or 0) for group in optimizer.param_groups]
